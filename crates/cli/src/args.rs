@@ -1,0 +1,164 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Parser, Subcommand};
+use cluster_core::{
+    finding::{Code, Level, Policy},
+    hostlist,
+    spec::{Backend, HostKeyChecking, Login},
+};
+
+pub(crate) const DEFAULT_CONFIG: &str = "cluster.yaml";
+
+/// Turns machines into a working Slurm cluster from one small file.
+#[derive(Parser)]
+#[command(
+    name = "cluster",
+    version,
+    after_help = "\
+To begin:  cluster up --hosts head,gpu1,gpu2
+Exit status: 0 done, 1 failed, 2 bad usage or refused by a check, 3 changes pending"
+)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Write a commented config to start from
+    Init,
+    /// Report every mistake in the config, without touching any host
+    Validate(Checks),
+    /// Check the hosts and show what `up` would change
+    Plan {
+        /// Exit with 3 if there are changes
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        checks: Checks,
+    },
+    /// Create the cluster, or bring it into line with the config
+    Up {
+        /// Only show the changes, as `plan` does
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        checks: Checks,
+    },
+    /// Show the nodes and the queue
+    Status,
+    /// Open a shell on a node, or run a command there
+    Ssh {
+        /// The node [default: the controller]
+        node: Option<String>,
+        /// One argument is a line for the node's shell; several arrive exactly as written
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Remove the cluster from its hosts; packages, accounts and data stay
+    Down {
+        /// Delete Slurm's state too
+        #[arg(long)]
+        delete_data: bool,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Global {
+    /// The config [default: ./cluster.yaml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Where the machines come from
+    #[arg(long, global = true, value_name = "ssh|aws")]
+    pub(crate) backend: Option<Backend>,
+    /// Use these hosts, with or without a config; the first is the controller
+    #[arg(long, global = true, value_name = "A,B,C", value_parser = Hosts::parse)]
+    pub(crate) hosts: Option<Hosts>,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Show every step
+    #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
+    pub(crate) verbose: u8,
+    /// Show no progress and no notes
+    #[arg(short, long, global = true)]
+    pub(crate) quiet: bool,
+    /// Agree to changes that destroy data or end jobs
+    #[arg(short, long, global = true)]
+    pub(crate) yes: bool,
+    /// Ask for the SSH password first; with no terminal, read it from standard input
+    #[arg(long, global = true)]
+    pub(crate) ask_password: bool,
+    /// Ask for the sudo password first; with no terminal, read it from standard input
+    #[arg(long, global = true)]
+    pub(crate) ask_sudo_password: bool,
+    /// What to do about a host that is not in known_hosts
+    #[arg(long, global = true, value_name = "ask|accept-new|strict")]
+    pub(crate) host_key_checking: Option<HostKeyChecking>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Checks {
+    /// The lowest level of finding that stops the command
+    #[arg(long, value_name = "INFO|WARNING|ERROR", default_value = "ERROR")]
+    validation_failure_level: Level,
+    /// Leave out the findings with this code
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    suppress: Vec<Code>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Hosts {
+    /// As typed, with ranges.
+    pub(crate) patterns: Vec<String>,
+    pub(crate) logins: Vec<Login>,
+}
+
+impl Hosts {
+    fn parse(list: &str) -> Result<Self, String> {
+        let patterns = hostlist::split(list);
+        let mut logins = Vec::new();
+        for pattern in &patterns {
+            logins.extend(Login::expand(pattern)?);
+            if logins.len() > hostlist::MAX_HOSTS {
+                return Err(format!("a cluster can have at most {} hosts", hostlist::MAX_HOSTS));
+            }
+        }
+        if logins.is_empty() {
+            return Err("name at least one host".into());
+        }
+        Ok(Self { patterns: patterns.into_iter().map(str::to_owned).collect(), logins })
+    }
+}
+
+impl Command {
+    pub(crate) fn policy(&self) -> Policy {
+        match self {
+            Self::Validate(checks) | Self::Plan { checks, .. } | Self::Up { checks, .. } => {
+                Policy::new(checks.validation_failure_level, checks.suppress.clone())
+            }
+            _ => Policy::default(),
+        }
+    }
+}
+
+impl Global {
+    pub(crate) fn config_path(&self) -> PathBuf {
+        self.config.clone().unwrap_or_else(|| DEFAULT_CONFIG.into())
+    }
+
+    /// `cluster`, `command`, and the flags that make it mean the same cluster as this run.
+    pub(crate) fn next_command(&self, command: &str) -> String {
+        let config = self.config.iter().map(|path| ("-c", path.to_string_lossy().into_owned()));
+        let controller = self.hosts.iter().map(|hosts| ("--hosts", hosts.patterns[0].clone()));
+        let flags = config.chain(controller).map(|(flag, value)| {
+            format!(" {flag} {}", shlex::try_quote(&value).unwrap_or_default())
+        });
+        format!("cluster {command}{}", flags.collect::<String>())
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds and reads the config file.
+
+use std::{
+    io::{self, Read},
+    path::Path,
+};
+
+use cluster_core::{
+    finding::{Code, Finding, Result},
+    spec::{self, Backend, ConnectionFlags, Loaded, MAX_CONFIG_BYTES},
+};
+
+use crate::{args::Global, output::Console};
+
+pub(crate) fn check_backend(global: &Global) -> Result<()> {
+    if global.backend.is_some_and(|backend| backend != Backend::Ssh) {
+        let finding = Finding::error(
+            Code::NotSupportedYet,
+            "the AWS backend is not supported by this version",
+        );
+        return Err(finding.remedy("use `--backend ssh`"));
+    }
+    Ok(())
+}
+
+pub(crate) fn load(global: &Global, console: &Console) -> Result<Loaded> {
+    check_backend(global)?;
+    let path = global.config_path();
+    let needs_no_file = global.hosts.is_some() && global.config.is_none();
+    let text = match read(&path) {
+        Ok(text) => Some(text),
+        Err(error) if error.kind() == io::ErrorKind::NotFound && needs_no_file => None,
+        Err(error) => return Err(unreadable(&path, &error)),
+    };
+    if let Some(text) = &text {
+        console.set_source(&path, text);
+    }
+    let mut flags = ConnectionFlags::default();
+    flags.host_key_checking = global.host_key_checking;
+    let hosts = global.hosts.as_ref().map(|hosts| hosts.logins.as_slice()).unwrap_or_default();
+    let absolute = std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?;
+    Ok(spec::load(text.as_deref(), absolute.parent().unwrap_or(&absolute), hosts, &flags))
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_CONFIG_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_CONFIG_BYTES >> 20)));
+    }
+    String::from_utf8(bytes)
+        .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Finding {
+    let finding =
+        Finding::error(Code::ConfigUnreadable, format!("can't read {}: {error}", path.display()));
+    match error.kind() {
+        io::ErrorKind::NotFound => finding
+            .remedy("write one with `cluster init`, name one with `-c`, or pass `--hosts a,b,c`"),
+        io::ErrorKind::InvalidData => finding.remedy("save it again with the encoding UTF-8"),
+        _ => finding,
+    }
+}

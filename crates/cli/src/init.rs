@@ -1,0 +1,47 @@
+//! `cluster init`.
+
+use std::io::{ErrorKind, Write};
+
+use cluster_core::{
+    finding::{Code, Finding, Result},
+    hostlist,
+    spec::{self, ConnectionFlags},
+};
+
+use crate::{args::Global, config};
+
+const EXAMPLE_HOSTS: [&str; 2] = ["head.local", "gpu[1-2].local"];
+
+pub(crate) fn write(global: &Global) -> Result<()> {
+    config::check_backend(global)?;
+    let patterns = global
+        .hosts
+        .as_ref()
+        .map_or_else(|| EXAMPLE_HOSTS.map(String::from).into(), |hosts| hosts.patterns.clone());
+    let text = starter(&patterns)?;
+    let path = global.config_path();
+    let file = fs_err::OpenOptions::new().write(true).create_new(true).open(&path);
+    file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            Finding::error(Code::Usage, format!("{} exists already", path.display()))
+                .remedy("edit it, or name another file with `-c`")
+        }
+        _ => Finding::error(Code::StepFailed, error.to_string()),
+    })
+}
+
+fn starter(patterns: &[String]) -> Result<String> {
+    let usage = |why: String| Finding::error(Code::Usage, format!("--hosts: {why}"));
+    // Only one host can be the controller, so a range in first place is spelt out.
+    let mut hosts = hostlist::expand(&patterns[0]).map_err(usage)?;
+    hosts.extend_from_slice(&patterns[1..]);
+    let entries = hosts.iter().enumerate().map(|(index, host)| {
+        let quote = if host.starts_with(|c: char| c.is_ascii_alphanumeric()) { "" } else { "\"" };
+        let roles = if index == 0 { "\n      roles: [controller, compute]" } else { "" };
+        format!("    - host: {quote}{host}{quote}{roles}")
+    });
+    let text =
+        include_str!("starter.yaml").replace("@HOSTS@", &entries.collect::<Vec<_>>().join("\n"));
+    let loaded = spec::load(Some(&text), "".as_ref(), &[], &ConnectionFlags::default());
+    loaded.findings.into_iter().next().map_or(Ok(text), |finding| Err(usage(finding.message)))
+}

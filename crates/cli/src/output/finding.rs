@@ -1,0 +1,56 @@
+//! A finding as text.
+
+use std::path::Path;
+
+use cluster_core::finding::{Finding, Level, Position};
+use console::{Style, measure_text_width};
+
+use super::printable;
+
+/// A longer line, as in a config written as JSON, is not quoted.
+const MAX_QUOTED_CHARS: usize = 200;
+
+pub(super) struct Source {
+    name: String,
+    lines: Vec<String>,
+}
+
+impl Source {
+    pub(super) fn new(path: &Path, text: &str) -> Self {
+        let lines = text.trim_start_matches('\u{feff}').lines().map(printable).collect();
+        Self { name: printable(&path.to_string_lossy()), lines }
+    }
+
+    fn quote(&self, Position { line, column }: Position) -> String {
+        let mut text = format!("  --> {}:{line}:{column}\n", self.name);
+        let quoted = self.lines.get((line as usize).saturating_sub(1));
+        if let Some(quoted) = quoted.filter(|quoted| quoted.chars().count() <= MAX_QUOTED_CHARS) {
+            let before: String = quoted.chars().take((column as usize).saturating_sub(1)).collect();
+            text += &format!("  | {quoted}\n  | {}^\n", " ".repeat(measure_text_width(&before)));
+        }
+        text
+    }
+}
+
+pub(super) fn render(finding: &Finding, source: Option<&Source>) -> String {
+    let style = Style::new().for_stderr().bold();
+    let (word, style) = match finding.level {
+        Level::Error => ("error", style.red()),
+        Level::Warning => ("warning", style.yellow()),
+        Level::Info => ("note", style.cyan()),
+    };
+    let heading = style.apply_to(format!("{word}[{}]", finding.code));
+    let host =
+        finding.host.as_ref().map(|host| format!("{}: ", printable(host))).unwrap_or_default();
+    let mut text = format!("{heading}: {host}{}\n", printable(&finding.message));
+    if let Some((position, source)) = finding.position.zip(source) {
+        text += &source.quote(position);
+    }
+    for line in &finding.log {
+        text += &format!("  | {}\n", printable(line));
+    }
+    if let Some(remedy) = &finding.remedy {
+        text += &format!("  help: {}\n", printable(remedy));
+    }
+    text
+}

@@ -1,0 +1,176 @@
+//! Everything that reaches the screen. Results go to standard output, all else to standard error.
+
+mod finding;
+mod progress;
+mod prompt;
+mod summary;
+
+use std::{
+    io::{IsTerminal, Write, stderr, stdout},
+    path::Path,
+    process::ExitCode,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use async_trait::async_trait;
+use cluster_core::{
+    event::{Event, Operator},
+    finding::{Code, Finding, Level, Policy, Result},
+    run::{Outcome, Report},
+};
+
+pub(crate) use self::summary::Summary;
+use self::{finding::Source, progress::Progress};
+use crate::args::Global;
+
+#[derive(Clone)]
+pub(crate) struct Console(Arc<Shared>);
+
+struct Shared {
+    json: bool,
+    quiet: bool,
+    yes: bool,
+    progress: Progress,
+    source: OnceLock<Source>,
+    shown: Mutex<Vec<Finding>>,
+    /// One question at a time.
+    asking: tokio::sync::Mutex<()>,
+}
+
+/// Hosts' words are shown, so no control code may pass.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if c == '\t' {
+                ' '
+            } else if c.is_control() {
+                '\u{fffd}'
+            } else {
+                c
+            }
+        })
+        .collect()
+}
+
+/// A reader that has gone away, as after `| head`, is no reason to stop halfway.
+fn print_result(text: &str) {
+    let _ = stdout().write_all(text.as_bytes());
+}
+
+fn print_json(report: &Report) {
+    print_result(&format!("{:#}\n", serde_json::json!(report)));
+}
+
+/// For what clap reports, which includes `--help`.
+pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    let wants_json =
+        std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    if wants_json && error.use_stderr() {
+        let text = error.to_string();
+        let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        print_json(&Report::of(vec![Finding::error(Code::Usage, message)], &Policy::default()));
+    }
+    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+}
+
+impl Console {
+    pub(crate) fn new(global: &Global) -> Self {
+        let is_smart =
+            stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
+        Self(Arc::new(Shared {
+            json: global.json,
+            quiet: global.quiet,
+            yes: global.yes,
+            progress: Progress::new(is_smart && global.verbose == 0),
+            source: OnceLock::new(),
+            shown: Mutex::default(),
+            asking: tokio::sync::Mutex::default(),
+        }))
+    }
+
+    /// Lets findings quote the config.
+    pub(crate) fn set_source(&self, path: &Path, text: &str) {
+        self.0.source.get_or_init(|| Source::new(path, text));
+    }
+
+    pub(crate) fn note(&self, text: &str) {
+        if !self.0.quiet {
+            self.0.progress.print(&format!("{text}\n"));
+        }
+    }
+
+    /// Shows it once, however often it is given.
+    pub(crate) fn show_finding(&self, finding: &Finding) {
+        let mut shown = self.0.shown.lock().unwrap_or_else(PoisonError::into_inner);
+        if shown.contains(finding) {
+            return;
+        }
+        shown.push(finding.clone());
+        tracing::info!(?finding);
+        if !(self.0.quiet && finding.level == Level::Info) {
+            self.0.progress.print(&finding::render(finding, self.0.source.get()));
+        }
+    }
+
+    /// Prints the result, and returns the exit status.
+    pub(crate) fn finish(&self, report: &Report, summary: Summary) -> u8 {
+        self.0.progress.end();
+        report.findings.iter().for_each(|finding| self.show_finding(finding));
+        tracing::info!(outcome = ?report.outcome, changes = report.changes.len());
+        if self.0.json {
+            print_json(report);
+        } else {
+            print_result(&summary::render(report, summary));
+        }
+        match report.outcome {
+            Outcome::Done => 0,
+            Outcome::Refused => 2,
+            _ => 1,
+        }
+    }
+
+    pub(crate) fn fail(&self, finding: Finding) -> u8 {
+        let mut findings = self.0.shown.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        findings.push(finding);
+        self.finish(&Report::of(findings, &Policy::default()), Summary::Nothing)
+    }
+}
+
+#[async_trait]
+impl Operator for Console {
+    fn tell(&self, event: Event) {
+        if let Event::Found(finding) = &event {
+            return self.show_finding(finding);
+        }
+        tracing::debug!(?event);
+        if !self.0.quiet {
+            self.0.progress.update(&event);
+        }
+    }
+
+    async fn confirm(&self, consequence: &str) -> Result<()> {
+        if self.0.yes {
+            return Ok(());
+        }
+        let mut sentence = consequence.to_owned();
+        sentence.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+        match self.yes_or_no(&format!("{sentence}. Go on?")).await {
+            Some(true) => Ok(()),
+            Some(false) => Err(Finding::error(Code::ConfirmationNeeded, "stopped, as you asked")),
+            None => Err(Finding::error(Code::ConfirmationNeeded, consequence)
+                .remedy("pass `--yes` to agree")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_codes_do_not_reach_the_terminal() {
+        assert_eq!(
+            super::printable("a\u{1b}[2J\u{9b}\r\tb 日本"),
+            "a\u{fffd}[2J\u{fffd}\u{fffd} b 日本"
+        );
+    }
+}

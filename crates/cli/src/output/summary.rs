@@ -1,0 +1,161 @@
+//! A command's result as text.
+
+use cluster_core::{
+    hostlist,
+    names::join,
+    run::{Action, Change, NodeStatus, Outcome, Report},
+    spec::{Role, Spec},
+};
+use comfy_table::{Table, presets::NOTHING};
+use console::style;
+
+use super::printable;
+use crate::args::Global;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Summary<'a> {
+    Nothing,
+    Init(&'a Global),
+    Valid(&'a Spec),
+    Plan,
+    Up(&'a Global),
+    Status,
+    Down,
+}
+
+pub(super) fn render(report: &Report, summary: Summary) -> String {
+    let done = report.outcome == Outcome::Done;
+    let name = report.cluster.as_ref().map(ToString::to_string).unwrap_or_default();
+    let changed = amount(&report.changes);
+    match summary {
+        Summary::Init(global) => {
+            let config = global.config.iter().map(|path| {
+                format!(" -c {}", shlex::try_quote(&path.to_string_lossy()).unwrap_or_default())
+            });
+            let path = global.config_path();
+            format!(
+                "Wrote {}. Check its hosts, then run:\n  cluster up{}\n",
+                path.display(),
+                config.collect::<String>()
+            )
+        }
+        Summary::Valid(spec) => format!(
+            "The config is valid: `{}`, with {}.\n",
+            spec.name,
+            count(spec.ssh.hosts.len(), "host")
+        ),
+        Summary::Plan if !report.changes.is_empty() => {
+            format!("{}\n`up` would make {changed}.\n", changes(&report.changes))
+        }
+        Summary::Plan if done => "No changes.\n".into(),
+        Summary::Up(global) if !report.nodes.is_empty() => {
+            let state = if done {
+                "is up"
+            } else {
+                "is up only in part: mend the errors above, and run this again"
+            };
+            format!(
+                "{}\nCluster `{name}` {state}. Made {changed}.\n{}",
+                table(&report.nodes),
+                next_steps(report, global)
+            )
+        }
+        Summary::Status if !report.nodes.is_empty() => {
+            let queue = report.queue.map(|queue| {
+                format!("\nJobs: {} running, {} pending.\n", queue.running, queue.pending)
+            });
+            table(&report.nodes) + &queue.unwrap_or_default()
+        }
+        Summary::Down if done && report.changes.is_empty() => {
+            "There is nothing to remove.\n".into()
+        }
+        Summary::Down if done => {
+            format!("Cluster `{name}` is down. Made {changed}; packages and accounts stay.\n")
+        }
+        Summary::Up(_) | Summary::Down => format!("Stopped after making {changed}.\n"),
+        Summary::Nothing | Summary::Plan | Summary::Status => String::new(),
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn amount(changes: &[Change]) -> String {
+    let hosts: std::collections::HashSet<_> = changes.iter().map(|change| &change.target).collect();
+    match changes.len() {
+        0 => "no changes".into(),
+        number => format!("{} on {}", count(number, "change"), count(hosts.len(), "host")),
+    }
+}
+
+/// Neighbours with equal changes share one list.
+fn changes(changes: &[Change]) -> String {
+    let hosts: Vec<&[Change]> = changes.chunk_by(|a, b| a.target == b.target).collect();
+    let is_same = |a: &Change, b: &Change| a.action == b.action && a.resource == b.resource;
+    let mut text = String::new();
+    for group in
+        hosts.chunk_by(|a, b| a.len() == b.len() && a.iter().zip(*b).all(|(a, b)| is_same(a, b)))
+    {
+        text += &format!(
+            "{}\n",
+            style(hostlist::fold(group.iter().map(|host| &host[0].target))).bold()
+        );
+        for Change { action, resource, .. } in group[0] {
+            let word = style(format!("{:8}", action.to_string()));
+            let word = match action {
+                Action::Create | Action::Install | Action::Start => word.green(),
+                Action::Remove | Action::Stop => word.red(),
+                _ => word.yellow(),
+            };
+            text += &format!("  {word} {resource}\n");
+        }
+    }
+    text
+}
+
+fn table(nodes: &[NodeStatus]) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(["NODE", "ROLES", "STATE", "CPUS", "MEMORY", "GPUS"]);
+    for node in nodes {
+        let if_any = |text: String| {
+            if node.roles.contains(&Role::Compute) && !text.is_empty() { text } else { "-".into() }
+        };
+        let in_use =
+            if node.cpus_in_use > 0 { format!("{}/", node.cpus_in_use) } else { String::new() };
+        let reason = node.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        table.add_row([
+            node.name.to_string(),
+            join(&node.roles, ","),
+            printable(&format!("{}{reason}", node.state)),
+            if_any(format!("{in_use}{}", node.cpus)),
+            if_any(format!("{:.1} GiB", node.memory_mib as f64 / 1024.0)),
+            if_any(join(
+                node.gpu_types.iter().map(|(kind, number)| format!("{kind}:{number}")),
+                ",",
+            )),
+        ]);
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}
+
+fn next_steps(report: &Report, global: &Global) -> String {
+    let usable = |node: &&NodeStatus| ["idle", "mixed", "allocated"].contains(&node.state.as_str());
+    let Some(node) = report.nodes.iter().filter(usable).rev().max_by_key(|node| node.gpus > 0)
+    else {
+        return String::new();
+    };
+    let partitions: std::collections::HashSet<_> =
+        report.nodes.iter().flat_map(|node| &node.partitions).collect();
+    let partition =
+        node.partitions.first().filter(|_| partitions.len() > 1).map(|name| format!(" -p {name}"));
+    let job = if node.gpus > 0 { "--gres=gpu:1 nvidia-smi -L" } else { "hostname" };
+    format!(
+        "\nTry:\n  {} -- srun{} {job}\n",
+        global.next_command("ssh"),
+        partition.unwrap_or_default()
+    )
+}

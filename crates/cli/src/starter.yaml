@@ -1,0 +1,22 @@
+# `cluster plan` shows what would change on the hosts, and `cluster up` does it.
+name: lab
+
+ssh:
+  # What is not set here comes from ~/.ssh/config and your SSH agent.
+  # user: ubuntu                      # root, or someone who may use sudo
+  # identity_file: ~/.ssh/id_ed25519
+  # jump: bastion.example.org
+  hosts:                              # CPUs, memory and GPUs are detected
+@HOSTS@
+      # reserved_memory: 8GiB         # keep some for whoever sits at this machine
+      # gpus: { exclude: [0] }        # and its display card
+
+# partitions:
+#   main: { default: true, max_time: 2d }
+#   debug: { max_time: 30m }
+
+# slurm:
+#   settings:                         # further slurm.conf keys
+#     MaxArraySize: 10000
+
+# packages: [make, python3-venv]      # installed with apt on every host

@@ -1,0 +1,45 @@
+# shellcheck shell=sh
+# The frame around a batch of changes. Every change can be made twice with the same result.
+
+begin_batch() {
+    set -e
+    exec 2>&1
+    mkdir -p /run/cluster
+    chmod 700 /run/cluster
+    # A run that was killed can leave its batch going, in apt for instance.
+    exec 9>/run/cluster/host.lock
+    flock -n 9 || {
+        note 'waiting for an earlier run to finish'
+        flock 9
+    }
+}
+
+step() { section "step $1"; }
+
+note() { section "note $1"; }
+
+# A mark outlives a killed run, so the restart that a change calls for is never forgotten.
+mark_restart() {
+    mkdir -p "$STATE/restart"
+    for unit in "$@"; do : >"$STATE/restart/$unit"; done
+    sync "$STATE/restart"
+}
+
+# save_state NAME: the record or the manifest. Neither holds a secret.
+save_state() { write_file "$STATE/$1.json" root 644; }
+
+forget_host() {
+    rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json"
+    remove_state_directory
+}
+
+forget_record() {
+    rm -f "$STATE/record.json"
+    remove_state_directory
+}
+
+remove_state_directory() { [ ! -d "$STATE" ] || rmdir --ignore-fail-on-non-empty "$STATE"; }
+
+allow_peer() { ufw allow from "$1" comment cluster; }
+
+forget_peer() { ! has ufw || ufw delete allow from "$1"; }

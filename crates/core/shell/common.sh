@@ -1,0 +1,32 @@
+# shellcheck shell=sh
+# Comes first in every script.
+
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+LC_ALL=C
+export PATH LC_ALL
+umask 022
+cd / || exit 1
+
+STATE=/var/lib/cluster
+
+# Begins a named part of the answer.
+section() { printf '\n\036%s\n' "$1"; }
+
+has() { command -v "$1" >/dev/null; }
+
+# show_state NAME: the record or the manifest, if this host has one.
+show_state() {
+    [ -e "$STATE/$1.json" ] || return 0
+    section "$1"
+    cat "$STATE/$1.json" || exit 1
+}
+
+# wait_until SECONDS COMMAND...
+wait_until() {
+    give_up_at=$(($(date +%s) + $1))
+    shift
+    until "$@"; do
+        [ "$(date +%s)" -lt "$give_up_at" ] || return 1
+        sleep 0.1
+    done
+}

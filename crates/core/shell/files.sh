@@ -1,0 +1,90 @@
+# shellcheck shell=sh
+# Files and directories.
+
+use_content() { content=$1; }
+
+# Writes the content to $staged, beside PATH, where only root can read it.
+stage_file() {
+    mkdir -p "${1%/*}"
+    staged=${1%/*}/.${1##*/}.cluster-new
+    rm -f "$staged"
+    (umask 077 && set -C && printf %s "$content" | base64 -d >"$staged")
+}
+
+commit_file() {
+    sync "$staged"
+    mv -fT "$staged" "$1"
+    sync "${1%/*}"
+}
+
+# write_file PATH OWNER MODE
+write_file() {
+    stage_file "$1"
+    chmod "$3" "$staged"
+    chown -h "$2:$2" "$staged"
+    commit_file "$1"
+}
+
+# edit_file PATH DIGEST: for a file that is not ours. It keeps its owner, mode and links.
+edit_file() {
+    target=$(readlink -f "$1")
+    if [ "$(sha256sum <"$target")" != "$2  -" ]; then
+        echo "$1 changed while cluster was running; run the command again"
+        return 1
+    fi
+    stage_file "$target"
+    chmod --reference="$target" "$staged"
+    chown --reference="$target" "$staged"
+    commit_file "$target"
+}
+
+# Makes the secret at PATH unless there is one, and answers with the one that holds.
+ensure_secret() {
+    [ -e "$1" ] || write_file "$1" root 400
+    section secret; base64 -w0 "$1"
+}
+
+check_slurm_conf() {
+    stage_file /run/cluster/slurm.conf
+    SLURM_CONF=$staged scontrol show hostnames check >/dev/null
+    rm "$staged"
+}
+
+keep_original() {
+    original=$STATE/originals/$(echo "$1" | tr / %)
+    [ -e "$1" ] && [ ! -e "$original" ] || return 0
+    mkdir -p "$STATE/originals"
+    chmod 700 "$STATE/originals"
+    cp -aT "$1" "$original.part"
+    sync "$STATE/originals"
+    mv -T "$original.part" "$original"
+}
+
+restore_original() {
+    original=$STATE/originals/$(echo "$1" | tr / %)
+    [ ! -e "$original" ] && [ ! -L "$original" ] || mv -fT "$original" "$1"
+}
+
+remove_file() {
+    rm -f "$1" "${1%/*}/.${1##*/}.cluster-new"
+    case ${1%/*} in
+    *.service.d)
+        [ ! -d "${1%/*}" ] || rmdir --ignore-fail-on-non-empty "${1%/*}"
+        systemctl daemon-reload
+        ;;
+    esac
+}
+
+# make_directory PATH OWNER MODE
+make_directory() {
+    # Some of these lie in directories that a service account can write.
+    if [ -L "$1" ] && [ "$(stat -c %u "$1")" != 0 ]; then
+        echo "$1 is a link that root did not make"
+        return 1
+    fi
+    mkdir -p "$1"
+    chown "$2:$2" "$1"
+    chmod "0$3" "$1"
+}
+
+remove_directory() { rm -rf --one-file-system "$1"; }

@@ -1,0 +1,37 @@
+# shellcheck shell=sh
+# Reads the state of resources. Changes nothing.
+
+observe_packages() {
+    section packages
+    dpkg-query -W -f '${db:Status-Status} ${Package} ${Provides}\n' "$@" ||
+        # A name that dpkg does not know may be provided by another package.
+        dpkg-query -W -f '${db:Status-Status} ${Package} ${Provides}\n'
+}
+
+observe_accounts() {
+    section users; getent passwd "$@" | cut -d: -f1,3,4
+    section groups; getent group "$@" | cut -d: -f1,3
+}
+
+observe_paths() {
+    section paths; stat -L -c '%n %U %G %a' "$@"
+    section digests; sha256sum "$@"
+}
+
+observe_contents() {
+    for path in "$@"; do
+        [ -f "$path" ] || continue
+        section "content $path"; base64 -w0 "$path" || exit 1
+    done
+}
+
+observe_services() {
+    section services; systemctl show -p Id,LoadState,ActiveState,UnitFileState "$@"
+    section restart-marks; ls "$STATE/restart"
+}
+
+observe_firewall() {
+    section firewall
+    sed -n 's|^### tuple ### allow any any 0.0.0.0/0 any \([0-9.]*\) in\( .*\)*$|\1|p' \
+        /etc/ufw/user.rules
+}

@@ -1,0 +1,72 @@
+# shellcheck shell=sh
+# Reads the facts of a host. Changes nothing.
+
+# probe ID...: the ids are those that we may want, which a directory service may hold unlisted.
+probe() {
+    section os; cat /etc/os-release
+    section hostname; uname -n
+    section boot; cat /proc/sys/kernel/random/boot_id
+    section addresses; hostname -I
+    section routes; cat /proc/net/route
+    section cgroup; cat /sys/fs/cgroup/cgroup.controllers
+    section cpus; getconf _NPROCESSORS_ONLN
+    section memory; grep '^MemTotal:' /proc/meminfo
+    probe_traits
+    probe_accounts "$@"
+    probe_slurm
+    probe_gpus
+    show_state manifest
+    show_state record
+    # Last, so that the operator's clock is read at nearly the same moment.
+    section clock; date +%s
+}
+
+probe_traits() {
+    section traits
+    [ -d /run/systemd/system ] && echo systemd
+    has apt-get && echo apt
+    [ -e /run/systemd/container ] && echo container
+    has ufw && grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf && echo ufw
+    [ -d /etc/needrestart/conf.d ] && echo needrestart
+    [ -e /etc/cloud/templates/hosts.debian.tmpl ] && grep -qs manage_etc_hosts /etc/hosts &&
+        echo cloud-init-hosts
+    [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
+    systemctl is-active --quiet slurmd slurmctld && echo slurm-running
+    section time-daemon
+    for daemon in chrony ntpsec openntpd; do
+        dpkg-query -W -f '${db:Status-Status}' "$daemon" | grep -qx installed && echo "$daemon"
+    done
+}
+
+probe_accounts() {
+    section local-users; cut -d: -f1,3,4 /etc/passwd
+    section users; getent passwd munge slurm "$@" | cut -d: -f1,3,4
+    section groups; { cat /etc/group; getent group munge slurm "$@"; } | cut -d: -f1,3
+    for account in munge slurm; do
+        uid=$(id -u "$account") || continue
+        section "processes-of-$account"
+        grep -ls "^Uid:	$uid	" /proc/[0-9]*/status | xargs -r sed -n 's/^Name:	//p'
+    done
+}
+
+probe_slurm() {
+    if has slurmd; then
+        section slurm-installed; slurmd -V
+        section slurmd; timeout 30 slurmd -C
+    else
+        # With no cache files named, apt writes none.
+        section slurm-offered
+        apt-cache -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= policy slurm-wlm |
+            sed -n 's/^ *Candidate: //p'
+    fi
+}
+
+probe_gpus() {
+    section nvidia-cards
+    grep -ls 0x10de /sys/bus/pci/devices/*/vendor | while read -r vendor; do
+        card=${vendor%/vendor}
+        grep -q '^0x03' "$card/class" && echo "${card##*/}"
+    done
+    has nvidia-smi || return 0
+    section nvidia-smi; timeout -k 5 60 nvidia-smi -q -x 2>&1
+}

@@ -1,0 +1,52 @@
+# shellcheck shell=sh
+# systemd services.
+
+# start_service UNIT: starts it afresh, at boot too, and waits until it works.
+start_service() {
+    began=$(date +%s)
+    [ "$(unit_property "$1" UnitFileState)" = enabled ] || systemctl enable --quiet "$1"
+    [ "$(unit_property "$1" NeedDaemonReload)" = no ] || systemctl daemon-reload
+    if timeout 60 systemctl restart "$1" 2>/dev/null && wait_until 30 has_settled "$1" &&
+        is_healthy "$1"; then
+        rm -f "$STATE/restart/$1"
+    else
+        explain_service "$1" "$began"
+        return 1
+    fi
+}
+
+unit_property() { systemctl show --value -p "$2" "$1"; }
+
+has_settled() { ! systemctl is-active --quiet "$1" || is_healthy "$1"; }
+
+is_healthy() {
+    systemctl is-active --quiet "$1" || return 1
+    case $1 in
+    munge) munge -n | unmunge ;;
+    slurmctld) is_listening 6817 && timeout 10 scontrol ping | grep 'is UP' ;;
+    slurmd) is_listening 6818 ;;
+    esac >/dev/null 2>&1
+}
+
+is_listening() { grep -qs ":$(printf %04X "$1") 0*:0000 0A" /proc/net/tcp /proc/net/tcp6; }
+
+# explain_service UNIT SINCE
+explain_service() {
+    journalctl --sync 2>/dev/null || true
+    journalctl --quiet --no-pager --output cat --unit "$1" --since "@$2" | tail -n 8
+    [ ! -f "/var/log/slurm/$1.log" ] || grep 'error\|fatal' "/var/log/slurm/$1.log" | tail -n 4
+}
+
+# Stops the units until start_service starts them again.
+pause_services() {
+    for unit in "$@"; do
+        [ "$(unit_property "$unit" LoadState)" != loaded ] || systemctl stop "$unit"
+    done
+}
+
+stop_service() {
+    pause_services "$1"
+    [ "$(unit_property "$1" UnitFileState)" != enabled ] || systemctl disable --quiet "$1"
+    systemctl reset-failed "$1" 2>/dev/null || true
+    rm -f "$STATE/restart/$1"
+}

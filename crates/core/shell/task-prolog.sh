@@ -1,0 +1,21 @@
+#!/bin/sh
+# Written by cluster. Slurm numbers the cards that it was given, in the order of their device
+# files. CUDA numbers every card, by default the fastest first. With no cgroup to hide the other
+# cards, this translates the first into the second, in nvidia-smi's order.
+
+cuda_indexes=@CUDA_INDEXES@
+site_prolog=@SITE_PROLOG@
+
+case ${CUDA_VISIBLE_DEVICES:-} in
+'' | *[!0-9,]*) ;;
+*)
+    devices=
+    for index in $(echo "$CUDA_VISIBLE_DEVICES" | tr , ' '); do
+        devices=$devices,$(echo "$cuda_indexes," | cut -d, -f$((index + 1)))
+    done
+    echo "export CUDA_DEVICE_ORDER=PCI_BUS_ID"
+    echo "export CUDA_VISIBLE_DEVICES=${devices#,}"
+    ;;
+esac
+
+[ -z "$site_prolog" ] || exec "$site_prolog"

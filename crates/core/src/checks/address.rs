@@ -1,0 +1,87 @@
+//! The address at which the other nodes reach each host.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use super::Seen;
+use crate::{
+    facts::Address,
+    finding::{Code, Finding, Result},
+    names::{NodeName, join},
+    record::Record,
+    spec::Role,
+};
+
+/// One result for each host.
+pub(super) fn choose(
+    hosts: &[Seen],
+    names: &[Option<NodeName>],
+    record: Option<&Record>,
+) -> Vec<Result<Ipv4Addr>> {
+    // Counted by machine, since one that is listed twice has its own finding.
+    let machines: HashMap<_, _> =
+        hosts.iter().filter_map(|s| s.facts).map(|f| (&f.boot_id, f)).collect();
+    let mut holders = HashMap::<Ipv4Addr, usize>::new();
+    for address in machines.values().flat_map(|facts| &facts.addresses) {
+        *holders.entry(address.ip).or_default() += 1;
+    }
+    let one = |index: usize, peers: &[Ipv4Addr]| {
+        let recorded = names[index].as_ref().and_then(|name| Some(record?.node(name)?.address));
+        choose_one(&hosts[index], recorded, peers, |ip| holders.get(&ip) == Some(&1))
+    };
+
+    let controller = hosts.iter().position(|seen| seen.host.roles.contains(&Role::Controller));
+    let controller_address = controller.and_then(|index| {
+        let others = hosts.iter().enumerate().filter(|(other, _)| *other != index);
+        let peers = others.flat_map(|(_, seen)| {
+            seen.host.address.map_or_else(|| own_addresses(seen), |ip| vec![ip])
+        });
+        one(index, &peers.collect::<Vec<_>>()).ok()
+    });
+    let address = |index| match controller_address {
+        Some(address) if Some(index) == controller => Ok(address),
+        _ => one(index, controller_address.as_slice()),
+    };
+    (0..hosts.len()).map(address).collect()
+}
+
+fn own_addresses(seen: &Seen) -> Vec<Ipv4Addr> {
+    seen.facts.iter().flat_map(|facts| &facts.addresses).map(|address| address.ip).collect()
+}
+
+fn choose_one(
+    seen: &Seen,
+    recorded: Option<Ipv4Addr>,
+    peers: &[Ipv4Addr],
+    is_unique: impl Fn(Ipv4Addr) -> bool,
+) -> Result<Ipv4Addr> {
+    let own = own_addresses(seen);
+    if let Some(address) = seen.host.address {
+        if own.contains(&address) || address.is_loopback() {
+            return Ok(address);
+        }
+        let finding = Finding::error(
+            Code::NoAddress,
+            format!("`address` is {address}, which it does not have"),
+        );
+        return Err(finding.remedy(format!("use one of {}, or remove `address`", join(own, ", "))));
+    }
+    let candidates = seen.facts.iter().flat_map(|facts| &facts.addresses);
+    let merit = |address: &&Address| {
+        (
+            Some(address.ip) == recorded,
+            !address.on_local_bridge,
+            peers.iter().filter(|peer| address.is_on_link_with(**peer)).count(),
+            Some(IpAddr::V4(address.ip)) == seen.answered_at,
+            address.has_default_route,
+        )
+    };
+    // Reversed, so that the first of equals wins.
+    let best = candidates.filter(|address| is_unique(address.ip)).rev().max_by_key(merit);
+    best.map(|address| address.ip).ok_or_else(|| {
+        Finding::error(Code::NoAddress, "it has no IPv4 address of its own")
+            .remedy("give it one; for a cluster of one machine, `address: 127.0.0.1` will do")
+    })
+}

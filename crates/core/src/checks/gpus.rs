@@ -1,0 +1,106 @@
+//! Which cards a node offers. A card that does not work is an error, never a smaller node.
+
+use crate::{
+    cluster::Gpu,
+    facts::{Card, GpuFacts},
+    finding::{Code, Finding},
+    names::{GpuUuid, join},
+    spec::{GpuSelector, PciAddress},
+};
+
+pub(super) fn select(
+    facts: &GpuFacts,
+    exclude: &[GpuSelector],
+    recorded: &[Gpu],
+    found: &mut Vec<Finding>,
+) -> Vec<Gpu> {
+    let mut unused: Vec<_> = exclude.iter().collect();
+    let mut is_excluded = |index: Option<u16>, address: PciAddress, uuid: Option<&GpuUuid>| {
+        let names_it = |selector: &GpuSelector| match selector {
+            GpuSelector::Index(wanted) => Some(*wanted) == index,
+            GpuSelector::Uuid(wanted) => Some(wanted) == uuid,
+            GpuSelector::Pci(wanted) => *wanted == address,
+        };
+        unused.retain(|selector| !names_it(selector));
+        exclude.iter().any(names_it)
+    };
+
+    let (mut gpus, mut dead) = (Vec::new(), Vec::new());
+    for ((&address, card), index) in facts.cards.iter().zip(0..=u16::MAX) {
+        let was = || recorded.iter().find(|gpu| gpu.address == address).map(|gpu| &gpu.uuid);
+        let excluded =
+            is_excluded(Some(index), address, card.as_ref().map(|card| &card.uuid).or_else(was));
+        match card {
+            Some(Card { mig: true, .. }) if !excluded => found.push(
+                Finding::error(
+                    Code::GpuMig,
+                    format!("GPU {index} is split with MIG, which is not supported"),
+                )
+                .remedy(format!(
+                    "run `sudo nvidia-smi -i {index} -mig 0`, or add {index} to `gpus.exclude`"
+                )),
+            ),
+            Some(Card { uuid, kind, minor, .. }) => {
+                gpus.push(Gpu {
+                    uuid: uuid.clone(),
+                    address,
+                    kind: kind.clone(),
+                    minor: *minor,
+                    excluded,
+                });
+            }
+            None if excluded => {}
+            None => dead.push(address),
+        }
+    }
+    if !dead.is_empty() {
+        found.push(no_driver(facts, &dead));
+    }
+
+    // With as many cards as before, one was swapped. With fewer, the indexes have shifted too.
+    if facts.cards.len() < recorded.len() {
+        let is_present =
+            |was: &&Gpu| dead.contains(&was.address) || gpus.iter().any(|gpu| gpu.uuid == was.uuid);
+        let gone = recorded.iter().filter(|was| !is_present(was));
+        let gone: Vec<_> =
+            gone.filter(|was| !is_excluded(None, was.address, Some(&was.uuid))).collect();
+        if !gone.is_empty() {
+            found.push(missing(&gone));
+        }
+    }
+    found.extend(unused.into_iter().map(|selector| {
+        Finding::warning(
+            Code::GpuExclusionUnused,
+            format!("`gpus.exclude` lists {selector}, but there is no such card"),
+        )
+        .remedy("`nvidia-smi -L` lists the cards; remove the entry if its card is gone")
+    }));
+    gpus
+}
+
+fn no_driver(facts: &GpuFacts, dead: &[PciAddress]) -> Finding {
+    let cure = if !facts.has_driver_tools {
+        "install the driver (`sudo ubuntu-drivers install`) and reboot"
+    } else if facts.complaint.contains("version mismatch") {
+        "reboot: the driver was updated while the old one was loaded"
+    } else {
+        "make `nvidia-smi` list every card (try a power cycle, and look at Secure Boot)"
+    };
+    let listed = join(dead.iter().map(|address| format!("\"{address}\"")), ", ");
+    Finding::error(
+        Code::GpuDriver,
+        format!("no working NVIDIA driver for the card at {}", join(dead, " and ")),
+    )
+    .log(&facts.complaint)
+    .remedy(format!("{cure}; or go without, with `gpus: {{ exclude: [{listed}] }}`"))
+}
+
+fn missing(gone: &[&Gpu]) -> Finding {
+    let cards =
+        join(gone.iter().map(|gpu| format!("the {} at {}", gpu.kind, gpu.address)), " and ");
+    let uuids = join(gone.iter().map(|gpu| &gpu.uuid), ", ");
+    Finding::error(Code::GpuMissing, format!("it has fewer GPUs than before: {cards} is gone"))
+        .remedy(format!(
+            "try a power cycle; if it was taken out, run once with `gpus: {{ exclude: [{uuids}] }}`"
+        ))
+}

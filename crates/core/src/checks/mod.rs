@@ -1,0 +1,213 @@
+//! Judges the hosts' facts, and works out the cluster that they can form. Does no I/O.
+//!
+//! A host with an error is left as it is. If it is a node already it stays one, as recorded.
+
+mod address;
+mod gpus;
+mod hardware;
+mod ids;
+mod partitions;
+mod system;
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
+
+pub(crate) use self::ids::wanted_ids;
+use crate::{
+    cluster::{Cluster, Node},
+    facts::Facts,
+    finding::{Code, Finding, Policy},
+    names::{ClusterId, NodeName},
+    record::Record,
+    spec::{Host, Role, Source, Spec},
+};
+
+/// A host of the inventory.
+#[derive(Clone, Copy)]
+pub(crate) struct Seen<'a> {
+    pub(crate) host: &'a Host,
+    /// `None` if it could not be reached, or has failed.
+    pub(crate) facts: Option<&'a Facts>,
+    pub(crate) answered_at: Option<IpAddr>,
+}
+
+pub(crate) struct Assessment {
+    pub(crate) findings: Vec<Finding>,
+    /// `None` if nothing may be changed anywhere.
+    pub(crate) cluster: Option<Cluster>,
+    /// For each host, the node that it is to be set up as.
+    pub(crate) members: Vec<Option<Node>>,
+}
+
+/// What each host is compared with.
+struct Reference<'a> {
+    spec: &'a Spec,
+    id: &'a ClusterId,
+    record: Option<&'a Record>,
+    controller: Option<&'a Facts>,
+}
+
+/// `new_id` is used if there is no record.
+pub(crate) fn assess(
+    spec: &Spec,
+    hosts: &[Seen],
+    record: Option<&Record>,
+    new_id: &ClusterId,
+    policy: &Policy,
+) -> Assessment {
+    let is_controller = |seen: &&Seen| seen.host.roles.contains(&Role::Controller);
+    let controller = hosts.iter().find(is_controller).and_then(|seen| seen.facts);
+    let id = record.map_or(new_id, |record| &record.id);
+    let reference = Reference { spec, id, record, controller };
+
+    let mut findings = Vec::from_iter(record.and_then(|record| renamed_cluster(spec, record)));
+    let ids = ids::choose(&reference, hosts, &mut findings);
+    let mut blocked = findings.iter().any(|finding| policy.fails(finding));
+
+    let names: Vec<_> = hosts.iter().map(|seen| name(seen, record)).collect();
+    let addresses = address::choose(hosts, &names, record);
+    let (partitions, memberships) = partitions::assign(spec, hosts.iter().map(|seen| seen.host));
+    let mut unique = Unique::default();
+    let mut members = Vec::new();
+    for (index, seen) in hosts.iter().enumerate() {
+        let mut found = Vec::new();
+        let node = seen.facts.and_then(|facts| {
+            let name = names[index].as_ref();
+            system::check(&reference, seen.host, facts, &mut found);
+            ids.inspect(|ids| ids::check(*ids, facts, &mut found));
+            let recorded = name.and_then(|name| record?.node(name));
+            let hardware = hardware::measure(seen.host, facts, recorded, &mut found);
+            let address = addresses[index].clone().map_err(|finding| found.push(finding));
+            found.extend(unique.claim(seen.host, facts, name, address.ok()));
+            Some(Node {
+                name: name?.clone(),
+                login: seen.host.login.clone(),
+                roles: seen.host.roles.clone(),
+                hostname: facts.hostname.clone(),
+                address: address.ok()?,
+                slurm: facts.slurm?,
+                cpus: hardware.cpus,
+                memory: hardware.memory,
+                reserved_memory: hardware.reserved_memory,
+                reserved_cores: seen.host.reserved_cores,
+                gpus: hardware.gpus,
+                features: seen.host.features.clone(),
+                partitions: memberships[index].clone(),
+            })
+        });
+        // Whoever lowers the failure level wants nothing done while such a finding stands.
+        blocked |= found.iter().any(|finding| !finding.is_error() && policy.fails(finding));
+        members.push(node.filter(|_| !found.iter().any(|finding| policy.fails(finding))));
+        findings.extend(found.into_iter().map(|finding| finding.on(seen.host.label())));
+    }
+    findings.retain(|finding| policy.keeps(finding));
+
+    let mut nodes: Vec<Node> = members.iter().flatten().cloned().collect();
+    let controller = nodes.iter().find(|node| node.has(Role::Controller)).cloned();
+    nodes.extend(kept_nodes(&reference, hosts, &names, &memberships, &nodes));
+    nodes.sort_by_cached_key(|node| sort_key(node));
+    if controller.is_some() && !nodes.iter().any(|node| node.has(Role::Compute)) {
+        findings.push(Finding::error(Code::NoComputeNode, "no host is fit to run jobs"));
+        blocked = true;
+    }
+    let cluster = controller.zip(ids).filter(|_| !blocked).map(|(controller, ids)| {
+        let partitions = partitions::covering(partitions, &nodes);
+        Cluster { spec: spec.clone(), id: id.clone(), ids, controller, nodes, partitions }
+    });
+    Assessment { findings, cluster, members }
+}
+
+/// The controller, then `gpu2` before `gpu10`. The order of the file changes nothing.
+fn sort_key(node: &Node) -> (bool, String, usize, NodeName) {
+    let name = node.name.as_str();
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    (!node.has(Role::Controller), stem.to_owned(), name.len(), node.name.clone())
+}
+
+fn renamed_cluster(spec: &Spec, record: &Record) -> Option<Finding> {
+    (spec.name != record.name).then(|| {
+        let message =
+            format!("the controller runs the cluster `{}`, not `{}`", record.name, spec.name);
+        let remedy =
+            format!("write `name: {}`; to rename it, run `cluster down` first", record.name);
+        Finding::error(Code::RefusedChange, message).remedy(remedy)
+    })
+}
+
+/// Once recorded, a name stays even if the host's own name changes.
+fn name(seen: &Seen, record: Option<&Record>) -> Option<NodeName> {
+    let recorded = || record?.nodes.iter().find(|node| node.login.is_same_place(&seen.host.login));
+    let name = seen.host.node_name().or_else(|| Some(recorded()?.name.clone()));
+    name.or_else(|| seen.facts?.hostname.as_str().parse().ok())
+}
+
+/// Recorded nodes that this run can't set up, and must not drop.
+fn kept_nodes(
+    reference: &Reference,
+    hosts: &[Seen],
+    names: &[Option<NodeName>],
+    memberships: &[Vec<crate::names::PartitionName>],
+    members: &[Node],
+) -> Vec<Node> {
+    // A host whose name is unknown could be any of the recorded nodes.
+    let may_drop = reference.spec.source == Source::File && names.iter().all(Option::is_some);
+    let listed: HashMap<_, _> =
+        names.iter().zip(0..).filter_map(|(n, i)| Some((n.as_ref()?, i))).collect();
+    let set_up: HashSet<_> = members.iter().map(|node| &node.name).collect();
+    let in_use: HashSet<_> = members.iter().map(|node| node.address).collect();
+    let recorded = reference.record.iter().flat_map(|record| &record.nodes);
+    let kept = recorded.filter(|node| !set_up.contains(&node.name)).filter_map(|node| {
+        let Some(&index) = listed.get(&node.name) else {
+            let renamed = in_use.contains(&node.address);
+            return (!may_drop && !renamed).then(|| node.clone());
+        };
+        // These two concern only the controller, so they need not wait for the node.
+        let (seen, partitions): (&Seen, &Vec<_>) = (&hosts[index], &memberships[index]);
+        Some(Node {
+            features: seen.host.features.clone(),
+            partitions: partitions.clone(),
+            ..node.clone()
+        })
+    });
+    kept.collect()
+}
+
+/// What no two hosts may share, and the first host that had it.
+#[derive(Default)]
+struct Unique(HashMap<String, String>);
+
+impl Unique {
+    fn claim(
+        &mut self,
+        host: &Host,
+        facts: &Facts,
+        name: Option<&NodeName>,
+        address: Option<std::net::Ipv4Addr>,
+    ) -> Option<Finding> {
+        let mut taken = |key: String| self.0.insert(key.to_lowercase(), host.login.to_string());
+        if let Some(other) = taken(format!("boot {}", facts.boot_id)) {
+            let finding =
+                Finding::error(Code::DuplicateHost, format!("this is the same machine as {other}"));
+            return Some(finding.remedy("list each machine once; it can have several `roles`"));
+        }
+        let name_problem = match name {
+            None => Some(format!("its host name `{}` can't be a node name", facts.hostname)),
+            Some(name) => {
+                taken(format!("name {name}")).map(|other| format!("{other} is named `{name}` too"))
+            }
+        };
+        if let Some(message) = name_problem {
+            return Some(Finding::error(Code::NodeName, message).remedy("give this host a `name`"));
+        }
+        let address = address?;
+        let other = taken(format!("address {address}"))?;
+        let finding =
+            Finding::error(Code::NoAddress, format!("{other} has the address {address} too"));
+        Some(finding.remedy("set `address` to one at which the other nodes reach this host"))
+    }
+}

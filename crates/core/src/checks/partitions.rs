@@ -1,0 +1,55 @@
+//! Which partitions there are, and which hosts are in each.
+
+use indexmap::IndexMap;
+
+use crate::{
+    cluster::Node,
+    names::{PartitionName, fixed},
+    spec::{Host, Partition, Role, Spec},
+};
+
+type Partitions = IndexMap<PartitionName, Partition>;
+
+/// A compute host that names no partition joins the default one, and each that no host names.
+pub(super) fn assign<'a>(
+    spec: &Spec,
+    hosts: impl Iterator<Item = &'a Host> + Clone,
+) -> (Partitions, Vec<Vec<PartitionName>>) {
+    let compute = hosts.clone().filter(|host| host.roles.contains(&Role::Compute));
+    let named: indexmap::IndexSet<_> = compute.clone().flat_map(|host| &host.partitions).collect();
+    let mut open: Vec<_> =
+        spec.partitions.keys().filter(|name| !named.contains(name)).cloned().collect();
+    let any_unassigned = compute.clone().any(|host| host.partitions.is_empty());
+
+    let mut partitions = spec.partitions.clone();
+    for name in named {
+        partitions.entry(name.clone()).or_default();
+    }
+    let marked = partitions.iter().find(|(_, partition)| partition.default).map(|(name, _)| name);
+    let fitting = if any_unassigned {
+        open.first()
+    } else {
+        compute.flat_map(|host| &host.partitions).next()
+    };
+    let default = marked.or(fitting).cloned().unwrap_or_else(|| fixed("main"));
+    partitions.entry(default.clone()).or_default().default = true;
+    if !open.contains(&default) {
+        open.insert(0, default);
+    }
+
+    let membership =
+        |host: &Host| match (host.roles.contains(&Role::Compute), host.partitions.is_empty()) {
+            (false, _) => Vec::new(),
+            (true, true) => open.clone(),
+            (true, false) => host.partitions.clone(),
+        };
+    (partitions, hosts.map(membership).collect())
+}
+
+/// Adds those that only a node kept from the record is in.
+pub(super) fn covering(mut partitions: Partitions, nodes: &[Node]) -> Partitions {
+    for name in nodes.iter().flat_map(|node| &node.partitions) {
+        partitions.entry(name.clone()).or_default();
+    }
+    partitions
+}

@@ -1,0 +1,166 @@
+//! The cluster that a run aims at: the spec's wishes joined with the hosts' facts.
+
+use std::{collections::BTreeSet, fmt, net::Ipv4Addr};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    names::{ClusterId, Feature, GpuType, GpuUuid, NodeName, PartitionName, ShortHostName},
+    slurm::Version,
+    spec::{AccountId, Login, Partition, PciAddress, Role, Spec},
+    units::Size,
+};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cluster {
+    pub(crate) spec: Spec,
+    pub(crate) id: ClusterId,
+    pub(crate) ids: Ids,
+    pub(crate) controller: Node,
+    /// The controller too.
+    pub(crate) nodes: Vec<Node>,
+    /// Exactly one is the default.
+    pub(crate) partitions: IndexMap<PartitionName, Partition>,
+}
+
+/// All that other hosts need to know of a node. The record keeps it for when the node is off.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Node {
+    pub(crate) name: NodeName,
+    pub(crate) login: Login,
+    pub(crate) roles: BTreeSet<Role>,
+    pub(crate) hostname: ShortHostName,
+    pub(crate) address: Ipv4Addr,
+    pub(crate) slurm: Version,
+    pub(crate) cpus: Cpus,
+    pub(crate) memory: Size,
+    pub(crate) reserved_memory: Size,
+    pub(crate) reserved_cores: u16,
+    /// The working cards in PCI order, excluded ones too.
+    pub(crate) gpus: Vec<Gpu>,
+    pub(crate) features: Vec<Feature>,
+    pub(crate) partitions: Vec<PartitionName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cpus {
+    pub(crate) sockets: u16,
+    pub(crate) cores_per_socket: u16,
+    pub(crate) threads_per_core: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Gpu {
+    pub(crate) uuid: GpuUuid,
+    pub(crate) address: PciAddress,
+    pub(crate) kind: GpuType,
+    pub(crate) minor: u16,
+    pub(crate) excluded: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ids {
+    pub(crate) slurm: AccountId,
+    pub(crate) munge: AccountId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ServiceAccount {
+    Munge,
+    Slurm,
+}
+
+impl Cluster {
+    pub(crate) fn compute_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.has(Role::Compute))
+    }
+
+    /// The config files must suit it.
+    pub(crate) fn oldest_slurm(&self) -> Version {
+        self.nodes.iter().map(|node| node.slurm).fold(self.controller.slurm, Version::min)
+    }
+}
+
+impl Node {
+    pub(crate) fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    pub(crate) fn usable_gpus(&self) -> impl Iterator<Item = &Gpu> {
+        self.gpus.iter().filter(|gpu| !gpu.excluded)
+    }
+
+    pub(crate) fn gpu_counts(&self) -> IndexMap<GpuType, u32> {
+        let mut counts = IndexMap::new();
+        for gpu in self.usable_gpus() {
+            *counts.entry(gpu.kind.clone()).or_default() += 1;
+        }
+        counts
+    }
+
+    /// The CPUs that jobs can have.
+    pub(crate) fn usable_cpus(&self) -> u64 {
+        let cores = self.cpus.cores().saturating_sub(self.reserved_cores.into());
+        cores * u64::from(self.cpus.threads_per_core)
+    }
+
+    pub(crate) fn usable_memory(&self) -> Size {
+        Size::from_mib(self.memory.mib().saturating_sub(self.reserved_memory.mib()))
+    }
+}
+
+impl Cpus {
+    /// Reads the node line of `slurmd -C`, which is what Slurm will check a config against.
+    pub(crate) fn from_slurmd(output: &str) -> Option<Self> {
+        let number = |key: &str| {
+            let value = output.split_whitespace().find_map(|word| word.strip_prefix(key))?;
+            value.parse().ok().filter(|count: &u16| *count > 0)
+        };
+        Some(Self {
+            sockets: number("Boards=")?.checked_mul(number("SocketsPerBoard=")?)?,
+            cores_per_socket: number("CoresPerSocket=")?,
+            threads_per_core: number("ThreadsPerCore=")?,
+        })
+    }
+
+    /// Stands in until Slurm is installed.
+    pub(crate) fn estimate(online: u32) -> Self {
+        let cores_per_socket = u16::try_from(online).unwrap_or(u16::MAX).max(1);
+        Self { sockets: 1, cores_per_socket, threads_per_core: 1 }
+    }
+
+    pub(crate) fn cores(self) -> u64 {
+        u64::from(self.sockets) * u64::from(self.cores_per_socket)
+    }
+
+    pub(crate) fn total(self) -> u64 {
+        self.cores() * u64::from(self.threads_per_core)
+    }
+}
+
+impl Ids {
+    pub(crate) fn of(self, account: ServiceAccount) -> AccountId {
+        match account {
+            ServiceAccount::Munge => self.munge,
+            ServiceAccount::Slurm => self.slurm,
+        }
+    }
+}
+
+impl ServiceAccount {
+    pub(crate) const ALL: [Self; 2] = [Self::Munge, Self::Slurm];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Munge => "munge",
+            Self::Slurm => "slurm",
+        }
+    }
+}
+
+impl fmt::Display for ServiceAccount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,114 @@
+//! Sends a plan to its host as one batch.
+
+use std::time::Duration;
+
+use super::{
+    plan::{Action, Call, Ending, Plan, Step},
+    secrets::Secrets,
+};
+use crate::{
+    event::{Event, Operator},
+    finding::{Code, Finding, Result},
+    record,
+    remote::Remote,
+    script::{self, Script},
+    transport::Privilege,
+};
+
+/// Long enough for a wait on another apt and then large packages over a slow line.
+const BATCH_DEADLINE: Duration = Duration::from_secs(60 * 60);
+
+pub(crate) struct Applied {
+    /// How many of the plan's changes were made.
+    pub(crate) completed: usize,
+    pub(crate) result: Result<()>,
+}
+
+pub(crate) async fn apply(
+    remote: &Remote,
+    plan: &Plan,
+    secrets: &Secrets,
+    operator: &dyn Operator,
+) -> Applied {
+    let mut current = None;
+    let on_section = |name: &str| {
+        let activity = if let Some(number) = name.strip_prefix("step ") {
+            current = number.parse().ok();
+            current.and_then(|index: usize| plan.steps.get(index)).map(Step::activity)
+        } else {
+            name.strip_prefix("note ").map(str::to_owned)
+        };
+        if let Some(activity) = activity {
+            operator.tell(Event::Working { host: remote.label.clone(), activity });
+        }
+        false
+    };
+    let answer = async {
+        let mut shell = remote.start(Privilege::Root, script(plan, secrets)?).await?;
+        remote.read_until(&mut *shell, "applying changes", BATCH_DEADLINE, on_section).await
+    };
+    let result = answer.await.and_then(|answer| {
+        let step = current.and_then(|index| plan.steps.get(index));
+        if answer.succeeded {
+            Ok(())
+        } else {
+            Err(failure(step).on(&remote.label).log(&answer.last_words()))
+        }
+    });
+    Applied { completed: current.unwrap_or(0), result }
+}
+
+fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
+    let mut script = Script::new(script::APPLY).run("begin_batch");
+    if let Some(manifest) = &plan.opening_manifest {
+        script = record::store(script, "manifest", manifest);
+    }
+    for (index, step) in plan.steps.iter().enumerate() {
+        script = script.call("step", [index.to_string()]);
+        for call in &step.calls {
+            script = match call {
+                Call::Function(function, arguments) => script.call(function, arguments),
+                Call::Content(bytes) => script.content(bytes),
+                Call::Secret(name) => script.secret_content(secrets.get(*name)?),
+            };
+        }
+    }
+    // One past the last step says that all were made.
+    script = script.call("step", [plan.steps.len().to_string()]);
+    Ok(match &plan.ending {
+        Ending::Nothing => script,
+        Ending::Save(manifest) => record::store(script, "manifest", manifest),
+        Ending::ForgetHost => script.run("forget_host"),
+    })
+}
+
+fn failure(step: Option<&Step>) -> Finding {
+    let doing = step.map_or_else(|| "saving the manifest".to_owned(), Step::activity);
+    let calls = |name: &str| {
+        step.is_some_and(|step| {
+            step.calls.iter().any(|call| matches!(call, Call::Function(f, _) if *f == name))
+        })
+    };
+    let remedy = if calls("install_packages") {
+        "check the names under `packages`, and that `sudo apt-get update` works there; \
+         apt's whole output is in /var/lib/cluster/apt.log"
+    } else if calls("check_slurm_conf") {
+        "correct `slurm.settings` or the partition's `settings`; the old slurm.conf is still in place"
+    } else if calls("start_service") {
+        "mend what the log names, then run the command again; `journalctl -e` there has more"
+    } else {
+        "mend what the log names, then run the command again; it goes on from here"
+    };
+    Finding::error(Code::StepFailed, format!("{doing} failed")).remedy(remedy)
+}
+
+impl Step {
+    /// As in "installing packages munge".
+    fn activity(&self) -> String {
+        let verb = match self.action {
+            Action::Stop => "stopp".to_owned(),
+            action => action.to_string().trim_end_matches('e').to_owned(),
+        };
+        format!("{verb}ing {}", self.resource)
+    }
+}

@@ -1,0 +1,115 @@
+//! Our block in /etc/hosts. Taking it out gives back the file byte for byte, but for a missing
+//! final newline.
+
+use crate::{names::join, resource::HostNames};
+
+const BEGIN: &str = "# BEGIN cluster: written by `cluster up`";
+const END: &str = "# END cluster";
+/// Put before a line that gave one of the host's own names a loopback address.
+const DISABLED: &str = "#cluster# ";
+
+pub(super) fn without_block(file: &[u8]) -> Vec<u8> {
+    let mut lines: Vec<&[u8]> = file.split_inclusive(|byte| *byte == b'\n').collect();
+    let is = |line: &[u8], marker: &str| line.trim_ascii_end() == marker.as_bytes();
+    // With a marker missing, what follows may be the admin's, so it stays.
+    while let Some(end) = lines.iter().position(|line| is(line, END)) {
+        let begin = lines[..end].iter().rposition(|line| is(line, BEGIN));
+        lines.drain(begin.unwrap_or(end)..=end);
+    }
+    lines.retain(|line| !is(line, BEGIN));
+    let restored =
+        lines.into_iter().map(|line| line.strip_prefix(DISABLED.as_bytes()).unwrap_or(line));
+    restored.flatten().copied().collect()
+}
+
+pub(super) fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {
+    let mut result = Vec::new();
+    let mut block = Vec::new();
+    for line in without_block(file).split_inclusive(|byte| *byte == b'\n') {
+        if let Some(replacements) = move_off_loopback(&String::from_utf8_lossy(line), wanted) {
+            result.extend(DISABLED.as_bytes());
+            block.extend(replacements);
+        }
+        result.extend(line);
+    }
+    if !result.is_empty() && !result.ends_with(b"\n") {
+        result.push(b'\n');
+    }
+    for (address, names) in &wanted.entries {
+        let line = format!("{address} {}", names.join(" "));
+        if !block.contains(&line) {
+            block.push(line);
+        }
+    }
+    result.extend(format!("{BEGIN}\n{}\n{END}\n", block.join("\n")).as_bytes());
+    result
+}
+
+/// The lines that take the place of `line`, if it must go.
+fn move_off_loopback(line: &str, wanted: &HostNames) -> Option<Vec<String>> {
+    let mut words = line.split('#').next()?.split_whitespace();
+    let address = words
+        .next()
+        .filter(|word| word.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()))?;
+    // The full name goes along and stays first, so that `hostname -f` answers as before.
+    let is_own = |name: &&str| {
+        let short = name.split('.').next().unwrap_or_default();
+        wanted.own_names.iter().any(|own| own.eq_ignore_ascii_case(short))
+    };
+    let (own, others): (Vec<&str>, Vec<&str>) = words.partition(is_own);
+    if own.is_empty() {
+        return None;
+    }
+    let mut lines = vec![format!("{} {}", wanted.own_address, join(own, " "))];
+    lines.extend((!others.is_empty()).then(|| format!("{address} {}", join(others, " "))));
+    Some(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::names::fixed;
+
+    fn wanted() -> HostNames {
+        let entries = vec![
+            ([10, 0, 0, 1].into(), vec!["head".into()]),
+            ([10, 0, 0, 2].into(), vec!["gpu1".into()]),
+        ];
+        HostNames {
+            path: fixed("/etc/hosts"),
+            entries,
+            own_address: [10, 0, 0, 2].into(),
+            own_names: vec!["gpu1".into()],
+        }
+    }
+
+    #[test]
+    fn own_names_leave_loopback_and_localhost_stays() {
+        let file =
+            b"127.0.0.1 localhost GPU1\n127.0.1.1\tgpu1.lab.example gpu1 # ours\n10.9.9.9 nas\n";
+        let expected = "#cluster# 127.0.0.1 localhost GPU1\n\
+            #cluster# 127.0.1.1\tgpu1.lab.example gpu1 # ours\n\
+            10.9.9.9 nas\n\
+            # BEGIN cluster: written by `cluster up`\n\
+            10.0.0.2 GPU1\n127.0.0.1 localhost\n10.0.0.2 gpu1.lab.example gpu1\n10.0.0.1 head\n10.0.0.2 gpu1\n\
+            # END cluster\n";
+        assert_eq!(String::from_utf8(with_block(file, &wanted())).unwrap(), expected);
+    }
+
+    #[test]
+    fn is_repeatable_and_reversible_for_any_bytes() {
+        let file = b"# caf\xe9\r\n127.0.1.1 gpu1\r\n\n::1 ip6-localhost\n";
+        let once = with_block(file, &wanted());
+        assert_eq!(with_block(&once, &wanted()), once);
+        assert_eq!(without_block(&once), file);
+    }
+
+    #[test]
+    fn a_lost_end_marker_costs_none_of_the_admins_lines() {
+        let file = format!("{BEGIN}\n10.0.0.1 head\n10.9.9.9 nas\n");
+        assert_eq!(
+            without_block(&with_block(file.as_bytes(), &wanted())),
+            b"10.0.0.1 head\n10.9.9.9 nas\n"
+        );
+    }
+}

@@ -1,0 +1,67 @@
+//! The manifest: what we put on one host, so that it can be taken back.
+//!
+//! An entry is saved before the change that it describes, so a killed run leaves nothing unlisted.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    names::{ClusterId, ClusterName, HostPath, Unit},
+    record::FORMAT,
+    resource::{Resource, ServiceState},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    format: u32,
+    pub(crate) cluster_id: ClusterId,
+    pub(crate) cluster_name: ClusterName,
+    pub(super) entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    #[serde(flatten)]
+    pub(super) item: Item,
+    /// It was there before us, so it is put back as it was and not removed.
+    pub(super) existed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Item {
+    Directory(HostPath),
+    File(HostPath),
+    HostNames(HostPath),
+    FirewallPeer(Ipv4Addr),
+    Service(Unit),
+}
+
+impl Manifest {
+    pub(crate) fn new(cluster_id: ClusterId, cluster_name: ClusterName) -> Self {
+        Self { format: FORMAT, cluster_id, cluster_name, entries: Vec::new() }
+    }
+
+    /// Whether the file at `path` was on the host before the cluster was.
+    pub(crate) fn found_file(&self, path: &HostPath) -> bool {
+        self.entries.iter().any(|entry| entry.existed && entry.item == Item::File(path.clone()))
+    }
+}
+
+impl Item {
+    /// `None` for what is never taken back.
+    pub(super) fn of(resource: &Resource) -> Option<Self> {
+        match resource {
+            Resource::Account(_) | Resource::Packages(_) => None,
+            Resource::Directory(directory) => {
+                directory.disposable.then(|| Self::Directory(directory.path.clone()))
+            }
+            Resource::File(file) => Some(Self::File(file.path.clone())),
+            Resource::HostNames(names) => Some(Self::HostNames(names.path.clone())),
+            Resource::FirewallPeer(address) => Some(Self::FirewallPeer(*address)),
+            Resource::Service(service) => (service.state == ServiceState::Running)
+                .then(|| Self::Service(service.unit.clone())),
+        }
+    }
+}

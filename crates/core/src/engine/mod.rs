@@ -1,0 +1,26 @@
+//! Brings a host to the state that a list of resources describes.
+//!
+//! [`observe`] reads the host in one round trip, [`Plan`] compares in Rust, and [`apply`] sends
+//! the differences as one batch.
+
+mod apply;
+mod hosts_file;
+mod lock;
+mod manifest;
+mod observe;
+mod plan;
+mod revert;
+mod secrets;
+
+#[cfg(test)]
+mod tests;
+
+pub use self::plan::{Action, Change};
+pub(crate) use self::{
+    apply::{Applied, apply},
+    lock::Lock,
+    manifest::Manifest,
+    observe::{Observed, observe},
+    plan::Plan,
+    secrets::Secrets,
+};

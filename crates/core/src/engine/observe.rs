@@ -1,0 +1,154 @@
+//! The present state of a host's resources, read in one round trip.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    net::Ipv4Addr,
+};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+
+use super::manifest::{Item, Manifest};
+use crate::{
+    cluster::ServiceAccount,
+    facts::parse_entries,
+    finding::Result,
+    names::{HostPath, Unit},
+    remote::{Answer, Remote},
+    resource::{Access, Resource},
+    script::{self, Script},
+    secret::SecretName,
+};
+
+/// Has no `Debug`, because it holds the digests of secrets.
+#[derive(Default)]
+pub(crate) struct Observed {
+    pub(super) packages: HashSet<String>,
+    /// uid and primary gid.
+    users: HashMap<String, (u32, Option<u32>)>,
+    groups: HashMap<String, u32>,
+    /// "owner group mode".
+    paths: HashMap<String, String>,
+    digests: HashMap<String, String>,
+    contents: HashMap<String, Vec<u8>>,
+    services: HashMap<String, ServiceFacts>,
+    pub(super) restart_marks: BTreeSet<Unit>,
+    pub(super) firewall_peers: HashSet<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct ServiceFacts {
+    pub(super) installed: bool,
+    pub(super) active: bool,
+    /// Neither running, nor trying to.
+    pub(super) stopped: bool,
+    pub(super) enabled: bool,
+}
+
+/// Observes `resources`, and what is needed to take back the entries of `manifest`.
+pub(crate) async fn observe<'a>(
+    remote: &Remote,
+    resources: impl Iterator<Item = &'a Resource>,
+    manifest: &Manifest,
+) -> Result<Observed> {
+    let answer = remote.query("reading the host's state", script(resources, manifest)).await?;
+    Ok(Observed::parse(&answer))
+}
+
+fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest) -> Script {
+    let mut calls = indexmap::IndexMap::<&'static str, BTreeSet<&str>>::new();
+    let mut ask = |function, argument| calls.entry(function).or_default().extend([argument]);
+    for resource in resources {
+        match resource {
+            Resource::Account(account) => ask("observe_accounts", account.name.name()),
+            Resource::Packages(names) => {
+                names.iter().for_each(|name| ask("observe_packages", name.as_str()))
+            }
+            Resource::Directory(directory) => ask("observe_paths", directory.path.as_str()),
+            Resource::File(file) => ask("observe_paths", file.path.as_str()),
+            Resource::HostNames(names) => ask("observe_contents", names.path.as_str()),
+            Resource::FirewallPeer(_) => ask("observe_firewall", ""),
+            Resource::Service(service) => ask("observe_services", service.unit.as_str()),
+        }
+    }
+    for entry in &manifest.entries {
+        if let Item::HostNames(path) = &entry.item {
+            ask("observe_contents", path.as_str());
+        }
+    }
+    let script = Script::new(script::OBSERVE);
+    calls.into_iter().fold(script, |script, (function, arguments)| script.call(function, arguments))
+}
+
+impl Observed {
+    pub(super) fn parse(answer: &Answer) -> Self {
+        let lines = |section| answer.text(section).lines();
+        let pairs = |section, separator| {
+            lines(section).filter_map(move |line: &str| line.split_once(separator))
+        };
+        let entries = |section| parse_entries(answer.text(section)).into_iter();
+        // After the status come the package and what it provides, with versions that match no name.
+        let packages = lines("packages").filter_map(|line| line.strip_prefix("installed "));
+        let contents = answer.sections().filter_map(|(name, text)| {
+            Some((name.strip_prefix("content ")?.to_owned(), BASE64.decode(text).ok()?))
+        });
+        Self {
+            packages: packages
+                .flat_map(|names| names.split([' ', ',']))
+                .map(str::to_owned)
+                .collect(),
+            users: entries("users").map(|user| (user.name, (user.id, user.group))).collect(),
+            groups: entries("groups").map(|group| (group.name, group.id)).collect(),
+            paths: pairs("paths", " ").map(|(path, access)| (path.into(), access.into())).collect(),
+            digests: pairs("digests", "  ")
+                .map(|(digest, path)| (path.into(), digest.into()))
+                .collect(),
+            contents: contents.collect(),
+            services: answer.text("services").split("\n\n").filter_map(service).collect(),
+            restart_marks: lines("restart-marks").filter_map(|line| line.parse().ok()).collect(),
+            firewall_peers: lines("firewall").filter_map(|line| line.parse().ok()).collect(),
+        }
+    }
+
+    /// The uid, the primary gid, and the gid of the group of the same name.
+    pub(super) fn account(&self, account: ServiceAccount) -> Option<[Option<u32>; 3]> {
+        let &(uid, primary) = self.users.get(account.name())?;
+        Some([Some(uid), primary, self.groups.get(account.name()).copied()])
+    }
+
+    pub(super) fn exists(&self, path: &HostPath) -> bool {
+        self.paths.contains_key(path.as_str())
+    }
+
+    pub(super) fn has_access(&self, path: &HostPath, Access { owner, mode }: Access) -> bool {
+        self.paths.get(path.as_str()) == Some(&format!("{owner} {owner} {mode:o}"))
+    }
+
+    pub(super) fn digest(&self, path: &HostPath) -> Option<&str> {
+        self.digests.get(path.as_str()).map(String::as_str)
+    }
+
+    /// On the controller, this is the digest that every node's copy should have.
+    pub(super) fn secret_digest(&self, name: SecretName) -> Option<&str> {
+        self.digest(&name.path())
+    }
+
+    pub(super) fn content(&self, path: &HostPath) -> Option<&[u8]> {
+        self.contents.get(path.as_str()).map(Vec::as_slice)
+    }
+
+    pub(super) fn service(&self, unit: &Unit) -> ServiceFacts {
+        self.services.get(unit.as_str()).copied().unwrap_or_default()
+    }
+}
+
+fn service(block: &str) -> Option<(String, ServiceFacts)> {
+    let value = |key: &str| block.lines().find_map(|line| line.strip_prefix(key));
+    let activity = value("ActiveState=")?;
+    let facts = ServiceFacts {
+        installed: value("LoadState=")? != "not-found",
+        active: matches!(activity, "active" | "reloading"),
+        stopped: matches!(activity, "inactive" | "failed"),
+        enabled: value("UnitFileState=") == Some("enabled"),
+    };
+    Some((value("Id=")?.strip_suffix(".service")?.to_owned(), facts))
+}

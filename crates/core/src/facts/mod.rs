@@ -1,0 +1,162 @@
+//! What one probe learns about a host.
+
+mod accounts;
+mod gpu;
+mod network;
+
+use std::time::SystemTime;
+
+pub(crate) use self::{
+    accounts::{Accounts, parse_entries},
+    gpu::{Card, GpuFacts},
+    network::Address,
+};
+use crate::{
+    cluster::Cpus,
+    engine::Manifest,
+    finding::Result,
+    names::{ShortHostName, Unit},
+    record::{self, Record},
+    remote::{Answer, Remote, bad_answer},
+    script::{self, Script},
+    slurm::Version,
+    spec::AccountId,
+    units::Size,
+};
+
+/// Each supported release, with the Slurm that it ships.
+const RELEASES: [(&str, Version); 3] =
+    [("noble", Version(23, 11)), ("bookworm", Version(22, 5)), ("trixie", Version(24, 11))];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Facts {
+    pub(crate) os_name: String,
+    pub(crate) os_supported: bool,
+    pub(crate) hostname: ShortHostName,
+    /// Equal for two logins that lead to one machine.
+    pub(crate) boot_id: String,
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) traits: Traits,
+    pub(crate) time_daemon: Option<Unit>,
+    pub(crate) online_cpus: u32,
+    /// As Slurm sees them, once it is installed.
+    pub(crate) cpus: Option<Cpus>,
+    pub(crate) memory: Size,
+    pub(crate) gpus: GpuFacts,
+    pub(crate) accounts: Accounts,
+    /// Installed, or else what apt would install.
+    pub(crate) slurm: Option<Version>,
+    /// Seconds by which the host's clock is ahead of the operator's.
+    pub(crate) clock_ahead: i64,
+    pub(crate) manifest: Option<Manifest>,
+    pub(crate) record: Option<Record>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Traits {
+    pub(crate) systemd_and_apt: bool,
+    pub(crate) container: bool,
+    pub(crate) cgroup_v2: bool,
+    pub(crate) ufw: bool,
+    pub(crate) needrestart: bool,
+    /// cloud-init writes /etc/hosts anew at each boot.
+    pub(crate) cloud_init_hosts: bool,
+    pub(crate) slurm_configured: bool,
+}
+
+pub(crate) async fn probe(remote: &Remote, wanted_ids: &[AccountId]) -> Result<Facts> {
+    let ids = wanted_ids.iter().map(ToString::to_string);
+    let answer = remote.query("probing", Script::new(script::PROBE).call("probe", ids)).await?;
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    Facts::parse(&answer, now.cast_signed()).map_err(|finding| finding.on(&remote.label))
+}
+
+impl Facts {
+    pub(crate) fn parse(answer: &Answer, now: i64) -> Result<Self> {
+        let os = |key: &str| {
+            let mut lines = answer.text("os").lines();
+            lines
+                .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim_matches('"')))
+        };
+        // Mint and Pop!_OS name the Ubuntu that they are built on.
+        let codename = os("UBUNTU_CODENAME").or(os("VERSION_CODENAME"));
+        let shipped = RELEASES.iter().find(|(name, _)| Some(*name) == codename).map(|(_, v)| *v);
+        let slurm = answer.section("slurm-installed").or(answer.section("slurm-offered"));
+        let memory_kib: u64 = field(answer, "memory", |text| text.split_whitespace().nth(1))?;
+        let cpus = answer.section("slurmd").map(|text| {
+            Cpus::from_slurmd(text).ok_or_else(|| bad_answer("output of `slurmd -C`", text))
+        });
+        Ok(Self {
+            os_name: os("PRETTY_NAME").unwrap_or("an unknown system").to_owned(),
+            os_supported: shipped.is_some(),
+            hostname: field(answer, "hostname", |text| text.split('.').next())?,
+            boot_id: answer.text("boot").to_owned(),
+            addresses: network::parse(answer.text("addresses"), answer.text("routes")),
+            traits: Traits::parse(answer),
+            time_daemon: answer.text("time-daemon").lines().next().and_then(|l| l.parse().ok()),
+            online_cpus: field(answer, "cpus", |text| Some(text))?,
+            cpus: cpus.transpose()?,
+            memory: Size::from_mib(memory_kib / 1024),
+            gpus: GpuFacts::parse(answer.text("nvidia-cards"), answer.section("nvidia-smi")),
+            accounts: Accounts::parse(answer),
+            slurm: slurm.and_then(Version::find).or(shipped),
+            clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
+            manifest: record::read_stored(answer, "manifest")?,
+            record: record::read_stored(answer, "record")?,
+        })
+    }
+}
+
+fn field<T: std::str::FromStr>(
+    answer: &Answer,
+    section: &str,
+    pick: impl Fn(&str) -> Option<&str>,
+) -> Result<T> {
+    let text = answer.text(section);
+    pick(text).and_then(|value| value.parse().ok()).ok_or_else(|| bad_answer(section, text))
+}
+
+impl Traits {
+    fn parse(answer: &Answer) -> Self {
+        let lists = |section, word| answer.text(section).split_whitespace().any(|w| w == word);
+        let has = |word| lists("traits", word);
+        Self {
+            systemd_and_apt: has("systemd") && has("apt"),
+            container: has("container"),
+            cgroup_v2: lists("cgroup", "cpuset") && lists("cgroup", "memory"),
+            ufw: has("ufw"),
+            needrestart: has("needrestart"),
+            cloud_init_hosts: has("cloud-init-hosts"),
+            slurm_configured: has("slurm-conf") || has("slurm-running"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::facts_with;
+
+    #[test]
+    fn an_empty_apt_cache_falls_back_on_the_release() {
+        assert_eq!(facts_with(1, &[("slurm-offered", "")]).slurm, Some(Version(23, 11)));
+        let offered = facts_with(1, &[("slurm-offered", "1:25.05.2-1")]);
+        assert_eq!(offered.slurm, Some(Version(25, 5)));
+    }
+
+    #[test]
+    fn a_derivative_of_noble_is_supported() {
+        let os = "PRETTY_NAME=\"Linux Mint 22\"\nVERSION_CODENAME=wilma\nUBUNTU_CODENAME=noble";
+        assert!(facts_with(1, &[("os", os)]).os_supported);
+        assert!(!facts_with(1, &[("os", "VERSION_CODENAME=jammy")]).os_supported);
+    }
+
+    #[test]
+    fn a_host_name_can_not_inject_config() {
+        let answer = Answer::of(&[("memory", "MemTotal: 1 kB"), ("hostname", "a\nSlurmUser=root")]);
+        assert_eq!(
+            Facts::parse(&answer, 0).unwrap_err().message,
+            "the host's hostname can't be read"
+        );
+    }
+}

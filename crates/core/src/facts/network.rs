@@ -1,0 +1,75 @@
+//! A host's IPv4 addresses and the networks that they lie in.
+
+use std::net::Ipv4Addr;
+
+/// Bridges for containers and virtual machines have the same address on many hosts.
+const LOCAL_BRIDGES: [&str; 8] =
+    ["docker", "br-", "virbr", "lxcbr", "lxdbr", "cni", "podman", "vmnet"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Address {
+    pub(crate) ip: Ipv4Addr,
+    mask: Ipv4Addr,
+    pub(crate) has_default_route: bool,
+    pub(crate) on_local_bridge: bool,
+}
+
+impl Address {
+    pub(crate) fn is_on_link_with(&self, other: Ipv4Addr) -> bool {
+        self.ip & self.mask == other & self.mask
+    }
+}
+
+struct Route<'a> {
+    interface: &'a str,
+    destination: Ipv4Addr,
+    gateway: Ipv4Addr,
+    mask: Ipv4Addr,
+}
+
+/// Reads `hostname -I` and /proc/net/route, which every host has; not all have `ip`.
+pub(super) fn parse(addresses: &str, routes: &str) -> Vec<Address> {
+    let routes: Vec<Route> = routes.lines().filter_map(route).collect();
+    let address = |ip: Ipv4Addr| {
+        let direct =
+            routes.iter().filter(|r| r.gateway.is_unspecified() && !r.mask.is_unspecified());
+        let link = direct.filter(|r| ip & r.mask == r.destination).min_by_key(|r| r.mask);
+        let interface = link.map(|route| route.interface).unwrap_or_default();
+        Address {
+            ip,
+            mask: link.map_or(Ipv4Addr::BROADCAST, |route| route.mask),
+            has_default_route: routes
+                .iter()
+                .any(|r| r.mask.is_unspecified() && r.interface == interface),
+            on_local_bridge: LOCAL_BRIDGES.iter().any(|prefix| interface.starts_with(prefix)),
+        }
+    };
+    addresses.split_whitespace().filter_map(|text| text.parse().ok()).map(address).collect()
+}
+
+fn route(line: &str) -> Option<Route<'_>> {
+    let fields: Vec<&str> = line.split_whitespace().collect();
+    // The kernel prints them in its own byte order, which is little-endian on x86-64 and arm64.
+    let ip =
+        |index: usize| Some(u32::from_str_radix(fields.get(index)?, 16).ok()?.to_le_bytes().into());
+    Some(Route { interface: fields.first()?, destination: ip(1)?, gateway: ip(2)?, mask: ip(7)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_the_lan_from_a_docker_bridge_and_a_vpn() {
+        let routes = "Iface Destination Gateway Flags RefCnt Use Metric Mask\n\
+            eno1 00000000 0101A8C0 0003 0 0 100 00000000\n\
+            docker0 000011AC 00000000 0001 0 0 0 0000FFFF\n\
+            eno1 0001A8C0 00000000 0001 0 0 100 00FFFFFF";
+        let found = parse("172.17.0.1 192.168.1.20 100.64.0.7 fd00::1", routes);
+        let kinds: Vec<_> =
+            found.iter().map(|a| (a.on_local_bridge, a.has_default_route)).collect();
+        assert_eq!(kinds, [(true, false), (false, true), (false, false)]);
+        assert!(found[1].is_on_link_with([192, 168, 1, 99].into()));
+        assert!(!found[2].is_on_link_with([100, 64, 0, 8].into()));
+    }
+}

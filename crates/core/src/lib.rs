@@ -1,0 +1,29 @@
+//! Everything about a Slurm cluster that does not depend on where its machines come from.
+//!
+//! A run reads a [`spec::Spec`], asks a [`provider::Provider`] for machines, probes them over a
+//! [`transport::Transport`], and applies what the playbook wants and the hosts lack. The commands
+//! are in [`run`].
+
+mod checks;
+mod cluster;
+mod engine;
+pub mod event;
+mod facts;
+pub mod finding;
+pub mod hostlist;
+pub mod names;
+mod playbook;
+pub mod provider;
+mod record;
+mod remote;
+mod resource;
+pub mod run;
+mod script;
+mod secret;
+mod slurm;
+pub mod spec;
+pub mod transport;
+pub mod units;
+
+#[cfg(test)]
+mod fixtures;

@@ -1,0 +1,45 @@
+//! What every node has, whatever its roles.
+
+use super::{Context, Play, directory, settings_file};
+use crate::{
+    cluster::ServiceAccount,
+    names::{PackageName, fixed},
+    resource::{Access, Account, Resource, ServiceState},
+    slurm::LOG_DIRECTORY,
+};
+
+const TIME_DAEMON: &str = "systemd-timesyncd";
+
+pub(super) fn add(context: &Context, play: &mut Play) {
+    let directories =
+        ["/etc/slurm", "/var/lib/slurm", LOG_DIRECTORY, "/var/spool/slurm", "/var/spool/slurmctld"];
+    play.prepare.push(Resource::Account(Account {
+        name: ServiceAccount::Slurm,
+        id: Some(context.cluster.ids.slurm),
+        directories: directories.map(fixed).into(),
+        services: vec![fixed("slurmctld"), fixed("slurmd")],
+    }));
+    play.configure.push(directory(LOG_DIRECTORY, Access { owner: "slurm", mode: 0o755 }));
+
+    if context.facts.traits.needrestart {
+        // Ubuntu restarts daemons by itself after a library is updated.
+        let rule = "$nrconf{override_rc}{qr(^(munge|slurm))} = 0;\n";
+        play.configure.push(settings_file("/etc/needrestart/conf.d/cluster.conf", rule, &[]));
+    }
+    // A container's clock is that of the machine under it.
+    if !context.facts.traits.container {
+        let daemon = context.facts.time_daemon.clone().unwrap_or_else(|| fixed(TIME_DAEMON));
+        play.service(daemon, ServiceState::RunningForGood);
+    }
+}
+
+/// Comes last, so that no package finds its account, key or drop-in missing.
+pub(super) fn add_packages(context: &Context, play: &mut Play) {
+    let mut packages: Vec<PackageName> = ["munge", "slurm-wlm", "logrotate"].map(fixed).into();
+    if !context.facts.traits.container && context.facts.time_daemon.is_none() {
+        packages.push(fixed(TIME_DAEMON));
+    }
+    let extra = context.cluster.spec.packages.iter().filter(|name| !packages.contains(name));
+    packages.extend(extra.cloned().collect::<Vec<_>>());
+    play.prepare.push(Resource::Packages(packages));
+}

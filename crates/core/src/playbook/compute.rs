@@ -1,0 +1,47 @@
+//! The compute role: slurmd, which fetches its config from the controller.
+
+use super::{Context, Play, drop_in, file, log_rotation, settings_file};
+use crate::{
+    names::fixed,
+    resource::{Access, Content, Directory, Resource, ServiceState},
+    slurm::{self, CONTROLLER_PORT, SPOOL_DIRECTORY, TASK_PROLOG},
+    spec::Role,
+};
+
+const UNIT: &str = "slurmd";
+const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
+
+pub(super) fn add(context: &Context, play: &mut Play) {
+    let Context { cluster, config, node, .. } = context;
+
+    // Every node gets the package, whose slurmd would start at once and hold apt up for 90 s.
+    // Tying it to its options keeps it still, and leaves nothing to undo if a run is killed.
+    let condition = format!("ConditionPathExists=\nConditionPathExists={OPTIONS_FILE}\n");
+    // Running jobs find the config through /run/slurm, so that must outlast a restart.
+    let mut service = format!("EnvironmentFile={OPTIONS_FILE}\nRuntimeDirectoryPreserve=restart\n");
+    if !node.gpus.is_empty() {
+        // After a boot, /dev/nvidia* appear only when something first uses the driver.
+        service += "ExecStartPre=-nvidia-smi -L\n";
+    }
+    play.prepare.push(drop_in(UNIT, &condition, &service));
+
+    if !node.has(Role::Compute) {
+        return play.service(fixed(UNIT), ServiceState::Off);
+    }
+    // The digest turns a change on the controller into one here, even for a node that was off.
+    let options = format!(
+        "# For the config {}\nSLURMD_OPTIONS=\"--conf-server {}:{CONTROLLER_PORT} -N {}\"\n",
+        config.digest, cluster.controller.address, node.name
+    );
+    let spool = Directory {
+        path: fixed(SPOOL_DIRECTORY),
+        access: Access::ROOT_EXECUTABLE,
+        disposable: true,
+    };
+    play.configure.extend([Resource::Directory(spool), log_rotation(UNIT)]);
+    if let Some(prolog) = slurm::task_prolog(cluster, node) {
+        play.configure.push(file(TASK_PROLOG, Content::Text(prolog), Access::ROOT_EXECUTABLE, &[]));
+    }
+    play.configure.push(settings_file(OPTIONS_FILE, &options, &[UNIT]));
+    play.service(fixed(UNIT), ServiceState::Running);
+}

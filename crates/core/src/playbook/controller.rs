@@ -1,0 +1,33 @@
+//! The controller role: slurmctld, and the config that it serves to the nodes.
+
+use super::{Context, Play, directory, drop_in, file, log_rotation};
+use crate::{
+    names::fixed,
+    resource::{Access, Content, ServiceState},
+    slurm::state_directory,
+    spec::Role,
+};
+
+const UNIT: &str = "slurmctld";
+
+pub(super) fn add(context: &Context, play: &mut Play) {
+    if !context.node.has(Role::Controller) {
+        return play.service(fixed(UNIT), ServiceState::Off);
+    }
+    let config = context.config;
+    let served = |path, content| file(path, content, Access::ROOT_FILE, &[UNIT]);
+    play.configure.extend([
+        directory(
+            &state_directory(&context.cluster.spec.name),
+            Access { owner: "slurm", mode: 0o700 },
+        ),
+        // Debian 12's unit makes no directory for the pid file.
+        drop_in(UNIT, "", "PIDFile=\nRuntimeDirectory=slurmctld\n"),
+        log_rotation(UNIT),
+        // First, so that nothing that Slurm reads has changed if it is rejected.
+        served("/etc/slurm/slurm.conf", Content::SlurmConf(config.slurm.clone())),
+        served("/etc/slurm/cgroup.conf", Content::Text(config.cgroup.clone())),
+        served("/etc/slurm/gres.conf", Content::Text(config.gres.clone())),
+    ]);
+    play.service(fixed(UNIT), ServiceState::Running);
+}

@@ -1,0 +1,15 @@
+//! The login role: Slurm's commands, and no daemon of Slurm's.
+
+use super::{Context, Play, file};
+use crate::{
+    resource::{Access, Content},
+    spec::Role,
+};
+
+pub(super) fn add(context: &Context, play: &mut Play) {
+    // The other roles bring the config with them. Here a copy would hide the one that is served.
+    if context.node.roles.iter().all(|role| *role == Role::Login) {
+        let copy = Content::Text(context.config.slurm.clone());
+        play.configure.push(file("/etc/slurm/slurm.conf", copy, Access::ROOT_FILE, &[]));
+    }
+}

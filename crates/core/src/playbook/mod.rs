@@ -1,0 +1,110 @@
+//! What each node should have. A pure function that knows neither the backend nor any secret.
+
+mod base;
+mod compute;
+mod controller;
+mod login;
+mod munge;
+mod network;
+
+#[cfg(test)]
+mod tests;
+
+use crate::{
+    cluster::{Cluster, Node},
+    facts::Facts,
+    names::{ClusterName, HostPath, Unit, fixed},
+    resource::{Access, Content, Directory, File, Resource, Service, ServiceState},
+    slurm::{self, Config},
+};
+
+/// One node's resources, in the order in which they are applied.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Play {
+    /// Up to and including the packages. They need nothing that installing would reveal.
+    pub(crate) prepare: Vec<Resource>,
+    configure: Vec<Resource>,
+    services: Vec<Resource>,
+}
+
+/// What the parts of the playbook decide from.
+struct Context<'a> {
+    cluster: &'a Cluster,
+    config: &'a Config,
+    node: &'a Node,
+    facts: &'a Facts,
+}
+
+pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Facts) -> Play {
+    let context = Context { cluster, config, node, facts };
+    let mut play = Play::default();
+    let parts = [
+        munge::add,
+        base::add,
+        network::add,
+        controller::add,
+        compute::add,
+        login::add,
+        base::add_packages,
+    ];
+    for add in parts {
+        add(&context, &mut play);
+    }
+    play
+}
+
+/// What `down` keeps unless it is told to delete data.
+pub(crate) fn data_directories(name: &ClusterName) -> Vec<HostPath> {
+    vec![fixed(&slurm::state_directory(name))]
+}
+
+impl Play {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Resource> + Clone {
+        self.prepare.iter().chain(&self.configure).chain(&self.services)
+    }
+
+    /// A service is turned off before any file changes, and started after all have.
+    fn service(&mut self, unit: Unit, state: ServiceState) {
+        let service = Resource::Service(Service { unit, state });
+        match state {
+            ServiceState::Off => self.configure.insert(0, service),
+            ServiceState::Running | ServiceState::RunningForGood => self.services.push(service),
+        }
+    }
+}
+
+const HEADER: &str = "# Written by `cluster up`; `cluster down` takes it back.\n";
+
+fn file(path: &str, content: Content, access: Access, restarts: &[&str]) -> Resource {
+    let restarts = restarts.iter().map(|unit| fixed(unit)).collect();
+    Resource::File(File { path: fixed(path), content, access, restarts })
+}
+
+/// A file of root's in which `#` begins a comment.
+fn settings_file(path: &str, text: &str, restarts: &[&str]) -> Resource {
+    file(path, Content::Text(format!("{HEADER}{text}")), Access::ROOT_FILE, restarts)
+}
+
+fn directory(path: &str, access: Access) -> Resource {
+    Resource::Directory(Directory { path: fixed(path), access, disposable: false })
+}
+
+/// Makes `unit` come back whenever it fails, however late the network or the controller is.
+fn drop_in(unit: &str, unit_lines: &str, service_lines: &str) -> Resource {
+    let text = format!(
+        "[Unit]\nStartLimitIntervalSec=0\n{unit_lines}\n\
+         [Service]\nRestart=on-failure\nRestartSec=5\n{service_lines}"
+    );
+    settings_file(&format!("/etc/systemd/system/{unit}.service.d/cluster.conf"), &text, &[unit])
+}
+
+/// Replaces the package's file. Up to Slurm 23.11 that one calls an init script which gives up on
+/// a node with no slurm.conf, so the daemon would go on writing to a deleted log.
+fn log_rotation(daemon: &str) -> Resource {
+    let text = format!(
+        "{}/{daemon}.log {{\n  size 20M\n  rotate 10\n  compress\n  delaycompress\n  missingok\n  nocreate\n  \
+         postrotate\n    systemctl kill --kill-whom=main --signal=USR2 {daemon} || true\n  endscript\n}}\n",
+        slurm::LOG_DIRECTORY
+    );
+    settings_file(&format!("/etc/logrotate.d/{daemon}"), &text, &[])
+}

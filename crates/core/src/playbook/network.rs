@@ -1,0 +1,51 @@
+//! Names that resolve on every node, and a firewall that lets the nodes talk.
+
+use std::collections::HashMap;
+
+use super::{Context, Play};
+use crate::{
+    cluster::Node,
+    names::fixed,
+    resource::{HostNames, Resource},
+};
+
+pub(super) fn add(context: &Context, play: &mut Play) {
+    let Context { cluster, node, facts, .. } = context;
+    let mut uses = HashMap::<String, usize>::new();
+    for name in cluster.nodes.iter().flat_map(names) {
+        *uses.entry(name.to_lowercase()).or_default() += 1;
+    }
+    // Jobs pass host names around. One that several machines have, like `ubuntu`, means nothing.
+    let telling_names = |node: &Node| -> Vec<String> {
+        let tells =
+            |name: &&str| *name == node.name.as_str() || uses.get(&name.to_lowercase()) == Some(&1);
+        names(node).filter(tells).map(str::to_owned).collect()
+    };
+    let host_names = HostNames {
+        path: fixed("/etc/hosts"),
+        entries: cluster.nodes.iter().map(|node| (node.address, telling_names(node))).collect(),
+        own_address: node.address,
+        own_names: names(node).map(str::to_owned).collect(),
+    };
+    if facts.traits.cloud_init_hosts {
+        play.configure.push(Resource::HostNames(HostNames {
+            path: fixed("/etc/cloud/templates/hosts.debian.tmpl"),
+            own_names: vec!["{{hostname}}".into(), "{{fqdn}}".into()],
+            ..host_names.clone()
+        }));
+    }
+    play.configure.push(Resource::HostNames(host_names));
+
+    // All ports, because MPI and NCCL listen wherever they like.
+    if facts.traits.ufw {
+        let peers = cluster.nodes.iter().filter(|peer| peer.address != node.address);
+        play.configure.extend(peers.map(|peer| Resource::FirewallPeer(peer.address)));
+    }
+}
+
+/// The node's name, and its host name where that differs.
+fn names(node: &Node) -> impl Iterator<Item = &str> {
+    let (name, hostname) = (node.name.as_str(), node.hostname.as_str());
+    let differs = !hostname.eq_ignore_ascii_case(name) && hostname != "localhost";
+    std::iter::once(name).chain(differs.then_some(hostname))
+}

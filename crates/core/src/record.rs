@@ -1,0 +1,139 @@
+//! The record: what the cluster knows of itself, kept on the controller.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    cluster::{Cluster, Ids, Node},
+    finding::{Code, Finding, Result},
+    names::{ClusterId, ClusterName, NodeName},
+    remote::{Answer, Remote, bad_answer},
+    script::{self, Script},
+    spec::{self, Login, Spec},
+    transport::Privilege,
+};
+
+/// Of the record and of manifests.
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    format: u32,
+    pub(crate) id: ClusterId,
+    pub(crate) name: ClusterName,
+    /// Counts the configs that the cluster has been given.
+    revision: u64,
+    config: serde_json::Value,
+    pub(crate) ids: Ids,
+    /// The nodes that the controller has been told of.
+    pub(crate) nodes: Vec<Node>,
+    /// Every host that may hold something of ours, whether or not it became a node.
+    pub(crate) hosts: Vec<Login>,
+    /// Changed, and not yet shown to work.
+    pub(crate) unverified: BTreeSet<NodeName>,
+}
+
+impl Record {
+    pub(crate) fn new(cluster: &Cluster) -> Self {
+        Self {
+            format: FORMAT,
+            id: cluster.id.clone(),
+            name: cluster.spec.name.clone(),
+            revision: 1,
+            config: serde_json::json!(cluster.spec),
+            ids: cluster.ids,
+            nodes: Vec::new(),
+            hosts: Vec::new(),
+            unverified: BTreeSet::new(),
+        }
+    }
+
+    /// Notes that the controller now runs `cluster`.
+    pub(crate) fn adopt(&mut self, cluster: &Cluster) {
+        let config = serde_json::json!(cluster.spec);
+        self.revision += u64::from(config != self.config);
+        self.config = config;
+        self.nodes.clone_from(&cluster.nodes);
+        self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
+    }
+
+    pub(crate) fn knows(&self, login: &Login) -> bool {
+        self.hosts.iter().any(|known| known.is_same_place(login))
+    }
+
+    pub(crate) fn node(&self, name: &NodeName) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == *name)
+    }
+
+    /// The recorded config, less hosts that were never reached, such as a mistyped one.
+    pub(crate) fn spec(&self) -> Result<Spec> {
+        let mut spec = spec::from_record(&self.config)?;
+        spec.ssh.hosts.retain(|host| self.knows(&host.login));
+        Ok(spec)
+    }
+
+    /// Needs no sudo.
+    pub(crate) async fn fetch(controller: &Remote) -> Result<Option<Self>> {
+        let script = Script::new("").call("show_state", ["record"]);
+        let answer =
+            controller.query_as(Privilege::LoginUser, "reading the record", script).await?;
+        read_stored(&answer, "record").map_err(|finding| finding.on(&controller.label))
+    }
+
+    pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
+        let script = store(Script::new(script::APPLY).call("set", ["-e"]), "record", self);
+        controller.query("saving the record", script).await.map(drop)
+    }
+}
+
+/// Adds to `script` the saving of the record or of a manifest.
+pub(crate) fn store(script: Script, name: &str, value: &impl Serialize) -> Script {
+    script.content(format!("{:#}\n", serde_json::json!(value))).call("save_state", [name])
+}
+
+/// Reads the section that `show_state` printed.
+pub(crate) fn read_stored<T: DeserializeOwned>(answer: &Answer, name: &str) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+
+    let Some(text) = answer.section(name) else { return Ok(None) };
+    let damaged = |error: serde_json::Error| {
+        bad_answer(&format!("/var/lib/cluster/{name}.json"), &error.to_string())
+    };
+    let Header { format } = serde_json::from_str(text).map_err(damaged)?;
+    if format > FORMAT {
+        let message =
+            format!("the {name} has format {format}, and this program knows up to {FORMAT}");
+        return Err(Finding::error(Code::NewerFormat, message).remedy("use a newer `cluster`"));
+    }
+    serde_json::from_str(text).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Manifest;
+
+    #[test]
+    fn a_newer_format_is_refused_whatever_it_holds() {
+        let answer = Answer::of(&[("record", r#"{"format": 2, "nodes": "other"}"#)]);
+        assert_eq!(read_stored::<Record>(&answer, "record").unwrap_err().code, Code::NewerFormat);
+    }
+
+    /// The samples were written by the release that brought the format in, and never change.
+    #[test]
+    fn format_1_opens_whole() {
+        let record_text = include_str!("../formats/1/record.json");
+        let manifest_text = include_str!("../formats/1/manifest.json");
+        let answer = Answer::of(&[("record", record_text), ("manifest", manifest_text)]);
+        let record: Record = read_stored(&answer, "record").unwrap().unwrap();
+        let manifest: Manifest = read_stored(&answer, "manifest").unwrap().unwrap();
+        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(serde_json::json!(record), json(record_text));
+        assert_eq!(serde_json::json!(manifest), json(manifest_text));
+        assert_eq!(serde_json::json!(record.spec().unwrap()), record.config);
+    }
+}

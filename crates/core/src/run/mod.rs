@@ -1,0 +1,134 @@
+//! The commands, from a spec to a report. They print nothing.
+
+mod down;
+mod fleet;
+mod interruption;
+mod status;
+mod up;
+mod verify;
+
+use serde::Serialize;
+
+pub use self::{
+    down::down,
+    status::{NodeStatus, Queue, login, status},
+    up::{plan, up},
+};
+pub use crate::engine::{Action, Change};
+use crate::{
+    event::{Event, Operator},
+    finding::{Finding, Policy},
+    names::ClusterName,
+    provider::Provider,
+    transport::Connector,
+};
+
+/// What a command works with.
+#[non_exhaustive]
+pub struct Context<'a> {
+    pub provider: &'a dyn Provider,
+    pub connector: &'a dyn Connector,
+    pub operator: &'a dyn Operator,
+    pub policy: Policy,
+    /// Who is running it, for whoever else finds the cluster locked.
+    pub who: String,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        provider: &'a dyn Provider,
+        connector: &'a dyn Connector,
+        operator: &'a dyn Operator,
+    ) -> Self {
+        Self { provider, connector, operator, policy: Policy::default(), who: "someone".into() }
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterName>,
+    pub findings: Vec<Finding>,
+    pub changes: Vec<Change>,
+    pub nodes: Vec<NodeStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Queue>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Outcome {
+    #[default]
+    Done,
+    /// Something was tried and failed, or a host was left out.
+    Failed,
+    /// A finding stopped the command.
+    Refused,
+}
+
+impl Report {
+    /// The report of a command that did no more than find these.
+    pub fn of(findings: Vec<Finding>, policy: &Policy) -> Self {
+        let mut report = Self { findings, ..Self::default() };
+        report.findings.retain(|finding| policy.keeps(finding));
+        report.judge(policy, false);
+        report
+    }
+
+    /// `went_on` is whether the command did its work on the hosts that had no such finding.
+    fn judge(&mut self, policy: &Policy, went_on: bool) {
+        let failing: Vec<_> =
+            self.findings.iter().filter(|finding| policy.fails(finding)).collect();
+        self.outcome = if failing.is_empty() {
+            Outcome::Done
+        } else if went_on || failing.iter().any(|finding| finding.code.is_failure()) {
+            Outcome::Failed
+        } else {
+            Outcome::Refused
+        };
+    }
+}
+
+/// A command under way.
+struct Run<'a> {
+    context: &'a Context<'a>,
+    report: Report,
+    went_on: bool,
+}
+
+/// The command can't go on, and a finding says why.
+struct Stopped;
+
+impl<'a> Run<'a> {
+    fn new(context: &'a Context<'a>) -> Self {
+        Self { context, report: Report::default(), went_on: false }
+    }
+
+    fn found(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            if self.context.policy.keeps(&finding) && !self.report.findings.contains(&finding) {
+                self.context.operator.tell(Event::Found(finding.clone()));
+                self.report.findings.push(finding);
+            }
+        }
+    }
+
+    fn or_stop<T>(&mut self, result: crate::finding::Result<T>) -> Result<T, Stopped> {
+        result.map_err(|finding| {
+            self.found([finding]);
+            Stopped
+        })
+    }
+
+    fn working(&self, host: &str, activity: &str) {
+        self.context.operator.tell(Event::Working { host: host.into(), activity: activity.into() });
+    }
+
+    fn finish(mut self) -> Report {
+        self.report.judge(&self.context.policy, self.went_on);
+        self.report
+    }
+}

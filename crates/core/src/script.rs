@@ -1,0 +1,111 @@
+//! The one layer through which values reach a shell.
+//!
+//! A script is a few files of functions from `shell/`, then calls to them with quoted arguments.
+
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+
+use crate::secret::Secret;
+
+const COMMON: &str = include_str!("../shell/common.sh");
+pub(crate) const PROBE: &str = include_str!("../shell/probe.sh");
+pub(crate) const OBSERVE: &str = include_str!("../shell/observe.sh");
+pub(crate) const LOCK: &str = include_str!("../shell/lock.sh");
+pub(crate) const SLURM: &str = include_str!("../shell/slurm.sh");
+pub(crate) const APPLY: &str = concat!(
+    include_str!("../shell/batch.sh"),
+    include_str!("../shell/files.sh"),
+    include_str!("../shell/accounts.sh"),
+    include_str!("../shell/packages.sh"),
+    include_str!("../shell/services.sh"),
+);
+
+pub(crate) fn quote(text: &str) -> String {
+    // A NUL is all that the quoter refuses, and only a host's own answer could hold one.
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
+/// Has no `Debug`, because it can hold a secret.
+pub(crate) struct Script {
+    functions: &'static str,
+    calls: String,
+}
+
+impl Script {
+    pub(crate) fn new(functions: &'static str) -> Self {
+        Self { functions, calls: String::new() }
+    }
+
+    #[must_use]
+    pub(crate) fn call<T: AsRef<str>>(
+        mut self,
+        function: &'static str,
+        arguments: impl IntoIterator<Item = T>,
+    ) -> Self {
+        self.calls.push_str(function);
+        for argument in arguments {
+            self.calls.push(' ');
+            self.calls.push_str(&quote(argument.as_ref()));
+        }
+        self.calls.push('\n');
+        self
+    }
+
+    #[must_use]
+    pub(crate) fn run(self, function: &'static str) -> Self {
+        self.call::<&str>(function, [])
+    }
+
+    /// Sets what the next function that writes a file will write.
+    #[must_use]
+    pub(crate) fn content(self, bytes: impl AsRef<[u8]>) -> Self {
+        self.call("use_content", [BASE64.encode(bytes)])
+    }
+
+    /// As [`Self::content`]. Shell functions and `printf` start no process, so no process list
+    /// shows the secret.
+    #[must_use]
+    pub(crate) fn secret_content(self, secret: &Secret) -> Self {
+        self.call("use_content", [secret.expose_base64()])
+    }
+
+    /// The braces make the shell read all of it first: a script cut short runs not at all, and no
+    /// command can swallow the rest. The real standard input stays open as descriptor 3.
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        let Self { functions, calls } = self;
+        format!("{{\n{COMMON}{functions}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Write,
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    fn run(script: &[u8]) -> String {
+        let mut command = Command::new("sh");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(script).unwrap();
+        String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
+    }
+
+    #[test]
+    fn any_text_arrives_as_that_text() {
+        let texts =
+            ["", "a b", "it's", "$(echo x) `y` $HOME", "\\n\"", "a\n}\nb", "*", "日本語", "~"];
+        let script = Script::new("show() { printf '<%s>' \"$@\"; }\n").call("show", texts);
+        let expected: String = texts.iter().map(|text| format!("<{text}>")).collect();
+        assert_eq!(run(&script.into_bytes()), expected);
+    }
+
+    #[test]
+    fn a_script_cut_short_does_nothing() {
+        let script = Script::new("").call("echo", ["ran"]).call("echo", ["also"]).into_bytes();
+        assert_eq!(run(&script), "ran\nalso\n");
+        assert_eq!(run(&script[..script.len() - 30]), "");
+    }
+}

@@ -1,0 +1,212 @@
+//! slurm.conf and cgroup.conf, in terms that 22.05, 23.11 and 24.11 all accept.
+
+use super::{Version, gres};
+use crate::{
+    cluster::{Cluster, Node},
+    hostlist,
+    names::{ClusterName, PartitionName, join},
+    secret::digest,
+    spec::{Isolation, Partition, Settings},
+};
+
+pub(crate) const CONTROLLER_PORT: u16 = 6817;
+pub(crate) const LOG_DIRECTORY: &str = "/var/log/slurm";
+pub(crate) const SPOOL_DIRECTORY: &str = "/var/spool/cluster-slurmd";
+pub(crate) const TASK_PROLOG: &str = "/etc/slurm/cluster-task-prolog";
+pub(super) const HEADER: &str =
+    "# Written by `cluster up`, which undoes edits. Change cluster.yaml instead.\n";
+
+/// Options whose values are lists, so that a user's items add to ours.
+const LISTS: [&str; 3] = ["SlurmctldParameters", "GresTypes", "SelectTypeParameters"];
+/// Of these, `SelectTypeParameters` can hold only one.
+const CONSUMABLES: [&str; 7] = [
+    "CR_CPU",
+    "CR_CPU_Memory",
+    "CR_Core",
+    "CR_Core_Memory",
+    "CR_Socket",
+    "CR_Socket_Memory",
+    "CR_Memory",
+];
+const MEMORY_DEFAULTS: [&str; 3] = ["DefMemPerCPU", "DefMemPerNode", "DefMemPerGPU"];
+
+/// One for each name, since slurmctld refuses the state of a cluster named otherwise.
+pub(crate) fn state_directory(name: &ClusterName) -> String {
+    format!("/var/lib/slurm/state-{name}")
+}
+
+/// The files that the controller serves.
+pub(crate) struct Config {
+    pub(crate) slurm: String,
+    pub(crate) cgroup: String,
+    pub(crate) gres: String,
+    pub(crate) digest: String,
+}
+
+impl Config {
+    pub(crate) fn new(cluster: &Cluster) -> Self {
+        let (slurm, cgroup, gres) =
+            (slurm_conf(cluster), cgroup_conf(cluster), gres::conf(cluster));
+        let digest = digest(format!("{slurm}{cgroup}{gres}"));
+        Self { slurm, cgroup, gres, digest }
+    }
+}
+
+/// Keys with values, in order.
+#[derive(Default)]
+struct Options(Vec<(String, String)>);
+
+impl Options {
+    fn set(&mut self, key: &str, value: impl ToString) {
+        match self.0.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(key)) {
+            Some((_, old)) => *old = value.to_string(),
+            None => self.0.push((key.to_owned(), value.to_string())),
+        }
+    }
+
+    fn apply(&mut self, settings: &Settings) {
+        for (key, value) in settings.iter() {
+            let is_list = LISTS.iter().any(|list| list.eq_ignore_ascii_case(key));
+            let ours = self.0.iter().find(|(known, _)| is_list && known.eq_ignore_ascii_case(key));
+            let value = ours.map_or_else(|| value.to_owned(), |(_, ours)| merge(ours, value));
+            self.set(key, value);
+        }
+    }
+
+    fn render(&self, separator: &str) -> String {
+        let option = |(key, value): &(String, String)| {
+            let value = value.replace('#', "\\#");
+            let quote = if value.contains(char::is_whitespace) { "\"" } else { "" };
+            format!("{key}={quote}{value}{quote}")
+        };
+        join(self.0.iter().map(option), separator) + "\n"
+    }
+}
+
+fn merge(ours: &str, theirs: &str) -> String {
+    let theirs: Vec<&str> = theirs.split(',').map(str::trim).collect();
+    let is_consumable =
+        |item: &str| CONSUMABLES.iter().any(|known| known.eq_ignore_ascii_case(item));
+    let is_overridden = |item: &&str| {
+        theirs.iter().any(|other| {
+            other.eq_ignore_ascii_case(item) || (is_consumable(item) && is_consumable(other))
+        })
+    };
+    join(ours.split(',').filter(|item| !is_overridden(item)).chain(theirs.iter().copied()), ",")
+}
+
+fn slurm_conf(cluster: &Cluster) -> String {
+    let nodes: String = cluster.compute_nodes().map(|node| node_line(cluster, node)).collect();
+    let partitions = cluster.partitions.iter();
+    let partitions: String =
+        partitions.map(|(name, partition)| partition_line(cluster, name, partition)).collect();
+    format!("{HEADER}{}\n{nodes}\n{partitions}", general(cluster).render("\n"))
+}
+
+fn general(cluster: &Cluster) -> Options {
+    let Cluster { spec, controller, .. } = cluster;
+    let mut options = Options::default();
+    options.set("ClusterName", &spec.name);
+    options.set("SlurmctldHost", format!("{}({})", controller.hostname, controller.address));
+    options.set("SlurmctldParameters", "enable_configless");
+    options.set("SlurmctldPort", CONTROLLER_PORT);
+    options.set("SlurmdPort", 6818);
+    options.set("SrunPortRange", "61001-63000");
+    options.set("AuthType", "auth/munge");
+    options.set("SlurmUser", "slurm");
+    options.set("StateSaveLocation", state_directory(&spec.name));
+    options.set("SlurmdSpoolDir", SPOOL_DIRECTORY);
+    options.set("SlurmctldPidFile", "/run/slurmctld/slurmctld.pid");
+    options.set("SlurmdPidFile", "/run/slurmd.pid");
+    options.set("SlurmctldLogFile", format!("{LOG_DIRECTORY}/slurmctld.log"));
+    options.set("SlurmdLogFile", format!("{LOG_DIRECTORY}/slurmd.log"));
+    options.set("SelectType", "select/cons_tres");
+    options.set("SelectTypeParameters", "CR_Core_Memory");
+    options.set("GresTypes", gres::types(cluster));
+    // Lab machines get rebooted without a word to Slurm.
+    options.set("ReturnToService", 2);
+    // Otherwise a job that asks for too long a time waits for ever.
+    options.set("EnforcePartLimits", "ANY");
+    let (tracking, tasks) = match spec.slurm.isolation {
+        Isolation::Cgroup => ("proctrack/cgroup", "task/cgroup,task/affinity"),
+        Isolation::None => ("proctrack/linuxproc", "task/affinity"),
+    };
+    options.set("ProctrackType", tracking);
+    options.set("TaskPlugin", tasks);
+    options.apply(&spec.slurm.settings);
+    if gres::needs_task_prolog(cluster) {
+        // Ours goes on to the user's own.
+        options.set("TaskProlog", TASK_PROLOG);
+    }
+    options
+}
+
+fn node_line(cluster: &Cluster, node: &Node) -> String {
+    let mut options = Options::default();
+    options.set("NodeName", &node.name);
+    options.set("NodeAddr", node.address);
+    options.set("CPUs", node.cpus.total());
+    options.set("Sockets", node.cpus.sockets);
+    options.set("CoresPerSocket", node.cpus.cores_per_socket);
+    options.set("ThreadsPerCore", node.cpus.threads_per_core);
+    options.set("RealMemory", node.memory.mib());
+    if node.reserved_memory.mib() > 0 {
+        options.set("MemSpecLimit", node.reserved_memory.mib());
+    }
+    if node.reserved_cores > 0 {
+        options.set("CoreSpecCount", node.reserved_cores);
+    }
+    if let Some(gres) = gres::of_node(cluster, node) {
+        options.set("Gres", gres);
+    }
+    if !node.features.is_empty() {
+        options.set("Features", join(&node.features, ","));
+    }
+    options.render(" ")
+}
+
+fn partition_line(cluster: &Cluster, name: &PartitionName, partition: &Partition) -> String {
+    let nodes: Vec<&Node> =
+        cluster.compute_nodes().filter(|node| node.partitions.contains(name)).collect();
+    let mut options = Options::default();
+    options.set("PartitionName", name);
+    if !nodes.is_empty() {
+        options.set("Nodes", hostlist::fold(nodes.iter().map(|node| &node.name)));
+    }
+    if partition.default {
+        options.set("Default", "YES");
+    }
+    if let Some(limit) = partition.max_time {
+        options.set("MaxTime", limit);
+    }
+    // With no default, a job that names no memory takes all of it, and a node runs one job.
+    let has_default =
+        |settings: &Settings| MEMORY_DEFAULTS.iter().any(|key| settings.get(key).is_some());
+    let shares =
+        nodes.iter().filter_map(|node| node.usable_memory().mib().checked_div(node.usable_cpus()));
+    if let Some(share) = shares.min()
+        && !has_default(&cluster.spec.slurm.settings)
+        && !has_default(&partition.settings)
+    {
+        let caps = [&partition.settings, &cluster.spec.slurm.settings]
+            .map(|settings| settings.get("MaxMemPerCPU"));
+        let cap =
+            caps.into_iter().flatten().find_map(|cap| cap.parse().ok()).filter(|cap| *cap > 0);
+        options.set("DefMemPerCPU", share.min(cap.unwrap_or(u64::MAX)));
+    }
+    options.apply(&partition.settings);
+    options.render(" ")
+}
+
+fn cgroup_conf(cluster: &Cluster) -> String {
+    let options = match cluster.spec.slurm.isolation {
+        // Without the limit on swap, a job over its memory would swap and not be stopped.
+        Isolation::Cgroup => {
+            "ConstrainCores=yes\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\nConstrainDevices=yes\n"
+        }
+        Isolation::None if cluster.oldest_slurm() >= Version(24, 11) => "CgroupPlugin=disabled\n",
+        // Older releases must load a plugin, and this one asks nothing of the host until it is used.
+        Isolation::None => "CgroupPlugin=cgroup/v1\n",
+    };
+    format!("{HEADER}{options}")
+}

@@ -1,0 +1,75 @@
+//! GPUs as Slurm's generic resources. Explicit device files need no NVML plugin.
+
+use super::{Version, conf::HEADER};
+use crate::{
+    cluster::{Cluster, Gpu, Node},
+    names::join,
+    script,
+    spec::Isolation,
+};
+
+/// A cgroup hides only the devices that Slurm knows. A card that it did not know would be open
+/// to every job, and take the index that the job's own card was promised.
+const EXCLUDED: &str = "excluded_card";
+
+fn hidden<'a>(cluster: &Cluster, node: &'a Node) -> impl Iterator<Item = &'a Gpu> {
+    let isolated = cluster.spec.slurm.isolation == Isolation::Cgroup;
+    node.gpus.iter().filter(move |gpu| isolated && gpu.excluded)
+}
+
+/// Slurm numbers cards in this order.
+fn by_device_file<'a>(gpus: impl Iterator<Item = &'a Gpu>) -> Vec<&'a Gpu> {
+    let mut gpus: Vec<_> = gpus.collect();
+    gpus.sort_by_key(|gpu| gpu.minor);
+    gpus
+}
+
+pub(super) fn types(cluster: &Cluster) -> String {
+    let any_hidden = cluster.compute_nodes().any(|node| hidden(cluster, node).next().is_some());
+    if any_hidden { format!("gpu,{EXCLUDED}") } else { "gpu".to_owned() }
+}
+
+pub(super) fn of_node(cluster: &Cluster, node: &Node) -> Option<String> {
+    let mut gres: Vec<_> =
+        node.gpu_counts().iter().map(|(kind, count)| format!("gpu:{kind}:{count}")).collect();
+    match hidden(cluster, node).count() {
+        0 => {}
+        count => gres.push(format!("{EXCLUDED}:{count}")),
+    }
+    (!gres.is_empty()).then(|| gres.join(","))
+}
+
+pub(super) fn conf(cluster: &Cluster) -> String {
+    // Keeps `--exclusive` from handing the excluded cards out.
+    let flags = if cluster.oldest_slurm() >= Version(23, 2) { " Flags=explicit" } else { "" };
+    let mut text = HEADER.to_owned();
+    for node in cluster.compute_nodes() {
+        let name = &node.name;
+        for Gpu { kind, minor, .. } in by_device_file(node.usable_gpus()) {
+            text += &format!("NodeName={name} Name=gpu Type={kind} File=/dev/nvidia{minor}\n");
+        }
+        for Gpu { minor, .. } in by_device_file(hidden(cluster, node)) {
+            text += &format!("NodeName={name} Name={EXCLUDED} File=/dev/nvidia{minor}{flags}\n");
+        }
+    }
+    text
+}
+
+pub(super) fn needs_task_prolog(cluster: &Cluster) -> bool {
+    cluster.spec.slurm.isolation == Isolation::None
+        && cluster.compute_nodes().any(|node| node.gpus.len() > 1)
+}
+
+/// The script says why it is needed.
+pub(crate) fn task_prolog(cluster: &Cluster, node: &Node) -> Option<String> {
+    needs_task_prolog(cluster).then(|| {
+        let slurm_order = by_device_file(node.usable_gpus());
+        let indexes = slurm_order
+            .into_iter()
+            .filter_map(|gpu| node.gpus.iter().position(|other| other == gpu));
+        let site_prolog = cluster.spec.slurm.settings.get("TaskProlog").unwrap_or_default();
+        include_str!("../../shell/task-prolog.sh")
+            .replace("@CUDA_INDEXES@", &script::quote(&join(indexes, ",")))
+            .replace("@SITE_PROLOG@", &script::quote(site_prolog))
+    })
+}

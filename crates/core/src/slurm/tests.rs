@@ -1,0 +1,85 @@
+use super::*;
+use crate::fixtures::*;
+
+fn lines_with<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
+    text.lines().filter(|line| line.starts_with(start)).collect()
+}
+
+#[test]
+fn nodes_partitions_and_gpus() {
+    let spec =
+        spec_with("{host: box2, gpus: {exclude: 0}, reserved_memory: 8GiB, reserved_cores: 2}", "");
+    let cards = [(1, "GT 710", 2), (2, "RTX 3080", 3), (3, "RTX 3060", 1), (4, "RTX 3080", 0)];
+    let config =
+        Config::new(&cluster_of(&spec, &[Some(facts_with(1, &[])), Some(gpu_box(2, &cards))]));
+    let layout = "CPUs=16 Sockets=1 CoresPerSocket=8 ThreadsPerCore=2 RealMemory=62720";
+    assert_eq!(
+        lines_with(&config.slurm, "NodeName"),
+        [
+            format!("NodeName=box1 NodeAddr=192.168.1.1 {layout} MemSpecLimit=3136"),
+            format!(
+                "NodeName=box2 NodeAddr=192.168.1.2 {layout} MemSpecLimit=8192 CoreSpecCount=2 \
+                 Gres=gpu:rtx3080:2,gpu:rtx3060:1,excluded_card:1"
+            ),
+        ]
+    );
+    assert_eq!(
+        lines_with(&config.slurm, "Partition"),
+        ["PartitionName=main Nodes=box[1-2] Default=YES DefMemPerCPU=3724"]
+    );
+    assert_eq!(
+        lines_with(&config.gres, "NodeName"),
+        [
+            "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia0",
+            "NodeName=box2 Name=gpu Type=rtx3060 File=/dev/nvidia1",
+            "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia3",
+            "NodeName=box2 Name=excluded_card File=/dev/nvidia2 Flags=explicit",
+        ]
+    );
+}
+
+#[test]
+fn settings_override_and_merge() {
+    let settings = "slurm: {settings: {returntoservice: 1, GresTypes: [shard, GPU], \
+        SelectTypeParameters: 'CR_CPU_Memory, CR_LLN', DefMemPerGPU: 100}}";
+    let conf = Config::new(&cluster_of(&spec_with("", settings), &plain_boxes(1))).slurm;
+    assert_eq!(lines_with(&conf, "ReturnTo"), ["ReturnToService=1"]);
+    assert_eq!(lines_with(&conf, "GresTypes"), ["GresTypes=shard,GPU"]);
+    assert_eq!(lines_with(&conf, "SelectTypeP"), ["SelectTypeParameters=CR_CPU_Memory,CR_LLN"]);
+    assert!(!conf.contains("DefMemPerCPU"));
+}
+
+#[test]
+fn the_order_of_hosts_restarts_nothing() {
+    let mut facts = plain_boxes(3);
+    let first = Config::new(&cluster_of(&spec_with("box2, box3", ""), &facts));
+    facts.swap(1, 2);
+    assert_eq!(Config::new(&cluster_of(&spec_with("box3, box2", ""), &facts)).digest, first.digest);
+}
+
+#[test]
+fn which_releases_can_talk() {
+    let [bookworm, noble, trixie] =
+        ["22.05.8-4", "slurm-wlm 23.11.4", "24.11.5"].map(|text| Version::find(text).unwrap());
+    assert!(noble.accepts(bookworm) && trixie.accepts(noble) && noble.accepts(noble));
+    assert!(!trixie.accepts(bookworm) && !noble.accepts(trixie));
+}
+
+#[test]
+fn only_slurms_own_drains_are_resumable() {
+    let health = |state: &str, reason: &str| {
+        let text = format!(
+            "NodeName=a\n   CPUAlloc=0\n   State={state} Weight=1\n   SlurmdStartTime=2026-01-01\n   {reason}"
+        );
+        parse_nodes(&text)[0].health()
+    };
+    assert_eq!(health("IDLE", ""), Health::Free);
+    assert_eq!(health("MIXED", ""), Health::Busy);
+    assert_eq!(health("IDLE+NOT_RESPONDING", ""), Health::NotReady);
+    assert_eq!(
+        health("IDLE+DRAIN+INVALID_REG", "Reason=Low RealMemory [slurm@now]"),
+        Health::NotReady
+    );
+    assert_eq!(health("IDLE+DRAIN", "Reason=Low RealMemory [slurm@now]"), Health::Resumable);
+    assert_eq!(health("IDLE+DRAIN", "Reason=State=IDLE fan [root@now]"), Health::Held);
+}

@@ -1,0 +1,35 @@
+//! Connection settings in layers: the file, then `CLUSTER_SSH__*` variables, then flags.
+
+use figment::{
+    Figment,
+    providers::{Env, Serialized},
+};
+use serde::Serialize;
+
+use super::{Connection, HostKeyChecking};
+use crate::finding::{Code, Finding, Result};
+
+/// Not `CLUSTER_`: people export `CLUSTER_NAME` for other tools.
+const PREFIX: &str = "CLUSTER_SSH__";
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ConnectionFlags {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_key_checking: Option<HostKeyChecking>,
+}
+
+pub(super) fn connection(file: &Connection, flags: &ConnectionFlags) -> Result<Connection> {
+    let mut layers = Figment::from(Serialized::defaults(file));
+    for (key, value) in Env::prefixed(PREFIX).iter().filter(|(_, value)| !value.is_empty()) {
+        // Taken as text, since figment would read the user `1234` as a number.
+        layers = layers.merge(Serialized::default(key.as_str(), value));
+    }
+    layers.merge(Serialized::defaults(flags)).extract_lossy().map_err(|error| {
+        let variable = format!("{PREFIX}{}", error.path.join("__").to_uppercase());
+        Finding::error(
+            Code::InvalidValue,
+            format!("the variable {variable} is wrong: {}", error.kind),
+        )
+    })
+}

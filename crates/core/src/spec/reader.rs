@@ -1,0 +1,176 @@
+//! Walks the YAML tree, and goes on after a mistake so that one pass reports them all.
+
+use std::{path::Path, str::FromStr};
+
+use super::{
+    LocalPath,
+    yaml::{Node, Value},
+};
+use crate::{
+    finding::{Code, Finding},
+    names::closest,
+};
+
+pub(super) struct Reader<'a> {
+    pub(super) findings: Vec<Finding>,
+    /// The directory from which relative paths are taken.
+    base: &'a Path,
+}
+
+/// The keys of one section. Those that nothing asks for are unknown.
+pub(super) struct Section<'n> {
+    entries: Vec<Entry<'n>>,
+    asked: Vec<&'static str>,
+}
+
+pub(super) struct Entry<'n> {
+    pub(super) key: &'n str,
+    pub(super) key_node: &'n Node,
+    pub(super) value: &'n Node,
+}
+
+impl<'n> Section<'n> {
+    pub(super) fn entry(&mut self, key: &'static str) -> Option<&Entry<'n>> {
+        self.asked.push(key);
+        self.entries.iter().find(|entry| entry.key == key)
+    }
+
+    /// A key with nothing after it counts as absent.
+    pub(super) fn get(&mut self, key: &'static str) -> Option<&'n Node> {
+        self.entry(key).map(|entry| entry.value).filter(|node| !matches!(node.value, Value::Null))
+    }
+
+    /// Whether `key` is absent only because it was misspelt, which has its own finding.
+    pub(super) fn has_slip_for(&self, key: &str) -> bool {
+        self.entries.iter().any(|entry| entry.key != key && closest(entry.key, [key]).is_some())
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(base: &'a Path) -> Self {
+        Self { findings: Vec::new(), base }
+    }
+
+    pub(super) fn report(&mut self, node: &Node, finding: Finding) {
+        self.findings.push(finding.at(node.position));
+    }
+
+    pub(super) fn invalid(&mut self, node: &Node, message: impl Into<String>) {
+        self.report(node, Finding::error(Code::InvalidValue, message));
+    }
+
+    /// The pairs of a map whose keys the user chooses.
+    pub(super) fn entries<'n>(&mut self, node: Option<&'n Node>) -> Vec<Entry<'n>> {
+        let Some(node) = node else { return Vec::new() };
+        match &node.value {
+            Value::Null => Vec::new(),
+            Value::Map(pairs) => {
+                let entry = |(key_node, value): &'n (Node, Node)| {
+                    Some(Entry { key: self.text(key_node)?, key_node, value })
+                };
+                pairs.iter().filter_map(entry).collect()
+            }
+            Value::Text(_) | Value::List(_) => {
+                let finding =
+                    Finding::error(Code::InvalidValue, "expected `key: value` lines here");
+                self.report(
+                    node,
+                    finding.remedy("put a space after each `:`, and no `-` before a key"),
+                );
+                Vec::new()
+            }
+        }
+    }
+
+    /// Reads a map with fixed keys, then reports those that `read` did not ask for.
+    pub(super) fn section<'n, T>(
+        &mut self,
+        node: Option<&'n Node>,
+        read: impl FnOnce(&mut Self, &mut Section<'n>) -> T,
+    ) -> T {
+        let mut section = Section { entries: self.entries(node), asked: Vec::new() };
+        let value = read(self, &mut section);
+        for entry in section.entries.iter().filter(|entry| !section.asked.contains(&entry.key)) {
+            let remedy = match closest(entry.key, section.asked.iter().copied()) {
+                _ if entry.key.contains(['\u{3000}', '\u{a0}']) => {
+                    "this line has a wide or non-breaking space; use plain spaces".into()
+                }
+                Some(key) => format!("did you mean `{key}`?"),
+                None => {
+                    format!("check its indentation; the keys here are {}", section.asked.join(", "))
+                }
+            };
+            let finding = Finding::error(Code::UnknownKey, format!("unknown key `{}`", entry.key));
+            self.report(entry.key_node, finding.remedy(remedy));
+        }
+        value
+    }
+
+    pub(super) fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        let found = match &node.value {
+            Value::Text(text) => return Some(text),
+            Value::Null => "nothing",
+            Value::List(_) => "a list",
+            Value::Map(_) => "keys",
+        };
+        self.invalid(node, format!("expected one value here, but found {found}"));
+        None
+    }
+
+    pub(super) fn parse_with<T>(
+        &mut self,
+        node: Option<&Node>,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let node = node?;
+        parse(self.text(node)?).map_err(|message| self.invalid(node, message)).ok()
+    }
+
+    pub(super) fn parse<T: FromStr<Err = String>>(&mut self, node: Option<&Node>) -> Option<T> {
+        self.parse_with(node, str::parse)
+    }
+
+    /// For types whose own parse error says too little. `what` is as in "a port".
+    pub(super) fn parse_as<T: FromStr>(&mut self, node: Option<&Node>, what: &str) -> Option<T> {
+        self.parse_with(node, |text| text.parse().map_err(|_| format!("`{text}` is not {what}")))
+    }
+
+    pub(super) fn flag(&mut self, node: Option<&Node>) -> bool {
+        let flag = self.parse_with(node, |text| match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" => Ok(true),
+            "false" | "no" => Ok(false),
+            _ => Err(format!("`{text}` is neither `true` nor `false`")),
+        });
+        flag.unwrap_or(false)
+    }
+
+    pub(super) fn path(&mut self, node: Option<&Node>) -> Option<LocalPath> {
+        Some(LocalPath::new(self.text(node?)?, self.base))
+    }
+
+    /// Each item once. One value counts as a list of one.
+    pub(super) fn list<T: FromStr<Err = String> + PartialEq>(
+        &mut self,
+        node: Option<&Node>,
+    ) -> Vec<T> {
+        let mut values = Vec::new();
+        for value in items(node).iter().filter_map(|item| self.parse(Some(item))) {
+            if !values.contains(&value) {
+                values.push(value);
+            }
+        }
+        values
+    }
+}
+
+pub(super) fn items(node: Option<&Node>) -> &[Node] {
+    match node {
+        Some(Node { value: Value::List(items), .. }) => items,
+        Some(node) => std::slice::from_ref(node),
+        None => &[],
+    }
+}
+
+pub(super) fn not_supported_yet(what: &str) -> Finding {
+    Finding::error(Code::NotSupportedYet, format!("{what} is not supported by this version"))
+}

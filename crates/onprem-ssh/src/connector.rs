@@ -1,0 +1,125 @@
+//! Makes connections, each once, and shares jump hosts between them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use async_trait::async_trait;
+use cluster_core::{
+    finding::{Code, Finding, Result},
+    spec::{self, Login},
+    transport::{Connector, Transport},
+};
+use futures::{FutureExt, future::BoxFuture};
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::{
+    auth::{self, UnlockedKeys},
+    connection::Connection,
+    handshake,
+    prompt::{Passwords, Prompter, SharedPassword},
+    session::{self, Terminal},
+    settings::{Route, SshConfig},
+    shell::Sudo,
+};
+
+const MAX_JUMPS: u8 = 8;
+
+type Slot = Arc<OnceCell<Result<Arc<Connection>>>>;
+
+pub struct SshConnector {
+    config: SshConfig,
+    shared: spec::Connection,
+    prompter: Arc<dyn Prompter>,
+    keys: UnlockedKeys,
+    login_password: SharedPassword,
+    sudo_password: Arc<SharedPassword>,
+    /// By login, and by the number of hops that lie behind it. Failures are kept too, so that
+    /// nobody is asked the same question twice.
+    connections: Mutex<HashMap<(Login, u8), Slot>>,
+}
+
+impl SshConnector {
+    pub fn new(
+        shared: spec::Connection,
+        passwords: Passwords,
+        prompter: Arc<dyn Prompter>,
+    ) -> Result<Self> {
+        Ok(Self {
+            config: SshConfig::new()?,
+            shared,
+            prompter,
+            keys: UnlockedKeys::default(),
+            login_password: SharedPassword::new(passwords.login),
+            sudo_password: Arc::new(SharedPassword::new(passwords.sudo)),
+            connections: Mutex::default(),
+        })
+    }
+
+    /// Runs `command`, or the login shell, on this process's standard streams. Returns its status.
+    pub async fn session(
+        &self,
+        login: &Login,
+        command: Option<&str>,
+        terminal: Option<Terminal>,
+    ) -> Result<u8> {
+        session::run(&*self.connection(login.clone(), 0).await?, command, terminal).await
+    }
+
+    fn connection(&self, login: Login, behind: u8) -> BoxFuture<'_, Result<Arc<Connection>>> {
+        async move {
+            let slot =
+                self.connections.lock().await.entry((login.clone(), behind)).or_default().clone();
+            slot.get_or_init(|| self.establish(&login, behind)).await.clone()
+        }
+        .boxed()
+    }
+
+    async fn establish(&self, login: &Login, behind: u8) -> Result<Arc<Connection>> {
+        let mut shared = self.shared.clone();
+        let own_password = SharedPassword::default();
+        let mut passwords = &self.login_password;
+        // A jump host is someone else's machine, with its own user, port and password.
+        if behind > 0 {
+            (shared.user, shared.port, shared.jump) = (None, None, None);
+            passwords = &own_password;
+        }
+        let settings = self.config.resolve(login, &shared).await?;
+        tracing::debug!(?settings, "connecting");
+        let via = match &settings.route {
+            Route::Jump(hops) => Some(self.jump_host(hops, behind + 1).await?),
+            Route::Direct | Route::Command(_) => None,
+        };
+        let (mut handle, address) =
+            handshake::open(&settings, via.as_deref(), &*self.prompter).await?;
+        let password = auth::Login::new(&mut handle, &settings, &*self.prompter)
+            .run(&self.keys, passwords)
+            .await?;
+        let sudo =
+            Sudo::new(&settings, password, self.sudo_password.clone(), self.prompter.clone());
+        Ok(Arc::new(Connection::new(handle, address, sudo)))
+    }
+
+    /// The last of `hops`, reached through those before it.
+    async fn jump_host(&self, hops: &str, behind: u8) -> Result<Arc<Connection>> {
+        let wrong = |why| {
+            Finding::error(Code::SshSettings, format!("the jump `{hops}` can't be used: {why}"))
+        };
+        if behind > MAX_JUMPS {
+            return Err(wrong(format!("it is more than {MAX_JUMPS} hops deep")));
+        }
+        let (earlier, last) =
+            hops.rsplit_once(',').map_or((None, hops), |(earlier, last)| (Some(earlier), last));
+        let mut login: Login = last.parse().map_err(wrong)?;
+        login.jump = earlier.map(str::parse).transpose().map_err(wrong)?;
+        self.connection(login, behind).await.map_err(|mut finding| {
+            finding.message = format!("at the jump host {last}: {}", finding.message);
+            finding
+        })
+    }
+}
+
+#[async_trait]
+impl Connector for SshConnector {
+    async fn connect(&self, login: &Login) -> Result<Arc<dyn Transport>> {
+        Ok(self.connection(login.clone(), 0).await?)
+    }
+}

@@ -1,0 +1,20 @@
+//! The SSH transport, and the provider for machines that you already have.
+
+mod auth;
+mod connection;
+mod connector;
+mod dial;
+mod handshake;
+mod known_hosts;
+mod prompt;
+mod provider;
+mod session;
+mod settings;
+mod shell;
+
+pub use self::{
+    connector::SshConnector,
+    prompt::{Passwords, Prompter},
+    provider::ExistingMachines,
+    session::{Terminal, WindowSize},
+};

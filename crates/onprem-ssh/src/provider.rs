@@ -1,0 +1,38 @@
+//! Machines that exist already: the inventory is the config's list.
+
+use async_trait::async_trait;
+use cluster_core::{
+    finding::{Code, Finding, Result},
+    provider::{Data, Inventory, Provider},
+    spec::Spec,
+};
+
+pub struct ExistingMachines;
+
+#[async_trait]
+impl Provider for ExistingMachines {
+    async fn check(&self, spec: &Spec) -> Vec<Finding> {
+        let of_hosts = spec.ssh.hosts.iter().map(|host| &host.login.identity_file);
+        let files = of_hosts.chain([&spec.ssh.connection.identity_file]).flatten();
+        let paths: std::collections::BTreeSet<_> = files.map(|file| file.resolve()).collect();
+        let unreadable = paths.iter().filter_map(|path| fs_err::File::open(path).err());
+        let finding = |error| {
+            Finding::error(Code::SshSettings, format!("`identity_file`: {error}"))
+                .remedy("correct the path, or leave the key out to use your agent and ~/.ssh")
+        };
+        unreadable.map(finding).collect()
+    }
+
+    async fn find(&self, spec: &Spec) -> Result<Inventory> {
+        Ok(Inventory::new(spec.ssh.hosts.clone()))
+    }
+
+    async fn create(&self, spec: &Spec) -> Result<Inventory> {
+        self.find(spec).await
+    }
+
+    /// The machines are not ours to remove.
+    async fn destroy(&self, _: &Spec, _: Data) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,45 @@
+# Every key that this version reads. docs/config.md explains them.
+name: robotics
+backend: ssh
+
+ssh:
+  user: admin
+  port: 22
+  identity_file: ~/.ssh/lab_key
+  jump: me@gate.example.org:2222
+  known_hosts: ~/.ssh/known_hosts
+  host_key_checking: strict
+  gpu_driver: existing
+  hosts:
+    - host: head.example.org
+      roles: [controller, login]
+    - host: node[01-03].example.org
+      partitions: [long]
+    - host: visitor.example.org
+      user: root
+      port: 2200
+      identity_file: keys/visitor
+      jump: none
+      partitions: [long]
+    - host: 203.0.113.40
+      name: desk1
+      address: 10.1.0.40
+      partitions: [long, quick]
+      features: [desktop, nvme]
+      reserved_memory: 12GiB
+      reserved_cores: 4
+      gpus: { exclude: [0, GPU-5b1c2f0e-0000-0000-0000-000000000000, "0000:41:00.0"] }
+
+partitions:
+  long: { default: true, max_time: 7d }
+  quick: { max_time: 45m, settings: { PriorityTier: 5 } }
+
+slurm:
+  isolation: cgroup
+  settings:
+    MaxJobCount: 50000
+    SchedulerParameters: [bf_continue, bf_window=10080]
+
+ids: { slurm: 64030, munge: 770 }
+
+packages: [git, python3-venv]

@@ -1,0 +1,91 @@
+//! The container tier: systemd-nspawn on an overlay, with a network namespace of its own.
+
+use std::{path::PathBuf, process::Command};
+
+use super::{Host, local, sandbox, wait_until};
+
+fn id(host: &Host) -> String {
+    format!("{}-{}", host.lab.name, host.number)
+}
+
+fn cgroup(host: &Host) -> PathBuf {
+    sandbox::cgroup().join(id(host))
+}
+
+pub(super) fn create(host: &Host) {
+    let Host { name, address, number, .. } = host;
+    let (id, lab, directory) = (id(host), &host.lab.name, host.directory.display());
+    let image = super::quote(&host.distro.image().join("root").to_string_lossy());
+    local(&format!(
+        "cd {directory}
+        mkdir upper work root
+        mount -t overlay -o lowerdir={image},upperdir=upper,workdir=work overlay root
+        echo {name} >root/etc/hostname
+        rm root/etc/ssh/ssh_host_ed25519_key*
+        ssh-keygen -q -t ed25519 -N '' -f root/etc/ssh/ssh_host_ed25519_key
+        ip netns add {id}
+        ip -n {lab} link add host{number} type veth peer eth0 netns {id}
+        ip -n {lab} link set host{number} master bridge0 up
+        ip -n {id} address add {address}/24 dev eth0
+        ip -n {id} link set eth0 up
+        ip -n {id} link set lo up"
+    ));
+}
+
+pub(super) fn boot_command(host: &Host) -> Command {
+    let group = cgroup(host);
+    fs_err::create_dir_all(&group).unwrap();
+    let mut command = Command::new("sh");
+    // setsid keeps a Ctrl-C at the demo's terminal from reaching the host.
+    command
+        .args(["-ec", "echo $$ >\"$0/cgroup.procs\"; exec setsid unshare --mount \"$@\""])
+        .arg(group);
+    command.args(["systemd-nspawn", "--boot", "--register=no", "--keep-unit", "--console=pipe"]);
+    command.args([
+        "--resolv-conf=off",
+        "--timezone=off",
+        "--link-journal=no",
+        "--capability=CAP_NET_ADMIN",
+    ]);
+    command.arg(format!("--machine={}", id(host))).arg(format!("--hostname={}", host.name));
+    command.arg(format!("--network-namespace-path=/run/netns/{}", id(host)));
+    command.arg(format!("--directory={}/root", host.directory.display()));
+    command.arg(format!("--bind-ro={}/mirror:/srv/mirror", host.distro.image().display()));
+    // Also hides any real cards of this machine.
+    command.arg(format!("--bind-ro={}/pci:/sys/bus/pci/devices", host.directory.display()));
+    command.env("SYSTEMD_NSPAWN_LOCK", "0").env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1");
+    command
+}
+
+/// `None` early in a boot.
+pub(super) fn init_pid(host: &Host) -> Option<String> {
+    let pids =
+        std::fs::read_to_string(cgroup(host).join("payload/init.scope/cgroup.procs")).ok()?;
+    pids.lines().next().map(str::to_owned)
+}
+
+pub(super) fn shell_command(host: &Host) -> Command {
+    let Some(pid) = init_pid(host) else { return Command::new("false") };
+    let mut command = Command::new("nsenter");
+    command.args(["--target", &pid, "--all", "--root", "--wd", "sh", "-e"]);
+    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+    command
+}
+
+pub(super) fn kill(host: &Host) {
+    let group = cgroup(host);
+    fs_err::write(group.join("cgroup.kill"), "1").unwrap();
+    let events = group.join("cgroup.events");
+    wait_until("the host is off", || {
+        fs_err::read_to_string(&events).unwrap().contains("populated 0")
+    });
+    sandbox::remove_cgroup(&group);
+    // What systemd-nspawn would have removed, had it lived.
+    let _ = std::fs::remove_dir_all(format!("/run/systemd/nspawn/propagate/{}", id(host)));
+}
+
+pub(super) fn destroy(host: &Host) {
+    let script =
+        format!("ip netns delete {}; umount --lazy {}/root", id(host), host.directory.display());
+    let _ = Command::new("sh").args(["-c", &script]).status();
+}

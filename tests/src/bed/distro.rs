@@ -1,0 +1,84 @@
+//! The systems that test hosts run, and their images, which are cached outside the checkout.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+
+const BUILD_IMAGE: &str = include_str!("../../shell/build-image.sh");
+const BUILD_VM_IMAGE: &str = include_str!("../../shell/build-vm-image.sh");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub(crate) enum Distro {
+    Debian12,
+    Debian13,
+    Ubuntu2404,
+}
+
+impl Distro {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn suite(self) -> &'static str {
+        match self {
+            Self::Debian12 => "bookworm",
+            Self::Debian13 => "trixie",
+            Self::Ubuntu2404 => "noble",
+        }
+    }
+
+    /// Named after its recipe, so that a changed recipe makes a new one.
+    fn cached(self, kind: &str, recipe: &[&str]) -> PathBuf {
+        let cache = std::env::var_os("CLUSTER_TESTBED_CACHE")
+            .unwrap_or("/var/cache/cluster-testbed".into());
+        let mut hasher = DefaultHasher::new();
+        recipe.hash(&mut hasher);
+        Path::new(&cache).join(format!("{}-{kind}-{:016x}", self.name(), hasher.finish()))
+    }
+
+    pub(super) fn image(self) -> PathBuf {
+        self.cached("container", &[BUILD_IMAGE])
+    }
+
+    pub(super) fn vm_image(self) -> PathBuf {
+        self.cached("vm", &[BUILD_IMAGE, BUILD_VM_IMAGE])
+    }
+
+    pub(crate) fn prepare_image(self) -> Result<()> {
+        build(&self.image(), BUILD_IMAGE, &[self.suite()])
+    }
+
+    pub(crate) fn prepare_vm_image(self) -> Result<()> {
+        self.prepare_image()?;
+        let kernel = if self == Self::Ubuntu2404 {
+            "linux-image-virtual"
+        } else {
+            "linux-image-cloud-amd64"
+        };
+        build(&self.vm_image(), BUILD_VM_IMAGE, &[&self.image().to_string_lossy(), kernel])
+    }
+}
+
+fn build(directory: &Path, recipe: &str, arguments: &[&str]) -> Result<()> {
+    if directory.exists() {
+        return Ok(());
+    }
+    eprintln!("Building {}; this is done once and takes a minute or two.", directory.display());
+    let partial = directory.with_extension("partial");
+    if partial.exists() {
+        fs_err::remove_dir_all(&partial)?;
+    }
+    fs_err::create_dir_all(&partial)?;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", recipe, "sh"]).arg(&partial).args(arguments);
+    ensure!(
+        command.status()?.success(),
+        "building {} failed; is its package archive reachable?",
+        directory.display()
+    );
+    Ok(fs_err::rename(partial, directory)?)
+}

@@ -1,0 +1,45 @@
+//! The test bed: real hosts, on networks that lead nowhere.
+
+mod container;
+mod distro;
+mod host;
+mod lab;
+mod output;
+pub(crate) mod sandbox;
+mod terminal;
+mod vm;
+
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
+
+pub(crate) use self::{
+    distro::Distro,
+    host::{Gpu, Host},
+    lab::Lab,
+    output::Output,
+    terminal::Terminal,
+};
+
+/// Generous, because only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Runs shell text on this machine, inside the sandbox.
+#[track_caller]
+fn local(script: &str) -> String {
+    Output::of(Command::new("sh").args(["-ec", script]), "").succeeded().stdout
+}
+
+pub(crate) fn quote(text: &str) -> String {
+    shlex::try_quote(text).unwrap().into_owned()
+}

@@ -1,0 +1,40 @@
+//! Runs the end-to-end scenarios, or the demo, on throwaway hosts. Start it with `cargo xtask`.
+
+// A panic is how a scenario fails, and this program's job is to print.
+#![allow(clippy::unwrap_used, clippy::print_stdout, clippy::print_stderr)]
+
+mod bed;
+mod demo;
+mod scenarios;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::bed::{Distro, sandbox};
+
+#[derive(Parser)]
+enum Task {
+    E2e(scenarios::Selection),
+    Demo {
+        #[arg(long, default_value = "debian13")]
+        distro: Distro,
+    },
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let task = Task::parse();
+    if !sandbox::is_inside() {
+        match &task {
+            Task::E2e(selection) if selection.list => return Ok(selection.run()),
+            Task::E2e(selection) => selection.prepare_images()?,
+            Task::Demo { distro } => distro.prepare_image()?,
+        }
+        return sandbox::run_again_inside();
+    }
+    sandbox::furnish()?;
+    Ok(match task {
+        Task::E2e(selection) => selection.run(),
+        Task::Demo { distro } => demo::run(distro),
+    })
+}

@@ -1,0 +1,185 @@
+//! The end-to-end scenarios. Each drives the built binary against hosts of its own.
+
+mod changes;
+mod checks;
+mod cli;
+mod failures;
+mod isolation;
+mod lifecycle;
+mod machines;
+mod ssh;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::bed::{Distro, Lab};
+
+/// The usual first entry of a config.
+const HEAD: &str = "head, roles: [controller, compute]";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// In containers, on every system.
+    Core,
+    /// In containers.
+    More,
+    /// In containers of both Debians at once.
+    Mixed,
+    Vm,
+}
+
+struct Scenario {
+    name: &'static str,
+    kind: Kind,
+    run: fn(&Lab),
+}
+
+macro_rules! scenarios {
+    ($($kind:ident $module:ident :: $name:ident),+ $(,)?) => {
+        [$(Scenario { name: concat!(stringify!($module), "::", stringify!($name)), kind: Kind::$kind, run: $module::$name }),+]
+    };
+}
+
+const SCENARIOS: &[Scenario] = &scenarios![
+    Core lifecycle::bare_hosts_run_gpu_jobs,
+    Core lifecycle::second_up_and_plan_change_nothing,
+    Core lifecycle::comes_back_after_a_power_cut,
+    Core lifecycle::munge_key_stays_secret,
+    Core lifecycle::down_takes_everything_back,
+    Core failures::wrong_host_key_and_refused_login,
+    Core failures::bad_config,
+    Core failures::failed_apt,
+    Core failures::bad_hosts_hold_nobody_up,
+    More failures::rejected_setting_leaves_the_cluster_running,
+    More failures::killed_run_is_finished_by_the_next,
+    More failures::one_writer_and_a_busy_apt,
+    More failures::blocked_port_is_not_success,
+    More checks::all_are_reported_at_once,
+    More checks::ids_of_later_hosts,
+    More checks::other_clusters_are_left_alone,
+    More checks::gpus_never_shrink_in_silence,
+    Mixed checks::slurm_versions,
+    Core machines::mixed_and_excluded_gpus,
+    Core machines::separate_roles_and_site_settings,
+    Core machines::logs_rotate,
+    More machines::active_ufw,
+    More machines::cloud_init_owns_the_hosts_file,
+    More machines::nodes_named_apart_from_their_hosts,
+    More changes::hosts_come_and_go_around_a_running_job,
+    More changes::hosts_flag_removes_nothing,
+    More changes::drift_is_mended_and_drains_are_kept,
+    More changes::roles_change,
+    More ssh::key_types_and_agent,
+    More ssh::passwords_without_a_terminal,
+    More ssh::questions_on_a_terminal,
+    More ssh::known_hosts_forms,
+    More ssh::jump_hosts_and_config,
+    More ssh::mdns_names,
+    More ssh::root_and_odd_shells,
+    More ssh::silent_host_times_out,
+    More cli::init_and_usage,
+    More cli::terminal_output_and_shell,
+    Vm isolation::jobs_are_confined,
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Selection {
+    /// Run only the scenarios whose names contain one of these
+    filters: Vec<String>,
+    /// Run every scenario on these systems [default: all on debian13, the core ones on debian12]
+    #[arg(long, value_delimiter = ',')]
+    distro: Vec<Distro>,
+    /// Leave out the scenarios that need virtual machines
+    #[arg(long)]
+    no_vm: bool,
+    /// Only print the names
+    #[arg(long)]
+    pub(crate) list: bool,
+    /// How many scenarios run at once
+    #[arg(long, default_value_t = 2)]
+    jobs: usize,
+}
+
+impl Selection {
+    fn chosen(&self) -> Vec<(String, Distro, &'static Scenario)> {
+        let usual = [Distro::Debian13, Distro::Debian12];
+        let distros = if self.distro.is_empty() { &usual } else { self.distro.as_slice() };
+        let pairs = distros
+            .iter()
+            .flat_map(|distro| SCENARIOS.iter().map(move |scenario| (*distro, scenario)));
+        let wanted = pairs.filter(|(distro, scenario)| match scenario.kind {
+            Kind::Core => true,
+            Kind::Vm if self.no_vm => false,
+            Kind::Mixed => *distro == Distro::Debian13,
+            Kind::More | Kind::Vm => !self.distro.is_empty() || *distro == Distro::Debian13,
+        });
+        let named = wanted.map(|(distro, scenario)| {
+            (format!("{}::{}", distro.name(), scenario.name), distro, scenario)
+        });
+        named
+            .filter(|(name, ..)| {
+                self.filters.is_empty() || self.filters.iter().any(|part| name.contains(part))
+            })
+            .collect()
+    }
+
+    pub(crate) fn prepare_images(&self) -> anyhow::Result<()> {
+        let chosen = self.chosen();
+        anyhow::ensure!(!chosen.is_empty(), "no scenario has such a name; `--list` shows them");
+        for (_, distro, scenario) in chosen {
+            distro.prepare_image()?;
+            match scenario.kind {
+                Kind::Mixed => Distro::Debian12.prepare_image()?,
+                Kind::Vm => distro.prepare_vm_image()?,
+                Kind::Core | Kind::More => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn run(&self) -> ExitCode {
+        let (vms, containers): (Vec<_>, Vec<_>) =
+            self.chosen().into_iter().partition(|(.., s)| s.kind == Kind::Vm);
+        let mut failed = false;
+        // Emulation needs the processors to itself.
+        for (group, jobs) in
+            [(containers, self.jobs), (vms, 1)].into_iter().filter(|(group, _)| !group.is_empty())
+        {
+            let trials = group.into_iter().map(|(name, distro, scenario)| {
+                Trial::test(name, move || {
+                    (scenario.run)(&Lab::new(distro));
+                    Ok(())
+                })
+            });
+            let arguments =
+                Arguments { list: self.list, test_threads: Some(jobs), ..Arguments::default() };
+            failed |= libtest_mimic::run(&arguments, trials.collect()).has_failed();
+        }
+        if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+}
+
+/// Submits a job that runs on `node` until [`end_job`], and waits until it runs.
+#[track_caller]
+fn start_job(head: &crate::bed::Host, node: &crate::bed::Host) -> String {
+    let script =
+        "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done; touch /tmp/finished";
+    let id = head.as_user(&format!(
+        "sbatch --parsable --no-requeue -o /dev/null -w {} --wrap '{script}'",
+        node.name
+    ));
+    crate::bed::wait_until("the job runs", || node.test("[ -e /tmp/started ]"));
+    id
+}
+
+/// Lets the job end, and asserts that it ran through.
+#[track_caller]
+fn end_job(head: &crate::bed::Host, node: &crate::bed::Host, id: &str) {
+    node.sh("touch /tmp/finish");
+    crate::bed::wait_until("the job has ended", || {
+        head.sh(&format!("squeue -h -j {id}")).is_empty()
+    });
+    head.run(&format!("scontrol show job {id}")).says("JobState=COMPLETED");
+    node.sh("rm /tmp/started /tmp/finish /tmp/finished");
+}

@@ -1,0 +1,108 @@
+//! Development tasks. Each installs what it needs.
+
+#![allow(clippy::print_stderr)]
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Result, bail};
+use xshell::{Cmd, Shell, cmd};
+
+const USAGE: &str = "\
+cargo xtask test [ARGS]   the unit tests, then e2e
+cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
+cargo xtask demo          a throwaway cluster of three containers
+cargo xtask lint          rustfmt, clippy and shellcheck";
+
+const CONTAINER_TOOLS: &[&str] = &[
+    "apt-utils",
+    "debian-archive-keyring",
+    "iproute2",
+    "mmdebstrap",
+    "openssh-client",
+    "systemd-container",
+];
+const SCENARIO_TOOLS: &[&str] = &["tmux"];
+const VM_TOOLS: &[&str] = &["e2fsprogs", "qemu-system-x86", "qemu-utils"];
+
+fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+        Some(("test", rest)) => {
+            cmd!(shell, "cargo test --locked --workspace").run()?;
+            e2e(&shell, rest)
+        }
+        Some(("e2e", rest)) => e2e(&shell, rest),
+        Some(("demo", rest)) => {
+            install(&shell, CONTAINER_TOOLS)?;
+            testbed(&shell, "demo", rest)
+        }
+        Some(("lint", [])) => lint(&shell),
+        _ => bail!("the tasks are\n{USAGE}"),
+    }
+}
+
+fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
+    let vm_tools =
+        if arguments.iter().any(|argument| argument == "--no-vm") { &[] } else { VM_TOOLS };
+    install(shell, &[CONTAINER_TOOLS, SCENARIO_TOOLS, vm_tools].concat())?;
+    testbed(shell, "e2e", arguments)
+}
+
+fn testbed(shell: &Shell, task: &str, arguments: &[String]) -> Result<()> {
+    cmd!(shell, "cargo build --locked --workspace").run()?;
+    // Cargo puts it beside this program.
+    let testbed = std::env::current_exe()?.with_file_name("testbed");
+    // xshell would close standard input, and the demo offers a shell.
+    let status =
+        std::process::Command::from(as_root(shell, testbed).arg(task).args(arguments)).status()?;
+    if !status.success() {
+        bail!("{task} failed");
+    }
+    Ok(())
+}
+
+fn lint(shell: &Shell) -> Result<()> {
+    install(shell, &["shellcheck"])?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    let mut scripts = vec![PathBuf::from(".ci/run")];
+    for directory in ["crates/core/shell", "tests/shell"] {
+        scripts.extend(shell.read_dir(directory)?);
+    }
+    Ok(cmd!(shell, "shellcheck {scripts...}").quiet().run()?)
+}
+
+fn install(shell: &Shell, packages: &[&str]) -> Result<()> {
+    let is_installed = |package: &&str| {
+        let query = cmd!(shell, "dpkg-query -W").args(["-f", "${db:Status-Status}", package]);
+        query.ignore_stderr().read().is_ok_and(|status| status == "installed")
+    };
+    if packages.iter().all(is_installed) {
+        return Ok(());
+    }
+    eprintln!("Installing {} with apt.", packages.join(", "));
+    let apt = || as_root(shell, "env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    // A source that has nothing to do with us may fail the update; the install decides.
+    apt().arg("update").ignore_status().run()?;
+    // All at once, since installing QEMU alone can remove a qemu-utils of another version.
+    Ok(apt().args(["install", "--no-install-recommends"]).args(packages).ignore_stdout().run()?)
+}
+
+fn as_root(shell: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
+    if rustix::process::geteuid().is_root() {
+        shell.cmd(program)
+    } else {
+        shell.cmd("sudo").arg("--preserve-env=CLUSTER_TESTBED_CACHE").arg(program.as_ref())
+    }
+}
