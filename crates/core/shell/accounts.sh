@@ -22,6 +22,7 @@ ensure_account() {
         useradd --system ${id:+--uid "$id"} --gid "$name" --no-create-home --no-log-init \
             --home-dir /nonexistent --shell /usr/sbin/nologin "$name"
     elif [ "$old_uid" != "${id:-$old_uid}" ]; then
+        systemctl stop "user@$old_uid.service"
         hand_over "$old_uid" "$id" "$@"
         usermod --uid "$id" --gid "$name" "$name"
     else

@@ -21,6 +21,12 @@ show_state() {
     cat "$STATE/$1.json" || exit 1
 }
 
+# recent_errors DAEMON: without those that a healthy Slurm logs at every start.
+recent_errors() {
+    tail -n 200 "/var/log/slurm/$1.log" 2>/dev/null | grep 'error\|fatal' |
+        grep -iv 'pmix\|plugstack\|MailProg\|Resource spec\|state file\|state save file' | tail -n 6
+}
+
 # wait_until SECONDS COMMAND...
 wait_until() {
     give_up_at=$(($(date +%s) + $1))

@@ -34,7 +34,7 @@ is_listening() { grep -qs ":$(printf %04X "$1") 0*:0000 0A" /proc/net/tcp /proc/
 explain_service() {
     journalctl --sync 2>/dev/null || true
     journalctl --quiet --no-pager --output cat --unit "$1" --since "@$2" | tail -n 8
-    [ ! -f "/var/log/slurm/$1.log" ] || grep 'error\|fatal' "/var/log/slurm/$1.log" | tail -n 4
+    recent_errors "$1"
 }
 
 # Stops the units until start_service starts them again.

@@ -42,10 +42,13 @@ try_jobs() {
         shift 2
     done
     wait
+    wait_until 10 has_no_test_jobs
     for result in "$results"/*; do
         section "job ${result##*/}"; cat "$result"
     done
     rm -r "$results"
 }
 
-show_log() { section log; grep 'error\|fatal' "/var/log/slurm/$1.log" | tail -n 6; }
+has_no_test_jobs() { [ -z "$(squeue --all --noheader --name cluster-verify --user nobody)" ]; }
+
+show_log() { section log; recent_errors "$1"; }

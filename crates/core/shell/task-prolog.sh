@@ -1,7 +1,7 @@
 #!/bin/sh
-# Written by cluster. Slurm numbers the cards that it was given, in the order of their device
-# files. CUDA numbers every card, by default the fastest first. With no cgroup to hide the other
-# cards, this translates the first into the second, in nvidia-smi's order.
+# Written by cluster. Slurm numbers only the cards that it was given, type by type. CUDA numbers
+# every card, by default the fastest first. With no cgroup to hide the other cards, this turns
+# Slurm's numbers into nvidia-smi's, and has CUDA use those.
 
 cuda_indexes=@CUDA_INDEXES@
 site_prolog=@SITE_PROLOG@

@@ -171,7 +171,7 @@ impl<'a> Host<'a> {
 impl Drop for Host<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() && self.process.borrow().is_some() {
-            let logs = self.run("tail -n 15 /var/log/slurm/*.log; journalctl -q -n 15 -p warning");
+            let logs = self.run("set +e; tail -n 15 /var/log/slurm/*.log; journalctl -q -n 15 -p warning; timeout 5 sinfo -N; timeout 5 squeue");
             eprintln!("----- logs of {}\n{}", self.name, logs.stdout);
         }
         self.cut_power();

@@ -48,6 +48,7 @@ pub(crate) fn run_again_inside() -> Result<ExitCode> {
         .arg(std::env::current_exe()?)
         .args(std::env::args_os().skip(1))
         .env(INSIDE, &group)
+        .env_remove("RUST_BACKTRACE")
         .status()?;
 
     // Empty cgroups are all that can outlive a run, so those of killed runs go too.

@@ -24,6 +24,7 @@ use crate::{
     finding::{Code, Finding, Policy},
     names::{ClusterId, NodeName},
     record::Record,
+    slurm::Version,
     spec::{Host, Role, Source, Spec},
 };
 
@@ -90,7 +91,8 @@ pub(crate) fn assess(
                 roles: seen.host.roles.clone(),
                 hostname: facts.hostname.clone(),
                 address: address.ok()?,
-                slurm: facts.slurm?,
+                // Unknown only on an unsupported system, and only until it is installed.
+                slurm: facts.slurm.unwrap_or(Version(23, 11)),
                 cpus: hardware.cpus,
                 memory: hardware.memory,
                 reserved_memory: hardware.reserved_memory,

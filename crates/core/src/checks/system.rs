@@ -23,8 +23,8 @@ pub(super) fn check(reference: &Reference, host: &Host, facts: &Facts, found: &m
 
 fn os(facts: &Facts) -> Option<Finding> {
     let remedy = "use Ubuntu 24.04, Debian 12 or Debian 13";
-    if !facts.traits.systemd_and_apt || facts.slurm.is_none() {
-        let message = format!("{} lacks systemd, apt or a Slurm package", facts.os_name);
+    if !facts.traits.systemd_and_apt {
+        let message = format!("{} lacks systemd or apt", facts.os_name);
         return Some(Finding::error(Code::NoSystemd, message).remedy(remedy));
     }
     (!facts.os_supported).then(|| {

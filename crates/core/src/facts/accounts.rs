@@ -64,7 +64,8 @@ impl Accounts {
 
     /// A process of `account` that is not one of the daemons that we can stop.
     pub(crate) fn foreign_process(&self, account: ServiceAccount) -> Option<&str> {
-        let ours = ["munged", "slurmctld", "slurmscriptd"];
+        // The last two linger for a while after `su munge`, which the package runs.
+        let ours = ["munged", "slurmctld", "slurmscriptd", "systemd", "(sd-pam)"];
         let names = self.processes.iter().filter(|(owner, _)| *owner == account);
         names.map(|(_, name)| name.as_str()).find(|name| !ours.contains(name))
     }

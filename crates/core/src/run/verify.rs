@@ -237,7 +237,7 @@ fn job_verdict(output: &str) -> Option<Finding> {
                 .log(output),
         )
     } else {
-        let remedy = "check that it reaches the controller on ports 61001 to 63000, and see /var/log/slurm/slurmd.log there";
+        let remedy = "check that its port 6818 and the controller's ports 61001 to 63000 are open, and see /var/log/slurm/slurmd.log there";
         Some(
             Finding::error(Code::NodeNotReady, "a test job failed there")
                 .log(output)

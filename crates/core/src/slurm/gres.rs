@@ -17,10 +17,12 @@ fn hidden<'a>(cluster: &Cluster, node: &'a Node) -> impl Iterator<Item = &'a Gpu
     node.gpus.iter().filter(move |gpu| isolated && gpu.excluded)
 }
 
-/// Slurm numbers cards in this order.
-fn by_device_file<'a>(gpus: impl Iterator<Item = &'a Gpu>) -> Vec<&'a Gpu> {
-    let mut gpus: Vec<_> = gpus.collect();
-    gpus.sort_by_key(|gpu| gpu.minor);
+/// The order in which Slurm numbers a node's cards: by type as its node line has them, and
+/// within a type by device file.
+fn slurm_order(node: &Node) -> Vec<&Gpu> {
+    let types = node.gpu_counts();
+    let mut gpus: Vec<_> = node.usable_gpus().collect();
+    gpus.sort_by_key(|gpu| (types.get_index_of(&gpu.kind), gpu.minor));
     gpus
 }
 
@@ -45,10 +47,10 @@ pub(super) fn conf(cluster: &Cluster) -> String {
     let mut text = HEADER.to_owned();
     for node in cluster.compute_nodes() {
         let name = &node.name;
-        for Gpu { kind, minor, .. } in by_device_file(node.usable_gpus()) {
+        for Gpu { kind, minor, .. } in slurm_order(node) {
             text += &format!("NodeName={name} Name=gpu Type={kind} File=/dev/nvidia{minor}\n");
         }
-        for Gpu { minor, .. } in by_device_file(hidden(cluster, node)) {
+        for Gpu { minor, .. } in hidden(cluster, node) {
             text += &format!("NodeName={name} Name={EXCLUDED} File=/dev/nvidia{minor}{flags}\n");
         }
     }
@@ -63,8 +65,7 @@ pub(super) fn needs_task_prolog(cluster: &Cluster) -> bool {
 /// The script says why it is needed.
 pub(crate) fn task_prolog(cluster: &Cluster, node: &Node) -> Option<String> {
     needs_task_prolog(cluster).then(|| {
-        let slurm_order = by_device_file(node.usable_gpus());
-        let indexes = slurm_order
+        let indexes = slurm_order(node)
             .into_iter()
             .filter_map(|gpu| node.gpus.iter().position(|other| other == gpu));
         let site_prolog = cluster.spec.slurm.settings.get("TaskProlog").unwrap_or_default();

@@ -31,8 +31,8 @@ fn nodes_partitions_and_gpus() {
         lines_with(&config.gres, "NodeName"),
         [
             "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia0",
-            "NodeName=box2 Name=gpu Type=rtx3060 File=/dev/nvidia1",
             "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia3",
+            "NodeName=box2 Name=gpu Type=rtx3060 File=/dev/nvidia1",
             "NodeName=box2 Name=excluded_card File=/dev/nvidia2 Flags=explicit",
         ]
     );
