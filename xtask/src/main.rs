@@ -25,7 +25,7 @@ const CONTAINER_TOOLS: &[&str] = &[
     "systemd-container",
 ];
 const SCENARIO_TOOLS: &[&str] = &["tmux"];
-const VM_TOOLS: &[&str] = &["e2fsprogs", "qemu-system-x86", "qemu-utils"];
+const VM_TOOLS: &[&str] = &["e2fsprogs", "qemu-system-x86"];
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
@@ -53,9 +53,12 @@ fn run() -> Result<()> {
 }
 
 fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
-    let vm_tools =
-        if arguments.iter().any(|argument| argument == "--no-vm") { &[] } else { VM_TOOLS };
-    install(shell, &[CONTAINER_TOOLS, SCENARIO_TOOLS, vm_tools].concat())?;
+    install(shell, &[CONTAINER_TOOLS, SCENARIO_TOOLS].concat())?;
+    if !arguments.iter().any(|argument| argument == "--no-vm") {
+        install(shell, VM_TOOLS)?;
+        // Afterwards, since apt must be free to remove a qemu-utils of another version first.
+        install(shell, &["qemu-utils"])?;
+    }
     testbed(shell, "e2e", arguments)
 }
 
@@ -95,7 +98,6 @@ fn install(shell: &Shell, packages: &[&str]) -> Result<()> {
     let apt = || as_root(shell, "env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
     // A source that has nothing to do with us may fail the update; the install decides.
     apt().arg("update").ignore_status().run()?;
-    // All at once, since installing QEMU alone can remove a qemu-utils of another version.
     Ok(apt().args(["install", "--no-install-recommends"]).args(packages).ignore_stdout().run()?)
 }
 

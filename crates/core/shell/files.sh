@@ -52,7 +52,7 @@ check_slurm_conf() {
 
 keep_original() {
     original=$STATE/originals/$(echo "$1" | tr / %)
-    [ -e "$1" ] && [ ! -e "$original" ] || return 0
+    if [ ! -e "$1" ] || [ -e "$original" ]; then return 0; fi
     mkdir -p "$STATE/originals"
     chmod 700 "$STATE/originals"
     cp -aT "$1" "$original.part"
@@ -62,7 +62,7 @@ keep_original() {
 
 restore_original() {
     original=$STATE/originals/$(echo "$1" | tr / %)
-    [ ! -e "$original" ] && [ ! -L "$original" ] || mv -fT "$original" "$1"
+    if [ -e "$original" ] || [ -L "$original" ]; then mv -fT "$original" "$1"; fi
 }
 
 remove_file() {

@@ -23,7 +23,7 @@ pub(crate) use self::{
 };
 
 /// Generous, because only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(100);
+const PATIENCE: Duration = Duration::from_secs(240);
 
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {

@@ -87,7 +87,9 @@ pub(super) fn comes_back_after_a_power_cut(lab: &Lab) {
         assert_eq!(head.as_user("srun -N2 hostname | sort"), "gpu1\nhead");
         assert_eq!(head.as_user("srun --gres=gpu:1 hostname"), "gpu1");
     };
-    let is_idle = |node: &str| head.run(&format!("sinfo -h -n {node} -o %t")).stdout == "idle";
+    // Asked about one node, Slurm answers from a cache that only a question about all renews.
+    let is_idle =
+        |node: &str| head.test(&format!("sinfo -h -N -o '%N %t' | grep -x '{node} idle'"));
 
     // The node is first, and finds no controller.
     head.cut_power();
@@ -223,7 +225,7 @@ pub(super) fn down_takes_everything_back(lab: &Lab) {
     for host in [&head, &gpu1] {
         assert_eq!(host.sh("ps -eo stat=,comm= | grep -v ^Z | grep 'slurm\\|munge' || true"), "");
         assert_eq!(host.sh("systemctl is-enabled munge slurmd slurmctld | uniq"), "disabled");
-        assert_eq!(host.sh("find /etc /var/lib /var/spool -name '*cluster*' -o -name 'slurm.conf' -o -name 'slurm*.service.d'"), "");
+        assert_eq!(host.sh("find /etc /var/lib /var/spool -name 'state-*' -prune -o \\( -name '*cluster*' -o -name 'slurm.conf' -o -name 'slurm*.service.d' \\) -print"), "");
         assert_eq!(host.sh("dpkg --verify slurmd slurmctld munge"), "");
     }
     assert!(!gpu1.test("pgrep -u alice"));

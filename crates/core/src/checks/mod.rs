@@ -112,7 +112,7 @@ pub(crate) fn assess(
     let mut nodes: Vec<Node> = members.iter().flatten().cloned().collect();
     let controller = nodes.iter().find(|node| node.has(Role::Controller)).cloned();
     nodes.extend(kept_nodes(&reference, hosts, &names, &memberships, &nodes));
-    nodes.sort_by_cached_key(|node| sort_key(node));
+    nodes.sort_by_cached_key(sort_key);
     if controller.is_some() && !nodes.iter().any(|node| node.has(Role::Compute)) {
         findings.push(Finding::error(Code::NoComputeNode, "no host is fit to run jobs"));
         blocked = true;

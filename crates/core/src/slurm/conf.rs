@@ -127,6 +127,8 @@ fn general(cluster: &Cluster) -> Options {
     options.set("ReturnToService", 2);
     // Otherwise a job that asks for too long a time waits for ever.
     options.set("EnforcePartLimits", "ANY");
+    // Otherwise an `srun` that died with its machine holds its nodes for ever.
+    options.set("InactiveLimit", 300);
     let (tracking, tasks) = match spec.slurm.isolation {
         Isolation::Cgroup => ("proctrack/cgroup", "task/cgroup,task/affinity"),
         Isolation::None => ("proctrack/linuxproc", "task/affinity"),

@@ -102,6 +102,10 @@ fn mistakes_name_their_cause() {
     assert_refused("slurm: {settings: {A: 1, a: 2}}", "set twice");
     assert_refused("ids: {slurm: 0}", "not an id");
     assert_refused("packages: [make gcc]", "one package per item");
+    assert_refused("```\n", "remove the ``` lines");
+    assert!(
+        findings("name:\u{a0}a\nssh: b").concat().contains("line 1 has a wide or non-breaking")
+    );
     assert_refused("name: other", "config-syntax");
     assert!(findings("").concat().contains("cluster init"));
     assert!(

@@ -44,10 +44,19 @@ fn syntax_finding(error: &serde_saphyr::Error, text: &str) -> Finding {
     finding.position = error.location().map(position);
     let line = finding.position.and_then(|at| text.lines().nth(at.line as usize - 1));
     let line = line.unwrap_or_default();
-    if line.contains('\t') {
+    // The parser can stumble a line after the cause.
+    let is_near = |at: Position| (at.line as usize).saturating_sub(2)..at.line as usize;
+    let odd_space = text.lines().enumerate().find(|(index, line)| {
+        finding.position.is_some_and(|at| is_near(at).contains(index))
+            && line.contains(['\u{3000}', '\u{a0}'])
+    });
+    if line.starts_with("```") {
+        finding.remedy("remove the ``` lines, which came with the text when it was copied")
+    } else if line.contains('\t') {
         finding.remedy("indent with spaces; YAML does not allow tabs")
-    } else if line.contains('\u{3000}') || line.contains('\u{a0}') {
-        finding.remedy("this line has a wide or non-breaking space; use plain spaces")
+    } else if let Some((index, _)) = odd_space {
+        let number = index + 1;
+        finding.remedy(format!("line {number} has a wide or non-breaking space; use plain spaces"))
     } else if line.matches('[').count() > 1 || (line.contains('{') && line.contains('[')) {
         finding.remedy("inside [ ] or { }, put a host range in quotes: \"gpu[1-2]\"")
     } else {
