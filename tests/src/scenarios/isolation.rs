@@ -41,5 +41,6 @@ pub(super) fn jobs_are_confined(lab: &Lab) {
     confined();
     lab.assert_settled();
     lab.cluster("down --yes").succeeded();
-    assert!(head.test("systemctl is-active systemd-timesyncd && ! pgrep slurm"));
+    assert!(head.test("systemctl is-active systemd-timesyncd"));
+    assert_eq!(head.run("pgrep -a slurm").stdout, "");
 }
