@@ -14,7 +14,7 @@ const USAGE: &str = "\
 cargo xtask test [ARGS]   the unit tests, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
 cargo xtask demo          a throwaway cluster of three containers
-cargo xtask lint          rustfmt, clippy and shellcheck";
+cargo xtask lint          rustfmt, clippy, shellcheck, ruff and mypy";
 
 const CONTAINER_TOOLS: &[&str] = &[
     "apt-utils",
@@ -24,7 +24,7 @@ const CONTAINER_TOOLS: &[&str] = &[
     "openssh-client",
     "systemd-container",
 ];
-const SCENARIO_TOOLS: &[&str] = &["tmux"];
+const SCENARIO_TOOLS: &[&str] = &["nftables", "python3-venv", "tmux"];
 const VM_TOOLS: &[&str] = &["e2fsprogs", "qemu-system-x86"];
 
 fn main() -> ExitCode {
@@ -76,14 +76,22 @@ fn testbed(shell: &Shell, task: &str, arguments: &[String]) -> Result<()> {
 }
 
 fn lint(shell: &Shell) -> Result<()> {
-    install(shell, &["shellcheck"])?;
+    install(shell, &["python3-venv", "shellcheck"])?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     let mut scripts = vec![PathBuf::from(".ci/run")];
-    for directory in ["crates/core/shell", "tests/shell"] {
-        scripts.extend(shell.read_dir(directory)?);
+    for directory in ["crates/aws/shell", "crates/core/shell", "tests/shell"] {
+        if shell.path_exists(directory) {
+            scripts.extend(shell.read_dir(directory)?);
+        }
     }
-    Ok(cmd!(shell, "shellcheck {scripts...}").quiet().run()?)
+    cmd!(shell, "shellcheck {scripts...}").quiet().run()?;
+
+    let python = as_root(shell, "sh").arg("tests/shell/python-env.sh").read()?;
+    let _inside = shell.push_dir("tests/cloud");
+    cmd!(shell, "{python}/bin/ruff format --no-cache --check").run()?;
+    cmd!(shell, "{python}/bin/ruff check --no-cache").run()?;
+    Ok(cmd!(shell, "{python}/bin/mypy --cache-dir=/dev/null .").run()?)
 }
 
 fn install(shell: &Shell, packages: &[&str]) -> Result<()> {

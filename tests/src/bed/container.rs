@@ -1,15 +1,18 @@
 //! The container tier: systemd-nspawn on an overlay, with a network namespace of its own.
 
-use std::{path::PathBuf, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use super::{Host, local, sandbox, wait_until};
+use super::{Host, Lab, local, sandbox, wait_until};
 
 fn id(host: &Host) -> String {
     format!("{}-{}", host.lab.name, host.number)
 }
 
-fn cgroup(host: &Host) -> PathBuf {
-    sandbox::cgroup().join(id(host))
+pub(super) fn cgroup(lab: &Lab, number: u8) -> PathBuf {
+    sandbox::cgroup().join(format!("{}-{number}", lab.name))
 }
 
 pub(super) fn create(host: &Host) {
@@ -33,39 +36,23 @@ pub(super) fn create(host: &Host) {
 }
 
 pub(super) fn boot_command(host: &Host) -> Command {
-    let group = cgroup(host);
+    let group = cgroup(host.lab, host.number);
     fs_err::create_dir_all(&group).unwrap();
     let mut command = Command::new("sh");
-    // setsid keeps a Ctrl-C at the demo's terminal from reaching the host.
-    command
-        .args(["-ec", "echo $$ >\"$0/cgroup.procs\"; exec setsid unshare --mount \"$@\""])
-        .arg(group);
-    command.args(["systemd-nspawn", "--boot", "--register=no", "--keep-unit", "--console=pipe"]);
-    command.args([
-        "--resolv-conf=off",
-        "--timezone=off",
-        "--link-journal=no",
-        "--capability=CAP_NET_ADMIN",
-    ]);
-    command.arg(format!("--machine={}", id(host))).arg(format!("--hostname={}", host.name));
-    command.arg(format!("--network-namespace-path=/run/netns/{}", id(host)));
-    command.arg(format!("--directory={}/root", host.directory.display()));
+    command.args(["-c", include_str!("../../shell/boot-container.sh"), "sh"]);
+    command.arg(group).arg(id(host)).arg(&host.directory).arg(format!("--hostname={}", host.name));
     command.arg(format!("--bind-ro={}/mirror:/srv/mirror", host.distro.image().display()));
-    // Also hides any real cards of this machine.
-    command.arg(format!("--bind-ro={}/pci:/sys/bus/pci/devices", host.directory.display()));
-    command.env("SYSTEMD_NSPAWN_LOCK", "0").env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1");
     command
 }
 
 /// `None` early in a boot.
-pub(super) fn init_pid(host: &Host) -> Option<String> {
-    let pids =
-        std::fs::read_to_string(cgroup(host).join("payload/init.scope/cgroup.procs")).ok()?;
+pub(super) fn init_pid(cgroup: &Path) -> Option<String> {
+    let pids = std::fs::read_to_string(cgroup.join("payload/init.scope/cgroup.procs")).ok()?;
     pids.lines().next().map(str::to_owned)
 }
 
-pub(super) fn shell_command(host: &Host) -> Command {
-    let Some(pid) = init_pid(host) else { return Command::new("false") };
+pub(super) fn shell_command(cgroup: &Path) -> Command {
+    let Some(pid) = init_pid(cgroup) else { return Command::new("false") };
     let mut command = Command::new("nsenter");
     command.args(["--target", &pid, "--all", "--root", "--wd", "sh", "-e"]);
     command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
@@ -73,7 +60,7 @@ pub(super) fn shell_command(host: &Host) -> Command {
 }
 
 pub(super) fn kill(host: &Host) {
-    let group = cgroup(host);
+    let group = cgroup(host.lab, host.number);
     fs_err::write(group.join("cgroup.kill"), "1").unwrap();
     let events = group.join("cgroup.events");
     wait_until("the host is off", || {

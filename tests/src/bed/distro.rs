@@ -9,6 +9,9 @@ use std::{
 use anyhow::{Result, ensure};
 
 const BUILD_IMAGE: &str = include_str!("../../shell/build-image.sh");
+const INSTALL_INTO: &str = include_str!("../../shell/install-into.sh");
+const BUILD_CLOUD_IMAGE: &str = include_str!("../../shell/build-cloud-image.sh");
+const BUILD_EFS_IMAGE: &str = include_str!("../../shell/build-efs-image.sh");
 const BUILD_VM_IMAGE: &str = include_str!("../../shell/build-vm-image.sh");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -44,22 +47,45 @@ impl Distro {
         self.cached("container", &[BUILD_IMAGE])
     }
 
+    pub(super) fn cloud_image(self) -> PathBuf {
+        self.cached("cloud", &[BUILD_IMAGE, INSTALL_INTO, BUILD_CLOUD_IMAGE])
+    }
+
+    pub(super) fn efs_image(self) -> PathBuf {
+        self.cached("efs", &[BUILD_IMAGE, INSTALL_INTO, BUILD_EFS_IMAGE])
+    }
+
     pub(super) fn vm_image(self) -> PathBuf {
-        self.cached("vm", &[BUILD_IMAGE, BUILD_VM_IMAGE])
+        self.cached("vm", &[BUILD_IMAGE, INSTALL_INTO, BUILD_CLOUD_IMAGE, BUILD_VM_IMAGE])
     }
 
     pub(crate) fn prepare_image(self) -> Result<()> {
         build(&self.image(), BUILD_IMAGE, &[self.suite()])
     }
 
+    pub(crate) fn prepare_cloud_image(self) -> Result<()> {
+        self.extend(&self.cloud_image(), BUILD_CLOUD_IMAGE, &[])
+    }
+
+    /// With that of the server behind EFS.
     pub(crate) fn prepare_vm_image(self) -> Result<()> {
-        self.prepare_image()?;
+        self.prepare_cloud_image()?;
+        self.extend(&self.efs_image(), BUILD_EFS_IMAGE, &[])?;
         let kernel = if self == Self::Ubuntu2404 {
             "linux-image-virtual"
         } else {
             "linux-image-cloud-amd64"
         };
-        build(&self.vm_image(), BUILD_VM_IMAGE, &[&self.image().to_string_lossy(), kernel])
+        let cloud = self.cloud_image();
+        self.extend(&self.vm_image(), BUILD_VM_IMAGE, &[&cloud.to_string_lossy(), kernel])
+    }
+
+    /// Builds on the bare system.
+    fn extend(self, directory: &Path, recipe: &str, arguments: &[&str]) -> Result<()> {
+        self.prepare_image()?;
+        let image = self.image();
+        let image = image.to_string_lossy();
+        build(directory, &[INSTALL_INTO, recipe].concat(), &[&[&*image], arguments].concat())
     }
 }
 

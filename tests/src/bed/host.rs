@@ -1,12 +1,12 @@
-//! One test host, and root's view of it, which does not go through the product.
+//! One test host of a lab.
 
 use std::{
     cell::RefCell,
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::{Child, Stdio},
 };
 
-use super::{Distro, Lab, Output, container, quote, vm, wait_until};
+use super::{Distro, Lab, Root, container, root::Way, vm, wait_until};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tier {
@@ -22,6 +22,7 @@ pub(crate) struct Host<'a> {
     pub(super) distro: Distro,
     pub(super) directory: PathBuf,
     tier: Tier,
+    root: Root,
     /// systemd-nspawn or QEMU, while the host is on.
     pub(super) process: RefCell<Option<Child>>,
 }
@@ -33,6 +34,14 @@ impl<'a> Host<'a> {
     pub(super) fn new(lab: &'a Lab, name: &str, number: u8, distro: Distro, tier: Tier) -> Self {
         let (address, directory) = (format!("10.77.0.{number}"), lab.directory.join(name));
         fs_err::create_dir_all(directory.join("pci")).unwrap();
+        let root = Root(match tier {
+            Tier::Container => Way::Enter(container::cgroup(lab, number)),
+            Tier::Vm => Way::Ssh {
+                namespace: lab.name.clone(),
+                key: distro.image().join("key"),
+                address: address.clone(),
+            },
+        });
         let host = Self {
             lab,
             name: name.into(),
@@ -41,6 +50,7 @@ impl<'a> Host<'a> {
             distro,
             directory,
             tier,
+            root,
             process: RefCell::default(),
         };
         match tier {
@@ -61,7 +71,6 @@ impl<'a> Host<'a> {
     }
 
     pub(super) fn wait_for_boot(&self) {
-        let ready = "systemctl is-active ssh.service ssh.socket && [ ! -e /run/nologin ] && systemctl is-active systemd-user-sessions";
         wait_until(&format!("{} has booted", self.name), || {
             let has_died =
                 self.process.borrow_mut().as_mut().unwrap().try_wait().unwrap().is_some();
@@ -71,7 +80,7 @@ impl<'a> Host<'a> {
                 self.name,
                 fs_err::read_to_string(self.directory.join("console")).unwrap()
             );
-            self.test(ready)
+            self.has_booted()
         });
     }
 
@@ -90,42 +99,10 @@ impl<'a> Host<'a> {
         process.wait().unwrap();
     }
 
-    pub(crate) fn run(&self, script: &str) -> Output {
-        let mut command: Command = match self.tier {
-            Tier::Container => container::shell_command(self),
-            Tier::Vm => vm::shell_command(self),
-        };
-        Output::of(&mut command, &format!("{{\n{script}\n}} </dev/null\n"))
-    }
-
-    /// Runs shell text as root. It must succeed.
-    #[track_caller]
-    pub(crate) fn sh(&self, script: &str) -> String {
-        self.run(script).succeeded().stdout
-    }
-
-    pub(crate) fn test(&self, script: &str) -> bool {
-        self.run(script).status == Some(0)
-    }
-
-    /// As `alice`, who has no sudo.
-    pub(crate) fn run_as_user(&self, script: &str) -> Output {
-        self.run(&format!("cd /tmp; timeout 120 setpriv --reuid alice --regid alice --init-groups --reset-env sh -ec {}", quote(script)))
-    }
-
-    #[track_caller]
-    pub(crate) fn as_user(&self, script: &str) -> String {
-        self.run_as_user(script).succeeded().stdout
-    }
-
-    pub(crate) fn write(&self, path: &str, text: &str) {
-        self.sh(&format!("mkdir -p \"$(dirname {path})\"; printf %s {} >{path}", quote(text)));
-    }
-
-    pub(crate) fn install(&self, packages: &str) {
-        self.sh(&format!(
-            "apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq {packages}"
-        ));
+    /// Plugs a blank NVMe disk into a running VM. It stays across power cuts.
+    pub(crate) fn add_disk(&self, serial: &str, mib: u64) {
+        assert!(self.tier == Tier::Vm, "only a VM takes disks");
+        vm::add_disk(self, serial, mib);
     }
 
     pub(crate) fn public_key(&self) -> String {
@@ -164,15 +141,23 @@ impl<'a> Host<'a> {
 
     /// The container's files, from outside.
     pub(crate) fn root_directory(&self) -> PathBuf {
-        format!("/proc/{}/root", container::init_pid(self).unwrap()).into()
+        let pid = container::init_pid(&container::cgroup(self.lab, self.number));
+        format!("/proc/{}/root", pid.unwrap()).into()
+    }
+}
+
+impl std::ops::Deref for Host<'_> {
+    type Target = Root;
+
+    fn deref(&self) -> &Root {
+        &self.root
     }
 }
 
 impl Drop for Host<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() && self.process.borrow().is_some() {
-            let logs = self.run("set +e; tail -n 15 /var/log/slurm/*.log; journalctl -q -n 15 -p warning; timeout 5 sinfo -N; timeout 5 squeue");
-            eprintln!("----- logs of {}\n{}", self.name, logs.stdout);
+            self.print_logs(&self.name);
         }
         self.cut_power();
         if self.tier == Tier::Container {

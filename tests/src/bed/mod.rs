@@ -1,10 +1,12 @@
 //! The test bed: real hosts, on networks that lead nowhere.
 
+mod cloud;
 mod container;
 mod distro;
 mod host;
 mod lab;
 mod output;
+mod root;
 pub(crate) mod sandbox;
 mod terminal;
 mod vm;
@@ -15,10 +17,12 @@ use std::{
 };
 
 pub(crate) use self::{
+    cloud::{Cloud, Machines, python},
     distro::Distro,
     host::{Gpu, Host},
     lab::Lab,
     output::Output,
+    root::Root,
     terminal::Terminal,
 };
 

@@ -7,13 +7,14 @@ mod failures;
 mod isolation;
 mod lifecycle;
 mod machines;
+mod simulation;
 mod ssh;
 
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 
-use crate::bed::{Distro, Lab};
+use crate::bed::{Distro, Lab, python};
 
 /// The usual first entry of a config.
 const HEAD: &str = "head, roles: [controller, compute]";
@@ -26,7 +27,22 @@ enum Kind {
     More,
     /// In containers of both Debians at once.
     Mixed,
+    /// With a simulated cloud that has no hosts.
+    Api,
+    /// With a simulated cloud of containers.
+    Cloud,
+    /// In VMs, of a lab or of a simulated cloud.
     Vm,
+    /// As `Cloud`, but only on request.
+    Slow,
+    /// As `Vm`, but only on request.
+    SlowVm,
+}
+
+impl Kind {
+    fn needs_vms(self) -> bool {
+        matches!(self, Self::Vm | Self::SlowVm)
+    }
 }
 
 struct Scenario {
@@ -80,7 +96,12 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More ssh::silent_host_times_out,
     More cli::init_and_usage,
     More cli::terminal_output_and_shell,
+    Api simulation::api_is_strict,
+    Api simulation::faults_and_kills,
+    Cloud simulation::containers_follow_the_api,
     Vm isolation::jobs_are_confined,
+    SlowVm simulation::vms_have_disks_and_efs,
+    SlowVm simulation::lab_vms_take_disks,
 ];
 
 #[derive(clap::Args)]
@@ -90,6 +111,9 @@ pub(crate) struct Selection {
     /// Run every scenario on these systems [default: all on debian13, the core ones on debian12]
     #[arg(long, value_delimiter = ',')]
     distro: Vec<Distro>,
+    /// Also run the slow scenarios, which otherwise run only when a filter names them
+    #[arg(long)]
+    all: bool,
     /// Leave out the scenarios that need virtual machines
     #[arg(long)]
     no_vm: bool,
@@ -110,9 +134,10 @@ impl Selection {
             .flat_map(|distro| SCENARIOS.iter().map(move |scenario| (*distro, scenario)));
         let wanted = pairs.filter(|(distro, scenario)| match scenario.kind {
             Kind::Core => true,
-            Kind::Vm if self.no_vm => false,
+            kind if kind.needs_vms() && self.no_vm => false,
+            Kind::Slow | Kind::SlowVm if !self.all && self.filters.is_empty() => false,
             Kind::Mixed => *distro == Distro::Debian13,
-            Kind::More | Kind::Vm => !self.distro.is_empty() || *distro == Distro::Debian13,
+            _ => !self.distro.is_empty() || *distro == Distro::Debian13,
         });
         let named = wanted.map(|(distro, scenario)| {
             (format!("{}::{}", distro.name(), scenario.name), distro, scenario)
@@ -131,8 +156,12 @@ impl Selection {
             distro.prepare_image()?;
             match scenario.kind {
                 Kind::Mixed => Distro::Debian12.prepare_image()?,
-                Kind::Vm => distro.prepare_vm_image()?,
-                Kind::Core | Kind::More => {}
+                Kind::Cloud | Kind::Slow => distro.prepare_cloud_image()?,
+                Kind::Vm | Kind::SlowVm => distro.prepare_vm_image()?,
+                Kind::Core | Kind::More | Kind::Api => {}
+            }
+            if !matches!(scenario.kind, Kind::Core | Kind::More | Kind::Mixed) {
+                python()?;
             }
         }
         Ok(())
@@ -140,7 +169,7 @@ impl Selection {
 
     pub(crate) fn run(&self) -> ExitCode {
         let (vms, containers): (Vec<_>, Vec<_>) =
-            self.chosen().into_iter().partition(|(.., s)| s.kind == Kind::Vm);
+            self.chosen().into_iter().partition(|(.., s)| s.kind.needs_vms());
         let mut failed = false;
         // Emulation needs the processors to itself.
         for (group, jobs) in

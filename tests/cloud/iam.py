@@ -1,0 +1,67 @@
+"""IAM roles and instance profiles."""
+
+import backend
+from account import Account, handles
+from common import Json, require
+
+
+@handles("iam:CreateRole")
+def create_role(account: Account, request: Json) -> Json:
+    message = "The role name must have a length less than or equal to 64"
+    require(len(request["RoleName"]) <= 64, "ValidationError", message)
+    return backend.iam("CreateRole", **request)
+
+
+@handles("iam:CreateInstanceProfile")
+def create_profile(account: Account, request: Json) -> Json:
+    reply = backend.iam("CreateInstanceProfile", **request)
+    account.hide(f"profile/{request['InstanceProfileName']}")
+    return reply
+
+
+@handles("iam:AddRoleToInstanceProfile")
+def add_role(account: Account, request: Json) -> Json:
+    reply = backend.iam("AddRoleToInstanceProfile", **request)
+    account.hide(f"profile/{request['InstanceProfileName']}")
+    return reply
+
+
+@handles("iam:RemoveRoleFromInstanceProfile")
+def remove_role(account: Account, request: Json) -> Json:
+    reply = backend.iam("GetInstanceProfile", InstanceProfileName=request["InstanceProfileName"])
+    roles = [role["RoleName"] for role in reply["InstanceProfile"]["Roles"]]
+    require(request["RoleName"] in roles, "NoSuchEntity", "The role is not in the profile.", 404)
+    return backend.iam("RemoveRoleFromInstanceProfile", **request)
+
+
+@handles("iam:DeleteRole")
+def delete_role(account: Account, request: Json) -> Json:
+    policies = backend.iam("ListAttachedRolePolicies", **request)["AttachedPolicies"]
+    message = "Cannot delete entity, must detach all policies first."
+    require(not policies, "DeleteConflict", message, 409)
+    return backend.iam("DeleteRole", **request)
+
+
+@handles("iam:ListAttachedRolePolicies")
+def list_policies(account: Account, request: Json) -> Json:
+    backend.iam("GetRole", RoleName=request["RoleName"])
+    return backend.iam("ListAttachedRolePolicies", **request)
+
+
+def listed(kind: str, request: Json) -> Json:
+    """As on AWS, a listing has no tags."""
+    items = backend.iam(f"List{kind}", MaxItems=1000)[kind]
+    items = [each for each in items if each["Path"].startswith(request.get("PathPrefix", "/"))]
+    for each in items:
+        each.pop("Tags", None)
+    return {kind: items, "IsTruncated": False}
+
+
+@handles("iam:ListRoles")
+def list_roles(account: Account, request: Json) -> Json:
+    return listed("Roles", request)
+
+
+@handles("iam:ListInstanceProfiles")
+def list_profiles(account: Account, request: Json) -> Json:
+    return listed("InstanceProfiles", request)

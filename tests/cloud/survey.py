@@ -1,0 +1,30 @@
+"""The whole account at a glance."""
+
+import backend
+import efs
+import instances
+from account import Account
+
+KINDS = [
+    ("vpc", "Vpcs", "VpcId"),
+    ("subnet", "Subnets", "SubnetId"),
+    ("internet-gateway", "InternetGateways", "InternetGatewayId"),
+    ("route-table", "RouteTables", "RouteTableId"),
+    ("security-group", "SecurityGroups", "GroupId"),
+    ("key-pair", "KeyPairs", "KeyPairId"),
+    ("volume", "Volumes", "VolumeId"),
+    ("network-interface", "NetworkInterfaces", "NetworkInterfaceId"),
+    ("address", "Addresses", "AllocationId"),
+]
+
+
+def holdings(account: Account) -> list[str]:
+    held = [(kind, each[id]) for kind, name, id in KINDS for each in backend.describe(name)]
+    held += [("instance", each["InstanceId"]) for each in instances.live(account)]
+    held += [("placement-group", each["GroupId"]) for each in account.placement_groups.values()]
+    held += [("file-system", each["FileSystemId"]) for each in efs.file_systems()]
+    held += [("mount-target", each["MountTargetId"]) for each in efs.mount_targets()]
+    held += [("role", each["RoleName"]) for each in backend.iam("ListRoles")["Roles"]]
+    profiles = backend.iam("ListInstanceProfiles")["InstanceProfiles"]
+    held += [("instance-profile", each["InstanceProfileName"]) for each in profiles]
+    return sorted(f"{kind} {id}" for kind, id in held)

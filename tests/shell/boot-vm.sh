@@ -1,0 +1,24 @@
+#!/bin/sh
+# boot-vm.sh IMAGE DIRECTORY TAP MAC: becomes the VM whose state is in DIRECTORY. There, seed/init
+# is its first process, each file in disks is an NVMe disk named after its serial, and monitor is
+# QEMU's socket.
+set -eu
+image=$1 directory=$2 tap=$3 mac=$4
+cd "$directory"
+[ -e disk ] || qemu-img create -q -f qcow2 -F raw -b "$image/disk" disk
+truncate -s 1G decoy
+tar -cf seed.tar seed
+
+set --
+for disk in decoy disks/*; do
+    [ -e "$disk" ] || continue
+    serial=${disk#disks/}
+    set -- "$@" -device "nvme,id=$serial,drive=$serial,serial=$serial" \
+        -drive "if=none,id=$serial,file=$disk,format=raw,discard=unmap,detect-zeroes=unmap"
+done
+exec qemu-system-x86_64 -accel tcg -m 1536 -smp 2 -nodefaults -display none -serial stdio \
+    -monitor unix:monitor,server,nowait -kernel "$image/kernel" -initrd "$image/initrd" \
+    -append 'root=/dev/vda rw init=/usr/sbin/seed-init console=ttyS0 quiet net.ifnames=0 mitigations=off' \
+    -drive file=disk,if=virtio -drive file=seed.tar,format=raw,if=virtio,readonly=on \
+    -netdev "tap,id=lan,ifname=$tap,script=no,downscript=no" \
+    -device "virtio-net-pci,netdev=lan,mac=$mac" -device virtio-rng-pci "$@"
