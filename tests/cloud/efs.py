@@ -13,7 +13,7 @@ TRANSITIONS = {
 
 
 def with_phase(account: Account, resource: Json) -> Json:
-    id = resource.get("MountTargetId", resource["FileSystemId"])
+    id = resource.get("MountTargetId") or resource["FileSystemId"]
     return resource | {"LifeCycleState": account.phases.get(id, "available")}
 
 

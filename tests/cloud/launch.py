@@ -22,8 +22,8 @@ def move_into_interface(request: Json) -> Json:
         message = "Network interfaces and an instance-level subnet, address or security groups "
         message += "may not be specified on the same request"
         require(not outside, "InvalidParameterCombination", message)
-    interface: Json
-    [interface] = request.setdefault("NetworkInterfaces", [{"DeviceIndex": 0} | outside])
+    interfaces: list[Json] = request.setdefault("NetworkInterfaces", [{"DeviceIndex": 0} | outside])
+    [interface] = interfaces
     require("SubnetId" in interface, "VPCIdNotSpecified", "No default VPC for this user")
     require(interface.get("DeviceIndex") == 0, INVALID, "The first device index must be 0.")
     interface.setdefault("DeleteOnTermination", True)
@@ -105,7 +105,7 @@ def run_instances(account: Account, request: Json) -> Json:
         interface["PrivateIpAddress"] = account.new_private_address(subnet)
 
     # moto's own public addresses are routable ones.
-    is_public = interface.get("AssociatePublicIpAddress", subnet["MapPublicIpOnLaunch"])
+    is_public = bool(interface.get("AssociatePublicIpAddress", subnet["MapPublicIpOnLaunch"]))
     interface["AssociatePublicIpAddress"] = False
     reply = backend.ec2("RunInstances", **copy.deepcopy(request))
     [instance] = reply["Instances"]

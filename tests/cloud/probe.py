@@ -1,4 +1,4 @@
-"""probe.py FUNCTION: a client of the simulated cloud, for the scenarios that test the simulation."""
+"""probe.py FUNCTION: a client of the simulated cloud, for the scenarios that test it."""
 
 import sys
 import time
@@ -67,10 +67,17 @@ def three_vpcs() -> None:
     print(*(outcome(ec2.create_vpc, CidrBlock=block) for block in blocks))
 
 
+def is_new_id_unknown() -> bool:
+    """On a busy machine it can be known by the time of the next call."""
+    vpc = ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
+    found = outcome(ec2.describe_vpcs, VpcIds=[vpc])
+    soon(ec2.delete_vpc, VpcId=vpc)
+    return found == "InvalidVpcID.NotFound"
+
+
 def life_cycle() -> None:
+    until(is_new_id_unknown)
     vpc = ec2.create_vpc(CidrBlock="10.9.0.0/16", **tagged("vpc"))["Vpc"]["VpcId"]
-    # On a busy machine, an id can be known by the time of the next call.
-    assert outcome(ec2.describe_vpcs, VpcIds=[vpc]) in ("InvalidVpcID.NotFound", "ok")
     soon(ec2.modify_vpc_attribute, VpcId=vpc, EnableDnsHostnames={"Value": True})
     assert ec2.describe_vpcs(Filters=OURS)["Vpcs"] == [], "the first page is empty"
     assert len(listed(ec2, "describe_vpcs", Filters=OURS)["Vpcs"]) == 1

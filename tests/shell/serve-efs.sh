@@ -19,7 +19,10 @@ hostname "$name"
 echo "127.0.0.1 $name" >root/etc/hosts
 
 cat >root/etc/ganesha/ganesha.conf <<'CONFIG'
-NFS_CORE_PARAM { Protocols = 4; Bind_addr = 0.0.0.0; Enable_UDP = false; Enable_NLM = false; Enable_RQUOTA = false; }
+NFS_CORE_PARAM {
+    Protocols = 4; Bind_addr = 0.0.0.0; Enable_UDP = false; Enable_NLM = false;
+    Enable_RQUOTA = false; Allow_Set_Io_Flusher_Fail = true;
+}
 NFSv4 { Graceless = true; Minor_Versions = 0, 1; Only_Numeric_Owners = true; }
 NFS_KRB5 { Active_krb5 = false; }
 EXPORT {
