@@ -1,0 +1,20 @@
+//! The provider for EC2 and EFS.
+//!
+//! The tags are the only state. Every command reads the cluster's [`holdings`], and makes passes
+//! over them until nothing is left to do. [`work`] has the rules that make that safe, and each
+//! file in [`resources`] says what a pass does for one kind of resource.
+
+mod api;
+mod blueprint;
+mod calls;
+mod error;
+mod holdings;
+mod inventory;
+mod list;
+mod policy;
+mod provider;
+mod resources;
+mod tags;
+mod work;
+
+pub use self::{list::list, policy::iam_policy, provider::Aws};

@@ -6,7 +6,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use cluster_core::{
     finding::{Code, Level, Policy},
     hostlist,
-    spec::{Backend, HostKeyChecking, Login},
+    spec::{Backend, HostKeyChecking, Login, Region},
 };
 
 pub(crate) const DEFAULT_CONFIG: &str = "cluster.yaml";
@@ -33,7 +33,7 @@ pub(crate) enum Command {
     Init,
     /// Report every mistake in the config, without touching any host
     Validate(Checks),
-    /// Check the hosts and show what `up` would change
+    /// Check the hosts or the account, and show what `up` would change
     Plan {
         /// Exit with 3 if there are changes
         #[arg(long)]
@@ -59,12 +59,24 @@ pub(crate) enum Command {
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Remove the cluster from its hosts; packages, accounts and data stay
+    /// Turn the AWS instances off; disks and data stay
+    Stop,
+    /// Turn them on again
+    Start,
+    /// Remove the cluster; data stays
     Down {
-        /// Delete Slurm's state too
+        /// Delete Slurm's state too, and on AWS the cluster's own volumes and file systems
         #[arg(long)]
         delete_data: bool,
     },
+    /// Show the clusters in an AWS region
+    List {
+        /// [default: that of the config, or else of your AWS profile]
+        #[arg(long)]
+        region: Option<Region>,
+    },
+    /// Print the least IAM policy that the config needs, or one for any config
+    IamPolicy,
 }
 
 #[derive(clap::Args)]
@@ -156,7 +168,9 @@ impl Global {
     pub(crate) fn next_command(&self, command: &str) -> String {
         let config = self.config.iter().map(|path| ("-c", path.to_string_lossy().into_owned()));
         let controller = self.hosts.iter().map(|hosts| ("--hosts", hosts.patterns[0].clone()));
-        let flags = config.chain(controller).map(|(flag, value)| {
+        let backend = self.backend.filter(|_| self.hosts.is_none());
+        let backend = backend.map(|backend| ("--backend", backend.to_string()));
+        let flags = config.chain(backend).chain(controller).map(|(flag, value)| {
             format!(" {flag} {}", shlex::try_quote(&value).unwrap_or_default())
         });
         format!("cluster {command}{}", flags.collect::<String>())

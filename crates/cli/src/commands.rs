@@ -6,13 +6,13 @@ use cluster_core::{
     finding::{Code, Finding, Policy, Result},
     provider::{Data, Provider},
     run::{self, Context, Outcome, Report},
-    spec::Spec,
+    spec::{Backend, Region, Spec},
 };
-use cluster_onprem_ssh::{ExistingMachines, Passwords, SshConnector};
+use cluster_onprem_ssh::{Passwords, SshConnector};
 
 use crate::{
     args::{Args, Command, Global},
-    config, init,
+    backend, config, init,
     output::{Console, Summary},
     run_log, ssh,
 };
@@ -21,18 +21,48 @@ const CHANGES_PENDING: u8 = 3;
 
 /// Returns the exit status.
 pub(crate) async fn run(args: Args, console: &Console) -> u8 {
-    let Args { command, global } = args;
+    let Args { command, global } = &args;
     let outcome = match command {
-        Command::Init => init::write(&global)
-            .map(|()| console.finish(&Report::default(), Summary::Init(&global))),
-        _ => with_config(&command, &global, console).await,
+        Command::Init => {
+            init::write(global).map(|()| console.finish(&Report::default(), Summary::Init(global)))
+        }
+        Command::List { region } => list(region.as_ref(), global, console).await,
+        Command::IamPolicy => aws_spec(global, console)
+            .and_then(|spec| backend::iam_policy(spec.as_ref()))
+            .map(|policy| console.finish_with(&policy)),
+        _ => with_config(command, global, console).await,
     };
     outcome.unwrap_or_else(|finding| console.fail(finding))
 }
 
+/// For the commands that can do without a config. `None` if there is none for AWS.
+fn aws_spec(global: &Global, console: &Console) -> Result<Option<Spec>> {
+    if global.config.is_none() && !global.config_path().exists() {
+        return Ok(None);
+    }
+    let loaded = config::load(global, Some(Backend::Aws), console)?;
+    match loaded.findings.into_iter().find(Finding::is_error) {
+        Some(_) if config::load(global, None, console)?.spec.is_some_and(|s| s.aws.is_none()) => {
+            Ok(None)
+        }
+        Some(finding) => Err(finding),
+        None => Ok(loaded.spec),
+    }
+}
+
+async fn list(region: Option<&Region>, global: &Global, console: &Console) -> Result<u8> {
+    let region = match region {
+        Some(region) => Some(region.clone()),
+        None => aws_spec(global, console)?.and_then(|spec| Some(spec.aws?.region)),
+    };
+    let mut report = Report::default();
+    report.clusters = Some(backend::list(region.as_ref()).await?);
+    Ok(console.finish(&report, Summary::List))
+}
+
 async fn with_config(command: &Command, global: &Global, console: &Console) -> Result<u8> {
     let policy = command.policy();
-    let loaded = config::load(global, console)?;
+    let loaded = config::load(global, global.backend, console)?;
     let early = Report::of(loaded.findings, &policy);
     let Some(spec) = loaded.spec.filter(|_| early.outcome == Outcome::Done) else {
         return Ok(console.finish(&early, Summary::Nothing));
@@ -42,14 +72,18 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
     }
     early.findings.iter().for_each(|finding| console.show_finding(finding));
 
-    let keeps_log = matches!(command, Command::Up { dry_run: false, .. } | Command::Down { .. });
+    let keeps_log = matches!(
+        command,
+        Command::Up { dry_run: false, .. } | Command::Down { .. } | Command::Stop | Command::Start
+    );
     let log = run_log::start(&spec.name, keeps_log, global.verbose);
     let connector = SshConnector::new(
         spec.ssh.connection.clone(),
         passwords(global, console).await?,
         Arc::new(console.clone()),
     )?;
-    let context = context(&ExistingMachines, &connector, console, policy);
+    let provider = backend::provider(&spec, console).await?;
+    let context = context(&*provider, &connector, console, policy);
     if let Command::Ssh { node, command } = command {
         return ssh::run(&context, &connector, &spec, node.as_deref(), command).await;
     }
@@ -58,7 +92,8 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         done = on_hosts(command, global, &context, &spec) => done,
         _ = tokio::signal::ctrl_c() => {
             let finding = Finding::error(Code::Interrupted, "interrupted");
-            return Err(finding.remedy("run the command again; it goes on from here"));
+            let bill = if spec.aws.is_some() { "; what exists is billed until `cluster down`" } else { "" };
+            return Err(finding.remedy(format!("run the command again, and it goes on from here{bill}")));
         }
     };
     report.findings.splice(..0, early.findings);
@@ -84,8 +119,10 @@ async fn on_hosts<'g>(
         }
         Command::Down { delete_data } => {
             let data = if *delete_data { Data::Delete } else { Data::Keep };
-            (run::down(context, spec, data).await, Summary::Down)
+            (run::down(context, spec, data).await, Summary::Down(spec.backend()))
         }
+        Command::Stop => (run::stop(context, spec).await, Summary::Stop),
+        Command::Start => (run::start(context, spec).await, Summary::Status),
         _ => (run::status(context, spec).await, Summary::Status),
     }
 }

@@ -7,24 +7,12 @@ use std::{
 
 use cluster_core::{
     finding::{Code, Finding, Result},
-    spec::{self, Backend, ConnectionFlags, Loaded, MAX_CONFIG_BYTES},
+    spec::{self, Backend, Flags, Loaded, MAX_CONFIG_BYTES},
 };
 
 use crate::{args::Global, output::Console};
 
-pub(crate) fn check_backend(global: &Global) -> Result<()> {
-    if global.backend.is_some_and(|backend| backend != Backend::Ssh) {
-        let finding = Finding::error(
-            Code::NotSupportedYet,
-            "the AWS backend is not supported by this version",
-        );
-        return Err(finding.remedy("use `--backend ssh`"));
-    }
-    Ok(())
-}
-
-pub(crate) fn load(global: &Global, console: &Console) -> Result<Loaded> {
-    check_backend(global)?;
+pub(crate) fn load(global: &Global, backend: Option<Backend>, console: &Console) -> Result<Loaded> {
     let path = global.config_path();
     let needs_no_file = global.hosts.is_some() && global.config.is_none();
     let text = match read(&path) {
@@ -35,7 +23,8 @@ pub(crate) fn load(global: &Global, console: &Console) -> Result<Loaded> {
     if let Some(text) = &text {
         console.set_source(&path, text);
     }
-    let mut flags = ConnectionFlags::default();
+    let mut flags = Flags::default();
+    flags.backend = backend;
     flags.host_key_checking = global.host_key_checking;
     let hosts = global.hosts.as_ref().map(|hosts| hosts.logins.as_slice()).unwrap_or_default();
     let absolute = std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?;

@@ -5,20 +5,25 @@ use std::io::{ErrorKind, Write};
 use cluster_core::{
     finding::{Code, Finding, Result},
     hostlist,
-    spec::{self, ConnectionFlags},
+    spec::{self, Backend, Flags},
 };
 
-use crate::{args::Global, config};
+use crate::args::Global;
 
 const EXAMPLE_HOSTS: [&str; 2] = ["head.local", "gpu[1-2].local"];
 
 pub(crate) fn write(global: &Global) -> Result<()> {
-    config::check_backend(global)?;
     let patterns = global
         .hosts
         .as_ref()
         .map_or_else(|| EXAMPLE_HOSTS.map(String::from).into(), |hosts| hosts.patterns.clone());
-    let text = starter(&patterns)?;
+    let text = match (global.backend, &global.hosts) {
+        (Some(Backend::Aws), None) => include_str!("starter-aws.yaml").to_owned(),
+        (Some(Backend::Aws), Some(_)) => {
+            return Err(Finding::error(Code::Usage, "`--hosts` is for the backend `ssh`"));
+        }
+        _ => starter(&patterns)?,
+    };
     let path = global.config_path();
     let file = fs_err::OpenOptions::new().write(true).create_new(true).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| match error.kind() {
@@ -42,6 +47,6 @@ fn starter(patterns: &[String]) -> Result<String> {
     });
     let text =
         include_str!("starter.yaml").replace("@HOSTS@", &entries.collect::<Vec<_>>().join("\n"));
-    let loaded = spec::load(Some(&text), "".as_ref(), &[], &ConnectionFlags::default());
+    let loaded = spec::load(Some(&text), "".as_ref(), &[], &Flags::default());
     loaded.findings.into_iter().next().map_or(Ok(text), |finding| Err(usage(finding.message)))
 }

@@ -1,6 +1,7 @@
 //! The `cluster` command: arguments, wiring and all printing.
 
 mod args;
+mod backend;
 mod commands;
 mod config;
 mod init;

@@ -19,4 +19,7 @@ ssh:
 #   settings:                         # further slurm.conf keys
 #     MaxArraySize: 10000
 
+# storage:
+#   /shared: {}                       # a directory that the controller exports over NFS
+
 # packages: [make, python3-venv]      # installed with apt on every host

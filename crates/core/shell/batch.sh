@@ -2,8 +2,12 @@
 # The frame around a batch of changes. Every change can be made twice with the same result.
 
 begin_batch() {
-    set -e
     exec 2>&1
+    lock_host
+}
+
+lock_host() {
+    set -e
     mkdir -p /run/cluster
     chmod 700 /run/cluster
     # A run that was killed can leave its batch going, in apt for instance.

@@ -72,6 +72,9 @@ remove_file() {
         [ ! -d "${1%/*}" ] || rmdir --ignore-fail-on-non-empty "${1%/*}"
         systemctl daemon-reload
         ;;
+    /etc/systemd/system) systemctl daemon-reload ;;
+    /etc/exports.d) exportfs -ra || true ;;
+    /etc/ssh/sshd_config.d) reload_service ssh ;;
     esac
 }
 

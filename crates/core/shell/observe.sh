@@ -35,3 +35,16 @@ observe_firewall() {
     sed -n 's|^### tuple ### allow any any 0.0.0.0/0 any \([0-9.]*\) in\( .*\)*$|\1|p' \
         /etc/ufw/user.rules
 }
+
+observe_mounts() {
+    section fstab; our_fstab_lines
+    section mounted; cut -d' ' -f2 /proc/self/mounts
+}
+
+observe_roots() {
+    section roots
+    for path in "$@"; do
+        found=$(timeout 10 stat -c '%n %a %U %u %G %g' "$path") || continue
+        if is_untouched "$path"; then echo "$found untouched"; else echo "$found used"; fi
+    done
+}

@@ -17,9 +17,10 @@ probe() {
     probe_gpus
     show_state manifest
     show_state record
-    # Last, so that the operator's clock is read at nearly the same moment.
-    section clock; date +%s
 }
+
+# Comes last, so that the operator's clock is read at nearly the same moment.
+probe_clock() { section clock; date +%s; }
 
 probe_traits() {
     section traits
@@ -30,6 +31,7 @@ probe_traits() {
     [ -d /etc/needrestart/conf.d ] && echo needrestart
     [ -e /etc/cloud/templates/hosts.debian.tmpl ] && grep -qs manage_etc_hosts /etc/hosts &&
         echo cloud-init-hosts
+    is_mounted /var/lib/cluster-data && echo data-disk
     [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
     systemctl is-active --quiet slurmd slurmctld && echo slurm-running
     section time-daemon

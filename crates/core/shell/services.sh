@@ -15,6 +15,12 @@ start_service() {
     fi
 }
 
+# For a service whose clients would notice a restart. One that is not running stays so.
+reload_service() {
+    systemctl try-reload-or-restart "$1"
+    rm -f "$STATE/restart/$1"
+}
+
 unit_property() { systemctl show --value -p "$2" "$1"; }
 
 has_settled() { ! systemctl is-active --quiet "$1" || is_healthy "$1"; }
@@ -25,6 +31,7 @@ is_healthy() {
     munge) munge -n | unmunge ;;
     slurmctld) is_listening 6817 && timeout 10 scontrol ping | grep 'is UP' ;;
     slurmd) is_listening 6818 ;;
+    cluster-proxy) is_listening 3128 ;;
     esac >/dev/null 2>&1
 }
 

@@ -52,3 +52,13 @@ try_jobs() {
 has_no_test_jobs() { [ -z "$(squeue --all --noheader --name cluster-verify --user nobody)" ]; }
 
 show_log() { section log; recent_errors "$1"; }
+
+# show_shares PATH...: as this host sees them. A server that is away holds it up for 5 s.
+show_shares() {
+    for path in "$@"; do
+        section "share $path"
+        if [ -z "$(our_fstab_line "$path")" ] || is_mounted "$path"; then
+            timeout 5 df --block-size=1M --output=size,used "$path" | tail -n +2
+        fi
+    done
+}

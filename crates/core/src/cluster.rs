@@ -6,9 +6,13 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    names::{ClusterId, Feature, GpuType, GpuUuid, NodeName, PartitionName, ShortHostName},
+    names::{
+        ClusterId, Feature, GpuType, GpuUuid, HostPath, MachineId, NodeName, PartitionName,
+        ShortHostName,
+    },
+    provider::Admin,
     slurm::Version,
-    spec::{AccountId, Login, Partition, PciAddress, Role, Spec},
+    spec::{AccountId, Login, NfsLocation, Partition, PciAddress, Role, Share, Spec},
     units::Size,
 };
 
@@ -22,6 +26,25 @@ pub(crate) struct Cluster {
     pub(crate) nodes: Vec<Node>,
     /// Exactly one is the default.
     pub(crate) partitions: IndexMap<PartitionName, Partition>,
+    pub(crate) shares: Vec<SharedDirectory>,
+    pub(crate) admin: Option<Admin>,
+    /// The nodes that have no way to the internet but the controller.
+    pub(crate) proxy_clients: Vec<Ipv4Addr>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SharedDirectory {
+    pub(crate) path: HostPath,
+    pub(crate) share: Share,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// The node at this address exports it.
+    Node(Ipv4Addr),
+    Efs(NfsLocation),
+    Server(NfsLocation),
 }
 
 /// All that other hosts need to know of a node. The record keeps it for when the node is off.
@@ -29,6 +52,8 @@ pub(crate) struct Cluster {
 pub(crate) struct Node {
     pub(crate) name: NodeName,
     pub(crate) login: Login,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) machine: Option<MachineId>,
     pub(crate) roles: BTreeSet<Role>,
     pub(crate) hostname: ShortHostName,
     pub(crate) address: Ipv4Addr,
@@ -74,6 +99,11 @@ pub(crate) enum ServiceAccount {
 impl Cluster {
     pub(crate) fn compute_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.has(Role::Compute))
+    }
+
+    /// Those in the spec whose server, disk or file system is not there.
+    pub(crate) fn missing_shares(&self) -> impl Iterator<Item = &HostPath> {
+        self.spec.storage.keys().filter(|path| self.shares.iter().all(|s| s.path != **path))
     }
 
     /// The config files must suit it.

@@ -57,7 +57,19 @@ pub enum Code {
     InvalidValue,
     NotSupportedYet,
     UndefinedPartition,
+    OpenToAll,
+    PlainDirectory,
     ConfirmationNeeded,
+    // A cloud.
+    Credentials,
+    AccessDenied,
+    NoCapacity,
+    Quota,
+    CloudFailed,
+    NotInAccount,
+    Unsuitable,
+    AdminKeyUnread,
+    StillBilled,
     // Reaching a host.
     SshSettings,
     HostUnreachable,
@@ -90,6 +102,9 @@ pub enum Code {
     RefusedChange,
     NoComputeNode,
     NotMeasuredYet,
+    DiskMissing,
+    DiskNotBlank,
+    MountHidesFiles,
     // Running.
     Locked,
     NoCluster,
@@ -101,6 +116,8 @@ pub enum Code {
     JobNotTried,
     HostNotCleaned,
     Kept,
+    Stopped,
+    ShareUnavailable,
     Interrupted,
 }
 
@@ -109,7 +126,14 @@ impl Code {
     pub fn is_failure(self) -> bool {
         matches!(
             self,
-            Self::HostUnreachable
+            Self::Credentials
+                | Self::AccessDenied
+                | Self::NoCapacity
+                | Self::Quota
+                | Self::CloudFailed
+                | Self::Stopped
+                | Self::ShareUnavailable
+                | Self::HostUnreachable
                 | Self::HostKeyUnknown
                 | Self::HostKeyChanged
                 | Self::HostKeyRevoked

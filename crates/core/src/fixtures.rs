@@ -3,16 +3,25 @@
 use crate::{
     checks::{self, Assessment, Seen},
     cluster::Cluster,
-    facts::Facts,
+    facts::{Facts, Questions},
     finding::Policy,
     names::fixed,
+    provider::Inventory,
     record::Record,
     remote::Answer,
-    spec::{self, ConnectionFlags, Spec},
+    spec::{self, Flags, Spec},
 };
 
 /// An Ubuntu box named `box<number>` at 192.168.1.<number>, but for the sections in `changes`.
 pub(crate) fn facts_with(number: u8, changes: &[(&str, &str)]) -> Facts {
+    facts_answering(number, &Questions::default(), changes)
+}
+
+pub(crate) fn facts_answering(
+    number: u8,
+    questions: &Questions,
+    changes: &[(&str, &str)],
+) -> Facts {
     let (name, address) = (format!("box{number}"), format!("192.168.1.{number}"));
     let usual = [
         ("os", "PRETTY_NAME=\"Ubuntu 24.04.1 LTS\"\nVERSION_CODENAME=noble"),
@@ -30,7 +39,7 @@ pub(crate) fn facts_with(number: u8, changes: &[(&str, &str)]) -> Facts {
         ),
         ("clock", "1000"),
     ];
-    Facts::parse(&Answer::of(&[changes, &usual].concat()), 1000).unwrap()
+    Facts::parse(&Answer::of(&[changes, &usual].concat()), questions, 1000).unwrap()
 }
 
 /// Each card is its PCI bus, product and minor number.
@@ -56,13 +65,22 @@ pub(crate) fn spec_with(hosts: &str, more: &str) -> Spec {
     let text = format!(
         "name: lab\nssh:\n  hosts: [{{host: box1, roles: [controller, compute]}}, {hosts}]\n{more}"
     );
-    let loaded = spec::load(Some(&text), "/".as_ref(), &[], &ConnectionFlags::default());
+    let loaded = spec::load(Some(&text), "/".as_ref(), &[], &Flags::default());
     loaded.spec.unwrap_or_else(|| panic!("{:?}", loaded.findings))
 }
 
 /// `facts` has one item for each host; `None` is a host that is off.
 pub(crate) fn assess(spec: &Spec, facts: &[Option<Facts>], before: Option<&Cluster>) -> Assessment {
-    let hosts = spec.ssh.hosts.iter().zip(facts);
+    assess_inventory(spec, &Inventory::new(spec.ssh.hosts.clone()), facts, before)
+}
+
+pub(crate) fn assess_inventory(
+    spec: &Spec,
+    inventory: &Inventory,
+    facts: &[Option<Facts>],
+    before: Option<&Cluster>,
+) -> Assessment {
+    let hosts = inventory.hosts.iter().zip(facts);
     let seen: Vec<_> = hosts
         .map(|(host, facts)| Seen { host, facts: facts.as_ref(), answered_at: None })
         .collect();
@@ -71,7 +89,14 @@ pub(crate) fn assess(spec: &Spec, facts: &[Option<Facts>], before: Option<&Clust
         record.adopt(cluster);
         record
     });
-    checks::assess(spec, &seen, record.as_ref(), &fixed(&"a".repeat(32)), &Policy::default())
+    checks::assess(
+        spec,
+        inventory,
+        &seen,
+        record.as_ref(),
+        &fixed(&"a".repeat(32)),
+        &Policy::default(),
+    )
 }
 
 pub(crate) fn plain_boxes(count: u8) -> Vec<Option<Facts>> {

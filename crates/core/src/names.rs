@@ -2,13 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 /// Defines a string type whose every value passed `$valid`.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $rule:literal, $valid:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -48,9 +47,10 @@ macro_rules! checked_text {
         }
     };
 }
+pub(crate) use checked_text;
 
 /// A letter or digit, then letters, digits and `others`.
-fn is_word(text: &str, max_length: usize, others: &str) -> bool {
+pub(crate) fn is_word(text: &str, max_length: usize, others: &str) -> bool {
     text.len() <= max_length
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
@@ -135,12 +135,48 @@ checked_text!(
     "a plain absolute path",
     |text| text.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|part| is_word(part, 255, "-_.")))
 );
+checked_text!(
+    /// What a cloud calls one machine. A replacement has the same name and another id.
+    MachineId,
+    "a machine's id",
+    |text| is_word(text, 100, "-_")
+);
+checked_text!(DiskSerial, "a disk's serial, as `lsblk -do NAME,SERIAL` shows it", |text| {
+    is_word(text, 100, "-_.:")
+});
+checked_text!(FileSystemUuid, "a file system's UUID", |text| is_word(text, 36, "-"));
+checked_text!(
+    /// A public key's type and its base64, with no comment.
+    SshKey,
+    "an SSH public key",
+    |text| text.split(' ').count() == 2
+        && is_word(text, 16_384, " -@.+/=")
+        && ssh_key::PublicKey::from_openssh(text).is_ok()
+);
+
+impl SshKey {
+    /// Reads the line of a `.pub` file.
+    pub fn from_line(line: &str) -> Result<Self, String> {
+        let words = line.trim_start_matches('\u{feff}').split_whitespace();
+        join(words.take(2), " ").parse().map_err(|_| {
+            "this is not a whole SSH public key; copy the one line of its `.pub` file".to_owned()
+        })
+    }
+}
+
+impl FileSystemUuid {
+    /// Known before the disk is formatted, so that one plan can both format and mount it.
+    pub(crate) fn derived(cluster: &ClusterId, disk: &DiskSerial) -> Self {
+        let hex = crate::secret::digest(format!("{cluster}{disk}"));
+        Self(join([0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]), "-"))
+    }
+}
 
 /// Converts text that is written in our source.
 ///
 /// # Panics
 /// If the text is not valid, which the tests of its caller show.
-pub(crate) fn fixed<T: FromStr<Err = String>>(text: &str) -> T {
+pub fn fixed<T: FromStr<Err = String>>(text: &str) -> T {
     text.parse().unwrap_or_else(|error| panic!("a built-in name is wrong: {error}"))
 }
 

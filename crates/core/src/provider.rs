@@ -1,25 +1,97 @@
 //! Where machines come from. A provider knows nothing of Slurm.
 
-use async_trait::async_trait;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    path::Path,
+};
 
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde::Serialize;
+
+pub use crate::checks::moved_share;
 use crate::{
     finding::{Finding, Result},
-    spec::{Host, Spec},
+    names::{ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName},
+    run::Change,
+    spec::{Host, NfsLocation, Spec},
 };
+
+/// Where a host's [`Instance::data_disk`] is mounted.
+pub const DATA_DIRECTORY: &str = "/var/lib/cluster-data";
+/// Holds a file of keys for each admin, out of the way of whatever is mounted on /home.
+pub const ADMIN_KEYS_DIRECTORY: &str = "/etc/ssh/cluster-keys";
+/// Tells sshd of that directory. Of two drop-ins, the first wins.
+pub const SSHD_DROP_IN: &str = "/etc/ssh/sshd_config.d/10-cluster.conf";
 
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// What would keep `create` from working. Changes nothing.
+    /// What would keep `up` from working, as far as can be told offline.
     async fn check(&self, spec: &Spec) -> Vec<Finding>;
 
     /// The machines that exist now. Changes nothing.
     async fn find(&self, spec: &Spec) -> Result<Inventory>;
 
-    /// Makes the machines that are missing.
+    /// `None` if the machines are only lent to the cluster.
+    fn cloud(&self) -> Option<&dyn Cloud> {
+        None
+    }
+}
+
+/// The life of machines that exist for the cluster alone. Every method can be cut short and run
+/// again.
+#[async_trait]
+pub trait Cloud: Send + Sync {
+    /// What [`Self::create`] and [`Self::prune`] would do. Changes nothing.
+    async fn plan(&self, spec: &Spec) -> Result<Proposal>;
+
+    /// Makes, starts or replaces machines until all that `spec` asks for are running.
     async fn create(&self, spec: &Spec) -> Result<Inventory>;
 
-    /// Removes what `create` made, and says what it kept.
-    async fn destroy(&self, spec: &Spec, data: Data) -> Result<Vec<Finding>>;
+    /// Removes the machines that `spec` no longer asks for, and keeps all data.
+    async fn prune(&self, spec: &Spec) -> Result<()>;
+
+    /// What [`Self::destroy`] would do. Changes nothing.
+    async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal>;
+
+    async fn destroy(&self, spec: &Spec, data: Data) -> Result<()>;
+
+    async fn stop(&self, spec: &Spec) -> Result<()>;
+
+    async fn start(&self, spec: &Spec) -> Result<Inventory>;
+
+    /// Stores something that the next run must know.
+    async fn note(&self, milestone: Milestone<'_>) -> Result<()>;
+
+    /// Each thing that costs money now, in words.
+    async fn billed(&self, spec: &Spec) -> Result<Vec<String>>;
+
+    /// The changes made since the last call, also by a method that then failed.
+    fn take_changes(&self) -> Vec<Change>;
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Milestone<'a> {
+    /// The machine is about to show this host key.
+    HostKeyMade(&'a MachineId, &'a SshKey),
+    /// It no longer shows the one that it was launched with.
+    LaunchKeyGone(&'a MachineId),
+    /// It holds a file system, and must never be taken for blank again.
+    DiskUsed(&'a DiskSerial),
+}
+
+/// The operator's SSH keys.
+pub trait Keyring: Send + Sync {
+    /// `file` is either half of a key.
+    fn public_key(&self, file: &Path) -> Result<SshKey>;
+
+    /// Writes a new private key to `file`, which does not exist.
+    fn make_key(&self, file: &Path) -> Result<SshKey>;
+
+    /// A new ed25519 key that is stored nowhere, in OpenSSH's forms.
+    fn throwaway_key(&self) -> Result<(SecretString, SshKey)>;
 }
 
 /// What happens to data when a cluster is removed.
@@ -30,14 +102,112 @@ pub enum Data {
 }
 
 /// Machines, each with its roles and its own way to be reached.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Inventory {
     pub hosts: Vec<Host>,
+    /// The id that the machines are tagged with.
+    pub cluster_id: Option<ClusterId>,
+    /// Where the file systems are that the provider supplies for shares.
+    pub file_systems: BTreeMap<HostPath, NfsLocation>,
+    pub admin: Option<Admin>,
+    /// Such as why a machine is missing.
+    pub findings: Vec<Finding>,
+}
+
+/// The account that admins log in to, on machines that came with none of the operator's own.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Admin {
+    pub user: UserName,
+    pub keys: BTreeSet<SshKey>,
+    /// Some key could not be read here, so none that the cluster has may be dropped.
+    pub keys_missing: bool,
+}
+
+/// What a cloud knows of one host.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Instance {
+    /// `None` if it does not exist.
+    pub id: Option<MachineId>,
+    pub running: bool,
+    /// It was turned on by this run, so it is worth waiting for.
+    pub booting: bool,
+    /// The host key that it was launched with, until that is replaced. Others may know it.
+    pub launch_key: Option<SshKey>,
+    pub public_address: Option<Ipv4Addr>,
+    pub reaches_internet: bool,
+    /// Outlives the machine, and holds what the cluster must not lose.
+    pub data_disk: Option<Disk>,
+    /// By share.
+    pub disks: BTreeMap<HostPath, Disk>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Disk {
+    pub serial: DiskSerial,
+    /// It was made empty and never used. When encrypted, such a disk need not read as zeros.
+    pub new: bool,
+}
+
+/// What a cloud is about to do.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Proposal {
+    /// As it is now.
+    pub inventory: Inventory,
+    pub changes: Vec<Change>,
+    /// Machines that go, and are made anew under the same name.
+    pub replaced: Vec<NodeName>,
+    /// Machines that go for good.
+    pub surplus: Vec<(NodeName, MachineId)>,
+    /// What else can't be got back, as in "releases the address 192.0.2.1".
+    pub losses: Vec<String>,
+    /// The controller will answer at another address.
+    pub moves_controller: bool,
+}
+
+/// One line of `list`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listing {
+    pub name: ClusterName,
+    /// `running`, `stopped`, `partial` or `down`.
+    pub state: &'static str,
+    pub instances: usize,
+    /// The controller's.
+    pub address: Option<Ipv4Addr>,
+    pub billed: Vec<String>,
 }
 
 impl Inventory {
     pub fn new(hosts: Vec<Host>) -> Self {
-        Self { hosts }
+        Self { hosts, ..Self::default() }
+    }
+}
+
+impl Admin {
+    pub fn new(user: UserName) -> Self {
+        Self { user, keys: BTreeSet::new(), keys_missing: false }
+    }
+}
+
+impl Disk {
+    pub fn new(serial: DiskSerial, new: bool) -> Self {
+        Self { serial, new }
+    }
+}
+
+impl Listing {
+    pub fn new(name: ClusterName, state: &'static str) -> Self {
+        Self { name, state, instances: 0, address: None, billed: Vec::new() }
+    }
+}
+
+impl ClusterId {
+    pub fn random() -> Result<Self> {
+        Ok(crate::names::fixed(&hex::encode(crate::secret::random::<16>()?)))
     }
 }

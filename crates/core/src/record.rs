@@ -73,6 +73,16 @@ impl Record {
         Ok(spec)
     }
 
+    /// The refusal, if the cluster was made by another backend than that of `spec`.
+    pub(crate) fn other_backend(&self, spec: &Spec) -> Option<Finding> {
+        let backend = self.spec().ok()?.backend();
+        (backend != spec.backend()).then(|| {
+            let message =
+                format!("the cluster `{}` was made with the backend `{backend}`", self.name);
+            Finding::error(Code::RefusedChange, message).remedy("use the config that made it")
+        })
+    }
+
     /// Needs no sudo.
     pub(crate) async fn fetch(controller: &Remote) -> Result<Option<Self>> {
         let script = Script::new("").call("show_state", ["record"]);

@@ -59,9 +59,19 @@ impl Remote {
         doing: &str,
         script: Script,
     ) -> Result<Answer> {
+        self.query_within(QUERY_DEADLINE, privilege, doing, script).await
+    }
+
+    pub(crate) async fn query_within(
+        &self,
+        deadline: Duration,
+        privilege: Privilege,
+        doing: &str,
+        script: Script,
+    ) -> Result<Answer> {
         tracing::debug!(host = self.label, "{doing}");
         let mut shell = self.start(privilege, script).await?;
-        let answer = self.read_until(&mut *shell, doing, QUERY_DEADLINE, |_| false).await?;
+        let answer = self.read_until(&mut *shell, doing, deadline, |_| false).await?;
         if answer.succeeded {
             return Ok(answer);
         }

@@ -4,9 +4,10 @@ use std::net::Ipv4Addr;
 
 use crate::{
     cluster::ServiceAccount,
-    names::{HostPath, PackageName, Unit},
+    names::{FileSystemUuid, HostPath, PackageName, Unit},
+    provider::Disk,
     secret::SecretName,
-    spec::AccountId,
+    spec::{AccountId, Mode, Owner},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,9 @@ pub(crate) enum Resource {
     /// ufw lets everything from this address in.
     FirewallPeer(Ipv4Addr),
     Service(Service),
+    Format(Format),
+    Mount(Mount),
+    ShareRoot(ShareRoot),
 }
 
 /// A user and a group of one name. Never removed.
@@ -88,7 +92,41 @@ pub(crate) enum ServiceState {
     Running,
     /// As `Running`, but it serves the host too, so we never stop it.
     RunningForGood,
+    /// Not ours to start or stop. It is told when its files change.
+    Reloaded,
     Off,
+}
+
+/// ext4 on a blank disk.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Format {
+    pub(crate) disk: Disk,
+    pub(crate) uuid: FileSystemUuid,
+}
+
+/// A line in /etc/fstab that is in force.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Mount {
+    pub(crate) source: String,
+    pub(crate) path: HostPath,
+    pub(crate) kind: &'static str,
+    pub(crate) options: String,
+}
+
+/// A directory of users' data. Never removed, and what is `None` is left as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ShareRoot {
+    pub(crate) path: HostPath,
+    pub(crate) mode: Option<Mode>,
+    pub(crate) owner: Option<Owner>,
+    /// While it is empty and root's, it is opened to everyone.
+    pub(crate) open_if_new: bool,
+}
+
+impl ShareRoot {
+    pub(crate) fn as_it_is(path: HostPath) -> Self {
+        Self { path, mode: None, owner: None, open_if_new: false }
+    }
 }
 
 impl Access {

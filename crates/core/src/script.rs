@@ -7,16 +7,25 @@ use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use crate::secret::Secret;
 
 const COMMON: &str = include_str!("../shell/common.sh");
-pub(crate) const PROBE: &str = include_str!("../shell/probe.sh");
-pub(crate) const OBSERVE: &str = include_str!("../shell/observe.sh");
+pub(crate) const PROBE: &str = concat!(
+    include_str!("../shell/disks.sh"),
+    include_str!("../shell/probe.sh"),
+    include_str!("../shell/probe-storage.sh"),
+);
+pub(crate) const OBSERVE: &str =
+    concat!(include_str!("../shell/disks.sh"), include_str!("../shell/observe.sh"));
 pub(crate) const LOCK: &str = include_str!("../shell/lock.sh");
-pub(crate) const SLURM: &str = include_str!("../shell/slurm.sh");
+pub(crate) const SLURM: &str =
+    concat!(include_str!("../shell/disks.sh"), include_str!("../shell/slurm.sh"));
 pub(crate) const APPLY: &str = concat!(
     include_str!("../shell/batch.sh"),
     include_str!("../shell/files.sh"),
     include_str!("../shell/accounts.sh"),
     include_str!("../shell/packages.sh"),
     include_str!("../shell/services.sh"),
+    include_str!("../shell/disks.sh"),
+    include_str!("../shell/mounts.sh"),
+    include_str!("../shell/arrival.sh"),
 );
 
 pub(crate) fn quote(text: &str) -> String {

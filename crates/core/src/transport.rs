@@ -10,6 +10,9 @@ use crate::{finding::Result, spec::Login};
 pub trait Connector: Send + Sync {
     /// Connecting twice with one login gives the same connection.
     async fn connect(&self, login: &Login) -> Result<Arc<dyn Transport>>;
+
+    /// Makes the next [`Self::connect`] try afresh.
+    async fn forget(&self, _login: &Login) {}
 }
 
 #[async_trait]

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-/// An amount of memory, in the MiB that Slurm counts.
+/// An amount of memory or storage, in the MiB that Slurm counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Size(u64);
@@ -16,6 +16,11 @@ impl Size {
 
     pub const fn mib(self) -> u64 {
         self.0
+    }
+
+    /// Rounded up.
+    pub const fn gib(self) -> u64 {
+        self.0.div_ceil(1024)
     }
 }
 

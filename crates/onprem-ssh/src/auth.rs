@@ -247,6 +247,11 @@ impl<'a> Login<'a> {
                 "{0} needs its passphrase: use a terminal, or run `ssh-add {0}`",
                 path.display()
             ),
+            None if self.settings.host_keys.is_some() => {
+                "name your key in `aws.identity_file`; or have an admin add it to `aws.admin_keys`, \
+                 and run `cluster up`"
+                    .into()
+            }
             None if hung_up => {
                 "it hung up, perhaps after too many keys: name the right one in `ssh.identity_file`"
                     .into()
@@ -274,7 +279,7 @@ async fn agent(settings: &Settings) -> Option<(AgentClient<UnixStream>, Vec<Publ
 }
 
 /// Readable without the passphrase. The path may also be that of a public key.
-fn public_half(path: &Path) -> Option<PublicKey> {
+pub(crate) fn public_half(path: &Path) -> Option<PublicKey> {
     let text = fs_err::read_to_string(path).ok()?;
     let in_private = PrivateKey::from_openssh(&text).map(|key| key.public_key().clone());
     let beside = || keys::load_public_key(path.with_added_extension("pub")).ok();

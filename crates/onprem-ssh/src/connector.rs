@@ -84,9 +84,10 @@ impl SshConnector {
         }
         let settings = self.config.resolve(login, &shared).await?;
         tracing::debug!(?settings, "connecting");
-        let via = match &settings.route {
-            Route::Jump(hops) => Some(self.jump_host(hops, behind + 1).await?),
-            Route::Direct | Route::Command(_) => None,
+        let via = match (&login.via, &settings.route) {
+            (Some(host), _) => Some(self.connection((**host).clone(), behind).await?),
+            (None, Route::Jump(hops)) => Some(self.jump_host(hops, behind + 1).await?),
+            (None, Route::Direct | Route::Command(_)) => None,
         };
         let (mut handle, address) =
             handshake::open(&settings, via.as_deref(), &*self.prompter).await?;
@@ -121,5 +122,9 @@ impl SshConnector {
 impl Connector for SshConnector {
     async fn connect(&self, login: &Login) -> Result<Arc<dyn Transport>> {
         Ok(self.connection(login.clone(), 0).await?)
+    }
+
+    async fn forget(&self, login: &Login) {
+        self.connections.lock().await.remove(&(login.clone(), 0));
     }
 }

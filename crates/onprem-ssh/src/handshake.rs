@@ -66,6 +66,12 @@ pub(crate) async fn open(
     via: Option<&Connection>,
     prompter: &dyn Prompter,
 ) -> Result<(Handle<Guard>, Option<IpAddr>)> {
+    if let Some(keys) = &settings.host_keys {
+        let known = Arc::new(KnownKeys::only(keys));
+        return attempt(settings, via, known)
+            .await
+            .map_err(|refusal| explain_vouched(refusal, settings));
+    }
     let known = Arc::new(KnownKeys::read(&settings.known_hosts, &settings.key_name)?);
     let key = match attempt(settings, via, known.clone()).await {
         Err(Refusal::Key(key)) if known.judge(&key) == Verdict::Unknown => *key,
@@ -131,6 +137,24 @@ async fn approve(key: &PublicKey, settings: &Settings, prompter: &dyn Prompter) 
     Err(Finding::error(Code::HostKeyUnknown, message).remedy(
         "log in once with `ssh` to check the key, or pass `--host-key-checking accept-new`",
     ))
+}
+
+fn explain_vouched(refusal: Refusal, settings: &Settings) -> Finding {
+    match refusal {
+        Refusal::Key(key) => {
+            let message = format!(
+                "{} shows the host key {}, which is not the one in the instance's tags",
+                settings.hostname,
+                describe(&key)
+            );
+            Finding::error(Code::HostKeyChanged, message)
+                .remedy("only if you replaced the key yourself, put the new one in the tag `cluster:host-key`")
+        }
+        Refusal::Network(_) => explain(refusal, settings, &KnownKeys::default()).remedy(
+            "check that `aws.ssh_allowed_cidrs` holds your public address, or that of `aws.jump`; \
+             `cluster up` applies a change to it",
+        ),
+    }
 }
 
 fn explain(refusal: Refusal, settings: &Settings, known: &KnownKeys) -> Finding {

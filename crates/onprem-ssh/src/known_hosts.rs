@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_core::finding::{Code, Finding, Result};
+use cluster_core::{
+    finding::{Code, Finding, Result},
+    names::SshKey,
+};
 use hmac::{Hmac, KeyInit, Mac};
 use russh::keys::{
     Algorithm, PublicKey,
@@ -41,6 +44,12 @@ impl KnownKeys {
             }
         }
         Ok(keys)
+    }
+
+    /// Only `keys`, whatever any file says.
+    pub(crate) fn only(keys: &[SshKey]) -> Self {
+        let keys = keys.iter().filter_map(|key| PublicKey::from_openssh(key.as_str()).ok());
+        Self { trusted: keys.map(|key| (key, PathBuf::new())).collect(), revoked: Vec::new() }
     }
 
     fn add_lines(&mut self, text: &str, file: &Path, name: &str) {

@@ -5,6 +5,7 @@ mod connection;
 mod connector;
 mod dial;
 mod handshake;
+mod keyring;
 mod known_hosts;
 mod prompt;
 mod provider;
@@ -14,6 +15,7 @@ mod shell;
 
 pub use self::{
     connector::SshConnector,
+    keyring::KeyFiles,
     prompt::{Passwords, Prompter},
     provider::ExistingMachines,
     session::{Terminal, WindowSize},

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use cluster_core::{
     finding::{Code, Finding, Result},
-    provider::{Data, Inventory, Provider},
+    provider::{Inventory, Provider},
     spec::Spec,
 };
 
@@ -25,14 +25,5 @@ impl Provider for ExistingMachines {
 
     async fn find(&self, spec: &Spec) -> Result<Inventory> {
         Ok(Inventory::new(spec.ssh.hosts.clone()))
-    }
-
-    async fn create(&self, spec: &Spec) -> Result<Inventory> {
-        self.find(spec).await
-    }
-
-    /// The machines are not ours to remove.
-    async fn destroy(&self, _: &Spec, _: Data) -> Result<Vec<Finding>> {
-        Ok(Vec::new())
     }
 }

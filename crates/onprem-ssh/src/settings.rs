@@ -9,6 +9,7 @@ use std::{
 
 use cluster_core::{
     finding::{Code, Finding, Result},
+    names::SshKey,
     spec::{Connection, HostKeyChecking, LocalPath, Login},
 };
 use tempfile::NamedTempFile;
@@ -33,6 +34,8 @@ pub(crate) struct Settings {
     /// A new key is added to the first.
     pub(crate) known_hosts: Vec<PathBuf>,
     pub(crate) host_key_checking: HostKeyChecking,
+    /// Where a cloud vouches for the host, these replace known_hosts.
+    pub(crate) host_keys: Option<Vec<SshKey>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -111,6 +114,7 @@ fn parse(answer: &str, login: &Login, shared: &Connection) -> Option<Settings> {
 
     let jump = login.jump.as_ref().or(shared.jump.as_ref()).map(|jump| jump.as_str());
     let route = match (jump.or(one("proxyjump")), one("proxycommand")) {
+        _ if login.via.is_some() => Route::Direct,
         (Some("none"), _) | (None, None) => Route::Direct,
         (Some(jump), _) => Route::Jump(expand(jump)),
         (None, Some(command)) => Route::Command(expand(command)),
@@ -153,6 +157,7 @@ fn parse(answer: &str, login: &Login, shared: &Connection) -> Option<Settings> {
             None => format!("[{hostname}]:{port}").to_lowercase(),
         },
         known_hosts,
+        host_keys: login.host_keys.clone(),
         host_key_checking: shared.host_key_checking.unwrap_or(match one("stricthostkeychecking") {
             Some("true" | "yes") => HostKeyChecking::Strict,
             Some("false" | "no" | "accept-new") => HostKeyChecking::AcceptNew,

@@ -130,6 +130,12 @@ impl Console {
         }
     }
 
+    /// For a result that is a document of its own.
+    pub(crate) fn finish_with(&self, document: &serde_json::Value) -> u8 {
+        print_result(&format!("{document:#}\n"));
+        0
+    }
+
     pub(crate) fn fail(&self, finding: Finding) -> u8 {
         let mut findings = self.0.shown.lock().unwrap_or_else(PoisonError::into_inner).clone();
         findings.push(finding);

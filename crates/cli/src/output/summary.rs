@@ -3,8 +3,9 @@
 use cluster_core::{
     hostlist,
     names::join,
-    run::{Action, Change, NodeStatus, Outcome, Report},
-    spec::{Role, Spec},
+    provider::Listing,
+    run::{Action, Change, NodeStatus, Outcome, Report, ShareStatus},
+    spec::{Backend, Role, Spec},
 };
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
@@ -20,7 +21,9 @@ pub(crate) enum Summary<'a> {
     Plan,
     Up(&'a Global),
     Status,
-    Down,
+    Down(Backend),
+    Stop,
+    List,
 }
 
 pub(super) fn render(report: &Report, summary: Summary) -> String {
@@ -34,7 +37,7 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
             });
             let path = global.config_path();
             format!(
-                "Wrote {}. Check its hosts, then run:\n  cluster up{}\n",
+                "Wrote {}. Check it, then run:\n  cluster up{}\n",
                 path.display(),
                 config.collect::<String>()
             )
@@ -42,7 +45,7 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
         Summary::Valid(spec) => format!(
             "The config is valid: `{}`, with {}.\n",
             spec.name,
-            count(spec.ssh.hosts.len(), "host")
+            count(spec.aws.as_ref().map_or(spec.ssh.hosts.len(), |aws| aws.nodes().len()), "host")
         ),
         Summary::Plan if !report.changes.is_empty() => {
             format!("{}\n`up` would make {changed}.\n", changes(&report.changes))
@@ -64,15 +67,23 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
             let queue = report.queue.map(|queue| {
                 format!("\nJobs: {} running, {} pending.\n", queue.running, queue.pending)
             });
-            table(&report.nodes) + &queue.unwrap_or_default()
+            table(&report.nodes) + &storage(&report.storage) + &queue.unwrap_or_default()
         }
-        Summary::Down if done && report.changes.is_empty() => {
+        Summary::Down(_) if done && report.changes.is_empty() => {
             "There is nothing to remove.\n".into()
         }
-        Summary::Down if done => {
+        Summary::Down(Backend::Aws) if done => {
+            format!("Cluster `{name}` is down. Made {changed}.\n")
+        }
+        Summary::Stop if done && report.changes.is_empty() => "Nothing is running.\n".into(),
+        Summary::Stop if done => format!("Cluster `{name}` is stopped.\n"),
+        Summary::List => clusters(report.clusters.as_deref().unwrap_or_default()),
+        Summary::Down(_) if done => {
             format!("Cluster `{name}` is down. Made {changed}; packages and accounts stay.\n")
         }
-        Summary::Up(_) | Summary::Down => format!("Stopped after making {changed}.\n"),
+        Summary::Up(_) | Summary::Down(_) | Summary::Stop => {
+            format!("Stopped after making {changed}.\n")
+        }
         Summary::Nothing | Summary::Plan | Summary::Status => String::new(),
     }
 }
@@ -82,15 +93,20 @@ fn count(number: usize, noun: &str) -> String {
 }
 
 fn amount(changes: &[Change]) -> String {
-    let hosts: std::collections::HashSet<_> = changes.iter().map(|change| &change.target).collect();
     match changes.len() {
         0 => "no changes".into(),
-        number => format!("{} on {}", count(number, "change"), count(hosts.len(), "host")),
+        number => count(number, "change"),
     }
 }
 
 /// Neighbours with equal changes share one list.
 fn changes(changes: &[Change]) -> String {
+    let mut places = std::collections::HashMap::new();
+    for (place, change) in changes.iter().enumerate() {
+        places.entry(&change.target).or_insert(place);
+    }
+    let mut changes = changes.to_vec();
+    changes.sort_by_key(|change| places.get(&change.target).copied());
     let hosts: Vec<&[Change]> = changes.chunk_by(|a, b| a.target == b.target).collect();
     let is_same = |a: &Change, b: &Change| a.action == b.action && a.resource == b.resource;
     let mut text = String::new();
@@ -105,7 +121,7 @@ fn changes(changes: &[Change]) -> String {
             let word = style(format!("{:8}", action.to_string()));
             let word = match action {
                 Action::Create | Action::Install | Action::Start => word.green(),
-                Action::Remove | Action::Stop => word.red(),
+                Action::Remove | Action::Stop | Action::Format => word.red(),
                 _ => word.yellow(),
             };
             text += &format!("  {word} {resource}\n");
@@ -115,27 +131,88 @@ fn changes(changes: &[Change]) -> String {
 }
 
 fn table(nodes: &[NodeStatus]) -> String {
-    let mut table = Table::new();
-    table.load_style(NOTHING).set_header(["NODE", "ROLES", "STATE", "CPUS", "MEMORY", "GPUS"]);
-    for node in nodes {
+    let has_public = nodes.iter().any(|node| node.public_address.is_some());
+    let header = [
+        "NODE",
+        "ROLES",
+        "STATE",
+        "CPUS",
+        "MEMORY",
+        "GPUS",
+        if has_public { "ADDRESS" } else { "" },
+    ];
+    let row = |node: &NodeStatus| {
         let if_any = |text: String| {
-            if node.roles.contains(&Role::Compute) && !text.is_empty() { text } else { "-".into() }
+            if node.roles.contains(&Role::Compute) && node.cpus > 0 && !text.is_empty() {
+                text
+            } else {
+                "-".into()
+            }
         };
         let in_use =
             if node.cpus_in_use > 0 { format!("{}/", node.cpus_in_use) } else { String::new() };
         let reason = node.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-        table.add_row([
+        [
             node.name.to_string(),
             join(&node.roles, ","),
             printable(&format!("{}{reason}", node.state)),
             if_any(format!("{in_use}{}", node.cpus)),
-            if_any(format!("{:.1} GiB", node.memory_mib as f64 / 1024.0)),
+            if_any(gib(node.memory_mib)),
             if_any(join(
                 node.gpu_types.iter().map(|(kind, number)| format!("{kind}:{number}")),
                 ",",
             )),
-        ]);
+            join(node.public_address, ""),
+        ]
+    };
+    columns(header, nodes.iter().map(row))
+}
+
+fn gib(mib: u64) -> String {
+    format!("{:.1} GiB", mib as f64 / 1024.0)
+}
+
+fn storage(shares: &[ShareStatus]) -> String {
+    let row = |share: &ShareStatus| {
+        let amount = |mib: Option<u64>| mib.map_or_else(|| "-".into(), gib);
+        let state = if share.available { "mounted" } else { "unavailable" };
+        [
+            share.path.to_string(),
+            share.kind.into(),
+            state.into(),
+            amount(share.used_mib),
+            amount(share.size_mib),
+        ]
+    };
+    match shares {
+        [] => String::new(),
+        _ => format!(
+            "\n{}",
+            columns(["SHARE", "KIND", "STATE", "USED", "SIZE"], shares.iter().map(row))
+        ),
     }
+}
+
+fn clusters(clusters: &[Listing]) -> String {
+    let row = |cluster: &Listing| {
+        let Listing { name, state, instances, address, billed, .. } = cluster;
+        [
+            name.to_string(),
+            (*state).into(),
+            instances.to_string(),
+            join(address, ""),
+            printable(&billed.join("; ")),
+        ]
+    };
+    match clusters {
+        [] => "There are no clusters in this region.\n".into(),
+        _ => columns(["NAME", "STATE", "INSTANCES", "ADDRESS", "BILLED"], clusters.iter().map(row)),
+    }
+}
+
+fn columns<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -7,6 +7,7 @@ mod gpus;
 mod hardware;
 mod ids;
 mod partitions;
+mod storage;
 mod system;
 
 #[cfg(test)]
@@ -18,11 +19,13 @@ use std::{
 };
 
 pub(crate) use self::ids::wanted_ids;
+pub use self::storage::moved_share;
 use crate::{
     cluster::{Cluster, Node},
     facts::Facts,
     finding::{Code, Finding, Policy},
     names::{ClusterId, NodeName},
+    provider::Inventory,
     record::Record,
     slurm::Version,
     spec::{Host, Role, Source, Spec},
@@ -56,6 +59,7 @@ struct Reference<'a> {
 /// `new_id` is used if there is no record.
 pub(crate) fn assess(
     spec: &Spec,
+    inventory: &Inventory,
     hosts: &[Seen],
     record: Option<&Record>,
     new_id: &ClusterId,
@@ -66,7 +70,7 @@ pub(crate) fn assess(
     let id = record.map_or(new_id, |record| &record.id);
     let reference = Reference { spec, id, record, controller };
 
-    let mut findings = Vec::from_iter(record.and_then(|record| renamed_cluster(spec, record)));
+    let mut findings = record.map(|record| refused_changes(spec, record)).unwrap_or_default();
     let ids = ids::choose(&reference, hosts, &mut findings);
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
@@ -80,6 +84,7 @@ pub(crate) fn assess(
         let node = seen.facts.and_then(|facts| {
             let name = names[index].as_ref();
             system::check(&reference, seen.host, facts, &mut found);
+            storage::check(spec, seen.host, facts, &mut found);
             ids.inspect(|ids| ids::check(*ids, facts, &mut found));
             let recorded = name.and_then(|name| record?.node(name));
             let hardware = hardware::measure(seen.host, facts, recorded, &mut found);
@@ -87,7 +92,8 @@ pub(crate) fn assess(
             found.extend(unique.claim(seen.host, facts, name, address.ok()));
             Some(Node {
                 name: name?.clone(),
-                login: seen.host.login.clone(),
+                login: seen.host.lasting_login(),
+                machine: seen.host.machine_id().cloned(),
                 roles: seen.host.roles.clone(),
                 hostname: facts.hostname.clone(),
                 address: address.ok()?,
@@ -117,9 +123,21 @@ pub(crate) fn assess(
         findings.push(Finding::error(Code::NoComputeNode, "no host is fit to run jobs"));
         blocked = true;
     }
+    let mut admin = inventory.admin.clone();
+    if let Some((admin, facts)) =
+        admin.as_mut().filter(|a| a.keys_missing).zip(reference.controller)
+    {
+        admin.keys.extend(facts.storage.admin_keys.iter().cloned());
+    }
+    let is_cut_off = |host: &&Host| host.instance.as_ref().is_some_and(|i| !i.reaches_internet);
+    let others =
+        hosts.iter().map(|seen| seen.host).filter(|h| !h.roles.contains(&Role::Controller));
+    let proxy_clients = others.filter(is_cut_off).filter_map(|host| host.address).collect();
     let cluster = controller.zip(ids).filter(|_| !blocked).map(|(controller, ids)| {
         let partitions = partitions::covering(partitions, &nodes);
-        Cluster { spec: spec.clone(), id: id.clone(), ids, controller, nodes, partitions }
+        let shares = storage::resolve(spec, inventory, hosts, &nodes);
+        let (spec, id) = (spec.clone(), id.clone());
+        Cluster { spec, id, ids, controller, nodes, partitions, shares, admin, proxy_clients }
     });
     Assessment { findings, cluster, members }
 }
@@ -129,6 +147,13 @@ fn sort_key(node: &Node) -> (bool, String, usize, NodeName) {
     let name = node.name.as_str();
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
     (!node.has(Role::Controller), stem.to_owned(), name.len(), node.name.clone())
+}
+
+fn refused_changes(spec: &Spec, record: &Record) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(renamed_cluster(spec, record));
+    findings.extend(record.other_backend(spec));
+    findings.extend(record.spec().iter().flat_map(|old| storage::moved_shares(spec, old)));
+    findings
 }
 
 fn renamed_cluster(spec: &Spec, record: &Record) -> Option<Finding> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    plan::{Action, Call, Ending, Plan, Step},
+    plan::{Call, Ending, Plan, Step},
     secrets::Secrets,
 };
 use crate::{
@@ -94,6 +94,8 @@ fn failure(step: Option<&Step>) -> Finding {
          apt's whole output is in /var/lib/cluster/apt.log"
     } else if calls("check_slurm_conf") {
         "correct `slurm.settings` or the partition's `settings`; the old slurm.conf is still in place"
+    } else if calls("mount_share") {
+        "check that the server is up, exports this path to this host, and lets port 2049 in"
     } else if calls("start_service") {
         "mend what the log names, then run the command again; `journalctl -e` there has more"
     } else {
@@ -103,12 +105,7 @@ fn failure(step: Option<&Step>) -> Finding {
 }
 
 impl Step {
-    /// As in "installing packages munge".
     fn activity(&self) -> String {
-        let verb = match self.action {
-            Action::Stop => "stopp".to_owned(),
-            action => action.to_string().trim_end_matches('e').to_owned(),
-        };
-        format!("{verb}ing {}", self.resource)
+        self.action.activity(&self.resource)
     }
 }

@@ -36,6 +36,7 @@ pub(super) enum Item {
     HostNames(HostPath),
     FirewallPeer(Ipv4Addr),
     Service(Unit),
+    Mount(HostPath),
 }
 
 impl Manifest {
@@ -53,7 +54,11 @@ impl Item {
     /// `None` for what is never taken back.
     pub(super) fn of(resource: &Resource) -> Option<Self> {
         match resource {
-            Resource::Account(_) | Resource::Packages(_) => None,
+            Resource::Account(_)
+            | Resource::Packages(_)
+            | Resource::Format(_)
+            | Resource::ShareRoot(_) => None,
+            Resource::Mount(mount) => Some(Self::Mount(mount.path.clone())),
             Resource::Directory(directory) => {
                 directory.disposable.then(|| Self::Directory(directory.path.clone()))
             }

@@ -11,6 +11,7 @@ mod observe;
 mod plan;
 mod revert;
 mod secrets;
+mod storage;
 
 #[cfg(test)]
 mod tests;

@@ -33,6 +33,18 @@ pub(crate) struct Observed {
     services: HashMap<String, ServiceFacts>,
     pub(super) restart_marks: BTreeSet<Unit>,
     pub(super) firewall_peers: HashSet<Ipv4Addr>,
+    /// Our own lines.
+    pub(super) fstab: HashSet<String>,
+    pub(super) mounted: HashSet<String>,
+    pub(super) roots: HashMap<String, RootFacts>,
+}
+
+pub(super) struct RootFacts {
+    pub(super) mode: String,
+    /// Like the group, as a name and as a number.
+    pub(super) user: [String; 2],
+    pub(super) group: [String; 2],
+    pub(super) untouched: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -68,6 +80,9 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             Resource::HostNames(names) => ask("observe_contents", names.path.as_str()),
             Resource::FirewallPeer(_) => ask("observe_firewall", ""),
             Resource::Service(service) => ask("observe_services", service.unit.as_str()),
+            Resource::Format(_) => {}
+            Resource::Mount(_) => ask("observe_mounts", ""),
+            Resource::ShareRoot(root) => ask("observe_roots", root.path.as_str()),
         }
     }
     for entry in &manifest.entries {
@@ -106,6 +121,9 @@ impl Observed {
             services: answer.text("services").split("\n\n").filter_map(service).collect(),
             restart_marks: lines("restart-marks").filter_map(|line| line.parse().ok()).collect(),
             firewall_peers: lines("firewall").filter_map(|line| line.parse().ok()).collect(),
+            fstab: lines("fstab").map(str::to_owned).collect(),
+            mounted: lines("mounted").map(str::to_owned).collect(),
+            roots: lines("roots").filter_map(root).collect(),
         }
     }
 
@@ -151,4 +169,11 @@ fn service(block: &str) -> Option<(String, ServiceFacts)> {
         enabled: value("UnitFileState=") == Some("enabled"),
     };
     Some((value("Id=")?.strip_suffix(".service")?.to_owned(), facts))
+}
+
+fn root(line: &str) -> Option<(String, RootFacts)> {
+    let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
+    let [path, mode, user, uid, group, gid, state] = words.try_into().ok()?;
+    let untouched = state == "untouched";
+    Some((path, RootFacts { mode, user: [user, uid], group: [group, gid], untouched }))
 }

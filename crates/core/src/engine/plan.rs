@@ -8,7 +8,7 @@ use super::{
     hosts_file,
     manifest::{Entry, Item, Manifest},
     observe::Observed,
-    revert,
+    revert, storage,
 };
 use crate::{
     names::{HostPath, Unit, join},
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Change {
-    /// A node's name.
+    /// A node's name, a share's path or the cluster's name.
     pub target: String,
     pub action: Action,
     pub resource: String,
@@ -42,11 +42,29 @@ pub enum Action {
     Resume,
     Remove,
     Restore,
+    Reload,
+    Format,
+    Mount,
+    Unmount,
+    Attach,
+    Detach,
 }
 
 impl Change {
     pub fn new(target: impl ToString, action: Action, resource: impl Into<String>) -> Self {
         Self { target: target.to_string(), action, resource: resource.into() }
+    }
+}
+
+impl Action {
+    /// As in "installing packages munge".
+    pub fn activity(self, resource: &str) -> String {
+        let verb = match self {
+            Self::Stop => "stopp".to_owned(),
+            Self::Format => "formatt".to_owned(),
+            action => action.to_string().trim_end_matches('e').to_owned(),
+        };
+        format!("{verb}ing {resource}")
     }
 }
 
@@ -102,7 +120,8 @@ impl Plan {
         observed: &Observed,
         controller: &Observed,
     ) -> Self {
-        let mut differ = Differ { observed, controller, restarts: observed.restart_marks.clone() };
+        let restarts = observed.restart_marks.clone();
+        let mut differ = Differ { observed, controller, restarts, mounting: HashSet::new() };
         let known: HashMap<_, _> =
             manifest.entries.iter().map(|entry| (&entry.item, entry.existed)).collect();
         let mut opening = manifest.clone();
@@ -175,6 +194,8 @@ struct Differ<'a> {
     controller: &'a Observed,
     /// Marked on the host already, or by an earlier step of this plan.
     restarts: BTreeSet<Unit>,
+    /// By an earlier step of this plan.
+    mounting: HashSet<HostPath>,
 }
 
 impl Differ<'_> {
@@ -187,6 +208,9 @@ impl Differ<'_> {
             Resource::Account(_)
             | Resource::Packages(_)
             | Resource::HostNames(_)
+            | Resource::Format(_)
+            | Resource::Mount(_)
+            | Resource::ShareRoot(_)
             | Resource::Service(_) => false,
         }
     }
@@ -229,6 +253,12 @@ impl Differ<'_> {
                 calls: vec![call("allow_peer", [address])],
             }),
             Resource::Service(service) => self.service(service),
+            Resource::Format(format) => Some(storage::format(format)),
+            Resource::Mount(mount) => storage::mount(mount, self.observed)
+                .inspect(|_| self.mounting.extend([mount.path.clone()])),
+            Resource::ShareRoot(root) => {
+                storage::root(root, self.observed, self.mounting.contains(&root.path))
+            }
         }
     }
 
@@ -290,20 +320,23 @@ impl Differ<'_> {
         Some(Step { action, resource: format!("file {path}"), calls })
     }
 
-    fn service(&self, Service { unit, state }: &Service) -> Option<Step> {
+    fn service(&mut self, Service { unit, state }: &Service) -> Option<Step> {
         let facts = self.observed.service(unit);
         let action = match state {
             // One that is not installed yet will be enabled by its package.
             ServiceState::Off if facts.installed && facts.stopped && !facts.enabled => return None,
             ServiceState::Off => return Some(revert::stop_service(unit)),
+            ServiceState::Reloaded if self.restarts.remove(unit) => Action::Reload,
+            ServiceState::Reloaded => return None,
             _ if !facts.active => Action::Start,
             _ if !facts.enabled || self.restarts.contains(unit) => Action::Restart,
             _ => return None,
         };
+        let function = if action == Action::Reload { "reload_service" } else { "start_service" };
         Some(Step {
             action,
             resource: format!("service {unit}"),
-            calls: vec![call("start_service", [unit])],
+            calls: vec![call(function, [unit])],
         })
     }
 }

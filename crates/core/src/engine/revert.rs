@@ -8,16 +8,24 @@ use super::{
 };
 use crate::names::{HostPath, Unit};
 
-/// Services stop first, so that none sees its files go. Otherwise the last made goes first.
+/// Services stop first, so that none sees its files go. Mounts go next, before the keys that they
+/// hide lose their copies. Otherwise the last made goes first.
 pub(super) fn steps(entries: &[Entry], observed: &Observed) -> Vec<Step> {
     let mut entries: Vec<&Entry> = entries.iter().rev().collect();
-    entries.sort_by_key(|entry| !matches!(entry.item, Item::Service(_)));
+    entries.sort_by_key(|entry| match entry.item {
+        Item::Service(_) => 0,
+        Item::Mount(_) => 1,
+        _ => 2,
+    });
     entries.into_iter().filter_map(|entry| step(entry, observed)).collect()
 }
 
 fn step(entry: &Entry, observed: &Observed) -> Option<Step> {
     let (action, resource, call) = match (&entry.item, entry.existed) {
         (Item::Service(unit), _) => return Some(stop_service(unit)),
+        (Item::Mount(path), _) => {
+            (Action::Unmount, path.to_string(), call("unmount_share", [path]))
+        }
         (Item::HostNames(path), _) => {
             let old = observed.content(path)?;
             return edit_host_names(

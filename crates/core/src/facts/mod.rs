@@ -3,6 +3,7 @@
 mod accounts;
 mod gpu;
 mod network;
+mod storage;
 
 use std::time::SystemTime;
 
@@ -10,17 +11,18 @@ pub(crate) use self::{
     accounts::{Accounts, parse_entries},
     gpu::{Card, GpuFacts},
     network::Address,
+    storage::{Contents, Obstacle, Questions, Storage},
 };
 use crate::{
     cluster::Cpus,
     engine::Manifest,
     finding::Result,
-    names::{ShortHostName, Unit},
+    names::{HostPath, ShortHostName, Unit},
     record::{self, Record},
     remote::{Answer, Remote, bad_answer},
     script::{self, Script},
     slurm::Version,
-    spec::AccountId,
+    spec::{Host, Spec},
     units::Size,
 };
 
@@ -48,6 +50,7 @@ pub(crate) struct Facts {
     pub(crate) slurm: Option<Version>,
     /// Seconds by which the host's clock is ahead of the operator's.
     pub(crate) clock_ahead: i64,
+    pub(crate) storage: Storage,
     pub(crate) manifest: Option<Manifest>,
     pub(crate) record: Option<Record>,
 }
@@ -62,17 +65,27 @@ pub(crate) struct Traits {
     /// cloud-init writes /etc/hosts anew at each boot.
     pub(crate) cloud_init_hosts: bool,
     pub(crate) slurm_configured: bool,
+    /// A disk that outlives the machine is mounted.
+    pub(crate) data_disk: bool,
 }
 
-pub(crate) async fn probe(remote: &Remote, wanted_ids: &[AccountId]) -> Result<Facts> {
-    let ids = wanted_ids.iter().map(ToString::to_string);
-    let answer = remote.query("probing", Script::new(script::PROBE).call("probe", ids)).await?;
+pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<Facts> {
+    let ids = crate::checks::wanted_ids(spec).into_iter().map(|id| id.to_string());
+    let questions = Questions::new(spec, host);
+    let script = questions.ask(Script::new(script::PROBE).call("probe", ids)).run("probe_clock");
+    let answer = remote.query("probing", script).await?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    Facts::parse(&answer, now.cast_signed()).map_err(|finding| finding.on(&remote.label))
+    Facts::parse(&answer, &questions, now.cast_signed())
+        .map_err(|finding| finding.on(&remote.label))
 }
 
 impl Facts {
-    pub(crate) fn parse(answer: &Answer, now: i64) -> Result<Self> {
+    /// Whether a plain shared directory is bound from the data disk. /home is there already.
+    pub(crate) fn keeps_on_data_disk(&self, path: &HostPath) -> bool {
+        self.traits.data_disk && !std::path::Path::new(path.as_str()).starts_with("/home")
+    }
+
+    pub(crate) fn parse(answer: &Answer, questions: &Questions, now: i64) -> Result<Self> {
         let os = |key: &str| {
             let mut lines = answer.text("os").lines();
             lines
@@ -101,6 +114,7 @@ impl Facts {
             accounts: Accounts::parse(answer),
             slurm: slurm.and_then(Version::find).or(shipped),
             clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
+            storage: Storage::parse(answer, questions),
             manifest: record::read_stored(answer, "manifest")?,
             record: record::read_stored(answer, "record")?,
         })
@@ -128,6 +142,7 @@ impl Traits {
             needrestart: has("needrestart"),
             cloud_init_hosts: has("cloud-init-hosts"),
             slurm_configured: has("slurm-conf") || has("slurm-running"),
+            data_disk: has("data-disk"),
         }
     }
 }
@@ -155,7 +170,7 @@ mod tests {
     fn a_host_name_can_not_inject_config() {
         let answer = Answer::of(&[("memory", "MemTotal: 1 kB"), ("hostname", "a\nSlurmUser=root")]);
         assert_eq!(
-            Facts::parse(&answer, 0).unwrap_err().message,
+            Facts::parse(&answer, &Questions::default(), 0).unwrap_err().message,
             "the host's hostname can't be read"
         );
     }

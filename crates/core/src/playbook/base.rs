@@ -1,6 +1,6 @@
 //! What every node has, whatever its roles.
 
-use super::{Context, Play, directory, settings_file};
+use super::{Context, Play, directory, proxy, settings_file, storage};
 use crate::{
     cluster::ServiceAccount,
     names::{PackageName, fixed},
@@ -33,12 +33,14 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     }
 }
 
-/// Comes last, so that no package finds its account, key or drop-in missing.
+/// Comes late, so that no package finds its account, key or drop-in missing.
 pub(super) fn add_packages(context: &Context, play: &mut Play) {
     let mut packages: Vec<PackageName> = ["munge", "slurm-wlm", "logrotate"].map(fixed).into();
     if !context.facts.traits.container && context.facts.time_daemon.is_none() {
         packages.push(fixed(TIME_DAEMON));
     }
+    packages.extend(storage::packages(context));
+    packages.extend(proxy::package(context));
     let extra = context.cluster.spec.packages.iter().filter(|name| !packages.contains(name));
     packages.extend(extra.cloned().collect::<Vec<_>>());
     play.prepare.push(Resource::Packages(packages));

@@ -16,13 +16,16 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     }
     let config = context.config;
     let served = |path, content| file(path, content, Access::ROOT_FILE, &[UNIT]);
+    // Without its state, slurmctld would start afresh and forget every job.
+    let needs =
+        if context.facts.traits.data_disk { "RequiresMountsFor=/var/lib/slurm\n" } else { "" };
     play.configure.extend([
         directory(
             &state_directory(&context.cluster.spec.name),
             Access { owner: "slurm", mode: 0o700 },
         ),
         // Debian 12's unit makes no directory for the pid file.
-        drop_in(UNIT, "", "PIDFile=\nRuntimeDirectory=slurmctld\n"),
+        drop_in(UNIT, needs, "PIDFile=\nRuntimeDirectory=slurmctld\n"),
         log_rotation(UNIT),
         // First, so that nothing that Slurm reads has changed if it is rejected.
         served("/etc/slurm/slurm.conf", Content::SlurmConf(config.slurm.clone())),

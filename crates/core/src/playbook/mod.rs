@@ -1,11 +1,14 @@
 //! What each node should have. A pure function that knows neither the backend nor any secret.
 
+mod admin;
 mod base;
 mod compute;
 mod controller;
 mod login;
 mod munge;
 mod network;
+mod proxy;
+mod storage;
 
 #[cfg(test)]
 mod tests;
@@ -21,7 +24,8 @@ use crate::{
 /// One node's resources, in the order in which they are applied.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Play {
-    /// Up to and including the packages. They need nothing that installing would reveal.
+    /// The packages, what must precede them, and what other nodes need of this one. None of it
+    /// depends on what installing reveals.
     pub(crate) prepare: Vec<Resource>,
     configure: Vec<Resource>,
     services: Vec<Resource>,
@@ -42,10 +46,15 @@ pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Fact
         munge::add,
         base::add,
         network::add,
+        admin::add,
+        proxy::add_client,
+        storage::add_client,
         controller::add,
         compute::add,
         login::add,
         base::add_packages,
+        proxy::add_server,
+        storage::add_server,
     ];
     for add in parts {
         add(&context, &mut play);
@@ -68,7 +77,7 @@ impl Play {
         let service = Resource::Service(Service { unit, state });
         match state {
             ServiceState::Off => self.configure.insert(0, service),
-            ServiceState::Running | ServiceState::RunningForGood => self.services.push(service),
+            _ => self.services.push(service),
         }
     }
 }

@@ -39,7 +39,9 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     // All ports, because MPI and NCCL listen wherever they like.
     if facts.traits.ufw {
         let peers = cluster.nodes.iter().filter(|peer| peer.address != node.address);
-        play.configure.extend(peers.map(|peer| Resource::FirewallPeer(peer.address)));
+        let is_needed_early = context.exports() || context.is_proxy();
+        let round = if is_needed_early { &mut play.prepare } else { &mut play.configure };
+        round.extend(peers.map(|peer| Resource::FirewallPeer(peer.address)));
     }
 }
 

@@ -30,10 +30,14 @@ pub(super) struct Departure {
     remote: Remote,
 }
 
-/// Stops the daemons and takes back all that the manifests list. Packages and accounts stay.
+/// Removes a cloud's machines. On others it stops the daemons and takes back all that the
+/// manifests list; packages, accounts and shared files stay.
 pub async fn down(context: &Context<'_>, spec: &Spec, data: Data) -> Report {
     let mut run = Run::new(context);
-    let _ = locked_run(&mut run, spec, data).await;
+    let _ = match context.provider.cloud() {
+        Some(cloud) => run.destroy(cloud, spec, data).await,
+        None => locked_run(&mut run, spec, data).await,
+    };
     run.finish()
 }
 
@@ -45,10 +49,7 @@ async fn locked_run(run: &mut Run<'_>, spec: &Spec, data: Data) -> Result<(), St
     let Some(lock) = lock else { return Err(Stopped) };
     let result = remove(run, &spec, machines, data).await;
     lock.release().await;
-    result?;
-    let kept = run.or_stop(run.context.provider.destroy(&spec, data).await)?;
-    run.found(kept);
-    Ok(())
+    result
 }
 
 async fn remove(
@@ -68,6 +69,7 @@ async fn remove(
             Finding::error(Code::ForeignCluster, message).remedy("check `name` and the hosts");
         return run.or_stop(Err(finding.on(&controller.remote.label)));
     }
+    run.heed(record.and_then(|record| record.other_backend(spec)).into_iter().collect())?;
     run.report.cluster = Some(spec.name.clone());
     let data_directories = playbook::data_directories(&spec.name);
     let doomed = if data == Data::Delete { data_directories.as_slice() } else { &[] };
@@ -111,6 +113,12 @@ async fn remove(
     let kept_data =
         if record.is_some() && data == Data::Keep { data_directories.as_slice() } else { &[] };
     run.found(kept(controller, kept_data));
+    let shares =
+        join(spec.storage.iter().filter(|(_, s)| s.is_served()).map(|(path, _)| path), ", ");
+    if record.is_some() && !shares.is_empty() {
+        let message = format!("the files of {shares} stay on their server, and are never deleted");
+        run.found([Finding::info(Code::Kept, message)]);
+    }
     Ok(())
 }
 

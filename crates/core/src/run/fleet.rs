@@ -4,7 +4,6 @@ use futures::{StreamExt, stream};
 
 use super::{Context, Run, Stopped};
 use crate::{
-    checks,
     engine::{self, Applied, Lock, Plan, Secrets},
     event::Event,
     facts::{self, Facts},
@@ -50,7 +49,11 @@ pub(super) async fn connect(context: &Context<'_>, login: &Login, label: String)
 
 pub(super) fn controller_of(hosts: &[Host]) -> Result<&Host> {
     let controller = hosts.iter().find(|host| host.roles.contains(&Role::Controller));
-    controller.ok_or_else(|| Finding::error(Code::NoCluster, "there is no controller"))
+    let exists = |host: &&Host| host.instance.as_ref().is_none_or(|instance| instance.id.is_some());
+    controller.filter(exists).ok_or_else(|| {
+        Finding::error(Code::NoCluster, "the cluster has no controller")
+            .remedy("`cluster up` makes one")
+    })
 }
 
 /// With `--hosts`, adds the hosts and settings that the cluster has already.
@@ -77,7 +80,7 @@ pub(super) async fn reach(context: &Context<'_>, spec: &Spec, host: &Host) -> Re
     working("connecting");
     let remote = connect(context, &host.login, host.label()).await?;
     working("checking");
-    let facts = facts::probe(&remote, &checks::wanted_ids(spec)).await?;
+    let facts = facts::probe(&remote, spec, host).await?;
     context.operator.tell(Event::Waiting { host: host.label() });
     Ok(Live { remote, facts })
 }
@@ -91,7 +94,7 @@ impl Run<'_> {
         let context = self.context;
         let controller = self.or_stop(controller_of(hosts))?;
         // The others log in meanwhile, but are probed only once nobody else can be changing them.
-        let attempts = in_parallel(hosts, async |host| {
+        let attempts = in_parallel(hosts.iter().filter(|host| !host.is_off()), async |host| {
             context
                 .operator
                 .tell(Event::Working { host: host.label(), activity: "connecting".into() });
@@ -108,10 +111,16 @@ impl Run<'_> {
     }
 
     pub(super) async fn survey(&mut self, spec: &Spec, hosts: Vec<Host>) -> Vec<Machine> {
-        let results = in_parallel(&hosts, async |host| reach(self.context, spec, host).await).await;
+        // Why a host is off has been said already.
+        let results = in_parallel(&hosts, async |host| match host.is_off() {
+            true => None,
+            false => Some(reach(self.context, spec, host).await),
+        });
+        let results = results.await;
         let mut machines = Vec::new();
         for (host, result) in hosts.into_iter().zip(results) {
-            let live = result.map_err(|finding| self.host_failed(&host, finding)).ok();
+            let live =
+                result.and_then(|live| live.map_err(|why| self.host_failed(&host, why)).ok());
             machines.push(Machine { host, live });
         }
         machines

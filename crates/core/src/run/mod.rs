@@ -1,8 +1,12 @@
 //! The commands, from a spec to a report. They print nothing.
 
+mod arrival;
+mod cloud;
+mod converge;
 mod down;
 mod fleet;
 mod interruption;
+mod power;
 mod status;
 mod up;
 mod verify;
@@ -11,15 +15,16 @@ use serde::Serialize;
 
 pub use self::{
     down::down,
-    status::{NodeStatus, Queue, login, status},
+    power::{start, stop},
+    status::{NodeStatus, Queue, ShareStatus, login, status},
     up::{plan, up},
 };
 pub use crate::engine::{Action, Change};
 use crate::{
     event::{Event, Operator},
-    finding::{Finding, Policy},
+    finding::{Code, Finding, Policy},
     names::ClusterName,
-    provider::Provider,
+    provider::{Listing, Provider},
     transport::Connector,
 };
 
@@ -55,6 +60,10 @@ pub struct Report {
     pub nodes: Vec<NodeStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Queue>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub storage: Vec<ShareStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<Vec<Listing>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -97,6 +106,8 @@ struct Run<'a> {
     context: &'a Context<'a>,
     report: Report,
     went_on: bool,
+    /// The operator has agreed to end jobs.
+    confirmed: bool,
 }
 
 /// The command can't go on, and a finding says why.
@@ -104,7 +115,7 @@ struct Stopped;
 
 impl<'a> Run<'a> {
     fn new(context: &'a Context<'a>) -> Self {
-        Self { context, report: Report::default(), went_on: false }
+        Self { context, report: Report::default(), went_on: false, confirmed: false }
     }
 
     fn found(&mut self, findings: impl IntoIterator<Item = Finding>) {
@@ -114,6 +125,13 @@ impl<'a> Run<'a> {
                 self.report.findings.push(finding);
             }
         }
+    }
+
+    /// Reports `findings`, and stops if one is at the failure level.
+    fn heed(&mut self, findings: Vec<Finding>) -> Result<(), Stopped> {
+        let blocked = findings.iter().any(|finding| self.context.policy.fails(finding));
+        self.found(findings);
+        if blocked { Err(Stopped) } else { Ok(()) }
     }
 
     fn or_stop<T>(&mut self, result: crate::finding::Result<T>) -> Result<T, Stopped> {
@@ -131,4 +149,9 @@ impl<'a> Run<'a> {
         self.report.judge(&self.context.policy, self.went_on);
         self.report
     }
+}
+
+/// What `plan` says in place of a question.
+fn will_ask(consequence: &str) -> Finding {
+    Finding::warning(Code::ConfirmationNeeded, format!("{consequence}; `up` will ask first"))
 }

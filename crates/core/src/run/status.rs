@@ -1,6 +1,9 @@
 //! `status`, and the look-up behind `ssh`. Both need only the controller, and no sudo.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::Ipv4Addr,
+};
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -9,12 +12,12 @@ use super::{Context, Report, Run, fleet};
 use crate::{
     cluster::Node,
     finding::{Code, Finding, Result},
-    names::{GpuType, NodeName, PartitionName, closest, join},
+    names::{GpuType, HostPath, NodeName, PartitionName, closest, join},
     record::Record,
-    remote::Remote,
+    remote::{Answer, Remote},
     script::{self, Script},
     slurm::{self, Job, NodeState},
-    spec::{Login, Role, Source, Spec},
+    spec::{Backing, Host, Login, Role, Share, Source, Spec},
     transport::Privilege,
 };
 
@@ -28,7 +31,9 @@ pub struct NodeStatus {
     pub state: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    pub address: std::net::Ipv4Addr,
+    pub address: Ipv4Addr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_address: Option<Ipv4Addr>,
     /// Like the memory and the GPUs, this counts what jobs can have.
     pub cpus: u64,
     pub cpus_in_use: u64,
@@ -43,6 +48,18 @@ pub struct NodeStatus {
 pub struct Queue {
     pub running: usize,
     pub pending: usize,
+}
+
+/// As the controller sees it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ShareStatus {
+    pub path: HostPath,
+    pub kind: &'static str,
+    pub available: bool,
+    /// Of the whole file system that it is on.
+    pub size_mib: Option<u64>,
+    pub used_mib: Option<u64>,
 }
 
 /// What slurmctld knows.
@@ -98,6 +115,7 @@ fn node_status(node: &Node, snapshot: Option<&Snapshot>) -> NodeStatus {
         state,
         reason: slurm.and_then(|slurm| slurm.reason.clone()),
         address: node.address,
+        public_address: None,
         cpus: if computes { node.usable_cpus() } else { 0 },
         cpus_in_use: slurm.map_or(0, |slurm| slurm.cpus_in_use),
         memory_mib: if computes { node.usable_memory().mib() } else { 0 },
@@ -110,20 +128,103 @@ fn node_status(node: &Node, snapshot: Option<&Snapshot>) -> NodeStatus {
 pub async fn status(context: &Context<'_>, spec: &Spec) -> Report {
     let mut run = Run::new(context);
     let looked = async {
-        let (controller, record) = recorded_cluster(context, spec).await?;
-        let snapshot = Snapshot::take(&controller, Privilege::LoginUser).await?;
-        run.report.cluster = Some(record.name);
-        run.report.describe(&record.nodes, snapshot.as_ref());
-        snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
+        let hosts = context.provider.find(spec).await?.hosts;
+        run.report.look(context, spec, &hosts).await
     };
     let failure = looked.await.err();
     run.found(failure);
     run.finish()
 }
 
-async fn recorded_cluster(context: &Context<'_>, spec: &Spec) -> Result<(Remote, Record)> {
-    let inventory = context.provider.find(spec).await?;
-    let host = fleet::controller_of(&inventory.hosts)?;
+impl Report {
+    pub(super) async fn look(
+        &mut self,
+        context: &Context<'_>,
+        spec: &Spec,
+        hosts: &[Host],
+    ) -> Result<()> {
+        if fleet::controller_of(hosts)?.is_off() {
+            self.cluster = Some(spec.name.clone());
+            self.nodes = hosts.iter().filter_map(unmeasured_status).collect();
+            self.describe_machines(hosts);
+            return Ok(());
+        }
+        let (controller, record) = recorded_cluster(context, spec, hosts).await?;
+        let shares = record.spec()?.storage;
+        let script = Script::new(script::SLURM).call("show_shares", shares.keys());
+        let usage = async {
+            match shares.is_empty() {
+                true => Ok(Answer::default()),
+                false => {
+                    controller.query_as(Privilege::LoginUser, "measuring the shares", script).await
+                }
+            }
+        };
+        let (snapshot, usage) =
+            tokio::try_join!(Snapshot::take(&controller, Privilege::LoginUser), usage)?;
+        self.cluster = Some(record.name);
+        self.describe(&record.nodes, snapshot.as_ref());
+        self.describe_machines(hosts);
+        self.storage =
+            shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
+        snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
+    }
+
+    /// Adds what only a cloud knows.
+    pub(super) fn describe_machines(&mut self, hosts: &[Host]) {
+        let instances: HashMap<_, _> = hosts
+            .iter()
+            .filter_map(|host| host.name.as_ref().zip(host.instance.as_ref()))
+            .collect();
+        for node in &mut self.nodes {
+            let Some(instance) = instances.get(&node.name) else { continue };
+            node.public_address = instance.public_address;
+            if !instance.running {
+                node.state = if instance.id.is_some() { "stopped" } else { "missing" }.into();
+            }
+        }
+    }
+}
+
+/// For when the controller is not there to ask.
+fn unmeasured_status(host: &Host) -> Option<NodeStatus> {
+    Some(NodeStatus {
+        name: host.name.clone()?,
+        roles: host.roles.clone(),
+        state: "unknown".into(),
+        reason: None,
+        address: host.address?,
+        public_address: None,
+        cpus: 0,
+        cpus_in_use: 0,
+        memory_mib: 0,
+        gpus: 0,
+        gpu_types: IndexMap::new(),
+        partitions: host.partitions.clone(),
+    })
+}
+
+fn share_status(path: &HostPath, share: &Share, usage: &Answer) -> ShareStatus {
+    let mut numbers = usage.text(&format!("share {path}")).split_whitespace().map(str::parse);
+    let (size, used_mib) =
+        (numbers.next().and_then(|n| n.ok()), numbers.next().and_then(|n| n.ok()));
+    // EFS reports a size of 8 EiB.
+    let size_mib = size.filter(|_| !matches!(share.backing, Some(Backing::Efs(_))));
+    ShareStatus {
+        path: path.clone(),
+        kind: share.kind(),
+        available: size.is_some(),
+        size_mib,
+        used_mib,
+    }
+}
+
+async fn recorded_cluster(
+    context: &Context<'_>,
+    spec: &Spec,
+    hosts: &[Host],
+) -> Result<(Remote, Record)> {
+    let host = fleet::controller_of(hosts)?;
     let controller = fleet::connect(context, &host.login, host.label()).await?;
     let message = match Record::fetch(&controller).await? {
         Some(record) if spec.source == Source::HostsFlag || record.name == spec.name => {
@@ -137,20 +238,30 @@ async fn recorded_cluster(context: &Context<'_>, spec: &Spec) -> Result<(Remote,
     Err(Finding::error(Code::NoCluster, message).remedy("`cluster up` makes one").on(host.label()))
 }
 
+fn running(host: &Host) -> Result<Login> {
+    let (message, remedy) = match host.machine_id() {
+        _ if !host.is_off() => return Ok(host.login.clone()),
+        Some(_) => ("it is not running", "run `cluster start`"),
+        None => ("it does not exist", "run `cluster up`"),
+    };
+    Err(Finding::error(Code::Stopped, message).remedy(remedy).on(host.label()))
+}
+
 /// The way to the node named `wanted`, or to the controller.
 pub async fn login(context: &Context<'_>, spec: &Spec, wanted: Option<&str>) -> Result<Login> {
     let hosts = context.provider.find(spec).await?.hosts;
-    let Some(wanted) = wanted else { return Ok(fleet::controller_of(&hosts)?.login.clone()) };
+    let controller = running(fleet::controller_of(&hosts)?)?;
+    let Some(wanted) = wanted else { return Ok(controller) };
     if let Some(host) =
         hosts.iter().find(|host| host.label() == wanted || host.login.host.as_str() == wanted)
     {
-        return Ok(host.login.clone());
+        return running(host);
     }
     let mut names: BTreeSet<String> =
         hosts.iter().filter_map(|host| Some(host.node_name()?.to_string())).collect();
     // Only the cluster knows the names of hosts that were given by address, or by an earlier run.
     if names.len() < hosts.len() || spec.source != Source::File {
-        let (_, record) = recorded_cluster(context, spec).await?;
+        let (_, record) = recorded_cluster(context, spec, &hosts).await?;
         if let Some(node) = record.nodes.iter().find(|node| node.name.as_str() == wanted) {
             let listed =
                 hosts.iter().map(|host| &host.login).find(|login| login.is_same_place(&node.login));

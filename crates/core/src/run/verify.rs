@@ -6,9 +6,9 @@ use tokio::time::Instant;
 
 use super::{
     Action, Change, Run, Stopped,
+    converge::Member,
     fleet::in_parallel,
     status::{Snapshot, controller_stopped},
-    up::Member,
 };
 use crate::{
     cluster::Cluster,

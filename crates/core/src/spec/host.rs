@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::{LocalPath, keywords};
 use crate::{
     hostlist,
-    names::{Feature, GpuUuid, HostName, Jump, NodeName, PartitionName, UserName},
+    names::{
+        Feature, GpuUuid, HostName, Jump, MachineId, NodeName, PartitionName, SshKey, UserName,
+    },
+    provider::Instance,
     units::Size,
 };
 
@@ -33,6 +36,9 @@ pub struct Host {
     pub reserved_memory: Option<Size>,
     pub reserved_cores: u16,
     pub gpus: Gpus,
+    /// `None` for a machine that is only lent to the cluster.
+    #[serde(skip)]
+    pub instance: Option<Instance>,
     /// It came from `--hosts`, so all but its login is a default.
     #[serde(skip)]
     pub(super) only_named: bool,
@@ -47,6 +53,12 @@ pub struct Login {
     pub port: Option<NonZeroU16>,
     pub identity_file: Option<LocalPath>,
     pub jump: Option<Jump>,
+    /// Another host of the cluster to go through, in place of any `jump`.
+    #[serde(skip)]
+    pub via: Option<Box<Login>>,
+    /// The only keys that the host may show. `None` leaves it to known_hosts.
+    #[serde(skip)]
+    pub host_keys: Option<Vec<SshKey>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -80,6 +92,7 @@ impl Host {
             reserved_memory: None,
             reserved_cores: 0,
             gpus: Gpus::default(),
+            instance: None,
             only_named: false,
         }
     }
@@ -96,6 +109,23 @@ impl Host {
         self.node_name().map_or_else(|| self.login.to_string(), |name| name.to_string())
     }
 
+    pub(crate) fn machine_id(&self) -> Option<&MachineId> {
+        self.instance.as_ref()?.id.as_ref()
+    }
+
+    /// Its cloud says that it is stopped, or not there.
+    pub(crate) fn is_off(&self) -> bool {
+        self.instance.as_ref().is_some_and(|instance| !instance.running)
+    }
+
+    /// What the record keeps. A cloud tells the way to its machines afresh, and to each admin.
+    pub(crate) fn lasting_login(&self) -> Login {
+        match self.instance.as_ref().and(self.address) {
+            Some(address) => Login::new(crate::names::fixed(&address.to_string())),
+            None => self.login.clone(),
+        }
+    }
+
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         let name = self.node_name();
         self.login.is_same_place(&other.login) || (name.is_some() && name == other.node_name())
@@ -103,6 +133,18 @@ impl Host {
 }
 
 impl Login {
+    pub fn new(host: HostName) -> Self {
+        Self {
+            host,
+            user: None,
+            port: None,
+            identity_file: None,
+            jump: None,
+            via: None,
+            host_keys: None,
+        }
+    }
+
     /// Reads `[user@]host[:port]`, where the host may be a range.
     pub fn expand(pattern: &str) -> Result<Vec<Self>, String> {
         hostlist::expand(pattern)?.iter().map(|text| text.parse()).collect()
@@ -115,11 +157,11 @@ impl Login {
     /// Fills what is unset from `fallback`.
     pub(super) fn or(self, fallback: &Self) -> Self {
         Self {
-            host: self.host,
             user: self.user.or_else(|| fallback.user.clone()),
             port: self.port.or(fallback.port),
             identity_file: self.identity_file.or_else(|| fallback.identity_file.clone()),
             jump: self.jump.or_else(|| fallback.jump.clone()),
+            ..self
         }
     }
 }
@@ -139,7 +181,7 @@ impl FromStr for Login {
             _ => (place, None),
         };
         let host = host.trim_matches(['[', ']']).parse()?;
-        Ok(Self { host, user, port, identity_file: None, jump: None })
+        Ok(Self { user, port, ..Self::new(host) })
     }
 }
 

@@ -6,20 +6,23 @@ use figment::{
 };
 use serde::Serialize;
 
-use super::{Connection, HostKeyChecking};
+use super::{Backend, Connection, HostKeyChecking};
 use crate::finding::{Code, Finding, Result};
 
 /// Not `CLUSTER_`: people export `CLUSTER_NAME` for other tools.
 const PREFIX: &str = "CLUSTER_SSH__";
 
+/// What the command line says, besides `--hosts`.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct ConnectionFlags {
+pub struct Flags {
+    #[serde(skip)]
+    pub backend: Option<Backend>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_key_checking: Option<HostKeyChecking>,
 }
 
-pub(super) fn connection(file: &Connection, flags: &ConnectionFlags) -> Result<Connection> {
+pub(super) fn connection(file: &Connection, flags: &Flags) -> Result<Connection> {
     let mut layers = Figment::from(Serialized::defaults(file));
     for (key, value) in Env::prefixed(PREFIX).iter().filter(|(_, value)| !value.is_empty()) {
         // Taken as text, since figment would read the user `1234` as a number.

@@ -3,12 +3,16 @@
 //! These types serialise in the shape of the config file. That is how the record stores them, so
 //! one reader serves both, and the keys that users rely on are the only format to keep.
 
+mod aws;
 mod host;
 mod layers;
 mod read;
+mod read_aws;
 mod read_hosts;
+mod read_storage;
 mod reader;
 mod settings;
+mod storage;
 mod yaml;
 
 #[cfg(test)]
@@ -21,13 +25,19 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::read::from_record;
 pub use self::{
+    aws::{
+        AwsNode, AwsSpec, CONTROLLER_NAME, Controller, FileSystemId, Group, GroupName, ImageId,
+        InstanceType, KeySource, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
+        SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId,
+    },
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role},
-    layers::ConnectionFlags,
+    layers::Flags,
     read::{Loaded, MAX_CONFIG_BYTES, load},
     settings::Settings,
+    storage::{Backing, Days, Ebs, Efs, Mode, NfsLocation, Owner, Share, VolumeType},
 };
 use crate::{
-    names::{ClusterName, Jump, PackageName, PartitionName, UserName},
+    names::{ClusterName, HostPath, Jump, PackageName, PartitionName, UserName},
     units::TimeLimit,
 };
 
@@ -35,7 +45,8 @@ use crate::{
 macro_rules! keywords {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum $name {
             $($(#[$variant_meta])* #[serde(rename = $word)] $variant),+
@@ -78,10 +89,17 @@ keywords!(
 #[non_exhaustive]
 pub struct Spec {
     pub name: ClusterName,
+    /// Has no hosts unless the backend is `ssh`.
+    #[serde(skip_serializing_if = "SshSpec::is_unused")]
     pub ssh: SshSpec,
+    /// `None` unless the backend is `aws`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aws: Option<AwsSpec>,
     pub partitions: IndexMap<PartitionName, Partition>,
     pub slurm: SlurmSpec,
     pub ids: PinnedIds,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub storage: IndexMap<HostPath, Share>,
     pub packages: Vec<PackageName>,
     #[serde(skip)]
     pub source: Source,
@@ -184,14 +202,24 @@ impl std::fmt::Display for AccountId {
     }
 }
 
+impl SshSpec {
+    fn is_unused(&self) -> bool {
+        self.hosts.is_empty()
+    }
+}
+
 impl Spec {
+    pub fn backend(&self) -> Backend {
+        if self.aws.is_some() { Backend::Aws } else { Backend::Ssh }
+    }
+
     /// Adds what `--hosts` leaves unsaid from the spec that the cluster was last given.
     #[must_use]
     pub(crate) fn completed_by(&self, recorded: &Self) -> Self {
         let mut spec = match self.source {
             Source::File => return self.clone(),
             Source::FileAndHostsFlag => self.clone(),
-            Source::HostsFlag => Self { source: self.source, ..recorded.clone() },
+            Source::HostsFlag => Self { source: self.source, aws: None, ..recorded.clone() },
         };
         let mut hosts = recorded.ssh.hosts.clone();
         for named in &self.ssh.hosts {

@@ -5,8 +5,9 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use super::{
-    Backend, ConnectionFlags, Login, Partition, PinnedIds, Settings, SlurmSpec, Source, Spec,
-    layers, read_hosts,
+    AwsSpec, Backend, Flags, Host, Login, Partition, PinnedIds, Settings, SlurmSpec, Source, Spec,
+    SshSpec, layers, read_aws, read_hosts,
+    read_storage::{self, Setting},
     reader::{Reader, Section, items, not_supported_yet},
     settings::{OWNED_BY_CLUSTER, OWNED_IN_PARTITION},
     yaml::{self, Node, Value},
@@ -19,8 +20,7 @@ use crate::{
 pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 const NAME_WITHOUT_FILE: &str = "cluster";
 /// Keys that are reserved for features to come.
-const UNSUPPORTED_KEYS: [&str; 7] =
-    ["aws", "storage", "users", "accounting", "limits", "files", "hooks"];
+const UNSUPPORTED_KEYS: [&str; 5] = ["users", "accounting", "limits", "files", "hooks"];
 
 #[non_exhaustive]
 pub struct Loaded {
@@ -30,8 +30,8 @@ pub struct Loaded {
 }
 
 /// Reads `text`, the config file if there is one, which lies in the directory `base`.
-pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &ConnectionFlags) -> Loaded {
-    let mut loaded = read(text, base, hosts);
+pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &Flags) -> Loaded {
+    let mut loaded = read(text, base, hosts, flags.backend);
     if let Some(spec) = &mut loaded.spec {
         match layers::connection(&spec.ssh.connection, flags) {
             Ok(connection) => spec.ssh.connection = connection,
@@ -42,14 +42,19 @@ pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &Connection
 }
 
 pub(crate) fn from_record(config: &serde_json::Value) -> Result<Spec> {
-    let Loaded { spec, findings } = read(Some(&config.to_string()), Path::new(""), &[]);
+    let Loaded { spec, findings } = read(Some(&config.to_string()), Path::new(""), &[], None);
     spec.ok_or_else(|| {
         let reasons = crate::names::join(findings.iter().map(|finding| &finding.message), "\n");
         crate::remote::bad_answer("recorded config", &reasons)
     })
 }
 
-pub(super) fn read(text: Option<&str>, base: &Path, named: &[Login]) -> Loaded {
+pub(super) fn read(
+    text: Option<&str>,
+    base: &Path,
+    named: &[Login],
+    flag: Option<Backend>,
+) -> Loaded {
     let root = match text.map(yaml::parse).transpose() {
         Ok(root) => root,
         Err(finding) => return Loaded { spec: None, findings: vec![finding] },
@@ -61,7 +66,8 @@ pub(super) fn read(text: Option<&str>, base: &Path, named: &[Login]) -> Loaded {
             reader.report(node, finding.remedy("`cluster init` writes a file to start from"));
             None
         }
-        _ => reader.section(root.as_ref(), |reader, top| spec(reader, top, root.as_ref(), named)),
+        _ => reader
+            .section(root.as_ref(), |reader, top| spec(reader, top, root.as_ref(), named, flag)),
     };
     let mut findings = reader.findings;
     findings.sort_by_key(|finding| finding.position);
@@ -74,6 +80,7 @@ fn spec(
     top: &mut Section,
     root: Option<&Node>,
     named: &[Login],
+    flag: Option<Backend>,
 ) -> Option<Spec> {
     let name_node = top.get("name");
     let name = match (root, name_node) {
@@ -87,18 +94,25 @@ fn spec(
         }
         (Some(_), Some(_)) => reader.parse(name_node),
     };
-    let wants_aws = refuse_unsupported(reader, top);
+    refuse_unsupported(reader, top);
     let partitions = partitions(reader, top.get("partitions"));
 
-    let ssh_node = top.get("ssh");
-    if let (Some(root), None, []) = (root, ssh_node, named)
-        && !wants_aws
-        && !top.has_slip_for("ssh")
-    {
-        let finding = Finding::error(Code::MissingKey, "there is no `ssh` section");
-        reader.report(root, finding.remedy("list the machines under `ssh:` and `hosts:`"));
-    }
-    let ssh = read_hosts::ssh(reader, ssh_node, &partitions, named);
+    // Both sections are checked, and only the chosen one is kept.
+    let backend = backend(reader, top, root, named, flag);
+    let mut ssh = read_hosts::ssh(reader, top.get("ssh"), &partitions, named);
+    let mut aws = top.get("aws").and_then(|node| read_aws::aws(reader, node, &partitions));
+    let nodes = match backend {
+        Backend::Ssh => {
+            aws = None;
+            named.is_empty().then(|| ssh.hosts.iter().filter_map(Host::node_name).collect())
+        }
+        Backend::Aws => {
+            ssh = SshSpec::default();
+            let names = |aws: &AwsSpec| aws.nodes().into_iter().map(|node| node.name).collect();
+            aws.as_ref().filter(|_| !reader.findings.iter().any(Finding::is_error)).map(names)
+        }
+    };
+    let storage = read_storage::storage(reader, top.get("storage"), &Setting { backend, nodes });
 
     let slurm = reader.section(top.get("slurm"), |reader, slurm| SlurmSpec {
         isolation: reader.parse(slurm.get("isolation")).unwrap_or_default(),
@@ -111,22 +125,58 @@ fn spec(
         (Some(_), []) => Source::File,
         (Some(_), _) => Source::FileAndHostsFlag,
     };
-    Some(Spec { name: name?, ssh, partitions, slurm, ids, packages, source })
+    Some(Spec { name: name?, ssh, aws, partitions, slurm, ids, storage, packages, source })
 }
 
-/// Returns whether the file is meant for AWS.
-fn refuse_unsupported(reader: &mut Reader, top: &mut Section) -> bool {
-    let backend = top.get("backend");
-    if let (Some(node), Some(Backend::Aws)) = (backend, reader.parse(backend)) {
-        reader.report(node, not_supported_yet("the AWS backend"));
-    }
+/// The flag decides, then the key, then which section there is.
+fn backend(
+    reader: &mut Reader,
+    top: &mut Section,
+    root: Option<&Node>,
+    named: &[Login],
+    flag: Option<Backend>,
+) -> Backend {
+    let in_file = reader.parse(top.get("backend"));
+    let (ssh, aws) = (top.get("ssh"), top.get("aws"));
+    let chosen = flag.or(in_file).or((!named.is_empty()).then_some(Backend::Ssh));
+    let backend = chosen.unwrap_or(if aws.is_some() { Backend::Aws } else { Backend::Ssh });
+    let is_misspelt = top.has_slip_for(&backend.to_string());
+    let (code, message, remedy) = match (backend, ssh, aws) {
+        (Backend::Aws, ..) if !named.is_empty() => (
+            Code::Usage,
+            "`--hosts` is for the backend `ssh`",
+            "add `--backend ssh`, or leave it out",
+        ),
+        (_, Some(_), Some(_)) if chosen.is_none() && top.get("backend").is_none() => (
+            Code::MissingKey,
+            "there is both an `ssh` and an `aws` section",
+            "choose with `--backend`, or add a line such as `backend: ssh`",
+        ),
+        (Backend::Ssh, None, _) if named.is_empty() && !is_misspelt => (
+            Code::MissingKey,
+            "there is no `ssh` section",
+            "list the machines under `ssh:` and `hosts:`",
+        ),
+        (Backend::Aws, _, None) if !is_misspelt => (
+            Code::MissingKey,
+            "there is no `aws` section",
+            "`cluster init --backend aws -c FILE` writes one to start from",
+        ),
+        _ => return backend,
+    };
+    let mut finding = Finding::error(code, message).remedy(remedy);
+    finding.position = root.filter(|_| code != Code::Usage).map(|root| root.position);
+    reader.findings.push(finding);
+    backend
+}
+
+fn refuse_unsupported(reader: &mut Reader, top: &mut Section) {
     for key in UNSUPPORTED_KEYS {
         if let Some(entry) = top.entry(key) {
             let finding = not_supported_yet(&format!("`{key}`"));
             reader.report(entry.key_node, finding.remedy(format!("remove the `{key}` section")));
         }
     }
-    top.get("aws").is_some()
 }
 
 fn partitions(reader: &mut Reader, node: Option<&Node>) -> IndexMap<PartitionName, Partition> {

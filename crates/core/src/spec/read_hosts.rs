@@ -15,7 +15,7 @@ use crate::{
     names::{PartitionName, closest},
 };
 
-type Partitions = IndexMap<PartitionName, Partition>;
+pub(super) type Partitions = IndexMap<PartitionName, Partition>;
 
 pub(super) fn ssh(
     reader: &mut Reader,
@@ -167,7 +167,7 @@ fn entry(reader: &mut Reader, item: &Node, keys: &mut Section, defined: &Partiti
             port: login.port.or(port),
             identity_file: identity_file.clone(),
             jump: jump.clone(),
-            host: login.host,
+            ..login
         },
         name: name.clone(),
         address,
@@ -177,6 +177,7 @@ fn entry(reader: &mut Reader, item: &Node, keys: &mut Section, defined: &Partiti
         reserved_memory,
         reserved_cores: reserved_cores.unwrap_or(0),
         gpus: gpus.clone(),
+        instance: None,
         only_named: false,
     };
     logins.into_iter().map(host).collect()
@@ -190,7 +191,7 @@ fn roles(reader: &mut Reader, node: Option<&Node>) -> Vec<Role> {
     reader.list(Some(node))
 }
 
-fn partitions(
+pub(super) fn partitions(
     reader: &mut Reader,
     node: Option<&Node>,
     defined: &Partitions,

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     finding::{Code, Finding},
     names::closest,
+    units::Size,
 };
 
 pub(super) struct Reader<'a> {
@@ -31,7 +32,9 @@ pub(super) struct Entry<'n> {
 
 impl<'n> Section<'n> {
     pub(super) fn entry(&mut self, key: &'static str) -> Option<&Entry<'n>> {
-        self.asked.push(key);
+        if !self.asked.contains(&key) {
+            self.asked.push(key);
+        }
         self.entries.iter().find(|entry| entry.key == key)
     }
 
@@ -42,7 +45,8 @@ impl<'n> Section<'n> {
 
     /// Whether `key` is absent only because it was misspelt, which has its own finding.
     pub(super) fn has_slip_for(&self, key: &str) -> bool {
-        self.entries.iter().any(|entry| entry.key != key && closest(entry.key, [key]).is_some())
+        let unknown = self.entries.iter().filter(|entry| !self.asked.contains(&entry.key));
+        unknown.map(|entry| entry.key).any(|other| other != key && closest(other, [key]).is_some())
     }
 }
 
@@ -142,6 +146,29 @@ impl<'a> Reader<'a> {
             _ => Err(format!("`{text}` is neither `true` nor `false`")),
         });
         flag.unwrap_or(false)
+    }
+
+    /// The value of `key` in the section at `parent`, which is reported if it is missing.
+    pub(super) fn required<'n>(
+        &mut self,
+        parent: &Node,
+        keys: &mut Section<'n>,
+        key: &'static str,
+        example: &str,
+    ) -> Option<&'n Node> {
+        let node = keys.get(key);
+        if node.is_none() && !keys.has_slip_for(key) {
+            let finding = Finding::error(Code::MissingKey, format!("`{key}` is missing here"));
+            self.report(parent, finding.remedy(format!("add a line such as `{example}`")));
+        }
+        node
+    }
+
+    pub(super) fn volume_size(&mut self, node: Option<&Node>) -> Option<Size> {
+        self.parse_with(node, |text| match text.parse::<Size>()? {
+            size if (1 << 10..=64 << 20).contains(&size.mib()) => Ok(size),
+            _ => Err(format!("a volume has from 1GiB to 64TiB, not `{text}`")),
+        })
     }
 
     pub(super) fn path(&mut self, node: Option<&Node>) -> Option<LocalPath> {

@@ -4,7 +4,7 @@ use crate::fixtures::spec_with;
 const EXAMPLE: &str = include_str!("../../../../examples/every-key.yaml");
 
 fn spec(text: &str) -> Spec {
-    let loaded = read(Some(text), "/configs".as_ref(), &[]);
+    let loaded = read(Some(text), "/configs".as_ref(), &[], None);
     loaded.spec.unwrap_or_else(|| panic!("{:?}", loaded.findings))
 }
 
@@ -15,7 +15,7 @@ fn findings(text: &str) -> Vec<String> {
         let remedy = finding.remedy.map(|remedy| format!(" ({remedy})")).unwrap_or_default();
         format!("{}:{} {}: {}{remedy}", at.line, at.column, finding.code, finding.message)
     };
-    read(Some(text), "".as_ref(), &[]).findings.into_iter().map(describe).collect()
+    read(Some(text), "".as_ref(), &[], None).findings.into_iter().map(describe).collect()
 }
 
 #[track_caller]
@@ -69,7 +69,7 @@ fn anchors_and_merges_work() {
 #[test]
 fn every_mistake_is_reported_in_one_pass() {
     let text = "name: My Lab\nssh:\n  prot: 22\n  hosts:\n    - host: a\n      roles: [controler]\n      \
-        reserved_memory: 8\nstorage: {}\n";
+        reserved_memory: 8\nhooks: {}\n";
     assert_eq!(
         findings(text),
         [
@@ -77,7 +77,7 @@ fn every_mistake_is_reported_in_one_pass() {
             "3:3 unknown-key: unknown key `prot` (did you mean `port`?)",
             "6:15 invalid-value: `controler` is not one of controller, compute, login; did you mean `controller`?",
             "7:24 invalid-value: the size `8` has no unit: write `8GiB` or `8MiB`",
-            "8:1 not-supported-yet: `storage` is not supported by this version (remove the `storage` section)",
+            "8:1 not-supported-yet: `hooks` is not supported by this version (remove the `hooks` section)",
         ]
     );
 }
@@ -117,7 +117,7 @@ fn mistakes_name_their_cause() {
 fn nested_aliases_can_not_blow_up() {
     let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
     let found =
-        read(Some(&format!("a0: &a0 [x]\n{}", levels.collect::<String>())), "".as_ref(), &[])
+        read(Some(&format!("a0: &a0 [x]\n{}", levels.collect::<String>())), "".as_ref(), &[], None)
             .findings;
     assert_eq!(
         found.iter().map(|finding| finding.code.to_string()).collect::<Vec<_>>(),
@@ -130,7 +130,7 @@ fn the_hosts_flag_adds_to_the_record_and_changes_nothing_else() {
     let recorded =
         spec_with("{host: b.local, user: ann, gpus: {exclude: [0]}}, c", "packages: [make]");
     let named = ["10.0.0.1", "b", "d"].map(|text| text.parse().unwrap());
-    let spec = read(None, "".as_ref(), &named).spec.unwrap().completed_by(&recorded);
+    let spec = read(None, "".as_ref(), &named, None).spec.unwrap().completed_by(&recorded);
     let hosts: Vec<_> =
         spec.ssh.hosts.iter().map(|host| format!("{} at {}", host.label(), host.login)).collect();
     assert_eq!(hosts, ["box1 at 10.0.0.1", "b at b", "c at c", "d at d"]);

@@ -1,0 +1,100 @@
+//! Whose keys open the machines.
+
+use std::{collections::BTreeSet, path::Path};
+
+use cluster_core::{
+    finding::{Code, Finding},
+    names::{SshKey, fixed},
+    provider::{Admin, Keyring},
+    spec::{AwsSpec, KeySource, LocalPath, Spec},
+};
+
+use crate::holdings::Holdings;
+
+pub(crate) const USER: &str = "ubuntu";
+/// What an admin logs in with when the config names no key that they have.
+const USUAL_KEYS: [&str; 3] = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"];
+
+pub(crate) struct Admins {
+    listed: Admin,
+    /// So that this run can enter what it launches, even if it could not read every listed key.
+    own: BTreeSet<SshKey>,
+}
+
+fn given_file<'a>(spec: &'a Spec, aws: &'a AwsSpec) -> Option<&'a LocalPath> {
+    spec.ssh.connection.identity_file.as_ref().or(aws.identity_file.as_ref())
+}
+
+/// It need not exist: a second admin has a key of their own.
+pub(crate) fn identity_file(spec: &Spec, aws: &AwsSpec) -> LocalPath {
+    let made = || LocalPath::new(&format!("~/.ssh/cluster-{}", spec.name), Path::new(""));
+    given_file(spec, aws).cloned().unwrap_or_else(made)
+}
+
+impl Admins {
+    pub(super) fn read(
+        keyring: &dyn Keyring,
+        spec: &Spec,
+        aws: &AwsSpec,
+        held: &Holdings,
+        findings: &mut Vec<Finding>,
+    ) -> Self {
+        let mut listed = Admin::new(fixed(USER));
+        for source in &aws.admin_keys {
+            match source {
+                KeySource::Key(key) => listed.keys.extend([key.clone()]),
+                KeySource::File(file) => match keyring.public_key(&file.resolve()) {
+                    Ok(key) => listed.keys.extend([key]),
+                    Err(cause) => {
+                        listed.keys_missing = true;
+                        let message =
+                            format!("`admin_keys`: {}; no key is taken away", cause.message);
+                        let remedy =
+                            "put the key itself in the config, and it works for every admin";
+                        findings
+                            .push(Finding::warning(Code::AdminKeyUnread, message).remedy(remedy));
+                    }
+                },
+            }
+        }
+        let file = identity_file(spec, aws).resolve();
+        let identity = keyring.public_key(&file);
+        if held.key_pairs.is_empty() && (given_file(spec, aws).is_some() || file.exists()) {
+            let remedy = "name an ed25519 or RSA key in `aws.identity_file`, or leave that out to have one made";
+            let is_importable = |key: &SshKey| {
+                ["ssh-ed25519 ", "ssh-rsa "].iter().any(|kind| key.as_str().starts_with(kind))
+            };
+            findings.extend(
+                match &identity {
+                    Ok(key) if is_importable(key) => None,
+                    Ok(_) => {
+                        Some(format!("EC2 does not take a key of the type of {}", file.display()))
+                    }
+                    Err(cause) => Some(cause.message.clone()),
+                }
+                .map(|message| Finding::error(Code::SshSettings, message).remedy(remedy)),
+            );
+        }
+        let usual = USUAL_KEYS.iter().map(|file| LocalPath::new(file, Path::new("")).resolve());
+        let own = match identity {
+            _ if !listed.keys_missing => BTreeSet::new(),
+            Ok(key) => [key].into(),
+            Err(_) => usual.filter_map(|file| keyring.public_key(&file).ok()).collect(),
+        };
+        Self { listed, own }
+    }
+
+    /// The listed keys, and that of the key pair.
+    pub(crate) fn lasting(&self, held: &Holdings) -> Admin {
+        let mut admin = self.listed.clone();
+        let first =
+            held.key_pairs.iter().find_map(|pair| SshKey::from_line(pair.public_key()?).ok());
+        admin.keys_missing |= first.is_none();
+        admin.keys.extend(first);
+        admin
+    }
+
+    pub(crate) fn at_launch(&self, held: &Holdings) -> BTreeSet<SshKey> {
+        &self.lasting(held).keys | &self.own
+    }
+}

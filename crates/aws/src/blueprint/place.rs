@@ -1,0 +1,236 @@
+//! The zone and the subnet, and what can be reached from there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_ec2::types::{LocationType, RouteState, RouteTable, Subnet};
+use cluster_core::{
+    finding::{Code, Finding},
+    names::join,
+    spec::{AwsNode, AwsSpec, InstanceType, Spec, SubnetId},
+};
+
+use super::storage::volumes;
+use crate::{
+    api::{Api, filter, pages},
+    error::Result,
+    holdings::Holdings,
+    tags::Tagged,
+};
+
+pub(crate) struct Place {
+    pub(crate) zone: String,
+    /// The user's subnet. `None` in a network of our own.
+    pub(crate) borrowed: Option<Subnet>,
+    /// The way out for a machine that has a public address.
+    has_gateway: bool,
+    /// The way out for one that has none.
+    has_nat: bool,
+}
+
+impl Place {
+    pub(super) async fn choose(
+        api: &Api,
+        aws: &AwsSpec,
+        spec: &Spec,
+        held: &Holdings,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Self> {
+        // A volume can't leave its zone.
+        let disk_zone =
+            volumes(spec).iter().find_map(|wanted| wanted.find(held)?.availability_zone());
+        let mut place = match &aws.subnet {
+            Some(id) => borrow(api, aws, id).await?,
+            None => {
+                let zone = held.subnets.iter().find_map(Subnet::availability_zone).or(disk_zone);
+                let zone = zone.unwrap_or_default().to_owned();
+                Self { zone, borrowed: None, has_gateway: true, has_nat: false }
+            }
+        };
+        place.check_unmoved(held)?;
+        let nodes = aws.nodes();
+        let is_settled = |node: &&AwsNode| {
+            held.instance(&node.name)
+                .is_some_and(|it| super::difference(it, node, &place).is_none())
+        };
+        let types: BTreeSet<_> = nodes
+            .iter()
+            .filter(|node| !is_settled(node))
+            .flat_map(|node| &node.machine.instance_type)
+            .collect();
+        if !types.is_empty() {
+            place.zone = zone_selling(api, &types, &place.zone).await?;
+        }
+        place.check_routes(aws, &nodes, findings);
+        place.check_security_groups(api, &nodes, findings).await?;
+        Ok(place)
+    }
+
+    pub(crate) fn gives_public_address(&self, node: &AwsNode) -> bool {
+        let by_subnet = self
+            .borrowed
+            .as_ref()
+            .is_none_or(|subnet| subnet.map_public_ip_on_launch() == Some(true));
+        node.machine.public_ip.unwrap_or(self.has_gateway && (by_subnet || node.group.is_none()))
+    }
+
+    pub(crate) fn reaches_internet(&self, has_public_address: bool) -> bool {
+        self.has_nat || (self.has_gateway && has_public_address)
+    }
+
+    fn check_unmoved(&self, held: &Holdings) -> Result<()> {
+        let is_here = |vpc: Option<&str>| match &self.borrowed {
+            Some(subnet) => vpc == subnet.vpc_id(),
+            None => held.vpcs.iter().any(|own| Some(own.id()) == vpc),
+        };
+        let is_in_subnet = |id| self.borrowed.as_ref().is_none_or(|subnet| Some(subnet.id()) == id);
+        if held.groups.iter().all(|group| is_here(group.vpc_id()))
+            && held.live_instances().all(|instance| is_in_subnet(instance.subnet_id()))
+            && (self.borrowed.is_none() || held.vpcs.is_empty())
+        {
+            return Ok(());
+        }
+        let finding = Finding::error(
+            Code::RefusedChange,
+            "the cluster is in another network than the config says",
+        );
+        Err(finding.remedy("to move it within its zone, run `cluster down`, which keeps the data, then `cluster up`").into())
+    }
+
+    fn check_routes(&self, aws: &AwsSpec, nodes: &[AwsNode], findings: &mut Vec<Finding>) {
+        let wants_public = nodes.iter().any(|node| node.machine.public_ip == Some(true));
+        let is_public = aws.controller.elastic_ip || self.gives_public_address(&nodes[0]);
+        if (wants_public || aws.controller.elastic_ip) && !self.has_gateway {
+            let message = "the subnet has no route to an internet gateway, so a public address would not work";
+            let remedy =
+                "use a public subnet; or leave out `elastic_ip` and `public_ip`, and set `jump`";
+            findings.push(Finding::error(Code::Unsuitable, message).remedy(remedy));
+        } else if self.borrowed.is_none() && !is_public {
+            let message =
+                "in a network of its own, a controller with no public address can't be reached";
+            findings.push(
+                Finding::error(Code::Unsuitable, message).remedy("remove its `public_ip: false`"),
+            );
+        } else if !self.reaches_internet(is_public) {
+            let message =
+                "the controller will have no route to the internet, where its packages are";
+            let remedy =
+                "give the subnet a NAT gateway, unless the image uses a mirror of your own";
+            findings.push(Finding::warning(Code::Unsuitable, message).remedy(remedy));
+        }
+    }
+
+    async fn check_security_groups(
+        &self,
+        api: &Api,
+        nodes: &[AwsNode<'_>],
+        findings: &mut Vec<Finding>,
+    ) -> Result<()> {
+        let ids: BTreeSet<_> =
+            nodes.iter().flat_map(|node| &node.machine.security_groups).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let request = api.ec2.describe_security_groups().filters(filter("group-id", &ids));
+        let found = pages!(DescribeSecurityGroups, request, security_groups).await?;
+        for id in ids {
+            let group = found.iter().find(|group| group.id() == id.as_str());
+            let vpc = self.borrowed.as_ref().and_then(Subnet::vpc_id);
+            findings.extend(match group {
+                None => Some(not_in_account(api, id)),
+                Some(group) if group.vpc_id() == vpc => None,
+                Some(_) => Some(
+                    Finding::error(
+                        Code::Unsuitable,
+                        format!("{id} is in another VPC than the cluster"),
+                    )
+                    .remedy("set `subnet` to one in that VPC"),
+                ),
+            });
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn not_in_account(api: &Api, id: impl std::fmt::Display) -> Finding {
+    Finding::error(Code::NotInAccount, format!("there is no {id} in {}", api.region))
+        .remedy("check the id, `region` and AWS_PROFILE")
+}
+
+async fn borrow(api: &Api, aws: &AwsSpec, id: &SubnetId) -> Result<Place> {
+    let found = pages!(
+        DescribeSubnets,
+        api.ec2.describe_subnets().filters(filter("subnet-id", [id])),
+        subnets
+    );
+    let subnet = found.await?.into_iter().next().ok_or_else(|| not_in_account(api, id))?;
+    let vpc = subnet.vpc_id().unwrap_or_default();
+    if let Some(wanted) = aws.vpc.as_ref().filter(|wanted| wanted.as_str() != vpc) {
+        let finding =
+            Finding::error(Code::Unsuitable, format!("{id} is in {vpc}, not in {wanted}"));
+        return Err(finding.remedy("correct `vpc` or `subnet`").into());
+    }
+    let request = api.ec2.describe_route_tables().filters(filter("vpc-id", [vpc]));
+    let tables = pages!(DescribeRouteTables, request, route_tables).await?;
+    let own = tables
+        .iter()
+        .find(|table| table.associations().iter().any(|a| a.subnet_id() == Some(id.as_str())));
+    let table = own.or_else(|| tables.iter().find(|table| is_main(table)));
+    let way_out = table.into_iter().flat_map(RouteTable::routes).find(|route| {
+        route.destination_cidr_block() == Some("0.0.0.0/0")
+            && route.state() != Some(&RouteState::Blackhole)
+    });
+    let has_gateway =
+        way_out.and_then(|route| route.gateway_id()).is_some_and(|id| id.starts_with("igw-"));
+    Ok(Place {
+        zone: subnet.availability_zone().unwrap_or_default().to_owned(),
+        has_gateway,
+        has_nat: way_out.is_some() && !has_gateway,
+        borrowed: Some(subnet),
+    })
+}
+
+pub(crate) fn is_main(table: &RouteTable) -> bool {
+    table.associations().iter().any(|association| association.main() == Some(true))
+}
+
+/// `fixed` unless that is empty, and otherwise the first that sells them all.
+async fn zone_selling(api: &Api, types: &BTreeSet<&InstanceType>, fixed: &str) -> Result<String> {
+    let request =
+        api.ec2.describe_instance_type_offerings().location_type(LocationType::AvailabilityZone);
+    let request = request.filters(filter("instance-type", types));
+    let offerings = pages!(DescribeInstanceTypeOfferings, request, instance_type_offerings).await?;
+    let mut zones = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for (zone, kind) in
+        offerings.iter().filter_map(|offer| offer.location().zip(offer.instance_type()))
+    {
+        // Local Zones have longer names, and no EFS.
+        if zone == fixed || zone.len() == api.region.as_str().len() + 1 {
+            zones.entry(zone).or_default().insert(kind.as_str());
+        }
+    }
+    let fits = |(zone, sold): &(&&str, &BTreeSet<&str>)| {
+        (fixed.is_empty() || **zone == fixed)
+            && types.iter().all(|kind| sold.contains(kind.as_str()))
+    };
+    if let Some((zone, _)) = zones.iter().find(fits) {
+        return Ok((*zone).to_owned());
+    }
+    let where_sold = |kind: &&InstanceType| {
+        let selling = zones.iter().filter(|(_, sold)| sold.contains(kind.as_str()));
+        match join(selling.map(|(zone, _)| zone), ", ") {
+            zones if zones.is_empty() => {
+                format!("{kind} is not sold in {}, or is misspelt", api.region)
+            }
+            zones => format!("{kind} is sold in {zones}"),
+        }
+    };
+    let message = match fixed {
+        "" => "no zone sells every instance type in the config".to_owned(),
+        zone => {
+            format!("the cluster's zone, {zone}, does not sell every instance type in the config")
+        }
+    };
+    let finding =
+        Finding::error(Code::Unsuitable, message).log(&join(types.iter().map(where_sold), "\n"));
+    Err(finding.remedy("choose other instance types").into())
+}

@@ -1,0 +1,183 @@
+//! The volumes that a spec asks for, and whether they and its file systems can be had.
+
+use aws_sdk_ec2::types::Volume;
+use cluster_core::{
+    finding::{Code, Finding},
+    names::{HostPath, NodeName, fixed},
+    provider::{DATA_DIRECTORY, moved_share},
+    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, Spec},
+};
+
+use super::{Place, place::not_in_account};
+use crate::{
+    api::{Api, filter, pages},
+    error::Result,
+    holdings::{FileSystem, Holdings},
+    tags::{self, Tagged},
+};
+
+pub(crate) struct Wanted {
+    pub(crate) path: HostPath,
+    pub(crate) ebs: Ebs,
+    pub(crate) server: NodeName,
+}
+
+/// The controller's data volume, then those of the shares.
+pub(crate) fn volumes(spec: &Spec) -> Vec<Wanted> {
+    let mut data = Ebs::default();
+    data.size = spec.aws.as_ref().map(|aws| aws.controller.data_volume);
+    let mut volumes =
+        vec![Wanted { path: fixed(DATA_DIRECTORY), ebs: data, server: fixed(CONTROLLER_NAME) }];
+    for (path, share) in &spec.storage {
+        if let Some(Backing::Ebs(ebs)) = &share.backing {
+            let server = share.server.clone().unwrap_or_else(|| fixed(CONTROLLER_NAME));
+            volumes.push(Wanted { path: path.clone(), ebs: ebs.clone(), server });
+        }
+    }
+    volumes
+}
+
+impl Wanted {
+    /// Of two, the one that is in use, or else the one that has been.
+    pub(crate) fn find<'a>(&self, held: &'a Holdings) -> Option<&'a Volume> {
+        if let Some(id) = &self.ebs.id {
+            return held.borrowed_volumes.iter().find(|volume| volume.id() == id.as_str());
+        }
+        let own = held
+            .volumes
+            .iter()
+            .filter(|volume| volume.tag(tags::SHARE) == Some(self.path.as_str()));
+        own.filter(|volume| volume.state().is_none_or(|state| state.as_str() != "deleting"))
+            .min_by_key(|volume| {
+                (volume.attachments().is_empty(), volume.tag(tags::BLANK).is_some())
+            })
+    }
+}
+
+impl Holdings {
+    pub(crate) fn file_system(&self, path: &HostPath, efs: &Efs) -> Option<&FileSystem> {
+        match &efs.id {
+            Some(id) => self.all_file_systems().find(|found| found.about.id() == id.as_str()),
+            None => self.file_systems.iter().find(|found| {
+                found.about.tag(tags::SHARE) == Some(path.as_str())
+                    && found.about.life_cycle_state().as_str() != "deleting"
+            }),
+        }
+    }
+}
+
+pub(super) async fn check(
+    api: &Api,
+    spec: &Spec,
+    held: &Holdings,
+    place: &Place,
+    findings: &mut Vec<Finding>,
+) -> Result<()> {
+    for wanted in volumes(spec) {
+        findings.extend(match (wanted.find(held), &wanted.ebs.id) {
+            (Some(volume), _) => check_volume(&wanted, volume, held, place),
+            (None, Some(id)) => Some(not_in_account(api, id)),
+            (None, None) => check_snapshot(api, &wanted).await?,
+        });
+    }
+    for (path, share) in &spec.storage {
+        let is_here = |tag: Option<&str>| tag == Some(path.as_str());
+        let on_volume =
+            held.volumes.iter().any(|v| is_here(v.tag(tags::SHARE)) && !v.attachments().is_empty());
+        let on_efs = held
+            .file_systems
+            .iter()
+            .any(|f| is_here(f.about.tag(tags::SHARE)) && !f.targets.is_empty());
+        let (wants_volume, wants_efs) = match &share.backing {
+            Some(Backing::Ebs(ebs)) => (ebs.id.is_none(), false),
+            Some(Backing::Efs(efs)) => (false, efs.id.is_none()),
+            _ => (false, false),
+        };
+        if (on_volume && !wants_volume) || (on_efs && !wants_efs) {
+            findings.push(moved_share(path));
+        }
+        if let Some(Backing::Efs(efs)) = &share.backing {
+            findings.extend(match held.file_system(path, efs) {
+                Some(found) => check_file_system(found, held, place),
+                None => efs.id.as_ref().map(|id| not_in_account(api, id)),
+            });
+        }
+    }
+    Ok(())
+}
+
+fn check_volume(
+    Wanted { path, ebs, server }: &Wanted,
+    volume: &Volume,
+    held: &Holdings,
+    place: &Place,
+) -> Option<Finding> {
+    let (id, zone) = (volume.id(), volume.availability_zone().unwrap_or_default());
+    if zone != place.zone {
+        let message = format!("{id}, for {path}, is in {zone}, and the cluster in {}", place.zone);
+        return Some(
+            Finding::error(Code::Unsuitable, message)
+                .remedy("use a subnet in its zone, or a `snapshot` of it"),
+        );
+    }
+    if let Some(holder) =
+        volume.attachments().iter().find_map(|attachment| attachment.instance_id())
+    {
+        match held.instances.iter().find(|instance| instance.id() == holder) {
+            None => {
+                let message = format!(
+                    "{id}, for {path}, is attached to {holder}, which is not of this cluster"
+                );
+                return Some(Finding::error(Code::Unsuitable, message).remedy("detach it first"));
+            }
+            Some(instance) if instance.tag(tags::NODE) != Some(server.as_str()) => {
+                return Some(moved_share(path));
+            }
+            Some(_) => {}
+        }
+    }
+    let size = u64::from(volume.size().unwrap_or(0).unsigned_abs());
+    let kind = volume.volume_type().map(|kind| kind.as_str()).unwrap_or_default();
+    let exceeds = |wanted: Option<u32>, had: Option<i32>| {
+        wanted.zip(had).is_some_and(|(w, h)| w > h.unsigned_abs())
+    };
+    let key = match ebs {
+        _ if ebs.size.is_some_and(|wanted| wanted.gib() > size) => "size",
+        _ if ebs.kind.is_some_and(|wanted| wanted.to_string() != kind) => "type",
+        _ if exceeds(ebs.iops, volume.iops()) => "iops",
+        _ if exceeds(ebs.throughput, volume.throughput()) => "throughput",
+        Ebs { snapshot: Some(wanted), .. } if volume.snapshot_id() != Some(wanted.as_str()) => {
+            return Some(moved_share(path));
+        }
+        _ => return None,
+    };
+    let message =
+        format!("{id}, for {path}, exists already with another {key}: it is {kind} of {size} GiB");
+    let remedy =
+        "modify it in the EC2 console first; after growing it, run `sudo resize2fs` on its device";
+    Some(Finding::error(Code::RefusedChange, message).remedy(remedy))
+}
+
+async fn check_snapshot(api: &Api, Wanted { path, ebs, .. }: &Wanted) -> Result<Option<Finding>> {
+    let Some(id) = &ebs.snapshot else { return Ok(None) };
+    let request = api.ec2.describe_snapshots().filters(filter("snapshot-id", [id]));
+    let found = pages!(DescribeSnapshots, request, snapshots).await?;
+    let Some(snapshot) = found.first() else { return Ok(Some(not_in_account(api, id))) };
+    let least = u64::from(snapshot.volume_size().unwrap_or(0).unsigned_abs());
+    Ok(ebs.size.filter(|size| size.gib() < least).map(|_| {
+        Finding::error(Code::Unsuitable, format!("{id}, for {path}, needs {least}GiB"))
+            .remedy("raise `size`, or leave it out")
+    }))
+}
+
+fn check_file_system(found: &FileSystem, held: &Holdings, place: &Place) -> Option<Finding> {
+    let is_here = |vpc: &str| match &place.borrowed {
+        Some(subnet) => subnet.vpc_id() == Some(vpc),
+        None => held.vpcs.iter().any(|own| own.id() == vpc),
+    };
+    let elsewhere =
+        found.targets.iter().filter_map(|target| target.vpc_id()).find(|vpc| !is_here(vpc))?;
+    let message =
+        format!("{} is in use in {elsewhere}, and EFS serves only one VPC", found.about.id());
+    Some(Finding::error(Code::Unsuitable, message).remedy("set `subnet` to one in that VPC"))
+}

@@ -1,0 +1,122 @@
+//! Every call that we make. None can be sent without being here, and `iam-policy` is made from
+//! this list.
+
+/// What a policy can limit a call to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Read,
+    /// Makes a resource, with our tags on it.
+    Create,
+    /// Changes only what has our tags.
+    Tagged,
+    /// Also involves what has no tags of ours, such as the user's subnet or a borrowed volume.
+    Mixed,
+    /// Acts on the roles and profiles under our path.
+    Path,
+    /// Attaches a policy to such a role.
+    Grant,
+}
+
+/// The part of the config that calls for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    Always,
+    OwnNetwork,
+    ElasticIp,
+    Efa,
+    Placement,
+    Snapshot,
+    Efs,
+    OwnEfs,
+    Role,
+    Profile,
+}
+
+macro_rules! calls {
+    ($($service:literal { $($need:ident { $($scope:ident [$($name:ident),+])+ })+ })+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Call { $($($($($name,)+)+)+)+ }
+
+        impl Call {
+            pub(crate) const ALL: &[(Self, Scope, Need)] =
+                &[$($($($((Self::$name, Scope::$scope, Need::$need),)+)+)+)+];
+
+            /// As a policy names it.
+            pub(crate) fn action(self) -> &'static str {
+                match self { $($($($(Self::$name => concat!($service, ":", stringify!($name)),)+)+)+)+ }
+            }
+        }
+    };
+}
+
+calls! {
+    "ec2" {
+        Always {
+            Read [
+                DescribeAddresses, DescribeImages, DescribeInstances, DescribeInstanceTypeOfferings,
+                DescribeInstanceTypes, DescribeInternetGateways, DescribeKeyPairs,
+                DescribeNetworkInterfaces, DescribePlacementGroups, DescribeRouteTables,
+                DescribeSecurityGroups, DescribeSubnets, DescribeVolumes, DescribeVpcs
+            ]
+            Create [ImportKeyPair]
+            Tagged [
+                AuthorizeSecurityGroupIngress, CreateTags, DeleteKeyPair, DeleteSecurityGroup,
+                DeleteTags, DeleteVolume, RevokeSecurityGroupIngress, StartInstances, StopInstances,
+                TerminateInstances
+            ]
+            Mixed [
+                AttachVolume, CreateSecurityGroup, CreateVolume, DetachVolume,
+                ModifyInstanceAttribute, RunInstances
+            ]
+        }
+        OwnNetwork {
+            Create [CreateInternetGateway, CreateVpc]
+            Tagged [
+                AttachInternetGateway, DeleteInternetGateway, DeleteSubnet, DeleteVpc,
+                DetachInternetGateway
+            ]
+            Mixed [CreateRoute, CreateSubnet]
+        }
+        ElasticIp {
+            Create [AllocateAddress]
+            Tagged [ReleaseAddress]
+            Mixed [AssociateAddress, DisassociateAddress]
+        }
+        Efa { Tagged [AuthorizeSecurityGroupEgress] }
+        Placement { Create [CreatePlacementGroup] Tagged [DeletePlacementGroup] }
+        Snapshot { Read [DescribeSnapshots] }
+        Profile {
+            Read [DescribeIamInstanceProfileAssociations]
+            Tagged [AssociateIamInstanceProfile, DisassociateIamInstanceProfile]
+        }
+    }
+    "elasticfilesystem" {
+        Efs {
+            Read [DescribeFileSystems, DescribeMountTargets]
+            Mixed [CreateMountTarget, DeleteMountTarget]
+        }
+        OwnEfs {
+            Read [DescribeLifecycleConfiguration]
+            Create [CreateFileSystem]
+            Tagged [DeleteFileSystem, PutLifecycleConfiguration, TagResource]
+        }
+    }
+    "iam" {
+        Role {
+            Read [ListInstanceProfiles, ListRoles]
+            Path [
+                AddRoleToInstanceProfile, CreateInstanceProfile, CreateRole, DeleteInstanceProfile,
+                DeleteRole, DetachRolePolicy, ListAttachedRolePolicies,
+                RemoveRoleFromInstanceProfile
+            ]
+            Grant [AttachRolePolicy]
+        }
+    }
+}
+
+impl Call {
+    /// These take no token, so a repeat makes a second resource.
+    pub(crate) fn duplicates(self) -> bool {
+        matches!(self, Self::CreateVpc | Self::CreateInternetGateway | Self::AllocateAddress)
+    }
+}

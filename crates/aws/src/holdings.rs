@@ -1,0 +1,327 @@
+//! All that a cluster has in the account, as AWS shows it at one moment.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_ec2::types::{
+    Address, Filter, Instance, InstanceStateName, InternetGateway, KeyPairInfo, PlacementGroup,
+    PlacementGroupState, RouteTable, SecurityGroup, Subnet, Volume, VolumeState, Vpc,
+};
+use aws_sdk_efs::types::{
+    FileSystemDescription, LifeCycleState, MountTargetDescription, TransitionToIaRules,
+};
+use aws_sdk_iam::types::InstanceProfile;
+use cluster_core::{
+    names::{ClusterId, ClusterName, NodeName},
+    spec::{Backing, Ebs, Efs, Region, Spec},
+};
+use futures::future::try_join_all;
+
+use crate::{
+    api::{Api, call, filter, pages},
+    calls::Need,
+    error::{Refusal, Result, unless},
+    tags::{self, Tagged},
+};
+
+/// Each list is sorted by id, so that every run chooses alike among duplicates.
+#[derive(Default)]
+pub(crate) struct Holdings {
+    pub(crate) key_pairs: Vec<KeyPairInfo>,
+    /// Terminated ones too.
+    pub(crate) instances: Vec<Instance>,
+    pub(crate) vpcs: Vec<Vpc>,
+    pub(crate) subnets: Vec<Subnet>,
+    pub(crate) gateways: Vec<InternetGateway>,
+    /// Those of our own VPCs.
+    pub(crate) route_tables: Vec<RouteTable>,
+    pub(crate) groups: Vec<SecurityGroup>,
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) placement_groups: Vec<PlacementGroup>,
+    /// Not root disks, which go with their instances.
+    pub(crate) volumes: Vec<Volume>,
+    pub(crate) borrowed_volumes: Vec<Volume>,
+    pub(crate) file_systems: Vec<FileSystem>,
+    pub(crate) borrowed_file_systems: Vec<FileSystem>,
+    pub(crate) roles: Vec<Role>,
+    pub(crate) profiles: Vec<InstanceProfile>,
+}
+
+pub(crate) struct FileSystem {
+    pub(crate) about: FileSystemDescription,
+    pub(crate) targets: Vec<MountTargetDescription>,
+    pub(crate) infrequent_after: Option<TransitionToIaRules>,
+}
+
+pub(crate) struct Role {
+    pub(crate) name: String,
+    pub(crate) policies: Vec<String>,
+}
+
+/// IAM lists no tags, so there the path tells what is ours.
+pub(crate) fn iam_path(region: &Region, name: &ClusterName) -> String {
+    format!("/cluster/{region}/{name}/")
+}
+
+pub(crate) fn state(instance: &Instance) -> InstanceStateName {
+    instance.state().and_then(|state| state.name()).cloned().unwrap_or(InstanceStateName::Pending)
+}
+
+pub(crate) fn is_live(instance: &Instance) -> bool {
+    !matches!(state(instance), InstanceStateName::ShuttingDown | InstanceStateName::Terminated)
+}
+
+fn ours<T: Tagged>(mut found: Vec<T>, name: &ClusterName) -> Vec<T> {
+    found.retain(|resource| resource.belongs_to(name));
+    found.sort_by(|a, b| a.id().cmp(b.id()));
+    found
+}
+
+fn named(name: &ClusterName) -> Filter {
+    filter(&format!("tag:{}", tags::NAME), [name])
+}
+
+pub(crate) async fn instances(api: &Api, which: Filter) -> Result<Vec<Instance>> {
+    let found =
+        pages!(DescribeInstances, api.ec2.describe_instances().filters(which), reservations);
+    Ok(found.await?.into_iter().flat_map(|batch| batch.instances.unwrap_or_default()).collect())
+}
+
+/// Whoever uses no EFS need not be allowed to look at it.
+pub(crate) async fn file_systems(api: &Api, is_needed: bool) -> Result<Vec<FileSystemDescription>> {
+    let found = pages!(DescribeFileSystems, api.efs.describe_file_systems(), file_systems, next_marker => set_marker);
+    unless(found.await, |refusal| refusal.is_denied() && !is_needed)
+}
+
+impl Holdings {
+    /// Only the instances.
+    pub(crate) async fn machines(api: &Api, name: &ClusterName) -> Result<Self> {
+        Ok(Self { instances: ours(instances(api, named(name)).await?, name), ..Self::default() })
+    }
+
+    /// `spec` tells what is borrowed and not in use yet.
+    pub(crate) async fn read(api: &Api, name: &ClusterName, spec: Option<&Spec>) -> Result<Self> {
+        let (ec2, mine) = (&api.ec2, || named(name));
+        let needs = |need| spec.is_some_and(|spec| crate::policy::needs(spec, need));
+        let (
+            machines,
+            key_pairs,
+            vpcs,
+            subnets,
+            gateways,
+            groups,
+            addresses,
+            placements,
+            volumes,
+            efs,
+            iam,
+        ) = tokio::try_join!(
+            Self::machines(api, name),
+            call!(
+                DescribeKeyPairs,
+                ec2.describe_key_pairs().filters(mine()).include_public_key(true)
+            ),
+            pages!(DescribeVpcs, ec2.describe_vpcs().filters(mine()), vpcs),
+            pages!(DescribeSubnets, ec2.describe_subnets().filters(mine()), subnets),
+            pages!(
+                DescribeInternetGateways,
+                ec2.describe_internet_gateways().filters(mine()),
+                internet_gateways
+            ),
+            pages!(
+                DescribeSecurityGroups,
+                ec2.describe_security_groups().filters(mine()),
+                security_groups
+            ),
+            call!(DescribeAddresses, ec2.describe_addresses().filters(mine())),
+            call!(DescribePlacementGroups, ec2.describe_placement_groups().filters(mine())),
+            pages!(DescribeVolumes, ec2.describe_volumes().filters(mine()), volumes),
+            file_systems(api, needs(Need::Efs)),
+            async {
+                unless(identities(api, name).await, |why| why.is_denied() && !needs(Need::Role))
+            },
+        )?;
+        let mut held = Self {
+            key_pairs: ours(key_pairs.key_pairs.unwrap_or_default(), name),
+            vpcs: ours(vpcs, name),
+            subnets: ours(subnets, name),
+            gateways: ours(gateways, name),
+            groups: ours(groups, name),
+            addresses: ours(addresses.addresses.unwrap_or_default(), name),
+            placement_groups: ours(placements.placement_groups.unwrap_or_default(), name),
+            volumes: ours(volumes, name),
+            roles: iam.0,
+            profiles: iam.1,
+            ..machines
+        };
+        held.placement_groups.retain(|group| group.state() != Some(&PlacementGroupState::Deleted));
+        held.volumes
+            .retain(|v| v.tag(tags::SHARE).is_some() && v.state() != Some(&VolumeState::Deleted));
+        held.read_dependents(api, name, spec, efs).await?;
+        Ok(held)
+    }
+
+    async fn read_dependents(
+        &mut self,
+        api: &Api,
+        name: &ClusterName,
+        spec: Option<&Spec>,
+        mut efs: Vec<FileSystemDescription>,
+    ) -> Result<()> {
+        let in_spec = spec.iter().flat_map(|spec| spec.storage.values()).filter_map(|share| {
+            match &share.backing {
+                Some(Backing::Ebs(Ebs { id: Some(id), .. })) => Some(id.as_str()),
+                Some(Backing::Efs(Efs { id: Some(id), .. })) => Some(id.as_str()),
+                _ => None,
+            }
+        });
+        let borrowed: BTreeSet<_> = in_spec.chain(self.uses().map(|(id, _)| id)).collect();
+        efs.retain(|about| {
+            *about.life_cycle_state() != LifeCycleState::Deleted
+                && (about.belongs_to(name) || borrowed.contains(about.id()))
+        });
+        efs.sort_by(|a, b| a.id().cmp(b.id()));
+        let volume_ids: Vec<_> = borrowed.iter().filter(|id| id.starts_with("vol-")).collect();
+        let volumes = async {
+            let request = api.ec2.describe_volumes().filters(filter("volume-id", &volume_ids));
+            if volume_ids.is_empty() {
+                Ok(Vec::new())
+            } else {
+                pages!(DescribeVolumes, request, volumes).await
+            }
+        };
+        let tables = async {
+            let request = api
+                .ec2
+                .describe_route_tables()
+                .filters(filter("vpc-id", self.vpcs.iter().map(Tagged::id)));
+            if self.vpcs.is_empty() {
+                Ok(Vec::new())
+            } else {
+                pages!(DescribeRouteTables, request, route_tables).await
+            }
+        };
+        let details = try_join_all(efs.into_iter().map(|about| file_system(api, name, about)));
+        let (volumes, tables, file_systems) = tokio::try_join!(volumes, tables, details)?;
+        (self.borrowed_volumes, self.route_tables) = (volumes, tables);
+        (self.file_systems, self.borrowed_file_systems) =
+            file_systems.into_iter().partition(|found| found.about.belongs_to(name));
+        Ok(())
+    }
+
+    /// The ids and values of the [`tags::USES`] tags.
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&str, &str)> {
+        let pairs = self.groups.iter().flat_map(Tagged::pairs);
+        pairs.filter_map(|(key, value)| Some((key.strip_prefix(tags::USES)?, value)))
+    }
+
+    /// Kept data hands the id on to the next `up`.
+    pub(crate) fn cluster_id(&self) -> Option<ClusterId> {
+        let volumes = self.volumes.iter().map(|volume| volume.tag(tags::ID));
+        let key_pairs = self.key_pairs.iter().map(|pair| pair.tag(tags::ID));
+        let instances = self.live_instances().map(|instance| instance.tag(tags::ID));
+        let file_systems = self.file_systems.iter().map(|found| found.about.tag(tags::ID));
+        key_pairs
+            .chain(volumes)
+            .chain(instances)
+            .chain(file_systems)
+            .find_map(|id| id?.parse().ok())
+    }
+
+    pub(crate) fn live_instances(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| is_live(instance))
+    }
+
+    /// Those that still hold on to their network and their disks.
+    pub(crate) fn present_instances(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| state(instance) != InstanceStateName::Terminated)
+    }
+
+    /// Of two with one name, the one that has been set up.
+    pub(crate) fn instance(&self, node: &NodeName) -> Option<&Instance> {
+        let named = self
+            .live_instances()
+            .filter(|instance| instance.tag(tags::NODE) == Some(node.as_str()));
+        named.min_by_key(|instance| instance.tag(tags::HOST_KEY).is_none())
+    }
+
+    pub(crate) fn all_file_systems(&self) -> impl Iterator<Item = &FileSystem> {
+        self.file_systems.iter().chain(&self.borrowed_file_systems)
+    }
+
+    /// What costs money, in words.
+    pub(crate) fn billed(&self) -> Vec<String> {
+        let stopped =
+            self.live_instances().filter(|i| state(i) == InstanceStateName::Stopped).count();
+        let counted = [
+            (self.live_instances().count() - stopped, "running instance"),
+            (stopped, "stopped instance's root disk"),
+        ];
+        let mut billed: Vec<_> = counted
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }))
+            .collect();
+        billed.extend(
+            self.addresses.iter().filter_map(|a| Some(format!("the address {}", a.public_ip()?))),
+        );
+        billed.extend(self.volumes.iter().map(describe_volume));
+        billed.extend(self.file_systems.iter().map(describe_file_system));
+        billed
+    }
+}
+
+pub(crate) fn describe_volume(volume: &Volume) -> String {
+    let purpose = match volume.tag(tags::SHARE).unwrap_or_default() {
+        cluster_core::provider::DATA_DIRECTORY => "homes, plain shares and Slurm's state",
+        path => path,
+    };
+    format!("the {} GiB volume {} with {purpose}", volume.size().unwrap_or(0), volume.id())
+}
+
+pub(crate) fn describe_file_system(FileSystem { about, .. }: &FileSystem) -> String {
+    format!(
+        "the EFS file system {} with {}",
+        about.id(),
+        about.tag(tags::SHARE).unwrap_or_default()
+    )
+}
+
+async fn file_system(
+    api: &Api,
+    name: &ClusterName,
+    about: FileSystemDescription,
+) -> Result<FileSystem> {
+    let request = api.efs.describe_mount_targets().file_system_id(about.id());
+    let targets = pages!(DescribeMountTargets, request, mount_targets, next_marker => set_marker);
+    let mut targets = unless(targets.await, Refusal::is_early)?;
+    targets.retain(|target| *target.life_cycle_state() != LifeCycleState::Deleted);
+    let mut infrequent_after = None;
+    if about.belongs_to(name) && *about.life_cycle_state() == LifeCycleState::Available {
+        let request = api.efs.describe_lifecycle_configuration().file_system_id(about.id());
+        let policies = call!(DescribeLifecycleConfiguration, request).await;
+        let policies = unless(policies.map(|reply| reply.lifecycle_policies), Refusal::is_early)?;
+        infrequent_after =
+            policies.into_iter().flatten().find_map(|policy| policy.transition_to_ia);
+    }
+    Ok(FileSystem { about, targets, infrequent_after })
+}
+
+async fn identities(api: &Api, name: &ClusterName) -> Result<(Vec<Role>, Vec<InstanceProfile>)> {
+    let (iam, path) = (&api.iam, iam_path(&api.region, name));
+    let (mut found, mut profiles) = tokio::try_join!(
+        pages!(ListRoles, iam.list_roles().path_prefix(&path), roles, marker => set_marker),
+        pages!(ListInstanceProfiles, iam.list_instance_profiles().path_prefix(&path), instance_profiles, marker => set_marker),
+    )?;
+    found.retain(|role| role.path() == path);
+    profiles.retain(|profile| profile.path() == path);
+    let mut roles = Vec::new();
+    for role in found {
+        let request = iam.list_attached_role_policies().role_name(role.role_name());
+        let attached =
+            pages!(ListAttachedRolePolicies, request, attached_policies, marker => set_marker);
+        let attached = unless(attached.await, Refusal::is_not_found)?;
+        let policies = attached.into_iter().filter_map(|policy| policy.policy_arn).collect();
+        roles.push(Role { name: role.role_name, policies });
+    }
+    Ok((roles, profiles))
+}

@@ -1,0 +1,94 @@
+//! From holdings to the inventory that core works with.
+
+use std::num::NonZeroU16;
+
+use aws_sdk_ec2::types::{self as ec2, InstanceStateName};
+use cluster_core::{
+    names::fixed,
+    provider::{DATA_DIRECTORY, Disk, Instance, Inventory},
+    spec::{AwsNode, AwsSpec, Host, Login, Spec},
+};
+
+use crate::{
+    blueprint::{self, USER, identity_file},
+    holdings::{Holdings, state},
+    resources::{Build, location},
+    tags::{self, Tagged},
+    work::Memory,
+};
+
+/// Enough to reach the machines.
+pub(crate) fn machines(spec: &Spec, aws: &AwsSpec, held: &Holdings, memory: &Memory) -> Inventory {
+    let mut hosts: Vec<Host> = Vec::new();
+    for node in aws.nodes() {
+        let mut host = host(&node, held.instance(&node.name), memory);
+        host.login.identity_file = Some(identity_file(spec, aws));
+        match hosts.first() {
+            // Then only the controller need be open to the operator, and one login is asked for.
+            Some(controller) => host.login.via = Some(Box::new(controller.login.clone())),
+            None => host.login.jump.clone_from(&aws.jump),
+        }
+        hosts.push(host);
+    }
+    let mut inventory = Inventory::new(hosts);
+    inventory.cluster_id = held.cluster_id();
+    inventory.findings =
+        aws.nodes().iter().filter_map(|node| memory.failed.get(&node.name).cloned()).collect();
+    inventory
+}
+
+fn host(node: &AwsNode, found: Option<&ec2::Instance>, memory: &Memory) -> Host {
+    let key = |tag| found?.tag(tag)?.parse().ok();
+    let mut instance = Instance::default();
+    instance.id = found.and_then(|found| found.id().parse().ok());
+    instance.running = found.is_some_and(|found| state(found) == InstanceStateName::Running);
+    instance.booting = memory.booting.contains_key(&node.name);
+    instance.launch_key = key(tags::LAUNCH_KEY);
+    instance.public_address = found.and_then(|found| found.public_ip_address()?.parse().ok());
+
+    let address = found.and_then(|found| found.private_ip_address()?.parse().ok());
+    let way_in = instance.public_address.filter(|_| node.group.is_none()).or(address);
+    let mut login =
+        Login::new(fixed(&way_in.map_or_else(|| node.name.to_string(), |ip| ip.to_string())));
+    (login.user, login.port) = (Some(fixed(USER)), NonZeroU16::new(22));
+    login.host_keys =
+        Some([tags::HOST_KEY, tags::LAUNCH_KEY].into_iter().filter_map(key).collect());
+    let mut host = node.host(login);
+    (host.address, host.instance) = (address, Some(instance));
+    host
+}
+
+/// With disks, file systems and admins.
+pub(crate) fn whole(build: &Build) -> Inventory {
+    let Build { spec, aws, held, blueprint, .. } = build;
+    let mut inventory = machines(spec, aws, held, &build.work.memory());
+    let volumes = blueprint::volumes(spec);
+    for Host { name, instance, .. } in &mut inventory.hosts {
+        let Some(instance) = instance else { continue };
+        instance.reaches_internet =
+            blueprint.place.reaches_internet(instance.public_address.is_some());
+        for wanted in volumes.iter().filter(|wanted| Some(&wanted.server) == name.as_ref()) {
+            let holder = instance.id.as_ref().map(AsRef::as_ref);
+            let is_attached = |volume: &&ec2::Volume| {
+                volume.attachments().iter().any(|it| it.instance_id() == holder)
+            };
+            let Some(disk) = wanted.find(held).filter(is_attached).and_then(|volume| {
+                let is_new = wanted.ebs.id.is_none() && volume.tag(tags::BLANK).is_some();
+                // Nitro shows a volume's id, less its hyphen, as the disk's serial.
+                Some(Disk::new(volume.id().replace('-', "").parse().ok()?, is_new))
+            }) else {
+                continue;
+            };
+            match wanted.path.as_str() {
+                DATA_DIRECTORY => instance.data_disk = Some(disk),
+                _ => instance.disks.extend([(wanted.path.clone(), disk)]),
+            }
+        }
+    }
+    let file_systems = build.wanted_file_systems().filter_map(|(path, efs)| {
+        Some((path.clone(), location(held.file_system(path, efs)?, &blueprint.place.zone)?))
+    });
+    inventory.file_systems = file_systems.collect();
+    inventory.admin = Some(blueprint.admins.lasting(held));
+    inventory
+}

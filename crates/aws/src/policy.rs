@@ -1,0 +1,122 @@
+//! `cluster iam-policy`: the least that an operator needs.
+
+use std::collections::BTreeSet;
+
+use cluster_core::spec::{Backing, Spec};
+use serde_json::{Value, json};
+
+use crate::{
+    api::partition,
+    calls::{Call, Need, Scope},
+    tags,
+};
+
+pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
+    let Some(aws) = &spec.aws else { return false };
+    let mut backings = spec.storage.values().filter_map(|share| share.backing.as_ref());
+    let mut machines =
+        aws.groups.values().map(|group| &group.machine).chain([&aws.controller.machine]);
+    match need {
+        Need::Always => true,
+        Need::OwnNetwork => aws.subnet.is_none(),
+        Need::ElasticIp => aws.controller.elastic_ip,
+        Need::Efa => aws.groups.values().any(|group| group.efa),
+        Need::Placement => aws.groups.values().any(|group| group.placement_group),
+        Need::Snapshot => {
+            backings.any(|it| matches!(it, Backing::Ebs(ebs) if ebs.snapshot.is_some()))
+        }
+        Need::Efs => backings.any(|it| matches!(it, Backing::Efs(_))),
+        Need::OwnEfs => backings.any(|it| matches!(it, Backing::Efs(efs) if efs.id.is_none())),
+        Need::Role => machines.any(|machine| !machine.iam_policies.is_empty()),
+        Need::Profile => {
+            machines.any(|it| it.instance_profile.is_some() || !it.iam_policies.is_empty())
+        }
+    }
+}
+
+/// For the one cluster of `spec`; with none, for any cluster with any config.
+pub fn iam_policy(spec: Option<&Spec>) -> Value {
+    let aws = spec.and_then(|spec| spec.aws.as_ref());
+    let wanted = |need| spec.is_none_or(|spec| needs(spec, need));
+    let actions = |scope| -> Vec<&str> {
+        let calls =
+            Call::ALL.iter().filter(|(_, its_scope, need)| *its_scope == scope && wanted(*need));
+        calls.map(|(call, ..)| call.action()).collect()
+    };
+    let name = spec.map_or("*", |spec| spec.name.as_str());
+    let region = aws.map_or("*", |aws| aws.region.as_str());
+    let iam = format!("arn:{}:iam::*", aws.map_or("*", |aws| partition(&aws.region)));
+    let ours = |kind| format!("{iam}:{kind}/cluster/{region}/{name}/*");
+    let here = json!({ "aws:RequestedRegion": region });
+    let with_tag = |key: &str| json!({ "StringLike": { "aws:RequestedRegion": region, format!("aws:{key}/{}", tags::NAME): name } });
+    let only_if =
+        |need, actions: &[&'static str]| if wanted(need) { actions.to_vec() } else { Vec::new() };
+
+    let creates = [actions(Scope::Create), actions(Scope::Mixed)].concat();
+    let on_create = |service: &str| {
+        let names: Vec<_> = creates
+            .iter()
+            .filter_map(|action| action.strip_prefix(service)?.strip_prefix(':'))
+            .collect();
+        json!({ "StringEquals": { format!("{service}:CreateAction"): names } })
+    };
+    let nodes = aws.map(|aws| aws.nodes()).unwrap_or_default();
+    let policies: BTreeSet<_> = nodes.iter().flat_map(|node| &node.machine.iam_policies).collect();
+    // Whoever may attach any policy to a role that they can use has every permission.
+    let only_listed = if spec.is_some() {
+        json!({ "ArnEquals": { "iam:PolicyARN": policies } })
+    } else {
+        Value::Null
+    };
+    // Which role a profile of the user's holds is not known here.
+    let passed = if nodes.iter().any(|node| node.machine.instance_profile.is_some()) {
+        format!("{iam}:role/*")
+    } else {
+        ours("role")
+    };
+
+    let statements = [
+        ("Read", actions(Scope::Read), json!("*"), Value::Null),
+        ("Create", actions(Scope::Create), json!("*"), with_tag("RequestTag")),
+        ("ChangeOwn", actions(Scope::Tagged), json!("*"), with_tag("ResourceTag")),
+        ("LaunchAndAttach", actions(Scope::Mixed), json!("*"), json!({ "StringLike": here })),
+        ("TagAtCreation", vec!["ec2:CreateTags"], json!("*"), on_create("ec2")),
+        (
+            "TagEfsAtCreation",
+            only_if(Need::OwnEfs, &["elasticfilesystem:TagResource"]),
+            json!("*"),
+            on_create("elasticfilesystem"),
+        ),
+        (
+            "MountTargetInterfaces",
+            only_if(Need::Efs, &["ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface"]),
+            json!("*"),
+            json!({ "StringLike": here }),
+        ),
+        (
+            "EfsServiceRole",
+            only_if(Need::Efs, &["iam:CreateServiceLinkedRole"]),
+            json!("*"),
+            json!({ "StringEquals": { "iam:AWSServiceName": "elasticfilesystem.amazonaws.com" } }),
+        ),
+        (
+            "OwnRoles",
+            [actions(Scope::Path), only_if(Need::Role, &["iam:TagInstanceProfile", "iam:TagRole"])]
+                .concat(),
+            json!([ours("role"), ours("instance-profile")]),
+            Value::Null,
+        ),
+        ("Grant", actions(Scope::Grant), json!(ours("role")), only_listed),
+        ("PassRole", only_if(Need::Profile, &["iam:PassRole"]), json!(passed), Value::Null),
+    ];
+    let statements = statements.into_iter().filter(|(_, actions, ..)| !actions.is_empty());
+    let statements = statements.map(|(id, actions, resource, condition)| {
+        let mut statement =
+            json!({ "Sid": id, "Effect": "Allow", "Action": actions, "Resource": resource });
+        if !condition.is_null() {
+            statement["Condition"] = condition;
+        }
+        statement
+    });
+    json!({ "Version": "2012-10-17", "Statement": statements.collect::<Vec<_>>() })
+}

@@ -1,0 +1,106 @@
+//! The controller's Elastic IP.
+
+use aws_sdk_ec2::types::{Address, DomainType, InstanceStateName, ResourceType};
+use cluster_core::{
+    names::fixed,
+    run::{Action, Change},
+    spec::CONTROLLER_NAME,
+};
+
+use super::{Build, Sweep};
+use crate::{api::order, error::Result, holdings::state, tags::Tagged};
+
+fn change(action: Action) -> Change {
+    Change::new(CONTROLLER_NAME, action, "Elastic IP")
+}
+
+fn association(address: &Address) -> Option<&str> {
+    address.association_id().filter(|id| !id.is_empty())
+}
+
+impl<'a> Build<'a> {
+    /// Of two, the one that is in use.
+    pub(super) fn address(&self) -> Option<&'a Address> {
+        let addresses = self.held.addresses.iter().filter(|_| self.aws.controller.elastic_ip);
+        addresses.min_by_key(|address| association(address).is_none())
+    }
+
+    /// Whether the controller will get or lose it.
+    pub(crate) fn moves_controller(&self) -> bool {
+        let is_in_use = self.held.addresses.iter().any(|address| association(address).is_some());
+        is_in_use != self.aws.controller.elastic_ip
+    }
+
+    pub(super) async fn elastic_ip(&self) -> Result<()> {
+        let (ec2, address) = (&self.api.ec2, self.address());
+        let controller = self.held.instance(&fixed(CONTROLLER_NAME));
+        let running = controller.filter(|instance| state(instance) == InstanceStateName::Running);
+        let shown = running.map(|instance| instance.public_ip_address());
+        if !self.aws.controller.elastic_ip {
+            // After it lost one, it gets an ordinary address again.
+            if shown == Some(None)
+                && self.blueprint.place.gives_public_address(&self.aws.nodes()[0])
+            {
+                self.work.wait_for("controller's public address");
+            }
+            return Ok(());
+        }
+        if address.is_none() {
+            let request = ec2.allocate_address().domain(DomainType::Vpc);
+            let request = request.tag_specifications(self.tags("").on(ResourceType::ElasticIp));
+            self.work
+                .change(change(Action::Create), self.anchor(), |_| order!(AllocateAddress, request))
+                .await?;
+        }
+        if address
+            .and_then(Address::instance_id)
+            .is_none_or(|id| Some(id) != controller.map(Tagged::id))
+        {
+            let needs = address
+                .map(Tagged::id)
+                .zip(running.map(Tagged::id))
+                .filter(|_| self.is_connected());
+            let request = ec2.associate_address().allow_reassociation(true);
+            let associate = |(id, instance)| {
+                order!(AssociateAddress, request.allocation_id(id).instance_id(instance))
+            };
+            self.work.change(change(Action::Attach), needs, associate).await?;
+        } else if shown != address.map(Address::public_ip) {
+            self.work.wait_for("controller's Elastic IP");
+        }
+        Ok(())
+    }
+}
+
+impl Sweep<'_> {
+    pub(super) async fn addresses(&self) -> Result<()> {
+        let ec2 = &self.api.ec2;
+        for address in self.held.addresses.iter().filter(|address| self.goes(*address)) {
+            let association = association(address);
+            if association.is_some() {
+                let detach =
+                    |id| order!(DisassociateAddress, ec2.disassociate_address().association_id(id));
+                self.work.change(change(Action::Detach), association, detach).await?;
+            }
+            let release = |id| order!(ReleaseAddress, ec2.release_address().allocation_id(id));
+            self.work
+                .change(
+                    change(Action::Remove),
+                    association.is_none().then(|| address.id()),
+                    release,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Nobody knows of a spare that was never used.
+    pub(crate) fn lost_addresses(&self) -> impl Iterator<Item = &str> {
+        let lost = self
+            .held
+            .addresses
+            .iter()
+            .filter(|address| self.goes(*address) && association(address).is_some());
+        lost.filter_map(Address::public_ip)
+    }
+}

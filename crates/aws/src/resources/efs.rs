@@ -1,0 +1,180 @@
+//! EFS file systems and their mount targets.
+
+use aws_sdk_efs::types::{
+    LifeCycleState, LifecyclePolicy, MountTargetDescription, ThroughputMode, TransitionToIaRules,
+};
+use cluster_core::{
+    finding::{Code, Finding},
+    names::HostPath,
+    provider::Data,
+    run::{Action, Change},
+    spec::{Backing, Days, Efs, NfsLocation},
+};
+
+use super::{Build, Sweep, token};
+use crate::{
+    api::order,
+    error::Result,
+    holdings::FileSystem,
+    tags::{self, Tagged},
+};
+
+fn rule(days: Days) -> TransitionToIaRules {
+    match days.count() {
+        1 => TransitionToIaRules::After1Day,
+        count => format!("AFTER_{count}_DAYS").as_str().into(),
+    }
+}
+
+fn target_in<'a>(found: &'a FileSystem, zone: &str) -> Option<&'a MountTargetDescription> {
+    found.targets.iter().find(|target| target.availability_zone_name() == Some(zone))
+}
+
+/// By address, which needs none of the VPC's DNS settings, and no wait for a name to spread.
+pub(crate) fn location(found: &FileSystem, zone: &str) -> Option<NfsLocation> {
+    format!("{}:/", target_in(found, zone)?.ip_address()?).parse().ok()
+}
+
+impl<'a> Build<'a> {
+    pub(crate) fn wanted_file_systems(
+        &self,
+    ) -> impl Iterator<Item = (&'a HostPath, &'a Efs)> + use<'a> {
+        self.spec.storage.iter().filter_map(|(path, share)| match &share.backing {
+            Some(Backing::Efs(efs)) => Some((path, efs)),
+            _ => None,
+        })
+    }
+
+    pub(super) async fn file_systems(&self) -> Result<()> {
+        let wanted: Vec<_> = self.wanted_file_systems().collect();
+        for (path, efs) in wanted {
+            let found = self.held.file_system(path, efs);
+            let ready =
+                found.filter(|found| *found.about.life_cycle_state() == LifeCycleState::Available);
+            if efs.id.is_none() {
+                self.own_file_system(path, efs, found, ready.map(|found| found.about.id())).await?;
+            }
+            let target = found.and_then(|found| target_in(found, &self.blueprint.place.zone));
+            match target.map(MountTargetDescription::life_cycle_state) {
+                Some(LifeCycleState::Available) => {}
+                Some(LifeCycleState::Error) => {
+                    let finding = Finding::error(
+                        Code::CloudFailed,
+                        format!("the mount target of {path} has failed"),
+                    );
+                    return Err(finding
+                        .remedy("delete it in the EFS console, then run the command again")
+                        .into());
+                }
+                Some(_) => self.work.wait_for(format!("mount target of {path}")),
+                None => {
+                    let needs = ready
+                        .map(|found| found.about.id())
+                        .zip(self.subnet())
+                        .zip(self.group().map(Tagged::id));
+                    let create = |((id, subnet), group)| async move {
+                        self.note_use(group, id, subnet).await?;
+                        let request =
+                            self.api.efs.create_mount_target().file_system_id(id).subnet_id(subnet);
+                        order!(CreateMountTarget, request.security_groups(group)).await
+                    };
+                    self.work
+                        .change(Change::new(path, Action::Create, "mount target"), needs, create)
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn own_file_system(
+        &self,
+        path: &HostPath,
+        efs: &Efs,
+        found: Option<&FileSystem>,
+        ready: Option<&str>,
+    ) -> Result<()> {
+        let client = &self.api.efs;
+        if found.is_none() {
+            let request = client
+                .create_file_system()
+                .creation_token(token(&[self.cluster_id().as_str(), path.as_str()]));
+            // Bursting throughput grows with what is stored, and a new file system would crawl.
+            let request = request.encrypted(true).throughput_mode(ThroughputMode::Elastic);
+            let request = request.set_tags(self.tags(path.as_str()).with(tags::SHARE, path).efs());
+            let change = Change::new(path, Action::Create, "EFS file system");
+            self.work.change(change, self.anchor(), |_| order!(CreateFileSystem, request)).await?;
+        }
+        let wanted = efs.infrequent_access_after.map(rule);
+        if wanted.as_ref() != found.and_then(|found| found.infrequent_after.as_ref()) {
+            let policies =
+                wanted.map(|rule| LifecyclePolicy::builder().transition_to_ia(rule).build());
+            let request = client
+                .put_lifecycle_configuration()
+                .set_lifecycle_policies(Some(policies.into_iter().collect()));
+            let change = Change::new(path, Action::Update, "life-cycle policy");
+            self.work
+                .change(change, ready, |id| {
+                    order!(PutLifecycleConfiguration, request.file_system_id(id))
+                })
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sweep<'_> {
+    /// Those that we made, which a user's are not, even on our own file system.
+    pub(super) fn our_mount_targets(
+        &self,
+    ) -> impl Iterator<Item = (&FileSystem, &MountTargetDescription)> {
+        let all = self
+            .held
+            .all_file_systems()
+            .flat_map(|found| found.targets.iter().map(move |target| (found, target)));
+        all.filter(|(found, target)| {
+            self.held.uses().any(|used| used == (found.about.id(), target.subnet_id()))
+        })
+    }
+
+    pub(super) async fn file_systems(&self) -> Result<()> {
+        let client = &self.api.efs;
+        let name = |found: &FileSystem| match found.about.tag(tags::SHARE) {
+            Some(path) if found.about.belongs_to(self.name) => path.to_owned(),
+            _ => self.name.to_string(),
+        };
+        let targets: Vec<_> =
+            self.our_mount_targets().filter(|(found, _)| self.goes(&found.about)).collect();
+        for (found, target) in &targets {
+            // A node that is shutting down still writes through it.
+            let is_unused = self.held.present_instances().all(|instance| !self.goes(instance));
+            let needs = (is_unused && *target.life_cycle_state() != LifeCycleState::Deleting)
+                .then(|| target.mount_target_id());
+            let delete =
+                |id| order!(DeleteMountTarget, client.delete_mount_target().mount_target_id(id));
+            self.work
+                .change(Change::new(name(found), Action::Remove, "mount target"), needs, delete)
+                .await?;
+        }
+        for found in self
+            .held
+            .file_systems
+            .iter()
+            .filter(|found| self.data == Data::Delete && self.goes(&found.about))
+        {
+            let id = found.about.id();
+            let is_free = targets.iter().all(|(other, _)| other.about.id() != id)
+                && *found.about.life_cycle_state() != LifeCycleState::Deleting;
+            let delete =
+                |id| order!(DeleteFileSystem, client.delete_file_system().file_system_id(id));
+            self.work
+                .change(
+                    Change::new(name(found), Action::Remove, "EFS file system"),
+                    is_free.then_some(id),
+                    delete,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+}

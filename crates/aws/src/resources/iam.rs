@@ -1,0 +1,227 @@
+//! A role and an instance profile of the same name for each pool that has `iam_policies`.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ec2::types::{IamInstanceProfileSpecification, Instance};
+use cluster_core::{
+    run::{Action, Change},
+    spec::AwsNode,
+};
+
+use super::{Build, Sweep};
+use crate::{
+    api::{filter, order, pages},
+    error::{Refusal, Result, unless},
+    holdings::iam_path,
+    tags::Tagged,
+};
+
+const TRUST: &str = r#"{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":{"Service":"ec2.amazonaws.com"},"Action":"sts:AssumeRole"}]}"#;
+
+fn profile_of(instance: &Instance) -> Option<&str> {
+    instance.iam_instance_profile()?.arn()?.rsplit('/').next()
+}
+
+impl Build<'_> {
+    pub(super) fn role_name(&self, node: &AwsNode) -> Option<String> {
+        (!node.machine.iam_policies.is_empty()).then(|| self.unique_name(node.pool()))
+    }
+
+    fn profile_name(&self, node: &AwsNode) -> Option<String> {
+        node.machine
+            .instance_profile
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| self.role_name(node))
+    }
+
+    /// The profile that `node` is to have, if any. The outer `None` is for one that is not ready.
+    pub(super) fn profile(
+        &self,
+        node: &AwsNode,
+    ) -> Option<Option<IamInstanceProfileSpecification>> {
+        let is_ready = self.role_name(node).is_none_or(|name| {
+            self.held.profiles.iter().any(|profile| {
+                profile.instance_profile_name() == name && !profile.roles().is_empty()
+            })
+        });
+        is_ready.then(|| {
+            self.profile_name(node)
+                .map(|name| IamInstanceProfileSpecification::builder().name(name).build())
+        })
+    }
+
+    pub(super) async fn roles(&self) -> Result<()> {
+        let nodes = self.aws.nodes();
+        let pools: BTreeMap<_, _> =
+            nodes.iter().filter_map(|node| Some((self.role_name(node)?, node))).collect();
+        for (name, node) in pools {
+            self.role(&name, node).await?;
+        }
+        Ok(())
+    }
+
+    async fn role(&self, name: &str, node: &AwsNode<'_>) -> Result<()> {
+        let (iam, work, pool) = (&self.api.iam, self.work, node.pool());
+        let (path, tags) = (iam_path(&self.api.region, &self.spec.name), self.tags(pool));
+        let role = self.held.roles.iter().find(|role| role.name == name);
+        let profile =
+            self.held.profiles.iter().find(|profile| profile.instance_profile_name() == name);
+        if role.is_none() {
+            let request =
+                iam.create_role().role_name(name).path(&path).assume_role_policy_document(TRUST);
+            let change = self.change(Action::Create, format!("IAM role for {pool}"));
+            work.change(change, self.anchor(), |_| {
+                order!(CreateRole, request.set_tags(tags.iam()))
+            })
+            .await?;
+        }
+        if profile.is_none() {
+            let request = iam.create_instance_profile().instance_profile_name(name).path(&path);
+            let change = self.change(Action::Create, format!("instance profile for {pool}"));
+            work.change(change, self.anchor(), |_| {
+                order!(CreateInstanceProfile, request.set_tags(tags.iam()))
+            })
+            .await?;
+        }
+        if profile.is_none_or(|profile| profile.roles().is_empty()) {
+            let request =
+                iam.add_role_to_instance_profile().instance_profile_name(name).role_name(name);
+            let change = self.change(Action::Attach, format!("IAM role for {pool}"));
+            work.change(change, role.and(profile).map(drop), |()| {
+                order!(AddRoleToInstanceProfile, request)
+            })
+            .await?;
+        }
+        let attached = role.map(|role| role.policies.as_slice()).unwrap_or_default();
+        let wanted: Vec<_> = node.machine.iam_policies.iter().map(ToString::to_string).collect();
+        let policy = |action, arn| self.change(action, format!("policy {arn} for {pool}"));
+        for arn in wanted.iter().filter(|arn| !attached.contains(arn)) {
+            let request = iam.attach_role_policy().role_name(name).policy_arn(arn);
+            // The role is known to exist, so what is not found is the policy, and waiting won't help.
+            let attach = |()| async move {
+                order!(AttachRolePolicy, request).await.map_err(|error| {
+                    let is_policy =
+                        error.is(|why| why.is_not_found() && why.message.contains(arn.as_str()));
+                    if is_policy {
+                        cluster_core::finding::Finding::from(error).into()
+                    } else {
+                        error
+                    }
+                })
+            };
+            work.change(policy(Action::Attach, arn), role.map(drop), attach).await?;
+        }
+        for arn in attached.iter().filter(|arn| !wanted.contains(arn)) {
+            let request = iam.detach_role_policy().role_name(name).policy_arn(arn);
+            work.change(policy(Action::Detach, arn), Some(()), |()| {
+                order!(DetachRolePolicy, request)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn instance_profile(
+        &self,
+        node: &AwsNode<'_>,
+        instance: &Instance,
+        is_running: bool,
+    ) -> Result<()> {
+        let (ec2, id) = (&self.api.ec2, instance.id());
+        let (had, wanted) = (profile_of(instance), self.profile_name(node));
+        if had == wanted.as_deref() {
+            return Ok(());
+        }
+        let change = |action| Change::new(&node.name, action, "instance profile");
+        if had.is_some() {
+            let detach = |_| async move {
+                let request = ec2
+                    .describe_iam_instance_profile_associations()
+                    .filters(filter("instance-id", [id]));
+                for association in pages!(
+                    DescribeIamInstanceProfileAssociations,
+                    request,
+                    iam_instance_profile_associations
+                )
+                .await?
+                {
+                    let request = ec2
+                        .disassociate_iam_instance_profile()
+                        .set_association_id(association.association_id);
+                    order!(DisassociateIamInstanceProfile, request).await?;
+                }
+                Ok(())
+            };
+            self.work.change(change(Action::Detach), is_running.then_some(id), detach).await?;
+        }
+        if wanted.is_some() {
+            let request = ec2.associate_iam_instance_profile().instance_id(id);
+            let needs = self.profile(node).filter(|_| had.is_none() && is_running);
+            let attach = |profile| {
+                order!(AssociateIamInstanceProfile, request.set_iam_instance_profile(profile))
+            };
+            self.work.change(change(Action::Attach), needs, attach).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sweep<'_> {
+    pub(super) async fn roles(&self) -> Result<()> {
+        let (iam, held) = (&self.api.iam, self.held);
+        let gone = |result| unless(result, Refusal::is_not_found);
+        for profile in held
+            .profiles
+            .iter()
+            .filter(|profile| !self.keep.contains(profile.instance_profile_name()))
+        {
+            let name = profile.instance_profile_name();
+            let is_unused =
+                held.present_instances().all(|instance| profile_of(instance) != Some(name));
+            let delete = |name| async move {
+                for role in profile.roles() {
+                    let request =
+                        iam.remove_role_from_instance_profile().instance_profile_name(name);
+                    gone(
+                        order!(RemoveRoleFromInstanceProfile, request.role_name(role.role_name()))
+                            .await,
+                    )?;
+                }
+                order!(
+                    DeleteInstanceProfile,
+                    iam.delete_instance_profile().instance_profile_name(name)
+                )
+                .await
+            };
+            self.work
+                .change(
+                    self.removal(format!("instance profile {name}")),
+                    is_unused.then_some(name),
+                    delete,
+                )
+                .await?;
+        }
+        for role in held.roles.iter().filter(|role| !self.keep.contains(&role.name)) {
+            let name = role.name.as_str();
+            let is_unused =
+                held.profiles.iter().all(|profile| profile.instance_profile_name() != name);
+            let delete = |name| async move {
+                for arn in &role.policies {
+                    gone(
+                        order!(
+                            DetachRolePolicy,
+                            iam.detach_role_policy().role_name(name).policy_arn(arn)
+                        )
+                        .await,
+                    )?;
+                }
+                order!(DeleteRole, iam.delete_role().role_name(name)).await
+            };
+            self.work
+                .change(self.removal(format!("IAM role {name}")), is_unused.then_some(name), delete)
+                .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,261 @@
+//! Launching one instance, exactly once.
+
+use aws_sdk_ec2::{
+    operation::run_instances::builders::RunInstancesFluentBuilder,
+    types::{
+        BlockDeviceMapping, CpuOptionsRequest, EbsBlockDevice, HttpTokensState,
+        IamInstanceProfileSpecification, InstanceMetadataEndpointState,
+        InstanceMetadataOptionsRequest, InstanceNetworkInterfaceSpecification, InstanceTypeInfo,
+        Placement, ResourceType, VolumeType,
+    },
+};
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+use cluster_core::{
+    finding::{Code, Finding},
+    names::{NodeName, SshKey, join},
+    provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
+    run::{Action, Change},
+    spec::AwsNode,
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{
+    Build,
+    instance::{excuse, give_up},
+    token,
+};
+use crate::{
+    api::call,
+    blueprint::{Recipe, USER, shape},
+    error::{self, Refusal, Result},
+    holdings::is_live,
+    tags::{self, Tagged},
+};
+
+const MOST_USER_DATA: usize = 16 << 10;
+
+/// What must exist before an instance can.
+#[derive(Debug)]
+struct Ground<'a> {
+    anchor: &'a str,
+    subnet: &'a str,
+    groups: Vec<String>,
+    profile: Option<IamInstanceProfileSpecification>,
+    placement: Option<String>,
+}
+
+impl Build<'_> {
+    pub(super) async fn launch(&self, node: &AwsNode<'_>, is_free: bool) -> Result<()> {
+        let name = &node.name;
+        if let Some(finding) = self.died(node) {
+            return give_up(self.work, name, finding.into());
+        }
+        let Some(recipe) = self.blueprint.recipes.get(node.pool()) else {
+            // In a dry run, the blueprint has said why there is none.
+            let finding = Finding::error(Code::CloudFailed, "its instance ended during this run");
+            return if self.work.is_dry() {
+                Ok(())
+            } else {
+                give_up(self.work, name, finding.remedy("run the command again").into())
+            };
+        };
+        let tried = self.work.memory().types_tried.get(name).copied().unwrap_or(0);
+        let Some(kind) = recipe.types.get(tried) else { return Ok(()) };
+        let change = Change::new(
+            name,
+            Action::Create,
+            format!("instance {}", join(kind.instance_type(), "")),
+        );
+        let ground = self.ground(node).filter(|_| is_free);
+        match self.work.change(change, ground, |ground| self.run(node, recipe, kind, ground)).await
+        {
+            Err(error)
+                if error.is(|why| why.is_capacity() || why.is_quota())
+                    && tried + 1 < recipe.types.len() =>
+            {
+                self.work.memory().types_tried.insert(name.clone(), tried + 1);
+                Ok(())
+            }
+            result => excuse(self.work, name, result),
+        }
+    }
+
+    /// EC2 can accept a launch, and end the instance before it runs. Then the next type is tried.
+    fn died(&self, node: &AwsNode) -> Option<Finding> {
+        let mut memory = self.work.memory();
+        let id = memory.booting.get(&node.name)?;
+        let instance = self
+            .held
+            .instances
+            .iter()
+            .find(|instance| instance.id() == id && !is_live(instance))?;
+        memory.booting.remove(&node.name);
+        let reason = instance.state_reason();
+        let is_capacity = reason.and_then(|reason| reason.code()).is_some_and(error::is_capacity);
+        let tried = memory.types_tried.entry(node.name.clone()).or_default();
+        *tried += 1;
+        (!is_capacity || *tried >= node.machine.instance_type.len()).then(|| {
+            let code = if is_capacity { Code::NoCapacity } else { Code::CloudFailed };
+            Finding::error(code, "AWS ended its instance as it started")
+                .log(reason.and_then(|reason| reason.message()).unwrap_or_default())
+                .remedy("run the command again; if it recurs, check that you may use the account's default EBS key")
+        })
+    }
+
+    fn ground(&self, node: &AwsNode) -> Option<Ground<'_>> {
+        let placement = self.placement_name(node);
+        let is_placed = placement.as_ref().is_none_or(|name| self.has_placement_group(name));
+        Some(Ground {
+            anchor: self.anchor().filter(|_| is_placed)?,
+            subnet: self.subnet()?,
+            groups: self.security_groups(node)?,
+            profile: self.profile(node)?,
+            placement,
+        })
+    }
+
+    async fn run(
+        &self,
+        node: &AwsNode<'_>,
+        recipe: &Recipe,
+        kind: &InstanceTypeInfo,
+        ground: Ground<'_>,
+    ) -> Result<()> {
+        let (anchor, name) = (ground.anchor, &node.name);
+        let request = self.request(node, recipe, kind, ground)?;
+        for attempt in 0_u32.. {
+            // The key pair's id is in it, so that a cluster made anew does not meet its old tokens.
+            let token = token(&[
+                anchor,
+                name.as_str(),
+                &join(kind.instance_type(), ""),
+                &attempt.to_string(),
+            ]);
+            if self.held.instances.iter().any(|old| old.client_token() == Some(&token)) {
+                continue;
+            }
+            match call!(RunInstances, request.clone().client_token(token)).await {
+                Ok(reply) => {
+                    if let Some(instance) =
+                        reply.instances().iter().find(|instance| is_live(instance))
+                    {
+                        self.work.memory().booting.insert(name.clone(), instance.id().to_owned());
+                        break;
+                    }
+                }
+                Err(error) if error.is(|why| why.code == "IdempotentInstanceTerminated") => {}
+                // An earlier run's instance gets time to show. If none does, that one is long gone.
+                Err(error) if error.is(Refusal::is_already_there) && self.has_waited_for(name) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn has_waited_for(&self, node: &NodeName) -> bool {
+        let taken = &mut self.work.memory().token_taken;
+        let has_waited = taken.contains(node);
+        taken.push(node.clone());
+        has_waited
+    }
+
+    fn request(
+        &self,
+        node: &AwsNode,
+        recipe: &Recipe,
+        kind: &InstanceTypeInfo,
+        ground: Ground,
+    ) -> Result<RunInstancesFluentBuilder> {
+        let (private, public) = self.keyring.throwaway_key()?;
+        let admins = self.blueprint.admins.at_launch(self.held);
+        let user_data = user_data(&node.name, &private, &public, admins.iter());
+        if user_data.len() > MOST_USER_DATA {
+            let finding = Finding::error(
+                Code::Unsuitable,
+                "`admin_keys` do not fit in EC2's 16 KiB of user-data",
+            );
+            return Err(finding.remedy("list fewer, or use ed25519 keys, which are short").into());
+        }
+        let interface = InstanceNetworkInterfaceSpecification::builder()
+            .device_index(0)
+            .subnet_id(ground.subnet)
+            .set_groups(Some(ground.groups))
+            .associate_public_ip_address(self.blueprint.place.gives_public_address(node))
+            .set_interface_type(node.group.filter(|(_, group)| group.efa).map(|_| "efa".into()))
+            .delete_on_termination(true);
+        let root = EbsBlockDevice::builder()
+            .volume_size(i32::try_from(recipe.root_gib).unwrap_or(i32::MAX))
+            .volume_type(VolumeType::Gp3)
+            .encrypted(true)
+            .delete_on_termination(true);
+        let metadata = InstanceMetadataOptionsRequest::builder()
+            .http_endpoint(InstanceMetadataEndpointState::Enabled)
+            .http_tokens(HttpTokensState::Required)
+            .http_put_response_hop_limit(1);
+        let threaded = kind.v_cpu_info().filter(|cpus| cpus.default_threads_per_core() > Some(1));
+        let one_thread = threaded.filter(|_| !node.machine.hyperthreading).map(|cpus| {
+            CpuOptionsRequest::builder()
+                .set_core_count(cpus.default_cores())
+                .threads_per_core(1)
+                .build()
+        });
+        let tags = self.tags(node.name.as_str()).with(tags::NODE, &node.name);
+        let own_tags = tags
+            .clone()
+            .with(tags::SHAPE, shape(node, &self.blueprint.place))
+            .with(tags::LAUNCH_KEY, public);
+        Ok(self
+            .api
+            .ec2
+            .run_instances()
+            .min_count(1)
+            .max_count(1)
+            .image_id(&recipe.image)
+            .set_instance_type(kind.instance_type().cloned())
+            .set_key_name(self.held.key_pairs.first().and_then(|pair| pair.key_name.clone()))
+            .network_interfaces(interface.build())
+            .block_device_mappings(
+                BlockDeviceMapping::builder()
+                    .device_name(&recipe.root_device)
+                    .ebs(root.build())
+                    .build(),
+            )
+            .metadata_options(metadata.build())
+            .set_cpu_options(one_thread)
+            .set_iam_instance_profile(ground.profile)
+            .set_placement(
+                ground.placement.map(|name| Placement::builder().group_name(name).build()),
+            )
+            .user_data(BASE64.encode(user_data))
+            .tag_specifications(own_tags.on(ResourceType::Instance))
+            .tag_specifications(tags.on(ResourceType::Volume))
+            .tag_specifications(tags.on(ResourceType::NetworkInterface)))
+    }
+}
+
+/// Only what lets an admin in and tells them that it is the right machine. The playbook does the
+/// rest. Anyone on the instance can read this, so the host key is replaced at the first login.
+fn user_data<'a>(
+    name: &NodeName,
+    private: &SecretString,
+    public: &SshKey,
+    admins: impl Iterator<Item = &'a SshKey>,
+) -> String {
+    // JSON is YAML, with no quoting of ours.
+    let config = serde_json::json!({
+        "hostname": name,
+        "prefer_fqdn_over_hostname": false,
+        "user": { "name": USER },
+        "ssh_keys": { "ed25519_private": private.expose_secret(), "ed25519_public": public },
+        // cloud-init would put an instance store on /mnt, over any share there.
+        "mounts": [["ephemeral0"]],
+        "write_files": [
+            { "path": format!("{ADMIN_KEYS_DIRECTORY}/{USER}"), "content": join(admins, "\n") + "\n" },
+            {
+                "path": SSHD_DROP_IN,
+                "content": format!("AuthorizedKeysFile {ADMIN_KEYS_DIRECTORY}/%u .ssh/authorized_keys\n"),
+            },
+        ],
+    });
+    format!("#cloud-config\n{config}\n")
+}

@@ -1,0 +1,182 @@
+//! What one pass does for each kind of resource: [`Build`] makes what is missing, and [`Sweep`]
+//! removes what is not to stay.
+
+mod address;
+mod efs;
+mod iam;
+mod instance;
+mod key_pair;
+mod launch;
+mod network;
+mod placement;
+mod security_group;
+mod user_tags;
+mod volume;
+
+use std::collections::HashSet;
+
+use cluster_core::{
+    names::{ClusterName, join},
+    provider::{Data, Keyring},
+    run::{Action, Change},
+    spec::{AwsSpec, Spec},
+};
+use futures::FutureExt;
+use sha2::{Digest, Sha256};
+
+pub(crate) use self::{
+    efs::location,
+    instance::{start, stop},
+};
+use crate::{
+    api::Api,
+    blueprint::Blueprint,
+    error::Result,
+    holdings::Holdings,
+    tags::{Tagged, Tags},
+    work::{Work, all},
+};
+
+pub(crate) struct Build<'a> {
+    pub(crate) api: &'a Api,
+    pub(crate) work: &'a Work<'a>,
+    pub(crate) keyring: &'a dyn Keyring,
+    pub(crate) spec: &'a Spec,
+    pub(crate) aws: &'a AwsSpec,
+    pub(crate) blueprint: &'a Blueprint,
+    pub(crate) held: &'a Holdings,
+}
+
+pub(crate) struct Sweep<'a> {
+    pub(crate) api: &'a Api,
+    pub(crate) work: &'a Work<'a>,
+    pub(crate) name: &'a ClusterName,
+    pub(crate) held: &'a Holdings,
+    /// The ids of what stays; for IAM and placement groups, the names.
+    pub(crate) keep: HashSet<String>,
+    pub(crate) data: Data,
+}
+
+impl<'a> Build<'a> {
+    pub(crate) async fn pass(&self) -> Result<()> {
+        // A killed run can leave two of whatever has no token. Nothing depends on the spare one.
+        let spares = self.sweep();
+        all([
+            self.key_pair().boxed(),
+            self.network().boxed(),
+            self.security_group().boxed(),
+            self.placement_groups().boxed(),
+            self.roles().boxed(),
+            self.instances().boxed(),
+            self.elastic_ip().boxed(),
+            self.volumes().boxed(),
+            self.file_systems().boxed(),
+            self.user_tags().boxed(),
+            spares.addresses().boxed(),
+            spares.security_groups().boxed(),
+            spares.network().boxed(),
+        ])
+        .await
+    }
+
+    /// The sweep that leaves what the spec asks for, and all data.
+    pub(crate) fn sweep(&self) -> Sweep<'a> {
+        let nodes = self.aws.nodes();
+        let single = [
+            self.anchor(),
+            self.vpc(),
+            self.subnet(),
+            self.gateway().map(Tagged::id),
+            self.group().map(Tagged::id),
+            self.address().map(Tagged::id),
+        ];
+        let instances =
+            nodes.iter().filter_map(|node| self.held.instance(&node.name)).map(Tagged::id);
+        let volumes = crate::blueprint::volumes(self.spec);
+        let volumes = volumes.iter().filter_map(|wanted| wanted.find(self.held)).map(Tagged::id);
+        let file_systems =
+            self.wanted_file_systems().filter_map(|(path, efs)| self.held.file_system(path, efs));
+        let ids = single.into_iter().flatten().chain(instances).chain(volumes);
+        let mut keep: HashSet<_> =
+            ids.chain(file_systems.map(|found| found.about.id())).map(str::to_owned).collect();
+        keep.extend(
+            nodes
+                .iter()
+                .flat_map(|node| [self.role_name(node), self.placement_name(node)])
+                .flatten(),
+        );
+        Sweep {
+            api: self.api,
+            work: self.work,
+            name: &self.spec.name,
+            held: self.held,
+            keep,
+            data: Data::Keep,
+        }
+    }
+
+    /// The key pair's id. Nothing is made before it is there: only one run can make it, so runs
+    /// that begin together agree on the cluster's id.
+    fn anchor(&self) -> Option<&'a str> {
+        self.held.key_pairs.first().map(Tagged::id)
+    }
+
+    fn tags(&self, label: &str) -> Tags {
+        Tags::new(&self.spec.name, &self.cluster_id(), self.aws, label)
+    }
+
+    fn cluster_id(&self) -> cluster_core::names::ClusterId {
+        self.held.cluster_id().unwrap_or_else(|| self.blueprint.id.clone())
+    }
+
+    /// For what needs a name that is unique in the account.
+    fn unique_name(&self, part: &str) -> String {
+        format!("cluster-{}-{part}", &self.cluster_id().as_str()[..12])
+    }
+
+    fn change(&self, action: Action, resource: impl Into<String>) -> Change {
+        Change::new(&self.spec.name, action, resource)
+    }
+}
+
+impl Sweep<'_> {
+    pub(crate) async fn pass(&self) -> Result<()> {
+        all([
+            self.instances().boxed(),
+            self.addresses().boxed(),
+            self.volumes().boxed(),
+            self.file_systems().boxed(),
+            self.placement_groups().boxed(),
+            self.roles().boxed(),
+            self.security_groups().boxed(),
+            self.notes().boxed(),
+            self.network().boxed(),
+            self.key_pairs().boxed(),
+        ])
+        .await
+    }
+
+    pub(crate) fn goes(&self, resource: &impl Tagged) -> bool {
+        !self.keep.contains(resource.id())
+    }
+
+    /// Whether none of our instances or mount targets is in `vpc`.
+    fn has_left(&self, vpc: Option<&str>) -> bool {
+        // An instance that is shutting down no longer tells where it is.
+        self.held
+            .present_instances()
+            .all(|instance| instance.vpc_id().is_some() && instance.vpc_id() != vpc)
+            && self
+                .our_mount_targets()
+                .all(|(_, target)| target.vpc_id().is_some() && target.vpc_id() != vpc)
+    }
+
+    fn removal(&self, resource: impl Into<String>) -> Change {
+        Change::new(self.name, Action::Remove, resource)
+    }
+}
+
+/// The same for the same `parts`, and as long as AWS allows.
+fn token(parts: &[&str]) -> String {
+    hex::encode(Sha256::digest(join(parts, "\n")))
+}

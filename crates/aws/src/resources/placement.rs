@@ -1,0 +1,65 @@
+//! Placement groups, which keep a group's instances close together.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_ec2::types::{PlacementStrategy, ResourceType};
+use cluster_core::{run::Action, spec::AwsNode};
+
+use super::{Build, Sweep};
+use crate::{api::order, error::Result};
+
+impl Build<'_> {
+    pub(super) fn placement_name(&self, node: &AwsNode) -> Option<String> {
+        node.group.filter(|(_, group)| group.placement_group).map(|_| self.unique_name(node.pool()))
+    }
+
+    pub(super) fn has_placement_group(&self, name: &str) -> bool {
+        self.held.placement_groups.iter().any(|group| group.group_name() == Some(name))
+    }
+
+    pub(super) async fn placement_groups(&self) -> Result<()> {
+        let nodes = self.aws.nodes();
+        let wanted: BTreeSet<_> = nodes
+            .iter()
+            .filter_map(|node| Some((node.pool(), self.placement_name(node)?)))
+            .collect();
+        for (pool, name) in wanted.into_iter().filter(|(_, name)| !self.has_placement_group(name)) {
+            let request = self
+                .api
+                .ec2
+                .create_placement_group()
+                .group_name(name)
+                .strategy(PlacementStrategy::Cluster);
+            let request =
+                request.tag_specifications(self.tags(pool).on(ResourceType::PlacementGroup));
+            let change = self.change(Action::Create, format!("placement group for {pool}"));
+            self.work
+                .change(change, self.anchor(), |_| order!(CreatePlacementGroup, request))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sweep<'_> {
+    pub(super) async fn placement_groups(&self) -> Result<()> {
+        let names = self.held.placement_groups.iter().filter_map(|group| group.group_name());
+        for name in names.filter(|name| !self.keep.contains(*name)) {
+            let is_empty = self
+                .held
+                .present_instances()
+                .all(|it| it.placement().and_then(|p| p.group_name()) != Some(name));
+            let delete = |name| {
+                order!(DeletePlacementGroup, self.api.ec2.delete_placement_group().group_name(name))
+            };
+            self.work
+                .change(
+                    self.removal(format!("placement group {name}")),
+                    is_empty.then_some(name),
+                    delete,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Brings `aws.tags` onto what exists already.
+
+use cluster_core::run::Action;
+
+use super::Build;
+use crate::{
+    api::order,
+    error::Result,
+    tags::{Tagged, Tags},
+};
+
+/// What one CreateTags takes.
+const MOST_IDS: usize = 1000;
+
+fn lacking<'a, T: Tagged + 'a>(
+    tags: &Tags,
+    resources: impl IntoIterator<Item = &'a T>,
+) -> Vec<&'a str> {
+    resources.into_iter().filter(|resource| !tags.are_on(*resource)).map(Tagged::id).collect()
+}
+
+impl Build<'_> {
+    pub(super) async fn user_tags(&self) -> Result<()> {
+        let (held, tags) = (self.held, &Tags::of_user(self.aws));
+        let instances = lacking(tags, held.live_instances());
+        let of_those = held.live_instances().filter(|instance| instances.contains(&instance.id()));
+        let roots = of_those.filter_map(|instance| {
+            let mut disks = instance.block_device_mappings().iter();
+            disks.find(|disk| disk.device_name() == instance.root_device_name())?.ebs()?.volume_id()
+        });
+        let ids = [
+            roots.collect(),
+            lacking(tags, &held.key_pairs),
+            lacking(tags, &held.vpcs),
+            lacking(tags, &held.subnets),
+            lacking(tags, &held.gateways),
+            lacking(tags, &held.groups),
+            lacking(tags, &held.addresses),
+            lacking(tags, &held.placement_groups),
+            lacking(tags, &held.volumes),
+            instances,
+        ];
+        for ids in ids.concat().chunks(MOST_IDS) {
+            let request = self
+                .api
+                .ec2
+                .create_tags()
+                .set_resources(Some(ids.iter().map(|id| (*id).to_owned()).collect()));
+            let update = |_| order!(CreateTags, request.set_tags(tags.ec2()));
+            self.work.change(self.change(Action::Update, "tags"), Some(ids), update).await?;
+        }
+        for id in lacking(tags, held.file_systems.iter().map(|found| &found.about)) {
+            let update = |id| {
+                order!(
+                    TagResource,
+                    self.api.efs.tag_resource().resource_id(id).set_tags(tags.efs())
+                )
+            };
+            self.work.change(self.change(Action::Update, "tags"), Some(id), update).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! The one place that knows which providers there are.
+
+use cluster_core::{
+    finding::Result,
+    provider::Provider,
+    spec::{AwsSpec, Spec},
+};
+use cluster_onprem_ssh::ExistingMachines;
+
+pub(crate) use self::aws::{iam_policy, list};
+use crate::output::Console;
+
+pub(crate) async fn provider(spec: &Spec, console: &Console) -> Result<Box<dyn Provider>> {
+    match &spec.aws {
+        Some(aws) => aws::provider(spec, aws, console).await,
+        None => Ok(Box::new(ExistingMachines)),
+    }
+}
+
+#[cfg(feature = "aws")]
+mod aws {
+    use std::sync::Arc;
+
+    use cluster_aws::Aws;
+    use cluster_core::{provider::Listing, spec::Region};
+    use cluster_onprem_ssh::KeyFiles;
+
+    use super::{AwsSpec, Console, Provider, Result, Spec};
+
+    pub(super) async fn provider(
+        spec: &Spec,
+        aws: &AwsSpec,
+        console: &Console,
+    ) -> Result<Box<dyn Provider>> {
+        let operator = Arc::new(console.clone());
+        Ok(Box::new(Aws::new(&spec.name, &aws.region, Arc::new(KeyFiles), operator).await?))
+    }
+
+    pub(crate) async fn list(region: Option<&Region>) -> Result<Vec<Listing>> {
+        cluster_aws::list(region).await
+    }
+
+    pub(crate) fn iam_policy(spec: Option<&Spec>) -> Result<serde_json::Value> {
+        Ok(cluster_aws::iam_policy(spec))
+    }
+}
+
+#[cfg(not(feature = "aws"))]
+mod aws {
+    use cluster_core::{
+        finding::{Code, Finding},
+        provider::Listing,
+        spec::Region,
+    };
+
+    use super::{AwsSpec, Console, Provider, Result, Spec};
+
+    fn left_out<T>() -> Result<T> {
+        Err(Finding::error(
+            Code::NotSupportedYet,
+            "this `cluster` was built without the feature `aws`",
+        ))
+    }
+
+    pub(super) async fn provider(_: &Spec, _: &AwsSpec, _: &Console) -> Result<Box<dyn Provider>> {
+        left_out()
+    }
+
+    pub(crate) async fn list(_: Option<&Region>) -> Result<Vec<Listing>> {
+        left_out()
+    }
+
+    pub(crate) fn iam_policy(_: Option<&Spec>) -> Result<serde_json::Value> {
+        left_out()
+    }
+}

@@ -1,0 +1,28 @@
+# `cluster plan` shows what would be made in your account, and `cluster up` makes it.
+# It is billed until `cluster down`. `cluster iam-policy` prints the permissions that you need.
+name: work
+
+aws:
+  region: us-east-1
+  ssh_allowed_cidrs: [203.0.113.7/32]   # put the public address of your own network here
+  # identity_file: ~/.ssh/id_ed25519    # left out, a key is made in ~/.ssh
+  # admin_keys: [~/keys/colleague.pub]
+  controller:
+    instance_type: m7i-flex.large
+    # elastic_ip: true                  # an address that stays across `stop` and `start`
+  groups:                               # each group is a partition
+    cpu:
+      instance_type: m7i-flex.xlarge
+      count: 1
+    # gpu:
+    #   instance_type: g6.xlarge
+    #   count: 1
+
+storage:
+  /shared: {}                           # on the controller's data volume, which `down` keeps
+  # /scratch:
+  #   ebs: { size: 1TiB }
+  # /efs:
+  #   efs: { infrequent_access_after: 30d }
+
+# packages: [make, python3-venv]        # installed with apt on every node

@@ -1,0 +1,31 @@
+# shellcheck shell=sh
+# Looks at disks and mount points. Changes nothing, and never touches a mount that could hang.
+
+disks_with_serial() { lsblk -dnpo NAME,SERIAL | awk -v serial="$1" '$2 "" == serial "" { print $1 }'; }
+
+has_disk() { [ -n "$(disks_with_serial "$1")" ]; }
+
+begins_with_zeros() { cmp -s -n 1048576 "$1" /dev/zero; }
+
+is_mounted() { awk -v path="$1" '$2 == path { found = 1 } END { exit !found }' /proc/self/mounts; }
+
+# Lines of ours have the option x-cluster.
+our_fstab_lines() { [ ! -e /etc/fstab ] || awk '$1 !~ /^#/ && $4 ~ /,x-cluster$/' /etc/fstab; }
+
+our_fstab_line() { our_fstab_lines | awk -v path="$1" '$2 == path'; }
+
+admin_name() { echo "${SUDO_USER:-root}"; }
+
+admin_home() { getent passwd "$(admin_name)" | cut -d: -f6; }
+
+# The first file that a mount on PATH would hide. Every account comes with dotfiles, so the
+# admin's own don't count.
+first_file() {
+    [ ! -d "$1" ] || find "$1" -xdev -path "$(admin_home)/.*" -prune -o ! -type d -print -quit
+}
+
+# Whether the directory is as mkdir, mkfs or EFS left it.
+is_untouched() {
+    [ "$(timeout 10 stat -c '%u %g %a' "$1")" = '0 0 755' ] &&
+        [ -z "$(timeout 10 find "$1" -mindepth 1 -maxdepth 1 ! -name lost+found -print -quit)" ]
+}

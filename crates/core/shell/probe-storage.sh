@@ -1,0 +1,35 @@
+# shellcheck shell=sh
+# The facts that shares and admins' keys depend on. Changes nothing.
+
+probe_disk() {
+    section "disk $1"
+    wait_until 20 has_disk "$1" || return 0
+    disks_with_serial "$1" | sed 's/^/DEVICE=/'
+    device=$(disks_with_serial "$1" | head -n 1)
+    blkid -p -o export "$device"
+    echo "STATUS=$?"
+    begins_with_zeros "$device" && echo ZEROS=yes
+    uuid=$(blkid -p -o value -s UUID "$device") || return 0
+    blkid -c /dev/null -o device -t "UUID=$uuid" | sed 's/^/HOLDER=/'
+}
+
+probe_mount_point() {
+    section "place $1"
+    { cut -d: -f6 /etc/passwd; admin_home; } | grep -q "^$1\(/\|$\)" && echo homes
+    if [ -n "$(our_fstab_line "$1")" ] && is_mounted "$1"; then
+        return 0
+    elif is_mounted "$1" ||
+        grep -v ',x-cluster ' /etc/fstab | grep -q "^[^#[:space:]]*[[:space:]]\+$1/\?[[:space:]]"; then
+        echo taken
+    elif [ "$(timeout 10 realpath -m "$1")" != "$1" ] || { [ -e "$1" ] && [ ! -d "$1" ]; }; then
+        echo no-directory
+    else
+        first_file "$1" | sed 's/^/file /'
+    fi
+}
+
+# probe_admin_keys DIRECTORY [USER]
+probe_admin_keys() {
+    section key-files; sshd -T | sed -n 's/^authorizedkeysfile //p'
+    section admin-keys; [ -z "${2:-}" ] || cat "$1/$2"
+}

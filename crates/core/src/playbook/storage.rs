@@ -1,0 +1,163 @@
+//! Shares. A server is ready by the end of the first round, so every mount in the second finds it.
+
+use super::{Context, Play, directory, settings_file};
+use crate::{
+    cluster::{Origin, SharedDirectory},
+    facts::Contents,
+    names::{FileSystemUuid, HostPath, PackageName, fixed, join},
+    provider::DATA_DIRECTORY,
+    resource::{Access, Format, Mount, Resource, Service, ServiceState, ShareRoot},
+    secret::digest,
+    spec::Role,
+};
+
+const SERVER: &str = "nfs-server";
+const RETRIES: &str = "cluster-mounts";
+/// With `nofail` a boot does not wait for a server that is away.
+const NFS_OPTIONS: &str = "hard,_netdev,nofail,retry=0,x-systemd.mount-timeout=30";
+/// What AWS advises.
+const EFS_OPTIONS: &str = "nfsvers=4.1,rsize=1048576,wsize=1048576,timeo=600,retrans=2,noresvport";
+
+impl Context<'_> {
+    fn serves(&self, shared: &SharedDirectory) -> bool {
+        shared.origin == Origin::Node(self.node.address)
+    }
+
+    fn served(&self) -> impl Iterator<Item = &SharedDirectory> {
+        self.cluster.shares.iter().filter(|shared| self.serves(shared))
+    }
+
+    /// With no client named, a line in the exports would be for the whole world.
+    pub(super) fn exports(&self) -> bool {
+        self.served().next().is_some() && self.cluster.nodes.len() > 1
+    }
+
+    pub(super) fn mounts(&self) -> impl Iterator<Item = Mount> {
+        self.cluster.shares.iter().filter_map(|shared| self.mount(shared))
+    }
+
+    /// `None` for a directory that is simply there.
+    fn mount(&self, shared: &SharedDirectory) -> Option<Mount> {
+        let path = &shared.path;
+        let (source, kind, options) = match &shared.origin {
+            _ if self.serves(shared) => match self.facts.storage.disks.get(path) {
+                Some((_, Contents::FileSystem { uuid, kind })) => {
+                    (format!("UUID={uuid}"), *kind, "nofail".into())
+                }
+                Some((disk, _)) => {
+                    let uuid = FileSystemUuid::derived(&self.cluster.id, &disk.serial);
+                    (format!("UUID={uuid}"), "ext4", "nofail".into())
+                }
+                None if self.facts.keeps_on_data_disk(path) => (
+                    on_data_disk(path),
+                    "none",
+                    format!("bind,nofail,x-systemd.requires-mounts-for={DATA_DIRECTORY}"),
+                ),
+                None => return None,
+            },
+            Origin::Node(address) => (format!("{address}:{path}"), "nfs4", NFS_OPTIONS.into()),
+            Origin::Efs(place) => {
+                (place.to_string(), "nfs4", format!("{EFS_OPTIONS},{NFS_OPTIONS}"))
+            }
+            Origin::Server(place) => (place.to_string(), "nfs", NFS_OPTIONS.into()),
+        };
+        Some(Mount { source, path: path.clone(), kind, options })
+    }
+}
+
+fn on_data_disk(path: &HostPath) -> String {
+    format!("{DATA_DIRECTORY}/shares{path}")
+}
+
+pub(super) fn packages(context: &Context) -> Vec<PackageName> {
+    let needs = [
+        ("nfs-kernel-server", context.exports()),
+        ("nfs-common", context.cluster.shares.iter().any(|shared| !context.serves(shared))),
+        ("e2fsprogs", !context.facts.storage.disks.is_empty()),
+    ];
+    needs.into_iter().filter(|(_, needed)| *needed).map(|(name, _)| fixed(name)).collect()
+}
+
+/// Comes after the packages.
+pub(super) fn add_server(context: &Context, play: &mut Play) {
+    for shared in context.served() {
+        match context.facts.storage.disks.get(&shared.path) {
+            Some((disk, Contents::Blank)) => play.prepare.push(Resource::Format(Format {
+                disk: disk.clone(),
+                uuid: FileSystemUuid::derived(&context.cluster.id, &disk.serial),
+            })),
+            None if context.facts.keeps_on_data_disk(&shared.path) => {
+                play.prepare.push(Resource::ShareRoot(ShareRoot::as_it_is(fixed(&on_data_disk(
+                    &shared.path,
+                )))));
+            }
+            _ => {}
+        }
+        play.prepare.extend(context.mount(shared).map(Resource::Mount));
+        play.prepare.push(root(shared));
+    }
+    if context.exports() {
+        let lines = join(context.served().map(|shared| export(context, shared)), "");
+        let service = |state| Resource::Service(Service { unit: fixed(SERVER), state });
+        play.prepare.extend([
+            directory("/etc/exports.d", Access::ROOT_EXECUTABLE),
+            settings_file("/etc/exports.d/cluster.exports", &lines, &[SERVER]),
+            // A restart would hold every client up for the grace period.
+            service(ServiceState::Reloaded),
+            service(ServiceState::RunningForGood),
+        ]);
+    }
+}
+
+fn export(context: &Context, shared: &SharedDirectory) -> String {
+    let SharedDirectory { path, share, .. } = shared;
+    let squash = if share.root_squash.unwrap_or(true) { "root_squash" } else { "no_root_squash" };
+    // Otherwise a disk that failed to mount would be exported as the empty directory under it.
+    let guard = if context.mount(shared).is_some() { ",mountpoint" } else { "" };
+    let id = &digest(format!("{}{path}", context.cluster.id))[..32];
+    // `secure` keeps out users who tunnel to the server over SSH.
+    let options = format!("rw,sync,secure,no_subtree_check,{squash},fsid={id}{guard}");
+    let clients = context.cluster.nodes.iter().filter(|node| node.address != context.node.address);
+    format!("{path} {}\n", join(clients.map(|node| format!("{}({options})", node.address)), " "))
+}
+
+fn root(SharedDirectory { path, share, .. }: &SharedDirectory) -> Resource {
+    let is_set = share.mode.is_some() || share.owner.is_some();
+    Resource::ShareRoot(ShareRoot {
+        mode: share.mode,
+        owner: share.owner.clone(),
+        open_if_new: !is_set && !share.is_borrowed() && path.as_str() != "/home",
+        path: path.clone(),
+    })
+}
+
+pub(super) fn add_client(context: &Context, play: &mut Play) {
+    for shared in context.cluster.shares.iter().filter(|shared| !context.serves(shared)) {
+        play.configure.extend(context.mount(shared).map(Resource::Mount));
+        if matches!(shared.origin, Origin::Efs(_)) && context.node.has(Role::Controller) {
+            play.configure.push(root(shared));
+        }
+    }
+    let paths: Vec<_> = context.mounts().map(|mount| mount.path).collect();
+    if paths.is_empty() {
+        return;
+    }
+    let unit = format!(
+        "[Unit]\nDescription=Mounts the cluster's shares once their servers answer\n\
+         Wants=network-online.target\nAfter=network-online.target\nStartLimitIntervalSec=0\n\n\
+         [Service]\nExecStart=systemctl start {}\nRemainAfterExit=yes\nRestart=on-failure\nRestartSec=5\n\n\
+         [Install]\nWantedBy=multi-user.target\n",
+        join(&paths, " ")
+    );
+    let file = format!("/etc/systemd/system/{RETRIES}.service");
+    play.configure.push(settings_file(&file, &unit, &[RETRIES]));
+    play.service(fixed(RETRIES), ServiceState::Running);
+
+    if context.node.has(Role::Compute) {
+        // A job would fail without its files, or write under the mount point.
+        let check = |path| format!("ExecStartPre=grep -qF \" {path} \" /proc/self/mounts\n");
+        let text = format!("[Service]\n{}", join(paths.iter().map(check), ""));
+        let file = "/etc/systemd/system/slurmd.service.d/cluster-shares.conf";
+        play.configure.push(settings_file(file, &text, &["slurmd"]));
+    }
+}

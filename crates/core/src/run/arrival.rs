@@ -1,0 +1,145 @@
+//! Takes in a cloud's machines: waits for them, replaces the host keys that they were launched
+//! with, and mounts the controller's data. After this they are hosts like any other.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    Context, Run, Stopped,
+    fleet::{self, in_parallel},
+};
+use crate::{
+    event::Event,
+    finding::{Code, Finding, Result},
+    names::{ClusterId, FileSystemUuid, SshKey},
+    provider::{Cloud, DATA_DIRECTORY, Disk, Instance, Inventory, Milestone},
+    remote::{Remote, bad_answer},
+    script::{self, Script},
+    spec::{Host, Role, Spec},
+    transport::Privilege,
+};
+
+pub(super) const BOOT_DEADLINE: Duration = Duration::from_secs(8 * 60);
+/// sshd can answer a little before cloud-init has given it the keys.
+const KEYS_DEADLINE: Duration = Duration::from_secs(90);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Run<'_> {
+    /// A host that fails is marked as not running.
+    pub(super) async fn receive(
+        &mut self,
+        cloud: &dyn Cloud,
+        spec: &Spec,
+        inventory: &mut Inventory,
+    ) -> std::result::Result<(), Stopped> {
+        let (context, id) = (self.context, inventory.cluster_id.as_ref());
+        // The others are reached through the controller.
+        for controller in [true, false] {
+            let hosts = inventory.hosts.iter_mut();
+            let mut hosts: Vec<_> = hosts
+                .filter(|host| {
+                    host.roles.contains(&Role::Controller) == controller && !host.is_off()
+                })
+                .collect();
+            let arrivals =
+                in_parallel(&hosts, async |host| arrive(context, cloud, spec, id, host).await);
+            for (result, host) in arrivals.await.into_iter().zip(&mut hosts) {
+                let Err(finding) = result else { continue };
+                self.host_failed(host, finding);
+                if controller {
+                    return Err(Stopped);
+                }
+                host.instance.iter_mut().for_each(|instance| instance.running = false);
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn arrive(
+    context: &Context<'_>,
+    cloud: &dyn Cloud,
+    spec: &Spec,
+    cluster: Option<&ClusterId>,
+    host: &Host,
+) -> Result<()> {
+    let Some(instance @ Instance { id: Some(id), launch_key, .. }) = &host.instance else {
+        return Ok(());
+    };
+    let working = |activity: &str| {
+        context.operator.tell(Event::Working { host: host.label(), activity: activity.into() });
+    };
+    let is_booting = instance.booting || launch_key.is_some();
+    working(if is_booting { "booting" } else { "connecting" });
+    let remote = await_login(context, host, is_booting).await?;
+    let step = async |doing: &str, script: Script| {
+        remote.query_within(BOOT_DEADLINE, Privilege::Root, doing, script).await
+    };
+    let locked = || Script::new(script::APPLY).run("lock_host");
+
+    if let Some(launch_key) = launch_key {
+        let script = Script::new(script::APPLY).run("await_first_boot").run("lock_host");
+        let answer = step("the first boot", script.call("stage_host_key", [launch_key])).await?;
+        let key = SshKey::from_line(answer.text("key"));
+        let key = key.map_err(|why| bad_answer("new host key", &why).on(host.label()))?;
+        // Stored first, so that a run cut short here still knows the host by one of the two.
+        cloud.note(Milestone::HostKeyMade(id, &key)).await?;
+        step("replacing the host key", locked().run("switch_host_key")).await?;
+    }
+    if let Some((disk, cluster)) = instance.data_disk.as_ref().zip(cluster) {
+        step("mounting the data volume", mount_data(locked(), spec, cluster, disk)).await?;
+        if disk.new {
+            cloud.note(Milestone::DiskUsed(&disk.serial)).await?;
+        }
+    }
+    if launch_key.is_some() {
+        cloud.note(Milestone::LaunchKeyGone(id)).await?;
+    }
+    context.operator.tell(Event::Waiting { host: host.label() });
+    Ok(())
+}
+
+fn mount_data(script: Script, spec: &Spec, cluster: &ClusterId, disk: &Disk) -> Script {
+    let uuid = FileSystemUuid::derived(cluster, &disk.serial);
+    let arguments = [disk.serial.as_str(), &disk.new.to_string(), uuid.as_str(), DATA_DIRECTORY];
+    let has_own_source = |path: &&str| {
+        spec.storage
+            .iter()
+            .any(|(shared, share)| shared.as_str() == *path && share.backing.is_some())
+    };
+    let kept = ["/var/lib/cluster", "/var/lib/slurm", "/home"].into_iter();
+    kept.filter(|path| !has_own_source(path))
+        .fold(script.call("mount_data_disk", arguments), |script, path| {
+            script.call("keep_on_data_disk", [path])
+        })
+}
+
+pub(super) async fn await_login(
+    context: &Context<'_>,
+    host: &Host,
+    is_booting: bool,
+) -> Result<Remote> {
+    let mut deadline = Instant::now() + if is_booting { BOOT_DEADLINE } else { Duration::ZERO };
+    loop {
+        let attempt = async {
+            let remote = fleet::connect(context, &host.login, host.label()).await?;
+            // An image may let a login in, and refuse it a shell until the boot is over.
+            remote.query("logging in", Script::new("")).await?;
+            Ok(remote)
+        };
+        let finding: Finding = match attempt.await {
+            Ok(remote) => return Ok(remote),
+            Err(finding) => finding,
+        };
+        if finding.code != Code::HostUnreachable {
+            deadline = deadline.min(Instant::now() + KEYS_DEADLINE);
+        }
+        let is_local = [Code::SshSettings, Code::HostKeyUnknown].contains(&finding.code);
+        if is_local || Instant::now() >= deadline {
+            return Err(finding);
+        }
+        context.connector.forget(&host.login).await;
+        tokio::time::sleep(RETRY_INTERVAL).await;
+    }
+}

@@ -1,0 +1,157 @@
+//! The making and removing of a cloud's machines, with the lock and the questions around it.
+
+use super::{Run, Stopped, fleet, interruption::count_jobs, status::Snapshot};
+use crate::{
+    engine::Lock,
+    event::Event,
+    finding::{Code, Finding},
+    hostlist,
+    provider::{Cloud, Data, Inventory, Proposal},
+    remote::Remote,
+    script::{self, Script},
+    spec::{Host, Spec},
+    transport::Privilege,
+};
+
+/// What `up` must ask about. A machine's own disk may hold work, whether or not a job runs.
+pub(super) fn consequence(proposal: &Proposal) -> Option<String> {
+    let surplus = proposal.surplus.iter().map(|(name, _)| name);
+    let ending = hostlist::fold(proposal.replaced.iter().chain(surplus));
+    let mut parts = proposal.losses.clone();
+    if !ending.is_empty() {
+        parts.insert(0, format!("terminates {ending}, with its jobs and all on its own disk"));
+    }
+    (!parts.is_empty()).then(|| format!("this {}", parts.join(", and ")))
+}
+
+impl Run<'_> {
+    /// The controller, locked. `None` if it does not answer, which must not keep anyone from
+    /// mending or removing the cluster.
+    pub(super) async fn try_lock(
+        &mut self,
+        hosts: &[Host],
+    ) -> Result<Option<(Remote, Lock)>, Stopped> {
+        let Some(host) = fleet::controller_of(hosts).ok().filter(|host| !host.is_off()) else {
+            return Ok(None);
+        };
+        self.working(&host.label(), "connecting");
+        let attempt = async {
+            let remote = fleet::connect(self.context, &host.login, host.label()).await?;
+            let lock = Lock::take(&remote, &self.context.who).await?;
+            Ok((remote, lock))
+        };
+        let attempt: crate::finding::Result<_> = attempt.await;
+        self.context.operator.tell(Event::Waiting { host: host.label() });
+        match attempt {
+            Err(finding) if finding.code != Code::Locked => {
+                tracing::debug!(?finding, "going on without the controller");
+                self.context.connector.forget(&host.login).await;
+                Ok(None)
+            }
+            other => self.or_stop(other).map(Some),
+        }
+    }
+
+    pub(super) async fn provision(
+        &mut self,
+        cloud: &dyn Cloud,
+        spec: &Spec,
+        proposal: &Proposal,
+        lock: &mut Option<Lock>,
+    ) -> Result<Inventory, Stopped> {
+        let (controller, held) = self.try_lock(&proposal.inventory.hosts).await?.unzip();
+        *lock = held;
+        if let Some(consequence) = consequence(proposal) {
+            self.or_stop(self.context.operator.confirm(&consequence).await)?;
+        }
+        self.went_on = true;
+        if let Some(controller) = &controller {
+            let snapshot = Snapshot::take(controller, Privilege::Root).await.ok().flatten();
+            let surplus = proposal.surplus.iter().map(|(name, _)| name);
+            // A second machine under a name that stays is not the one that Slurm knows.
+            let stays =
+                |name: &_| proposal.inventory.hosts.iter().any(|h| h.name.as_ref() == Some(name));
+            let ending = proposal.replaced.iter().chain(surplus.filter(|name| !stays(name)));
+            let known: Vec<_> = ending
+                .filter(|name| {
+                    snapshot.as_ref().is_some_and(|s| s.nodes.contains_key(name.as_str()))
+                })
+                .cloned()
+                .collect();
+            self.drain(controller, &known).await?;
+            self.end_jobs(controller, &known).await?;
+        }
+        // Or it would stay taken for a minute, by a connection that is gone.
+        if let Some(lock) = lock.take_if(|_| proposal.moves_controller) {
+            lock.release().await;
+        }
+        let inventory = self.or_stop(cloud.create(spec).await)?;
+        self.found(inventory.findings.clone());
+        Ok(inventory)
+    }
+
+    /// `down`.
+    pub(super) async fn destroy(
+        &mut self,
+        cloud: &dyn Cloud,
+        spec: &Spec,
+        data: Data,
+    ) -> Result<(), Stopped> {
+        self.report.cluster = Some(spec.name.clone());
+        let proposal = self.or_stop(cloud.plan_destroy(spec, data).await)?;
+        if !proposal.changes.is_empty() {
+            let locked = self.try_lock(&proposal.inventory.hosts).await?;
+            let snapshot = match &locked {
+                Some((controller, _)) => {
+                    Snapshot::take(controller, Privilege::Root).await.ok().flatten()
+                }
+                None => None,
+            };
+            let jobs = snapshot.map_or(0, |snapshot| snapshot.jobs.len());
+            let mut text = consequence(&proposal)
+                .unwrap_or_else(|| format!("this removes what is left of `{}`", spec.name));
+            if jobs > 0 {
+                text += &format!(", and ends {}", count_jobs(jobs));
+            }
+            let agreed = self.context.operator.confirm(&text).await;
+            if let Some((controller, lock)) = locked {
+                if agreed.is_ok() && jobs > 0 {
+                    // So that their files are closed, and they don't come back with the state.
+                    self.working(&controller.label, &format!("ending {}", count_jobs(jobs)));
+                    let _ = controller
+                        .query("ending jobs", Script::new(script::SLURM).run("cancel_jobs"))
+                        .await;
+                }
+                if agreed.is_err() {
+                    lock.release().await;
+                    return self.or_stop(agreed);
+                }
+                return self.sweep(cloud, spec, data).await;
+            }
+            self.or_stop(agreed)?;
+        }
+        self.sweep(cloud, spec, data).await
+    }
+
+    async fn sweep(&mut self, cloud: &dyn Cloud, spec: &Spec, data: Data) -> Result<(), Stopped> {
+        self.went_on = true;
+        let destroyed = cloud.destroy(spec, data).await;
+        self.report.changes = cloud.take_changes();
+        let result = self.or_stop(destroyed);
+        let remedy = match result {
+            Ok(()) => "`cluster up` attaches it again, and `cluster down --delete-data` deletes it",
+            Err(Stopped) => "run `cluster down` again",
+        };
+        self.tell_bill(cloud, spec, remedy).await;
+        result
+    }
+
+    pub(super) async fn tell_bill(&mut self, cloud: &dyn Cloud, spec: &Spec, remedy: &str) {
+        let message = match cloud.billed(spec).await {
+            Ok(billed) if billed.is_empty() => return,
+            Ok(billed) => format!("kept, and still billed: {}", billed.join("; ")),
+            Err(_) => "what was made is kept, and may still be billed".into(),
+        };
+        self.found([Finding::warning(Code::StillBilled, message).remedy(remedy)]);
+    }
+}

@@ -1,0 +1,422 @@
+//! Brings running hosts into line with the spec, or tells what that would change.
+
+use super::{
+    Action, Change, Run, Stopped,
+    down::Departure,
+    fleet::{Live, Machine, in_parallel},
+    interruption::Disruption,
+    status::Snapshot,
+};
+use crate::{
+    checks::{self, Seen},
+    cluster::{Cluster, Node},
+    engine::{self, Lock, Manifest, Plan, Secrets},
+    event::Event,
+    facts::{self, Contents},
+    finding::{Code, Finding},
+    hostlist,
+    names::{ClusterId, MachineId},
+    playbook,
+    provider::{Inventory, Milestone},
+    record::Record,
+    remote::Remote,
+    slurm::Config,
+    spec::{Role, Spec},
+    transport::Privilege,
+};
+
+pub(super) struct Up<'a, 'c> {
+    run: &'a mut Run<'c>,
+    spec: Spec,
+    /// Its hosts have moved to `machines`.
+    inventory: Inventory,
+    machines: Vec<Machine>,
+    /// As it is on the controller.
+    record: Option<Record>,
+    new_id: ClusterId,
+}
+
+/// The cluster to be, and the way there from the hosts' present state.
+struct Target {
+    cluster: Cluster,
+    /// The controller is the first.
+    members: Vec<Member>,
+}
+
+/// A host that is fit to be set up.
+pub(super) struct Member {
+    /// Its place among the machines.
+    index: usize,
+    pub(super) node: Node,
+    pub(super) remote: Remote,
+    measured: bool,
+    prepare: Plan,
+    whole: Plan,
+}
+
+impl<'a, 'c> Up<'a, 'c> {
+    /// `surplus` are machines that have left the config and are still there.
+    pub(super) async fn survey(
+        run: &'a mut Run<'c>,
+        spec: Spec,
+        mut inventory: Inventory,
+        surplus: &[&MachineId],
+    ) -> Result<Self, Stopped> {
+        let new_id =
+            run.or_stop(inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok))?;
+        let machines = run.survey(&spec, std::mem::take(&mut inventory.hosts)).await;
+        let mut up = Self { run, spec, inventory, machines, record: None, new_id };
+        up.record = up.controller().and_then(|live| live.facts.record.clone());
+        // The record outlives a cloud's machines, and what it says of one is not true of the next.
+        let exists = |id: &MachineId| {
+            surplus.contains(&id) || up.machines.iter().any(|m| m.host.machine_id() == Some(id))
+        };
+        if let Some(record) = &mut up.record {
+            record.nodes.retain(|node| node.machine.as_ref().is_none_or(exists));
+        }
+        Ok(up)
+    }
+
+    /// Reports the changes, and makes none.
+    pub(super) async fn preview(mut self) -> Result<(), Stopped> {
+        let Target { cluster, members, .. } = self.target().await?;
+        let departures = self.departures(&cluster).await;
+        let changes = &mut self.run.report.changes;
+        for Member { node, whole, .. } in &members {
+            changes.extend(whole.changes(&node.name));
+            let later = cluster.missing_shares();
+            changes.extend(later.map(|path| Change::new(&node.name, Action::Mount, path.as_str())));
+        }
+        changes.extend(departures.iter().flat_map(|gone| gone.plan.changes(&gone.name)));
+        let unmeasured = members.iter().filter(|m| m.node.has(Role::Compute) && !m.measured);
+        let unmeasured = hostlist::fold(unmeasured.map(|member| &member.node.name));
+        if !unmeasured.is_empty() {
+            let message =
+                format!("the CPU layout of {unmeasured} is known once Slurm is installed");
+            self.run.found([Finding::info(Code::NotMeasuredYet, message)]);
+        }
+        let consequence = self.consequence(&cluster).await?;
+        self.run.found(consequence.as_deref().map(super::will_ask));
+        self.finish_hosts(&members);
+        Ok(())
+    }
+
+    fn controller(&self) -> Option<&Live> {
+        self.machines
+            .iter()
+            .find(|machine| machine.host.roles.contains(&Role::Controller))?
+            .live
+            .as_ref()
+    }
+
+    /// Leaves a host out of the rest of the run. Without the controller there is no rest.
+    fn drop_host(&mut self, index: usize, finding: Option<Finding>) -> Result<(), Stopped> {
+        let machine = &mut self.machines[index];
+        self.run.found(finding);
+        if machine.live.take().is_some() {
+            self.run
+                .context
+                .operator
+                .tell(Event::Finished { host: machine.host.label(), succeeded: false });
+        }
+        if machine.host.roles.contains(&Role::Controller) { Err(Stopped) } else { Ok(()) }
+    }
+
+    fn assess(&mut self) -> Result<(Cluster, Vec<(usize, Node)>), Stopped> {
+        let seen = self.machines.iter().map(|Machine { host, live }| Seen {
+            host,
+            facts: live.as_ref().map(|live| &live.facts),
+            answered_at: live.as_ref().and_then(|live| live.remote.address()),
+        });
+        let policy = &self.run.context.policy;
+        let assessment = checks::assess(
+            &self.spec,
+            &self.inventory,
+            &seen.collect::<Vec<_>>(),
+            self.record.as_ref(),
+            &self.new_id,
+            policy,
+        );
+        self.run.found(assessment.findings);
+        let mut nodes = Vec::new();
+        for (index, node) in assessment.members.into_iter().enumerate() {
+            match node {
+                Some(node) => nodes.push((index, node)),
+                // With the controller out there is no cluster either.
+                None => drop(self.drop_host(index, None)),
+            }
+        }
+        nodes.sort_by_key(|(_, node)| !node.has(Role::Controller));
+        Ok((assessment.cluster.ok_or(Stopped)?, nodes))
+    }
+
+    /// Checks, observes and compares. A host that fails on the way changes the cluster, so the
+    /// others are looked at again.
+    async fn target(&mut self) -> Result<Target, Stopped> {
+        loop {
+            let (cluster, nodes) = self.assess()?;
+            let config = Config::new(&cluster);
+            let live = nodes.into_iter().filter_map(|(index, node)| {
+                Some((index, node, self.machines[index].live.as_ref()?))
+            });
+            let looks = in_parallel(live, async |(index, node, Live { remote, facts })| {
+                let play = playbook::play(&cluster, &config, &node, facts);
+                let blank = || Manifest::new(cluster.id.clone(), cluster.spec.name.clone());
+                let manifest = facts.manifest.clone().unwrap_or_else(blank);
+                let observed = engine::observe(remote, play.all(), &manifest)
+                    .await
+                    .map_err(|finding| (index, finding))?;
+                Ok((index, node, remote.clone(), facts.cpus.is_some(), play, manifest, observed))
+            });
+            let looks = looks.await;
+            let failures: Vec<_> =
+                looks.iter().filter_map(|look| look.as_ref().err().cloned()).collect();
+            if let (Some(Ok((.., controller))), []) = (looks.first(), failures.as_slice()) {
+                let members = looks.iter().flatten().map(
+                    |(index, node, remote, measured, play, manifest, observed)| Member {
+                        index: *index,
+                        node: node.clone(),
+                        remote: remote.clone(),
+                        measured: *measured,
+                        prepare: Plan::adding(play.prepare.iter(), manifest, observed, controller),
+                        whole: Plan::exactly(play.all(), manifest, observed, controller),
+                    },
+                );
+                return Ok(Target { members: members.collect(), cluster });
+            }
+            for (index, finding) in failures {
+                self.drop_host(index, Some(finding))?;
+            }
+        }
+    }
+
+    pub(super) async fn converge(mut self, lock: Option<&Lock>) -> Result<(), Stopped> {
+        let mut target = self.target().await?;
+        let lost = || {
+            Finding::error(Code::Locked, "the controller could not be locked").remedy("try again")
+        };
+        let lock = self.run.or_stop(lock.ok_or_else(lost))?;
+        self.confirm(&target.cluster).await?;
+        self.run.went_on = true;
+        let departures = self.departures(&target.cluster).await;
+        let mut record = self.record.clone().unwrap_or_else(|| Record::new(&target.cluster));
+        self.claim(&mut record, &target, lock).await?;
+
+        if target.members.iter().any(|member| !member.prepare.is_empty()) {
+            self.prepare(&target).await?;
+            target = self.target().await?;
+            self.claim(&mut record, &target, lock).await?;
+        }
+        let Target { cluster, mut members } = target;
+        let controller = members[0].remote.clone();
+        self.note_used_disks().await?;
+        self.run.found(cluster.missing_shares().map(|path| {
+            Finding::error(
+                Code::ShareUnavailable,
+                format!("{path} is left out: its server is not ready"),
+            )
+        }));
+
+        self.vacate(&cluster, &controller).await?;
+        let secrets = self.secrets(&members, |member| &member.whole).await?;
+        // The others fetch their config from the controller as they start.
+        self.apply(&members[..1], |member| &member.whole, &secrets).await?;
+        record.adopt(&cluster);
+        self.save(&record, &controller, lock).await?;
+        self.apply(&members[1..], |member| &member.whole, &secrets).await?;
+        members.retain(|member| self.machines[member.index].live.is_some());
+
+        let cleaned = self.run.clean(&departures).await;
+        let is_listed =
+            |login: &_| self.machines.iter().any(|machine| machine.host.login.is_same_place(login));
+        let is_kept = |login: &_| cluster.nodes.iter().any(|node| node.login.is_same_place(login));
+        let is_unclean =
+            |login: &_| departures.iter().zip(&cleaned).any(|(d, done)| !done && d.login == *login);
+        record.hosts.retain(|login| is_listed(login) || is_kept(login) || is_unclean(login));
+
+        let verified = self.run.verify(&cluster, &members, &mut record.unverified).await;
+        self.save(&record, &controller, lock).await?;
+        self.finish_hosts(&members);
+        verified
+    }
+
+    /// Before any change, notes in the record which hosts will be touched and must be verified.
+    async fn claim(
+        &mut self,
+        record: &mut Record,
+        target: &Target,
+        lock: &Lock,
+    ) -> Result<(), Stopped> {
+        for Member { node, whole, .. } in &target.members {
+            match record.hosts.iter_mut().find(|known| known.is_same_place(&node.login)) {
+                // A cloud's machine needs no cleaning: it goes as a whole.
+                _ if node.machine.is_some() => {}
+                Some(known) => known.clone_from(&node.login),
+                None => record.hosts.push(node.login.clone()),
+            }
+            if !whole.is_empty() {
+                record.unverified.insert(node.name.clone());
+            }
+        }
+        self.save(record, &target.members[0].remote, lock).await
+    }
+
+    async fn save(
+        &mut self,
+        record: &Record,
+        controller: &Remote,
+        lock: &Lock,
+    ) -> Result<(), Stopped> {
+        self.run.or_stop(lock.ensure_held())?;
+        if self.record.as_ref() != Some(record) {
+            self.run.or_stop(record.save(controller).await)?;
+            self.record = Some(record.clone());
+        }
+        Ok(())
+    }
+
+    /// The first round. Installing changes the facts, so hosts that changed are probed again.
+    async fn prepare(&mut self, Target { cluster, members }: &Target) -> Result<(), Stopped> {
+        let secrets = self.secrets(members, |member| &member.prepare).await?;
+        // A proxy must be there before its clients install anything.
+        let (first, rest) = members.split_at(usize::from(!cluster.proxy_clients.is_empty()));
+        self.apply(first, |member| &member.prepare, &secrets).await?;
+        self.apply(rest, |member| &member.prepare, &secrets).await?;
+        let changed = members
+            .iter()
+            .filter(|m| !m.prepare.is_empty() && self.machines[m.index].live.is_some());
+        let probes = in_parallel(changed, async |member| {
+            let host = &self.machines[member.index].host;
+            (member, facts::probe(&member.remote, &self.spec, host).await)
+        });
+        for (member, facts) in probes.await {
+            match facts {
+                Ok(facts) => {
+                    self.machines[member.index].live =
+                        Some(Live { remote: member.remote.clone(), facts })
+                }
+                Err(finding) => self.drop_host(member.index, Some(finding))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Before a disk is shared, its provider learns that it is not blank any more.
+    async fn note_used_disks(&mut self) -> Result<(), Stopped> {
+        let Some(cloud) = self.run.context.provider.cloud() else { return Ok(()) };
+        let live = self.machines.iter().filter_map(|machine| machine.live.as_ref());
+        for (disk, contents) in live.flat_map(|live| live.facts.storage.disks.values()) {
+            if disk.new && matches!(contents, Contents::FileSystem { .. }) {
+                self.run.or_stop(cloud.note(Milestone::DiskUsed(&disk.serial)).await)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn secrets(
+        &mut self,
+        members: &[Member],
+        round: fn(&Member) -> &Plan,
+    ) -> Result<Secrets, Stopped> {
+        let secrets =
+            Secrets::load(&members[0].remote, round(&members[0]), members.iter().map(round)).await;
+        self.run.or_stop(secrets)
+    }
+
+    async fn apply(
+        &mut self,
+        members: &[Member],
+        round: fn(&Member) -> &Plan,
+        secrets: &Secrets,
+    ) -> Result<(), Stopped> {
+        let work: Vec<_> =
+            members.iter().map(|m| (&m.remote, m.node.name.to_string(), round(m))).collect();
+        let results = self.run.apply(&work, secrets).await;
+        let failures = members
+            .iter()
+            .zip(results)
+            .filter_map(|(member, result)| Some((member.index, result.err()?)));
+        // All are reported, even if the controller is among them.
+        let outcomes: Vec<_> =
+            failures.map(|(index, finding)| self.drop_host(index, Some(finding))).collect();
+        outcomes.into_iter().collect()
+    }
+
+    /// The jobs that going from the record to `cluster` would end, in words.
+    async fn consequence(&mut self, cluster: &Cluster) -> Result<Option<String>, Stopped> {
+        let disruption = self.record.as_ref().map(|record| Disruption::between(record, cluster));
+        let (Some(disruption), Some(controller)) =
+            (disruption.filter(|d| !d.is_empty()), self.controller())
+        else {
+            return Ok(None);
+        };
+        let snapshot = Snapshot::take(&controller.remote, Privilege::Root).await;
+        Ok(match self.run.or_stop(snapshot)? {
+            Some(snapshot) => disruption.consequence(&snapshot.jobs),
+            None => {
+                Some("this change may end jobs, and slurmctld is not running to say which".into())
+            }
+        })
+    }
+
+    async fn confirm(&mut self, cluster: &Cluster) -> Result<(), Stopped> {
+        if !self.run.confirmed
+            && let Some(consequence) = self.consequence(cluster).await?
+        {
+            self.run.or_stop(self.run.context.operator.confirm(&consequence).await)?;
+            self.run.confirmed = true;
+        }
+        Ok(())
+    }
+
+    /// Empties the nodes that are leaving.
+    async fn vacate(&mut self, cluster: &Cluster, controller: &Remote) -> Result<(), Stopped> {
+        let leaving =
+            self.record.as_ref().map(|record| Disruption::between(record, cluster).leaving);
+        let leaving = leaving.unwrap_or_default();
+        self.run.drain(controller, &leaving).await?;
+        // A job may have started since the first look.
+        self.confirm(cluster).await?;
+        if self.run.confirmed {
+            self.run.end_jobs(controller, &leaving).await?;
+        }
+        Ok(())
+    }
+
+    /// The hosts that hold something of ours and have left the config.
+    async fn departures(&mut self, cluster: &Cluster) -> Vec<Departure> {
+        let Some(record) = &self.record else { return Vec::new() };
+        let is_member = |node: &Node| {
+            self.machines.iter().any(|m| m.live.is_some() && m.host.login == node.login)
+        };
+        let has_left = |login: &&crate::spec::Login| {
+            let was = record.nodes.iter().find(|node| node.login.is_same_place(login));
+            let successor =
+                was.and_then(|was| cluster.nodes.iter().find(|node| node.name == was.name));
+            // A node that is kept as recorded may be this very machine, at an address that is off.
+            !self.machines.iter().any(|machine| machine.host.login.is_same_place(login))
+                && successor.is_none_or(is_member)
+        };
+        let left: Vec<_> = record.hosts.iter().filter(has_left).cloned().collect();
+        let staying = self
+            .machines
+            .iter()
+            .filter_map(|machine| Some(machine.live.as_ref()?.facts.boot_id.as_str()));
+        self.run.plan_departures(&self.spec, record, left, &staying.collect::<Vec<_>>()).await
+    }
+
+    fn finish_hosts(&self, members: &[Member]) {
+        for Member { remote, .. } in members {
+            let failed = self
+                .run
+                .report
+                .findings
+                .iter()
+                .any(|f| f.is_error() && f.host.as_ref() == Some(&remote.label));
+            self.run
+                .context
+                .operator
+                .tell(Event::Finished { host: remote.label.clone(), succeeded: !failed });
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The `aws:` section.
+
+use std::{fmt, str::FromStr};
+
+use indexmap::IndexMap;
+use ipnet::Ipv4Net;
+use serde::{Serialize, Serializer};
+
+use super::{Host, LocalPath, Login, Role};
+use crate::{
+    names::{Feature, Jump, NodeName, PartitionName, SshKey, checked_text, fixed, is_word},
+    units::Size,
+};
+
+/// The controller's node name. A group's nodes are `<group>-<n>`, counted from 1.
+pub const CONTROLLER_NAME: &str = "controller";
+
+fn is_id(text: &str, prefix: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit() || ('a'..='f').contains(&c);
+    text.strip_prefix(prefix)
+        .is_some_and(|id| (8..=40).contains(&id.len()) && id.chars().all(is_digit))
+}
+
+fn is_name(text: &str, max_length: usize, others: &str) -> bool {
+    is_word(text, max_length, others) && !text.contains(|c: char| c.is_ascii_uppercase())
+}
+
+/// What both EC2 and the stricter EFS and IAM take.
+fn is_tag_text(text: &str, max_length: usize) -> bool {
+    let is_allowed = |c: char| c.is_alphanumeric() || " +-=._:/@".contains(c);
+    text.chars().count() <= max_length && text.chars().all(is_allowed)
+}
+
+checked_text!(Region, "a region such as `us-east-1`", |text| {
+    is_name(text, 40, "-") && text.contains('-') && text.ends_with(|c: char| c.is_ascii_digit())
+});
+checked_text!(VpcId, "a VPC id (`vpc-...`)", |text| is_id(text, "vpc-"));
+checked_text!(SubnetId, "a subnet id (`subnet-...`)", |text| is_id(text, "subnet-"));
+checked_text!(SecurityGroupId, "a security group id (`sg-...`)", |text| is_id(text, "sg-"));
+checked_text!(PrefixListId, "a prefix list id (`pl-...`)", |text| is_id(text, "pl-"));
+checked_text!(ImageId, "an image id (`ami-...`)", |text| is_id(text, "ami-"));
+checked_text!(VolumeId, "a volume id (`vol-...`)", |text| is_id(text, "vol-"));
+checked_text!(SnapshotId, "a snapshot id (`snap-...`)", |text| is_id(text, "snap-"));
+checked_text!(FileSystemId, "an EFS id (`fs-...`)", |text| is_id(text, "fs-"));
+checked_text!(InstanceType, "an instance type such as `m7i.large`", |text| {
+    is_name(text, 63, "-.") && text.contains('.')
+});
+checked_text!(PolicyArn, "a policy's ARN (`arn:aws:iam::...:policy/...`)", |text| {
+    text.starts_with("arn:") && text.contains(":policy/") && is_word(text, 2048, "-_+=,.@:/")
+});
+checked_text!(ProfileName, "an instance profile's name", |text| is_word(text, 128, "-_+=,.@"));
+checked_text!(
+    /// It begins host names, and names a partition.
+    GroupName,
+    "a group name: use up to 32 lower-case letters, digits and `-`, and not `default` or `controller`",
+    |text| is_name(text, 32, "-") && !["default", CONTROLLER_NAME].contains(&text)
+);
+checked_text!(
+    TagKey,
+    "a tag's key: use up to 127 letters, digits, spaces and `+-=._:/@`, and not `Name`, `aws:...` or `cluster:...`",
+    |text| {
+        let is_reserved = |start: &str| text.to_lowercase().starts_with(start);
+        is_tag_text(text, 127)
+            && !["", "Name"].contains(&text)
+            && !is_reserved("aws:")
+            && !is_reserved("cluster:")
+    }
+);
+checked_text!(
+    TagValue,
+    "a tag's value: use up to 256 letters, digits, spaces and `+-=._:/@`",
+    |text| { is_tag_text(text, 256) }
+);
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct AwsSpec {
+    pub region: Region,
+    pub vpc: Option<VpcId>,
+    /// `None` gives the cluster a network of its own.
+    pub subnet: Option<SubnetId>,
+    pub ssh_allowed_cidrs: Vec<SshSource>,
+    /// Each admin has their own, so the record leaves it out.
+    #[serde(skip)]
+    pub identity_file: Option<LocalPath>,
+    pub admin_keys: Vec<KeySource>,
+    pub jump: Option<Jump>,
+    pub tags: IndexMap<TagKey, TagValue>,
+    pub controller: Controller,
+    pub groups: IndexMap<GroupName, Group>,
+}
+
+/// What an instance is launched from. The values set for all of `aws:` are folded in.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct MachineSpec {
+    /// Later types are fallbacks. Never empty.
+    pub instance_type: Vec<InstanceType>,
+    pub ami: Option<ImageId>,
+    pub root_volume: Option<Size>,
+    pub security_groups: Vec<SecurityGroupId>,
+    pub iam_policies: Vec<PolicyArn>,
+    pub instance_profile: Option<ProfileName>,
+    /// `None` leaves it to the subnet.
+    pub public_ip: Option<bool>,
+    pub hyperthreading: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Controller {
+    #[serde(flatten)]
+    pub machine: MachineSpec,
+    pub elastic_ip: bool,
+    /// Holds /home, Slurm's state, the record and plain shared directories.
+    pub data_volume: Size,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Group {
+    #[serde(flatten)]
+    pub machine: MachineSpec,
+    pub count: u16,
+    pub efa: bool,
+    pub placement_group: bool,
+    pub partitions: Vec<PartitionName>,
+    pub features: Vec<Feature>,
+}
+
+/// Where SSH may come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SshSource {
+    Network(Ipv4Net),
+    PrefixList(PrefixListId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum KeySource {
+    Key(SshKey),
+    File(LocalPath),
+}
+
+/// One instance that the config asks for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AwsNode<'a> {
+    pub name: NodeName,
+    pub machine: &'a MachineSpec,
+    /// `None` for the controller.
+    pub group: Option<(&'a GroupName, &'a Group)>,
+}
+
+impl AwsSpec {
+    /// The controller first.
+    pub fn nodes(&self) -> Vec<AwsNode<'_>> {
+        let controller = AwsNode {
+            name: fixed(CONTROLLER_NAME),
+            machine: &self.controller.machine,
+            group: None,
+        };
+        let members = self.groups.iter().flat_map(|(name, group)| {
+            (1..=group.count).map(move |number| AwsNode {
+                name: fixed(&format!("{name}-{number}")),
+                machine: &group.machine,
+                group: Some((name, group)),
+            })
+        });
+        std::iter::once(controller).chain(members).collect()
+    }
+}
+
+impl AwsNode<'_> {
+    /// Its group's name, or `controller`.
+    pub fn pool(&self) -> &str {
+        self.group.map_or(CONTROLLER_NAME, |(name, _)| name.as_str())
+    }
+
+    /// Its entry in an inventory.
+    pub fn host(&self, login: Login) -> Host {
+        let mut host = Host::new(login, [Role::Controller, Role::Login]);
+        host.name = Some(self.name.clone());
+        if let Some((_, group)) = self.group {
+            host.roles = [Role::Compute].into();
+            host.partitions.clone_from(&group.partitions);
+            host.features.clone_from(&group.features);
+        }
+        host
+    }
+}
+
+impl FromStr for SshSource {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.starts_with("pl-") {
+            return text.parse().map(Self::PrefixList);
+        }
+        let network = text.parse().ok().or_else(|| format!("{text}/32").parse().ok());
+        // EC2 drops the host bits, and a rule that reads back otherwise would never settle.
+        network.map(|network: Ipv4Net| Self::Network(network.trunc())).ok_or_else(|| {
+            format!("`{text}` is not an IPv4 network such as `203.0.113.0/24`, or a prefix list")
+        })
+    }
+}
+
+impl fmt::Display for SshSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Network(network) => network.fmt(f),
+            Self::PrefixList(id) => id.fmt(f),
+        }
+    }
+}
+
+impl Serialize for SshSource {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

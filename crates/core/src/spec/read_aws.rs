@@ -1,0 +1,245 @@
+//! Reads the `aws:` section.
+
+use indexmap::IndexMap;
+
+use super::{
+    AwsSpec, Controller, Group, GroupName, ImageId, KeySource, MachineSpec, PolicyArn, ProfileName,
+    SecurityGroupId, SshSource, TagKey, TagValue,
+    read_hosts::{Partitions, partitions},
+    reader::{Reader, Section, items, not_supported_yet},
+    yaml::Node,
+};
+use crate::{
+    finding::{Code, Finding},
+    hostlist::MAX_HOSTS,
+    names::{SshKey, fixed},
+    units::Size,
+};
+
+const USUAL_DATA_VOLUME: Size = Size::from_mib(50 << 10);
+/// AWS allows 50 on a resource, and the rest are ours.
+const MAX_TAGS: usize = 20;
+/// AWS allows five on an interface, and one is ours.
+const MAX_SECURITY_GROUPS: usize = 4;
+
+/// What can be set for all machines, or for some.
+#[derive(Default)]
+struct Inherited {
+    ami: Option<ImageId>,
+    root_volume: Option<Size>,
+    security_groups: Vec<SecurityGroupId>,
+    iam_policies: Vec<PolicyArn>,
+    instance_profile: Option<ProfileName>,
+}
+
+pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Option<AwsSpec> {
+    reader.section(Some(node), |reader, keys| {
+        let region = reader.required(node, keys, "region", "region: us-east-1");
+        let region = reader.parse(region);
+        let (vpc_node, subnet_node) = (keys.get("vpc"), keys.get("subnet"));
+        if let (Some(vpc), None) = (vpc_node, subnet_node) {
+            let finding = Finding::error(Code::MissingKey, "`vpc` needs a `subnet` too");
+            reader.report(
+                vpc,
+                finding.remedy("leave both out to get a network of the cluster's own"),
+            );
+        }
+        let (vpc, subnet) = (reader.parse(vpc_node), reader.parse(subnet_node));
+        let sources = reader.required(
+            node,
+            keys,
+            "ssh_allowed_cidrs",
+            "ssh_allowed_cidrs: [YOUR.ADDRESS/32]",
+        );
+        let ssh_allowed_cidrs = ssh_sources(reader, sources);
+        let identity_file = reader.path(keys.get("identity_file"));
+        let admin_keys =
+            items(keys.get("admin_keys")).iter().filter_map(|key| admin_key(reader, key)).collect();
+        let jump = reader.parse(keys.get("jump"));
+        let tags = tags(reader, keys.get("tags"));
+        if let Some(logs) = keys.get("cloudwatch_logs").filter(|node| reader.flag(Some(node))) {
+            reader.report(logs, not_supported_yet("`cloudwatch_logs`"));
+        }
+        let shared = inherited(reader, keys, &Inherited::default());
+
+        let controller =
+            reader.required(node, keys, "controller", "controller: { instance_type: m7i.large }");
+        let controller = controller.map(|node| self::controller(reader, node, &shared));
+        let example = "groups: { cpu: { instance_type: c7i.xlarge, count: 2 } }";
+        let groups = reader.required(node, keys, "groups", example);
+        let groups = groups.map(|node| self::groups(reader, node, &shared, defined));
+        Some(AwsSpec {
+            region: region?,
+            vpc,
+            subnet,
+            ssh_allowed_cidrs,
+            identity_file,
+            admin_keys,
+            jump,
+            tags,
+            controller: controller?,
+            groups: groups?,
+        })
+    })
+}
+
+fn ssh_sources(reader: &mut Reader, node: Option<&Node>) -> Vec<SshSource> {
+    let Some(node) = node else { return Vec::new() };
+    if items(Some(node)).is_empty() {
+        reader.invalid(node, "with no network listed, nobody could log in");
+    }
+    let sources = reader.list(Some(node));
+    if sources.iter().any(|source| matches!(source, SshSource::Network(n) if n.prefix_len() == 0)) {
+        let finding = Finding::warning(Code::OpenToAll, "the whole internet may try to log in");
+        reader.report(node, finding.remedy("list only your own networks"));
+    }
+    sources
+}
+
+fn admin_key(reader: &mut Reader, node: &Node) -> Option<KeySource> {
+    let text = reader.text(node)?;
+    if text.contains("PRIVATE KEY") {
+        reader.invalid(node, "this is a private key; give the public one, from the `.pub` file");
+        None
+    } else if ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| text.starts_with(kind))
+        && text.contains(' ')
+    {
+        reader.parse_with(Some(node), SshKey::from_line).map(KeySource::Key)
+    } else {
+        reader.path(Some(node)).map(KeySource::File)
+    }
+}
+
+fn tags(reader: &mut Reader, node: Option<&Node>) -> IndexMap<TagKey, TagValue> {
+    let entries = reader.entries(node);
+    if let Some(entry) = entries.get(MAX_TAGS) {
+        reader.invalid(entry.key_node, format!("there can be at most {MAX_TAGS} tags"));
+    }
+    let tag = |entry: &super::reader::Entry| {
+        reader.parse(Some(entry.key_node)).zip(reader.parse(Some(entry.value)))
+    };
+    entries.iter().filter_map(tag).collect()
+}
+
+/// Lists add to those of `outer`, and single values replace them.
+fn inherited(reader: &mut Reader, keys: &mut Section, outer: &Inherited) -> Inherited {
+    fn joined<T: Clone + PartialEq>(outer: &[T], own: Vec<T>) -> Vec<T> {
+        outer.iter().cloned().chain(own.into_iter().filter(|item| !outer.contains(item))).collect()
+    }
+    Inherited {
+        ami: reader.parse(keys.get("ami")).or_else(|| outer.ami.clone()),
+        root_volume: reader.volume_size(keys.get("root_volume")).or(outer.root_volume),
+        security_groups: joined(&outer.security_groups, reader.list(keys.get("security_groups"))),
+        iam_policies: joined(&outer.iam_policies, reader.list(keys.get("iam_policies"))),
+        instance_profile: reader
+            .parse(keys.get("instance_profile"))
+            .or_else(|| outer.instance_profile.clone()),
+    }
+}
+
+fn machine(
+    reader: &mut Reader,
+    node: &Node,
+    keys: &mut Section,
+    shared: &Inherited,
+) -> MachineSpec {
+    let types = reader.required(node, keys, "instance_type", "instance_type: m7i.large");
+    if let Some(types) = types.filter(|types| items(Some(types)).is_empty()) {
+        reader.invalid(types, "name at least one instance type");
+    }
+    let instance_type = reader.list(types);
+    let Inherited { ami, root_volume, security_groups, iam_policies, instance_profile } =
+        inherited(reader, keys, shared);
+    if security_groups.len() > MAX_SECURITY_GROUPS {
+        let message = format!("a machine can have at most {MAX_SECURITY_GROUPS} `security_groups`");
+        reader.invalid(node, message);
+    }
+    if instance_profile.is_some() && !iam_policies.is_empty() {
+        let finding = Finding::error(
+            Code::InvalidValue,
+            "this machine has both `instance_profile` and `iam_policies`",
+        );
+        reader.report(node, finding.remedy("attach the policies to that profile's role yourself"));
+    }
+    let hyperthreading = keys.get("hyperthreading").is_none_or(|node| reader.flag(Some(node)));
+    MachineSpec {
+        instance_type,
+        ami,
+        root_volume,
+        security_groups,
+        iam_policies,
+        instance_profile,
+        public_ip: keys.get("public_ip").map(|node| reader.flag(Some(node))),
+        hyperthreading,
+    }
+}
+
+fn controller(reader: &mut Reader, node: &Node, shared: &Inherited) -> Controller {
+    reader.section(Some(node), |reader, keys| Controller {
+        machine: machine(reader, node, keys, shared),
+        elastic_ip: reader.flag(keys.get("elastic_ip")),
+        data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
+    })
+}
+
+fn groups(
+    reader: &mut Reader,
+    node: &Node,
+    shared: &Inherited,
+    defined: &Partitions,
+) -> IndexMap<GroupName, Group> {
+    let reported = reader.findings.len();
+    let mut groups = IndexMap::new();
+    for entry in reader.entries(Some(node)) {
+        let name: Option<GroupName> = reader.parse(Some(entry.key_node));
+        let mut group = reader.section(Some(entry.value), |reader, keys| {
+            group(reader, entry.key_node, keys, shared, defined)
+        });
+        let Some(name) = name else { continue };
+        if group.partitions.is_empty() {
+            group.partitions.push(fixed(name.as_str()));
+        }
+        groups.insert(name, group);
+    }
+    match groups.values().map(|group| usize::from(group.count)).sum() {
+        0 if reader.findings.len() == reported => {
+            let finding = Finding::error(Code::MissingKey, "no group has a node to run jobs");
+            reader.report(node, finding.remedy("give one a `count` of 1 or more"));
+        }
+        MAX_HOSTS.. => {
+            reader.invalid(node, format!("a cluster can have at most {MAX_HOSTS} hosts"))
+        }
+        _ => {}
+    }
+    groups
+}
+
+fn group(
+    reader: &mut Reader,
+    node: &Node,
+    keys: &mut Section,
+    shared: &Inherited,
+    defined: &Partitions,
+) -> Group {
+    let mut is_elastic = false;
+    for key in ["min", "max", "idle_timeout", "spot"] {
+        if let Some(value) = keys.get(key).filter(|node| key != "spot" || reader.flag(Some(node))) {
+            let finding = not_supported_yet(&format!("`{key}`"));
+            reader.report(value, finding.remedy("give the group a fixed `count`"));
+            is_elastic = true;
+        }
+    }
+    let count = if is_elastic {
+        keys.get("count")
+    } else {
+        reader.required(node, keys, "count", "count: 2")
+    };
+    Group {
+        count: reader.parse_as(count, "a number of nodes").unwrap_or(0),
+        machine: machine(reader, node, keys, shared),
+        efa: reader.flag(keys.get("efa")),
+        placement_group: reader.flag(keys.get("placement_group")),
+        partitions: partitions(reader, keys.get("partitions"), defined),
+        features: reader.list(keys.get("features")),
+    }
+}

@@ -1,0 +1,157 @@
+//! The `storage:` section: directories that every node sees.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Serialize, Serializer};
+
+use super::{FileSystemId, SnapshotId, VolumeId, keywords};
+use crate::{
+    names::{DiskSerial, HostName, NodeName, checked_text, is_word},
+    units::Size,
+};
+
+keywords!(#[derive(Default)] VolumeType {
+    #[default] Gp3 = "gp3", Gp2 = "gp2", Io2 = "io2", St1 = "st1", Sc1 = "sc1"
+});
+
+checked_text!(Owner, "an owner: write `user` or `user:group`, as names or numbers", |text| {
+    text.splitn(2, ':').all(|part| is_word(part.trim_start_matches('_'), 64, "-_."))
+});
+checked_text!(NfsLocation, "an NFS export such as `nas.example.org:/export/data`", |text| {
+    text.split_once(":/").is_some_and(|(host, path)| {
+        is_word(host, 253, "-_.")
+            && host.parse::<HostName>().is_ok()
+            && path.len() < 1024
+            && path.chars().all(|c| c.is_alphanumeric() || "/-_.+@=:".contains(c))
+    })
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Share {
+    /// `None` for a plain directory.
+    #[serde(flatten)]
+    pub backing: Option<Backing>,
+    /// The node that exports it, if that is not the controller.
+    pub server: Option<NodeName>,
+    pub mode: Option<Mode>,
+    pub owner: Option<Owner>,
+    /// By default, root on the other nodes is nobody there.
+    pub root_squash: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Backing {
+    Disk(DiskSerial),
+    Ebs(Ebs),
+    Efs(Efs),
+    Nfs(NfsLocation),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Ebs {
+    /// A volume that is only borrowed. Then nothing else is set.
+    pub id: Option<VolumeId>,
+    pub snapshot: Option<SnapshotId>,
+    pub size: Option<Size>,
+    #[serde(rename = "type")]
+    pub kind: Option<VolumeType>,
+    pub iops: Option<u32>,
+    /// In MiB a second.
+    pub throughput: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Efs {
+    /// A file system that is only borrowed. Then nothing else is set.
+    pub id: Option<FileSystemId>,
+    pub infrequent_access_after: Option<Days>,
+}
+
+/// One of the periods that EFS knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Days(u16);
+
+/// The permissions of a directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode(u32);
+
+impl Share {
+    /// Whether what it holds was there before the cluster.
+    pub(crate) fn is_borrowed(&self) -> bool {
+        match &self.backing {
+            None | Some(Backing::Disk(_)) => false,
+            Some(Backing::Ebs(ebs)) => ebs.id.is_some(),
+            Some(Backing::Efs(efs)) => efs.id.is_some(),
+            Some(Backing::Nfs(_)) => true,
+        }
+    }
+
+    /// The key that says what is behind it.
+    pub fn kind(&self) -> &'static str {
+        match self.backing {
+            None => "directory",
+            Some(Backing::Disk(_)) => "disk",
+            Some(Backing::Ebs(_)) => "ebs",
+            Some(Backing::Efs(_)) => "efs",
+            Some(Backing::Nfs(_)) => "nfs",
+        }
+    }
+
+    /// Whether one of the cluster's nodes exports it.
+    pub(crate) fn is_served(&self) -> bool {
+        !matches!(self.backing, Some(Backing::Efs(_) | Backing::Nfs(_)))
+    }
+}
+
+impl Days {
+    pub fn count(self) -> u16 {
+        self.0
+    }
+}
+
+impl FromStr for Days {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds = humantime::parse_duration(text).ok().map(|period| period.as_secs());
+        let mut known = [1, 7, 14, 30, 60, 90, 180, 270, 365].into_iter();
+        known.find(|days| seconds == Some(u64::from(*days) * 86_400)).map(Self).ok_or_else(|| {
+            format!("`{text}` is not one of 1d, 7d, 14d, 30d, 60d, 90d, 180d, 270d and 365d")
+        })
+    }
+}
+
+impl Serialize for Days {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}d", self.0))
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match u32::from_str_radix(text, 8) {
+            Ok(mode @ 0o400..=0o7777) => Ok(Self(mode)),
+            _ => Err(format!("`{text}` is not a mode such as `755` or `1777`")),
+        }
+    }
+}
+
+/// As `stat` prints it.
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:o}", self.0)
+    }
+}
+
+impl Serialize for Mode {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
