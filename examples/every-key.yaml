@@ -1,4 +1,4 @@
-# Every key that this version reads. docs/config.md explains them.
+# Every key but those of every-aws-key.yaml. docs/config.md explains them.
 name: robotics
 backend: ssh
 
@@ -41,5 +41,10 @@ slurm:
     SchedulerParameters: [bf_continue, bf_window=10080]
 
 ids: { slurm: 64030, munge: 770 }
+
+storage:
+  /shared: { mode: "2775", owner: "root:users", root_squash: false }
+  /scratch: { disk: S6B0NL0T512345, server: node01 }
+  /datasets: { nfs: "nas.example.org:/export/datasets" }
 
 packages: [git, python3-venv]

@@ -7,3 +7,6 @@ ssh:
     - host: head.local
       roles: [controller, compute]
     - host: gpu[1-2].local
+
+storage:
+  /shared: {}   # the controller exports this directory to the others

@@ -1,5 +1,10 @@
 use super::*;
-use crate::fixtures::*;
+use crate::{
+    facts::Questions,
+    fixtures::*,
+    provider::{Instance, Inventory},
+    spec::{self, Flags, Spec},
+};
 
 fn play_of(changes: &[(&str, &str)]) -> Play {
     let facts = facts_with(1, changes);
@@ -36,4 +41,80 @@ fn what_installing_reveals_does_not_change_the_first_round() {
     assert_eq!(before.prepare, after.prepare);
     assert_ne!(before.configure, after.configure);
     assert!(matches!(before.prepare.last(), Some(Resource::Packages(_))));
+}
+
+/// Each host's play. All hosts give the answers in `sections`.
+fn plays(spec: &Spec, inventory: &Inventory, sections: &[(&str, &str)]) -> Vec<Play> {
+    let facts = inventory.hosts.iter().zip(1..);
+    let facts: Vec<_> =
+        facts.map(|(host, n)| Some(facts_answering(n, &Questions::new(spec, host), sections))).collect();
+    let assessment = assess_inventory(spec, inventory, &facts, None);
+    let cluster = assessment.cluster.unwrap_or_else(|| panic!("{:?}", assessment.findings));
+    let nodes = assessment.members.iter().flatten().zip(facts.iter().flatten());
+    nodes.map(|(node, facts)| play(&cluster, &Config::new(&cluster), node, facts)).collect()
+}
+
+fn text_of(play: &Play, path: &str) -> String {
+    let text = play.all().find_map(|resource| match resource {
+        Resource::File(File { path: its, content: Content::Text(text), .. }) if its.as_str() == path => Some(text),
+        _ => None,
+    });
+    text.map(|text| text.replace(HEADER, "")).unwrap_or_default()
+}
+
+#[test]
+fn equal_inventories_from_the_two_providers_give_equal_resources() {
+    let load = |section: &str, disk: &str| {
+        let text = format!(
+            "name: lab\n{section}\nstorage: {{/shared: , /big: {{{disk}}}, /nas: {{nfs: 'nas:/x'}}}}\npackages: [make]"
+        );
+        spec::load(Some(&text), "/".as_ref(), &[], &Flags::default()).spec.unwrap()
+    };
+    let in_lab = load(
+        "ssh: {hosts: [{host: controller, roles: [controller, login]}, {host: 'job-[1-2]', partitions: job}]}",
+        "disk: vol1",
+    );
+    let on_aws = load(
+        "aws: {region: us-east-1, ssh_allowed_cidrs: 192.0.2.1, controller: {instance_type: a.b}, \
+         groups: {job: {instance_type: a.b, count: 2}}}",
+        "ebs: {size: 1GiB}",
+    );
+    let rented = on_aws.aws.as_ref().unwrap().nodes().into_iter().map(|node| {
+        let mut host = node.host("198.51.100.1".parse().unwrap());
+        let disk = node.group.is_none().then(|| (fixed("/big"), crate::provider::Disk::new(fixed("vol1"), false)));
+        let disks = disk.into_iter().collect();
+        host.instance = Some(Instance { running: true, reaches_internet: true, disks, ..Instance::default() });
+        host
+    });
+    let blank = [("disk vol1", "DEVICE=/dev/a\nSTATUS=2\nZEROS=yes")];
+    let lab_plays = plays(&in_lab, &Inventory::new(in_lab.ssh.hosts.clone()), &blank);
+    assert_eq!(lab_plays, plays(&on_aws, &Inventory::new(rented.collect()), &blank));
+    assert_eq!(lab_plays.len(), 3);
+    assert!(lab_plays[0].prepare.iter().any(|resource| matches!(resource, Resource::Format(_))));
+}
+
+fn lab_plays(hosts: &str, storage: &str, sections: &[(&str, &str)]) -> Vec<Play> {
+    let spec = spec_with(hosts, &format!("storage: {storage}"));
+    plays(&spec, &Inventory::new(spec.ssh.hosts.clone()), sections)
+}
+
+#[test]
+fn an_export_names_the_other_nodes_and_never_nobody() {
+    let exports = |hosts| text_of(&lab_plays(hosts, "{/shared: }", &[])[0], "/etc/exports.d/cluster.exports");
+    assert_eq!(exports(""), "");
+    let line = exports("box2, box3");
+    let clients: Vec<_> = line.split_whitespace().map(|word| word.split(",fsid").next().unwrap()).collect();
+    let options = "(rw,sync,secure,no_subtree_check,root_squash";
+    assert_eq!(clients, ["/shared".into(), format!("192.168.1.2{options}"), format!("192.168.1.3{options}")]);
+}
+
+#[test]
+fn a_mount_over_homes_adds_to_the_places_where_sshd_looks_for_keys() {
+    let sections = [("place /home", "homes"), ("key-files", "/etc/ssh/cluster-keys/%u /site/%u")];
+    let plays = lab_plays("box2", "{/home: }", &sections);
+    assert_eq!(text_of(&plays[0], crate::provider::SSHD_DROP_IN), "");
+    assert_eq!(
+        text_of(&plays[1], crate::provider::SSHD_DROP_IN),
+        "AuthorizedKeysFile /etc/ssh/cluster-keys/%u /etc/ssh/cluster-keys/%u.kept /site/%u\n"
+    );
 }

@@ -2,6 +2,8 @@ use super::{read::read, *};
 use crate::fixtures::spec_with;
 
 const EXAMPLE: &str = include_str!("../../../../examples/every-key.yaml");
+const AWS_EXAMPLE: &str = include_str!("../../../../examples/every-aws-key.yaml");
+const SMALL_AWS: &str = include_str!("../../../../examples/aws.yaml");
 
 fn spec(text: &str) -> Spec {
     let loaded = read(Some(text), "/configs".as_ref(), &[], None);
@@ -137,4 +139,85 @@ fn the_hosts_flag_adds_to_the_record_and_changes_nothing_else() {
     assert_eq!((&spec.name, &spec.packages), (&recorded.name, &recorded.packages));
     assert_eq!(spec.ssh.hosts[1].gpus, recorded.ssh.hosts[1].gpus);
     assert_eq!(spec.ssh.hosts[1].login.user, recorded.ssh.hosts[1].login.user);
+}
+
+#[test]
+fn the_record_keeps_the_aws_section_but_for_the_admins_own_key() {
+    let mut original = spec(AWS_EXAMPLE);
+    let reread = from_record(&serde_json::json!(original)).unwrap();
+    original.aws.as_mut().unwrap().identity_file = None;
+    assert_eq!(reread, original);
+}
+
+#[test]
+fn machines_inherit_and_groups_are_partitions() {
+    let aws = spec(AWS_EXAMPLE).aws.unwrap();
+    let describe = |node: &AwsNode| {
+        let partitions = node.host("x".parse().unwrap()).partitions;
+        format!("{} {}", node.name, crate::names::join(partitions, ","))
+    };
+    let nodes: Vec<_> = aws.nodes().iter().map(describe).collect();
+    assert_eq!(nodes[..2], ["controller ", "mpi-1 mpi"]);
+    assert_eq!(nodes[5..], ["gpu-1 gpu,quick", "gpu-2 gpu,quick"]);
+    let gpu = &aws.groups[1].machine;
+    assert_eq!((gpu.root_volume.unwrap().gib(), gpu.security_groups.len()), (100, 1));
+    assert_eq!(aws.ssh_allowed_cidrs[1].to_string(), "203.0.113.9/32");
+}
+
+#[test]
+fn the_flag_then_the_key_then_the_only_section_choose_the_backend() {
+    let both = format!("{SMALL_AWS}ssh: {{hosts: [{{host: a, roles: [controller, compute]}}]}}\n");
+    assert!(findings(&both).concat().contains("both an `ssh` and an `aws` section"));
+    let keyed = format!("{both}backend: aws\n");
+    assert_eq!(spec(&keyed).backend(), Backend::Aws);
+    assert_eq!(spec(&keyed).ssh.hosts, []);
+    let Loaded { spec, findings } = read(Some(&keyed), "".as_ref(), &[], Some(Backend::Ssh));
+    let spec = spec.unwrap();
+    assert!(spec.aws.is_none() && spec.storage.values().all(|share| share.backing.is_none()));
+    assert_eq!(crate::names::join(findings.iter().map(|f| f.code), " "), "plain-directory plain-directory");
+}
+
+#[test]
+fn aws_mistakes_name_their_cause() {
+    for (old, new, words) in [
+        ("ap-northeast-1", "ap-northeast-1a", "not a region"),
+        ("  region: ap-northeast-1\n", "", "`region` is missing"),
+        ("ssh_allowed_cidrs", "ssh_allowed_cidr", "did you mean `ssh_allowed_cidrs`"),
+        ("203.0.113.0/24", "0.0.0.0/0", "open-to-all"),
+        ("203.0.113.0/24", "", "nobody could log in"),
+        ("count: 1", "count: 0", "no group has a node"),
+        ("count: 1", "count: 10000", "at most 10000"),
+        (", count: 1", "", "`count` is missing"),
+        ("count: 1", "max: 4", "not-supported-yet"),
+        ("count: 1", "count: 1, spot: true", "not-supported-yet"),
+        ("job:", "Job:", "not a group name"),
+        ("  groups:", "  vpc: vpc-01234567\n  groups:", "needs a `subnet`"),
+        ("  groups:", "  tags: {'cluster:id': x}\n  groups:", "not a tag's key"),
+        ("  groups:", "  admin_keys: [ssh-ed25519 AAAA]\n  groups:", "not a whole SSH public key"),
+        ("1TiB", "1000", "no unit"),
+        ("1TiB", "1TiB, id: vol-01234567", "takes no other key"),
+        ("1TiB }", "1TiB }\n    server: job-2", "did you mean `job-1`"),
+        ("30d", "31d", "not one of 1d"),
+        ("ebs: { size: 1TiB }", "disk: S1", "ebs: { id"),
+    ] {
+        let found = findings(&SMALL_AWS.replace(old, new));
+        assert!(found.len() == 1 && found[0].contains(words), "{new}: {found:?}");
+    }
+}
+
+#[test]
+fn storage_mistakes_name_their_cause() {
+    for path in ["/etc", "/usr", "/var/lib/slurm", "/tmp/x"] {
+        assert_refused(&format!("storage: {{{path}: }}"), "each node's own system");
+    }
+    for path in ["/", "shared", "/my data", "/a/../etc"] {
+        assert_refused(&format!("storage: {{{path}: }}"), "is not a path");
+    }
+    assert_refused("storage: {/a: , /a/b: }", "overlap");
+    assert_refused("storage: {/a: {disk: S1}, /b: {disk: S1}}", "on this disk already");
+    assert_refused("storage: {/a: {disk: S1, nfs: 'n:/x'}}", "only one of");
+    assert_refused("storage: {/a: {nfs: 'n:/x y'}}", "not an NFS export");
+    assert_refused("storage: {/a: {nfs: 'n:/x', mode: 755}}", "does not go with");
+    assert_refused("storage: {/a: {mode: 888}}", "not a mode");
+    assert_eq!(spec_with("", "storage: {/a/: {mode: 0755}}"), spec_with("", "storage: {/a: {mode: '755'}}"));
 }

@@ -1,0 +1,50 @@
+# Every key that only the AWS backend reads. docs/aws.md and docs/storage.md explain them.
+name: robotics
+
+aws:
+  region: eu-west-1
+  vpc: vpc-0aa11bb22cc33dd44
+  subnet: subnet-0aa11bb22cc33dd44
+  ssh_allowed_cidrs: [198.51.100.0/24, 203.0.113.9, pl-0aa11bb2]
+  identity_file: ~/.ssh/lab_key
+  admin_keys:
+    - keys/colleague.pub
+    - ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB a comment
+  jump: me@gate.example.org
+  tags: { grant: R-2041 }
+  root_volume: 100GiB
+  security_groups: [sg-0aa11bb22cc33dd44]
+  controller:
+    instance_type: m7i.large
+    elastic_ip: true
+    data_volume: 200GiB
+    instance_profile: lab-front-end
+  groups:
+    mpi:
+      instance_type: c6in.32xlarge
+      count: 4
+      efa: true
+      placement_group: true
+      hyperthreading: false
+      public_ip: false
+      features: [fast-network]
+    gpu:
+      instance_type: [g6.xlarge, g5.xlarge]
+      count: 2
+      ami: ami-0aa11bb22cc33dd44
+      iam_policies: ["arn:aws:iam::aws:policy/AmazonS3ReadOnlyAccess"]
+      partitions: [gpu, quick]
+
+storage:
+  /home: {}
+  /scratch:
+    ebs: { size: 2TiB, type: gp3, iops: 6000, throughput: 500 }
+    server: mpi-1
+  /corpus:
+    ebs: { snapshot: snap-0aa11bb22cc33dd44 }
+  /legacy:
+    ebs: { id: vol-0aa11bb22cc33dd44 }
+  /projects:
+    efs: { infrequent_access_after: 90d }
+  /archive:
+    efs: { id: fs-0aa11bb22cc33dd44 }
