@@ -169,6 +169,9 @@ pub(super) fn nodes_named_apart_from_their_hosts(lab: &Lab) {
     lab.config(&[&first, "b, name: desk1", &by_address(&c)], "");
     assert_eq!(lab.up().rows("nodes", &["name"]), ["head", "c", "desk1"]);
     assert_eq!(a.as_user("srun -N3 printenv SLURMD_NODENAME | sort"), "c\ndesk1\nhead");
+    for (host, holder) in [(&a, &a), (&b, &b), (&c, &a)] {
+        assert_eq!(host.sh("getent hosts ubuntu | cut -d' ' -f1"), holder.address);
+    }
     assert_eq!(lab.run("cluster ssh c -- hostname").succeeded().stdout, "c");
 
     // The same machine by another way, and under another name, is not one that left.

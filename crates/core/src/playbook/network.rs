@@ -11,15 +11,17 @@ use crate::{
 
 pub(super) fn add(context: &Context, play: &mut Play) {
     let Context { cluster, node, facts, .. } = context;
-    let mut uses = HashMap::<String, usize>::new();
-    for name in cluster.nodes.iter().flat_map(names) {
-        *uses.entry(name.to_lowercase()).or_default() += 1;
+    // slurmctld stalls for seconds on a host name that does not resolve. So one that several
+    // machines have, like `ubuntu`, still leads somewhere: to this node if it is one of them.
+    let mut holders = HashMap::new();
+    let node_names = cluster.nodes.iter().map(|node| (node.name.as_str(), node));
+    let by_rank = std::iter::once(*node).chain(&cluster.nodes);
+    for (name, holder) in node_names.chain(by_rank.map(|node| (node.hostname.as_str(), node))) {
+        holders.entry(name.to_lowercase()).or_insert(holder.address);
     }
-    // Jobs pass host names around. One that several machines have, like `ubuntu`, means nothing.
     let telling_names = |node: &Node| -> Vec<String> {
-        let tells =
-            |name: &&str| *name == node.name.as_str() || uses.get(&name.to_lowercase()) == Some(&1);
-        names(node).filter(tells).map(str::to_owned).collect()
+        let is_holder = |name: &&str| holders.get(&name.to_lowercase()) == Some(&node.address);
+        names(node).filter(is_holder).map(str::to_owned).collect()
     };
     let host_names = HostNames {
         path: fixed("/etc/hosts"),
