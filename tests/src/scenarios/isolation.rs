@@ -35,6 +35,9 @@ pub(super) fn jobs_are_confined(lab: &Lab) {
     hog(20).succeeded();
     hog(300).says("Out Of Memory");
 
+    // Or the last job could come back from an older state, and hold the node for five minutes.
+    wait_until("the jobs have ended", || head.sh("squeue -h").is_empty());
+    head.sh("systemctl stop slurmctld; sync");
     head.cut_power();
     head.power_on();
     wait_until("the node is back", || head.run("sinfo -h -o %t").stdout == "idle");
