@@ -10,9 +10,11 @@ pub(super) fn all_are_reported_at_once(lab: &Lab) {
     no_sudo.sh("rm /usr/bin/sudo");
     old.sh("rm /etc/os-release; printf 'PRETTY_NAME=\"Ubuntu 22.04\"\\nVERSION_CODENAME=jammy\\n' >/etc/os-release");
     late.install("libfaketime");
-    late.sh(
-        "echo -600 >/etc/faketimerc; ls /usr/lib/*/faketime/libfaketime.so.1 >/etc/ld.so.preload",
-    );
+    // For `date` alone, since Ubuntu's sshd dies of the library.
+    let library = late.sh("ls /usr/lib/*/faketime/libfaketime.so.1");
+    let date = format!("#!/bin/sh\nLD_PRELOAD={library} FAKETIME=-600 exec /usr/bin/date \"$@\"\n");
+    late.write("/usr/local/bin/date", &date);
+    late.sh("chmod 755 /usr/local/bin/date");
     taken.sh("useradd -u 3000 bob");
     broken.set_gpus(&[Gpu("RTX 3080", 0)]);
     broken.write(

@@ -134,7 +134,8 @@ pub(super) fn cloud_init_owns_the_hosts_file(lab: &Lab) {
         "/var/lib/cloud/seed/nocloud/meta-data",
         "instance-id: node\nlocal-hostname: node\n",
     );
-    let user_data = "#cloud-config\nmanage_etc_hosts: true\nfqdn: node.lab.example\nssh_deletekeys: false\nusers: []\n";
+    let user_data = "#cloud-config\nmanage_etc_hosts: true\nfqdn: node.lab.example\nssh_deletekeys: false\nusers: []\n\
+        apt: { preserve_sources_list: true }\n";
     node.write("/var/lib/cloud/seed/nocloud/user-data", user_data);
     node.install("cloud-init needrestart");
     let reboot = || {
