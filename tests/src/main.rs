@@ -27,6 +27,7 @@ fn main() -> anyhow::Result<ExitCode> {
     if !sandbox::is_inside() {
         match &task {
             Task::E2e(selection) if selection.list => return Ok(selection.run()),
+            Task::E2e(selection) if selection.real_aws => return Ok(scenarios::real_aws::run()),
             Task::E2e(selection) => selection.prepare_images()?,
             Task::Demo { distro } => distro.prepare_image()?,
         }

@@ -53,6 +53,12 @@ fn run() -> Result<()> {
 }
 
 fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
+    if arguments.iter().any(|argument| argument == "--real-aws") {
+        // As the user, whose credentials it needs.
+        cmd!(shell, "cargo build --locked --workspace").run()?;
+        let testbed = std::env::current_exe()?.with_file_name("testbed");
+        return Ok(cmd!(shell, "{testbed} e2e {arguments...}").run()?);
+    }
     install(shell, &[CONTAINER_TOOLS, SCENARIO_TOOLS].concat())?;
     if !arguments.iter().any(|argument| argument == "--no-vm") {
         install(shell, VM_TOOLS)?;

@@ -1,5 +1,9 @@
 //! The end-to-end scenarios. Each drives the built binary against hosts of its own.
 
+mod account;
+mod aws;
+mod aws_api;
+mod aws_kills;
 mod changes;
 mod checks;
 mod cli;
@@ -7,8 +11,10 @@ mod failures;
 mod isolation;
 mod lifecycle;
 mod machines;
+pub(crate) mod real_aws;
 mod simulation;
 mod ssh;
+mod storage;
 
 use std::process::ExitCode;
 
@@ -96,10 +102,25 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More ssh::silent_host_times_out,
     More cli::init_and_usage,
     More cli::terminal_output_and_shell,
+    More storage::nothing_is_mounted_over,
+    Api aws_api::plan_only_reads,
+    Api aws_api::instances_are_launched_as_asked,
+    Api aws_api::what_is_borrowed_stays_as_it_was,
+    Api aws_api::what_can_not_work_is_refused_first,
+    Api aws_api::refusals_are_explained,
+    Api aws_api::lost_replies_and_throttling,
+    Cloud aws::from_an_empty_account_and_back,
+    Cloud aws::a_second_admin_needs_only_a_key,
+    Cloud aws::a_running_cluster_changes,
+    Cloud aws_kills::every_run_is_killed,
+    Slow aws_kills::each_call_in_turn,
     Api simulation::api_is_strict,
     Api simulation::faults_and_kills,
     Cloud simulation::containers_follow_the_api,
     Vm isolation::jobs_are_confined,
+    SlowVm storage::lab_shares_outlive_reboots,
+    SlowVm storage::disks_homes_and_other_servers,
+    SlowVm storage::the_aws_example,
     SlowVm simulation::vms_have_disks_and_efs,
     SlowVm simulation::lab_vms_take_disks,
 ];
@@ -117,6 +138,9 @@ pub(crate) struct Selection {
     /// Leave out the scenarios that need virtual machines
     #[arg(long)]
     no_vm: bool,
+    /// Run only the example on your AWS account. This costs money
+    #[arg(long, exclusive = true)]
+    pub(crate) real_aws: bool,
     /// Only print the names
     #[arg(long)]
     pub(crate) list: bool,

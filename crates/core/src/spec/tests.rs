@@ -40,6 +40,8 @@ fn the_record_keeps_all_but_the_admins_own_connection() {
     let mut original = spec(EXAMPLE);
     let reread = from_record(&serde_json::json!(original)).unwrap();
     original.ssh.connection = Connection::default();
+    // Equality ignores the order, which decides the default partition.
+    assert!(reread.storage.keys().eq(original.storage.keys()));
     assert_eq!(reread, original);
 }
 
