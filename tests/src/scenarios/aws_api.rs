@@ -94,6 +94,7 @@ pub(super) fn what_is_borrowed_stays_as_it_was(lab: &Lab) {
     let zone = "ap-northeast-1c";
     let subnet = ec2("create_subnet", json!({ "VpcId": vpc, "CidrBlock": "10.9.1.0/24", "AvailabilityZone": zone }));
     let subnet = text(&subnet["Subnet"]["SubnetId"]);
+    ec2("modify_subnet_attribute", json!({ "SubnetId": subnet, "MapPublicIpOnLaunch": { "Value": false } }));
     let group = text(&ec2("create_security_group", json!({ "VpcId": vpc, "GroupName": "x", "Description": "x" }))["GroupId"]);
     let volume = text(&ec2("create_volume", json!({ "AvailabilityZone": zone, "Size": 5 }))["VolumeId"]);
     let snapshot = text(&ec2("create_snapshot", json!({ "VolumeId": volume }))["SnapshotId"]);
@@ -121,7 +122,7 @@ pub(super) fn what_is_borrowed_stays_as_it_was(lab: &Lab) {
     cloud.provision();
     let (controller, job) = (cloud.instance("controller"), cloud.instance("job-1"));
     assert!(controller["BlockDeviceMappings"].to_string().contains(&volume));
-    assert!(job["SubnetId"] == subnet && job["PublicIpAddress"].is_null(), "{job}");
+    assert!(job["SubnetId"] == subnet && job["PublicIpAddress"].is_null());
     assert!(job["NetworkInterfaces"][0]["Groups"].to_string().contains(&group));
     assert!(cloud.census().contains("mount-target 1"));
     cloud.cluster("down --yes --delete-data").succeeded();

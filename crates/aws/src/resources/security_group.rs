@@ -121,6 +121,9 @@ impl<'a> Build<'a> {
 
     /// Comes before what it tells of. See [`tags::USES`].
     pub(super) async fn note_use(&self, group: &str, id: &str, value: &str) -> Result<()> {
+        if self.held.uses().any(|noted| noted == (id, value)) {
+            return Ok(());
+        }
         let tag = Tags::none().with(&format!("{}{id}", tags::USES), value);
         order!(CreateTags, self.api.ec2.create_tags().resources(group).set_tags(tag.ec2())).await
     }

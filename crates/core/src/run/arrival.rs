@@ -84,7 +84,9 @@ async fn arrive(
         let key = SshKey::from_line(answer.text("key"));
         let key = key.map_err(|why| bad_answer("new host key", &why).on(host.label()))?;
         // Stored first, so that a run cut short here still knows the host by one of the two.
-        cloud.note(Milestone::HostKeyMade(id, &key)).await?;
+        if !host.login.host_keys.iter().flatten().any(|known| *known == key) {
+            cloud.note(Milestone::HostKeyMade(id, &key)).await?;
+        }
         step("replacing the host key", locked().run("switch_host_key")).await?;
     }
     if let Some((disk, cluster)) = instance.data_disk.as_ref().zip(cluster) {
