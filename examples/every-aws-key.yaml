@@ -3,6 +3,7 @@ name: robotics
 
 aws:
   region: eu-west-1
+  zone: eu-west-1b
   vpc: vpc-0aa11bb22cc33dd44
   subnet: subnet-0aa11bb22cc33dd44
   ssh_allowed_cidrs: [198.51.100.0/24, 203.0.113.9, pl-0aa11bb2]

@@ -9,7 +9,9 @@ pub(crate) enum Scope {
     Create,
     /// Changes only what has our tags.
     Tagged,
-    /// Also involves what has no tags of ours, such as the user's subnet or a borrowed volume.
+    /// As `Tagged`, but for a volume or a security group that is borrowed.
+    Borrowing,
+    /// Also involves what has no tags of ours, such as an image or the user's subnet.
     Mixed,
     /// Acts on the roles and profiles under our path.
     Path,
@@ -64,10 +66,8 @@ calls! {
                 DeleteTags, DeleteVolume, RevokeSecurityGroupIngress, StartInstances, StopInstances,
                 TerminateInstances
             ]
-            Mixed [
-                AttachVolume, CreateSecurityGroup, CreateVolume, DetachVolume,
-                ModifyInstanceAttribute, RunInstances
-            ]
+            Borrowing [AttachVolume, DetachVolume, ModifyInstanceAttribute]
+            Mixed [CreateSecurityGroup, CreateVolume, RunInstances]
         }
         OwnNetwork {
             Create [CreateInternetGateway, CreateVpc]
@@ -103,11 +103,10 @@ calls! {
     }
     "iam" {
         Role {
-            Read [ListInstanceProfiles, ListRoles]
+            Read [ListAttachedRolePolicies, ListInstanceProfiles, ListRoles]
             Path [
                 AddRoleToInstanceProfile, CreateInstanceProfile, CreateRole, DeleteInstanceProfile,
-                DeleteRole, DetachRolePolicy, ListAttachedRolePolicies,
-                RemoveRoleFromInstanceProfile
+                DeleteRole, DetachRolePolicy, RemoveRoleFromInstanceProfile
             ]
             Grant [AttachRolePolicy]
         }

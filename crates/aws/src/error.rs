@@ -159,8 +159,8 @@ impl Refusal {
             let remedy = "see AWS's words above; a new account can take hours to be verified";
             (Code::AccessDenied, format!("this account can't use {action} yet"), remedy.into())
         } else if self.is_capacity() {
-            let remedy =
-                "try again later; or list fallbacks, as in `instance_type: [g6.xlarge, g5.xlarge]`";
+            let remedy = "try again later; list fallbacks, as in `instance_type: [g6.xlarge, g5.xlarge]`; \
+                or, for a new cluster, set another `aws.zone`";
             (
                 Code::NoCapacity,
                 "AWS has no room for this in the cluster's zone just now".into(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::spec::{Backing, Spec};
+use cluster_core::spec::{Backing, Share, Spec};
 use serde_json::{Value, json};
 
 use crate::{
@@ -34,6 +34,13 @@ pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
     }
 }
 
+fn borrowed_volume(share: &Share) -> Option<&str> {
+    match &share.backing {
+        Some(Backing::Ebs(ebs)) => ebs.id.as_ref().map(AsRef::as_ref),
+        _ => None,
+    }
+}
+
 /// For the one cluster of `spec`; with none, for any cluster with any config.
 pub fn iam_policy(spec: Option<&Spec>) -> Value {
     let aws = spec.and_then(|spec| spec.aws.as_ref());
@@ -45,7 +52,8 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
     };
     let name = spec.map_or("*", |spec| spec.name.as_str());
     let region = aws.map_or("*", |aws| aws.region.as_str());
-    let iam = format!("arn:{}:iam::*", aws.map_or("*", |aws| partition(&aws.region)));
+    let partition = aws.map_or("*", |aws| partition(&aws.region));
+    let iam = format!("arn:{partition}:iam::*");
     let ours = |kind| format!("{iam}:{kind}/cluster/{region}/{name}/*");
     let here = json!({ "aws:RequestedRegion": region });
     let with_tag = |key: &str| json!({ "StringLike": { "aws:RequestedRegion": region, format!("aws:{key}/{}", tags::NAME): name } });
@@ -74,12 +82,24 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
     } else {
         ours("role")
     };
+    let volumes =
+        spec.map_or(vec!["*"], |spec| spec.storage.values().filter_map(borrowed_volume).collect());
+    let borrowed =
+        volumes.iter().map(|id| format!("volume/{id}")).chain(["security-group/*".into()]);
+    let borrowed: Vec<_> =
+        borrowed.map(|resource| format!("arn:{partition}:ec2:{region}:*:{resource}")).collect();
 
     let statements = [
         ("Read", actions(Scope::Read), json!("*"), Value::Null),
         ("Create", actions(Scope::Create), json!("*"), with_tag("RequestTag")),
-        ("ChangeOwn", actions(Scope::Tagged), json!("*"), with_tag("ResourceTag")),
-        ("LaunchAndAttach", actions(Scope::Mixed), json!("*"), json!({ "StringLike": here })),
+        (
+            "ChangeOwn",
+            [actions(Scope::Tagged), actions(Scope::Borrowing)].concat(),
+            json!("*"),
+            with_tag("ResourceTag"),
+        ),
+        ("Borrow", actions(Scope::Borrowing), json!(borrowed), Value::Null),
+        ("MakeAndConnect", actions(Scope::Mixed), json!("*"), json!({ "StringLike": here })),
         ("TagAtCreation", vec!["ec2:CreateTags"], json!("*"), on_create("ec2")),
         (
             "TagEfsAtCreation",

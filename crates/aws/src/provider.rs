@@ -123,8 +123,7 @@ impl Aws {
 /// What `sweep` ends for good.
 fn losses(sweep: &Sweep, proposal: &mut Proposal) {
     let going = sweep.held.live_instances().filter(|instance| sweep.goes(*instance));
-    proposal.surplus =
-        going.filter_map(|it| it.tag(tags::NODE)?.parse().ok().zip(it.id().parse().ok())).collect();
+    proposal.surplus = going.filter_map(|it| it.tag(tags::NODE)?.parse().ok()).collect();
     proposal.losses =
         sweep.lost_addresses().map(|address| format!("releases the address {address}")).collect();
     if sweep.data == Data::Delete {

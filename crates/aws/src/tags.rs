@@ -12,6 +12,8 @@ pub(crate) const ID: &str = "cluster:id";
 pub(crate) const NODE: &str = "cluster:node";
 /// On an instance: the settings that only a new one can change.
 pub(crate) const SHAPE: &str = "cluster:shape";
+/// On an instance: the further security groups and the profile that the config gave it.
+pub(crate) const ATTACHED: &str = "cluster:attached";
 pub(crate) const HOST_KEY: &str = "cluster:host-key";
 /// On an instance, until the host key in its user-data is replaced.
 pub(crate) const LAUNCH_KEY: &str = "cluster:launch-key";

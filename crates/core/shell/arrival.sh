@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# shellcheck disable=SC2034,SC2154 # `staged` and `device` belong to files.sh and mounts.sh.
 # What a machine from a cloud needs before it is like any other host.
 
 HOST_KEY=/etc/ssh/ssh_host_ed25519_key

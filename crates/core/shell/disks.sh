@@ -19,9 +19,15 @@ admin_name() { echo "${SUDO_USER:-root}"; }
 admin_home() { getent passwd "$(admin_name)" | cut -d: -f6; }
 
 # The first file that a mount on PATH would hide. Every account comes with dotfiles, so the
-# admin's own don't count.
+# admin's own don't count. On a machine that we launched, nor does what its image put there.
 first_file() {
-    [ ! -d "$1" ] || find "$1" -xdev -path "$(admin_home)/.*" -prune -o ! -type d -print -quit
+    [ -d "$1" ] || return 0
+    if [ -e "/etc/ssh/cluster-keys/$(admin_name)" ]; then
+        set -- "$1" -path "$(admin_home)/*" ! -type d ! -cnewer /etc/machine-id -o
+    fi
+    place=$1
+    shift
+    find "$place" -xdev -path "$(admin_home)/.*" -prune -o "$@" ! -type d -print -quit
 }
 
 # Whether the directory is as mkdir, mkfs or EFS left it.

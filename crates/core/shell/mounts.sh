@@ -93,10 +93,21 @@ unmount_share() {
         sed -i "\\|^$1 |d" "$EXPORTS"
         exportfs -ra || true
     fi
-    # Whoever still has a file open there keeps it until they close it.
-    ! is_mounted "$1" || timeout 20 umount -ci "$1" || umount -cil "$1"
+    if ! is_mounted "$1"; then
+        :
+    elif is_remote "$1"; then
+        # Its server may be gone. Whoever still has a file open there keeps it.
+        timeout 20 umount -ci "$1" || umount -cil "$1"
+    elif ! wait_until 20 umount -c "$1" 2>/dev/null; then
+        echo "$1 is in use: end what \`fuser -vm $1\` shows, also on nodes that still mount it"
+        return 1
+    fi
     set_fstab_line "$1" x-cluster
 }
+
+is_remote() { our_fstab_line "$1" | cut -d' ' -f3 | grep -q '^nfs'; }
+
+unmount_if_remote() { ! is_remote "$1" || unmount_share "$1"; }
 
 # set_share_root PATH MODE OWNER USUAL_MODE: an empty value leaves that as it is.
 set_share_root() {

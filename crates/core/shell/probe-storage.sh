@@ -9,6 +9,8 @@ probe_disk() {
     blkid -p -o export "$device"
     echo "STATUS=$?"
     begins_with_zeros "$device" && echo ZEROS=yes
+    # Of two copies of one file system, the one that is mounted stays in use.
+    grep -q "^$device " /proc/self/mounts && return 0
     uuid=$(blkid -p -o value -s UUID "$device") || return 0
     blkid -c /dev/null -o device -t "UUID=$uuid" | sed 's/^/HOLDER=/'
 }

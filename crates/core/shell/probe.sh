@@ -31,6 +31,7 @@ probe_traits() {
     [ -d /etc/needrestart/conf.d ] && echo needrestart
     [ -e /etc/cloud/templates/hosts.debian.tmpl ] && grep -qs manage_etc_hosts /etc/hosts &&
         echo cloud-init-hosts
+    dpkg-query -W -f '${db:Status-Status}' docker-ce | grep -qx installed && echo docker-ce
     is_mounted /var/lib/cluster-data && echo data-disk
     [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
     systemctl is-active --quiet slurmd slurmctld && echo slurm-running

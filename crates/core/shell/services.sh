@@ -54,7 +54,7 @@ pause_services() {
 stop_service() {
     pause_services "$1"
     # With cgroup v2, slurmd leaves a process there so that jobs outlive its restarts.
-    [ "$1" != slurmd ] || pause_services slurmstepd.scope
+    [ "$1" != slurmd ] || systemctl stop '*slurmstepd.scope'
     [ "$(unit_property "$1" UnitFileState)" != enabled ] || systemctl disable --quiet "$1"
     systemctl reset-failed "$1" 2>/dev/null || true
     rm -f "$STATE/restart/$1"

@@ -46,10 +46,10 @@ pub trait Cloud: Send + Sync {
     /// What [`Self::create`] and [`Self::prune`] would do. Changes nothing.
     async fn plan(&self, spec: &Spec) -> Result<Proposal>;
 
-    /// Makes, starts or replaces machines until all that `spec` asks for are running.
+    /// Makes, starts and removes machines until exactly those of `spec` are running.
     async fn create(&self, spec: &Spec) -> Result<Inventory>;
 
-    /// Removes the machines that `spec` no longer asks for, and keeps all data.
+    /// Lets go of what the hosts had to stop using first, such as disks. Keeps all data.
     async fn prune(&self, spec: &Spec) -> Result<()>;
 
     /// What [`Self::destroy`] would do. Changes nothing.
@@ -162,7 +162,7 @@ pub struct Proposal {
     /// Machines that go, and are made anew under the same name.
     pub replaced: Vec<NodeName>,
     /// Machines that go for good.
-    pub surplus: Vec<(NodeName, MachineId)>,
+    pub surplus: Vec<NodeName>,
     /// What else can't be got back, as in "releases the address 192.0.2.1".
     pub losses: Vec<String>,
     /// The controller will answer at another address.

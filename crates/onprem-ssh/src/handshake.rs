@@ -150,6 +150,14 @@ fn explain_vouched(refusal: Refusal, settings: &Settings) -> Finding {
             Finding::error(Code::HostKeyChanged, message)
                 .remedy("only if you replaced the key yourself, put the new one in the tag `cluster:host-key`")
         }
+        Refusal::Network(_) if settings.is_inner => explain(
+            refusal,
+            settings,
+            &KnownKeys::default(),
+        )
+        .remedy(
+            "reboot it in the EC2 console; or terminate it there, and `cluster up` makes a new one",
+        ),
         Refusal::Network(_) => explain(refusal, settings, &KnownKeys::default()).remedy(
             "check that `aws.ssh_allowed_cidrs` holds your public address, or that of `aws.jump`; \
              `cluster up` applies a change to it",

@@ -36,6 +36,8 @@ pub(crate) struct Settings {
     pub(crate) host_key_checking: HostKeyChecking,
     /// Where a cloud vouches for the host, these replace known_hosts.
     pub(crate) host_keys: Option<Vec<SshKey>>,
+    /// It is reached through another host of the cluster.
+    pub(crate) is_inner: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -158,6 +160,7 @@ fn parse(answer: &str, login: &Login, shared: &Connection) -> Option<Settings> {
         },
         known_hosts,
         host_keys: login.host_keys.clone(),
+        is_inner: login.via.is_some(),
         host_key_checking: shared.host_key_checking.unwrap_or(match one("stricthostkeychecking") {
             Some("true" | "yes") => HostKeyChecking::Strict,
             Some("false" | "no" | "accept-new") => HostKeyChecking::AcceptNew,

@@ -133,14 +133,6 @@ impl<'a> Cloud<'a> {
         output
     }
 
-    /// Kills `cluster --json` once `condition` holds, which must be before it ends.
-    #[track_caller]
-    pub(crate) fn cluster_killed_when(&self, arguments: &str, condition: impl FnMut() -> bool) {
-        if let Some(output) = self.killed_when(&format!("cluster --json {arguments}"), condition) {
-            panic!("it ended before it could be killed\n{output}");
-        }
-    }
-
     #[track_caller]
     fn killed_when(&self, program: &str, mut condition: impl FnMut() -> bool) -> Option<Output> {
         // Files, because nothing would empty a pipe meanwhile.

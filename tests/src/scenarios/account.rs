@@ -21,10 +21,13 @@ pub(super) fn config(lab: &Lab, aws: &[&str], groups: &str, more: &str) {
         "ssh_allowed_cidrs: [203.0.113.0/24]",
         "controller: { instance_type: m7i-flex.large }",
     ];
-    let is_given = |line: &&str| aws.iter().any(|given| given.split(':').next() == line.split(':').next());
+    let is_given =
+        |line: &&str| aws.iter().any(|given| given.split(':').next() == line.split(':').next());
     let lines = usual.into_iter().filter(|line| !is_given(line)).chain(aws.iter().copied());
     let lines: String = lines.map(|line| format!("  {line}\n")).collect();
-    let text = format!("name: work\nslurm: {{ isolation: none }}\naws:\n{lines}  groups: {{ {groups} }}\n{more}\n");
+    let text = format!(
+        "name: work\nslurm: {{ isolation: none }}\naws:\n{lines}  groups: {{ {groups} }}\n{more}\n"
+    );
     lab.write("cluster.yaml", &text);
 }
 
@@ -88,12 +91,18 @@ impl Cloud<'_> {
         for script in ["cluster iam-policy", "cd /; cluster iam-policy"] {
             let policy = self.run(script).succeeded().json();
             let statements = policy["Statement"].as_array().unwrap();
-            let allowed: Vec<_> = statements.iter().flat_map(|it| it["Action"].as_array().unwrap()).collect();
+            let allowed: Vec<_> =
+                statements.iter().flat_map(|it| it["Action"].as_array().unwrap()).collect();
             // It looks for leftovers with these, and goes on if it may not.
-            let optional = ["iam:ListRoles", "iam:ListInstanceProfiles", "elasticfilesystem:DescribeFileSystems"];
+            let optional = [
+                "iam:ListRoles",
+                "iam:ListInstanceProfiles",
+                "elasticfilesystem:DescribeFileSystems",
+            ];
             let mut missing = self.actions_seen();
             missing.retain(|action| !allowed.contains(&&json!(action)));
-            missing.retain(|action| script.starts_with("cd") || !optional.contains(&action.as_str()));
+            missing
+                .retain(|action| script.starts_with("cd") || !optional.contains(&action.as_str()));
             assert!(missing.is_empty(), "`{script}` lacks {missing:?}");
         }
     }

@@ -15,17 +15,24 @@ fn remote(cloud: &Cloud, line: &str) -> String {
 
 pub(super) fn from_an_empty_account_and_back(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
-    let groups = format!("{JOB}, inner: {{ instance_type: m7i-flex.large, count: 1, public_ip: false }}");
+    let groups =
+        format!("{JOB}, inner: {{ instance_type: m7i-flex.large, count: 1, public_ip: false }}");
     config(lab, &[ELASTIC], &groups, "packages: [make]");
     let up = cloud.cluster("up").succeeded();
-    assert_eq!(up.rows("nodes", &["name", "state"]), ["controller up", "inner-1 idle", "job-1 idle"]);
+    assert_eq!(
+        up.rows("nodes", &["name", "state"]),
+        ["controller up", "inner-1 idle", "job-1 idle"]
+    );
     assert_eq!(remote(&cloud, "srun hostname; srun -p inner which make"), "job-1\n/usr/bin/make");
     assert_eq!(cloud.run("cluster ssh inner-1 -- hostname").succeeded().stdout, "inner-1");
     assert_eq!(lab.read(".ssh/known_hosts"), "");
     for node in ["controller", "inner-1"] {
         let (host, instance) = (cloud.host(node), cloud.instance(node));
         let key = host.sh("ssh-keyscan localhost 2>/dev/null | grep -v '^#' | cut -d' ' -f2,3");
-        assert_eq!((tag(&instance, "cluster:host-key"), tag(&instance, "cluster:launch-key")), (Some(&*key), None));
+        assert_eq!(
+            (tag(&instance, "cluster:host-key"), tag(&instance, "cluster:launch-key")),
+            (Some(&*key), None)
+        );
         assert!(!host.sh("cat /var/lib/cloud/instance/user-data.txt").contains(&key));
     }
 
@@ -35,7 +42,10 @@ pub(super) fn from_an_empty_account_and_back(lab: &Lab) {
     assert_eq!(cloud.mutations(), [""; 0]);
 
     let address = cloud.instance("controller")["PublicIpAddress"].take();
-    let job = remote(&cloud, "echo mine >notes; sbatch --parsable --no-requeue -o /dev/null --wrap 'sleep 600'");
+    let job = remote(
+        &cloud,
+        "echo mine >notes; sbatch --parsable --no-requeue -o /dev/null --wrap 'sleep 600'",
+    );
     wait_until("the job runs", || remote(&cloud, "squeue -h -o %t") == "R");
     cloud.cluster("stop").exited(2).says("interrupts 1 job");
     remote(&cloud, &format!("scancel {job}"));
@@ -43,7 +53,10 @@ pub(super) fn from_an_empty_account_and_back(lab: &Lab) {
     cloud.cluster("stop").succeeded().says("still billed");
     assert_eq!(cloud.cluster("status").succeeded().rows("nodes", &["state"]), ["stopped"; 3]);
     cloud.run("cluster ssh -- true").exited(1).says("cluster start");
-    assert_eq!(cloud.cluster("start").succeeded().rows("nodes", &["state"]), ["up", "idle", "idle"]);
+    assert_eq!(
+        cloud.cluster("start").succeeded().rows("nodes", &["state"]),
+        ["up", "idle", "idle"]
+    );
     assert_eq!(cloud.instance("controller")["PublicIpAddress"], address);
     assert_eq!(remote(&cloud, "cat notes; srun hostname"), "mine\njob-1");
     cloud.cluster("plan --check").succeeded();
@@ -57,7 +70,9 @@ pub(super) fn from_an_empty_account_and_back(lab: &Lab) {
     assert!(next > job.parse().unwrap(), "Slurm's state did not come back");
 
     // A machine that shows another key is not trusted, and can still be removed.
-    cloud.host("controller").sh("cd /etc/ssh; rm ssh_host_ed25519_key*; ssh-keygen -A; systemctl restart ssh");
+    cloud
+        .host("controller")
+        .sh("cd /etc/ssh; rm ssh_host_ed25519_key*; ssh-keygen -A; systemctl restart ssh");
     cloud.cluster("status").exited(1).has_errors(&["controller host-key-changed"]);
     cloud.cluster("down --yes --delete-data").succeeded();
     assert_eq!(cloud.census(), "");
@@ -69,7 +84,8 @@ pub(super) fn a_second_admin_needs_only_a_key(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
     lab.run("mkdir -p keys second/.ssh; ssh-keygen -q -t ecdsa -N '' -f second/.ssh/id_ecdsa; mv second/.ssh/id_ecdsa.pub keys/second.pub").succeeded();
     let keys = "admin_keys: [~/keys/second.pub]";
-    let second = |command: &str| cloud.run(&format!("HOME=\"$HOME/second\" cluster --json {command}"));
+    let second =
+        |command: &str| cloud.run(&format!("HOME=\"$HOME/second\" cluster --json {command}"));
     config(lab, &[], JOB, "");
     cloud.cluster("up").succeeded();
     second("status").exited(1).has_errors(&["controller login-refused"]).says("aws.admin_keys");
@@ -92,18 +108,30 @@ pub(super) fn a_second_admin_needs_only_a_key(lab: &Lab) {
 pub(super) fn a_running_cluster_changes(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
     let id = |node| text(&cloud.instance(node)["InstanceId"]);
-    config(lab, &["ssh_allowed_cidrs: [203.0.113.0/24, 192.0.2.0/24]"], &JOB.replace("count: 1", "count: 2"), "");
+    config(
+        lab,
+        &["ssh_allowed_cidrs: [203.0.113.0/24, 192.0.2.0/24]"],
+        &JOB.replace("count: 1", "count: 2"),
+        "",
+    );
     cloud.cluster("up").succeeded();
     let before = ["controller", "job-1"].map(id);
 
     // All of these are live, but a node that leaves is asked about.
     let live = [ELASTIC, "tags: { grant: b }", &format!("iam_policies: ['{POLICY}']")];
     config(lab, &live, JOB, "");
-    cloud.cluster("plan").succeeded().says("terminates job-2").says("rule for SSH from 192.0.2.0/24");
+    cloud
+        .cluster("plan")
+        .succeeded()
+        .says("terminates job-2")
+        .says("rule for SSH from 192.0.2.0/24");
     cloud.take_calls();
     cloud.cluster("up").exited(2).has_errors(&["confirmation-needed"]);
     assert_eq!(cloud.mutations(), [""; 0]);
-    assert_eq!(cloud.cluster("up --yes").succeeded().rows("nodes", &["name"]), ["controller", "job-1"]);
+    assert_eq!(
+        cloud.cluster("up --yes").succeeded().rows("nodes", &["name"]),
+        ["controller", "job-1"]
+    );
     assert_eq!(["controller", "job-1"].map(id), before);
     let job = cloud.instance("job-1");
     assert!(tag(&job, "grant") == Some("b") && job["IamInstanceProfile"].is_object());

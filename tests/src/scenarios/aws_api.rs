@@ -37,14 +37,21 @@ pub(super) fn instances_are_launched_as_asked(lab: &Lab) {
          mpi: {{ instance_type: c5n.18xlarge, count: 2, efa: true, placement_group: true, hyperthreading: false }}"
     );
     let storage = "storage: { /efs: { efs: { infrequent_access_after: 7d } }, /big: { ebs: { size: 1TiB } } }";
-    config(lab, &["tags: { grant: R 1 }"], &groups, storage);
+    config(lab, &["tags: { grant: R 1 }", "zone: ap-northeast-1d"], &groups, storage);
     cloud.provision();
 
     let nodes = ["controller", "gpu-1", "arm-1", "mpi-2"].map(|node| cloud.instance(node));
     let [_, gpu, arm, mpi] = &nodes;
-    assert_eq!(nodes.each_ref().map(|it| text(&it["ImageId"])), [2, 6, 12, 2].map(|n| format!("ami-{n:017}")));
+    assert_eq!(
+        nodes.each_ref().map(|it| text(&it["ImageId"])),
+        [2, 6, 12, 2].map(|n| format!("ami-{n:017}"))
+    );
+    assert_eq!(gpu["Placement"]["AvailabilityZone"], "ap-northeast-1d");
     assert!(nodes.iter().all(|it| it["MetadataOptions"]["HttpTokens"] == "required"));
-    assert_eq!(nodes.each_ref().map(|it| it["PublicIpAddress"].is_string()), [true, true, false, true]);
+    assert_eq!(
+        nodes.each_ref().map(|it| it["PublicIpAddress"].is_string()),
+        [true, true, false, true]
+    );
     assert!(gpu["IamInstanceProfile"].is_object() && arm["IamInstanceProfile"].is_null());
     assert_eq!(mpi["CpuOptions"], json!({ "CoreCount": 36, "ThreadsPerCore": 1 }));
     assert_eq!(mpi["NetworkInterfaces"][0]["InterfaceType"], "efa");
@@ -55,30 +62,56 @@ pub(super) fn instances_are_launched_as_asked(lab: &Lab) {
     let mut sizes: Vec<_> = volumes.iter().map(|volume| volume["Size"].as_u64().unwrap()).collect();
     sizes.sort_unstable();
     assert_eq!(sizes, [20, 40, 40, 40, 50, 107, 1024]);
-    assert!(volumes.iter().all(|volume| volume["Encrypted"] == true && volume["VolumeType"] == "gp3"));
+    assert!(
+        volumes.iter().all(|volume| volume["Encrypted"] == true && volume["VolumeType"] == "gp3")
+    );
     let efs = cloud.aws("efs", "describe_file_systems", json!({}))["FileSystems"][0].take();
-    let policies = cloud.aws("efs", "describe_lifecycle_configuration", json!({ "FileSystemId": efs["FileSystemId"] }));
+    let policies = cloud.aws(
+        "efs",
+        "describe_lifecycle_configuration",
+        json!({ "FileSystemId": efs["FileSystemId"] }),
+    );
     assert_eq!(policies["LifecyclePolicies"], json!([{ "TransitionToIA": "AFTER_7_DAYS" }]));
     assert_eq!(efs["Encrypted"], true);
     for resource in volumes.iter().chain(&nodes).chain([&efs]) {
-        assert_eq!((tag(resource, "cluster:name"), tag(resource, "grant")), (Some("work"), Some("R 1")));
+        assert_eq!(
+            (tag(resource, "cluster:name"), tag(resource, "grant")),
+            (Some("work"), Some("R 1"))
+        );
         assert_eq!(tag(resource, "cluster:id"), tag(gpu, "cluster:id"));
     }
 
     let id = &gpu["NetworkInterfaces"][0]["Groups"][0]["GroupId"];
-    let group = cloud.aws("ec2", "describe_security_groups", json!({ "GroupIds": [id] }))["SecurityGroups"][0].take();
+    let group =
+        cloud.aws("ec2", "describe_security_groups", json!({ "GroupIds": [id] }))["SecurityGroups"]
+            [0]
+        .take();
     let rule = |rule: &Value| {
         let sources = [&rule["IpRanges"][0]["CidrIp"], &rule["UserIdGroupPairs"][0]["GroupId"]];
         format!("{} {} {sources:?}", rule["IpProtocol"], rule["ToPort"])
     };
     let mut rules: Vec<_> = group["IpPermissions"].as_array().unwrap().iter().map(rule).collect();
     rules.sort();
-    assert_eq!(rules, [format!("\"-1\" null [Null, {id:?}]"), "\"tcp\" 22 [String(\"203.0.113.0/24\"), Null]".into()]);
+    assert_eq!(
+        rules,
+        [
+            format!("\"-1\" null [Null, {id:?}]"),
+            "\"tcp\" 22 [String(\"203.0.113.0/24\"), Null]".into()
+        ]
+    );
     assert!(group["IpPermissionsEgress"].to_string().contains(&text(id)));
 
-    assert_eq!(cloud.cluster("list").rows("clusters", &["name", "state", "instances"]), ["work running 5"]);
+    assert_eq!(
+        cloud.cluster("list").rows("clusters", &["name", "state", "instances"]),
+        ["work running 5"]
+    );
     cloud.cluster("down").exited(2).has_errors(&["confirmation-needed"]);
-    cloud.cluster("down --yes").succeeded().says("still billed").says("1024 GiB volume").says("EFS file system");
+    cloud
+        .cluster("down --yes")
+        .succeeded()
+        .says("still billed")
+        .says("1024 GiB volume")
+        .says("EFS file system");
     assert_eq!(cloud.census(), "file-system 1, volume 2");
     assert_eq!(cloud.cluster("list").rows("clusters", &["name", "state"]), ["work down"]);
     cloud.cluster("down --delete-data").exited(2).says("deletes the 1024 GiB volume");
@@ -92,39 +125,86 @@ pub(super) fn what_is_borrowed_stays_as_it_was(lab: &Lab) {
     let ec2 = |operation, request| cloud.aws("ec2", operation, request);
     let vpc = text(&ec2("create_vpc", json!({ "CidrBlock": "10.9.0.0/16" }))["Vpc"]["VpcId"]);
     let zone = "ap-northeast-1c";
-    let subnet = ec2("create_subnet", json!({ "VpcId": vpc, "CidrBlock": "10.9.1.0/24", "AvailabilityZone": zone }));
-    let subnet = text(&subnet["Subnet"]["SubnetId"]);
-    ec2("modify_subnet_attribute", json!({ "SubnetId": subnet, "MapPublicIpOnLaunch": { "Value": false } }));
-    let group = text(&ec2("create_security_group", json!({ "VpcId": vpc, "GroupName": "x", "Description": "x" }))["GroupId"]);
-    let volume = text(&ec2("create_volume", json!({ "AvailabilityZone": zone, "Size": 5 }))["VolumeId"]);
-    let snapshot = text(&ec2("create_snapshot", json!({ "VolumeId": volume }))["SnapshotId"]);
-    let efs = text(&cloud.aws("efs", "create_file_system", json!({ "CreationToken": "theirs" }))["FileSystemId"]);
-    let storage = format!(
-        "storage: {{ /a: {{ ebs: {{ id: {volume} }} }}, /b: {{ efs: {{ id: {efs} }} }}, /c: {{ ebs: {{ snapshot: {snapshot} }} }} }}"
+    let subnet = ec2(
+        "create_subnet",
+        json!({ "VpcId": vpc, "CidrBlock": "10.9.1.0/24", "AvailabilityZone": zone }),
     );
-    let (subnet_line, groups_line) = (format!("subnet: {subnet}"), format!("security_groups: [{group}]"));
+    let subnet = text(&subnet["Subnet"]["SubnetId"]);
+    ec2(
+        "modify_subnet_attribute",
+        json!({ "SubnetId": subnet, "MapPublicIpOnLaunch": { "Value": false } }),
+    );
+    let group = text(
+        &ec2(
+            "create_security_group",
+            json!({ "VpcId": vpc, "GroupName": "x", "Description": "x" }),
+        )["GroupId"],
+    );
+    let volume =
+        text(&ec2("create_volume", json!({ "AvailabilityZone": zone, "Size": 5 }))["VolumeId"]);
+    let snapshot = text(&ec2("create_snapshot", json!({ "VolumeId": volume }))["SnapshotId"]);
+    let efs = text(
+        &cloud.aws("efs", "create_file_system", json!({ "CreationToken": "theirs" }))["FileSystemId"],
+    );
+    let storage = format!(
+        "storage: {{ /a: {{ ebs: {{ id: {volume} }} }}, /b: {{ efs: {{ id: {efs} }} }}, /c: {{ ebs: {{ snapshot: {snapshot} }}, server: job-1 }} }}"
+    );
+    let (subnet_line, groups_line) =
+        (format!("subnet: {subnet}"), format!("security_groups: [{group}]"));
     let controller = "controller: { instance_type: m7i-flex.large, elastic_ip: true }";
     config(lab, &[&subnet_line, &groups_line, controller], JOB, &storage);
-    cloud.cluster("up").exited(2).has_errors(&["unsuitable"]).says("no route to an internet gateway");
+    cloud
+        .cluster("up")
+        .exited(2)
+        .has_errors(&["unsuitable"])
+        .says("no route to an internet gateway");
 
-    let gateway = ec2("create_internet_gateway", json!({}))["InternetGateway"]["InternetGatewayId"].take();
+    let gateway =
+        ec2("create_internet_gateway", json!({}))["InternetGateway"]["InternetGatewayId"].take();
     ec2("attach_internet_gateway", json!({ "VpcId": vpc, "InternetGatewayId": gateway }));
     let table = ec2("describe_route_tables", json!({}))["RouteTables"][0]["RouteTableId"].take();
-    ec2("create_route", json!({ "RouteTableId": table, "DestinationCidrBlock": "0.0.0.0/0", "GatewayId": gateway }));
+    ec2(
+        "create_route",
+        json!({ "RouteTableId": table, "DestinationCidrBlock": "0.0.0.0/0", "GatewayId": gateway }),
+    );
     let account = || {
-        let parts = ["describe_vpcs", "describe_route_tables", "describe_security_groups", "describe_volumes"];
+        let parts = [
+            "describe_vpcs",
+            "describe_route_tables",
+            "describe_security_groups",
+            "describe_volumes",
+        ];
         let mut parts = parts.map(|operation| ec2(operation, json!({}))).to_vec();
         parts.push(cloud.aws("efs", "describe_file_systems", json!({})));
+        // It tells the time of the call.
+        parts[4]["FileSystems"][0]["SizeInBytes"] = Value::Null;
         parts.iter_mut().for_each(|part| part["ResponseMetadata"] = Value::Null);
         (cloud.holdings(), parts)
     };
     let before = account();
+    cloud
+        .run("sed 's/, server: job-1//' cluster.yaml >twin.yaml; cluster plan -c twin.yaml")
+        .exited(2)
+        .says("is a copy of /a");
     cloud.provision();
     let (controller, job) = (cloud.instance("controller"), cloud.instance("job-1"));
     assert!(controller["BlockDeviceMappings"].to_string().contains(&volume));
     assert!(job["SubnetId"] == subnet && job["PublicIpAddress"].is_null());
     assert!(job["NetworkInterfaces"][0]["Groups"].to_string().contains(&group));
     assert!(cloud.census().contains("mount-target 1"));
+
+    // What the config drops is let go, and what others attached stays.
+    let groups = || cloud.instance("controller")["NetworkInterfaces"][0]["Groups"].to_string();
+    let all = ec2("describe_security_groups", json!({}))["SecurityGroups"].take();
+    let all: Vec<_> = all.as_array().unwrap().iter().map(|group| text(&group["GroupId"])).collect();
+    ec2(
+        "modify_instance_attribute",
+        json!({ "InstanceId": controller["InstanceId"], "Groups": all }),
+    );
+    cloud.run("sed -i /security_groups/d cluster.yaml").succeeded();
+    cloud.provision();
+    assert!(all.iter().all(|id| groups().contains(id) == (*id != group)), "{}", groups());
+
     cloud.cluster("down --yes --delete-data").succeeded();
     assert_eq!(account(), before);
     cloud.assert_policy_suffices();
@@ -145,7 +225,12 @@ pub(super) fn what_can_not_work_is_refused_first(lab: &Lab) {
     refused(&["ami: ami-00000000000000012"], plain, "", "another architecture");
     refused(&["subnet: subnet-01234567"], plain, "", "there is no subnet-01234567");
     refused(&["identity_file: nowhere"], plain, "", "aws.identity_file");
-    refused(&[], plain, "storage: { /a: { ebs: { id: vol-01234567 } } }", "there is no vol-01234567");
+    refused(
+        &[],
+        plain,
+        "storage: { /a: { ebs: { id: vol-01234567 } } }",
+        "there is no vol-01234567",
+    );
     assert_eq!(cloud.mutations(), [""; 0]);
 
     let big = "storage: { /a: { ebs: { size: 10GiB } } }";
@@ -153,8 +238,14 @@ pub(super) fn what_can_not_work_is_refused_first(lab: &Lab) {
     cloud.provision();
     cloud.take_calls();
     refused(&[], "instance_type: m7i-flex.xlarge", big, "zone, ap-northeast-1a, does not sell");
-    refused(&["controller: { instance_type: m5.large }"], plain, big, "controller's `instance_type` can't change");
+    refused(
+        &["controller: { instance_type: m5.large }"],
+        plain,
+        big,
+        "controller's `instance_type` can't change",
+    );
     refused(&[], plain, "storage: { /a: { ebs: { size: 20GiB } } }", "another size");
+    refused(&["zone: ap-northeast-1d"], plain, big, "can't leave their zone");
     refused(&[], plain, "storage: { /a: { efs: {} } }", "another place");
     assert_eq!(cloud.mutations(), [""; 0]);
 }
@@ -165,17 +256,30 @@ pub(super) fn refusals_are_explained(lab: &Lab) {
     let fail = |action: &str, code: &str, status: u16, containing: &str| {
         cloud.faults(json!({ "errors": [{ "action": action, "code": code, "status": status, "containing": containing }] }));
     };
-    cloud.run("env -u AWS_ACCESS_KEY_ID -u AWS_SECRET_ACCESS_KEY cluster plan").exited(1).says("aws configure");
+    cloud
+        .run("env -u AWS_ACCESS_KEY_ID -u AWS_SECRET_ACCESS_KEY cluster plan")
+        .exited(1)
+        .says("aws configure");
     fail("ec2:DescribeInstances", "RequestExpired", 400, "");
     cloud.cluster("status").exited(1).has_errors(&["credentials"]).says("have expired");
     fail("ec2:CreateVpc", "UnauthorizedOperation", 403, "");
-    cloud.cluster("up").exited(1).has_errors(&["access-denied"]).says("ec2:CreateVpc").says("cluster iam-policy");
+    cloud
+        .cluster("up")
+        .exited(1)
+        .has_errors(&["access-denied"])
+        .says("ec2:CreateVpc")
+        .says("cluster iam-policy");
     // A config with no roles needs no IAM.
     fail("iam:ListRoles", "AccessDenied", 403, "");
     cloud.cluster("plan").succeeded();
 
     fail("ec2:RunInstances", "VcpuLimitExceeded", 400, "m7i-flex");
-    cloud.cluster("up").exited(1).has_errors(&["controller quota"]).says("vCPUs").says("still billed: 1 running instance");
+    cloud
+        .cluster("up")
+        .exited(1)
+        .has_errors(&["controller quota"])
+        .says("vCPUs")
+        .says("still billed: 1 running instance");
     cloud.reset();
     fail("ec2:RunInstances", "InsufficientInstanceCapacity", 500, "g5.");
     assert!(cloud.provision().contains("error[no-capacity]: job-1"));
@@ -184,7 +288,11 @@ pub(super) fn refusals_are_explained(lab: &Lab) {
     cloud.provision();
     assert_eq!(cloud.instance("job-1")["InstanceType"], "g5.2xlarge");
 
-    cloud.aws("ec2", "terminate_instances", json!({ "InstanceIds": [cloud.instance("job-1")["InstanceId"]] }));
+    cloud.aws(
+        "ec2",
+        "terminate_instances",
+        json!({ "InstanceIds": [cloud.instance("job-1")["InstanceId"]] }),
+    );
     cloud.faults(json!({ "die_at_launch": "Server.InsufficientInstanceCapacity" }));
     cloud.provision();
     assert_eq!(cloud.instance("job-1")["InstanceType"], "g5.2xlarge");

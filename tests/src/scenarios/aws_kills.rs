@@ -10,7 +10,9 @@ const ALL_BUT_SHARES: &str = "address 1, instance 2, instance-profile 1, interne
     subnet 1, volume 3, vpc 1";
 
 fn config_without_shares(lab: &Lab) {
-    let job = format!("job: {{ instance_type: m7i-flex.xlarge, count: 1, placement_group: true, iam_policies: ['{POLICY}'] }}");
+    let job = format!(
+        "job: {{ instance_type: m7i-flex.xlarge, count: 1, placement_group: true, iam_policies: ['{POLICY}'] }}"
+    );
     config(lab, &["controller: { instance_type: m7i-flex.large, elastic_ip: true }"], &job, "");
 }
 
@@ -46,7 +48,8 @@ pub(super) fn each_call_in_turn(lab: &Lab) {
     let mut actions = cloud.mutations();
     actions.sort();
     actions.dedup();
-    let repeated = ["AttachVolume", "AuthorizeSecurityGroupIngress", "CreateVolume", "RunInstances"];
+    let repeated =
+        ["AttachVolume", "AuthorizeSecurityGroupIngress", "CreateVolume", "RunInstances"];
     for n in 1..=actions.len() + repeated.len() {
         for goes_on in [false, true] {
             cloud.reset();

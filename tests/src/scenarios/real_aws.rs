@@ -20,22 +20,35 @@ pub(crate) fn run() -> ExitCode {
     let config = config.replace("ap-northeast-1", &format!("{region}\n  identity_file: key"));
     let config = config.replace("203.0.113.0/24", &source).replace("1TiB", "10GiB");
     fs_err::write(directory.join("cluster.yaml"), config).unwrap();
-    eprintln!("If this is interrupted, run `cluster down --delete-data` in {}.", directory.display());
+    eprintln!(
+        "If this is interrupted, run `cluster down --delete-data` in {}.",
+        directory.display()
+    );
 
     let binary = std::env::current_exe().unwrap().with_file_name("cluster");
     let cluster = |arguments: &str| {
         eprintln!("cluster {arguments}");
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("\"$0\" --json {arguments}")]).arg(&binary).current_dir(&directory);
+        command
+            .args(["-c", &format!("\"$0\" --json {arguments}")])
+            .arg(&binary)
+            .current_dir(&directory);
         Output::of(&mut command, "")
     };
     let remote = |line: &str| cluster(&format!("ssh -- {}", quote(line))).succeeded().stdout;
     let passed = std::panic::catch_unwind(|| {
         let mut keygen = Command::new("ssh-keygen");
-        Output::of(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(directory.join("key")), "").succeeded();
+        Output::of(
+            keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(directory.join("key")),
+            "",
+        )
+        .succeeded();
         let files = "/efs/file /mnt/shared/file";
-        let check = || assert_eq!(remote(&format!("cat {files}; srun cat {files}")), ["job-1"; 4].join("\n"));
-        let address = |output: Output| output.succeeded().json()["nodes"][0]["public_address"].take();
+        let check = || {
+            assert_eq!(remote(&format!("cat {files}; srun cat {files}")), ["job-1"; 4].join("\n"))
+        };
+        let address =
+            |output: Output| output.succeeded().json()["nodes"][0]["public_address"].take();
         let first = address(cluster("up"));
         remote(&format!("srun sh -c 'hostname | tee {files}'"));
         check();

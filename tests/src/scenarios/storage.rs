@@ -19,12 +19,21 @@ pub(super) fn nothing_is_mounted_over(lab: &Lab) {
     lab.cluster("plan").exited(2).has_errors(&errors).says("/shared/deep/thesis.tex");
 
     // With one node there is nobody to export to.
-    lab.config(&[HEAD], "storage: { /shared: {}, /new: {}, /lab: { owner: 'alice:users', mode: 2770 } }");
+    lab.config(
+        &[HEAD],
+        "storage: { /shared: {}, /new: {}, /lab: { owner: 'alice:users', mode: 2770 } }",
+    );
     lab.up();
-    assert_eq!(head.sh("stat -c '%a %U:%G' /shared /new /lab"), "755 root:root\n1777 root:root\n2770 alice:users");
+    assert_eq!(
+        head.sh("stat -c '%a %U:%G' /shared /new /lab"),
+        "755 root:root\n1777 root:root\n2770 alice:users"
+    );
     assert!(!head.test("ls /etc/exports.d/cluster.exports"));
     lab.assert_settled();
-    assert_eq!(lab.cluster("status").rows("storage", &["path", "available"]), ["/shared true", "/new true", "/lab true"]);
+    assert_eq!(
+        lab.cluster("status").rows("storage", &["path", "available"]),
+        ["/shared true", "/new true", "/lab true"]
+    );
     lab.config(&[HEAD], "storage: { /shared: { nfs: 'nas:/x' } }");
     lab.cluster("up").exited(2).says("refused-change");
     lab.cluster("down --yes --delete-data").succeeded();
@@ -35,7 +44,8 @@ pub(super) fn lab_shares_outlive_reboots(lab: &Lab) {
     let [head, gpu1] = lab.vms(["head", "gpu1"]);
     gpu1.set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1)]);
     // The example, with one GPU box, and the test bed's names.
-    let example = include_str!("../../../examples/lab.yaml").replace("[1-2]", "1").replace(".local", "");
+    let example =
+        include_str!("../../../examples/lab.yaml").replace("[1-2]", "1").replace(".local", "");
     let example = example.replace("user: ubuntu", "user: lab");
     lab.write("cluster.yaml", &example);
     lab.up();
@@ -57,7 +67,9 @@ pub(super) fn lab_shares_outlive_reboots(lab: &Lab) {
     gpu1.power_on();
     assert!(!gpu1.test("grep ' /shared ' /proc/mounts"));
     head.power_on();
-    wait_until("the node is back", || gpu1.test("pgrep -x slurmd") && head.run("sinfo -h -n gpu1 -o %t").stdout == "idle");
+    wait_until("the node is back", || {
+        gpu1.test("pgrep -x slurmd") && head.run("sinfo -h -n gpu1 -o %t").stdout == "idle"
+    });
     assert_eq!(job("cat /shared/file").succeeded().stdout, "one");
     lab.assert_settled();
 
@@ -74,11 +86,17 @@ pub(super) fn disks_homes_and_other_servers(lab: &Lab) {
     node.sh("until lsblk -do SERIAL | grep FULL; do sleep 0.1; done; echo data >$(lsblk -dnpo NAME,SERIAL | awk '$2 == \"FULL\" { print $1 }')");
     head.sh("mkdir /srv/nas; echo theirs >/srv/nas/file; echo '/srv/nas *(ro,no_subtree_check)' >>/etc/exports; systemctl start nfs-server");
     let config = |disk: &str| {
-        let storage = format!("/home: {{}}, /data: {{ disk: {disk}, server: node }}, /nas: {{ nfs: '{}:/srv/nas' }}", head.address);
+        let storage = format!(
+            "/home: {{}}, /data: {{ disk: {disk}, server: node }}, /nas: {{ nfs: '{}:/srv/nas' }}",
+            head.address
+        );
         lab.config(&[HEAD, "node"], &format!("storage: {{ {storage} }}"));
     };
     config("FULL");
-    lab.cluster("plan").exited(2).has_errors(&["node disk-not-blank", "node mount-hides-files"]).says("/home/alice");
+    lab.cluster("plan")
+        .exited(2)
+        .has_errors(&["node disk-not-blank", "node mount-hides-files"])
+        .says("/home/alice");
 
     // Only the node takes this key, so the shared home does not have it.
     node.sh("rm -r /home/alice");
@@ -96,7 +114,10 @@ pub(super) fn disks_homes_and_other_servers(lab: &Lab) {
 
     lab.config(&[HEAD, "node"], "storage: { /home: {} }");
     lab.up();
-    assert!(!head.test("grep -w '/data\\|/nas' /proc/mounts /etc/fstab | grep -v /srv") && !node.test("grep -w /data /proc/mounts"));
+    assert!(
+        !head.test("grep -w '/data\\|/nas' /proc/mounts /etc/fstab | grep -v /srv")
+            && !node.test("grep -w /data /proc/mounts")
+    );
     config("BLANK");
     assert!(!lab.up().changes().concat().contains("format"));
     assert_eq!(head.sh("cat /data/two"), "two");
@@ -108,7 +129,8 @@ pub(super) fn disks_homes_and_other_servers(lab: &Lab) {
 pub(super) fn the_aws_example(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Vms);
     lab.write("cluster.yaml", &EXAMPLE.replace("storage:\n", "storage:\n  /plain: {}\n"));
-    let remote = |line: &str| cloud.run(&format!("cluster ssh -- {}", quote(line))).succeeded().stdout;
+    let remote =
+        |line: &str| cloud.run(&format!("cluster ssh -- {}", quote(line))).succeeded().stdout;
     let files = "/efs/file /mnt/shared/file /plain/file";
     cloud.cluster("up").succeeded();
     remote(&format!("srun sh -c 'hostname | tee {files}'"));

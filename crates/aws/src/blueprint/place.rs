@@ -42,11 +42,18 @@ impl Place {
             Some(id) => borrow(api, aws, id).await?,
             None => {
                 let zone = held.subnets.iter().find_map(Subnet::availability_zone).or(disk_zone);
-                let zone = zone.unwrap_or_default().to_owned();
+                let zone =
+                    zone.or(aws.zone.as_ref().map(AsRef::as_ref)).unwrap_or_default().to_owned();
                 Self { zone, borrowed: None, has_gateway: true, has_nat: false }
             }
         };
         place.check_unmoved(held)?;
+        if let Some(zone) = aws.zone.as_ref().filter(|zone| zone.as_str() != place.zone) {
+            let message =
+                format!("`zone` is {zone}, but the cluster's subnet or data is in {}", place.zone);
+            let remedy = "volumes can't leave their zone; if they hold nothing of value, run `cluster down --delete-data`";
+            return Err(Finding::error(Code::RefusedChange, message).remedy(remedy).into());
+        }
         let nodes = aws.nodes();
         let is_settled = |node: &&AwsNode| {
             held.instance(&node.name)

@@ -73,11 +73,12 @@ pub(super) async fn check(
     place: &Place,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    for wanted in volumes(spec) {
+    let volumes = volumes(spec);
+    for wanted in &volumes {
         findings.extend(match (wanted.find(held), &wanted.ebs.id) {
-            (Some(volume), _) => check_volume(&wanted, volume, held, place),
+            (Some(volume), _) => check_volume(wanted, volume, held, place),
             (None, Some(id)) => Some(not_in_account(api, id)),
-            (None, None) => check_snapshot(api, &wanted).await?,
+            (None, None) => check_snapshot(api, wanted, &volumes, held).await?,
         });
     }
     for (path, share) in &spec.storage {
@@ -158,11 +159,33 @@ fn check_volume(
     Some(Finding::error(Code::RefusedChange, message).remedy(remedy))
 }
 
-async fn check_snapshot(api: &Api, Wanted { path, ebs, .. }: &Wanted) -> Result<Option<Finding>> {
+async fn check_snapshot(
+    api: &Api,
+    Wanted { path, ebs, server }: &Wanted,
+    all: &[Wanted],
+    held: &Holdings,
+) -> Result<Option<Finding>> {
     let Some(id) = &ebs.snapshot else { return Ok(None) };
     let request = api.ec2.describe_snapshots().filters(filter("snapshot-id", [id]));
     let found = pages!(DescribeSnapshots, request, snapshots).await?;
     let Some(snapshot) = found.first() else { return Ok(Some(not_in_account(api, id))) };
+    // Disks are mounted by UUID, so after a boot either of the two could be in either place.
+    let is_twin = |other: &&Wanted| {
+        let is_source =
+            other.find(held).is_some_and(|volume| Some(volume.id()) == snapshot.volume_id());
+        other.path != *path
+            && other.server == *server
+            && (is_source || other.ebs.snapshot == ebs.snapshot)
+    };
+    if let Some(twin) = all.iter().find(is_twin) {
+        let message = format!(
+            "{id}, for {path}, is a copy of {}, and one node can't tell them apart",
+            twin.path
+        );
+        return Ok(Some(
+            Finding::error(Code::Unsuitable, message).remedy("give it another `server`"),
+        ));
+    }
     let least = u64::from(snapshot.volume_size().unwrap_or(0).unsigned_abs());
     Ok(ebs.size.filter(|size| size.gib() < least).map(|_| {
         Finding::error(Code::Unsuitable, format!("{id}, for {path}, needs {least}GiB"))

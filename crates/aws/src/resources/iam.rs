@@ -3,22 +3,18 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{IamInstanceProfileSpecification, Instance};
-use cluster_core::{
-    run::{Action, Change},
-    spec::AwsNode,
-};
+use cluster_core::{run::Action, spec::AwsNode};
 
 use super::{Build, Sweep};
 use crate::{
-    api::{filter, order, pages},
+    api::order,
     error::{Refusal, Result, unless},
     holdings::iam_path,
-    tags::Tagged,
 };
 
 const TRUST: &str = r#"{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":{"Service":"ec2.amazonaws.com"},"Action":"sts:AssumeRole"}]}"#;
 
-fn profile_of(instance: &Instance) -> Option<&str> {
+pub(super) fn profile_of(instance: &Instance) -> Option<&str> {
     instance.iam_instance_profile()?.arn()?.rsplit('/').next()
 }
 
@@ -27,7 +23,7 @@ impl Build<'_> {
         (!node.machine.iam_policies.is_empty()).then(|| self.unique_name(node.pool()))
     }
 
-    fn profile_name(&self, node: &AwsNode) -> Option<String> {
+    pub(super) fn profile_name(&self, node: &AwsNode) -> Option<String> {
         node.machine
             .instance_profile
             .as_ref()
@@ -118,50 +114,6 @@ impl Build<'_> {
                 order!(DetachRolePolicy, request)
             })
             .await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn instance_profile(
-        &self,
-        node: &AwsNode<'_>,
-        instance: &Instance,
-        is_running: bool,
-    ) -> Result<()> {
-        let (ec2, id) = (&self.api.ec2, instance.id());
-        let (had, wanted) = (profile_of(instance), self.profile_name(node));
-        if had == wanted.as_deref() {
-            return Ok(());
-        }
-        let change = |action| Change::new(&node.name, action, "instance profile");
-        if had.is_some() {
-            let detach = |_| async move {
-                let request = ec2
-                    .describe_iam_instance_profile_associations()
-                    .filters(filter("instance-id", [id]));
-                for association in pages!(
-                    DescribeIamInstanceProfileAssociations,
-                    request,
-                    iam_instance_profile_associations
-                )
-                .await?
-                {
-                    let request = ec2
-                        .disassociate_iam_instance_profile()
-                        .set_association_id(association.association_id);
-                    order!(DisassociateIamInstanceProfile, request).await?;
-                }
-                Ok(())
-            };
-            self.work.change(change(Action::Detach), is_running.then_some(id), detach).await?;
-        }
-        if wanted.is_some() {
-            let request = ec2.associate_iam_instance_profile().instance_id(id);
-            let needs = self.profile(node).filter(|_| had.is_none() && is_running);
-            let attach = |profile| {
-                order!(AssociateIamInstanceProfile, request.set_iam_instance_profile(profile))
-            };
-            self.work.change(change(Action::Attach), needs, attach).await?;
         }
         Ok(())
     }

@@ -1,7 +1,5 @@
 //! The life of an instance, but for its launch.
 
-use std::collections::BTreeSet;
-
 use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use cluster_core::{
     names::NodeName,
@@ -44,21 +42,21 @@ impl Build<'_> {
         node.group.and_then(|_| difference(instance, node, &self.blueprint.place))
     }
 
-    pub(super) async fn instances(&self) -> Result<()> {
+    pub(super) async fn instances(&self, spares: &Sweep<'_>) -> Result<()> {
+        // An old instance counts against the quota, and holds its volumes, until it is gone.
+        let is_free = !self.held.present_instances().any(|instance| spares.goes(instance));
         let nodes = self.aws.nodes();
-        let steps: Vec<_> = nodes.iter().map(|node| self.instance(node).boxed()).collect();
+        let steps: Vec<_> = nodes.iter().map(|node| self.instance(node, is_free).boxed()).collect();
         let results: Vec<_> = stream::iter(steps).buffered(AT_ONCE).collect().await;
         results.into_iter().collect()
     }
 
-    async fn instance(&self, node: &AwsNode<'_>) -> Result<()> {
+    async fn instance(&self, node: &AwsNode<'_>, is_free: bool) -> Result<()> {
         if self.work.memory().failed.contains_key(&node.name) {
             return Ok(());
         }
         let Some(instance) = self.held.instance(&node.name) else {
-            let is_leaving = |old: &Instance| node_of(old) == node.name.as_str();
-            // The old one counts against the quota, and holds the volumes, until it is gone.
-            return self.launch(node, !self.held.present_instances().any(is_leaving)).await;
+            return self.launch(node, is_free).await;
         };
         if let Some(key) = self.outdates(node, instance) {
             let change =
@@ -68,33 +66,7 @@ impl Build<'_> {
         }
         let started = start_one(self.api, self.work, instance).await;
         excuse(self.work, &node.name, started)?;
-        let is_running = state(instance) == State::Running;
-        self.instance_profile(node, instance, is_running).await?;
-        self.extra_groups(node, instance).await
-    }
-
-    async fn extra_groups(&self, node: &AwsNode<'_>, instance: &Instance) -> Result<()> {
-        let Some(wanted) = self.security_groups(node) else { return Ok(()) };
-        let first = instance.network_interfaces().first();
-        let had: BTreeSet<_> =
-            first.iter().flat_map(|it| it.groups()).filter_map(|group| group.group_id()).collect();
-        if first.is_none() || had == wanted.iter().map(String::as_str).collect() {
-            return Ok(());
-        }
-        let request = self.api.ec2.modify_instance_attribute().set_groups(Some(wanted));
-        let update = |id| order!(ModifyInstanceAttribute, request.instance_id(id));
-        self.work
-            .change(
-                Change::new(&node.name, Action::Update, "security groups"),
-                Some(instance.id()),
-                update,
-            )
-            .await
-    }
-
-    pub(super) fn security_groups(&self, node: &AwsNode) -> Option<Vec<String>> {
-        let extra = node.machine.security_groups.iter().map(ToString::to_string);
-        Some(std::iter::once(self.group()?.id().to_owned()).chain(extra).collect())
+        self.attachments(node, instance, state(instance) == State::Running).await
     }
 }
 
@@ -157,20 +129,25 @@ pub(crate) async fn start(api: &Api, work: &Work<'_>, held: &Holdings) -> Result
     Ok(())
 }
 
-/// One pass of `stop`. The controller goes last, so that the others can unmount its shares.
+/// Whether it has more than its root disk, and so may serve shares. Servers go last, so that
+/// their clients can finish writing and unmount.
+fn serves(instance: &Instance) -> bool {
+    node_of(instance) == CONTROLLER_NAME || instance.block_device_mappings().len() > 1
+}
+
+/// One pass of `stop`.
 pub(crate) async fn stop(api: &Api, work: &Work<'_>, held: &Holdings) -> Result<()> {
     let awake: Vec<_> =
         held.live_instances().filter(|instance| state(instance) != State::Stopped).collect();
-    let only_controller = awake.iter().all(|instance| node_of(instance) == CONTROLLER_NAME);
+    let only_servers = awake.iter().all(|instance| serves(instance));
     for instance in awake {
         if state(instance) != State::Running {
             work.wait_for(format!("instance of {}", node_of(instance)));
             continue;
         }
-        let is_its_turn = only_controller || node_of(instance) != CONTROLLER_NAME;
+        let needs = (only_servers || !serves(instance)).then(|| instance.id());
         let stop = |id| order!(StopInstances, api.ec2.stop_instances().instance_ids(id));
-        work.change(change(instance, Action::Stop), is_its_turn.then(|| instance.id()), stop)
-            .await?;
+        work.change(change(instance, Action::Stop), needs, stop).await?;
     }
     Ok(())
 }
@@ -179,16 +156,16 @@ impl Sweep<'_> {
     pub(super) async fn instances(&self) -> Result<()> {
         let going: Vec<_> =
             self.held.present_instances().filter(|instance| self.goes(*instance)).collect();
+        let only_servers = going.iter().all(|instance| serves(instance));
         for instance in going {
             if state(instance) == State::ShuttingDown {
                 self.work.wait_for(format!("end of {}", node_of(instance)));
-            } else {
-                self.work
-                    .change(change(instance, Action::Remove), Some(instance.id()), |id| {
-                        terminate(self.api, id)
-                    })
-                    .await?;
+                continue;
             }
+            let needs = (only_servers || !serves(instance)).then(|| instance.id());
+            self.work
+                .change(change(instance, Action::Remove), needs, |id| terminate(self.api, id))
+                .await?;
         }
         Ok(())
     }

@@ -203,6 +203,7 @@ impl Build<'_> {
         let own_tags = tags
             .clone()
             .with(tags::SHAPE, shape(node, &self.blueprint.place))
+            .with(tags::ATTACHED, self.attached(node))
             .with(tags::LAUNCH_KEY, public);
         Ok(self
             .api

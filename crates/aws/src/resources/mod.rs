@@ -2,6 +2,7 @@
 //! removes what is not to stay.
 
 mod address;
+mod attachments;
 mod efs;
 mod iam;
 mod instance;
@@ -59,7 +60,8 @@ pub(crate) struct Sweep<'a> {
 
 impl<'a> Build<'a> {
     pub(crate) async fn pass(&self) -> Result<()> {
-        // A killed run can leave two of whatever has no token. Nothing depends on the spare one.
+        // Instances that left the config must not wait for the rest to succeed, and a killed run
+        // can leave two of whatever has no token.
         let spares = self.sweep();
         all([
             self.key_pair().boxed(),
@@ -67,11 +69,12 @@ impl<'a> Build<'a> {
             self.security_group().boxed(),
             self.placement_groups().boxed(),
             self.roles().boxed(),
-            self.instances().boxed(),
+            self.instances(&spares).boxed(),
             self.elastic_ip().boxed(),
             self.volumes().boxed(),
             self.file_systems().boxed(),
             self.user_tags().boxed(),
+            spares.instances().boxed(),
             spares.addresses().boxed(),
             spares.security_groups().boxed(),
             spares.network().boxed(),

@@ -19,6 +19,9 @@ use crate::{
     tags::{self, Tagged},
 };
 
+/// How often the volume of one share can be deleted by hand and made anew within a day.
+const MOST_ATTEMPTS: u8 = 5;
+
 fn change(path: &str, action: Action, detail: &str) -> Change {
     match path {
         DATA_DIRECTORY => Change::new(CONTROLLER_NAME, action, format!("data volume{detail}")),
@@ -34,7 +37,14 @@ fn attached_to(volume: &Volume) -> Option<&str> {
 impl Build<'_> {
     pub(super) async fn volumes(&self) -> Result<()> {
         // Names that this pass has handed out, or that AWS may not show as taken yet.
-        let mut claimed = Vec::new();
+        let known = self
+            .held
+            .volumes
+            .iter()
+            .chain(&self.held.borrowed_volumes)
+            .flat_map(Volume::attachments);
+        let mut claimed: Vec<_> =
+            known.filter_map(|attachment| attachment.device.clone()).collect();
         for wanted in blueprint::volumes(self.spec) {
             let volume = wanted.find(self.held);
             if volume.is_none() {
@@ -78,7 +88,7 @@ impl Build<'_> {
             .set_iops(ebs.iops.map(|iops| number(iops.into())))
             .set_throughput(ebs.throughput.map(|rate| number(rate.into())))
             .tag_specifications(tags.on(ResourceType::Volume));
-        for attempt in 0_u32.. {
+        for attempt in 0..MOST_ATTEMPTS {
             let token = token(&[anchor, path.as_str(), &format!("{ebs:?} {attempt}")]);
             let made = call!(CreateVolume, request.clone().client_token(token)).await?;
             // A token also brings back the reply for a volume that has been deleted since.

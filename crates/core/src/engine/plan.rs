@@ -179,6 +179,18 @@ impl Plan {
         }
     }
 
+    /// Only the NFS mounts among what this plan takes back. They go first on all hosts, since a
+    /// server can neither finish its clients' writes nor unmount its disk once it has let go.
+    pub(crate) fn remote_unmounts(&self) -> Self {
+        let steps =
+            self.steps.iter().filter(|step| step.action == Action::Unmount).map(|step| Step {
+                action: step.action,
+                resource: step.resource.clone(),
+                calls: vec![call("unmount_if_remote", [&step.resource])],
+            });
+        Self { steps: steps.collect(), opening_manifest: None, ending: Ending::Nothing }
+    }
+
     pub(crate) fn changes(&self, target: impl ToString) -> Vec<Change> {
         let target = target.to_string();
         self.steps.iter().map(|step| Change::new(&target, step.action, &step.resource)).collect()

@@ -67,6 +67,7 @@ pub(crate) struct Traits {
     pub(crate) slurm_configured: bool,
     /// A disk that outlives the machine is mounted.
     pub(crate) data_disk: bool,
+    pub(crate) docker_ce: bool,
 }
 
 pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<Facts> {
@@ -143,6 +144,7 @@ impl Traits {
             cloud_init_hosts: has("cloud-init-hosts"),
             slurm_configured: has("slurm-conf") || has("slurm-running"),
             data_disk: has("data-disk"),
+            docker_ce: has("docker-ce"),
         }
     }
 }

@@ -26,7 +26,8 @@ pub(crate) struct Storage {
     /// By share.
     pub(crate) disks: BTreeMap<HostPath, (Disk, Contents)>,
     /// Where sshd looks for keys, apart from our own files.
-    pub(crate) key_files: Vec<String>,
+    /// `None` if sshd did not say.
+    pub(crate) key_files: Option<Vec<String>>,
     pub(crate) admin_keys: BTreeSet<SshKey>,
 }
 
@@ -108,14 +109,14 @@ impl Storage {
             (path.clone(), (disk.clone(), contents))
         };
         let key_files = answer.text("key-files").split_whitespace();
+        let key_files =
+            key_files.filter(|file| !file.starts_with(ADMIN_KEYS_DIRECTORY) && *file != "none");
         let keys = answer.text("admin-keys").lines();
         Self {
             places: questions.places.iter().map(place).collect(),
             disks: questions.disks.iter().map(disk).collect(),
-            key_files: key_files
-                .filter(|file| !file.starts_with(ADMIN_KEYS_DIRECTORY) && *file != "none")
-                .map(str::to_owned)
-                .collect(),
+            key_files: (!answer.text("key-files").is_empty())
+                .then(|| key_files.map(str::to_owned).collect()),
             admin_keys: keys.filter_map(|line| SshKey::from_line(line).ok()).collect(),
         }
     }

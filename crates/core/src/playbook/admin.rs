@@ -29,10 +29,12 @@ pub(super) fn add(context: &Context, play: &mut Play) {
             &[],
         ));
     }
+    // Without sshd's own list, ours would replace it. A mount over homes is then refused.
+    let Some(key_files) = &storage.key_files else { return };
     // Ours first, so that sshd need not wait for a home whose server is away.
     let setting = format!(
         "AuthorizedKeysFile {ADMIN_KEYS_DIRECTORY}/%u {ADMIN_KEYS_DIRECTORY}/%u.kept {}\n",
-        storage.key_files.join(" ")
+        key_files.join(" ")
     );
     play.prepare.extend([
         settings_file(SSHD_DROP_IN, &setting, &["ssh"]),

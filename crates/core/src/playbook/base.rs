@@ -43,5 +43,7 @@ pub(super) fn add_packages(context: &Context, play: &mut Play) {
     packages.extend(proxy::package(context));
     let extra = context.cluster.spec.packages.iter().filter(|name| !packages.contains(name));
     packages.extend(extra.cloned().collect::<Vec<_>>());
+    // GPU images come with Docker's own package, which conflicts with Ubuntu's.
+    packages.retain(|name| !(context.facts.traits.docker_ce && name.as_str() == "docker.io"));
     play.prepare.push(Resource::Packages(packages));
 }

@@ -46,8 +46,9 @@ fn what_installing_reveals_does_not_change_the_first_round() {
 /// Each host's play. All hosts give the answers in `sections`.
 fn plays(spec: &Spec, inventory: &Inventory, sections: &[(&str, &str)]) -> Vec<Play> {
     let facts = inventory.hosts.iter().zip(1..);
-    let facts: Vec<_> =
-        facts.map(|(host, n)| Some(facts_answering(n, &Questions::new(spec, host), sections))).collect();
+    let facts: Vec<_> = facts
+        .map(|(host, n)| Some(facts_answering(n, &Questions::new(spec, host), sections)))
+        .collect();
     let assessment = assess_inventory(spec, inventory, &facts, None);
     let cluster = assessment.cluster.unwrap_or_else(|| panic!("{:?}", assessment.findings));
     let nodes = assessment.members.iter().flatten().zip(facts.iter().flatten());
@@ -56,7 +57,11 @@ fn plays(spec: &Spec, inventory: &Inventory, sections: &[(&str, &str)]) -> Vec<P
 
 fn text_of(play: &Play, path: &str) -> String {
     let text = play.all().find_map(|resource| match resource {
-        Resource::File(File { path: its, content: Content::Text(text), .. }) if its.as_str() == path => Some(text),
+        Resource::File(File { path: its, content: Content::Text(text), .. })
+            if its.as_str() == path =>
+        {
+            Some(text)
+        }
         _ => None,
     });
     text.map(|text| text.replace(HEADER, "")).unwrap_or_default()
@@ -81,9 +86,13 @@ fn equal_inventories_from_the_two_providers_give_equal_resources() {
     );
     let rented = on_aws.aws.as_ref().unwrap().nodes().into_iter().map(|node| {
         let mut host = node.host("198.51.100.1".parse().unwrap());
-        let disk = node.group.is_none().then(|| (fixed("/big"), crate::provider::Disk::new(fixed("vol1"), false)));
+        let disk = node
+            .group
+            .is_none()
+            .then(|| (fixed("/big"), crate::provider::Disk::new(fixed("vol1"), false)));
         let disks = disk.into_iter().collect();
-        host.instance = Some(Instance { running: true, reaches_internet: true, disks, ..Instance::default() });
+        host.instance =
+            Some(Instance { running: true, reaches_internet: true, disks, ..Instance::default() });
         host
     });
     let blank = [("disk vol1", "DEVICE=/dev/a\nSTATUS=2\nZEROS=yes")];
@@ -100,12 +109,17 @@ fn lab_plays(hosts: &str, storage: &str, sections: &[(&str, &str)]) -> Vec<Play>
 
 #[test]
 fn an_export_names_the_other_nodes_and_never_nobody() {
-    let exports = |hosts| text_of(&lab_plays(hosts, "{/shared: }", &[])[0], "/etc/exports.d/cluster.exports");
+    let exports =
+        |hosts| text_of(&lab_plays(hosts, "{/shared: }", &[])[0], "/etc/exports.d/cluster.exports");
     assert_eq!(exports(""), "");
     let line = exports("box2, box3");
-    let clients: Vec<_> = line.split_whitespace().map(|word| word.split(",fsid").next().unwrap()).collect();
+    let clients: Vec<_> =
+        line.split_whitespace().map(|word| word.split(",fsid").next().unwrap()).collect();
     let options = "(rw,sync,secure,no_subtree_check,root_squash";
-    assert_eq!(clients, ["/shared".into(), format!("192.168.1.2{options}"), format!("192.168.1.3{options}")]);
+    assert_eq!(
+        clients,
+        ["/shared".into(), format!("192.168.1.2{options}"), format!("192.168.1.3{options}")]
+    );
 }
 
 #[test]
@@ -117,4 +131,21 @@ fn a_mount_over_homes_adds_to_the_places_where_sshd_looks_for_keys() {
         text_of(&plays[1], crate::provider::SSHD_DROP_IN),
         "AuthorizedKeysFile /etc/ssh/cluster-keys/%u /etc/ssh/cluster-keys/%u.kept /site/%u\n"
     );
+}
+
+#[test]
+fn sshd_is_left_alone_if_it_does_not_say_where_keys_are() {
+    let plays = lab_plays("box2", "{/home: }", &[("place /home", "homes")]);
+    assert_eq!(text_of(&plays[1], crate::provider::SSHD_DROP_IN), "");
+}
+
+#[test]
+fn dockers_own_package_stands_in_for_ubuntus() {
+    let spec = spec_with("", "packages: [docker.io]");
+    let inventory = Inventory::new(spec.ssh.hosts.clone());
+    let installs = |traits| {
+        packages_and_services(&plays(&spec, &inventory, &[("traits", traits)])[0])
+            .contains("docker.io")
+    };
+    assert!(installs("systemd apt") && !installs("systemd apt docker-ce"));
 }

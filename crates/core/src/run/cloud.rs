@@ -15,7 +15,7 @@ use crate::{
 
 /// What `up` must ask about. A machine's own disk may hold work, whether or not a job runs.
 pub(super) fn consequence(proposal: &Proposal) -> Option<String> {
-    let surplus = proposal.surplus.iter().map(|(name, _)| name);
+    let surplus = proposal.surplus.iter();
     let ending = hostlist::fold(proposal.replaced.iter().chain(surplus));
     let mut parts = proposal.losses.clone();
     if !ending.is_empty() {
@@ -67,7 +67,7 @@ impl Run<'_> {
         self.went_on = true;
         if let Some(controller) = &controller {
             let snapshot = Snapshot::take(controller, Privilege::Root).await.ok().flatten();
-            let surplus = proposal.surplus.iter().map(|(name, _)| name);
+            let surplus = proposal.surplus.iter();
             // A second machine under a name that stays is not the one that Slurm knows.
             let stays =
                 |name: &_| proposal.inventory.hosts.iter().any(|h| h.name.as_ref() == Some(name));

@@ -55,12 +55,10 @@ pub(super) struct Member {
 }
 
 impl<'a, 'c> Up<'a, 'c> {
-    /// `surplus` are machines that have left the config and are still there.
     pub(super) async fn survey(
         run: &'a mut Run<'c>,
         spec: Spec,
         mut inventory: Inventory,
-        surplus: &[&MachineId],
     ) -> Result<Self, Stopped> {
         let new_id =
             run.or_stop(inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok))?;
@@ -68,9 +66,7 @@ impl<'a, 'c> Up<'a, 'c> {
         let mut up = Self { run, spec, inventory, machines, record: None, new_id };
         up.record = up.controller().and_then(|live| live.facts.record.clone());
         // The record outlives a cloud's machines, and what it says of one is not true of the next.
-        let exists = |id: &MachineId| {
-            surplus.contains(&id) || up.machines.iter().any(|m| m.host.machine_id() == Some(id))
-        };
+        let exists = |id: &MachineId| up.machines.iter().any(|m| m.host.machine_id() == Some(id));
         if let Some(record) = &mut up.record {
             record.nodes.retain(|node| node.machine.as_ref().is_none_or(exists));
         }
@@ -202,6 +198,9 @@ impl<'a, 'c> Up<'a, 'c> {
         let mut record = self.record.clone().unwrap_or_else(|| Record::new(&target.cluster));
         self.claim(&mut record, &target, lock).await?;
 
+        self.run
+            .unmount_remote(target.members.iter().map(|member| (&member.remote, &member.whole)))
+            .await;
         if target.members.iter().any(|member| !member.prepare.is_empty()) {
             self.prepare(&target).await?;
             target = self.target().await?;

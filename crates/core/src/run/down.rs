@@ -258,6 +258,7 @@ impl Run<'_> {
     pub(super) async fn clean(&mut self, departures: &[Departure]) -> Vec<bool> {
         let work: Vec<_> =
             departures.iter().map(|d| (&d.remote, d.name.clone(), &d.plan)).collect();
+        self.unmount_remote(departures.iter().map(|it| (&it.remote, &it.plan))).await;
         let results = self.apply(&work, &Secrets::default()).await;
         let mut cleaned = Vec::new();
         for (departure, result) in departures.iter().zip(results) {

@@ -131,6 +131,19 @@ impl Run<'_> {
         self.context.operator.tell(Event::Finished { host: host.label(), succeeded: false });
     }
 
+    /// See [`Plan::remote_unmounts`]. The plans themselves report the changes, and any failure.
+    pub(super) async fn unmount_remote<'p>(
+        &self,
+        work: impl Iterator<Item = (&'p Remote, &'p Plan)>,
+    ) {
+        let plans = work.map(|(remote, plan)| (remote, plan.remote_unmounts()));
+        let unmounts =
+            in_parallel(plans.filter(|(_, plan)| !plan.is_empty()), async |(remote, plan)| {
+                engine::apply(remote, &plan, &Secrets::default(), self.context.operator).await
+            });
+        unmounts.await;
+    }
+
     /// Applies each plan, and reports its changes under the name that comes with it.
     pub(super) async fn apply(
         &mut self,

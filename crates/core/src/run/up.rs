@@ -5,7 +5,6 @@ use crate::{
     engine::Lock,
     finding::{Code, Finding},
     hostlist,
-    names::MachineId,
     provider::{Cloud, Proposal},
     spec::{Host, Role, Spec},
 };
@@ -56,10 +55,6 @@ async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Proposal), St
     Ok((spec, proposal))
 }
 
-fn surplus(proposal: &Proposal) -> Vec<&MachineId> {
-    proposal.surplus.iter().map(|(_, id)| id).collect()
-}
-
 async fn dry_run(run: &mut Run<'_>, spec: &Spec) -> Result<(), Stopped> {
     let (spec, proposal) = proposed(run, spec).await?;
     run.report.changes.clone_from(&proposal.changes);
@@ -86,7 +81,7 @@ async fn dry_run(run: &mut Run<'_>, spec: &Spec) -> Result<(), Stopped> {
     if !has_running(Role::Controller) || !has_running(Role::Compute) {
         return Ok(());
     }
-    Up::survey(run, spec, inventory, &surplus(&proposal)).await?.preview().await
+    Up::survey(run, spec, inventory).await?.preview().await
 }
 
 async fn locked_run(
@@ -108,7 +103,7 @@ async fn locked_run(
         *lock = run.lock(&inventory.hosts).await?;
     }
     let hosts = inventory.hosts.clone();
-    let up = Up::survey(run, spec.clone(), inventory, &surplus(&proposal)).await?;
+    let up = Up::survey(run, spec.clone(), inventory).await?;
     up.converge(lock.as_ref()).await?;
     run.report.describe_machines(&hosts);
     // A node that failed may still have a disk mounted that is about to be detached.

@@ -34,6 +34,7 @@ fn is_tag_text(text: &str, max_length: usize) -> bool {
 checked_text!(Region, "a region such as `us-east-1`", |text| {
     is_name(text, 40, "-") && text.contains('-') && text.ends_with(|c: char| c.is_ascii_digit())
 });
+checked_text!(Zone, "a zone such as `us-east-1a`", |text| is_name(text, 60, "-"));
 checked_text!(VpcId, "a VPC id (`vpc-...`)", |text| is_id(text, "vpc-"));
 checked_text!(SubnetId, "a subnet id (`subnet-...`)", |text| is_id(text, "subnet-"));
 checked_text!(SecurityGroupId, "a security group id (`sg-...`)", |text| is_id(text, "sg-"));
@@ -76,6 +77,7 @@ checked_text!(
 #[non_exhaustive]
 pub struct AwsSpec {
     pub region: Region,
+    pub zone: Option<Zone>,
     pub vpc: Option<VpcId>,
     /// `None` gives the cluster a network of its own.
     pub subnet: Option<SubnetId>,

@@ -28,7 +28,7 @@ pub use self::{
     aws::{
         AwsNode, AwsSpec, CONTROLLER_NAME, Controller, FileSystemId, Group, GroupName, ImageId,
         InstanceType, KeySource, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
-        SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId,
+        SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role},
     layers::Flags,

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::{
     AwsSpec, Controller, Group, GroupName, ImageId, KeySource, MachineSpec, PolicyArn, ProfileName,
-    SecurityGroupId, SshSource, TagKey, TagValue,
+    Region, SecurityGroupId, SshSource, TagKey, TagValue,
     read_hosts::{Partitions, partitions},
     reader::{Reader, Section, items, not_supported_yet},
     yaml::Node,
@@ -35,7 +35,13 @@ struct Inherited {
 pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Option<AwsSpec> {
     reader.section(Some(node), |reader, keys| {
         let region = reader.required(node, keys, "region", "region: us-east-1");
-        let region = reader.parse(region);
+        let region: Option<Region> = reader.parse(region);
+        let zone = reader.parse_with(keys.get("zone"), |text| match &region {
+            Some(region) if !text.starts_with(region.as_str()) => {
+                Err(format!("`{text}` is not a zone of {region}, such as `{region}a`"))
+            }
+            _ => text.parse(),
+        });
         let (vpc_node, subnet_node) = (keys.get("vpc"), keys.get("subnet"));
         if let (Some(vpc), None) = (vpc_node, subnet_node) {
             let finding = Finding::error(Code::MissingKey, "`vpc` needs a `subnet` too");
@@ -70,6 +76,7 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
         let groups = groups.map(|node| self::groups(reader, node, &shared, defined));
         Some(AwsSpec {
             region: region?,
+            zone,
             vpc,
             subnet,
             ssh_allowed_cidrs,

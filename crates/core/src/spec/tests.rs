@@ -176,7 +176,10 @@ fn the_flag_then_the_key_then_the_only_section_choose_the_backend() {
     let Loaded { spec, findings } = read(Some(&keyed), "".as_ref(), &[], Some(Backend::Ssh));
     let spec = spec.unwrap();
     assert!(spec.aws.is_none() && spec.storage.values().all(|share| share.backing.is_none()));
-    assert_eq!(crate::names::join(findings.iter().map(|f| f.code), " "), "plain-directory plain-directory");
+    assert_eq!(
+        crate::names::join(findings.iter().map(|f| f.code), " "),
+        "plain-directory plain-directory"
+    );
 }
 
 #[test]
@@ -221,5 +224,8 @@ fn storage_mistakes_name_their_cause() {
     assert_refused("storage: {/a: {nfs: 'n:/x y'}}", "not an NFS export");
     assert_refused("storage: {/a: {nfs: 'n:/x', mode: 755}}", "does not go with");
     assert_refused("storage: {/a: {mode: 888}}", "not a mode");
-    assert_eq!(spec_with("", "storage: {/a/: {mode: 0755}}"), spec_with("", "storage: {/a: {mode: '755'}}"));
+    assert_eq!(
+        spec_with("", "storage: {/a/: {mode: 0755}}"),
+        spec_with("", "storage: {/a: {mode: '755'}}")
+    );
 }
