@@ -136,8 +136,17 @@ mod tests {
     /// The samples were written by the release that brought the format in, and never change.
     #[test]
     fn format_1_opens_whole() {
-        let record_text = include_str!("../formats/1/record.json");
-        let manifest_text = include_str!("../formats/1/manifest.json");
+        assert_opens_whole(
+            include_str!("../formats/1/record.json"),
+            include_str!("../formats/1/manifest.json"),
+        );
+        assert_opens_whole(
+            include_str!("../formats/1/aws-record.json"),
+            include_str!("../formats/1/aws-manifest.json"),
+        );
+    }
+
+    fn assert_opens_whole(record_text: &str, manifest_text: &str) {
         let answer = Answer::of(&[("record", record_text), ("manifest", manifest_text)]);
         let record: Record = read_stored(&answer, "record").unwrap().unwrap();
         let manifest: Manifest = read_stored(&answer, "manifest").unwrap().unwrap();

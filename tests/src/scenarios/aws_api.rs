@@ -37,7 +37,7 @@ pub(super) fn instances_are_launched_as_asked(lab: &Lab) {
          mpi: {{ instance_type: c5n.18xlarge, count: 2, efa: true, placement_group: true, hyperthreading: false }}"
     );
     let storage = "storage: { /efs: { efs: { infrequent_access_after: 7d } }, /big: { ebs: { size: 1TiB } } }";
-    config(lab, &["tags: { grant: R 1 }", "zone: ap-northeast-1d"], &groups, storage);
+    config(lab, &["tags: { grant: R 1 }", "zone: ap-northeast-1c"], &groups, storage);
     cloud.provision();
 
     let nodes = ["controller", "gpu-1", "arm-1", "mpi-2"].map(|node| cloud.instance(node));
@@ -46,7 +46,7 @@ pub(super) fn instances_are_launched_as_asked(lab: &Lab) {
         nodes.each_ref().map(|it| text(&it["ImageId"])),
         [2, 6, 12, 2].map(|n| format!("ami-{n:017}"))
     );
-    assert_eq!(gpu["Placement"]["AvailabilityZone"], "ap-northeast-1d");
+    assert_eq!(gpu["Placement"]["AvailabilityZone"], "ap-northeast-1c");
     assert!(nodes.iter().all(|it| it["MetadataOptions"]["HttpTokens"] == "required"));
     assert_eq!(
         nodes.each_ref().map(|it| it["PublicIpAddress"].is_string()),
