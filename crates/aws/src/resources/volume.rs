@@ -100,9 +100,8 @@ impl Build<'_> {
                 self.api.ec2.describe_volumes().filters(filter("volume-id", made.volume_id()));
             let is_deleted =
                 matches!(made.state(), Some(VolumeState::Deleting | VolumeState::Deleted));
-            if !is_deleted
-                && !(is_old && pages!(DescribeVolumes, request, volumes).await?.is_empty())
-            {
+            let is_gone = is_old && pages!(DescribeVolumes, request, volumes).await?.is_empty();
+            if !is_deleted && !is_gone {
                 break;
             }
         }
