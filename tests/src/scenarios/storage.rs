@@ -105,7 +105,7 @@ pub(super) fn disks_homes_and_other_servers(lab: &Lab) {
     lab.append(".ssh/config", "Host node\n  IdentityFile ~/.ssh/node\n");
     config("BLANK");
     lab.up();
-    lab.run("ssh node true").succeeded();
+    lab.run("cluster ssh node -- true").succeeded();
     head.as_user("srun -w node sh -c 'cat /nas/file >/home/alice/one'; echo two >/data/two");
     assert_eq!(head.sh("cat /home/alice/one") + &node.sh("cat /data/two"), "theirstwo");
     node.sh("grep '^UUID=.* /data ext4' /etc/fstab");
@@ -122,7 +122,8 @@ pub(super) fn disks_homes_and_other_servers(lab: &Lab) {
     assert!(!lab.up().changes().concat().contains("format"));
     assert_eq!(head.sh("cat /data/two"), "two");
     lab.cluster("down --yes").succeeded();
-    lab.run("ssh node '! ls /etc/ssh/cluster-keys /home/alice'").succeeded();
+    lab.run("cluster ssh node -- '[ ! -e /etc/ssh/cluster-keys ] && [ ! -e /home/alice ]'")
+        .succeeded();
     assert_eq!(head.sh("exportfs | cut -f1 | xargs"), "/srv/nas");
 }
 
