@@ -29,6 +29,7 @@ use crate::{
 
 /// Before `down` believes that nothing is left, for what a killed run made a moment ago.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
+const LAUNCH_SHOWS_WITHIN: Duration = Duration::from_secs(20);
 
 pub struct Aws {
     api: Api,
@@ -90,6 +91,21 @@ impl Aws {
 
     fn sweep_all<'a>(&'a self, work: &'a Work, held: &'a Holdings, data: Data) -> Sweep<'a> {
         Sweep { api: &self.api, work, name: &self.name, held, keep: HashSet::new(), data }
+    }
+
+    /// Until AWS shows the instances that it has accepted, so that the bill leaves none out.
+    async fn await_launched(&self, work: &Work<'_>) {
+        let launched: Vec<_> = work.memory().booting.values().cloned().collect();
+        let shown = async {
+            while let Ok(held) = Holdings::machines(&self.api, &self.name).await
+                && !launched.iter().all(|id| held.instances.iter().any(|it| it.id() == id))
+            {
+                tokio::time::sleep(SECOND_LOOK / 4).await;
+            }
+        };
+        if !launched.is_empty() {
+            let _ = tokio::time::timeout(LAUNCH_SHOWS_WITHIN, shown).await;
+        }
     }
 
     /// Adds what is in the way, which AWS does not say.
@@ -194,7 +210,11 @@ impl Cloud for Aws {
                 held = self.holdings(spec).await?;
             }
         };
-        work.finish(passes.await)
+        let result = passes.await;
+        if result.is_err() {
+            self.await_launched(&work).await;
+        }
+        work.finish(result)
     }
 
     async fn prune(&self, spec: &Spec) -> Result<()> {
