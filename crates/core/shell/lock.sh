@@ -5,11 +5,17 @@
 hold_lock() {
     mkdir -p /run/cluster && chmod 700 /run/cluster || exit 1
     exec 9>>/run/cluster/cluster.lock
-    if ! flock -w 2 9; then
-        section busy; cat /run/cluster/cluster.lock
-        return 0
-    fi
+    # Each heartbeat touches the file. Without one, the holder is dead, and its lock soon ends.
+    beat=$(stat -c %y /run/cluster/cluster.lock) give_up_at=$(($(date +%s) + $2 + 10))
+    until flock -w 2 9; do
+        if [ "$(stat -c %y /run/cluster/cluster.lock)" != "$beat" ] ||
+            [ "$(date +%s)" -gt "$give_up_at" ]; then
+            section busy; cat /run/cluster/cluster.lock
+            return 0
+        fi
+        section silent
+    done
     echo "$1, since $(date '+%F %T %Z')" >/run/cluster/cluster.lock
     section held
-    while [ "$(timeout "$2" head -n 1 <&3 9>&-)" = alive ]; do :; done
+    while [ "$(timeout "$2" head -n 1 <&3 9>&-)" = alive ]; do touch /run/cluster/cluster.lock; done
 }

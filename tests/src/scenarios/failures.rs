@@ -149,7 +149,14 @@ pub(super) fn one_writer_and_a_busy_apt(lab: &Lab) {
     head.sh("touch /tmp/release");
     Output::finish(first).succeeded();
     assert!(head.test("command -v make"));
-    lab.up();
+
+    // A holder whose connection vanished sends no heartbeat, and is waited for.
+    head.sh("systemd-run -u silent flock /run/cluster/cluster.lock sleep infinity");
+    wait_until("it has the lock", || !head.test("flock -n /run/cluster/cluster.lock true"));
+    let next = Output::start(&mut lab.command("cluster up 2>log"), "");
+    wait_until("the run waits for it", || lab.read("log").contains("fallen silent"));
+    head.sh("systemctl stop silent");
+    Output::finish(next).succeeded();
 }
 
 pub(super) fn blocked_port_is_not_success(lab: &Lab) {

@@ -5,13 +5,15 @@ use std::time::Duration;
 use tokio::{sync::oneshot, task::JoinHandle};
 
 use crate::{
+    event::{Event, Operator},
     finding::{Code, Finding, Result},
     remote::{QUERY_DEADLINE, Remote},
     script::{self, Script},
     transport::{Output, Privilege, Shell},
 };
 
-const HEARTBEAT: Duration = Duration::from_secs(10);
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const RELEASE_DEADLINE: Duration = Duration::from_secs(10);
 /// After this the controller frees the lock of a laptop that was closed or lost its network.
 const SILENCE_SECONDS: &str = "60";
 
@@ -22,12 +24,23 @@ pub(crate) struct Lock {
 
 impl Lock {
     /// `holder` is shown to whoever finds the lock taken.
-    pub(crate) async fn take(controller: &Remote, holder: &str) -> Result<Self> {
+    pub(crate) async fn take(
+        controller: &Remote,
+        holder: &str,
+        operator: &dyn Operator,
+    ) -> Result<Self> {
         let script = Script::new(script::LOCK).call("hold_lock", [holder, SILENCE_SECONDS]);
         let mut shell = controller.start(Privilege::Root, script).await?;
-        let answer = controller
-            .read_until(&mut *shell, "taking the lock", QUERY_DEADLINE, |name| name == "held")
-            .await?;
+        let mut note = Some("waiting for the lock of a run that has fallen silent");
+        let is_held = |section: &str| {
+            if let Some(activity) = note.take_if(|_| section == "silent") {
+                let (host, activity) = (controller.label.clone(), activity.to_owned());
+                operator.tell(Event::Working { host, activity });
+            }
+            section == "held"
+        };
+        let answer =
+            controller.read_until(&mut *shell, "taking the lock", QUERY_DEADLINE, is_held).await?;
         if answer.section("held").is_some() {
             let (release, released) = oneshot::channel();
             return Ok(Self { release, holder: tokio::spawn(hold(shell, released)) });
@@ -37,7 +50,7 @@ impl Lock {
                 Code::Locked,
                 format!("another run is changing this cluster: {other}"),
             )
-            .remedy("wait for it; the lock of a run that died ends within a minute"),
+            .remedy("wait for it to finish"),
             None => {
                 Finding::error(Code::StepFailed, "taking the lock failed").log(&answer.last_words())
             }
@@ -56,7 +69,7 @@ impl Lock {
     /// Waits until the controller has let go, so that the next run never finds it taken.
     pub(crate) async fn release(self) {
         drop(self.release);
-        let _ = tokio::time::timeout(HEARTBEAT, self.holder).await;
+        let _ = tokio::time::timeout(RELEASE_DEADLINE, self.holder).await;
     }
 }
 

@@ -102,7 +102,7 @@ impl Run<'_> {
             if host != controller {
                 return None;
             }
-            Some(Lock::take(&remote, &context.who).await)
+            Some(Lock::take(&remote, &context.who, context.operator).await)
         });
         match attempts.await.into_iter().flatten().next().transpose() {
             Err(finding) if finding.code == Code::NoSudo => Ok(None),
