@@ -10,7 +10,7 @@ pub(super) fn init_and_usage(lab: &Lab) {
 
     lab.run("cluster init --hosts 'n[1-2].local,me@gpu[1,3]'").succeeded().says("cluster up");
     lab.run("CLUSTER_NAME=other cluster validate").succeeded().says("`lab`, with 4 hosts");
-    lab.cluster("up --backend aws").exited(2).has_errors(&["not-supported-yet"]);
+    lab.cluster("up --backend aws").exited(2).has_errors(&["missing-key"]).says("no `aws` section");
     lab.run("CLUSTER_SSH__HOSTS=x cluster validate").exited(2).says("CLUSTER_SSH__HOSTS");
     lab.run("CLUSTER_SSH__PORT=x cluster validate").exited(2).says("CLUSTER_SSH__PORT");
     lab.run("CLUSTER_SSH__PORT=2222 CLUSTER_SSH__USER=1234 cluster validate").succeeded();

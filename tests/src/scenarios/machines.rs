@@ -12,7 +12,7 @@ pub(super) fn mixed_and_excluded_gpus(lab: &Lab) {
     let settings =
         "slurm:\n  isolation: none\n  settings: { TaskProlog: /usr/local/bin/site-prolog }";
     lab.config(&[&format!("{HEAD}, gpus: {{ exclude: [0] }}")], settings);
-    assert_eq!(lab.up().rows("nodes", &["gpus", "gpu_types"]), [r#"3 {"rtx3060":1,"rtx3080":2}"#]);
+    assert_eq!(lab.up().rows("nodes", &["gpus", "gpu_types"]), [r#"3 {"rtx3080":2,"rtx3060":1}"#]);
 
     let cards = "printenv CUDA_VISIBLE_DEVICES | tr , '\\n' | sort | xargs";
     assert_eq!(head.as_user(&format!("srun --gres=gpu:rtx3080:2 {cards}")), "1 3");
