@@ -37,7 +37,7 @@ impl Run<'_> {
         self.working(&host.label(), "connecting");
         let attempt = async {
             let remote = fleet::connect(self.context, &host.login, host.label()).await?;
-            let lock = Lock::take(&remote, &self.context.who).await?;
+            let lock = Lock::take(&remote, &self.context.who, self.context.operator).await?;
             Ok((remote, lock))
         };
         let attempt: crate::finding::Result<_> = attempt.await;
