@@ -48,3 +48,42 @@ storage:
   /datasets: { nfs: "nas.example.org:/export/datasets" }
 
 packages: [git, python3-venv]
+
+users:
+  home: /shared/people
+  compute_login: with-job
+  directory:                        # or `files`, or `ldap`
+    uri: ldaps://ldap.example.org
+    base: dc=example,dc=org
+    bind_dn: cn=cluster,dc=example,dc=org
+    bind_password: { file: ~/.secrets/ldap }
+    ca: https://pki.example.org/root.pem
+    schema: rfc2307bis
+    access_filter: (memberOf=cn=robotics,dc=example,dc=org)
+  accounts:                         # without a directory of your own, also `uid` and `home`
+    ada: { sudo: true, ssh_keys: [keys/ada.pub], groups: [docker] }
+    ben: { locked: true }
+
+accounting:
+  database:
+    name: history
+    host: db.example.org
+    port: 3307
+    user: slurm
+    password: { env: SLURM_DB_PASSWORD }
+    tls: true
+    ca: certificates/db.pem
+
+limits: { gpus_per_user: 4, fairshare: true }
+
+files:
+  /etc/slurm/epilog.sh: { source: files/epilog.sh, mode: "0755", roles: [compute] }
+
+hooks:
+  on_node_start: [s3://example-site/first.sh]
+  on_node_configured:
+    - script: hooks/mount-s3.sh
+      args: [example-datasets, /mnt/datasets, --allow-other, --read-only]
+      roles: [compute]
+      run: every_boot
+      timeout: 5m

@@ -76,6 +76,8 @@ def perform(account: Account, action: str, request: Json) -> Json:
 
 def serve(account: Account, action: str, request: Json, region: str) -> Json:
     """A call of the product's."""
+    if region != REGION and action.startswith("s3:"):
+        raise AwsError("PermanentRedirect", "The bucket is in another region.", 301)
     if region != REGION and not action.startswith("iam:"):
         if is_mutating(action):
             raise NotImplementedError(f"changes in {region}")

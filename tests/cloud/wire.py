@@ -1,4 +1,4 @@
-"""The ec2Query, awsQuery and restJson1 protocols, from and to boto3's dictionaries."""
+"""The protocols of the services that are simulated, from and to boto3's dictionaries."""
 
 import base64
 import json
@@ -12,9 +12,10 @@ from xml.sax.saxutils import escape
 
 import botocore.session
 
-from common import AwsError, Json
+from common import REGION, AwsError, Json
 
 EFS = "elasticfilesystem"
+SECRETS = "secretsmanager"
 REQUEST_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -43,6 +44,11 @@ def parse(service: str, method: str, target: str, body: str) -> tuple[str, Json]
     """Returns the action and its parameters."""
     if service == EFS:
         return parse_rest(method, target, body)
+    if service == SECRETS:
+        return f"{SECRETS}:GetSecretValue", json.loads(body)
+    if service == "s3" and method == "GET":
+        bucket, key = unquote(urlsplit(target).path).removeprefix("/").split("/", 1)
+        return "s3:GetObject", {"Bucket": bucket, "Key": key}
     form = dict(parse_qsl(body, keep_blank_values=True))
     action = f"{service}:{form['Action']}"
     shape = operation_model(action).input_shape
@@ -131,7 +137,9 @@ def to_xml(value: Any, shape: Any) -> str:
 def success(action: str, reply: Json) -> Response:
     service, name = action.split(":")
     operation = operation_model(action)
-    if service == EFS:
+    if service == "s3":
+        return Response(200, {}, reply["Body"].read().decode())
+    if service in (EFS, SECRETS):
         status = operation.http.get("responseCode", 200)
         body = json.dumps(reply, default=datetime.timestamp) if status != 204 else ""
         return Response(status, {"Content-Type": "application/json"}, body)
@@ -145,11 +153,13 @@ def success(action: str, reply: Json) -> Response:
 
 
 def failure(service: str, error: AwsError) -> Response:
-    if service == EFS:
+    if service in (EFS, SECRETS):
         headers = {"Content-Type": "application/json", "x-amzn-ErrorType": error.code}
         fields = {"ErrorCode": error.code, "Message": error.message} | error.fields
         return Response(error.status, headers, json.dumps(fields))
     body = f"<Error><Code>{error.code}</Code><Message>{escape(error.message)}</Message></Error>"
+    if service == "s3":
+        return Response(error.status, {"x-amz-bucket-region": REGION}, body)
     if service == "ec2":
         body = f"<Response><Errors>{body}</Errors><RequestID>{REQUEST_ID}</RequestID></Response>"
     else:

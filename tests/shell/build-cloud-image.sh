@@ -15,7 +15,8 @@ echo 'datasource_list: [NoCloud]' >"$root/etc/cloud/cloud.cfg.d/99-source.cfg"
 set -- munge slurm-wlm logrotate systemd-timesyncd tinyproxy-bin nfs-common nfs-kernel-server \
     emacs-nox docker.io make
 echo "$@" >"$cloud/packages"
-install_into "$root" "$image/sources.list" --download-only "$@"
+install_into "$root" "$image/sources.list" --download-only "$@" slapd ldap-utils sssd-ldap \
+    libnss-sss libpam-sss slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core
 mkdir "$cloud/mirror"
 mv "$root"/var/cache/apt/archives/*.deb "$cloud/mirror"
 (cd "$cloud/mirror" && apt-ftparchive packages . >Packages)

@@ -24,7 +24,9 @@ mmdebstrap --quiet --variant=minbase "$@" \
     --customize-hook='mkdir -p "$1/mirror/partial"' \
     --customize-hook='apt-get -o Dir::Cache::archives="$1/mirror" -o APT::Sandbox::User=root \
         -c "$MMDEBSTRAP_APT_CONFIG" install -qq --download-only munge slurm-wlm logrotate \
-        systemd-timesyncd make ufw avahi-daemon fish tcsh libfaketime cloud-init needrestart' \
+        systemd-timesyncd make ufw avahi-daemon fish tcsh libfaketime cloud-init needrestart \
+        slapd ldap-utils sssd-ldap libnss-sss libpam-sss slurmdbd slurm-wlm-mysql-plugin \
+        mariadb-server-core mariadb-client-core ca-certificates' \
     "$suite" "$root"
 
 mv "$root/mirror" "$image/mirror"

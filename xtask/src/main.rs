@@ -24,7 +24,7 @@ const CONTAINER_TOOLS: &[&str] = &[
     "openssh-client",
     "systemd-container",
 ];
-const SCENARIO_TOOLS: &[&str] = &["nftables", "python3-venv", "tmux"];
+const SCENARIO_TOOLS: &[&str] = &["nftables", "openssl", "python3-venv", "tmux"];
 const VM_TOOLS: &[&str] = &["e2fsprogs", "qemu-system-x86"];
 
 fn main() -> ExitCode {
@@ -86,10 +86,8 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     let mut scripts = vec![PathBuf::from(".ci/run")];
-    for directory in ["crates/aws/shell", "crates/core/shell", "tests/shell"] {
-        if shell.path_exists(directory) {
-            scripts.extend(shell.read_dir(directory)?);
-        }
+    for directory in ["crates/core/shell", "examples/hooks", "tests/shell"] {
+        scripts.extend(shell.read_dir(directory)?);
     }
     cmd!(shell, "shellcheck {scripts...}").quiet().run()?;
 

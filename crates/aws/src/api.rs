@@ -31,19 +31,23 @@ pub(crate) struct Api {
     pub(crate) iam: aws_sdk_iam::Client,
 }
 
+pub(crate) async fn settings(region: Option<&str>) -> aws_config::SdkConfig {
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(Duration::from_secs(10))
+        .operation_attempt_timeout(Duration::from_secs(60));
+    let mut loader = aws_config::defaults(BehaviorVersion::latest())
+        .retry_config(RetryConfig::disabled())
+        .timeout_config(timeouts.build());
+    if let Some(region) = region {
+        loader = loader.region(aws_config::Region::new(region.to_owned()));
+    }
+    loader.load().await
+}
+
 impl Api {
     /// With no `region`, the SDK's own settings decide.
     pub(crate) async fn new(region: Option<&Region>) -> Result<Self> {
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(Duration::from_secs(10))
-            .operation_attempt_timeout(Duration::from_secs(60));
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .retry_config(RetryConfig::disabled())
-            .timeout_config(timeouts.build());
-        if let Some(region) = region {
-            loader = loader.region(aws_config::Region::new(region.to_string()));
-        }
-        let config = loader.load().await;
+        let config = settings(region.map(Region::as_str)).await;
         let region = config.region().and_then(|region| region.as_ref().parse().ok());
         Ok(Self {
             region: region.ok_or_else(|| {

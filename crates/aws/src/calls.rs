@@ -17,6 +17,8 @@ pub(crate) enum Scope {
     Path,
     /// Attaches a policy to such a role.
     Grant,
+    /// Reads an object or a secret that the config names.
+    Named,
 }
 
 /// The part of the config that calls for it.
@@ -101,6 +103,8 @@ calls! {
             Tagged [DeleteFileSystem, PutLifecycleConfiguration, TagResource]
         }
     }
+    "s3" { Always { Named [GetObject] } }
+    "secretsmanager" { Always { Named [GetSecretValue] } }
     "iam" {
         Role {
             Read [ListAttachedRolePolicies, ListInstanceProfiles, ListRoles]

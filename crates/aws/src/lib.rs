@@ -8,6 +8,7 @@ mod api;
 mod blueprint;
 mod calls;
 mod error;
+mod fetch;
 mod holdings;
 mod inventory;
 mod list;
@@ -17,4 +18,9 @@ mod resources;
 mod tags;
 mod work;
 
-pub use self::{list::list, policy::iam_policy, provider::Aws};
+pub use self::{
+    fetch::{object, secret},
+    list::list,
+    policy::iam_policy,
+    provider::Aws,
+};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::spec::{Backing, Share, Spec};
+use cluster_core::spec::{Backing, Location, PasswordSource, Share, Spec};
 use serde_json::{Value, json};
 
 use crate::{
@@ -41,7 +41,22 @@ fn borrowed_volume(share: &Share) -> Option<&str> {
     }
 }
 
-/// For the one cluster of `spec`; with none, for any cluster with any config.
+/// The ARNs of the objects and the secrets in the config.
+fn named(spec: &Spec, partition: &str) -> BTreeSet<String> {
+    let objects = spec.locations().into_iter().filter_map(|location| match location {
+        Location::S3(url) => {
+            Some(url.as_str().replacen("s3://", &format!("arn:{partition}:s3:::"), 1))
+        }
+        _ => None,
+    });
+    let secrets = spec.password_sources().filter_map(|source| match source {
+        PasswordSource::SecretArn(arn) => Some(arn.to_string()),
+        _ => None,
+    });
+    objects.chain(secrets).collect()
+}
+
+/// For the one cluster of `spec`; with none, for any cluster whose config names no object or secret.
 pub fn iam_policy(spec: Option<&Spec>) -> Value {
     let aws = spec.and_then(|spec| spec.aws.as_ref());
     let wanted = |need| spec.is_none_or(|spec| needs(spec, need));
@@ -89,7 +104,13 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
     let borrowed: Vec<_> =
         borrowed.map(|resource| format!("arn:{partition}:ec2:{region}:*:{resource}")).collect();
 
+    let named = spec.map(|spec| named(spec, partition)).unwrap_or_default();
+    let mut reads = actions(Scope::Named);
+    reads
+        .retain(|action| named.iter().any(|arn| arn.split(':').nth(2) == action.split(':').next()));
+
     let statements = [
+        ("ReadNamed", reads, json!(named), Value::Null),
         ("Read", actions(Scope::Read), json!("*"), Value::Null),
         ("Create", actions(Scope::Create), json!("*"), with_tag("RequestTag")),
         (

@@ -6,7 +6,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use cluster_core::{
     finding::{Code, Level, Policy},
     hostlist,
-    spec::{Backend, HostKeyChecking, Login, Region},
+    spec::{AccountName, Backend, HostKeyChecking, Login, Region},
 };
 
 pub(crate) const DEFAULT_CONFIG: &str = "cluster.yaml";
@@ -59,13 +59,16 @@ pub(crate) enum Command {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Find and mend people whose ids differ between hosts
+    #[command(subcommand)]
+    Users(Users),
     /// Turn the AWS instances off; disks and data stay
     Stop,
     /// Turn them on again
     Start,
     /// Remove the cluster; data stays
     Down {
-        /// Delete Slurm's state too, and on AWS the cluster's own volumes and file systems
+        /// Delete Slurm's state, history and LDAP passwords too, and on AWS the cluster's own volumes and file systems
         #[arg(long)]
         delete_data: bool,
     },
@@ -77,6 +80,21 @@ pub(crate) enum Command {
     },
     /// Print the least IAM policy that the config needs, or one for any config
     IamPolicy,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Users {
+    /// List the people whose uid or gid is not the same on every host
+    Audit,
+    /// Give them the same ids everywhere, and their files too
+    Align {
+        /// [default: everyone whom `audit` lists]
+        #[arg(value_name = "NAME")]
+        people: Vec<AccountName>,
+        /// Only show the changes
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(clap::Args)]

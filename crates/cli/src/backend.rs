@@ -7,7 +7,7 @@ use cluster_core::{
 };
 use cluster_onprem_ssh::ExistingMachines;
 
-pub(crate) use self::aws::{iam_policy, list};
+pub(crate) use self::aws::{iam_policy, list, object, secret};
 use crate::output::Console;
 
 pub(crate) async fn provider(spec: &Spec, console: &Console) -> Result<Box<dyn Provider>> {
@@ -22,6 +22,7 @@ mod aws {
     use std::sync::Arc;
 
     use cluster_aws::Aws;
+    pub(crate) use cluster_aws::{object, secret};
     use cluster_core::{provider::Listing, spec::Region};
     use cluster_onprem_ssh::KeyFiles;
 
@@ -50,7 +51,7 @@ mod aws {
     use cluster_core::{
         finding::{Code, Finding},
         provider::Listing,
-        spec::Region,
+        spec::{Region, S3Url, SecretArn},
     };
 
     use super::{AwsSpec, Console, Provider, Result, Spec};
@@ -67,6 +68,14 @@ mod aws {
     }
 
     pub(crate) async fn list(_: Option<&Region>) -> Result<Vec<Listing>> {
+        left_out()
+    }
+
+    pub(crate) async fn object(_: &S3Url, _: Option<&Region>) -> Result<Vec<u8>> {
+        left_out()
+    }
+
+    pub(crate) async fn secret(_: &SecretArn) -> Result<secrecy::SecretString> {
         left_out()
     }
 

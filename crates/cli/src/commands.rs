@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cluster_core::{
     finding::{Code, Finding, Policy, Result},
+    materials,
     provider::{Data, Provider},
     run::{self, Context, Outcome, Report},
     spec::{Backend, Region, Spec},
@@ -11,8 +12,10 @@ use cluster_core::{
 use cluster_onprem_ssh::{Passwords, SshConnector};
 
 use crate::{
-    args::{Args, Command, Global},
-    backend, config, init,
+    args::{Args, Command, Global, Users},
+    backend, config,
+    fetch::Downloads,
+    init,
     output::{Console, Summary},
     run_log, ssh,
 };
@@ -68,13 +71,20 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         return Ok(console.finish(&early, Summary::Nothing));
     };
     if let Command::Validate(_) = command {
-        return Ok(console.finish(&early, Summary::Valid(&spec)));
+        let report = Report::of([early.findings, materials::check(&spec).await].concat(), &policy);
+        let summary =
+            if report.outcome == Outcome::Done { Summary::Valid(&spec) } else { Summary::Nothing };
+        return Ok(console.finish(&report, summary));
     }
     early.findings.iter().for_each(|finding| console.show_finding(finding));
 
     let keeps_log = matches!(
         command,
-        Command::Up { dry_run: false, .. } | Command::Down { .. } | Command::Stop | Command::Start
+        Command::Up { dry_run: false, .. }
+            | Command::Down { .. }
+            | Command::Stop
+            | Command::Start
+            | Command::Users(Users::Align { dry_run: false, .. })
     );
     let log = run_log::start(&spec.name, keeps_log, global.verbose);
     let connector = SshConnector::new(
@@ -83,7 +93,9 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         Arc::new(console.clone()),
     )?;
     let provider = backend::provider(&spec, console).await?;
-    let context = context(&*provider, &connector, console, policy);
+    let downloads = Downloads { region: spec.aws.as_ref().map(|aws| aws.region.clone()) };
+    let mut context = context(&*provider, &connector, console, policy);
+    context.fetcher = Some(&downloads);
     if let Command::Ssh { node, command } = command {
         return ssh::run(&context, &connector, &spec, node.as_deref(), command).await;
     }
@@ -121,6 +133,11 @@ async fn on_hosts<'g>(
             let data = if *delete_data { Data::Delete } else { Data::Keep };
             (run::down(context, spec, data).await, Summary::Down(spec.backend()))
         }
+        Command::Users(Users::Audit) => (run::audit_users(context, spec).await, Summary::Audit),
+        Command::Users(Users::Align { people, dry_run }) => (
+            run::align_users(context, spec, people, *dry_run).await,
+            Summary::Align { dry_run: *dry_run },
+        ),
         Command::Stop => (run::stop(context, spec).await, Summary::Stop),
         Command::Start => (run::start(context, spec).await, Summary::Status),
         _ => (run::status(context, spec).await, Summary::Status),

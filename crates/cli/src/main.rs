@@ -4,6 +4,7 @@ mod args;
 mod backend;
 mod commands;
 mod config;
+mod fetch;
 mod init;
 mod output;
 mod run_log;

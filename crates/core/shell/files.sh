@@ -73,6 +73,8 @@ remove_file() {
         systemctl daemon-reload
         ;;
     /etc/systemd/system) systemctl daemon-reload ;;
+    # SSSD is stopped, but programs would go on finding people in these.
+    /etc/sssd) rm -f /var/lib/sss/mc/* /var/lib/sss/db/*_cluster-*.ldb ;;
     /etc/exports.d) exportfs -ra || true ;;
     /etc/ssh/sshd_config.d) reload_service ssh ;;
     esac

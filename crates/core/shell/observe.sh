@@ -48,3 +48,24 @@ observe_roots() {
         if is_untouched "$path"; then echo "$found untouched"; else echo "$found used"; fi
     done
 }
+
+observe_people() {
+    section people; cut -d: -f1,6 /etc/passwd
+    section expiries; cut -d: -f1,8 /etc/shadow
+    section members; cut -d: -f1,4 /etc/group
+}
+
+observe_homes() { section homes; timeout 20 stat -L -c %n:%u "$@"; }
+
+observe_entries() {
+    section entries
+    timeout 20 ldapsearch -Q -LLL -o ldif-wrap=no -Y EXTERNAL -H ldapi:/// -b dc=cluster \
+        dc ou cn uid uidNumber gidNumber homeDirectory loginShell shadowExpire
+}
+
+observe_associations() {
+    section associations
+    systemctl is-active --quiet slurmdbd || return 0
+    timeout 20 sacctmgr --noheader --parsable2 show associations "Cluster=$1" \
+        Format=Account,User,MaxSubmitJobs,GrpTRES
+}

@@ -32,6 +32,8 @@ probe_mount_point() {
 
 # probe_admin_keys DIRECTORY [USER]
 probe_admin_keys() {
-    section key-files; sshd -T | sed -n 's/^authorizedkeysfile //p'
+    settings=$(sshd -T)
+    section key-files; echo "$settings" | sed -n 's/^authorizedkeysfile //p'
+    section allow-lists; echo "$settings" | grep '^allowusers \|^allowgroups '
     section admin-keys; [ -z "${2:-}" ] || cat "$1/$2"
 }

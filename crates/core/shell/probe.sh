@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Reads the facts of a host. Changes nothing.
 
-# probe ID...: the ids are those that we may want, which a directory service may hold unlisted.
+# probe KEY...: the ids and names that we may want, which a directory service may hold unlisted.
 probe() {
     section os; cat /etc/os-release
     section hostname; uname -n
@@ -17,6 +17,9 @@ probe() {
     probe_gpus
     show_state manifest
     show_state record
+    show_state people
+    section directory-certificate
+    sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /etc/ldap/cluster-key.pem
 }
 
 # Comes last, so that the operator's clock is read at nearly the same moment.
@@ -35,6 +38,13 @@ probe_traits() {
     is_mounted /var/lib/cluster-data && echo data-disk
     [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
     systemctl is-active --quiet slurmd slurmctld && echo slurm-running
+    grep -qs '^[[:space:]]*domains' /etc/sssd/sssd.conf /etc/sssd/conf.d/*.conf && echo sssd
+    grep -qs '^# Written by .cluster' /etc/sssd/sssd.conf && echo our-sssd
+    ! grep -qs '^# Written by .cluster' /etc/systemd/system/slapd.service && has slapd &&
+        systemctl is-active --quiet slapd && echo other-slapd
+    grep -qsi '^[[:space:]]*Include.*sshd_config.d/' /etc/ssh/sshd_config && echo sshd-drop-ins
+    [ -d "$STATE/accounting" ] && echo accounting-data
+    [ -d "$STATE/directory" ] && echo directory-data
     section time-daemon
     for daemon in chrony ntpsec openntpd; do
         dpkg-query -W -f '${db:Status-Status}' "$daemon" | grep -qx installed && echo "$daemon"
@@ -42,7 +52,9 @@ probe_traits() {
 }
 
 probe_accounts() {
-    section local-users; cut -d: -f1,3,4 /etc/passwd
+    section local-users; cut -d: -f1,3,4,6,7 /etc/passwd
+    section login; admin_name
+    section renumbering; cat "$STATE/renumbering"
     section users; getent passwd munge slurm "$@" | cut -d: -f1,3,4
     section groups; { cat /etc/group; getent group munge slurm "$@"; } | cut -d: -f1,3
     for account in munge slurm; do
@@ -51,6 +63,9 @@ probe_accounts() {
         grep -ls "^Uid:	$uid	" /proc/[0-9]*/status | xargs -r sed -n 's/^Name:	//p'
     done
 }
+
+# probe_homes DIRECTORY
+probe_homes() { section homes; timeout 10 find "$1" -mindepth 1 -maxdepth 1 -type d -printf '%f:%U:%G\n'; }
 
 probe_slurm() {
     if has slurmd; then

@@ -6,14 +6,18 @@ start_service() {
     began=$(date +%s)
     [ "$(unit_property "$1" UnitFileState)" = enabled ] || systemctl enable --quiet "$1"
     [ "$(unit_property "$1" NeedDaemonReload)" = no ] || systemctl daemon-reload
-    if timeout 60 systemctl restart "$1" 2>/dev/null && wait_until 30 has_settled "$1" &&
-        is_healthy "$1"; then
+    # These two may have tables to make or to convert first.
+    case $1 in slurmdbd | cluster-database) patience=900 ;; *) patience=60 ;; esac
+    if timeout "$patience" systemctl restart "$1" 2>/dev/null &&
+        wait_until $((patience / 2)) has_settled "$1" && is_healthy "$1"; then
         rm -f "$STATE/restart/$1"
     else
         explain_service "$1" "$began"
         return 1
     fi
 }
+
+enable_service() { systemctl enable --quiet "$1"; }
 
 # For a service whose clients would notice a restart. One that is not running stays so.
 reload_service() {
@@ -31,6 +35,8 @@ is_healthy() {
     munge) munge -n | unmunge ;;
     slurmctld) is_listening 6817 && timeout 10 scontrol ping | grep 'is UP' ;;
     slurmd) is_listening 6818 ;;
+    slurmdbd) is_listening 6819 ;;
+    slapd) is_listening 636 && ldapwhoami -Q -Y EXTERNAL -H ldapi:/// ;;
     cluster-proxy) is_listening 3128 ;;
     esac >/dev/null 2>&1
 }

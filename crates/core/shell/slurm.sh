@@ -62,3 +62,10 @@ show_shares() {
         fi
     done
 }
+
+show_busy_uids() {
+    section processes
+    cat /proc/[0-9]*/status 2>/dev/null | awk '/^Name:/ { name = $2 } /^Uid:/ { print $2, name }'
+    section job-owners
+    ! systemctl is-active --quiet slurmctld || squeue --all --noheader --format %u
+}

@@ -1,17 +1,19 @@
 //! The cluster that a run aims at: the spec's wishes joined with the hosts' facts.
 
-use std::{collections::BTreeSet, fmt, net::Ipv4Addr};
+use std::{collections::BTreeSet, fmt, net::Ipv4Addr, sync::Arc};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    materials::Materials,
     names::{
         ClusterId, Feature, GpuType, GpuUuid, HostPath, MachineId, NodeName, PartitionName,
         ShortHostName,
     },
+    people::Roster,
     provider::Admin,
-    slurm::Version,
+    slurm::{History, Version},
     spec::{AccountId, Login, NfsLocation, Partition, PciAddress, Role, Share, Spec},
     units::Size,
 };
@@ -30,6 +32,12 @@ pub(crate) struct Cluster {
     pub(crate) admin: Option<Admin>,
     /// The nodes that have no way to the internet but the controller.
     pub(crate) proxy_clients: Vec<Ipv4Addr>,
+    pub(crate) roster: Roster,
+    /// Empty until the controller has one.
+    pub(crate) directory_certificate: String,
+    /// The run adds these two to what the checks yield.
+    pub(crate) materials: Arc<Materials>,
+    pub(crate) history: History,
 }
 
 #[derive(Clone, Debug)]

@@ -60,6 +60,12 @@ pub enum Code {
     OpenToAll,
     PlainDirectory,
     ConfirmationNeeded,
+    CurlyQuotes,
+    RotatingPassword,
+    // What the file refers to.
+    SourceUnreadable,
+    DownloadFailed,
+    UnfitContent,
     // A cloud.
     Credentials,
     AccessDenied,
@@ -105,12 +111,22 @@ pub enum Code {
     DiskMissing,
     DiskNotBlank,
     MountHidesFiles,
+    // People and their history.
+    UidMismatch,
+    HomeNotShared,
+    HomeKept,
+    AdminLockout,
+    LoginRestricted,
+    ExistingDirectory,
+    DirectoryFailed,
+    DatabaseFailed,
     // Running.
     Locked,
     NoCluster,
     NewerFormat,
     BadAnswer,
     StepFailed,
+    HookFailed,
     NodeNotReady,
     NodeDrained,
     JobNotTried,
@@ -144,6 +160,10 @@ impl Code {
                 | Self::NewerFormat
                 | Self::BadAnswer
                 | Self::StepFailed
+                | Self::HookFailed
+                | Self::DownloadFailed
+                | Self::DirectoryFailed
+                | Self::DatabaseFailed
                 | Self::NodeNotReady
                 | Self::HostNotCleaned
                 | Self::Interrupted

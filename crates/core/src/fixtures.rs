@@ -12,6 +12,9 @@ use crate::{
     spec::{self, Flags, Spec},
 };
 
+pub(crate) const SSH_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHVaIBKwxJi/MDJG4iyU5MjgBFnW8Y2XeCqrUtJ2ziGT";
+
 /// An Ubuntu box named `box<number>` at 192.168.1.<number>, but for the sections in `changes`.
 pub(crate) fn facts_with(number: u8, changes: &[(&str, &str)]) -> Facts {
     facts_answering(number, &Questions::default(), changes)
@@ -32,7 +35,7 @@ pub(crate) fn facts_answering(
         ("cgroup", "cpuset cpu io memory"),
         ("cpus", "16"),
         ("memory", "MemTotal: 65536000 kB"),
-        ("traits", "systemd\napt"),
+        ("traits", "systemd\napt\nsshd-drop-ins"),
         (
             "slurmd",
             "NodeName=x CPUs=16 Boards=1 SocketsPerBoard=1 CoresPerSocket=8 ThreadsPerCore=2",

@@ -26,7 +26,7 @@ macro_rules! checked_text {
             }
         }
 
-        impl FromStr for $name {
+        impl std::str::FromStr for $name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
@@ -40,8 +40,8 @@ macro_rules! checked_text {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(&self.0)
             }
         }
@@ -132,8 +132,11 @@ checked_text!(
 checked_text!(
     /// An absolute path on a host.
     HostPath,
-    "a plain absolute path",
-    |text| text.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|part| is_word(part, 255, "-_.")))
+    "an absolute path of letters, digits, `-`, `_`, `.`, `+` and `@`",
+    |text| text.len() < 4096
+        && text.strip_prefix('/').is_some_and(|rest| {
+            rest.split('/').all(|part| is_word(part.trim_start_matches(['.', '_']), 200, "-_.+@"))
+        })
 );
 checked_text!(
     /// What a cloud calls one machine. A replacement has the same name and another id.
@@ -153,6 +156,13 @@ checked_text!(
         && is_word(text, 16_384, " -@.+/=")
         && ssh_key::PublicKey::from_openssh(text).is_ok()
 );
+
+impl HostPath {
+    /// Whether it is `directory`, or lies in it.
+    pub(crate) fn is_in(&self, directory: impl AsRef<str>) -> bool {
+        std::path::Path::new(&self.0).starts_with(directory.as_ref())
+    }
+}
 
 impl SshKey {
     /// Reads the line of a `.pub` file.

@@ -10,11 +10,12 @@ use crate::{
     names::{ClusterId, ClusterName, NodeName},
     remote::{Answer, Remote, bad_answer},
     script::{self, Script},
+    slurm::Start,
     spec::{self, Login, Spec},
     transport::Privilege,
 };
 
-/// Of the record and of manifests.
+/// Of the record, the ledger and manifests.
 pub(crate) const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub(crate) struct Record {
     pub(crate) hosts: Vec<Login>,
     /// Changed, and not yet shown to work.
     pub(crate) unverified: BTreeSet<NodeName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) accounting: Option<Start>,
 }
 
 impl Record {
@@ -46,6 +49,7 @@ impl Record {
             nodes: Vec::new(),
             hosts: Vec::new(),
             unverified: BTreeSet::new(),
+            accounting: None,
         }
     }
 
@@ -54,6 +58,7 @@ impl Record {
         let config = serde_json::json!(cluster.spec);
         self.revision += u64::from(config != self.config);
         self.config = config;
+        self.accounting.clone_from(&cluster.history.start);
         self.nodes.clone_from(&cluster.nodes);
         self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
     }

@@ -1,13 +1,14 @@
 //! The kinds of thing that the playbook can want on a host.
 
-use std::net::Ipv4Addr;
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use crate::{
     cluster::ServiceAccount,
-    names::{FileSystemUuid, HostPath, PackageName, Unit},
+    names::{ClusterName, FileSystemUuid, HostPath, PackageName, Unit},
+    people::Ids,
     provider::Disk,
-    secret::SecretName,
-    spec::{AccountId, Mode, Owner},
+    secret::{PasswordName, SecretName, digest},
+    spec::{AccountId, AccountName, HookPhase, Mode, Owner, PersonId},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,17 @@ pub(crate) enum Resource {
     Format(Format),
     Mount(Mount),
     ShareRoot(ShareRoot),
+    Block(Block),
+    Person(Person),
+    Group(Group),
+    Membership(Membership),
+    /// Never removed.
+    Home(Ids),
+    DirectoryEntry(DirectoryEntry),
+    Associations(Associations),
+    GpuLimit(GpuLimit),
+    Hooks(Hooks),
+    Chore(Chore),
 }
 
 /// A user and a group of one name. Never removed.
@@ -60,7 +72,10 @@ pub(crate) enum Content {
     Text(String),
     /// Slurm must be able to read it before it replaces the old one.
     SlurmConf(String),
+    Bytes(Arc<[u8]>),
     Secret(SecretName),
+    /// The text, then the password and a line end.
+    WithPassword(String, PasswordName),
 }
 
 /// The owner is the group too.
@@ -94,6 +109,8 @@ pub(crate) enum ServiceState {
     RunningForGood,
     /// Not ours to start or stop. It is told when its files change.
     Reloaded,
+    /// It runs at each boot, and not now.
+    AtBoot,
     Off,
 }
 
@@ -121,6 +138,104 @@ pub(crate) struct ShareRoot {
     pub(crate) owner: Option<Owner>,
     /// While it is empty and root's, it is opened to everyone.
     pub(crate) open_if_new: bool,
+}
+
+/// Marked lines at the top of a file that is not ours.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Block {
+    pub(crate) path: HostPath,
+    pub(crate) lines: Vec<String>,
+}
+
+/// A person's local account. Never removed, and renumbered only by `users align`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Person {
+    pub(crate) name: AccountName,
+    /// How to make it if there is none. `None` where a directory has it.
+    pub(crate) new: Option<Ids>,
+    /// `None` leaves an account's home as it is.
+    pub(crate) home: Option<HostPath>,
+    pub(crate) locked: bool,
+}
+
+/// One that the host has already keeps its gid. Never removed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Group {
+    pub(crate) name: AccountName,
+    pub(crate) gid: PersonId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Membership {
+    pub(crate) person: AccountName,
+    pub(crate) group: AccountName,
+}
+
+/// In our own LDAP server. Its other attributes, such as a password, stay. Never removed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DirectoryEntry {
+    pub(crate) name: String,
+    pub(crate) classes: &'static [&'static str],
+    pub(crate) attributes: Vec<(&'static str, String)>,
+}
+
+/// Who may submit jobs. Never removed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Associations {
+    pub(crate) cluster: ClusterName,
+    pub(crate) allowed: BTreeSet<AccountName>,
+    pub(crate) barred: BTreeSet<AccountName>,
+}
+
+/// On each of those associations.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GpuLimit {
+    pub(crate) cluster: ClusterName,
+    pub(crate) gpus: Option<u32>,
+}
+
+/// All that one node has in one phase, in order.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Hooks {
+    pub(crate) phase: HookPhase,
+    pub(crate) hooks: Vec<Hook>,
+    /// Each is `NAME=VALUE`.
+    pub(crate) environment: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Hook {
+    /// Its fingerprint, and a number that tells equal hooks apart.
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) script: Arc<[u8]>,
+    pub(crate) args: Vec<String>,
+    pub(crate) timeout: Duration,
+    pub(crate) every_boot: bool,
+}
+
+/// The playbook asks for one only while the facts call for it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Chore {
+    CreateDatabase(HostPath),
+    /// The file in which slurmctld has saved it.
+    ForgetClusterId(HostPath),
+}
+
+impl Hook {
+    pub(crate) fn fingerprint(phase: HookPhase, script: &[u8], args: &[String]) -> String {
+        let args = digest(serde_json::json!(args).to_string());
+        format!("{phase}/{}-{}", &digest(script)[..24], &args[..24])
+    }
+
+    pub(crate) fn has_same_script(id: &str, other: &str) -> bool {
+        id.split('-').next() == other.split('-').next()
+    }
+
+    /// Those of the shell function that runs it.
+    pub(crate) fn arguments(&self) -> Vec<String> {
+        [&[self.id.clone(), self.timeout.as_secs().to_string()], self.args.as_slice()].concat()
+    }
 }
 
 impl ShareRoot {

@@ -12,8 +12,13 @@ pub(crate) const PROBE: &str = concat!(
     include_str!("../shell/probe.sh"),
     include_str!("../shell/probe-storage.sh"),
 );
-pub(crate) const OBSERVE: &str =
-    concat!(include_str!("../shell/disks.sh"), include_str!("../shell/observe.sh"));
+pub(crate) const OBSERVE: &str = concat!(
+    include_str!("../shell/disks.sh"),
+    include_str!("../shell/observe.sh"),
+    include_str!("../shell/hooks.sh"),
+);
+pub(crate) const HOOKS: &str = include_str!("../shell/hooks.sh");
+pub(crate) const INSPECT: &str = include_str!("../shell/inspect.sh");
 pub(crate) const LOCK: &str = include_str!("../shell/lock.sh");
 pub(crate) const SLURM: &str =
     concat!(include_str!("../shell/disks.sh"), include_str!("../shell/slurm.sh"));
@@ -26,6 +31,9 @@ pub(crate) const APPLY: &str = concat!(
     include_str!("../shell/disks.sh"),
     include_str!("../shell/mounts.sh"),
     include_str!("../shell/arrival.sh"),
+    include_str!("../shell/people.sh"),
+    include_str!("../shell/renumber.sh"),
+    include_str!("../shell/hooks.sh"),
 );
 
 pub(crate) fn quote(text: &str) -> String {
@@ -74,7 +82,7 @@ impl Script {
     /// shows the secret.
     #[must_use]
     pub(crate) fn secret_content(self, secret: &Secret) -> Self {
-        self.call("use_content", [secret.expose_base64()])
+        self.content(secret.expose())
     }
 
     /// The braces make the shell read all of it first: a script cut short runs not at all, and no

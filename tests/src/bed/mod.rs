@@ -2,6 +2,7 @@
 
 mod cloud;
 mod container;
+mod credentials;
 mod distro;
 mod host;
 mod lab;

@@ -1,6 +1,7 @@
 //! The end-to-end scenarios. Each drives the built binary against hosts of its own.
 
 mod account;
+mod accounting;
 mod aws;
 mod aws_api;
 mod aws_kills;
@@ -9,10 +10,13 @@ mod checks;
 mod cli;
 mod failures;
 mod isolation;
+mod ldap;
 mod lifecycle;
 mod machines;
+mod people;
 pub(crate) mod real_aws;
 mod simulation;
+mod site;
 mod ssh;
 mod storage;
 
@@ -103,6 +107,19 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More cli::init_and_usage,
     More cli::terminal_output_and_shell,
     More storage::nothing_is_mounted_over,
+    Core people::listed_people_work_and_locked_ones_do_not,
+    More people::compute_login_needs_a_job,
+    More people::differing_uids_are_named_and_aligned,
+    More ldap::the_controller_serves_people,
+    More ldap::an_outside_directory,
+    More accounting::history_outlives_the_cluster,
+    Api accounting::two_clusters_share_an_outside_database,
+    More accounting::a_job_past_the_limit_waits,
+    More site::hooks_run_when_they_change,
+    More site::a_failed_hook_explains_itself,
+    Api site::content_behind_a_url_and_files,
+    Slow site::all_of_it_on_aws,
+    SlowVm people::homes_are_shared,
     Api aws_api::plan_only_reads,
     Api aws_api::instances_are_launched_as_asked,
     Api aws_api::what_is_borrowed_stays_as_it_was,

@@ -4,7 +4,7 @@ use cluster_core::{
     hostlist,
     names::join,
     provider::Listing,
-    run::{Action, Change, NodeStatus, Outcome, Report, ShareStatus},
+    run::{Action, Change, Mismatch, NodeStatus, Outcome, Report, ShareStatus},
     spec::{Backend, Role, Spec},
 };
 use comfy_table::{Table, presets::NOTHING};
@@ -12,6 +12,8 @@ use console::style;
 
 use super::printable;
 use crate::args::Global;
+
+const ALIGNED: &str = "No ids differ between the hosts.\n";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Summary<'a> {
@@ -24,6 +26,8 @@ pub(crate) enum Summary<'a> {
     Down(Backend),
     Stop,
     List,
+    Audit,
+    Align { dry_run: bool },
 }
 
 pub(super) fn render(report: &Report, summary: Summary) -> String {
@@ -77,6 +81,27 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
         }
         Summary::Stop if done && report.changes.is_empty() => "Nothing is running.\n".into(),
         Summary::Stop if done => format!("Cluster `{name}` is stopped.\n"),
+        Summary::Audit => match report.people.as_deref().unwrap_or_default() {
+            [] if done => ALIGNED.into(),
+            [] => String::new(),
+            people => mismatches(people),
+        },
+        Summary::Align { .. } if report.changes.is_empty() => {
+            if done {
+                ALIGNED.into()
+            } else {
+                String::new()
+            }
+        }
+        Summary::Align { dry_run } => {
+            let ending = match dry_run {
+                true => format!("`users align` would make {changed}."),
+                false => {
+                    format!("Made {changed}. Run `cluster up`, so that Slurm learns the new ids.")
+                }
+            };
+            format!("{}\n{ending}\n", changes(&report.changes))
+        }
         Summary::List => clusters(report.clusters.as_deref().unwrap_or_default()),
         Summary::Down(_) if done => {
             format!("Cluster `{name}` is down. Made {changed}; packages and accounts stay.\n")
@@ -124,7 +149,7 @@ fn changes(changes: &[Change]) -> String {
                 Action::Remove | Action::Stop | Action::Format => word.red(),
                 _ => word.yellow(),
             };
-            text += &format!("  {word} {resource}\n");
+            text += &format!("  {word} {}\n", printable(resource));
         }
     }
     text
@@ -191,6 +216,25 @@ fn storage(shares: &[ShareStatus]) -> String {
             columns(["SHARE", "KIND", "STATE", "USED", "SIZE"], shares.iter().map(row))
         ),
     }
+}
+
+fn mismatches(people: &[Mismatch]) -> String {
+    let rows = people.iter().flat_map(|person| {
+        let mut hosts = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for found in &person.hosts {
+            hosts.entry((found.uid, found.gid)).or_default().push(&found.host);
+        }
+        hosts.into_iter().map(|((uid, gid), hosts)| {
+            let has = join([uid].into_iter().chain(gid), ":");
+            [
+                person.name.to_string(),
+                hostlist::fold(hosts),
+                has,
+                format!("{}:{}", person.uid, person.gid),
+            ]
+        })
+    });
+    columns(["PERSON", "HOSTS", "HAS", "SHOULD HAVE"], rows)
 }
 
 fn clusters(clusters: &[Listing]) -> String {

@@ -7,6 +7,7 @@ mod gpus;
 mod hardware;
 mod ids;
 mod partitions;
+mod people;
 mod storage;
 mod system;
 
@@ -18,8 +19,11 @@ use std::{
     net::IpAddr,
 };
 
-pub(crate) use self::ids::wanted_ids;
 pub use self::storage::moved_share;
+pub(crate) use self::{
+    ids::wanted_ids,
+    people::{reused_uids, warning as mismatch_warning},
+};
 use crate::{
     cluster::{Cluster, Node},
     facts::Facts,
@@ -27,7 +31,7 @@ use crate::{
     names::{ClusterId, NodeName},
     provider::Inventory,
     record::Record,
-    slurm::Version,
+    slurm::{History, Version},
     spec::{Host, Role, Source, Spec},
 };
 
@@ -72,6 +76,9 @@ pub(crate) fn assess(
 
     let mut findings = record.map(|record| refused_changes(spec, record)).unwrap_or_default();
     let ids = ids::choose(&reference, hosts, &mut findings);
+    let people::Verdict { roster, findings: of_people, mut errors } =
+        people::judge(spec, id, hosts);
+    findings.extend(of_people);
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
     let names: Vec<_> = hosts.iter().map(|seen| name(seen, record)).collect();
@@ -85,6 +92,8 @@ pub(crate) fn assess(
             let name = names[index].as_ref();
             system::check(&reference, seen.host, facts, &mut found);
             storage::check(spec, seen.host, facts, &mut found);
+            people::check(spec, &roster, seen, facts, &mut found);
+            found.extend(errors.remove(&seen.host.label()).unwrap_or_default());
             ids.inspect(|ids| ids::check(*ids, facts, &mut found));
             let recorded = name.and_then(|name| record?.node(name));
             let hardware = hardware::measure(seen.host, facts, recorded, &mut found);
@@ -137,7 +146,22 @@ pub(crate) fn assess(
         let partitions = partitions::covering(partitions, &nodes);
         let shares = storage::resolve(spec, inventory, hosts, &nodes);
         let (spec, id) = (spec.clone(), id.clone());
-        Cluster { spec, id, ids, controller, nodes, partitions, shares, admin, proxy_clients }
+        let certificate = reference.controller.map(|facts| facts.directory_certificate.clone());
+        Cluster {
+            spec,
+            id,
+            ids,
+            controller,
+            nodes,
+            partitions,
+            shares,
+            admin,
+            proxy_clients,
+            roster,
+            directory_certificate: certificate.unwrap_or_default(),
+            materials: std::sync::Arc::default(),
+            history: History::default(),
+        }
     });
     Assessment { findings, cluster, members }
 }

@@ -45,7 +45,14 @@ pub(crate) async fn apply(
     };
     let answer = async {
         let mut shell = remote.start(Privilege::Root, script(plan, secrets)?).await?;
-        remote.read_until(&mut *shell, "applying changes", BATCH_DEADLINE, on_section).await
+        remote
+            .read_until(
+                &mut *shell,
+                "applying changes",
+                BATCH_DEADLINE + plan.extra_time,
+                on_section,
+            )
+            .await
     };
     let result = answer.await.and_then(|answer| {
         let step = current.and_then(|index| plan.steps.get(index));
@@ -70,6 +77,9 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
                 Call::Function(function, arguments) => script.call(function, arguments),
                 Call::Content(bytes) => script.content(bytes),
                 Call::Secret(name) => script.secret_content(secrets.get(*name)?),
+                Call::WithPassword(text, name) => {
+                    script.secret_content(&secrets.ending_in(text, *name)?)
+                }
             };
         }
     }
@@ -89,6 +99,11 @@ fn failure(step: Option<&Step>) -> Finding {
             step.calls.iter().any(|call| matches!(call, Call::Function(f, _) if *f == name))
         })
     };
+    if calls("run_hook") {
+        let remedy = "mend the script, and run the command again. It gets no input, so whatever \
+            asks a question needs a flag, as in `apt-get install -y`; a slow one needs a `timeout`";
+        return Finding::error(Code::HookFailed, format!("{doing} failed")).remedy(remedy);
+    }
     let remedy = if calls("install_packages") {
         "check the names under `packages`, and that `sudo apt-get update` works there; \
          apt's whole output is in /var/lib/cluster/apt.log"

@@ -58,6 +58,11 @@ impl Lock {
         Err(finding.on(&controller.label))
     }
 
+    pub(crate) fn required(lock: Option<&Self>) -> Result<&Self> {
+        let lost = || Finding::error(Code::Locked, "the controller could not be locked");
+        lock.ok_or_else(|| lost().remedy("try again"))
+    }
+
     pub(crate) fn ensure_held(&self) -> Result<()> {
         if self.holder.is_finished() {
             let finding = Finding::error(Code::Locked, "the lock on the controller was lost");

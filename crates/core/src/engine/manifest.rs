@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     names::{ClusterId, ClusterName, HostPath, Unit},
     record::FORMAT,
-    resource::{Resource, ServiceState},
+    resource::{Membership, Resource, ServiceState},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,8 @@ pub(super) enum Item {
     FirewallPeer(Ipv4Addr),
     Service(Unit),
     Mount(HostPath),
+    Block(HostPath),
+    Membership(Membership),
 }
 
 impl Manifest {
@@ -57,7 +59,17 @@ impl Item {
             Resource::Account(_)
             | Resource::Packages(_)
             | Resource::Format(_)
-            | Resource::ShareRoot(_) => None,
+            | Resource::ShareRoot(_)
+            | Resource::Person(_)
+            | Resource::Group(_)
+            | Resource::Home(_)
+            | Resource::DirectoryEntry(_)
+            | Resource::Associations(_)
+            | Resource::GpuLimit(_)
+            | Resource::Hooks(_)
+            | Resource::Chore(_) => None,
+            Resource::Block(block) => Some(Self::Block(block.path.clone())),
+            Resource::Membership(membership) => Some(Self::Membership(membership.clone())),
             Resource::Mount(mount) => Some(Self::Mount(mount.path.clone())),
             Resource::Directory(directory) => {
                 directory.disposable.then(|| Self::Directory(directory.path.clone()))
@@ -65,8 +77,10 @@ impl Item {
             Resource::File(file) => Some(Self::File(file.path.clone())),
             Resource::HostNames(names) => Some(Self::HostNames(names.path.clone())),
             Resource::FirewallPeer(address) => Some(Self::FirewallPeer(*address)),
-            Resource::Service(service) => (service.state == ServiceState::Running)
-                .then(|| Self::Service(service.unit.clone())),
+            Resource::Service(service) => {
+                matches!(service.state, ServiceState::Running | ServiceState::AtBoot)
+                    .then(|| Self::Service(service.unit.clone()))
+            }
         }
     }
 }

@@ -4,10 +4,14 @@
 //! the differences as one batch.
 
 mod apply;
-mod hosts_file;
+mod block;
+mod differ;
+mod hooks;
 mod lock;
 mod manifest;
 mod observe;
+mod observe_people;
+mod people;
 mod plan;
 mod revert;
 mod secrets;
@@ -22,6 +26,6 @@ pub(crate) use self::{
     lock::Lock,
     manifest::Manifest,
     observe::{Observed, observe},
-    plan::Plan,
+    plan::{Baseline, Plan},
     secrets::Secrets,
 };

@@ -7,7 +7,11 @@ use std::{
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
-use super::manifest::{Item, Manifest};
+use super::{
+    hooks::Known,
+    manifest::{Item, Manifest},
+    observe_people::People,
+};
 use crate::{
     cluster::ServiceAccount,
     facts::parse_entries,
@@ -37,6 +41,8 @@ pub(crate) struct Observed {
     pub(super) fstab: HashSet<String>,
     pub(super) mounted: HashSet<String>,
     pub(super) roots: HashMap<String, RootFacts>,
+    pub(super) people: People,
+    pub(super) hooks: Known,
 }
 
 pub(super) struct RootFacts {
@@ -80,13 +86,21 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             Resource::HostNames(names) => ask("observe_contents", names.path.as_str()),
             Resource::FirewallPeer(_) => ask("observe_firewall", ""),
             Resource::Service(service) => ask("observe_services", service.unit.as_str()),
-            Resource::Format(_) => {}
+            Resource::Format(_) | Resource::Chore(_) | Resource::GpuLimit(_) => {}
+            Resource::Block(block) => ask("observe_contents", block.path.as_str()),
+            Resource::Person(_) | Resource::Group(_) | Resource::Membership(_) => {
+                ask("observe_people", "")
+            }
+            Resource::Home(ids) => ask("observe_homes", ids.home.as_str()),
+            Resource::DirectoryEntry(_) => ask("observe_entries", ""),
+            Resource::Associations(wanted) => ask("observe_associations", wanted.cluster.as_str()),
+            Resource::Hooks(_) => ask("observe_hooks", ""),
             Resource::Mount(_) => ask("observe_mounts", ""),
             Resource::ShareRoot(root) => ask("observe_roots", root.path.as_str()),
         }
     }
     for entry in &manifest.entries {
-        if let Item::HostNames(path) = &entry.item {
+        if let Item::HostNames(path) | Item::Block(path) = &entry.item {
             ask("observe_contents", path.as_str());
         }
     }
@@ -124,6 +138,8 @@ impl Observed {
             fstab: lines("fstab").map(str::to_owned).collect(),
             mounted: lines("mounted").map(str::to_owned).collect(),
             roots: lines("roots").filter_map(root).collect(),
+            people: People::parse(answer),
+            hooks: Known::parse(answer),
         }
     }
 

@@ -1,21 +1,25 @@
 //! The steps that take manifest entries back.
 
 use super::{
-    hosts_file,
+    block,
+    differ::edit_block,
     manifest::{Entry, Item},
     observe::Observed,
-    plan::{Action, Step, call, edit_host_names},
+    people,
+    plan::{Action, Step, call},
 };
 use crate::names::{HostPath, Unit};
 
-/// Services stop first, so that none sees its files go. Mounts go next, before the keys that they
-/// hide lose their copies. Otherwise the last made goes first.
+/// Services stop first, so that none sees its files go, and Slurm's before what they write to.
+/// Mounts go next, before the keys that they hide lose their copies. Otherwise the last made goes
+/// first.
 pub(super) fn steps(entries: &[Entry], observed: &Observed) -> Vec<Step> {
     let mut entries: Vec<&Entry> = entries.iter().rev().collect();
-    entries.sort_by_key(|entry| match entry.item {
-        Item::Service(_) => 0,
-        Item::Mount(_) => 1,
-        _ => 2,
+    entries.sort_by_key(|entry| match &entry.item {
+        Item::Service(unit) if ["slurmd", "slurmctld"].contains(&unit.as_str()) => 0,
+        Item::Service(_) => 1,
+        Item::Mount(_) => 2,
+        _ => 3,
     });
     entries.into_iter().filter_map(|entry| step(entry, observed)).collect()
 }
@@ -26,16 +30,15 @@ fn step(entry: &Entry, observed: &Observed) -> Option<Step> {
         (Item::Mount(path), _) => {
             (Action::Unmount, path.to_string(), call("unmount_share", [path]))
         }
-        (Item::HostNames(path), _) => {
+        (Item::HostNames(path) | Item::Block(path), _) => {
+            let what = if matches!(entry.item, Item::Block(_)) { "lines" } else { "names" };
             let old = observed.content(path)?;
-            return edit_host_names(
-                path,
-                Some(old),
-                hosts_file::without_block(old),
-                Action::Remove,
-            );
+            return edit_block(what, path, Some(old), block::without_block(old), Action::Remove);
         }
-        (Item::Directory(_) | Item::FirewallPeer(_), true) => return None,
+        (Item::Membership(membership), false) => {
+            return Some(people::membership(membership, Action::Remove));
+        }
+        (Item::Directory(_) | Item::FirewallPeer(_) | Item::Membership(_), true) => return None,
         (Item::Directory(path), false) => return Some(remove_directory(path)),
         (Item::FirewallPeer(address), false) => {
             (Action::Remove, format!("ufw rule for {address}"), call("forget_peer", [address]))

@@ -1,32 +1,73 @@
-//! The secrets that a run must copy. They live on the controller, and nowhere on the operator's
-//! machine but in memory.
+//! The secrets that a run must copy. They live on the controller, or where the config says, and
+//! are put nowhere on the operator's machine but in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
 use super::plan::{Call, Plan};
 use crate::{
     finding::{Code, Finding, Result},
-    record,
+    materials::Fetcher,
+    passwords, record,
     remote::{Remote, bad_answer},
     script::{self, Script},
-    secret::{Secret, SecretName},
+    secret::{PasswordName, Secret, SecretName},
+    spec::Spec,
 };
 
 #[derive(Default)]
-pub(crate) struct Secrets(BTreeMap<SecretName, Secret>);
+pub(crate) struct Secrets {
+    kept: BTreeMap<SecretName, Secret>,
+    passwords: BTreeMap<PasswordName, Password>,
+}
+
+struct Password {
+    plain: Secret,
+    /// As the file that holds it needs it.
+    written: Secret,
+}
 
 impl Secrets {
+    /// Reads the passwords that `spec` refers to.
+    pub(crate) async fn supplied(
+        spec: &Spec,
+        fetcher: Option<&dyn Fetcher>,
+    ) -> (Self, Vec<Finding>) {
+        let sources = [
+            (PasswordName::Database, spec.database_server().map(|server| &server.password)),
+            (
+                PasswordName::Directory,
+                spec.users.outside().and_then(|it| it.bind_password.as_ref()),
+            ),
+        ];
+        let (mut secrets, mut findings) = (Self::default(), Vec::new());
+        for (name, source) in sources {
+            let Some(source) = source else { continue };
+            let (whose, write): (_, fn(&Secret) -> _) = match name {
+                PasswordName::Database => ("the database's", passwords::for_slurm),
+                PasswordName::Directory => ("the directory's", passwords::for_sssd),
+            };
+            let plain = passwords::read(whose, source, fetcher).await;
+            match plain.and_then(|plain| Ok(Password { written: write(&plain)?, plain })) {
+                Ok(password) => secrets.passwords.extend([(name, password)]),
+                Err(finding) => findings.push(finding),
+            }
+        }
+        (secrets, findings)
+    }
+
     /// Reads those that `plans` copy, first making and storing any that the controller lacks.
     pub(crate) async fn load<'a>(
+        &mut self,
         controller: &Remote,
         controller_plan: &Plan,
         plans: impl Iterator<Item = &'a Plan>,
-    ) -> Result<Self> {
+    ) -> Result<()> {
         let calls = plans.flat_map(|plan| &plan.steps).flat_map(|step| &step.calls);
         let names: BTreeSet<_> = calls
             .filter_map(|call| if let Call::Secret(name) = call { Some(*name) } else { None })
             .collect();
-        let mut secrets = BTreeMap::new();
         for name in names {
             let mut script = Script::new(script::APPLY).call("set", ["-e"]);
             // Or a later run would take the new secret for one that was there before us.
@@ -34,23 +75,30 @@ impl Secrets {
                 script = record::store(script, "manifest", manifest);
             }
             let script =
-                script.secret_content(&Secret::generate()?).call("ensure_secret", [name.path()]);
+                script.secret_content(&name.generate()?).call("ensure_secret", [name.path()]);
             let answer = controller.query(&format!("reading {}", name.path()), script).await?;
-            let text = answer
-                .section("secret")
-                .ok_or_else(|| bad_answer("secret", "").on(&controller.label))?;
-            secrets.insert(name, Secret::from_base64(text));
+            let bytes = answer.section("secret").and_then(|text| BASE64.decode(text).ok());
+            let bytes = bytes.ok_or_else(|| bad_answer("secret", "").on(&controller.label))?;
+            self.kept.insert(name, Secret::new(bytes));
         }
-        Ok(Self(secrets))
+        Ok(())
     }
 
     pub(super) fn get(&self, name: SecretName) -> Result<&Secret> {
-        let missing = || {
-            Finding::error(
-                Code::StepFailed,
-                format!("{} was not read from the controller", name.path()),
-            )
-        };
-        self.0.get(&name).ok_or_else(missing)
+        self.kept.get(&name).ok_or_else(unread)
     }
+
+    pub(crate) fn password(&self, name: PasswordName) -> Result<&Secret> {
+        self.passwords.get(&name).map(|password| &password.plain).ok_or_else(unread)
+    }
+
+    /// The file that is `text`, then the password and a line end.
+    pub(super) fn ending_in(&self, text: &str, name: PasswordName) -> Result<Secret> {
+        let password = self.passwords.get(&name).ok_or_else(unread)?;
+        Ok(Secret::new([text.as_bytes(), password.written.expose(), b"\n"].concat()))
+    }
+}
+
+fn unread() -> Finding {
+    Finding::error(Code::StepFailed, "a secret was needed before it was read")
 }

@@ -41,7 +41,8 @@ fn blank() -> Manifest {
 }
 
 fn plan(resources: &[Resource], manifest: &Manifest, observed: &Observed) -> Plan {
-    Plan::exactly(resources.iter(), manifest, observed, observed)
+    let baseline = Baseline { controller: observed, secrets: &Secrets::default() };
+    Plan::exactly(resources.iter(), manifest, observed, baseline)
 }
 
 fn functions(plan: &Plan) -> Vec<&str> {

@@ -1,22 +1,35 @@
 //! The users and groups of a host.
 
-use crate::{cluster::ServiceAccount, remote::Answer, spec::AccountId};
+use crate::{
+    cluster::ServiceAccount,
+    people::{Kind, Move},
+    remote::Answer,
+    spec::{AccountId, AccountName},
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Accounts {
-    local_users: Vec<Entry>,
+    pub(crate) local_users: Vec<Entry>,
     /// Those asked for by name or id, which a directory service may have supplied.
-    asked_users: Vec<Entry>,
-    groups: Vec<Entry>,
+    pub(crate) asked_users: Vec<Entry>,
+    pub(crate) groups: Vec<Entry>,
     processes: Vec<(ServiceAccount, String)>,
+    /// The directories where new homes go, each with its owner and group.
+    pub(crate) homes: Vec<Entry>,
+    /// The account that this run logged in to.
+    pub(crate) login: String,
+    /// One that `users align` began here.
+    pub(crate) unfinished: Option<Move>,
 }
 
-/// A line of passwd (name, uid, gid) or of group (name, gid).
+/// A line of passwd (name, uid, gid, perhaps home and shell) or of group (name, gid).
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub(crate) name: String,
     pub(crate) id: u32,
     pub(crate) group: Option<u32>,
+    pub(crate) home: String,
+    pub(crate) has_shell: bool,
 }
 
 pub(crate) fn parse_entries(text: &str) -> Vec<Entry> {
@@ -24,9 +37,19 @@ pub(crate) fn parse_entries(text: &str) -> Vec<Entry> {
         let mut fields = line.split(':');
         let name = fields.next()?.to_owned();
         let id = fields.next()?.parse().ok()?;
-        Some(Entry { name, id, group: fields.next().and_then(|gid| gid.parse().ok()) })
+        let group = fields.next().and_then(|gid| gid.parse().ok());
+        let home = fields.next().unwrap_or_default().to_owned();
+        let has_shell =
+            fields.next().is_some_and(|it| !it.ends_with("/nologin") && !it.ends_with("/false"));
+        Some(Entry { name, id, group, home, has_shell })
     };
     text.lines().filter_map(entry).collect()
+}
+
+fn unfinished(note: &str) -> Option<Move> {
+    let [kind, name, from, to] = note.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let kind = if kind == "user" { Kind::User } else { Kind::Group };
+    Some(Move { kind, name: name.parse().ok()?, from: from.parse().ok()?, to: to.parse().ok()? })
 }
 
 impl Accounts {
@@ -40,7 +63,14 @@ impl Accounts {
             asked_users: parse_entries(answer.text("users")),
             groups: parse_entries(answer.text("groups")),
             processes: processes.collect(),
+            homes: parse_entries(answer.text("homes")),
+            login: answer.text("login").to_owned(),
+            unfinished: unfinished(answer.text("renumbering")),
         }
+    }
+
+    pub(crate) fn local(&self, name: &AccountName) -> Option<&Entry> {
+        self.local_users.iter().find(|user| user.name == name.as_str())
     }
 
     fn users(&self) -> impl Iterator<Item = &Entry> {
@@ -65,7 +95,8 @@ impl Accounts {
     /// A process of `account` that is not one of the daemons that we can stop.
     pub(crate) fn foreign_process(&self, account: ServiceAccount) -> Option<&str> {
         // The last two linger for a while after `su munge`, which the package runs.
-        let ours = ["munged", "slurmctld", "slurmscriptd", "systemd", "(sd-pam)"];
+        let ours =
+            ["munged", "slurmctld", "slurmscriptd", "slurmdbd", "mariadbd", "systemd", "(sd-pam)"];
         let names = self.processes.iter().filter(|(owner, _)| *owner == account);
         names.map(|(_, name)| name.as_str()).find(|name| !ours.contains(name))
     }

@@ -18,11 +18,12 @@ use crate::{
     engine::Manifest,
     finding::Result,
     names::{HostPath, ShortHostName, Unit},
+    people::{Ids, Ledger},
     record::{self, Record},
     remote::{Answer, Remote, bad_answer},
     script::{self, Script},
     slurm::Version,
-    spec::{Host, Spec},
+    spec::{AccountName, Host, Role, Spec, UserDirectory},
     units::Size,
 };
 
@@ -53,6 +54,9 @@ pub(crate) struct Facts {
     pub(crate) storage: Storage,
     pub(crate) manifest: Option<Manifest>,
     pub(crate) record: Option<Record>,
+    pub(crate) ledger: Option<Ledger>,
+    /// That of our own LDAP server, if it is here.
+    pub(crate) directory_certificate: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,12 +72,27 @@ pub(crate) struct Traits {
     /// A disk that outlives the machine is mounted.
     pub(crate) data_disk: bool,
     pub(crate) docker_ce: bool,
+    pub(crate) our_sssd: bool,
+    pub(crate) other_sssd: bool,
+    pub(crate) other_slapd: bool,
+    pub(crate) sshd_drop_ins: bool,
+    pub(crate) sshd_allow_list: bool,
+    pub(crate) accounting_data: bool,
+    pub(crate) directory_data: bool,
 }
 
 pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<Facts> {
     let ids = crate::checks::wanted_ids(spec).into_iter().map(|id| id.to_string());
+    // With a directory of our setting up, the answer would only be what we put there.
+    let listed =
+        spec.users.accounts.keys().filter(|_| spec.users.directory == UserDirectory::Files);
+    let mut script =
+        Script::new(script::PROBE).call("probe", ids.chain(listed.map(ToString::to_string)));
+    if !spec.users.accounts.is_empty() && host.roles.contains(&Role::Controller) {
+        script = script.call("probe_homes", [spec.homes()]);
+    }
     let questions = Questions::new(spec, host);
-    let script = questions.ask(Script::new(script::PROBE).call("probe", ids)).run("probe_clock");
+    let script = questions.ask(script).run("probe_clock");
     let answer = remote.query("probing", script).await?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     Facts::parse(&answer, &questions, now.cast_signed())
@@ -83,7 +102,19 @@ pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<F
 impl Facts {
     /// Whether a plain shared directory is bound from the data disk. /home is there already.
     pub(crate) fn keeps_on_data_disk(&self, path: &HostPath) -> bool {
-        self.traits.data_disk && !std::path::Path::new(path.as_str()).starts_with("/home")
+        self.traits.data_disk && !path.is_in("/home")
+    }
+
+    /// Whether a local account can be made: no directory has the name, and nobody else the ids.
+    pub(crate) fn has_room_for(&self, name: &AccountName, ids: &Ids) -> bool {
+        let accounts = &self.accounts;
+        let asked = accounts.asked_users.iter().filter(|_| !self.traits.our_sssd);
+        let mut users = accounts.local_users.iter().chain(asked);
+        users.all(|user| user.name != name.as_str() && user.id != ids.uid.0)
+            && accounts
+                .groups
+                .iter()
+                .all(|group| (group.name == name.as_str()) == (group.id == ids.gid.0))
     }
 
     pub(crate) fn parse(answer: &Answer, questions: &Questions, now: i64) -> Result<Self> {
@@ -118,6 +149,8 @@ impl Facts {
             storage: Storage::parse(answer, questions),
             manifest: record::read_stored(answer, "manifest")?,
             record: record::read_stored(answer, "record")?,
+            ledger: record::read_stored(answer, "people")?,
+            directory_certificate: answer.text("directory-certificate").to_owned(),
         })
     }
 }
@@ -145,6 +178,13 @@ impl Traits {
             slurm_configured: has("slurm-conf") || has("slurm-running"),
             data_disk: has("data-disk"),
             docker_ce: has("docker-ce"),
+            our_sssd: has("our-sssd"),
+            other_sssd: has("sssd") && !has("our-sssd"),
+            other_slapd: has("other-slapd"),
+            sshd_drop_ins: has("sshd-drop-ins"),
+            sshd_allow_list: !answer.text("allow-lists").is_empty(),
+            accounting_data: has("accounting-data"),
+            directory_data: has("directory-data"),
         }
     }
 }

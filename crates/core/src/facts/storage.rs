@@ -90,9 +90,6 @@ impl Questions {
         for path in &self.places {
             script = script.call("probe_mount_point", [path]);
         }
-        if self.admin.is_none() && self.places.is_empty() {
-            return script;
-        }
         script.call(
             "probe_admin_keys",
             [ADMIN_KEYS_DIRECTORY].into_iter().chain(self.admin.as_deref()),

@@ -1,4 +1,4 @@
-//! Admins' keys, kept where no mount can hide them.
+//! What sshd is told: where keys are that no mount can hide, and who is locked out.
 
 use super::{Context, Play, settings_file};
 use crate::{
@@ -13,7 +13,9 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         .mounts()
         .any(|mount| storage.places.get(&mount.path).is_some_and(|place| place.holds_homes));
     let admin = context.cluster.admin.as_ref();
-    if admin.is_none() && !hides_homes {
+    let members = &context.cluster.roster.members;
+    let has_outside_people = context.cluster.spec.users.outside().is_some();
+    if admin.is_none() && !hides_homes && members.is_empty() && !has_outside_people {
         return;
     }
     play.prepare.push(Resource::Directory(Directory {
@@ -29,13 +31,20 @@ pub(super) fn add(context: &Context, play: &mut Play) {
             &[],
         ));
     }
+    let mut setting = String::new();
     // Without sshd's own list, ours would replace it. A mount over homes is then refused.
-    let Some(key_files) = &storage.key_files else { return };
-    // Ours first, so that sshd need not wait for a home whose server is away.
-    let setting = format!(
-        "AuthorizedKeysFile {ADMIN_KEYS_DIRECTORY}/%u {ADMIN_KEYS_DIRECTORY}/%u.kept {}\n",
-        key_files.join(" ")
-    );
+    if let Some(key_files) = &storage.key_files {
+        let ours =
+            ["%u", "%u.kept", "%u+listed"].map(|name| format!("{ADMIN_KEYS_DIRECTORY}/{name}"));
+        // Ours first, so that sshd need not wait for a home whose server is away.
+        setting += &format!("AuthorizedKeysFile {} {}\n", ours.join(" "), key_files.join(" "));
+    }
+    if has_outside_people {
+        setting += "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys\nAuthorizedKeysCommandUser nobody\n";
+    }
+    // This holds at once, whatever a cache says and whatever keys they have in their home.
+    let locked = members.iter().filter(|member| context.is_locked(member));
+    setting.extend(locked.map(|member| format!("DenyUsers {}\n", member.name)));
     play.prepare.extend([
         settings_file(SSHD_DROP_IN, &setting, &["ssh"]),
         Resource::Service(Service { unit: fixed("ssh"), state: ServiceState::Reloaded }),

@@ -1,6 +1,6 @@
 //! What every node has, whatever its roles.
 
-use super::{Context, Play, directory, proxy, settings_file, storage};
+use super::{Context, Play, accounting, directory, ldap, people, proxy, settings_file, storage};
 use crate::{
     cluster::ServiceAccount,
     names::{PackageName, fixed},
@@ -11,13 +11,19 @@ use crate::{
 const TIME_DAEMON: &str = "systemd-timesyncd";
 
 pub(super) fn add(context: &Context, play: &mut Play) {
-    let directories =
-        ["/etc/slurm", "/var/lib/slurm", LOG_DIRECTORY, "/var/spool/slurm", "/var/spool/slurmctld"];
+    let directories = [
+        "/etc/slurm",
+        "/var/lib/slurm",
+        LOG_DIRECTORY,
+        "/var/spool/slurm",
+        "/var/spool/slurmctld",
+        accounting::DATA,
+    ];
     play.prepare.push(Resource::Account(Account {
         name: ServiceAccount::Slurm,
         id: Some(context.cluster.ids.slurm),
         directories: directories.map(fixed).into(),
-        services: vec![fixed("slurmctld"), fixed("slurmd")],
+        services: ["slurmctld", "slurmd", accounting::UNIT, accounting::SERVER].map(fixed).into(),
     }));
     play.configure.push(directory(LOG_DIRECTORY, Access { owner: "slurm", mode: 0o755 }));
 
@@ -41,8 +47,11 @@ pub(super) fn add_packages(context: &Context, play: &mut Play) {
     }
     packages.extend(storage::packages(context));
     packages.extend(proxy::package(context));
-    let extra = context.cluster.spec.packages.iter().filter(|name| !packages.contains(name));
-    packages.extend(extra.cloned().collect::<Vec<_>>());
+    packages.extend(people::package(context));
+    packages.extend(ldap::packages(context));
+    packages.extend(accounting::packages(context));
+    packages.extend(context.cluster.spec.packages.iter().cloned());
+    let mut packages = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(packages));
     // GPU images come with Docker's own package, which conflicts with Ubuntu's.
     packages.retain(|name| !(context.facts.traits.docker_ce && name.as_str() == "docker.io"));
     play.prepare.push(Resource::Packages(packages));

@@ -17,15 +17,21 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     let config = context.config;
     let served = |path, content| file(path, content, Access::ROOT_FILE, &[UNIT]);
     // Without its state, slurmctld would start afresh and forget every job.
-    let needs =
-        if context.facts.traits.data_disk { "RequiresMountsFor=/var/lib/slurm\n" } else { "" };
+    let mut needs = String::from("After=nss-user-lookup.target\n");
+    if context.facts.traits.data_disk {
+        needs += "RequiresMountsFor=/var/lib/slurm\n";
+    }
+    // Naming the database makes another one restart it.
+    if let Some(database) = context.database() {
+        needs += &format!("# For the database {}\nAfter=slurmdbd.service\n", database.label());
+    }
     play.configure.extend([
         directory(
             &state_directory(&context.cluster.spec.name),
             Access { owner: "slurm", mode: 0o700 },
         ),
         // Debian 12's unit makes no directory for the pid file.
-        drop_in(UNIT, needs, "PIDFile=\nRuntimeDirectory=slurmctld\n"),
+        drop_in(UNIT, &needs, "PIDFile=\nRuntimeDirectory=slurmctld\n"),
         log_rotation(UNIT),
         // First, so that nothing that Slurm reads has changed if it is rejected.
         served("/etc/slurm/slurm.conf", Content::SlurmConf(config.slurm.clone())),

@@ -1,18 +1,23 @@
 //! What each node should have. A pure function that knows neither the backend nor any secret.
 
+mod accounting;
 mod admin;
 mod base;
 mod compute;
 mod controller;
+mod ldap;
 mod login;
 mod munge;
 mod network;
+mod people;
 mod proxy;
+mod site;
 mod storage;
 
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::{accounting::SOCKET as DATABASE_SOCKET, site::is_reserved};
 use crate::{
     cluster::{Cluster, Node},
     facts::Facts,
@@ -28,6 +33,7 @@ pub(crate) struct Play {
     /// depends on what installing reveals.
     pub(crate) prepare: Vec<Resource>,
     configure: Vec<Resource>,
+    /// With what needs one of them to be running.
     services: Vec<Resource>,
 }
 
@@ -43,18 +49,28 @@ pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Fact
     let context = Context { cluster, config, node, facts };
     let mut play = Play::default();
     let parts = [
+        proxy::add_client,
+        site::add_start,
         munge::add,
         base::add,
         network::add,
         admin::add,
-        proxy::add_client,
         storage::add_client,
+        site::add_files,
+        ldap::add_server_unit,
+        ldap::add_client,
+        people::add,
+        accounting::add,
         controller::add,
+        accounting::add_limits,
+        site::add_configured,
         compute::add,
         login::add,
         base::add_packages,
         proxy::add_server,
         storage::add_server,
+        ldap::add_server,
+        accounting::add_server,
     ];
     for add in parts {
         add(&context, &mut play);
@@ -63,8 +79,14 @@ pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Fact
 }
 
 /// What `down` keeps unless it is told to delete data.
-pub(crate) fn data_directories(name: &ClusterName) -> Vec<HostPath> {
-    vec![fixed(&slurm::state_directory(name))]
+pub(crate) fn data_directories(name: &ClusterName, controller: &Facts) -> Vec<HostPath> {
+    let traits = &controller.traits;
+    let directories = [
+        (&*slurm::state_directory(name), true),
+        (accounting::DATA, traits.accounting_data),
+        (ldap::DATA, traits.directory_data),
+    ];
+    directories.into_iter().filter(|(_, exists)| *exists).map(|(path, _)| fixed(path)).collect()
 }
 
 impl Play {
@@ -82,6 +104,7 @@ impl Play {
     }
 }
 
+const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const HEADER: &str = "# Written by `cluster up`; `cluster down` takes it back.\n";
 
 fn file(path: &str, content: Content, access: Access, restarts: &[&str]) -> Resource {

@@ -7,6 +7,8 @@ use crate::{
     cluster::Node,
     names::fixed,
     resource::{HostNames, Resource},
+    secret::DIRECTORY_HOST,
+    spec::{Role, UserDirectory},
 };
 
 pub(super) fn add(context: &Context, play: &mut Play) {
@@ -21,7 +23,13 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     }
     let telling_names = |node: &Node| -> Vec<String> {
         let is_holder = |name: &&str| holders.get(&name.to_lowercase()) == Some(&node.address);
-        names(node).filter(is_holder).map(str::to_owned).collect()
+        let serves_people =
+            cluster.spec.users.directory == UserDirectory::Ldap && node.has(Role::Controller);
+        names(node)
+            .filter(is_holder)
+            .chain(serves_people.then_some(DIRECTORY_HOST))
+            .map(str::to_owned)
+            .collect()
     };
     let host_names = HostNames {
         path: fixed("/etc/hosts"),

@@ -71,7 +71,7 @@ async fn remove(
     }
     run.heed(record.and_then(|record| record.other_backend(spec)).into_iter().collect())?;
     run.report.cluster = Some(spec.name.clone());
-    let data_directories = playbook::data_directories(&spec.name);
+    let data_directories = playbook::data_directories(&spec.name, &controller.facts);
     let doomed = if data == Data::Delete { data_directories.as_slice() } else { &[] };
 
     let mut departures = plan_listed(run, spec, record, &machines, doomed).await;
@@ -197,8 +197,10 @@ fn consequence(departures: &[Departure], jobs: usize, doomed: &[HostPath]) -> St
 fn kept(controller: &Live, data: &[HostPath]) -> Vec<Finding> {
     let mut findings = Vec::new();
     if !data.is_empty() {
-        let finding =
-            Finding::info(Code::Kept, format!("Slurm's state is kept in {}", join(data, ", ")));
+        let finding = Finding::info(
+            Code::Kept,
+            format!("the cluster's data is kept in {}", join(data, ", ")),
+        );
         findings.push(finding.remedy("`cluster down --delete-data` deletes it"));
     }
     let key = SecretName::MungeKey.path();

@@ -5,10 +5,12 @@ mod cloud;
 mod converge;
 mod down;
 mod fleet;
+mod inspect;
 mod interruption;
 mod power;
 mod status;
 mod up;
+mod users;
 mod verify;
 
 use serde::Serialize;
@@ -18,11 +20,16 @@ pub use self::{
     power::{start, stop},
     status::{NodeStatus, Queue, ShareStatus, login, status},
     up::{plan, up},
+    users::{align_users, audit_users},
 };
-pub use crate::engine::{Action, Change};
+pub use crate::{
+    engine::{Action, Change},
+    people::{HostIds, Mismatch},
+};
 use crate::{
     event::{Event, Operator},
     finding::{Code, Finding, Policy},
+    materials::Fetcher,
     names::ClusterName,
     provider::{Listing, Provider},
     transport::Connector,
@@ -34,6 +41,8 @@ pub struct Context<'a> {
     pub provider: &'a dyn Provider,
     pub connector: &'a dyn Connector,
     pub operator: &'a dyn Operator,
+    /// Without one, a config can't refer to a URL or to a secret in a cloud.
+    pub fetcher: Option<&'a dyn Fetcher>,
     pub policy: Policy,
     /// Who is running it, for whoever else finds the cluster locked.
     pub who: String,
@@ -45,7 +54,14 @@ impl<'a> Context<'a> {
         connector: &'a dyn Connector,
         operator: &'a dyn Operator,
     ) -> Self {
-        Self { provider, connector, operator, policy: Policy::default(), who: "someone".into() }
+        Self {
+            provider,
+            connector,
+            operator,
+            fetcher: None,
+            policy: Policy::default(),
+            who: "someone".into(),
+        }
     }
 }
 
@@ -64,6 +80,8 @@ pub struct Report {
     pub storage: Vec<ShareStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clusters: Option<Vec<Listing>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub people: Option<Vec<Mismatch>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

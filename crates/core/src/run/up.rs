@@ -1,6 +1,8 @@
 //! `up`, and `plan`, which is `up` as far as the first change.
 
-use super::{Action, Change, Context, Report, Run, Stopped, cloud, converge::Up, fleet};
+use super::{
+    Action, Change, Context, Report, Run, Stopped, cloud, converge::Up, fleet, inspect::Supplies,
+};
 use crate::{
     engine::Lock,
     finding::{Code, Finding},
@@ -38,11 +40,13 @@ pub async fn up(context: &Context<'_>, spec: &Spec) -> Report {
     run.finish()
 }
 
-async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Proposal), Stopped> {
+async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Supplies, Proposal), Stopped> {
     let provider = run.context.provider;
     run.heed(provider.check(spec).await)?;
     let spec = run.or_stop(fleet::completed(run.context, spec).await)?;
     run.report.cluster = Some(spec.name.clone());
+    // Before a cloud makes anything that costs money.
+    let supplies = run.gather(&spec).await?;
     let proposal = match provider.cloud() {
         Some(cloud) => cloud.plan(&spec).await,
         None => provider
@@ -52,11 +56,11 @@ async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Proposal), St
     };
     let proposal = run.or_stop(proposal)?;
     run.heed(proposal.inventory.findings.clone())?;
-    Ok((spec, proposal))
+    Ok((spec, supplies, proposal))
 }
 
 async fn dry_run(run: &mut Run<'_>, spec: &Spec) -> Result<(), Stopped> {
-    let (spec, proposal) = proposed(run, spec).await?;
+    let (spec, supplies, proposal) = proposed(run, spec).await?;
     run.report.changes.clone_from(&proposal.changes);
     run.found(cloud::consequence(&proposal).as_deref().map(super::will_ask));
 
@@ -81,7 +85,7 @@ async fn dry_run(run: &mut Run<'_>, spec: &Spec) -> Result<(), Stopped> {
     if !has_running(Role::Controller) || !has_running(Role::Compute) {
         return Ok(());
     }
-    Up::survey(run, spec, inventory).await?.preview().await
+    Up::survey(run, spec, supplies, inventory).await?.preview().await
 }
 
 async fn locked_run(
@@ -89,7 +93,7 @@ async fn locked_run(
     spec: &Spec,
     lock: &mut Option<Lock>,
 ) -> Result<(), Stopped> {
-    let (spec, proposal) = proposed(run, spec).await?;
+    let (spec, supplies, proposal) = proposed(run, spec).await?;
     let cloud = run.context.provider.cloud();
     let mut inventory = proposal.inventory.clone();
     let busy_cloud: Option<&dyn Cloud> = cloud.filter(|_| !proposal.changes.is_empty());
@@ -103,7 +107,7 @@ async fn locked_run(
         *lock = run.lock(&inventory.hosts).await?;
     }
     let hosts = inventory.hosts.clone();
-    let up = Up::survey(run, spec.clone(), inventory).await?;
+    let up = Up::survey(run, spec.clone(), supplies, inventory).await?;
     up.converge(lock.as_ref()).await?;
     run.report.describe_machines(&hosts);
     // A node that failed may still have a disk mounted that is about to be detached.

@@ -4,7 +4,7 @@ use super::{Version, gres};
 use crate::{
     cluster::{Cluster, Node},
     hostlist,
-    names::{ClusterName, PartitionName, join},
+    names::{ClusterName, HostPath, PartitionName, join},
     secret::digest,
     spec::{Isolation, Partition, Settings},
 };
@@ -17,7 +17,14 @@ pub(super) const HEADER: &str =
     "# Written by `cluster up`, which undoes edits. Change cluster.yaml instead.\n";
 
 /// Options whose values are lists, so that a user's items add to ours.
-const LISTS: [&str; 3] = ["SlurmctldParameters", "GresTypes", "SelectTypeParameters"];
+const LISTS: [&str; 6] = [
+    "SlurmctldParameters",
+    "GresTypes",
+    "SelectTypeParameters",
+    "LaunchParameters",
+    "AccountingStorageTRES",
+    "AccountingStorageEnforce",
+];
 /// Of these, `SelectTypeParameters` can hold only one.
 const CONSUMABLES: [&str; 7] = [
     "CR_CPU",
@@ -35,6 +42,11 @@ pub(crate) fn state_directory(name: &ClusterName) -> String {
     format!("/var/lib/slurm/state-{name}")
 }
 
+/// Whether Slurm reads a site's file there as it starts.
+pub(crate) fn is_config(path: &HostPath) -> bool {
+    path.is_in("/etc/slurm") && [".conf", ".lua"].iter().any(|end| path.as_str().ends_with(end))
+}
+
 /// The files that the controller serves.
 pub(crate) struct Config {
     pub(crate) slurm: String,
@@ -47,7 +59,9 @@ impl Config {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         let (slurm, cgroup, gres) =
             (slurm_conf(cluster), cgroup_conf(cluster), gres::conf(cluster));
-        let digest = digest(format!("{slurm}{cgroup}{gres}"));
+        let site = cluster.spec.files.iter().filter(|(path, _)| is_config(path));
+        let site = join(site.map(|(_, file)| digest(cluster.materials.get(&file.source))), "");
+        let digest = digest(format!("{slurm}{cgroup}{gres}{site}"));
         Self { slurm, cgroup, gres, digest }
     }
 }
@@ -135,12 +149,43 @@ fn general(cluster: &Cluster) -> Options {
     };
     options.set("ProctrackType", tracking);
     options.set("TaskPlugin", tasks);
+    // With or without accounting, because it can't be changed while jobs run.
+    options.set("JobAcctGatherType", "jobacct_gather/linux");
+    if spec.users.accounts.values().any(|person| !person.groups.is_empty()) {
+        // Otherwise a job gets the gids that its groups have on the controller.
+        options.set("LaunchParameters", "disable_send_gids");
+    }
+    accounting(cluster, &mut options);
     options.apply(&spec.slurm.settings);
     if gres::needs_task_prolog(cluster) {
         // Ours goes on to the user's own.
         options.set("TaskProlog", TASK_PROLOG);
     }
     options
+}
+
+fn accounting(cluster: &Cluster, options: &mut Options) {
+    let Cluster { spec, controller, history, .. } = cluster;
+    if spec.accounting.is_none() {
+        return;
+    }
+    options.set("AccountingStorageType", "accounting_storage/slurmdbd");
+    options.set("AccountingStorageHost", controller.address);
+    let kinds: std::collections::BTreeSet<_> =
+        cluster.compute_nodes().flat_map(Node::usable_gpus).map(|gpu| &gpu.kind).collect();
+    let kinds = join(kinds.iter().map(|kind| format!(",gres/gpu:{kind}")), "");
+    options.set("AccountingStorageTRES", format!("gres/gpu{kinds}"));
+    if let Some(start) = history.start.as_ref().filter(|start| start.first_job_id > 1) {
+        options.set("FirstJobId", start.first_job_id);
+    }
+    if !spec.limits.is_unused() {
+        options.set("AccountingStorageEnforce", "associations,limits");
+    }
+    if spec.limits.fairshare {
+        options.set("PriorityType", "priority/multifactor");
+        options.set("PriorityWeightFairshare", 10_000);
+        options.set("PriorityWeightAge", 1000);
+    }
 }
 
 fn node_line(cluster: &Cluster, node: &Node) -> String {
@@ -195,6 +240,12 @@ fn partition_line(cluster: &Cluster, name: &PartitionName, partition: &Partition
         let cap =
             caps.into_iter().flatten().find_map(|cap| cap.parse().ok()).filter(|cap| *cap > 0);
         options.set("DefMemPerCPU", share.min(cap.unwrap_or(u64::MAX)));
+    }
+    // Slurm counts only CPUs as use. Here all of the GPUs weigh as much as all of the CPUs.
+    let cpus: u64 = nodes.iter().map(|node| node.usable_cpus()).sum();
+    let gpus = nodes.iter().flat_map(|node| node.usable_gpus()).count() as u64;
+    if let Some(weight) = cpus.checked_div(gpus).filter(|_| cluster.spec.limits.fairshare) {
+        options.set("TRESBillingWeights", format!("CPU=1,GRES/gpu={}", weight.max(1)));
     }
     options.apply(&partition.settings);
     options.render(" ")

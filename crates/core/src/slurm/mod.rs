@@ -2,6 +2,7 @@
 
 mod conf;
 mod gres;
+mod history;
 mod state;
 
 #[cfg(test)]
@@ -12,8 +13,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
-    conf::{CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, state_directory},
+    conf::{
+        CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
+        state_directory,
+    },
     gres::task_prolog,
+    history::{ACCOUNT, History, Start},
     state::{Health, Job, NodeState, parse_jobs, parse_nodes},
 };
 

@@ -3,16 +3,24 @@
 //! These types serialise in the shape of the config file. That is how the record stores them, so
 //! one reader serves both, and the keys that users rely on are the only format to keep.
 
+mod accounting;
 mod aws;
 mod host;
 mod layers;
+mod outside;
 mod read;
+mod read_accounting;
 mod read_aws;
 mod read_hosts;
+mod read_outside;
+mod read_site;
 mod read_storage;
+mod read_users;
 mod reader;
 mod settings;
+mod site;
 mod storage;
+mod users;
 mod yaml;
 
 #[cfg(test)]
@@ -25,6 +33,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::read::from_record;
 pub use self::{
+    accounting::{Accounting, Database, DatabaseName, DatabaseServer, DatabaseUser, Limits},
     aws::{
         AwsNode, AwsSpec, CONTROLLER_NAME, Controller, FileSystemId, Group, GroupName, ImageId,
         InstanceType, KeySource, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
@@ -32,12 +41,18 @@ pub use self::{
     },
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role},
     layers::Flags,
+    outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
     read::{Loaded, MAX_CONFIG_BYTES, load},
     settings::Settings,
+    site::{Hook, HookPhase, HookRun, Hooks, SiteFile, Timeout},
     storage::{Backing, Days, Ebs, Efs, Mode, NfsLocation, Owner, Share, VolumeType},
+    users::{
+        AccountName, ComputeLogin, DistinguishedName, LdapFilter, LdapSchema, LdapUri,
+        OutsideDirectory, Person, PersonId, UserDirectory, Users,
+    },
 };
 use crate::{
-    names::{ClusterName, HostPath, Jump, PackageName, PartitionName, UserName},
+    names::{ClusterName, HostPath, Jump, PackageName, PartitionName, UserName, fixed},
     units::TimeLimit,
 };
 
@@ -101,6 +116,16 @@ pub struct Spec {
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub storage: IndexMap<HostPath, Share>,
     pub packages: Vec<PackageName>,
+    #[serde(skip_serializing_if = "Users::is_unused")]
+    pub users: Users,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accounting: Option<Accounting>,
+    #[serde(skip_serializing_if = "Limits::is_unused")]
+    pub limits: Limits,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub files: IndexMap<HostPath, SiteFile>,
+    #[serde(skip_serializing_if = "Hooks::is_unused")]
+    pub hooks: Hooks,
     #[serde(skip)]
     pub source: Source,
 }
@@ -211,6 +236,35 @@ impl SshSpec {
 impl Spec {
     pub fn backend(&self) -> Backend {
         if self.aws.is_some() { Backend::Aws } else { Backend::Ssh }
+    }
+
+    pub fn database_server(&self) -> Option<&DatabaseServer> {
+        self.accounting.as_ref()?.database.server.as_ref()
+    }
+
+    /// All but public keys.
+    pub fn locations(&self) -> Vec<Location> {
+        let scripts = self.hooks.all().map(|hook| hook.script.clone());
+        let files = self.files.values().map(|file| file.source.clone());
+        scripts.chain(files).chain(self.authorities()).collect()
+    }
+
+    pub(crate) fn authorities(&self) -> impl Iterator<Item = Location> {
+        let database = self.database_server().and_then(DatabaseServer::authorities);
+        database.into_iter().chain(self.users.outside().and_then(|directory| directory.ca.clone()))
+    }
+
+    pub fn password_sources(&self) -> impl Iterator<Item = &PasswordSource> {
+        let directory = self.users.outside().and_then(|directory| directory.bind_password.as_ref());
+        self.database_server().map(|server| &server.password).into_iter().chain(directory)
+    }
+
+    /// Where new accounts get their homes.
+    pub(crate) fn homes(&self) -> HostPath {
+        let is_shared = |path| self.storage.contains_key(&fixed::<HostPath>(path));
+        let usual =
+            if is_shared("/shared") && !is_shared("/home") { "/shared/home" } else { "/home" };
+        self.users.home.clone().unwrap_or_else(|| fixed(usual))
     }
 
     /// Adds what `--hosts` leaves unsaid from the spec that the cluster was last given.

@@ -6,9 +6,10 @@ use indexmap::IndexMap;
 
 use super::{
     AwsSpec, Backend, Flags, Host, Login, Partition, PinnedIds, Settings, SlurmSpec, Source, Spec,
-    SshSpec, layers, read_aws, read_hosts,
+    SshSpec, layers, read_accounting, read_aws, read_hosts, read_site,
     read_storage::{self, Setting},
-    reader::{Reader, Section, items, not_supported_yet},
+    read_users,
+    reader::{Reader, Section, items},
     settings::{OWNED_BY_CLUSTER, OWNED_IN_PARTITION},
     yaml::{self, Node, Value},
 };
@@ -19,8 +20,6 @@ use crate::{
 
 pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 const NAME_WITHOUT_FILE: &str = "cluster";
-/// Keys that are reserved for features to come.
-const UNSUPPORTED_KEYS: [&str; 5] = ["users", "accounting", "limits", "files", "hooks"];
 
 #[non_exhaustive]
 pub struct Loaded {
@@ -94,7 +93,6 @@ fn spec(
         }
         (Some(_), Some(_)) => reader.parse(name_node),
     };
-    refuse_unsupported(reader, top);
     let partitions = partitions(reader, top.get("partitions"));
 
     // Both sections are checked, and only the chosen one is kept.
@@ -120,12 +118,35 @@ fn spec(
     });
     let ids = ids(reader, top.get("ids"));
     let packages = reader.list(top.get("packages"));
+    let users = read_users::users(reader, top.get("users"));
+    // With nothing after it, it means the same as `accounting: {}`.
+    let accounting = top.entry("accounting").map(|entry| entry.value);
+    let accounting =
+        accounting.map(|node| read_accounting::accounting(reader, node, &slurm.settings));
+    let limits = read_accounting::limits(reader, top.get("limits"), accounting.is_some());
+    let files = read_site::files(reader, top.get("files"), &storage);
+    let hooks = read_site::hooks(reader, top.get("hooks"));
     let source = match (root, named) {
         (None, _) => Source::HostsFlag,
         (Some(_), []) => Source::File,
         (Some(_), _) => Source::FileAndHostsFlag,
     };
-    Some(Spec { name: name?, ssh, aws, partitions, slurm, ids, storage, packages, source })
+    Some(Spec {
+        name: name?,
+        ssh,
+        aws,
+        partitions,
+        slurm,
+        ids,
+        storage,
+        packages,
+        users,
+        accounting,
+        limits,
+        files,
+        hooks,
+        source,
+    })
 }
 
 /// The flag decides, then the key, then which section there is.
@@ -168,15 +189,6 @@ fn backend(
     finding.position = root.filter(|_| code != Code::Usage).map(|root| root.position);
     reader.findings.push(finding);
     backend
-}
-
-fn refuse_unsupported(reader: &mut Reader, top: &mut Section) {
-    for key in UNSUPPORTED_KEYS {
-        if let Some(entry) = top.entry(key) {
-            let finding = not_supported_yet(&format!("`{key}`"));
-            reader.report(entry.key_node, finding.remedy(format!("remove the `{key}` section")));
-        }
-    }
 }
 
 fn partitions(reader: &mut Reader, node: Option<&Node>) -> IndexMap<PartitionName, Partition> {

@@ -3,16 +3,17 @@
 use indexmap::IndexMap;
 
 use super::{
-    AwsSpec, Controller, Group, GroupName, ImageId, KeySource, MachineSpec, PolicyArn, ProfileName,
-    Region, SecurityGroupId, SshSource, TagKey, TagValue,
+    AwsSpec, Controller, Group, GroupName, ImageId, MachineSpec, PolicyArn, ProfileName, Region,
+    SecurityGroupId, SshSource, TagKey, TagValue,
     read_hosts::{Partitions, partitions},
+    read_outside,
     reader::{Reader, Section, items, not_supported_yet},
     yaml::Node,
 };
 use crate::{
     finding::{Code, Finding},
     hostlist::MAX_HOSTS,
-    names::{SshKey, fixed},
+    names::fixed,
     units::Size,
 };
 
@@ -59,8 +60,10 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
         );
         let ssh_allowed_cidrs = ssh_sources(reader, sources);
         let identity_file = reader.path(keys.get("identity_file"));
-        let admin_keys =
-            items(keys.get("admin_keys")).iter().filter_map(|key| admin_key(reader, key)).collect();
+        let admin_keys = items(keys.get("admin_keys"))
+            .iter()
+            .filter_map(|key| read_outside::key(reader, key))
+            .collect();
         let jump = reader.parse(keys.get("jump"));
         let tags = tags(reader, keys.get("tags"));
         if let Some(logs) = keys.get("cloudwatch_logs").filter(|node| reader.flag(Some(node))) {
@@ -101,20 +104,6 @@ fn ssh_sources(reader: &mut Reader, node: Option<&Node>) -> Vec<SshSource> {
         reader.report(node, finding.remedy("list only your own networks"));
     }
     sources
-}
-
-fn admin_key(reader: &mut Reader, node: &Node) -> Option<KeySource> {
-    let text = reader.text(node)?;
-    if text.contains("PRIVATE KEY") {
-        reader.invalid(node, "this is a private key; give the public one, from the `.pub` file");
-        None
-    } else if ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| text.starts_with(kind))
-        && text.contains(' ')
-    {
-        reader.parse_with(Some(node), SshKey::from_line).map(KeySource::Key)
-    } else {
-        reader.path(Some(node)).map(KeySource::File)
-    }
 }
 
 fn tags(reader: &mut Reader, node: Option<&Node>) -> IndexMap<TagKey, TagValue> {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     finding::{Code, Finding},
-    names::closest,
+    names::{HostPath, closest},
     units::Size,
 };
 
@@ -173,6 +173,11 @@ impl<'a> Reader<'a> {
 
     pub(super) fn path(&mut self, node: Option<&Node>) -> Option<LocalPath> {
         Some(LocalPath::new(self.text(node?)?, self.base))
+    }
+
+    /// A directory on the hosts.
+    pub(super) fn host_path(&mut self, node: Option<&Node>) -> Option<HostPath> {
+        self.parse_with(node, |text| text.strip_suffix('/').unwrap_or(text).parse())
     }
 
     /// Each item once. One value counts as a list of one.

@@ -76,9 +76,9 @@ pub struct Efs {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Days(u16);
 
-/// The permissions of a directory.
+/// The permissions of a file or a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mode(u32);
+pub struct Mode(pub(crate) u32);
 
 impl Share {
     /// Whether what it holds was there before the cluster.

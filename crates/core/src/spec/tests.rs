@@ -73,7 +73,7 @@ fn anchors_and_merges_work() {
 #[test]
 fn every_mistake_is_reported_in_one_pass() {
     let text = "name: My Lab\nssh:\n  prot: 22\n  hosts:\n    - host: a\n      roles: [controler]\n      \
-        reserved_memory: 8\nhooks: {}\n";
+        reserved_memory: 8\nlimits: {fairshare: true}\n";
     assert_eq!(
         findings(text),
         [
@@ -81,7 +81,7 @@ fn every_mistake_is_reported_in_one_pass() {
             "3:3 unknown-key: unknown key `prot` (did you mean `port`?)",
             "6:15 invalid-value: `controler` is not one of controller, compute, login; did you mean `controller`?",
             "7:24 invalid-value: the size `8` has no unit: write `8GiB` or `8MiB`",
-            "8:1 not-supported-yet: `hooks` is not supported by this version (remove the `hooks` section)",
+            "8:9 missing-key: `limits` needs accounting (add the line `accounting: {}`)",
         ]
     );
 }
@@ -228,4 +228,56 @@ fn storage_mistakes_name_their_cause() {
         spec_with("", "storage: {/a/: {mode: 0755}}"),
         spec_with("", "storage: {/a: {mode: '755'}}")
     );
+}
+
+#[test]
+fn people_accounting_and_hooks_are_checked() {
+    let database = |keys: &str| format!("accounting: {{database: {{host: db, user: a, {keys}}}}}");
+    for (more, words) in [
+        ("users: {accounts: {root: {}}}", "the system's account"),
+        ("users: {accounts: {Ann: {}}}", "in lower case"),
+        ("users: {accounts: {'a b': {}}}", "not a name for an account"),
+        ("users: {accounts: {a: {uid: 5}}}", "not a person's id"),
+        ("users: {accounts: {a: {uid: 2001}, b: {uid: 2001}}}", "`a` has this uid too"),
+        ("users: {directory: lpad}", "did you mean `ldap`"),
+        (
+            "users: {directory: {uri: 'ldap://a', base: \"dc=a\\nid_provider = x\"}}",
+            "not a name in a directory",
+        ),
+        ("accounting: {database: {name: my-lab}}", "not a database name"),
+        (&database(""), "`password` is missing"),
+        (
+            &database("password: {secret_arn: 'arn:aws:secretsmanager:a:1:secret:rds!db-1'}"),
+            "rotating-password",
+        ),
+        ("files: {/etc/slurm/slurm.conf: {source: a}}", "cluster writes"),
+        ("storage: {/shared: {}}\nfiles: {/shared/a: {source: a}}", "/shared is shared"),
+        ("hooks: {on_node_start: 'http://example.org/a'}", "`http://` is not read"),
+        ("hooks: {on_node_start: {script: a, timeout: 30}}", "has no unit"),
+        ("hooks: {on_node_start: {script: a, args: [~]}}", "put it in quotes"),
+        ("hooks: {on_node_start: {script: a, args: [“a”]}}", "curly-quotes"),
+    ] {
+        assert_refused(more, words);
+    }
+}
+
+#[test]
+fn a_password_in_the_file_is_refused_and_not_repeated() {
+    for password in ["hunter!2", "{env: hunter!2}", "{hunter!2}", "[hunter!2]"] {
+        let text = EXAMPLE.replace("{ env: SLURM_DB_PASSWORD }", password);
+        let found = read(Some(&text), "".as_ref(), &[], None).findings;
+        assert!(found.len() == 1 && found[0].position.is_none(), "{found:?}");
+        assert!(!format!("{found:?}").contains("hunter"));
+    }
+}
+
+#[test]
+fn any_argument_comes_back_from_the_record() {
+    let args = r#"["", " a ", "null", "~", "a\r\n\tb", "\"'\\", "\u2028", "\ufeff", "😀", 1e3]"#;
+    let more = format!(
+        "hooks: {{on_node_start: {{script: a, args: {args}}}}}\naccounting:\n\
+         users: {{directory: ldap, accounts: {{a: {{uid: 2001, home: /srv/a}}}}}}"
+    );
+    let spec = spec_with("", &more);
+    assert_eq!(from_record(&serde_json::json!(spec)), Ok(spec));
 }

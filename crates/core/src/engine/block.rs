@@ -1,5 +1,5 @@
-//! Our block in /etc/hosts. Taking it out gives back the file byte for byte, but for a missing
-//! final newline.
+//! Our block in /etc/hosts, or in another file that is not ours. Taking it out gives back the file
+//! byte for byte, but for a missing final newline.
 
 use crate::{names::join, resource::HostNames};
 
@@ -20,6 +20,10 @@ pub(super) fn without_block(file: &[u8]) -> Vec<u8> {
     let restored =
         lines.into_iter().map(|line| line.strip_prefix(DISABLED.as_bytes()).unwrap_or(line));
     restored.flatten().copied().collect()
+}
+
+pub(super) fn with_first_lines(file: &[u8], lines: &[String]) -> Vec<u8> {
+    [format!("{BEGIN}\n{}\n{END}\n", lines.join("\n")).into_bytes(), without_block(file)].concat()
 }
 
 pub(super) fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {

@@ -1,28 +1,29 @@
 //! Brings running hosts into line with the spec, or tells what that would change.
 
+mod consent;
+
 use super::{
     Action, Change, Run, Stopped,
     down::Departure,
     fleet::{Live, Machine, in_parallel},
-    interruption::Disruption,
-    status::Snapshot,
+    inspect::Supplies,
 };
 use crate::{
     checks::{self, Seen},
     cluster::{Cluster, Node},
-    engine::{self, Lock, Manifest, Plan, Secrets},
+    engine::{self, Baseline, Lock, Manifest, Plan},
     event::Event,
     facts::{self, Contents},
     finding::{Code, Finding},
     hostlist,
     names::{ClusterId, MachineId},
+    people::Ledger,
     playbook,
     provider::{Inventory, Milestone},
     record::Record,
     remote::Remote,
-    slurm::Config,
+    slurm::{Config, History},
     spec::{Role, Spec},
-    transport::Privilege,
 };
 
 pub(super) struct Up<'a, 'c> {
@@ -34,6 +35,11 @@ pub(super) struct Up<'a, 'c> {
     /// As it is on the controller.
     record: Option<Record>,
     new_id: ClusterId,
+    supplies: Supplies,
+    history: History,
+    /// As it is on the controller.
+    ledger: Ledger,
+    may_convert: bool,
 }
 
 /// The cluster to be, and the way there from the hosts' present state.
@@ -58,19 +64,46 @@ impl<'a, 'c> Up<'a, 'c> {
     pub(super) async fn survey(
         run: &'a mut Run<'c>,
         spec: Spec,
+        supplies: Supplies,
         mut inventory: Inventory,
     ) -> Result<Self, Stopped> {
         let new_id =
             run.or_stop(inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok))?;
         let machines = run.survey(&spec, std::mem::take(&mut inventory.hosts)).await;
-        let mut up = Self { run, spec, inventory, machines, record: None, new_id };
+        let (history, ledger) = Default::default();
+        let mut up = Self {
+            run,
+            spec,
+            inventory,
+            machines,
+            record: None,
+            new_id,
+            supplies,
+            history,
+            ledger,
+            may_convert: false,
+        };
+        up.ledger = up.controller().and_then(|live| live.facts.ledger.clone()).unwrap_or_default();
         up.record = up.controller().and_then(|live| live.facts.record.clone());
         // The record outlives a cloud's machines, and what it says of one is not true of the next.
         let exists = |id: &MachineId| up.machines.iter().any(|m| m.host.machine_id() == Some(id));
         if let Some(record) = &mut up.record {
             record.nodes.retain(|node| node.machine.as_ref().is_none_or(exists));
         }
+        up.inspect(false).await?;
         Ok(up)
+    }
+
+    async fn inspect(&mut self, is_prepared: bool) -> Result<(), Stopped> {
+        let Some(controller) = self.controller().map(|live| live.remote.clone()) else {
+            return Ok(());
+        };
+        let recorded = self.record.as_ref().and_then(|record| record.accounting.as_ref());
+        self.history = self
+            .run
+            .inspect(&controller, &self.spec, &self.supplies, recorded, is_prepared)
+            .await?;
+        Ok(())
     }
 
     /// Reports the changes, and makes none.
@@ -92,7 +125,9 @@ impl<'a, 'c> Up<'a, 'c> {
             self.run.found([Finding::info(Code::NotMeasuredYet, message)]);
         }
         let consequence = self.consequence(&cluster).await?;
-        self.run.found(consequence.as_deref().map(super::will_ask));
+        self.run.found(
+            consequence.into_iter().chain(self.conversion(&cluster)).map(|it| super::will_ask(&it)),
+        );
         self.finish_hosts(&members);
         Ok(())
     }
@@ -143,7 +178,10 @@ impl<'a, 'c> Up<'a, 'c> {
             }
         }
         nodes.sort_by_key(|(_, node)| !node.has(Role::Controller));
-        Ok((assessment.cluster.ok_or(Stopped)?, nodes))
+        let (materials, history) = (self.supplies.materials.clone(), self.history.clone());
+        let cluster = Cluster { materials, history, ..assessment.cluster.ok_or(Stopped)? };
+        self.run.heed(cluster.history.refusal(cluster.controller.slurm).into_iter().collect())?;
+        Ok((cluster, nodes))
     }
 
     /// Checks, observes and compares. A host that fails on the way changes the cluster, so the
@@ -168,14 +206,15 @@ impl<'a, 'c> Up<'a, 'c> {
             let failures: Vec<_> =
                 looks.iter().filter_map(|look| look.as_ref().err().cloned()).collect();
             if let (Some(Ok((.., controller))), []) = (looks.first(), failures.as_slice()) {
+                let baseline = Baseline { controller, secrets: &self.supplies.secrets };
                 let members = looks.iter().flatten().map(
                     |(index, node, remote, measured, play, manifest, observed)| Member {
                         index: *index,
                         node: node.clone(),
                         remote: remote.clone(),
                         measured: *measured,
-                        prepare: Plan::adding(play.prepare.iter(), manifest, observed, controller),
-                        whole: Plan::exactly(play.all(), manifest, observed, controller),
+                        prepare: Plan::adding(play.prepare.iter(), manifest, observed, baseline),
+                        whole: Plan::exactly(play.all(), manifest, observed, baseline),
                     },
                 );
                 return Ok(Target { members: members.collect(), cluster });
@@ -188,11 +227,9 @@ impl<'a, 'c> Up<'a, 'c> {
 
     pub(super) async fn converge(mut self, lock: Option<&Lock>) -> Result<(), Stopped> {
         let mut target = self.target().await?;
-        let lost = || {
-            Finding::error(Code::Locked, "the controller could not be locked").remedy("try again")
-        };
-        let lock = self.run.or_stop(lock.ok_or_else(lost))?;
+        let lock = self.run.or_stop(Lock::required(lock))?;
         self.confirm(&target.cluster).await?;
+        self.confirm_conversion(&target.cluster).await?;
         self.run.went_on = true;
         let departures = self.departures(&target.cluster).await;
         let mut record = self.record.clone().unwrap_or_else(|| Record::new(&target.cluster));
@@ -203,7 +240,9 @@ impl<'a, 'c> Up<'a, 'c> {
             .await;
         if target.members.iter().any(|member| !member.prepare.is_empty()) {
             self.prepare(&target).await?;
+            self.inspect(true).await?;
             target = self.target().await?;
+            self.confirm_conversion(&target.cluster).await?;
             self.claim(&mut record, &target, lock).await?;
         }
         let Target { cluster, mut members } = target;
@@ -217,12 +256,12 @@ impl<'a, 'c> Up<'a, 'c> {
         }));
 
         self.vacate(&cluster, &controller).await?;
-        let secrets = self.secrets(&members, |member| &member.whole).await?;
+        self.load_secrets(&members, |member| &member.whole).await?;
         // The others fetch their config from the controller as they start.
-        self.apply(&members[..1], |member| &member.whole, &secrets).await?;
+        self.apply(&members[..1], |member| &member.whole).await?;
         record.adopt(&cluster);
         self.save(&record, &controller, lock).await?;
-        self.apply(&members[1..], |member| &member.whole, &secrets).await?;
+        self.apply(&members[1..], |member| &member.whole).await?;
         members.retain(|member| self.machines[member.index].live.is_some());
 
         let cleaned = self.run.clean(&departures).await;
@@ -239,7 +278,8 @@ impl<'a, 'c> Up<'a, 'c> {
         verified
     }
 
-    /// Before any change, notes in the record which hosts will be touched and must be verified.
+    /// Before any change, notes in the record which hosts will be touched and must be verified,
+    /// and in the ledger which ids people will get.
     async fn claim(
         &mut self,
         record: &mut Record,
@@ -257,7 +297,13 @@ impl<'a, 'c> Up<'a, 'c> {
                 record.unverified.insert(node.name.clone());
             }
         }
-        self.save(record, &target.members[0].remote, lock).await
+        let (controller, ledger) = (&target.members[0].remote, &target.cluster.roster.ledger);
+        self.save(record, controller, lock).await?;
+        if *ledger != self.ledger {
+            self.run.or_stop(ledger.save(controller).await)?;
+            self.ledger.clone_from(ledger);
+        }
+        Ok(())
     }
 
     async fn save(
@@ -276,11 +322,11 @@ impl<'a, 'c> Up<'a, 'c> {
 
     /// The first round. Installing changes the facts, so hosts that changed are probed again.
     async fn prepare(&mut self, Target { cluster, members }: &Target) -> Result<(), Stopped> {
-        let secrets = self.secrets(members, |member| &member.prepare).await?;
+        self.load_secrets(members, |member| &member.prepare).await?;
         // A proxy must be there before its clients install anything.
         let (first, rest) = members.split_at(usize::from(!cluster.proxy_clients.is_empty()));
-        self.apply(first, |member| &member.prepare, &secrets).await?;
-        self.apply(rest, |member| &member.prepare, &secrets).await?;
+        self.apply(first, |member| &member.prepare).await?;
+        self.apply(rest, |member| &member.prepare).await?;
         let changed = members
             .iter()
             .filter(|m| !m.prepare.is_empty() && self.machines[m.index].live.is_some());
@@ -312,25 +358,25 @@ impl<'a, 'c> Up<'a, 'c> {
         Ok(())
     }
 
-    async fn secrets(
+    async fn load_secrets(
         &mut self,
         members: &[Member],
         round: fn(&Member) -> &Plan,
-    ) -> Result<Secrets, Stopped> {
-        let secrets =
-            Secrets::load(&members[0].remote, round(&members[0]), members.iter().map(round)).await;
-        self.run.or_stop(secrets)
+    ) -> Result<(), Stopped> {
+        let plans = members.iter().map(round);
+        let loaded =
+            self.supplies.secrets.load(&members[0].remote, round(&members[0]), plans).await;
+        self.run.or_stop(loaded)
     }
 
     async fn apply(
         &mut self,
         members: &[Member],
         round: fn(&Member) -> &Plan,
-        secrets: &Secrets,
     ) -> Result<(), Stopped> {
         let work: Vec<_> =
             members.iter().map(|m| (&m.remote, m.node.name.to_string(), round(m))).collect();
-        let results = self.run.apply(&work, secrets).await;
+        let results = self.run.apply(&work, &self.supplies.secrets).await;
         let failures = members
             .iter()
             .zip(results)
@@ -339,47 +385,6 @@ impl<'a, 'c> Up<'a, 'c> {
         let outcomes: Vec<_> =
             failures.map(|(index, finding)| self.drop_host(index, Some(finding))).collect();
         outcomes.into_iter().collect()
-    }
-
-    /// The jobs that going from the record to `cluster` would end, in words.
-    async fn consequence(&mut self, cluster: &Cluster) -> Result<Option<String>, Stopped> {
-        let disruption = self.record.as_ref().map(|record| Disruption::between(record, cluster));
-        let (Some(disruption), Some(controller)) =
-            (disruption.filter(|d| !d.is_empty()), self.controller())
-        else {
-            return Ok(None);
-        };
-        let snapshot = Snapshot::take(&controller.remote, Privilege::Root).await;
-        Ok(match self.run.or_stop(snapshot)? {
-            Some(snapshot) => disruption.consequence(&snapshot.jobs),
-            None => {
-                Some("this change may end jobs, and slurmctld is not running to say which".into())
-            }
-        })
-    }
-
-    async fn confirm(&mut self, cluster: &Cluster) -> Result<(), Stopped> {
-        if !self.run.confirmed
-            && let Some(consequence) = self.consequence(cluster).await?
-        {
-            self.run.or_stop(self.run.context.operator.confirm(&consequence).await)?;
-            self.run.confirmed = true;
-        }
-        Ok(())
-    }
-
-    /// Empties the nodes that are leaving.
-    async fn vacate(&mut self, cluster: &Cluster, controller: &Remote) -> Result<(), Stopped> {
-        let leaving =
-            self.record.as_ref().map(|record| Disruption::between(record, cluster).leaving);
-        let leaving = leaving.unwrap_or_default();
-        self.run.drain(controller, &leaving).await?;
-        // A job may have started since the first look.
-        self.confirm(cluster).await?;
-        if self.run.confirmed {
-            self.run.end_jobs(controller, &leaving).await?;
-        }
-        Ok(())
     }
 
     /// The hosts that hold something of ours and have left the config.

@@ -1,0 +1,102 @@
+# shellcheck shell=sh
+# People's accounts, groups, homes, directory entries and associations.
+
+# create_person NAME UID GID HOME EXPIRY: with no password, and no home yet.
+create_person() {
+    create_group "$1" "$3"
+    useradd --uid "$2" --gid "$1" --no-create-home --no-log-init --home-dir "$4" \
+        --shell /bin/bash --password '*' --expiredate "$5" "$1"
+}
+
+# A package may have made it since the plan.
+create_group() { cut -d: -f1 /etc/group | grep -qxF "$1" || groupadd --gid "$2" "$1"; }
+
+set_expiry() { usermod --expiredate "$2" "$1"; }
+
+set_home() { usermod --home "$2" "$1"; }
+
+join_group() {
+    wait_until 60 getent passwd "$1" >/dev/null || true
+    gpasswd --add "$1" "$2"
+}
+
+leave_group() {
+    if awk -F: -v group="$2" '$1 == group { print $4 }' /etc/group | tr , '\n' | grep -qxF "$1"; then
+        gpasswd --delete "$1" "$2"
+    fi
+}
+
+# make_home PATH UID GID: it appears whole, or not at all.
+make_home() {
+    parent=${1%/*}/
+    timeout 30 mkdir -p "$parent" || {
+        echo "root can't write there from this node; make $1 for uid $2 on its server"
+        return 1
+    }
+    # A share can be open to everyone, so anyone may have made the directory first.
+    if [ "$(stat -c %u "${1%/*}/." "${1%/*}" 2>/dev/null | sort -u)" != 0 ]; then
+        echo "$parent is not root's, so its owner could take over any home in it"
+        return 1
+    fi
+    if [ -e "$1" ] || [ -L "$1" ]; then
+        owner=$(stat -L -c %u "$1")
+        [ "$owner" != "$2" ] || return 0
+        echo "$1 belongs to uid $owner; move it away, or hand it over with: chown -hR $2:$3 $1"
+        return 1
+    fi
+    new_home=$parent.${1##*/}.cluster-new
+    rm -rf --one-file-system "$new_home"
+    mkdir -m 700 "$new_home"
+    [ ! -d /etc/skel ] || cp -RP /etc/skel/. "$new_home"
+    chown -hR "$2:$3" "$new_home"
+    mv -T "$new_home" "$1"
+}
+
+# put_entry ADDITION MODIFICATION: both in LDIF.
+put_entry() {
+    status=0
+    words=$(printf %s "$1" | ldapmodify -Q -Y EXTERNAL -H ldapi:/// 2>&1) || status=$?
+    case $status in
+    0) ;;
+    68) printf %s "$2" | ldapmodify -Q -Y EXTERNAL -H ldapi:/// ;;
+    *) echo "$words" && return 1 ;;
+    esac
+}
+
+# sacctmgr also fails when there was nothing to do.
+manage() {
+    words=$(timeout 300 sacctmgr --immediate "$@" 2>&1) && return 0
+    echo "$words" | grep -qi 'nothing \(new \)\?\(added\|modified\)\|already exist' && return 0
+    echo "$words"
+    return 1
+}
+
+# set_associations CLUSTER ACCOUNT ALLOWED BARRED: none is deleted, which would end its jobs.
+set_associations() {
+    manage add cluster "$1"
+    manage add account "$2" "Cluster=$1"
+    if [ -n "$3" ]; then
+        manage add user "Name=$3" "Cluster=$1" "Account=$2"
+        manage modify user where "Name=$3" "Cluster=$1" "Account=$2" set MaxSubmitJobs=-1
+    fi
+    [ -z "$4" ] || manage modify user where "Name=$4" "Cluster=$1" "Account=$2" set MaxSubmitJobs=0
+}
+
+# set_gpu_limit CLUSTER ACCOUNT COUNT
+set_gpu_limit() {
+    wait_until 30 knows_gpus || true
+    manage modify user where "Cluster=$1" "Account=$2" set "GrpTRES=gres/gpu=$3"
+}
+
+knows_gpus() { sacctmgr --noheader --parsable2 show tres | grep -q '^gres|gpu|'; }
+
+# create_database DIRECTORY: only root and slurm get in, each by their uid.
+create_database() {
+    [ ! -d "$1" ] || return 0
+    rm -rf --one-file-system "$1.part"
+    install -d -m 700 -o slurm -g slurm "$1.part"
+    setpriv --reuid slurm --regid slurm --clear-groups mariadb-install-db --no-defaults \
+        --datadir="$1.part" --auth-root-socket-user=slurm --skip-test-db --force
+    sync -f "$1.part"
+    mv -T "$1.part" "$1"
+}

@@ -1,0 +1,246 @@
+//! The steps that one resource needs, given what was observed and what earlier steps will do.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::{
+    block, hooks,
+    observe::Observed,
+    people,
+    plan::{Action, Baseline, Call, Step, call},
+    revert, storage,
+};
+use crate::{
+    names::{HostPath, Unit, fixed, join},
+    resource::{Access, Account, Chore, Content, Directory, File, Resource, Service, ServiceState},
+    secret::digest,
+};
+
+pub(super) struct Differ<'a> {
+    observed: &'a Observed,
+    baseline: Baseline<'a>,
+    /// Marked on the host already, or by an earlier step of this plan.
+    restarts: BTreeSet<Unit>,
+    /// By an earlier step of this plan.
+    mounting: HashSet<HostPath>,
+    /// An earlier step of this plan changes them.
+    associating: bool,
+}
+
+impl<'a> Differ<'a> {
+    pub(super) fn new(observed: &'a Observed, baseline: Baseline<'a>) -> Self {
+        let restarts = observed.restart_marks.clone();
+        Self { observed, baseline, restarts, mounting: HashSet::new(), associating: false }
+    }
+
+    /// Matters only for what can be taken back.
+    pub(super) fn is_there(&self, resource: &Resource) -> bool {
+        match resource {
+            Resource::File(File { path, .. }) | Resource::Directory(Directory { path, .. }) => {
+                self.observed.exists(path)
+            }
+            Resource::FirewallPeer(address) => self.observed.firewall_peers.contains(address),
+            Resource::Membership(membership) => self.observed.people.has(membership),
+            _ => false,
+        }
+    }
+
+    pub(super) fn steps(&mut self, resource: &Resource, listed: bool, existed: bool) -> Vec<Step> {
+        let observed = self.observed;
+        Vec::from_iter(match resource {
+            Resource::Person(person) => return people::person(person, observed),
+            Resource::Hooks(wanted) => return hooks::steps(wanted, &observed.hooks),
+            Resource::Group(group) => people::group(group, observed),
+            Resource::Membership(membership) => {
+                (!self.is_there(resource)).then(|| people::membership(membership, Action::Create))
+            }
+            Resource::Home(ids) => people::home(ids, observed),
+            Resource::DirectoryEntry(entry) => people::entry(entry, observed),
+            Resource::Associations(wanted) => {
+                people::associations(wanted, observed, self.restarts.contains(&fixed("slurmdbd")))
+                    .inspect(|_| self.associating = true)
+            }
+            Resource::GpuLimit(limit) => people::gpu_limit(limit, observed, self.associating),
+            Resource::Chore(chore) => Some(self.chore(chore)),
+            // A file that is not there has no place for the block, and must not be made of it alone.
+            Resource::Block(wanted) => observed.content(&wanted.path).and_then(|old| {
+                let new = block::with_first_lines(old, &wanted.lines);
+                edit_block("lines", &wanted.path, Some(old), new, Action::Update)
+            }),
+            Resource::Account(account) => self.account(account),
+            Resource::Packages(names) => {
+                let missing: Vec<_> = names
+                    .iter()
+                    .filter(|name| !self.observed.packages.contains(name.as_str()))
+                    .collect();
+                (!missing.is_empty()).then(|| Step {
+                    action: Action::Install,
+                    resource: format!("packages {}", join(&missing, ", ")),
+                    calls: vec![call("install_packages", missing)],
+                })
+            }
+            Resource::Directory(Directory { path, access, .. }) => (!self
+                .observed
+                .has_access(path, *access))
+            .then(|| Step {
+                action: if self.observed.exists(path) { Action::Update } else { Action::Create },
+                resource: format!("directory {path}"),
+                calls: vec![with_access("make_directory", path, *access)],
+            }),
+            Resource::File(file) => self.file(file, listed, existed),
+            Resource::HostNames(names) => {
+                let old = self.observed.content(&names.path);
+                edit_block(
+                    "names",
+                    &names.path,
+                    old,
+                    block::with_block(old.unwrap_or_default(), names),
+                    Action::Update,
+                )
+            }
+            Resource::FirewallPeer(address) => (!self.is_there(resource)).then(|| Step {
+                action: Action::Create,
+                resource: format!("ufw rule for {address}"),
+                calls: vec![call("allow_peer", [address])],
+            }),
+            Resource::Service(service) => self.service(service),
+            Resource::Format(format) => Some(storage::format(format)),
+            Resource::Mount(mount) => storage::mount(mount, self.observed)
+                .inspect(|_| self.mounting.extend([mount.path.clone()])),
+            Resource::ShareRoot(root) => {
+                storage::root(root, self.observed, self.mounting.contains(&root.path))
+            }
+        })
+    }
+
+    fn chore(&mut self, chore: &Chore) -> Step {
+        match chore {
+            Chore::CreateDatabase(path) => Step {
+                action: Action::Create,
+                resource: format!("database in {path}"),
+                calls: vec![call("create_database", [path])],
+            },
+            Chore::ForgetClusterId(path) => Step {
+                action: Action::Remove,
+                resource: format!("file {path}"),
+                calls: self
+                    .mark(&[fixed("slurmctld")])
+                    .into_iter()
+                    .chain([call("remove_file", [path])])
+                    .collect(),
+            },
+        }
+    }
+
+    fn mark(&mut self, units: &[Unit]) -> Option<Call> {
+        self.restarts.extend(units.iter().cloned());
+        (!units.is_empty()).then(|| call("mark_restart", units))
+    }
+
+    fn account(&mut self, account: &Account) -> Option<Step> {
+        let mut calls = Vec::new();
+        let action = match self.observed.account(account.name) {
+            None => Action::Create,
+            Some([_, primary, group]) if account.id.is_none() && primary == group => return None,
+            Some(ids) if ids == [account.id.map(|id| id.0); 3] => return None,
+            Some(_) => {
+                calls.extend(self.mark(&account.services));
+                calls.push(call("pause_services", &account.services));
+                Action::Renumber
+            }
+        };
+        let id = account.id.map(|id| id.to_string()).unwrap_or_default();
+        let directories = account.directories.iter().map(HostPath::as_str);
+        calls.push(call(
+            "ensure_account",
+            [account.name.name(), &id].into_iter().chain(directories),
+        ));
+        let resource = format!("account {} {id}", account.name).trim_end().to_owned();
+        Some(Step { action, resource, calls })
+    }
+
+    fn file(&mut self, file: &File, listed: bool, existed: bool) -> Option<Step> {
+        let File { path, content, access, restarts } = file;
+        let (wanted, source) = match content {
+            Content::Text(text) | Content::SlurmConf(text) => {
+                (Some(digest(text)), Call::Content(text.as_bytes().into()))
+            }
+            Content::Bytes(bytes) => (Some(digest(bytes)), Call::Content(bytes.clone())),
+            Content::WithPassword(text, name) => {
+                let whole = self.baseline.secrets.ending_in(text, *name).ok();
+                (whole.map(|it| digest(it.expose())), Call::WithPassword(text.clone(), *name))
+            }
+            Content::Secret(name) => (
+                self.baseline.controller.secret_digest(*name).map(str::to_owned),
+                Call::Secret(*name),
+            ),
+        };
+        let same_content = wanted.is_some() && wanted.as_deref() == self.observed.digest(path);
+        if same_content && self.observed.has_access(path, *access) {
+            return None;
+        }
+        let mut calls = vec![source];
+        calls.extend(
+            matches!(content, Content::SlurmConf(_)).then(|| call::<&str>("check_slurm_conf", [])),
+        );
+        if !same_content {
+            calls.extend(self.mark(restarts));
+        }
+        calls.extend(existed.then(|| call("keep_original", [path])));
+        calls.push(with_access("write_file", path, *access));
+        let action = match self.observed.exists(path) {
+            false => Action::Create,
+            true if listed || same_content => Action::Update,
+            true => Action::Replace,
+        };
+        Some(Step { action, resource: format!("file {path}"), calls })
+    }
+
+    fn service(&mut self, Service { unit, state }: &Service) -> Option<Step> {
+        let facts = self.observed.service(unit);
+        let action = match state {
+            // One that is not installed yet will be enabled by its package.
+            ServiceState::Off if facts.installed && facts.stopped && !facts.enabled => return None,
+            ServiceState::Off => return Some(revert::stop_service(unit)),
+            ServiceState::Reloaded if self.restarts.remove(unit) => Action::Reload,
+            ServiceState::Reloaded => return None,
+            ServiceState::AtBoot if facts.enabled => return None,
+            ServiceState::AtBoot => Action::Enable,
+            _ if !facts.active => Action::Start,
+            _ if !facts.enabled || self.restarts.contains(unit) => Action::Restart,
+            _ => return None,
+        };
+        let function = match action {
+            Action::Reload => "reload_service",
+            Action::Enable => "enable_service",
+            _ => "start_service",
+        };
+        Some(Step {
+            action,
+            resource: format!("service {unit}"),
+            calls: vec![call(function, [unit])],
+        })
+    }
+}
+
+fn with_access(function: &'static str, path: &HostPath, Access { owner, mode }: Access) -> Call {
+    call(function, [path.as_str(), owner, &format!("{mode:o}")])
+}
+
+pub(super) fn edit_block(
+    what: &str,
+    path: &HostPath,
+    old: Option<&[u8]>,
+    new: Vec<u8>,
+    action: Action,
+) -> Option<Step> {
+    let write = match old {
+        Some(old) if old == new => return None,
+        Some(old) => call("edit_file", [path.as_str(), &digest(old)]),
+        None => with_access("write_file", path, Access::ROOT_FILE),
+    };
+    Some(Step {
+        action,
+        resource: format!("{what} in {path}"),
+        calls: vec![Call::Content(new.into()), write],
+    })
+}

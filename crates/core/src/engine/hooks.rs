@@ -1,0 +1,75 @@
+//! The steps for hooks. A host has a directory for each, named after its fingerprint.
+
+use std::collections::BTreeMap;
+
+use super::plan::{Action, Call, Step, call};
+use crate::{
+    remote::Answer,
+    resource::{Hook, Hooks},
+};
+
+/// The hooks that a host knows, by "phase/fingerprint".
+#[derive(Default)]
+pub(super) struct Known(BTreeMap<String, Found>);
+
+struct Found {
+    name: String,
+    succeeded: bool,
+    ran_this_boot: bool,
+}
+
+impl Known {
+    pub(super) fn parse(answer: &Answer) -> Self {
+        let found = |line: &str| {
+            let [id, state, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let (succeeded, ran_this_boot) = (state != "tried", state == "current");
+            let is_ours = id.chars().all(|c| c.is_ascii_alphanumeric() || "/_-".contains(c));
+            is_ours.then(|| (id.to_owned(), Found { name: name.into(), succeeded, ran_this_boot }))
+        };
+        Self(answer.text("hooks").lines().filter_map(found).collect())
+    }
+}
+
+pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &Known) -> Vec<Step> {
+    let is_stale =
+        |id: &String| id.starts_with(&phase.to_string()) && hooks.iter().all(|hook| hook.id != *id);
+    let mut stale: Vec<_> = known.0.iter().filter(|(id, _)| is_stale(id)).collect();
+    // All go first, so that a hook which comes back after a failed run is not taken for done.
+    let mut forget =
+        Some(call("forget_hooks", stale.iter().map(|(id, _)| id))).filter(|_| !stale.is_empty());
+    let mut steps = Vec::new();
+    for hook in hooks {
+        let earlier = |found: &(&String, &Found)| found.1.name == hook.name;
+        let why = match known.0.get(&hook.id) {
+            Some(found) if !found.succeeded => " (did not finish last time)",
+            Some(found) if hook.every_boot && !found.ran_this_boot => {
+                " (has not run since the boot)"
+            }
+            Some(_) => continue,
+            None => match stale.iter().position(earlier).map(|index| stale.remove(index)) {
+                Some((id, _)) if Hook::has_same_script(id, &hook.id) => " (arguments changed)",
+                Some(_) => " (script changed)",
+                None => "",
+            },
+        };
+        let run = [
+            call("use_hook_environment", environment),
+            Call::Content(hook.script.clone()),
+            call("store_hook", [&hook.id, &hook.name]),
+            call("run_hook", hook.arguments()),
+        ];
+        steps.push(Step {
+            action: Action::Run,
+            resource: format!("hook {phase} {}{why}", hook.name),
+            calls: forget.take().into_iter().chain(run).collect(),
+        });
+    }
+    let removals = stale.iter().map(|(id, found)| Step {
+        action: Action::Remove,
+        resource: format!("hook {phase} {}", found.name),
+        calls: vec![call("forget_hooks", [id])],
+    });
+    removals.chain(steps).collect()
+}

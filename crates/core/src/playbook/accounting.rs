@@ -1,0 +1,153 @@
+//! Job history and limits: slurmdbd on the controller, and a MariaDB unless the site has one.
+
+use super::{Context, HEADER, Play, drop_in, file, log_rotation, settings_file};
+use crate::{
+    names::{PackageName, fixed, join},
+    resource::{Access, Associations, Chore, Content, GpuLimit, Resource, Service, ServiceState},
+    secret::PasswordName,
+    slurm::{LOG_DIRECTORY, state_directory},
+    spec::{Database, Role},
+};
+
+pub(crate) const DATA: &str = "/var/lib/cluster/accounting";
+pub(crate) const SOCKET: &str = "/run/cluster-database/socket";
+pub(super) const SERVER: &str = "cluster-database";
+pub(super) const UNIT: &str = "slurmdbd";
+const SERVER_CONFIG: &str = "/etc/slurm/cluster-database.cnf";
+const AUTHORITIES: &str = "/etc/slurm/cluster-database-ca.pem";
+
+impl Context<'_> {
+    /// `None` on any node but the controller.
+    pub(super) fn database(&self) -> Option<&Database> {
+        let accounting = self.cluster.spec.accounting.as_ref();
+        accounting.filter(|_| self.node.has(Role::Controller)).map(|it| &it.database)
+    }
+}
+
+pub(super) fn packages(context: &Context) -> Vec<PackageName> {
+    let Some(database) = context.database() else { return Vec::new() };
+    let storage = if database.server.is_some() { "ca-certificates" } else { "mariadb-server-core" };
+    [UNIT, "slurm-wlm-mysql-plugin", "mariadb-client-core", storage].map(fixed).into()
+}
+
+/// Comes after the packages. It is a server of its own, so that a MariaDB which the host has
+/// already is left alone. It has no port and no password: only root and `slurm` get in.
+pub(super) fn add_server(context: &Context, play: &mut Play) {
+    if context.database().is_none_or(|database| database.server.is_some()) {
+        return;
+    }
+    let pool_mib = (context.node.memory.mib() / 16).clamp(128, 4096) / 128 * 128;
+    let config = format!(
+        "[mariadbd]\ndatadir = {DATA}\nsocket = {SOCKET}\nskip-networking\n\
+         innodb_buffer_pool_size = {pool_mib}M\ninnodb_log_file_size = 64M\n\
+         innodb_lock_wait_timeout = 900\nloose-innodb_snapshot_isolation = OFF\n\n\
+         [client]\nsocket = {SOCKET}\n"
+    );
+    let unit = format!(
+        "[Unit]\nDescription=MariaDB for Slurm's accounting\nRequiresMountsFor={DATA}\nStartLimitIntervalSec=0\n\n\
+         [Service]\nType=notify\nUser=slurm\nRuntimeDirectory={SERVER}\nRuntimeDirectoryMode=700\n\
+         ExecStart=/usr/sbin/mariadbd --defaults-file={SERVER_CONFIG}\n\
+         ExecStartPost=-+mariadb-upgrade --defaults-file={SERVER_CONFIG} --silent\n\
+         LimitNOFILE=32768\nTimeoutSec=900\nRestart=on-failure\nRestartSec=5\n\n\
+         [Install]\nWantedBy=multi-user.target\n"
+    );
+    if !context.facts.traits.accounting_data {
+        play.prepare.push(Resource::Chore(Chore::CreateDatabase(fixed(DATA))));
+    }
+    play.prepare.extend([
+        settings_file(SERVER_CONFIG, &config, &[SERVER]),
+        settings_file(&format!("/etc/systemd/system/{SERVER}.service"), &unit, &[SERVER]),
+        Resource::Service(Service { unit: fixed(SERVER), state: ServiceState::Running }),
+    ]);
+}
+
+/// Comes before slurmctld, which would hold the jobs of anyone who has no association yet.
+pub(super) fn add(context: &Context, play: &mut Play) {
+    let Some(database) = context.database() else { return };
+    let cluster = context.cluster;
+    let environment = match &database.server {
+        None => format!("Environment=MYSQL_UNIX_PORT={SOCKET}\n"),
+        // From 3.4 on, MariaDB's library insists on TLS unless it is told this.
+        Some(server) if !server.tls => {
+            "Environment=MARIADB_TLS_DISABLE_PEER_VERIFICATION=1\n".into()
+        }
+        Some(_) => String::new(),
+    };
+    let after = format!("After={SERVER}.service nss-user-lookup.target\n");
+    let authorities = database.server.as_ref().and_then(|server| server.authorities());
+    play.configure.extend(authorities.map(|location| {
+        file(
+            AUTHORITIES,
+            Content::Bytes(cluster.materials.get(&location)),
+            Access::ROOT_FILE,
+            &[UNIT],
+        )
+    }));
+    play.configure.extend([
+        drop_in(UNIT, &after, &format!("PIDFile=\nRuntimeDirectory={UNIT}\n{environment}")),
+        log_rotation(UNIT),
+        file(
+            "/etc/slurm/slurmdbd.conf",
+            config(context, database),
+            Access { owner: "slurm", mode: 0o600 },
+            &[UNIT],
+        ),
+    ]);
+    if cluster.history.has_stale_cluster_id {
+        let path = format!("{}/clustername", state_directory(&cluster.spec.name));
+        play.configure.push(Resource::Chore(Chore::ForgetClusterId(fixed(&path))));
+    }
+    play.service(fixed(UNIT), ServiceState::Running);
+
+    if !cluster.spec.limits.is_unused() {
+        let roster = &cluster.roster;
+        let locked = roster.members.iter().filter(|member| context.is_locked(member));
+        let barred: std::collections::BTreeSet<_> =
+            locked.map(|member| member.name.clone()).collect();
+        let people = roster.members.iter().map(|member| &member.name).chain(&roster.locals);
+        // `up` runs its test jobs as nobody.
+        let allowed = people
+            .filter(|name| !barred.contains(name))
+            .cloned()
+            .chain([fixed("nobody")])
+            .collect();
+        let cluster = cluster.spec.name.clone();
+        play.services.push(Resource::Associations(Associations { cluster, allowed, barred }));
+    }
+}
+
+/// Comes after slurmctld, from which the database learns that there are GPUs.
+pub(super) fn add_limits(context: &Context, play: &mut Play) {
+    let spec = &context.cluster.spec;
+    if context.database().is_some() && !spec.limits.is_unused() {
+        let limit = GpuLimit { cluster: spec.name.clone(), gpus: spec.limits.gpus_per_user };
+        play.services.push(Resource::GpuLimit(limit));
+    }
+}
+
+fn config(context: &Context, database: &Database) -> Content {
+    // slurmdbd learns of other clusters only as it starts, so a new one must change this file.
+    let others = join(&context.cluster.history.other_clusters, " ");
+    let text = format!(
+        "{HEADER}# Other clusters in the database: {others}\n\
+         AuthType=auth/munge\nDbdHost=localhost\nSlurmUser=slurm\nParameters=PreserveCaseUser\n\
+         LogFile={LOG_DIRECTORY}/{UNIT}.log\nPidFile=/run/{UNIT}/{UNIT}.pid\n\
+         StorageType=accounting_storage/mysql\nStorageLoc={}\n",
+        database.name
+    );
+    let Some(server) = &database.server else {
+        return Content::Text(text + "StorageHost=localhost\nStorageUser=slurm\n");
+    };
+    let tls = match server.authorities() {
+        Some(_) => format!("StorageParameters=SSL_CA={AUTHORITIES}\n"),
+        None if server.tls => format!("StorageParameters=SSL_CA={}\n", super::SYSTEM_AUTHORITIES),
+        None => String::new(),
+    };
+    // To MariaDB's library, `localhost` means a socket and no port.
+    let host = if server.host.as_str() == "localhost" { "127.0.0.1" } else { server.host.as_str() };
+    let text = format!(
+        "{text}{tls}StorageHost={host}\nStoragePort={}\nStorageUser={}\nStoragePass=",
+        server.port, server.user
+    );
+    Content::WithPassword(text, PasswordName::Database)
+}

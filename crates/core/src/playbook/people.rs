@@ -1,0 +1,111 @@
+//! People's accounts, homes, keys and groups, and who may log in where.
+
+use std::collections::BTreeSet;
+
+use super::{Context, HEADER, Play, file, settings_file};
+use crate::{
+    names::{HostPath, PackageName, fixed, join},
+    people::Member,
+    provider::ADMIN_KEYS_DIRECTORY,
+    resource::{Access, Block, Content, Group, Membership, Person, Resource},
+    script,
+    spec::{AccountName, ComputeLogin, Role, UserDirectory},
+};
+
+const GATE: &str = "/etc/slurm/cluster-login-gate";
+
+impl Context<'_> {
+    /// Never the admin whose login this is.
+    pub(super) fn is_locked(&self, member: &Member) -> bool {
+        member.person.locked && member.name.as_str() != self.facts.accounts.login
+    }
+
+    /// Whether root on this node is the one to make directories at `path`.
+    fn makes(&self, path: &HostPath) -> bool {
+        match self.cluster.spec.storage.iter().find(|(share, _)| path.is_in(share)) {
+            Some((share, _)) if self.cluster.missing_shares().any(|missing| missing == share) => {
+                false
+            }
+            Some((_, share)) => match &share.server {
+                Some(server) => self.node.name == *server,
+                None => self.node.has(Role::Controller),
+            },
+            None => true,
+        }
+    }
+
+    fn sudoers(&self) -> Vec<&AccountName> {
+        self.cluster.roster.unlocked().filter(|it| it.person.sudo).map(|it| &it.name).collect()
+    }
+}
+
+pub(super) fn package(context: &Context) -> Option<PackageName> {
+    (!context.sudoers().is_empty()).then(|| fixed("sudo"))
+}
+
+/// Comes after the directory's services, which a group's members must be known to.
+pub(super) fn add(context: &Context, play: &mut Play) {
+    let Context { cluster, facts, .. } = context;
+    let roster = &cluster.roster;
+    let is_local = cluster.spec.users.directory == UserDirectory::Files;
+    for member @ Member { name, person, ids } in &roster.members {
+        let new = ids.clone().filter(|ids| is_local && facts.has_room_for(name, ids));
+        let (name, home) = (name.clone(), person.home.clone());
+        let locked = context.is_locked(member);
+        play.services.push(Resource::Person(Person { name, new, home, locked }));
+    }
+    let groups: BTreeSet<_> = roster.unlocked().flat_map(|member| &member.person.groups).collect();
+    play.services.extend(groups.into_iter().filter_map(|name| {
+        Some(Resource::Group(Group { name: name.clone(), gid: *roster.gids.get(name)? }))
+    }));
+    for Member { name, person, ids } in roster.unlocked() {
+        let home = ids.clone().filter(|ids| context.makes(&ids.home));
+        play.services.extend(home.map(Resource::Home));
+        play.services.extend(person.groups.iter().map(|group| {
+            Resource::Membership(Membership { person: name.clone(), group: group.clone() })
+        }));
+        let keys = person.ssh_keys.iter().flat_map(|source| cluster.materials.keys(source));
+        let keys = join(keys.map(|key| format!("{key}\n")), "");
+        if !keys.is_empty() {
+            play.services.push(settings_file(
+                &format!("{ADMIN_KEYS_DIRECTORY}/{name}+listed"),
+                &keys,
+                &[],
+            ));
+        }
+    }
+    let sudoers = context.sudoers();
+    if !sudoers.is_empty() {
+        // They log in with a key, and may have no password to give.
+        let rules = sudoers.iter().map(|name| format!("\"{name}\" ALL=(ALL:ALL) NOPASSWD: ALL\n"));
+        let rules = Content::Text(format!("{HEADER}{}", join(rules, "")));
+        play.services.push(file(
+            "/etc/sudoers.d/cluster",
+            rules,
+            Access { owner: "root", mode: 0o440 },
+            &[],
+        ));
+    }
+    add_login_rules(context, play);
+}
+
+fn add_login_rules(context: &Context, play: &mut Play) {
+    let Context { cluster, node, .. } = context;
+    let users = &cluster.spec.users;
+    let mut lines = Vec::new();
+    if users.compute_login == ComputeLogin::WithJob
+        && node.roles.iter().all(|role| *role == Role::Compute)
+    {
+        let gate = include_str!("../../shell/login-gate.sh")
+            .replace("@NODE@", &script::quote(node.name.as_str()));
+        play.configure.push(file(GATE, Content::Text(gate), Access::ROOT_EXECUTABLE, &[]));
+        // A gate that has gone missing must not keep the admin out.
+        lines.push(format!("account requisite pam_exec.so quiet stdout /bin/sh -c [test ! -x {GATE} || exec {GATE}]"));
+    }
+    if users.outside().is_some() && context.makes(&cluster.spec.homes()) {
+        lines.push("session optional pam_mkhomedir.so silent umask=0077".into());
+    }
+    if !lines.is_empty() {
+        play.configure.push(Resource::Block(Block { path: fixed("/etc/pam.d/sshd"), lines }));
+    }
+}

@@ -1,0 +1,132 @@
+//! The site's own files and hooks.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Context, Play, file, settings_file};
+use crate::{
+    names::{HostPath, fixed, join},
+    resource::{Access, Content, Directory, Hook, Hooks, Resource, Service, ServiceState},
+    script::{self, Script},
+    slurm::{self, CONTROLLER_PORT},
+    spec::{HookPhase, HookRun, Role},
+};
+
+/// On the root disk, so that a new machine runs its hooks anew. shell/hooks.sh has it too.
+const HOOKS: &str = "/var/lib/cluster-hooks";
+const BOOT_UNIT: &str = "cluster-hooks";
+
+/// Whether a site's file there would fight with ours, or lock the admin out.
+pub(crate) fn is_reserved(path: &HostPath) -> bool {
+    let places = "/proc /sys /dev /run /etc/munge /var/lib/slurm /etc/hosts /etc/fstab /etc/passwd \
+        /etc/shadow /etc/group /etc/gshadow /etc/pam.d/sshd /etc/sssd/sssd.conf /etc/slurm/slurm.conf \
+        /etc/slurm/slurmdbd.conf /etc/slurm/cgroup.conf /etc/slurm/gres.conf /etc/logrotate.d/slurmd \
+        /etc/logrotate.d/slurmctld /etc/logrotate.d/slurmdbd /etc/systemd/system/slapd.service \
+        /var/lib/cluster /var/lib/cluster-data /var/lib/cluster-hooks /etc/ssh/cluster-keys \
+        /etc/ssh/sshd_config.d/10-cluster.conf /etc/apt/apt.conf.d/90cluster-proxy \
+        /etc/cluster-proxy.conf /etc/exports.d/cluster.exports /etc/sudoers.d/cluster \
+        /etc/needrestart/conf.d/cluster.conf /usr/local/sbin/cluster-passwd";
+    let name = path.as_str().rsplit('/').next().unwrap_or_default();
+    let has_our_name = name == "cluster.conf" || name.starts_with("cluster-");
+    let our_directories = ["/etc/slurm", "/etc/systemd/system", "/etc/ldap"];
+    places.split(' ').any(|place| path.is_in(place))
+        || (has_our_name && our_directories.iter().any(|place| path.is_in(place)))
+}
+
+impl Context<'_> {
+    fn has_any(&self, roles: Option<&BTreeSet<Role>>) -> bool {
+        roles.is_none_or(|roles| !roles.is_disjoint(&self.node.roles))
+    }
+
+    fn hooks(&self, phase: HookPhase) -> Hooks {
+        let Self { cluster, node, .. } = self;
+        let mut repeats = HashMap::new();
+        let wanted =
+            cluster.spec.hooks.of(phase).iter().filter(|hook| self.has_any(hook.roles.as_ref()));
+        let hooks = wanted.map(|hook| {
+            let script = cluster.materials.get(&hook.script);
+            let fingerprint = Hook::fingerprint(phase, &script, &hook.args);
+            let number = repeats.entry(fingerprint.clone()).and_modify(|n| *n += 1).or_insert(1);
+            Hook {
+                id: format!("{fingerprint}-{number}"),
+                name: hook.script.file_name(),
+                script,
+                args: hook.args.clone(),
+                timeout: hook.timeout.0,
+                every_boot: hook.run == HookRun::EveryBoot,
+            }
+        });
+        let environment = vec![
+            format!("CLUSTER_NAME={}", cluster.spec.name),
+            format!("CLUSTER_NODE={}", node.name),
+            format!("CLUSTER_ROLES={}", join(&node.roles, ",")),
+            format!("SLURM_CONF_SERVER={}:{CONTROLLER_PORT}", cluster.controller.address),
+        ];
+        Hooks { phase, hooks: hooks.collect(), environment }
+    }
+}
+
+/// Comes before the accounts and the packages.
+pub(super) fn add_start(context: &Context, play: &mut Play) {
+    let hooks = context.hooks(HookPhase::Start);
+    if !hooks.hooks.is_empty() || !context.hooks(HookPhase::Configured).hooks.is_empty() {
+        let access = Access { owner: "root", mode: 0o700 };
+        play.prepare.push(Resource::Directory(Directory {
+            path: fixed(HOOKS),
+            access,
+            disposable: true,
+        }));
+        play.prepare.push(Resource::Hooks(hooks));
+    }
+    // The packages may come from a source that these add.
+    play.prepare.extend(files(context, true));
+}
+
+pub(super) fn add_files(context: &Context, play: &mut Play) {
+    play.configure.extend(files(context, false));
+}
+
+fn files<'a>(context: &'a Context, for_apt: bool) -> impl Iterator<Item = Resource> + 'a {
+    let is_for_apt = |path: &HostPath| path.is_in("/etc/apt") || path.is_in("/usr/share/keyrings");
+    let wanted = context.cluster.spec.files.iter().filter(move |(path, wanted)| {
+        is_for_apt(path) == for_apt && context.has_any(wanted.roles.as_ref())
+    });
+    wanted.map(|(path, wanted)| {
+        let content = Content::Bytes(context.cluster.materials.get(&wanted.source));
+        let access = Access { owner: "root", mode: wanted.mode.map_or(0o644, |mode| mode.0) };
+        let is_served = slurm::is_config(path) && context.node.has(Role::Controller);
+        file(path.as_str(), content, access, if is_served { &["slurmctld"] } else { &[] })
+    })
+}
+
+/// Comes after every service but slurmd, so that a new node takes no job before they have run.
+pub(super) fn add_configured(context: &Context, play: &mut Play) {
+    let [start, configured] =
+        [HookPhase::Start, HookPhase::Configured].map(|phase| context.hooks(phase));
+    let mut at_boot =
+        start.hooks.iter().chain(&configured.hooks).filter(|hook| hook.every_boot).peekable();
+    if at_boot.peek().is_some() {
+        let script = Script::new(script::HOOKS)
+            .call("set", ["-e"])
+            .call("use_hook_environment", &start.environment);
+        let script =
+            at_boot.fold(script, |script, hook| script.call("run_hook_at_boot", hook.arguments()));
+        let path = format!("{HOOKS}/at-boot");
+        // What a hook leaves running, such as a FUSE mount, must outlive the unit.
+        let unit = format!(
+            "[Unit]\nDescription=Runs the cluster's hooks\nWants=network-online.target\n\
+             After=network-online.target remote-fs.target nss-user-lookup.target cluster-mounts.service slurmctld.service\n\
+             Before=slurmd.service\n\n\
+             [Service]\nType=oneshot\nExecStart=/bin/sh {path}\nKillMode=process\n\n\
+             [Install]\nWantedBy=multi-user.target\n"
+        );
+        let access = Access { owner: "root", mode: 0o600 };
+        play.configure.extend([
+            file(&path, Content::Bytes(script.into_bytes().into()), access, &[]),
+            settings_file(&format!("/etc/systemd/system/{BOOT_UNIT}.service"), &unit, &[]),
+            Resource::Service(Service { unit: fixed(BOOT_UNIT), state: ServiceState::AtBoot }),
+        ]);
+    }
+    if !start.hooks.is_empty() || !configured.hooks.is_empty() {
+        play.services.push(Resource::Hooks(configured));
+    }
+}

@@ -1,0 +1,200 @@
+//! What a run needs from outside the cluster: it gathers files and passwords, and tries the database
+//! and an outside directory from the controller before anything is told to use them.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{Run, Stopped};
+use crate::{
+    engine::Secrets,
+    finding::{Code, Finding, Result},
+    materials::Materials,
+    names::join,
+    playbook,
+    remote::Remote,
+    script::{self, Script},
+    secret::PasswordName,
+    slurm::{self, History, Start},
+    spec::{Database, LdapSchema, Location, OutsideDirectory, Spec},
+};
+
+pub(super) struct Supplies {
+    pub(super) materials: Arc<Materials>,
+    pub(super) secrets: Secrets,
+}
+
+struct Inspector<'a> {
+    controller: &'a Remote,
+    spec: &'a Spec,
+    supplies: &'a Supplies,
+}
+
+impl Run<'_> {
+    pub(super) async fn gather(&mut self, spec: &Spec) -> std::result::Result<Supplies, Stopped> {
+        let fetcher = self.context.fetcher;
+        let ((materials, mut findings), (secrets, more)) =
+            tokio::join!(Materials::gather(spec, fetcher), Secrets::supplied(spec, fetcher));
+        findings.extend(more);
+        self.heed(findings)?;
+        Ok(Supplies { materials: Arc::new(materials), secrets })
+    }
+
+    /// Until the controller `is_prepared`, it may lack the programs that can ask.
+    pub(super) async fn inspect(
+        &mut self,
+        controller: &Remote,
+        spec: &Spec,
+        supplies: &Supplies,
+        recorded: Option<&Start>,
+        is_prepared: bool,
+    ) -> std::result::Result<History, Stopped> {
+        let inspector = Inspector { controller, spec, supplies };
+        if let Some(directory) = spec.users.outside() {
+            self.or_stop(inspector.directory(directory).await)?;
+        }
+        let Some(database) = spec.accounting.as_ref().map(|it| &it.database) else {
+            return Ok(History::default());
+        };
+        let history = self.or_stop(inspector.database(database).await)?;
+        if history.is_none() && is_prepared {
+            return self.or_stop(Err(database_failure(database, "").on(&controller.label)));
+        }
+        let mut history = history.unwrap_or_default();
+        history.start =
+            recorded.filter(|start| start.database == database.label()).cloned().or(history.start);
+        Ok(history)
+    }
+}
+
+impl Inspector<'_> {
+    fn script(
+        &self,
+        authorities: Option<&Location>,
+        password: Option<PasswordName>,
+    ) -> Result<Script> {
+        let mut script = Script::new(script::INSPECT);
+        if let Some(location) = authorities {
+            script = script.content(self.supplies.materials.get(location)).run("use_authorities");
+        }
+        Ok(match password {
+            Some(name) => script.secret_content(self.supplies.secrets.password(name)?),
+            None => script,
+        })
+    }
+
+    /// `None` while the controller lacks the client, or our own server is not running.
+    async fn database(&self, database: &Database) -> Result<Option<History>> {
+        let script = match &database.server {
+            None => {
+                Script::new(script::INSPECT).call("use_own_database", [playbook::DATABASE_SOCKET])
+            }
+            Some(server) => {
+                let script =
+                    self.script(server.authorities().as_ref(), Some(PasswordName::Database))?;
+                let (port, tls) = (server.port.to_string(), server.tls.to_string());
+                script
+                    .call("use_database", [server.host.as_str(), &port, server.user.as_str(), &tls])
+            }
+        };
+        let cluster = &self.spec.name;
+        let arguments =
+            [database.name.as_str(), cluster.as_str(), &slurm::state_directory(cluster)];
+        let script = script.call("inspect_database", arguments);
+        let answer = self.controller.query("trying the database", script).await?;
+        match answer.section("refused") {
+            Some(words) => Err(database_failure(database, words).on(&self.controller.label)),
+            None => {
+                Ok(answer.section("clusters").map(|_| History::parse(&answer, cluster, database)))
+            }
+        }
+    }
+
+    /// Passes while the controller lacks the client.
+    async fn directory(&self, directory: &OutsideDirectory) -> Result<()> {
+        let password = directory.bind_password.as_ref().map(|_| PasswordName::Directory);
+        let key = if directory.schema == LdapSchema::Ad { "sAMAccountName" } else { "uid" };
+        let unlocked = self.spec.users.accounts.iter().filter(|(_, person)| !person.locked);
+        let wanted: Vec<_> = unlocked.map(|(name, _)| name).collect();
+        let filter = format!(
+            "(|({key}=root){})",
+            join(wanted.iter().map(|name| format!("({key}={name})")), "")
+        );
+        let search = [
+            directory.base.as_str(),
+            directory.bind_dn.as_ref().map_or("", |it| it.as_str()),
+            &filter,
+            key,
+        ];
+        let arguments = search.into_iter().chain(directory.uri.iter().map(|uri| uri.as_str()));
+        let script =
+            self.script(directory.ca.as_ref(), password)?.call("inspect_directory", arguments);
+        let answer = self.controller.query("trying the directory", script).await?;
+        let failure = |finding: Finding| Err(finding.on(&self.controller.label));
+        if let Some(words) = answer.section("refused") {
+            return failure(directory_failure(directory, words));
+        }
+        let Some(found) = answer.section("found") else { return Ok(()) };
+        let found = found.lines().filter_map(|line| Some(line.split_once(": ")?.1.to_lowercase()));
+        let mut known: BTreeSet<_> = found.collect();
+        known.extend(answer.text("local").lines().map(str::to_owned));
+        let unknown = join(wanted.iter().filter(|name| !known.contains(name.as_str())), ", ");
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let finding =
+            Finding::error(Code::DirectoryFailed, format!("the directory does not show {unknown}"));
+        failure(
+            finding
+                .remedy("check those names, `base` and `schema`, and whether it needs a `bind_dn`"),
+        )
+    }
+}
+
+fn database_failure(database: &Database, words: &str) -> Finding {
+    let number = words.split("ERROR ").nth(1).and_then(|rest| rest.split(' ').next());
+    let (cause, remedy) = match number {
+        Some("1045" | "1698") => (
+            "it refuses the user or the password",
+            "check `user` and `password`; it also refuses a user who needs TLS with `tls: false`",
+        ),
+        Some("1044" | "1142") => {
+            ("the user has no rights to it", "have its admin run `GRANT ALL ON NAME.* TO USER`")
+        }
+        Some("1130") => {
+            ("it has no user for the controller's address", "have its admin allow that address")
+        }
+        Some("2026") => (
+            "TLS failed",
+            "name the server's authority in `ca`, and use the `host` that its certificate names; or, if it has no TLS, set `tls: false`",
+        ),
+        Some("3159") => ("it requires TLS", "remove `tls: false`"),
+        Some("2002" | "2003" | "2005" | "2013") | None => (
+            "it can't be reached",
+            "check `host` and `port`, that the server is up, and that its firewall or security group lets the controller in",
+        ),
+        Some(_) => ("it refuses", "mend what it names, then run the command again"),
+    };
+    let message = format!("the database {} can't be used: {cause}", database.label());
+    Finding::error(Code::DatabaseFailed, message).log(words).remedy(remedy)
+}
+
+fn directory_failure(directory: &OutsideDirectory, words: &str) -> Finding {
+    let (cause, remedy) = if words.contains("Invalid credentials") {
+        ("it refuses the name or the password", "check `bind_dn` and `bind_password`")
+    } else if words.contains("No such object") {
+        ("it does not show `base`", "check `base`, and whether it needs a `bind_dn`")
+    } else if words.contains("TLS:")
+        || words.contains("TLS certificate")
+        || words.contains("extended operation")
+    {
+        (
+            "TLS failed",
+            "it must offer TLS; name its authority in `ca`, and use the name that its certificate has",
+        )
+    } else if words.contains("Can't contact") || words.is_empty() {
+        ("it can't be reached", "check `uri`, and that its firewall lets the nodes in")
+    } else {
+        ("it refuses", "mend what it names, then run the command again")
+    };
+    let message = format!("the directory at {} can't be used: {cause}", join(&directory.uri, ", "));
+    Finding::error(Code::DirectoryFailed, message).log(words).remedy(remedy)
+}

@@ -1,0 +1,68 @@
+//! The `accounting:` and `limits:` sections.
+
+use std::num::NonZeroU16;
+
+use serde::Serialize;
+
+use super::{Location, PasswordSource};
+use crate::names::{HostName, checked_text, fixed, is_word};
+
+checked_text!(
+    /// slurmdbd puts it into SQL with no quotes.
+    DatabaseName,
+    "a database name: use up to 64 letters, digits and `_`, and begin with a letter",
+    |text| is_word(text, 64, "_") && text.starts_with(|c: char| c.is_ascii_alphabetic())
+);
+checked_text!(DatabaseUser, "a database user of letters, digits, `-`, `_`, `.` and `@`", |text| {
+    is_word(text.trim_start_matches('_'), 128, "-_.@")
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Accounting {
+    pub database: Database,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Database {
+    pub name: DatabaseName,
+    /// `None` for MariaDB on the controller.
+    #[serde(flatten)]
+    pub server: Option<DatabaseServer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct DatabaseServer {
+    pub host: HostName,
+    pub port: NonZeroU16,
+    pub user: DatabaseUser,
+    pub password: PasswordSource,
+    pub tls: bool,
+    /// `None` trusts what the system does, or for RDS what Amazon publishes.
+    pub ca: Option<Location>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Limits {
+    pub gpus_per_user: Option<u32>,
+    pub fairshare: bool,
+}
+
+impl Limits {
+    pub(crate) fn is_unused(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl DatabaseServer {
+    /// RDS's authorities are in no system's store. China and GovCloud have their own.
+    pub(crate) fn authorities(&self) -> Option<Location> {
+        let host = self.host.as_str();
+        let is_rds = host.ends_with(".rds.amazonaws.com") && !host.contains(".us-gov-");
+        let bundle = "https://truststore.pki.rds.amazonaws.com/global/global-bundle.pem";
+        self.ca.clone().or((self.tls && is_rds).then(|| Location::Https(fixed(bundle))))
+    }
+}

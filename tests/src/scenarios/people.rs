@@ -1,0 +1,191 @@
+//! People in each node's own files, and the mending of their ids.
+
+use super::{HEAD, end_job, start_job};
+use crate::bed::{Host, Lab, Output, wait_until};
+
+#[track_caller]
+pub(super) fn assert_runs_on_two_nodes(lab: &Lab, person: &str, uid: &str) {
+    let job = "sbatch -Q --wait -N2 -o out --wrap 'srun id -un'; cat out; stat -c %u out";
+    assert_eq!(
+        lab.log_in(person, "head", job).succeeded().stdout,
+        [person, person, uid].join("\n")
+    );
+}
+
+pub(super) fn listed_people_work_and_locked_ones_do_not(lab: &Lab) {
+    let [head, node] = lab.hosts(["head", "node"]);
+    let [_, carol, _] = ["bob", "carol", "dave"].map(|name| lab.make_key(name));
+    head.sh("groupadd -g 801 docker");
+    node.sh("groupadd -g 802 docker");
+    let config = |accounts: &str| {
+        lab.config(
+            &[HEAD, "node"],
+            &format!("users: {{ home: /srv/home, accounts: {{ {accounts} }} }}"),
+        )
+    };
+    let bob = "bob: { ssh_keys: bob.pub, groups: [docker, vision], sudo: true }";
+    config(&format!(
+        "alice: {{}}, {bob}, carol: {{ uid: 3000, ssh_keys: '{carol}' }}, dave: {{ ssh_keys: dave.pub, locked: true }}"
+    ));
+    lab.up().says("home-not-shared").says("/home/alice (`alice`)");
+    lab.assert_settled();
+    assert_runs_on_two_nodes(lab, "bob", "10001");
+    assert_runs_on_two_nodes(lab, "carol", "3000");
+    lab.log_in("dave", "head", "true").exited(255);
+    for host in [&head, &node] {
+        assert_eq!(
+            host.sh("getent passwd alice bob | cut -d: -f3,4,6"),
+            "2001:2001:/home/alice\n10001:10001:/srv/home/bob"
+        );
+        assert_eq!(host.sh("stat -c '%U %a' /srv/home/bob"), "bob 700");
+    }
+    assert_eq!(head.sh("getent group vision"), node.sh("getent group vision"));
+    let groups = "srun -w node id -Gn | tr ' ' '\\n' | sort | xargs; sudo -n id -u";
+    assert_eq!(lab.log_in("bob", "head", groups).succeeded().stdout, "bob docker vision\n0");
+    lab.log_in("carol", "head", "sudo -n true").exited(1);
+
+    // Bob leaves, and a key in his home does not help him.
+    lab.log_in(
+        "bob",
+        "node",
+        &format!("mkdir .ssh; echo '{}' >.ssh/authorized_keys", lab.read("bob.pub").trim()),
+    )
+    .succeeded();
+    config("alice: {}, dave: { ssh_keys: dave.pub }, erin: {}");
+    assert!(lab.up().changes().contains(&"node lock account bob".to_owned()));
+    lab.log_in("bob", "node", "true").exited(255);
+    lab.log_in("dave", "node", "true").succeeded();
+    assert_eq!(head.sh("stat -c %U /srv/home/bob/out; id -Gn bob"), "bob\nbob");
+    assert!(!head.test("runuser -u bob -- sudo -n true"));
+    lab.assert_settled();
+    config("frank: { uid: 10001 }");
+    lab.cluster("up").exited(2).says("it was given to `bob`");
+    config("lab: { locked: true }");
+    lab.cluster("up").exited(2).has_errors(&["head admin-lockout", "node admin-lockout"]);
+
+    // Not even a new cluster, on a host that never knew him, gives his uid away.
+    lab.cluster("down --yes --delete-data").succeeded();
+    head.sh("userdel bob; rm -r /srv/home/bob; [ ! -e /etc/ssh/cluster-keys ]");
+    lab.config(&[HEAD], "users: { accounts: { frank: {}, bob: { home: /srv/bob } } }");
+    lab.up();
+    assert_eq!(head.sh("id -u bob; stat -c %U /srv/bob /home/frank"), "10001\nbob\nfrank");
+}
+
+pub(super) fn homes_are_shared(lab: &Lab) {
+    let [head, node] = lab.vms(["head", "node"]);
+    lab.make_key("bob");
+    let more = "slurm:\n  isolation: cgroup\nstorage: { /shared: {} }\nusers: { accounts: { bob: { ssh_keys: bob.pub } } }";
+    lab.config(&[HEAD, "node"], more);
+    assert!(!lab.up().stdout.contains("home-not-shared"));
+    assert_runs_on_two_nodes(lab, "bob", "10001");
+    assert_eq!(
+        lab.log_in("bob", "node", "pwd; touch mine; wc -l <out").succeeded().stdout,
+        "/shared/home/bob\n2"
+    );
+    assert_eq!(head.sh("stat -c %U /shared/home/bob/mine"), "bob");
+    node.sh("[ ! -e /home/bob ]");
+    lab.assert_settled();
+}
+
+pub(super) fn compute_login_needs_a_job(lab: &Lab) {
+    let [head, node] = lab.hosts(["head", "node"]);
+    lab.make_key("alice");
+    let before = node.sh("cat /etc/pam.d/sshd");
+    let config = |rule| {
+        let users = format!(
+            "users: {{ compute_login: {rule}, accounts: {{ alice: {{ ssh_keys: alice.pub }} }} }}"
+        );
+        lab.config(&[HEAD, "node"], &users);
+        lab.up();
+    };
+    config("with-job");
+    lab.log_in("alice", "node", "true").exited(255).says("no job running on node");
+    lab.log_in("alice", "head", "true").succeeded();
+    let job = start_job(&head, &node);
+    lab.log_in("alice", "node", "true").succeeded();
+    end_job(&head, &node, &job);
+    lab.log_in("alice", "node", "true").exited(255);
+    lab.assert_settled();
+
+    head.sh("systemctl stop slurmctld");
+    lab.run("cluster ssh node -- true").succeeded();
+    node.sh("rm /etc/slurm/cluster-login-gate");
+    config("any");
+    lab.log_in("alice", "node", "true").succeeded();
+    assert_eq!(node.sh("cat /etc/pam.d/sshd"), before);
+}
+
+/// Each has a file in their home and one in /opt.
+fn add_people(host: &Host, people: &[(&str, u32)]) {
+    for (name, uid) in people {
+        host.sh(&format!("useradd -m -s /bin/bash -u {uid} {name}; install -D -o {name} -g {name} /dev/null '/opt/a b/{name}'"));
+    }
+}
+
+#[track_caller]
+fn assert_aligned(hosts: &[&Host], expected: &[(&str, u32)]) {
+    for (host, (name, uid)) in
+        hosts.iter().flat_map(|host| expected.iter().map(move |it| (host, it)))
+    {
+        let ids = format!(
+            "getent passwd {name} | cut -d: -f3,4; stat -c %u:%g /home/{name}/.bashrc '/opt/a b/{name}'"
+        );
+        assert_eq!(
+            host.sh(&ids),
+            vec![format!("{uid}:{uid}"); 3].join("\n"),
+            "{name} on {}",
+            host.name
+        );
+    }
+}
+
+pub(super) fn differing_uids_are_named_and_aligned(lab: &Lab) {
+    let [head, node] = lab.hosts(["head", "node"]);
+    add_people(&head, &[("bob", 1001), ("carol", 1002), ("dave", 1003)]);
+    add_people(&node, &[("carol", 1001), ("bob", 1002), ("dave", 1004)]);
+    node.sh("install -D -o 1002 /dev/null /var/lib/docker/layer");
+    lab.config(&[HEAD, "node"], "");
+    lab.cluster("plan").succeeded().says("`bob` has uid 1001 on head and 1002 on node");
+    lab.config(&[HEAD, "node"], "users: { accounts: { bob: {} } }");
+    lab.cluster("plan").exited(2).has_errors(&["node uid-mismatch"]).says("users align");
+
+    let before = [&head, &node].map(|host| host.fingerprint());
+    assert_eq!(
+        lab.cluster("users audit").succeeded().rows("people", &["name", "uid"]),
+        ["bob 1001", "carol 1002", "dave 1003"]
+    );
+    lab.run("cluster users audit").succeeded().says("SHOULD HAVE");
+    lab.run("cluster users align --dry-run").succeeded().says("user dave from 1004 to 1003");
+    lab.cluster("users align bob").exited(2).says("align `carol` too");
+    node.sh("systemd-run -u busy --uid dave sleep infinity");
+    wait_until("dave has a process", || node.test("pgrep -u dave -x sleep"));
+    lab.cluster("users align dave").exited(2).has_errors(&["node account-in-use"]).says("`sleep`");
+    node.sh("systemctl stop busy");
+    assert_eq!([&head, &node].map(|host| host.fingerprint()), before);
+
+    // Each run is killed, on both sides, after some files have changed hands and before the account has.
+    let stand_in = "#!/bin/sh\nrm /tmp/let-one-pass 2>/dev/null && exec /usr/sbin/${0##*/} \"$@\"\necho $PPID $$ >/tmp/pids\nmv /tmp/pids /tmp/stuck-pids\nexec sleep 600\n";
+    node.write("/usr/local/sbin/usermod", stand_in);
+    node.sh("chmod +x /usr/local/sbin/usermod; ln -s usermod /usr/local/sbin/groupmod");
+    let mut kills = 0;
+    loop {
+        let mut run = Output::start(&mut lab.command("exec cluster users align"), "");
+        wait_until("it is stuck or done", || {
+            node.test("[ -e /tmp/stuck-pids ]") || run.try_wait().unwrap().is_some()
+        });
+        if run.try_wait().unwrap().is_some() {
+            Output::finish(run).succeeded();
+            break;
+        }
+        run.kill().unwrap();
+        run.wait().unwrap();
+        node.sh("kill -9 $(cat /tmp/stuck-pids); rm /tmp/stuck-pids; touch /tmp/let-one-pass");
+        kills += 1;
+    }
+    assert_eq!(kills, 8);
+    node.sh("rm /usr/local/sbin/usermod /usr/local/sbin/groupmod");
+    assert_aligned(&[&head, &node], &[("bob", 1001), ("carol", 1002), ("dave", 1003)]);
+    assert_eq!(node.sh("stat -c %u /var/lib/docker/layer"), "1002");
+    lab.run("cluster users audit").succeeded().says("No ids differ");
+    assert!(!lab.up().stdout.contains("uid-mismatch"));
+}
