@@ -35,16 +35,19 @@ use_database() {
     export MYSQL_PWD
 }
 
-# ask DATABASE SQL: what is not there yet is no failure, since slurmdbd makes it.
+# ask DATABASE SQL: what is not there yet is no failure.
 ask() {
     # shellcheck disable=SC2086
     rows=$(timeout 60 mariadb --no-defaults $connection --connect-timeout=10 --batch \
-        --execute="$2" "$1" 2>&1) && return 0
+        --execute="$2" ${1:+"$1"} 2>&1) && return 0
     case $rows in
-    *'ERROR 1049'* | *'ERROR 1146'*) rows= ;;
+    *'ERROR 1049'*) section absent; rows= ;;
+    *'ERROR 1146'*) rows= ;;
     *) refused "$rows" ;;
     esac
 }
+
+add_database() { ask '' "CREATE DATABASE IF NOT EXISTS \`$1\`"; }
 
 # inspect_database DATABASE CLUSTER STATE_DIRECTORY
 inspect_database() {

@@ -101,7 +101,7 @@ fn set_up_database(lab: &Lab, server: &Host) -> String {
     );
     let password = PASSWORD.replace('\\', r"\\").replace('\'', "''");
     let grant = format!("GRANT ALL ON slurm_acct_db.* TO admin@'%' IDENTIFIED BY '{password}'");
-    server.sh(&format!("mariadb -S /run/db -e {}", quote(&grant)));
+    server.sh(&format!("mariadb --skip-ssl -S /run/db -e {}", quote(&grant)));
     format!("accounting:\n  database:\n    host: {}\n    user: admin", server.address)
 }
 

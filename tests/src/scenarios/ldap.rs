@@ -32,7 +32,9 @@ pub(super) fn the_controller_serves_people(lab: &Lab) {
     assert_eq!(lab.log_in("bob", "node", "id -Gn").succeeded().stdout, "bob vision");
 
     let (first, second) = ("first pass 4 Bob", "Second-horse-81-staple");
-    head.sh(&format!("for name in bob carol; do echo '{first}' | cluster-passwd $name; done"));
+    head.sh(&format!(
+        "for name in bob carol; do echo '{first}' | /usr/local/sbin/cluster-passwd $name; done"
+    ));
     lab.log_in("bob", "node", &format!("printf '%s\\n' '{first}' {second} {second} | passwd"))
         .succeeded();
     log_in_with_password(lab, "bob", "head", second).succeeded();

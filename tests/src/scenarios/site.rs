@@ -215,7 +215,8 @@ pub(super) fn all_of_it_on_aws(lab: &Lab) {
         );
         accounting::run_job(&controller, name, "");
         if name == "one" {
-            hash = controller.sh(&format!("echo secret | cluster-passwd bob; {password}"));
+            hash = controller
+                .sh(&format!("echo secret | /usr/local/sbin/cluster-passwd bob; {password}"));
         } else {
             assert_eq!(controller.sh(password), hash);
             assert_eq!(accounting::jobs(&controller, "-L"), "work|one work|two");

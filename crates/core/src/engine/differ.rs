@@ -116,7 +116,7 @@ impl<'a> Differ<'a> {
         match chore {
             Chore::CreateDatabase(path) => Step {
                 action: Action::Create,
-                resource: format!("database in {path}"),
+                resource: format!("directory {path}"),
                 calls: vec![call("create_database", [path])],
             },
             Chore::ForgetClusterId(path) => Step {

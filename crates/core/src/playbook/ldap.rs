@@ -174,7 +174,8 @@ pub(super) fn add_client(context: &Context, play: &mut Play) {
         false => Content::Text(text),
     };
     play.configure.extend([
-        drop_in(CLIENT, "", ""),
+        // From 2.10 its unit would change the mode that older ones insist on.
+        drop_in(CLIENT, "", "ExecStartPre=\n"),
         file("/etc/sssd/sssd.conf", content, Access { owner: "root", mode: 0o600 }, &[CLIENT]),
     ]);
     play.service(fixed(CLIENT), ServiceState::Running);

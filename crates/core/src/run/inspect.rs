@@ -3,14 +3,15 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Run, Stopped};
+use super::{Action, Change, Run, Stopped};
 use crate::{
+    cluster::Cluster,
     engine::Secrets,
     finding::{Code, Finding, Result},
     materials::Materials,
     names::join,
     playbook,
-    remote::Remote,
+    remote::{Answer, Remote},
     script::{self, Script},
     secret::PasswordName,
     slurm::{self, History, Start},
@@ -63,6 +64,28 @@ impl Run<'_> {
             recorded.filter(|start| start.database == database.label()).cloned().or(history.start);
         Ok(history)
     }
+
+    /// slurmdbd could make it, but with MariaDB 11.8.9's library it dies of the failed attempt to
+    /// connect that comes first.
+    pub(super) async fn add_database(
+        &mut self,
+        controller: &Remote,
+        cluster: &Cluster,
+        supplies: &Supplies,
+    ) -> std::result::Result<(), Stopped> {
+        let Some((database, change)) = absent_database(cluster) else { return Ok(()) };
+        let inspector = Inspector { controller, spec: &cluster.spec, supplies };
+        self.or_stop(inspector.ask_database(database, "add_database").await)?;
+        self.report.changes.push(change);
+        Ok(())
+    }
+}
+
+pub(super) fn absent_database(cluster: &Cluster) -> Option<(&Database, Change)> {
+    let database =
+        &cluster.spec.accounting.as_ref().filter(|_| cluster.history.is_absent)?.database;
+    let resource = format!("database {}", database.label());
+    Some((database, Change::new(&cluster.spec.name, Action::Create, resource)))
 }
 
 impl Inspector<'_> {
@@ -81,8 +104,7 @@ impl Inspector<'_> {
         })
     }
 
-    /// `None` while the controller lacks the client, or our own server is not running.
-    async fn database(&self, database: &Database) -> Result<Option<History>> {
+    async fn ask_database(&self, database: &Database, function: &'static str) -> Result<Answer> {
         let script = match &database.server {
             None => {
                 Script::new(script::INSPECT).call("use_own_database", [playbook::DATABASE_SOCKET])
@@ -98,14 +120,18 @@ impl Inspector<'_> {
         let cluster = &self.spec.name;
         let arguments =
             [database.name.as_str(), cluster.as_str(), &slurm::state_directory(cluster)];
-        let script = script.call("inspect_database", arguments);
+        let script = script.call(function, arguments);
         let answer = self.controller.query("trying the database", script).await?;
         match answer.section("refused") {
             Some(words) => Err(database_failure(database, words).on(&self.controller.label)),
-            None => {
-                Ok(answer.section("clusters").map(|_| History::parse(&answer, cluster, database)))
-            }
+            None => Ok(answer),
         }
+    }
+
+    /// `None` while the controller lacks the client, or our own server is not running.
+    async fn database(&self, database: &Database) -> Result<Option<History>> {
+        let answer = self.ask_database(database, "inspect_database").await?;
+        Ok(answer.section("clusters").map(|_| History::parse(&answer, &self.spec.name, database)))
     }
 
     /// Passes while the controller lacks the client.

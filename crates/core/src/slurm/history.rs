@@ -31,6 +31,8 @@ const RELEASES: [(u32, Version); 7] = [
 pub(crate) struct History {
     /// `None` while the database has not been asked.
     pub(crate) start: Option<Start>,
+    /// The server has no database of that name.
+    pub(crate) is_absent: bool,
     pub(crate) other_clusters: BTreeSet<ClusterName>,
     /// From 24.11, slurmctld will not start if it has saved another id than the database has.
     pub(crate) has_stale_cluster_id: bool,
@@ -75,6 +77,7 @@ impl History {
                 database: database.label(),
                 first_job_id: if last < LAST_JOB_ID - 1 { last + 1 } else { 1 },
             }),
+            is_absent: answer.section("absent").is_some(),
             other_clusters: others
                 .iter()
                 .filter_map(|row| field(row, "name")?.parse().ok())

@@ -6,7 +6,7 @@ use super::{
     Action, Change, Run, Stopped,
     down::Departure,
     fleet::{Live, Machine, in_parallel},
-    inspect::Supplies,
+    inspect::{Supplies, absent_database},
 };
 use crate::{
     checks::{self, Seen},
@@ -111,6 +111,7 @@ impl<'a, 'c> Up<'a, 'c> {
         let Target { cluster, members, .. } = self.target().await?;
         let departures = self.departures(&cluster).await;
         let changes = &mut self.run.report.changes;
+        changes.extend(absent_database(&cluster).map(|(_, change)| change));
         for Member { node, whole, .. } in &members {
             changes.extend(whole.changes(&node.name));
             let later = cluster.missing_shares();
@@ -255,6 +256,7 @@ impl<'a, 'c> Up<'a, 'c> {
             )
         }));
 
+        self.run.add_database(&controller, &cluster, &self.supplies).await?;
         self.vacate(&cluster, &controller).await?;
         self.load_secrets(&members, |member| &member.whole).await?;
         // The others fetch their config from the controller as they start.
