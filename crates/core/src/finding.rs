@@ -76,6 +76,8 @@ pub enum Code {
     Unsuitable,
     AdminKeyUnread,
     StillBilled,
+    EfaUnused,
+    NoWayOut,
     // Reaching a host.
     SshSettings,
     HostUnreachable,

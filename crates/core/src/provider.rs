@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use crate::checks::moved_share;
 use crate::{
-    finding::{Finding, Result},
+    finding::{Code, Finding, Result},
     names::{ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName},
     run::Change,
     spec::{Host, NfsLocation, Spec},
@@ -67,6 +67,16 @@ pub trait Cloud: Send + Sync {
     /// Each thing that costs money now, in words.
     async fn billed(&self, spec: &Spec) -> Result<Vec<String>>;
 
+    /// What the cloud itself can tell of a machine that does not answer.
+    async fn testimony(&self, _node: &NodeName) -> Result<Testimony> {
+        Ok(Testimony::default())
+    }
+
+    /// Removes what [`Self::create`] has made through this value, and nothing that was there before.
+    async fn roll_back(&self, _spec: &Spec) -> Result<()> {
+        Err(Finding::error(Code::NotSupportedYet, "this backend can't roll back"))
+    }
+
     /// The changes made since the last call, also by a method that then failed.
     fn take_changes(&self) -> Vec<Change>;
 }
@@ -80,6 +90,18 @@ pub enum Milestone<'a> {
     LaunchKeyGone(&'a MachineId),
     /// It holds a file system, and must never be taken for blank again.
     DiskUsed(&'a DiskSerial),
+}
+
+/// Of a node's newest machine, even if that has ended. All is empty if it never had one.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Testimony {
+    /// Such as `running` or `terminated`.
+    pub state: String,
+    /// Why it is in that state, if the cloud says.
+    pub reason: Option<String>,
+    /// The end of what it wrote to its console.
+    pub console: String,
 }
 
 /// The operator's SSH keys.
@@ -163,9 +185,11 @@ pub struct Proposal {
     pub replaced: Vec<NodeName>,
     /// Machines that go for good.
     pub surplus: Vec<NodeName>,
+    /// Machines that are turned off and on again, with their disks and their private address.
+    pub restarted: Vec<NodeName>,
     /// What else can't be got back, as in "releases the address 192.0.2.1".
     pub losses: Vec<String>,
-    /// The controller will answer at another address.
+    /// The controller will answer at another address, or will be off for a moment.
     pub moves_controller: bool,
 }
 

@@ -8,6 +8,7 @@ mod aws;
 mod host;
 mod layers;
 mod outside;
+mod places;
 mod read;
 mod read_accounting;
 mod read_aws;
@@ -128,6 +129,8 @@ pub struct Spec {
     pub hooks: Hooks,
     #[serde(skip)]
     pub source: Source,
+    #[serde(skip)]
+    places: places::Places,
 }
 
 /// Where a spec's hosts and settings came from, which decides what the record may add to it.

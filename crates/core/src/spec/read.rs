@@ -6,7 +6,9 @@ use indexmap::IndexMap;
 
 use super::{
     AwsSpec, Backend, Flags, Host, Login, Partition, PinnedIds, Settings, SlurmSpec, Source, Spec,
-    SshSpec, layers, read_accounting, read_aws, read_hosts, read_site,
+    SshSpec, layers,
+    places::Places,
+    read_accounting, read_aws, read_hosts, read_site,
     read_storage::{self, Setting},
     read_users,
     reader::{Reader, Section, items},
@@ -42,6 +44,8 @@ pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &Flags) -> 
 
 pub(crate) fn from_record(config: &serde_json::Value) -> Result<Spec> {
     let Loaded { spec, findings } = read(Some(&config.to_string()), Path::new(""), &[], None);
+    // The record is no file that a finding could point into.
+    let spec = spec.map(|spec| Spec { places: Places::default(), ..spec });
     spec.ok_or_else(|| {
         let reasons = crate::names::join(findings.iter().map(|finding| &finding.message), "\n");
         crate::remote::bad_answer("recorded config", &reasons)
@@ -146,6 +150,7 @@ fn spec(
         files,
         hooks,
         source,
+        places: Places::new(root, std::mem::take(&mut reader.hosts)),
     })
 }
 

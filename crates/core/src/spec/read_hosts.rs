@@ -128,7 +128,10 @@ fn hosts(reader: &mut Reader, node: Option<&Node>, partitions: &Partitions) -> V
             }
         };
         match entry.iter().try_for_each(|host| taken.claim(host)) {
-            Ok(()) => hosts.extend(entry),
+            Ok(()) => {
+                reader.hosts.extend(entry.iter().map(|host| (host.label(), item.position)));
+                hosts.extend(entry);
+            }
             Err(message) => reader.invalid(item, message),
         }
         if taken.places.len() > MAX_HOSTS {

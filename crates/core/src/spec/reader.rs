@@ -14,6 +14,8 @@ use crate::{
 
 pub(super) struct Reader<'a> {
     pub(super) findings: Vec<Finding>,
+    /// Each host's label, and its entry.
+    pub(super) hosts: Vec<(String, crate::finding::Position)>,
     /// The directory from which relative paths are taken.
     base: &'a Path,
 }
@@ -52,7 +54,7 @@ impl<'n> Section<'n> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(base: &'a Path) -> Self {
-        Self { findings: Vec::new(), base }
+        Self { findings: Vec::new(), hosts: Vec::new(), base }
     }
 
     pub(super) fn report(&mut self, node: &Node, finding: Finding) {
