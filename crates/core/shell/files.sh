@@ -50,9 +50,23 @@ check_slurm_conf() {
     rm "$staged"
 }
 
+# Whoever can swap a directory on the way to PATH could have root write anywhere.
+require_safe_place() {
+    part=${1%/*}
+    while [ -n "$part" ]; do
+        if [ -n "$(find "$part" "$part/." -maxdepth 0 \( -uid +999 -o -type d -perm -0002 ! -perm -1000 \) 2>/dev/null)" ]; then
+            echo "$part is a person's, or open to all, so root writes nothing under it"
+            return 1
+        fi
+        part=${part%/*}
+    done
+}
+
+is_there() { [ -e "$1" ] || [ -L "$1" ]; }
+
 keep_original() {
     original=$STATE/originals/$(echo "$1" | tr / %)
-    if [ ! -e "$1" ] || [ -e "$original" ]; then return 0; fi
+    if ! is_there "$1" || is_there "$original"; then return 0; fi
     mkdir -p "$STATE/originals"
     chmod 700 "$STATE/originals"
     cp -aT "$1" "$original.part"
@@ -62,7 +76,7 @@ keep_original() {
 
 restore_original() {
     original=$STATE/originals/$(echo "$1" | tr / %)
-    if [ -e "$original" ] || [ -L "$original" ]; then mv -fT "$original" "$1"; fi
+    if is_there "$original"; then mv -fT "$original" "$1"; fi
 }
 
 remove_file() {

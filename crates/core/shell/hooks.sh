@@ -22,7 +22,9 @@ run_hook() {
     # shellcheck disable=SC2086
     env -u LC_ALL HOME=/root LANG=C.UTF-8 DEBIAN_FRONTEND=noninteractive $hook_environment \
         setsid --wait timeout --kill-after=5 "$seconds" "$hook/script" "$@" \
-        </dev/null >"$hook/log" 2>&1 3<&- 9>&- || status=$?
+        </dev/null >"$hook/log" 2>&1 3<&- 9>&- &
+    group=$!
+    wait "$group" || status=$?
     if [ "$status" = 0 ]; then
         cp /proc/sys/kernel/random/boot_id "$hook/succeeded"
         sync -f "$hook"
@@ -30,6 +32,8 @@ run_hook() {
     fi
     tail -c 20000 "$hook/log" | tr -d '\036' | tail -n 10
     if [ "$(date +%s)" -ge $((began + seconds)) ]; then
+        # `timeout` spares children that outlive the script by ignoring its first signal.
+        kill -s KILL -- "-$group" 2>/dev/null || true
         printf '\n(stopped at its timeout of %s s; its log is %s)\n' "$seconds" "$hook/log"
     else
         printf '\n(exit status %s; its log is %s)\n' "$status" "$hook/log"

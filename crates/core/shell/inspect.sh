@@ -66,8 +66,8 @@ inspect_directory() {
     shift 4
     for uri in "$@"; do
         if found=$(search "$uri" 2>/dev/null); then
-            section found; printf '%s\n' "$found" | grep -i "^$attribute: "
-            section local; cut -d: -f1 /etc/passwd
+            section found; printf '%s\n' "$found" | grep -i "^$attribute: \|^uidNumber: \|^$"
+            section local; cut -d: -f1,3 /etc/passwd
             return 0
         fi
     done
@@ -81,5 +81,5 @@ search() {
     case $server in ldap:*) set -- "$@" -ZZ ;; esac
     [ -z "$name" ] || set -- "$@" -D "$name" -y /dev/stdin
     decoded | LDAPTLS_CACERT=$authorities LDAPTLS_REQCERT=demand timeout 30 ldapsearch -x -LLL \
-        -o nettimeout=10 -E pr=500/noprompt -H "$server" -b "$base" "$@" "$filter" "$attribute"
+        -o nettimeout=10 -E pr=500/noprompt -H "$server" -b "$base" "$@" "$filter" "$attribute" uidNumber
 }

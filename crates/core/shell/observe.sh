@@ -15,6 +15,7 @@ observe_accounts() {
 
 observe_paths() {
     section paths; stat -L -c '%n %U %G %a' "$@"
+    for path in "$@"; do [ -e "$path" ] || [ ! -L "$path" ] || echo "$path dangling"; done
     section digests; sha256sum "$@"
 }
 

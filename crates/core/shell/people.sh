@@ -8,8 +8,13 @@ create_person() {
         --shell /bin/bash --password '*' --expiredate "$5" "$1"
 }
 
-# A package may have made it since the plan.
-create_group() { cut -d: -f1 /etc/group | grep -qxF "$1" || groupadd --gid "$2" "$1"; }
+# A package may have made it since the plan. One that a directory has gets a local line with that
+# gid, to hold the members; with a prefix, groupadd does not ask the directory.
+create_group() {
+    cut -d: -f1 /etc/group | grep -qxF "$1" && return 0
+    known=$(getent group "$1" | cut -d: -f3)
+    groupadd ${known:+--prefix /.} --gid "${known:-$2}" "$1"
+}
 
 set_expiry() { usermod --expiredate "$2" "$1"; }
 
@@ -26,25 +31,35 @@ leave_group() {
     fi
 }
 
-# make_home PATH UID GID: it appears whole, or not at all.
-make_home() {
-    parent=${1%/*}/
-    timeout 30 mkdir -p "$parent" || {
-        echo "root can't write there from this node; make $1 for uid $2 on its server"
+# make_homes DIRECTORY: a share can be open to everyone, so anyone may have made a part of it first.
+make_homes() {
+    timeout 30 mkdir -p "$1/" || {
+        echo "root can't write in $1 from this node; make the homes on its server"
         return 1
     }
-    # A share can be open to everyone, so anyone may have made the directory first.
-    if [ "$(stat -c %u "${1%/*}/." "${1%/*}" 2>/dev/null | sort -u)" != 0 ]; then
-        echo "$parent is not root's, so its owner could take over any home in it"
+    part=$1 unsafe=$(find "$1/." -maxdepth 0 -perm -0002 ! -perm -1000)
+    while [ -n "$part" ] && [ -z "$unsafe" ]; do
+        if [ "$part" = "$1" ] || [ -n "$(find "${part%/*}/." -maxdepth 0 -perm -0002)" ]; then
+            unsafe=$(find "$part" "$part/." -maxdepth 0 ! -uid 0 -print -quit)
+        fi
+        part=${part%/*}
+    done
+    [ -z "$unsafe" ] || {
+        echo "${unsafe%/.} is not root's alone, so someone could take over any home in it"
         return 1
-    fi
-    if [ -e "$1" ] || [ -L "$1" ]; then
+    }
+}
+
+# make_home PATH UID GID: it appears whole, or not at all.
+make_home() {
+    make_homes "${1%/*}"
+    if is_there "$1"; then
         owner=$(stat -L -c %u "$1")
         [ "$owner" != "$2" ] || return 0
         echo "$1 belongs to uid $owner; move it away, or hand it over with: chown -hR $2:$3 $1"
         return 1
     fi
-    new_home=$parent.${1##*/}.cluster-new
+    new_home=${1%/*}/.${1##*/}.cluster-new
     rm -rf --one-file-system "$new_home"
     mkdir -m 700 "$new_home"
     [ ! -d /etc/skel ] || cp -RP /etc/skel/. "$new_home"

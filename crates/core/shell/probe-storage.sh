@@ -35,5 +35,6 @@ probe_admin_keys() {
     settings=$(sshd -T)
     section key-files; echo "$settings" | sed -n 's/^authorizedkeysfile //p'
     section allow-lists; echo "$settings" | grep '^allowusers \|^allowgroups '
+    section key-command; echo "$settings" | sed -n 's/^authorizedkeyscommand //p'
     section admin-keys; [ -z "${2:-}" ] || cat "$1/$2"
 }

@@ -43,12 +43,22 @@ probe_traits() {
     ! grep -qs '^# Written by .cluster' /etc/systemd/system/slapd.service && has slapd &&
         systemctl is-active --quiet slapd && echo other-slapd
     grep -qsi '^[[:space:]]*Include.*sshd_config.d/' /etc/ssh/sshd_config && echo sshd-drop-ins
+    grep -Eqs '^passwd:.*[[:space:]](ldap|winbind|nis)' /etc/nsswitch.conf && echo name-service
+    has_only_listed_keys && echo login-key-is-ours
+    grep -qs "^\"$(admin_name)\" " /etc/sudoers.d/cluster &&
+        [ "$(sudo -l -U "$(admin_name)" | grep -c '^ *(')" = 1 ] && echo login-sudo-is-ours
     [ -d "$STATE/accounting" ] && echo accounting-data
     [ -d "$STATE/directory" ] && echo directory-data
     section time-daemon
     for daemon in chrony ntpsec openntpd; do
         dpkg-query -W -f '${db:Status-Status}' "$daemon" | grep -qx installed && echo "$daemon"
     done
+}
+
+has_only_listed_keys() {
+    keys=/etc/ssh/cluster-keys/$(admin_name)
+    [ -e "$keys+listed" ] && [ ! -s "$keys" ] && [ ! -s "$keys.kept" ] &&
+        ! timeout 5 runuser -u "$(admin_name)" -- test -s "$(admin_home)/.ssh/authorized_keys"
 }
 
 probe_accounts() {

@@ -12,7 +12,11 @@ renumber() {
     use_content "$(echo "$*" | base64 -w0)"
     write_file "$STATE/renumbering" root 644
     if [ "$1" = user ]; then
-        is_renumbered passwd "$2" "$4" || { reown -uid "$3" "$3" "$4" && usermod --uid "$4" "$2"; }
+        is_renumbered passwd "$2" "$4" || {
+            reown -uid "$3" "$3" "$4"
+            # It also fails, afterwards, over a home on NFS that root may not read.
+            usermod --uid "$4" "$2" || is_renumbered passwd "$2" "$4"
+        }
     else
         is_renumbered group "$2" "$4" || { reown -gid "$3" ":$3" ":$4" && groupmod --gid "$4" "$2"; }
     fi

@@ -31,6 +31,8 @@ pub(crate) enum Resource {
     Membership(Membership),
     /// Never removed.
     Home(Ids),
+    /// The directory in which homes are made at a first login. Never removed.
+    Homes(HostPath),
     DirectoryEntry(DirectoryEntry),
     Associations(Associations),
     GpuLimit(GpuLimit),

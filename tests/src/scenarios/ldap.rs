@@ -111,8 +111,10 @@ pub(super) fn an_outside_directory(lab: &Lab) {
             lab.make_key(name)
         )
     };
-    let people = person("bob", 70001, "lab") + &person("eve", 70002, "other");
-    server.write("/srv/people.ldif", &format!("dn: dc=uni\nobjectClass: domain\n\n{people}"));
+    let people = person("bob", 70001, "lab")
+        + &person("eve", 70002, "other")
+        + &person("alice", 70003, "lab");
+    server.write("/srv/people.ldif", &format!("dn: dc=uni\nobjectClass: domain\n\n{people}dn: cn=team,dc=uni\nobjectClass: posixGroup\ngidNumber: 70100\n"));
     server.sh("systemctl stop slapd; slapadd -f /srv/slapd.conf -l /srv/people.ldif; systemd-run slapd -d none -f /srv/slapd.conf");
     wait_until("it listens", || server.test("grep -q ':0185 0*:0000 0A' /proc/net/tcp"));
 
@@ -123,7 +125,7 @@ pub(super) fn an_outside_directory(lab: &Lab) {
             server.address
         );
         let users = format!(
-            "users: {{ home: /home, directory: {{ {directory} }}, accounts: {{ {person}: {{ sudo: true }} }} }}"
+            "users: {{ home: /home, directory: {{ {directory} }}, accounts: {{ alice: {{}}, {person}: {{ sudo: true, groups: team }} }} }}"
         );
         lab.config(&[HEAD, "node"], &users);
         lab.run("cluster --json -vv up")
@@ -137,8 +139,9 @@ pub(super) fn an_outside_directory(lab: &Lab) {
             .says("refuses the name or the password"),
         config("", right, "bob").exited(1).says("TLS failed"),
         config("ca: ca.pem", right, "bobby").exited(1).says("does not show bobby"),
-        config("ca: ca.pem", right, "bob").succeeded(),
+        config("ca: ca.pem", right, "bob").succeeded().says("`alice` has uid 2001 here, and 70003"),
     ];
+    assert_eq!(head.sh("grep ^team: /etc/group"), "team:x:70100:bob");
     lab.assert_kept_secret(&runs, &["s3cret", "wr0ng"]);
     lab.assert_settled();
     lab.log_in("bob", "node", "sudo -n true").succeeded();

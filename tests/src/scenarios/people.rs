@@ -44,6 +44,19 @@ pub(super) fn listed_people_work_and_locked_ones_do_not(lab: &Lab) {
     assert_eq!(lab.log_in("bob", "head", groups).succeeded().stdout, "bob docker vision\n0");
     lab.log_in("carol", "head", "sudo -n true").exited(1);
 
+    // An admin can't saw off their own branch.
+    let as_bob = |command: &str| {
+        lab.run(&format!(
+            "CLUSTER_SSH__USER=bob CLUSTER_SSH__IDENTITY_FILE=bob cluster --json {command}"
+        ))
+    };
+    let lockouts = ["head admin-lockout", "node admin-lockout"];
+    as_bob("down --yes").exited(2).has_errors(&lockouts);
+    config("bob: { ssh_keys: bob.pub }");
+    as_bob("up").exited(2).has_errors(&lockouts).says("lose their sudo");
+    config("bob: { sudo: true }");
+    as_bob("up").exited(2).has_errors(&lockouts).says("lose their last key");
+
     // Bob leaves, and a key in his home does not help him.
     lab.log_in(
         "bob",
@@ -61,7 +74,10 @@ pub(super) fn listed_people_work_and_locked_ones_do_not(lab: &Lab) {
     config("frank: { uid: 10001 }");
     lab.cluster("up").exited(2).says("it was given to `bob`");
     config("lab: { locked: true }");
-    lab.cluster("up").exited(2).has_errors(&["head admin-lockout", "node admin-lockout"]);
+    lab.cluster("up").exited(2).has_errors(&lockouts);
+    head.sh("install -d -m 1777 /srv/open; runuser -u alice -- mkdir /srv/open/a; mkdir /srv/open/a/home");
+    config("gina: { home: /srv/open/a/home/gina }");
+    lab.cluster("up").exited(1).says("/srv/open/a is not root's alone");
 
     // Not even a new cluster, on a host that never knew him, gives his uid away.
     lab.cluster("down --yes --delete-data").succeeded();

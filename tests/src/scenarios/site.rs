@@ -97,8 +97,7 @@ pub(super) fn a_failed_hook_explains_itself(lab: &Lab) {
         .has_errors(&failed)
         .says("Abort.")
         .says("exit status 1");
-    let asks =
-        "#!/bin/sh\nsleep 601 &\necho 'Are you sure?'\nuntil read answer; do sleep 0.1; done\n";
+    let asks = "#!/bin/sh\n(trap '' TERM; sleep 601) &\necho 'Are you sure?'\nuntil read answer; do sleep 0.1; done\n";
     up(asks, "2s").exited(1).has_errors(&failed).says("Are you sure?").says("timeout of 2 s");
     wait_until("its processes have ended", || !node.test("pgrep -x sleep"));
     assert!(
@@ -147,6 +146,7 @@ pub(super) fn content_behind_a_url_and_files(lab: &Lab) {
     lab.write("prolog.sh", "#!/bin/sh\necho $SLURM_JOB_USER >/var/prolog-ran\n");
     lab.run("printf '\\377\\0\\r\\n' >binary").succeeded();
     head.write("/etc/motd", "theirs");
+    head.sh("ln -s /absent /etc/skel/.data");
     let hooks = "hooks: { on_node_configured: ['https://127.0.0.1:8443/web.sh', 's3://site/my hooks/s3.sh'] }";
     let files = "files:
   /etc/slurm/prolog.sh: { source: prolog.sh, mode: '0755', roles: [compute] }
@@ -183,9 +183,11 @@ slurm:
 
     lab.config(&[HEAD], "hooks: { on_node_start: 's3://site/absent' }");
     cluster("up").exited(1).has_errors(&["download-failed"]).says("NoSuchKey");
+    lab.config(&[HEAD], "files: { /home/alice/.config/x: { source: binary } }");
+    lab.cluster("up").exited(1).says("/home/alice is a person's");
     lab.config(&[HEAD], "");
     lab.up();
-    assert_eq!(head.sh("cat /etc/motd; [ ! -e /etc/skel/.data ]"), "theirs");
+    assert_eq!(head.sh("cat /etc/motd; readlink /etc/skel/.data"), "theirs/absent");
     server.kill().unwrap();
     server.wait().unwrap();
 }

@@ -1,6 +1,6 @@
 //! Whether everyone can be the same person on every host.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use super::Seen;
 use crate::{
@@ -110,6 +110,15 @@ fn obstacles(census: &Census, settled: &Settled, name: &AccountName) -> BTreeMap
             found.insert(other.host, Finding::error(Code::UidMismatch, message).remedy(remedy));
         }
     }
+    // Without its person, `users align` takes a group for someone else's.
+    let is_absent = |host| census.named(Kind::User, name).iter().all(|user| user.host != host);
+    for group in census.named(Kind::Group, name).iter().filter(|group| is_absent(group.host)) {
+        if let Some(gid) = settled.of(Kind::Group, name).filter(|gid| gid.0 != group.id) {
+            let message = format!("the group `{name}` has gid {} here, not {gid}", group.id);
+            let remedy = format!("there, run `groupmod --gid {gid} {name}` and `chgrp` its files");
+            found.insert(group.host, Finding::error(Code::UidMismatch, message).remedy(remedy));
+        }
+    }
     if let Some(mismatch) = census.mismatch(name, settled) {
         let message = explanation(census, &mismatch);
         for seen in census.strays(name, settled) {
@@ -148,11 +157,18 @@ fn homes(spec: &Spec, roster: &Roster, hosts: &[Seen]) -> Vec<Finding> {
     let (mut unshared, mut kept) = (Vec::new(), Vec::new());
     for member in roster.unlocked() {
         let Some(ids) = &member.ids else { continue };
-        if hosts.len() > 1 && !spec.storage.keys().any(|share| ids.home.is_in(share)) {
+        let homes = hosts.iter().filter_map(|seen| seen.facts).map(|facts| {
+            let account =
+                facts.accounts.local(&member.name).filter(|_| member.person.home.is_none());
+            account.map_or(ids.home.as_str(), |account| account.home.as_str())
+        });
+        let is_shared = |home: &str| {
+            spec.storage.keys().any(|share| Path::new(home).starts_with(share.as_str()))
+        };
+        if hosts.len() > 1 && !homes.clone().all(is_shared) {
             unshared.push(&member.name);
         }
-        let accounts = hosts.iter().filter_map(|seen| seen.facts?.accounts.local(&member.name));
-        let mut homes = accounts.map(|account| account.home.as_str()).chain([ids.home.as_str()]);
+        let mut homes = homes.chain([ids.home.as_str()]);
         let usual = format!("{}/{}", spec.homes(), member.name);
         if let Some(home) =
             homes.find(|home| *home != usual).filter(|_| member.person.home.is_none())
@@ -166,7 +182,10 @@ fn homes(spec: &Spec, roster: &Roster, hosts: &[Seen]) -> Vec<Finding> {
             "the homes of {} are not shared, so each node has its own",
             join(unshared, ", ")
         );
-        let remedy = "add `storage: { /shared: {} }`, and new homes are made in /shared/home";
+        let remedy = match spec.storage.is_empty() {
+            true => "add `storage: { /shared: {} }`, and new homes are made in /shared/home",
+            false => "copy each home into a share, then set that person's `home`",
+        };
         findings.push(Finding::warning(Code::HomeNotShared, message).remedy(remedy));
     }
     if !kept.is_empty() {
@@ -201,6 +220,18 @@ pub(super) fn check(
             ),
         });
     }
+    let listed = users.accounts.iter().find(|(name, _)| name.as_str() == login).map(|(_, it)| it);
+    let loses = [
+        (
+            "last key",
+            facts.traits.login_key_is_ours && listed.is_none_or(|it| it.ssh_keys.is_empty()),
+        ),
+        ("sudo", facts.traits.login_sudo_is_ours && listed.is_none_or(|it| !it.sudo)),
+    ];
+    found.extend(loses.into_iter().find(|(_, is_lost)| *is_lost).map(|(what, _)| {
+        let message = format!("you log in here as `{login}`, who would lose their {what}");
+        Finding::error(Code::AdminLockout, message).remedy("log in as another admin")
+    }));
     let is_server =
         users.directory == UserDirectory::Ldap && seen.host.roles.contains(&Role::Controller);
     let in_use = if users.directory != UserDirectory::Files && facts.traits.other_sssd {
@@ -216,6 +247,9 @@ pub(super) fn check(
     let limit = match &facts.storage.key_files {
         _ if !facts.traits.sshd_drop_ins => Some("sshd does not read /etc/ssh/sshd_config.d"),
         None => Some("`sshd -T` fails"),
+        Some(_) if users.outside().is_some() && facts.traits.other_key_command => Some(
+            "sshd has its own `AuthorizedKeysCommand`, and does not ask the directory for keys",
+        ),
         Some(_) => facts.traits.sshd_allow_list.then_some("sshd has `AllowUsers` or `AllowGroups`"),
     };
     found.extend(limit.filter(|_| has_people).map(|limit| {

@@ -54,6 +54,7 @@ impl<'a> Differ<'a> {
                 (!self.is_there(resource)).then(|| people::membership(membership, Action::Create))
             }
             Resource::Home(ids) => people::home(ids, observed),
+            Resource::Homes(path) => people::homes(path, observed),
             Resource::DirectoryEntry(entry) => people::entry(entry, observed),
             Resource::Associations(wanted) => {
                 people::associations(wanted, observed, self.restarts.contains(&fixed("slurmdbd")))
@@ -181,6 +182,9 @@ impl<'a> Differ<'a> {
         let mut calls = vec![source];
         calls.extend(
             matches!(content, Content::SlurmConf(_)).then(|| call::<&str>("check_slurm_conf", [])),
+        );
+        calls.extend(
+            matches!(content, Content::Bytes(_)).then(|| call("require_safe_place", [path])),
         );
         if !same_content {
             calls.extend(self.mark(restarts));

@@ -63,6 +63,7 @@ impl Item {
             | Resource::Person(_)
             | Resource::Group(_)
             | Resource::Home(_)
+            | Resource::Homes(_)
             | Resource::DirectoryEntry(_)
             | Resource::Associations(_)
             | Resource::GpuLimit(_)

@@ -92,6 +92,7 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
                 ask("observe_people", "")
             }
             Resource::Home(ids) => ask("observe_homes", ids.home.as_str()),
+            Resource::Homes(path) => ask("observe_homes", path.as_str()),
             Resource::DirectoryEntry(_) => ask("observe_entries", ""),
             Resource::Associations(wanted) => ask("observe_associations", wanted.cluster.as_str()),
             Resource::Hooks(_) => ask("observe_hooks", ""),

@@ -5,7 +5,7 @@ use super::{
     plan::{Action, Step, call},
 };
 use crate::{
-    names::join,
+    names::{HostPath, join},
     people::{Ids, Kind, Move},
     resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person},
     slurm::ACCOUNT,
@@ -67,6 +67,14 @@ pub(super) fn home(Ids { uid, gid, home }: &Ids, observed: &Observed) -> Option<
         action: Action::Create,
         resource: format!("home {home}"),
         calls: vec![call("make_home", [home.to_string(), uid.to_string(), gid.to_string()])],
+    })
+}
+
+pub(super) fn homes(path: &HostPath, observed: &Observed) -> Option<Step> {
+    (observed.people.home_owners.get(path.as_str()) != Some(&0)).then(|| Step {
+        action: Action::Create,
+        resource: format!("directory {path}"),
+        calls: vec![call("make_homes", [path])],
     })
 }
 

@@ -75,6 +75,13 @@ pub(crate) struct Traits {
     pub(crate) our_sssd: bool,
     pub(crate) other_sssd: bool,
     pub(crate) other_slapd: bool,
+    /// People also come from a directory that we did not set up.
+    pub(crate) other_directory: bool,
+    /// The login has no key but those in `users.accounts`.
+    pub(crate) login_key_is_ours: bool,
+    pub(crate) login_sudo_is_ours: bool,
+    /// sshd has an `AuthorizedKeysCommand` that people may depend on.
+    pub(crate) other_key_command: bool,
     pub(crate) sshd_drop_ins: bool,
     pub(crate) sshd_allow_list: bool,
     pub(crate) accounting_data: bool,
@@ -88,8 +95,11 @@ pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<F
         spec.users.accounts.keys().filter(|_| spec.users.directory == UserDirectory::Files);
     let mut script =
         Script::new(script::PROBE).call("probe", ids.chain(listed.map(ToString::to_string)));
-    if !spec.users.accounts.is_empty() && host.roles.contains(&Role::Controller) {
-        script = script.call("probe_homes", [spec.homes()]);
+    let homes = spec.homes();
+    let sees_homes = host.roles.contains(&Role::Controller)
+        || spec.storage.iter().any(|(path, share)| homes.is_in(path) && share.is_served_by(host));
+    if !spec.users.accounts.is_empty() && sees_homes {
+        script = script.call("probe_homes", [homes]);
     }
     let questions = Questions::new(spec, host);
     let script = questions.ask(script).run("probe_clock");
@@ -181,6 +191,14 @@ impl Traits {
             our_sssd: has("our-sssd"),
             other_sssd: has("sssd") && !has("our-sssd"),
             other_slapd: has("other-slapd"),
+            other_directory: has("name-service") || (has("sssd") && !has("our-sssd")),
+            login_key_is_ours: has("login-key-is-ours"),
+            login_sudo_is_ours: has("login-sudo-is-ours"),
+            other_key_command: answer.text("key-command").lines().any(|command| {
+                !["none", "/usr/bin/sss_ssh", "/usr/share/ec2-instance-connect/"]
+                    .iter()
+                    .any(|harmless| command.starts_with(harmless))
+            }),
             sshd_drop_ins: has("sshd-drop-ins"),
             sshd_allow_list: !answer.text("allow-lists").is_empty(),
             accounting_data: has("accounting-data"),

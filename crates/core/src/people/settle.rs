@@ -11,6 +11,9 @@ use crate::spec::{AccountName, PersonId, Users};
 
 /// Well above what a host hands out by itself, so that a host added later has them free.
 const FIRST_NEW_ID: u32 = 10_001;
+/// A host's own directory can't be listed. Such ids are far below this, as are those that SSSD
+/// derives for Active Directory.
+const FIRST_NEW_ID_BESIDE_A_DIRECTORY: u32 = 2_100_000_001;
 
 #[derive(Debug, Default)]
 pub(crate) struct Settled {
@@ -54,7 +57,9 @@ pub(crate) fn settle(users: &Users, ledger: &Ledger, census: &Census) -> Settled
         }
     }
 
-    let mut unused = (FIRST_NEW_ID..).filter_map(PersonId::new);
+    let has_directory = census.facts.iter().flatten().any(|facts| facts.traits.other_directory);
+    let first = if has_directory { FIRST_NEW_ID_BESIDE_A_DIRECTORY } else { FIRST_NEW_ID };
+    let mut unused = (first..).filter_map(PersonId::new);
     let mut give_new = |settled: &mut Settled, kind, name: &AccountName| {
         if settled.of(kind, name).is_none() {
             let is_free = |kind, id| is_unheld(kind, id) && !settled.taken.contains(&(kind, id));

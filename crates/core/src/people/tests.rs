@@ -95,6 +95,16 @@ fn a_listed_person_is_never_made_over_someone_else() {
         errors("postgres: {}", host(2, &["postgres 105"], &[]))
             .starts_with("`postgres` has uid 105 on box2")
     );
+    assert_eq!(
+        errors("ann: {}", facts_with(2, &[("groups", "ann:500")])),
+        "the group `ann` has gid 500 here, not 10001"
+    );
     // The host's own directory service has her, and so she has that uid everywhere.
     assert_eq!(errors("ann: {}", host(2, &[], &[("users", "ann:70001:100")])), "");
+}
+
+#[test]
+fn new_ids_keep_clear_of_a_hosts_own_directory() {
+    let hosts = [host(1, &[], &[]), host(2, &[], &[("traits", "name-service")])];
+    assert_eq!(outcome("new: {}", &Ledger::default(), &hosts).0, "new 2100000001");
 }

@@ -39,12 +39,17 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         // Ours first, so that sshd need not wait for a home whose server is away.
         setting += &format!("AuthorizedKeysFile {} {}\n", ours.join(" "), key_files.join(" "));
     }
-    if has_outside_people {
-        setting += "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys\nAuthorizedKeysCommandUser nobody\n";
-    }
     // This holds at once, whatever a cache says and whatever keys they have in their home.
     let locked = members.iter().filter(|member| context.is_locked(member));
     setting.extend(locked.map(|member| format!("DenyUsers {}\n", member.name)));
+    if has_outside_people && !context.facts.traits.other_key_command {
+        // The admin of a cloud's machine keeps EC2 Instance Connect.
+        let exception = join(admin.map(|admin| format!(",!{}", admin.user)), "");
+        setting += &format!(
+            "Match User *{exception}\n  AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys\n  \
+             AuthorizedKeysCommandUser nobody\n"
+        );
+    }
     play.prepare.extend([
         settings_file(SSHD_DROP_IN, &setting, &["ssh"]),
         Resource::Service(Service { unit: fixed("ssh"), state: ServiceState::Reloaded }),

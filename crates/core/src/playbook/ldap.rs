@@ -118,11 +118,10 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
 /// Root on the controller manages it over the socket, so there is no admin's password.
 fn server_config(context: &Context) -> String {
     let key = SecretName::DirectoryKey.path();
-    let nodes = context
-        .cluster
-        .nodes
-        .iter()
-        .map(|node| format!("  by peername.ip={} read\n", node.address));
+    let nodes = |who: &str, right: &str| {
+        let nodes = context.cluster.nodes.iter();
+        join(nodes.map(|node| format!("  by {who}peername.ip={} {right}\n", node.address)), "")
+    };
     format!(
         "include /etc/ldap/schema/core.schema\ninclude /etc/ldap/schema/cosine.schema\n\
          include /etc/ldap/schema/nis.schema\nmodulepath /usr/lib/ldap\nmoduleload back_mdb\n\
@@ -131,9 +130,9 @@ fn server_config(context: &Context) -> String {
          database mdb\nsuffix \"{BASE}\"\ndirectory /var/lib/ldap\nmaxsize 1073741824\n\
          rootdn \"gidNumber=0+uidNumber=0,cn=peercred,cn=external,cn=auth\"\n\
          index objectClass,uid,uidNumber,gidNumber,cn,memberUid eq\n\
-         access to attrs=userPassword\n  by self =xw\n  by anonymous auth\n\
-         access to *\n{}",
-        join(nodes, "")
+         access to attrs=userPassword\n  by self =xw\n{}access to *\n{}",
+        nodes("anonymous ", "auth"),
+        nodes("", "read")
     )
 }
 

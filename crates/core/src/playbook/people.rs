@@ -103,6 +103,7 @@ fn add_login_rules(context: &Context, play: &mut Play) {
         lines.push(format!("account requisite pam_exec.so quiet stdout /bin/sh -c [test ! -x {GATE} || exec {GATE}]"));
     }
     if users.outside().is_some() && context.makes(&cluster.spec.homes()) {
+        play.configure.push(Resource::Homes(cluster.spec.homes()));
         lines.push("session optional pam_mkhomedir.so silent umask=0077".into());
     }
     if !lines.is_empty() {

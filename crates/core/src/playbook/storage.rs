@@ -32,6 +32,15 @@ impl Context<'_> {
         self.served().next().is_some() && self.cluster.nodes.len() > 1
     }
 
+    /// The controller must see the homes that are there before it gives anyone a uid.
+    fn mounts_early(&self, shared: &SharedDirectory) -> bool {
+        let spec = &self.cluster.spec;
+        self.node.has(Role::Controller)
+            && !matches!(shared.origin, Origin::Node(_))
+            && !spec.users.accounts.is_empty()
+            && spec.homes().is_in(&shared.path)
+    }
+
     pub(super) fn mounts(&self) -> impl Iterator<Item = Mount> {
         self.cluster.shares.iter().filter_map(|shared| self.mount(shared))
     }
@@ -96,6 +105,8 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
         play.prepare.extend(context.mount(shared).map(Resource::Mount));
         play.prepare.push(root(shared));
     }
+    let early = context.cluster.shares.iter().filter(|shared| context.mounts_early(shared));
+    play.prepare.extend(early.filter_map(|shared| context.mount(shared)).map(Resource::Mount));
     if context.exports() {
         let lines = join(context.served().map(|shared| export(context, shared)), "");
         let service = |state| Resource::Service(Service { unit: fixed(SERVER), state });
@@ -133,7 +144,8 @@ fn root(SharedDirectory { path, share, .. }: &SharedDirectory) -> Resource {
 
 pub(super) fn add_client(context: &Context, play: &mut Play) {
     for shared in context.cluster.shares.iter().filter(|shared| !context.serves(shared)) {
-        play.configure.extend(context.mount(shared).map(Resource::Mount));
+        let mount = context.mount(shared).filter(|_| !context.mounts_early(shared));
+        play.configure.extend(mount.map(Resource::Mount));
         if matches!(shared.origin, Origin::Efs(_)) && context.node.has(Role::Controller) {
             play.configure.push(root(shared));
         }

@@ -129,7 +129,7 @@ fn a_mount_over_homes_adds_to_the_places_where_sshd_looks_for_keys() {
     assert_eq!(text_of(&plays[0], crate::provider::SSHD_DROP_IN), "");
     assert_eq!(
         text_of(&plays[1], crate::provider::SSHD_DROP_IN),
-        "AuthorizedKeysFile /etc/ssh/cluster-keys/%u /etc/ssh/cluster-keys/%u.kept /site/%u\n"
+        "AuthorizedKeysFile /etc/ssh/cluster-keys/%u /etc/ssh/cluster-keys/%u.kept /etc/ssh/cluster-keys/%u+listed /site/%u\n"
     );
 }
 

@@ -33,7 +33,7 @@ pub(super) struct Departure {
 /// Removes a cloud's machines. On others it stops the daemons and takes back all that the
 /// manifests list; packages, accounts and shared files stay.
 pub async fn down(context: &Context<'_>, spec: &Spec, data: Data) -> Report {
-    let mut run = Run::new(context);
+    let mut run = Run::new(context, spec);
     let _ = match context.provider.cloud() {
         Some(cloud) => run.destroy(cloud, spec, data).await,
         None => locked_run(&mut run, spec, data).await,
@@ -75,6 +75,9 @@ async fn remove(
     let doomed = if data == Data::Delete { data_directories.as_slice() } else { &[] };
 
     let mut departures = plan_listed(run, spec, record, &machines, doomed).await;
+    if run.report.findings.iter().any(|finding| finding.code == Code::AdminLockout) {
+        return Err(Stopped);
+    }
     if let Some(record) = record {
         let is_listed =
             |login: &&Login| machines.iter().any(|machine| machine.host.login.is_same_place(login));
@@ -147,6 +150,17 @@ async fn plan_listed(
                     manifest.cluster_name
                 );
                 return (host, Err(Finding::error(Code::ForeignCluster, message).on(host.label())));
+            }
+            Some(_)
+                if live.facts.traits.login_key_is_ours || live.facts.traits.login_sudo_is_ours =>
+            {
+                let login = &live.facts.accounts.login;
+                let message = format!(
+                    "you log in here as `{login}`, whose key or sudo goes with the cluster"
+                );
+                Err(Finding::error(Code::AdminLockout, message)
+                    .remedy("log in as another admin")
+                    .on(host.label()))
             }
             Some(manifest) => removal(&live.remote, manifest, doomed).await.map(Some),
             None => Ok((!doomed.is_empty()).then(|| Plan::deleting(doomed))),

@@ -1,7 +1,7 @@
 //! What a run needs from outside the cluster: it gathers files and passwords, and tries the database
 //! and an outside directory from the controller before anything is told to use them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Action, Change, Run, Stopped};
 use crate::{
@@ -50,7 +50,8 @@ impl Run<'_> {
     ) -> std::result::Result<History, Stopped> {
         let inspector = Inspector { controller, spec, supplies };
         if let Some(directory) = spec.users.outside() {
-            self.or_stop(inspector.directory(directory).await)?;
+            let warnings = self.or_stop(inspector.directory(directory).await)?;
+            self.heed(warnings)?;
         }
         let Some(database) = spec.accounting.as_ref().map(|it| &it.database) else {
             return Ok(History::default());
@@ -135,7 +136,7 @@ impl Inspector<'_> {
     }
 
     /// Passes while the controller lacks the client.
-    async fn directory(&self, directory: &OutsideDirectory) -> Result<()> {
+    async fn directory(&self, directory: &OutsideDirectory) -> Result<Vec<Finding>> {
         let password = directory.bind_password.as_ref().map(|_| PasswordName::Directory);
         let key = if directory.schema == LdapSchema::Ad { "sAMAccountName" } else { "uid" };
         let unlocked = self.spec.users.accounts.iter().filter(|(_, person)| !person.locked);
@@ -158,13 +159,23 @@ impl Inspector<'_> {
         if let Some(words) = answer.section("refused") {
             return failure(directory_failure(directory, words));
         }
-        let Some(found) = answer.section("found") else { return Ok(()) };
-        let found = found.lines().filter_map(|line| Some(line.split_once(": ")?.1.to_lowercase()));
-        let mut known: BTreeSet<_> = found.collect();
-        known.extend(answer.text("local").lines().map(str::to_owned));
-        let unknown = join(wanted.iter().filter(|name| !known.contains(name.as_str())), ", ");
+        let Some(found) = answer.section("found") else { return Ok(Vec::new()) };
+        let uids: BTreeMap<_, _> = found.split("\n\n").flat_map(directory_names).collect();
+        let local: BTreeMap<_, _> =
+            answer.text("local").lines().filter_map(|line| line.split_once(':')).collect();
+        let is_known = |name: &str| uids.contains_key(name) || local.contains_key(name);
+        let unknown = join(wanted.iter().filter(|name| !is_known(name.as_str())), ", ");
         if unknown.is_empty() {
-            return Ok(());
+            let hidden =
+                wanted.iter().filter(|_| directory.schema != LdapSchema::Ad).filter_map(|name| {
+                    let (theirs, own) = ((*uids.get(name.as_str())?)?, *local.get(name.as_str())?);
+                    let message =
+                        format!("`{name}` has uid {own} here, and {theirs} in the directory");
+                    let finding = Finding::warning(Code::UidMismatch, message)
+                        .remedy("give the local account the directory's uid, or remove it");
+                    (theirs != own).then(|| finding.on(&self.controller.label))
+                });
+            return Ok(hidden.collect());
         }
         let finding =
             Finding::error(Code::DirectoryFailed, format!("the directory does not show {unknown}"));
@@ -173,6 +184,16 @@ impl Inspector<'_> {
                 .remedy("check those names, `base` and `schema`, and whether it needs a `bind_dn`"),
         )
     }
+}
+
+/// The names in one entry, each with the entry's uid.
+fn directory_names(entry: &str) -> impl Iterator<Item = (String, Option<&str>)> {
+    let (uids, names): (Vec<_>, Vec<_>) = entry
+        .lines()
+        .filter_map(|line| line.split_once(": "))
+        .partition(|(key, _)| key.eq_ignore_ascii_case("uidNumber"));
+    let uid = uids.first().map(|(_, uid)| *uid);
+    names.into_iter().map(move |(_, name)| (name.to_lowercase(), uid))
 }
 
 fn database_failure(database: &Database, words: &str) -> Finding {

@@ -32,6 +32,7 @@ use crate::{
     materials::Fetcher,
     names::ClusterName,
     provider::{Listing, Provider},
+    spec::Spec,
     transport::Connector,
 };
 
@@ -122,6 +123,7 @@ impl Report {
 /// A command under way.
 struct Run<'a> {
     context: &'a Context<'a>,
+    spec: &'a Spec,
     report: Report,
     went_on: bool,
     /// The operator has agreed to end jobs.
@@ -132,12 +134,15 @@ struct Run<'a> {
 struct Stopped;
 
 impl<'a> Run<'a> {
-    fn new(context: &'a Context<'a>) -> Self {
-        Self { context, report: Report::default(), went_on: false, confirmed: false }
+    fn new(context: &'a Context<'a>, spec: &'a Spec) -> Self {
+        Self { context, spec, report: Report::default(), went_on: false, confirmed: false }
     }
 
     fn found(&mut self, findings: impl IntoIterator<Item = Finding>) {
-        for finding in findings {
+        for mut finding in findings {
+            // What a host's entry has no part in, such as a failed step, does not point at it.
+            let host = finding.host.as_deref().filter(|_| !finding.code.is_failure());
+            finding.position = finding.position.or_else(|| self.spec.place_of_host(host?));
             if self.context.policy.keeps(&finding) && !self.report.findings.contains(&finding) {
                 self.context.operator.tell(Event::Found(finding.clone()));
                 self.report.findings.push(finding);

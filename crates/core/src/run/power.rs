@@ -41,7 +41,7 @@ async fn switch(
     spec: &Spec,
     work: impl AsyncFnOnce(&mut Run<'_>, &dyn Cloud, &Spec) -> Result<(), Stopped>,
 ) -> Report {
-    let mut run = Run::new(context);
+    let mut run = Run::new(context, spec);
     run.report.cluster = Some(spec.name.clone());
     match context.provider.cloud() {
         Some(cloud) => {

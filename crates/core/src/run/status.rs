@@ -126,7 +126,7 @@ fn node_status(node: &Node, snapshot: Option<&Snapshot>) -> NodeStatus {
 }
 
 pub async fn status(context: &Context<'_>, spec: &Spec) -> Report {
-    let mut run = Run::new(context);
+    let mut run = Run::new(context, spec);
     let looked = async {
         let hosts = context.provider.find(spec).await?.hosts;
         run.report.look(context, spec, &hosts).await

@@ -13,14 +13,14 @@ use crate::{
 
 /// Checks the hosts and reports what `up` would change. Writes nothing.
 pub async fn plan(context: &Context<'_>, spec: &Spec) -> Report {
-    let mut run = Run::new(context);
+    let mut run = Run::new(context, spec);
     let _ = dry_run(&mut run, spec).await;
     run.finish()
 }
 
 /// Creates the cluster, or brings it into line with `spec`.
 pub async fn up(context: &Context<'_>, spec: &Spec) -> Report {
-    let mut run = Run::new(context);
+    let mut run = Run::new(context, spec);
     let mut lock = None;
     let _ = locked_run(&mut run, spec, &mut lock).await;
     if let Some(lock) = lock {

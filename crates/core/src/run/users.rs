@@ -18,7 +18,7 @@ use crate::{
 
 /// Reports the people whose ids differ between hosts. Changes nothing.
 pub async fn audit_users(context: &Context<'_>, spec: &Spec) -> Report {
-    let mut run = Run::new(context);
+    let mut run = Run::new(context, spec);
     if let Ok((spec, hosts)) = hosts(&mut run, spec).await {
         let machines = run.survey(&spec, hosts).await;
         let Picture { census, settled, .. } = Picture::new(&spec, &machines);
@@ -39,7 +39,7 @@ pub async fn align_users(
     people: &[AccountName],
     dry_run: bool,
 ) -> Report {
-    let mut run = Run::new(context);
+    let mut run = Run::new(context, spec);
     if let Ok((spec, hosts)) = hosts(&mut run, spec).await {
         let lock = if dry_run { Ok(None) } else { run.lock(&hosts).await };
         if let Ok(lock) = lock {

@@ -239,7 +239,7 @@ fn people_accounting_and_hooks_are_checked() {
         ("users: {accounts: {'a b': {}}}", "not a name for an account"),
         ("users: {accounts: {a: {uid: 5}}}", "not a person's id"),
         ("users: {accounts: {a: {uid: 2001}, b: {uid: 2001}}}", "`a` has this uid too"),
-        ("users: {directory: lpad}", "did you mean `ldap`"),
+        ("users: {directory: lpad}", "not one of files, ldap"),
         (
             "users: {directory: {uri: 'ldap://a', base: \"dc=a\\nid_provider = x\"}}",
             "not a name in a directory",

@@ -248,6 +248,10 @@ impl<'a, 'c> Up<'a, 'c> {
         }
         let Target { cluster, mut members } = target;
         let controller = members[0].remote.clone();
+        // Only now, when the homes that an earlier cluster left are in sight.
+        if cluster.roster.ledger != self.ledger {
+            self.run.or_stop(cluster.roster.ledger.save(&controller).await)?;
+        }
         self.note_used_disks().await?;
         self.run.found(cluster.missing_shares().map(|path| {
             Finding::error(
@@ -280,8 +284,7 @@ impl<'a, 'c> Up<'a, 'c> {
         verified
     }
 
-    /// Before any change, notes in the record which hosts will be touched and must be verified,
-    /// and in the ledger which ids people will get.
+    /// Before any change, notes in the record which hosts will be touched and must be verified.
     async fn claim(
         &mut self,
         record: &mut Record,
@@ -299,13 +302,7 @@ impl<'a, 'c> Up<'a, 'c> {
                 record.unverified.insert(node.name.clone());
             }
         }
-        let (controller, ledger) = (&target.members[0].remote, &target.cluster.roster.ledger);
-        self.save(record, controller, lock).await?;
-        if *ledger != self.ledger {
-            self.run.or_stop(ledger.save(controller).await)?;
-            self.ledger.clone_from(ledger);
-        }
-        Ok(())
+        self.save(record, &target.members[0].remote, lock).await
     }
 
     async fn save(
