@@ -25,7 +25,7 @@ mmdebstrap --quiet --variant=minbase "$@" \
     --customize-hook='apt-get -o Dir::Cache::archives="$1/mirror" -o APT::Sandbox::User=root \
         -c "$MMDEBSTRAP_APT_CONFIG" install -qq --download-only munge slurm-wlm logrotate \
         systemd-timesyncd make ufw avahi-daemon fish tcsh libfaketime cloud-init needrestart \
-        slapd ldap-utils sssd-ldap libnss-sss libpam-sss slurmdbd slurm-wlm-mysql-plugin \
+        slapd ldap-utils sssd-ldap libnss-sss libpam-sss cracklib-runtime slurmdbd slurm-wlm-mysql-plugin \
         mariadb-server-core mariadb-client-core ca-certificates' \
     "$suite" "$root"
 

@@ -25,7 +25,7 @@ patiently() {
     give_up_at=$(($(date +%s) + 900))
     noted=
     until "$@" >"$log" 2>&1; do
-        grep -q 'Could not get lock\|locked by another process' "$log" || return 1
+        grep -q 'Could not get lock\|Unable to acquire\|locked by another process' "$log" || return 1
         [ "$(date +%s)" -lt "$give_up_at" ] || return 1
         [ -n "$noted" ] || note 'waiting for another apt to finish'
         noted=yes

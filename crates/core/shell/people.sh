@@ -81,7 +81,7 @@ put_entry() {
 # sacctmgr also fails when there was nothing to do.
 manage() {
     words=$(timeout 300 sacctmgr --immediate "$@" 2>&1) && return 0
-    echo "$words" | grep -qi 'nothing \(new \)\?\(added\|modified\)\|already exist' && return 0
+    echo "$words" | grep -qi 'nothing \(new \)\?\(added\|modified\)\|already exist\|affect anything' && return 0
     echo "$words"
     return 1
 }

@@ -57,6 +57,13 @@ pause_services() {
     done
 }
 
+# The controller's daemons that hold data, each before the one that it writes to.
+pause_keepers() {
+    pause_services slurmctld slurmdbd cluster-database
+    [ ! -d "$STATE/directory" ] || pause_services slapd
+    sync -f "$STATE"
+}
+
 stop_service() {
     pause_services "$1"
     # With cgroup v2, slurmd leaves a process there so that jobs outlive its restarts.

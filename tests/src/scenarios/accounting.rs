@@ -188,7 +188,7 @@ pub(super) fn a_job_past_the_limit_waits(lab: &Lab) {
         });
     };
     // Alice is not listed, and has an account all the same.
-    up("gpus_per_user: 1, fairshare: true", "bob: {}");
+    up("gpus_per_user: 1, fairshare: true", "bob: {}, dave: { locked: true }");
     let jobs = ["alice", "alice", "bob"].map(|person| submit(person, 1).succeeded().stdout);
     await_state(&jobs[0], "RUNNING None");
     await_state(&jobs[2], "RUNNING None");

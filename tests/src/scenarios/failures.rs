@@ -144,7 +144,9 @@ pub(super) fn one_writer_and_a_busy_apt(lab: &Lab) {
     let first = Output::start(&mut lab.command("cluster up 2>log"), "");
     wait_until("the run waits for apt", || lab.read("log").contains("waiting for another apt"));
     lab.cluster("up").exited(1).has_errors(&["head locked"]).says("operator on ");
-    lab.cluster("down --yes").exited(1).has_errors(&["head locked"]);
+    let down = lab.cluster("down --yes");
+    assert!(!lab.read("log").contains("error["), "{}", lab.read("log"));
+    down.exited(1).has_errors(&["head locked"]);
     lab.cluster("plan").succeeded();
     head.sh("touch /tmp/release");
     Output::finish(first).succeeded();

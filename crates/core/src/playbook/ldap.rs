@@ -27,7 +27,8 @@ pub(super) fn packages(context: &Context) -> Vec<PackageName> {
     let users = &context.cluster.spec.users;
     let has_directory = users.directory != UserDirectory::Files;
     let needs = [
-        ("sssd-ldap libnss-sss libpam-sss", has_directory),
+        // The PAM module brings a check of passwords, which without its dictionary refuses all.
+        ("sssd-ldap libnss-sss libpam-sss cracklib-runtime", has_directory),
         ("ldap-utils", has_directory && context.node.has(Role::Controller)),
         ("slapd", context.is_directory_server()),
         ("ca-certificates", users.outside().is_some_and(|outside| outside.ca.is_none())),

@@ -126,6 +126,10 @@ impl Run<'_> {
                     lock.release().await;
                     return self.or_stop(agreed);
                 }
+                // A cloud waits only so long for a machine to shut down.
+                self.working(&controller.label, "saving Slurm's state");
+                let script = Script::new(script::APPLY).run("pause_keepers");
+                let _ = controller.query("saving Slurm's state", script).await;
                 return self.sweep(cloud, spec, data).await;
             }
             self.or_stop(agreed)?;
