@@ -16,7 +16,8 @@ set -- munge slurm-wlm logrotate systemd-timesyncd tinyproxy-bin nfs-common nfs-
     emacs-nox docker.io make
 echo "$@" >"$cloud/packages"
 install_into "$root" "$image/sources.list" --download-only "$@" slapd ldap-utils sssd-ldap \
-    libnss-sss libpam-sss slurmdbd slurm-wlm-mysql-plugin mariadb-server-core mariadb-client-core
+    libnss-sss libpam-sss cracklib-runtime slurmdbd slurm-wlm-mysql-plugin mariadb-server-core \
+    mariadb-client-core
 mkdir "$cloud/mirror"
 mv "$root"/var/cache/apt/archives/*.deb "$cloud/mirror"
 (cd "$cloud/mirror" && apt-ftparchive packages . >Packages)

@@ -130,7 +130,7 @@ pub(crate) fn read_stored<T: DeserializeOwned>(answer: &Answer, name: &str) -> R
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Manifest;
+    use crate::{engine::Manifest, people::Ledger};
 
     #[test]
     fn a_newer_format_is_refused_whatever_it_holds() {
@@ -149,6 +149,14 @@ mod tests {
             include_str!("../formats/1/aws-record.json"),
             include_str!("../formats/1/aws-manifest.json"),
         );
+        assert_opens_whole(
+            include_str!("../formats/1/site-record.json"),
+            include_str!("../formats/1/site-manifest.json"),
+        );
+        let text = include_str!("../formats/1/people.json");
+        let ledger: Option<Ledger> =
+            read_stored(&Answer::of(&[("people", text)]), "people").unwrap();
+        assert_eq!(format!("{:#}\n", serde_json::json!(ledger)), text);
     }
 
     fn assert_opens_whole(record_text: &str, manifest_text: &str) {
