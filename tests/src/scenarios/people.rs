@@ -81,7 +81,7 @@ pub(super) fn listed_people_work_and_locked_ones_do_not(lab: &Lab) {
 
     // Not even a new cluster, on a host that never knew him, gives his uid away.
     lab.cluster("down --yes --delete-data").succeeded();
-    head.sh("userdel bob; rm -r /srv/home/bob; [ ! -e /etc/ssh/cluster-keys ]");
+    head.sh("userdel --force bob; rm -r /srv/home/bob; [ ! -e /etc/ssh/cluster-keys ]");
     lab.config(&[HEAD], "users: { accounts: { frank: {}, bob: { home: /srv/bob } } }");
     lab.up();
     assert_eq!(head.sh("id -u bob; stat -c %U /srv/bob /home/frank"), "10001\nbob\nfrank");
