@@ -22,6 +22,8 @@ write_file() {
     stage_file "$1"
     chmod "$3" "$staged"
     chown -h "$2:$2" "$staged"
+    # systemd 255 does not notice that a loaded unit has its first drop-in.
+    case $1 in /etc/systemd/*) : >/run/cluster/reload-due ;; esac
     commit_file "$1"
 }
 

@@ -5,7 +5,10 @@
 start_service() {
     began=$(date +%s)
     [ "$(unit_property "$1" UnitFileState)" = enabled ] || systemctl enable --quiet "$1"
-    [ "$(unit_property "$1" NeedDaemonReload)" = no ] || systemctl daemon-reload
+    if [ -e /run/cluster/reload-due ] || [ "$(unit_property "$1" NeedDaemonReload)" != no ]; then
+        systemctl daemon-reload
+        rm -f /run/cluster/reload-due
+    fi
     # These two may have tables to make or to convert first.
     case $1 in slurmdbd | cluster-database) patience=900 ;; *) patience=60 ;; esac
     if timeout "$patience" systemctl restart "$1" 2>/dev/null &&

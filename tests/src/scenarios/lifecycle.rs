@@ -76,6 +76,8 @@ pub(super) fn second_up_and_plan_change_nothing(lab: &Lab) {
     lab.run("cluster plan --check").succeeded().says("No changes.");
     assert_eq!(fingerprints(), built);
     assert_eq!(hosts[0].sh(last_job), jobs_before);
+    let drop_ins = hosts[0].sh("systemctl show -p DropInPaths munge slurmctld slurmd");
+    assert_eq!(drop_ins.matches("/cluster.conf").count(), 3, "{drop_ins}");
 }
 
 pub(super) fn comes_back_after_a_power_cut(lab: &Lab) {
