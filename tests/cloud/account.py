@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import backend
 from common import PUBLIC_PREFIX, AwsError, Json, where
@@ -49,6 +50,9 @@ class Account:
     keys: dict[str, str] = field(default_factory=dict)
     placement_groups: dict[str, Json] = field(default_factory=dict)
     die_at_launch: str | None = None
+    # By code. One that is not here can't be read.
+    quotas: dict[str, float] = field(default_factory=dict)
+    consoles: dict[str, Path] = field(default_factory=dict)
     serial: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def later(self, action: Callable[[], object], when: Callable[[], bool] = lambda: True) -> None:

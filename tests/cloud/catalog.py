@@ -60,6 +60,7 @@ IMAGES = [
         (5, GPU.format(gpu, "20260101"), AMAZON),
         (6, GPU.format(gpu, "20261101"), AMAZON),
         (7, GPU.format(gpu, "20261201"), STRANGER),
+        (8, "al2023-ami-2023.9.20261101", STRANGER),
     ]
 ]
 
@@ -144,3 +145,10 @@ def describe_zones(account: Account, request: Json) -> Json:
         return is_named and passes(request, lambda name: zone[fields[name]])
 
     return {"AvailabilityZones": [zone for zone in zones if is_wanted(zone)]}
+
+
+@handles("servicequotas:GetServiceQuota")
+def get_quota(account: Account, request: Json) -> Json:
+    code = request["QuotaCode"]
+    require(code in account.quotas, "AccessDeniedException", "You may not read this quota.")
+    return {"Quota": {"QuotaCode": code, "Value": account.quotas[code]}}

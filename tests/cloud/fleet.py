@@ -108,6 +108,7 @@ class Fleet:
             address = f"{instance['PrivateIpAddress']}/{subnet['CidrBlock'].split('/')[1]}"
             kind = Vm if self.settings.tier == "Vms" else Container
             self.machines[id] = kind(self.settings, self.router, id, address)
+            account.consoles[id] = self.machines[id].directory / "console"
             launch = account.launches[id]
             data = launch.request.get("UserData", b"")
             self.machines[id].create(data.encode() if isinstance(data, str) else data, launch.key)

@@ -1,5 +1,6 @@
 """Instances after their launch, and their addresses."""
 
+import base64
 from collections.abc import Callable
 from functools import partial
 
@@ -161,6 +162,10 @@ def terminate_instances(account: Account, request: Json) -> Json:
 
 @handles("ec2:ModifyInstanceAttribute")
 def modify_instance(account: Account, request: Json) -> Json:
+    if "InstanceType" in request:
+        [instance] = find(account, request["InstanceId"])
+        is_stopped = instance["State"]["Name"] == "stopped"
+        require(is_stopped, "IncorrectInstanceState", "The instance is not in the 'stopped' state.")
     if "Groups" not in request:
         return backend.ec2("ModifyInstanceAttribute", **request)
     [instance] = find(account, request["InstanceId"])
@@ -170,6 +175,14 @@ def modify_instance(account: Account, request: Json) -> Json:
     return backend.ec2(
         "ModifyNetworkInterfaceAttribute", NetworkInterfaceId=interface, Groups=request["Groups"]
     )
+
+
+@handles("ec2:GetConsoleOutput")
+def console_output(account: Account, request: Json) -> Json:
+    [instance] = find(account, request["InstanceId"])
+    console = account.consoles.get(instance["InstanceId"])
+    output = console.read_bytes()[-65536:] if console and console.exists() else b""
+    return {"InstanceId": instance["InstanceId"], "Output": base64.b64encode(output).decode()}
 
 
 def check_groups(groups: list[str], vpc: str) -> None:

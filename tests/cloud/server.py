@@ -120,6 +120,7 @@ class Cloud:
                 return sorted(self.actions)
             case "faults":
                 self.account.die_at_launch = argument.pop("die_at_launch", None)
+                self.account.quotas = argument.pop("quotas", {})
                 self.faults = Faults(**argument)
             case "hold_at":
                 self.countdown = argument

@@ -16,6 +16,7 @@ from common import REGION, AwsError, Json
 
 EFS = "elasticfilesystem"
 SECRETS = "secretsmanager"
+QUOTAS = "servicequotas"
 REQUEST_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -27,7 +28,7 @@ class Response:
 
 
 def client_name(service: str) -> str:
-    return "efs" if service == EFS else service
+    return {EFS: "efs", QUOTAS: "service-quotas"}.get(service, service)
 
 
 @cache
@@ -46,6 +47,8 @@ def parse(service: str, method: str, target: str, body: str) -> tuple[str, Json]
         return parse_rest(method, target, body)
     if service == SECRETS:
         return f"{SECRETS}:GetSecretValue", json.loads(body)
+    if service == QUOTAS:
+        return f"{QUOTAS}:GetServiceQuota", json.loads(body)
     if service == "s3" and method == "GET":
         bucket, key = unquote(urlsplit(target).path).removeprefix("/").split("/", 1)
         return "s3:GetObject", {"Bucket": bucket, "Key": key}
@@ -139,7 +142,7 @@ def success(action: str, reply: Json) -> Response:
     operation = operation_model(action)
     if service == "s3":
         return Response(200, {}, reply["Body"].read().decode())
-    if service in (EFS, SECRETS):
+    if service in (EFS, SECRETS, QUOTAS):
         status = operation.http.get("responseCode", 200)
         body = json.dumps(reply, default=datetime.timestamp) if status != 204 else ""
         return Response(status, {"Content-Type": "application/json"}, body)
@@ -153,7 +156,7 @@ def success(action: str, reply: Json) -> Response:
 
 
 def failure(service: str, error: AwsError) -> Response:
-    if service in (EFS, SECRETS):
+    if service in (EFS, SECRETS, QUOTAS):
         headers = {"Content-Type": "application/json", "x-amzn-ErrorType": error.code}
         fields = {"ErrorCode": error.code, "Message": error.message} | error.fields
         return Response(error.status, headers, json.dumps(fields))

@@ -29,6 +29,7 @@ pub(crate) struct Api {
     pub(crate) ec2: aws_sdk_ec2::Client,
     pub(crate) efs: aws_sdk_efs::Client,
     pub(crate) iam: aws_sdk_iam::Client,
+    pub(crate) quotas: aws_sdk_servicequotas::Client,
 }
 
 pub(crate) async fn settings(region: Option<&str>) -> aws_config::SdkConfig {
@@ -57,6 +58,7 @@ impl Api {
             ec2: aws_sdk_ec2::Client::new(&config),
             efs: aws_sdk_efs::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),
+            quotas: aws_sdk_servicequotas::Client::new(&config),
         })
     }
 }

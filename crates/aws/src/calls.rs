@@ -60,7 +60,8 @@ calls! {
                 DescribeAddresses, DescribeImages, DescribeInstances, DescribeInstanceTypeOfferings,
                 DescribeInstanceTypes, DescribeInternetGateways, DescribeKeyPairs,
                 DescribeNetworkInterfaces, DescribePlacementGroups, DescribeRouteTables,
-                DescribeSecurityGroups, DescribeSubnets, DescribeVolumes, DescribeVpcs
+                DescribeSecurityGroups, DescribeSubnets, DescribeVolumes, DescribeVpcs,
+                GetConsoleOutput
             ]
             Create [ImportKeyPair]
             Tagged [
@@ -103,6 +104,7 @@ calls! {
             Tagged [DeleteFileSystem, PutLifecycleConfiguration, TagResource]
         }
     }
+    "servicequotas" { Always { Read [GetServiceQuota] } }
     "s3" { Always { Named [GetObject] } }
     "secretsmanager" { Always { Named [GetSecretValue] } }
     "iam" {

@@ -34,6 +34,7 @@ pub(crate) fn machines(spec: &Spec, aws: &AwsSpec, held: &Holdings, memory: &Mem
     inventory.cluster_id = held.cluster_id();
     inventory.findings =
         aws.nodes().iter().filter_map(|node| memory.failed.get(&node.name).cloned()).collect();
+    inventory.findings.extend(memory.not_resized.clone());
     inventory
 }
 

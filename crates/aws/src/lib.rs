@@ -5,6 +5,7 @@
 //! file in [`resources`] says what a pass does for one kind of resource.
 
 mod api;
+mod before;
 mod blueprint;
 mod calls;
 mod error;
@@ -16,6 +17,7 @@ mod policy;
 mod provider;
 mod resources;
 mod tags;
+mod testimony;
 mod work;
 
 pub use self::{

@@ -10,20 +10,22 @@ use async_trait::async_trait;
 use cluster_core::{
     event::Operator,
     finding::{Code, Finding, Result},
-    names::ClusterName,
-    provider::{Cloud, Data, Inventory, Keyring, Milestone, Proposal, Provider},
+    names::{ClusterName, NodeName},
+    provider::{Cloud, Data, Inventory, Keyring, Milestone, Proposal, Provider, Testimony},
     run::Change,
     spec::{AwsSpec, Region, Spec},
 };
 
 use crate::{
     api::{Api, filter, order, pages},
+    before::Before,
     blueprint::Blueprint,
     error::{self, Error},
     holdings::{Holdings, describe_file_system, describe_volume},
     inventory,
     resources::{self, Build, Sweep},
     tags::{self, Tagged, Tags},
+    testimony,
     work::{Memory, Work, lock},
 };
 
@@ -37,6 +39,8 @@ pub struct Aws {
     keyring: Arc<dyn Keyring>,
     operator: Arc<dyn Operator>,
     changes: Mutex<Vec<Change>>,
+    /// As the first `create` found the account.
+    before: Mutex<Option<Before>>,
 }
 
 fn section(spec: &Spec) -> Result<&AwsSpec> {
@@ -52,7 +56,14 @@ impl Aws {
         operator: Arc<dyn Operator>,
     ) -> Result<Self> {
         let api = Api::new(Some(region)).await?;
-        Ok(Self { api, name: name.clone(), keyring, operator, changes: Mutex::default() })
+        Ok(Self {
+            api,
+            name: name.clone(),
+            keyring,
+            operator,
+            changes: Mutex::default(),
+            before: Mutex::default(),
+        })
     }
 
     fn work(&self) -> Work<'_> {
@@ -106,6 +117,35 @@ impl Aws {
         if !launched.is_empty() {
             let _ = tokio::time::timeout(LAUNCH_SHOWS_WITHIN, shown).await;
         }
+    }
+
+    /// Removes all but what `keep` names.
+    async fn sweep_away(
+        &self,
+        spec: &Spec,
+        data: Data,
+        keep: impl Fn(&Holdings) -> HashSet<String>,
+    ) -> Result<()> {
+        let work = self.work();
+        let passes = async {
+            let mut was_clean = false;
+            loop {
+                let held = self.holdings(spec).await?;
+                let sweep = Sweep { keep: keep(&held), ..self.sweep_all(&work, &held, data) };
+                if let Err(error) = sweep.pass().await {
+                    return Err(self.explain(error, &held).await);
+                }
+                match (work.is_settled().await?, was_clean) {
+                    (true, true) => return Ok(()),
+                    (true, false) => {
+                        tokio::time::sleep(SECOND_LOOK).await;
+                        was_clean = true;
+                    }
+                    (false, _) => was_clean = false,
+                }
+            }
+        };
+        work.finish(passes.await)
     }
 
     /// Adds what is in the way, which AWS does not say.
@@ -187,7 +227,11 @@ impl Cloud for Aws {
             held.instance(&node.name).is_some_and(|it| build.outdates(node, it).is_some())
         });
         proposal.replaced = outdated.map(|node| node.name).collect();
-        proposal.moves_controller = build.moves_controller();
+        let nodes = build.aws.nodes().into_iter();
+        let resized = nodes
+            .filter(|node| held.instance(&node.name).is_some_and(|it| build.resizes(node, it)));
+        proposal.restarted = resized.map(|node| node.name).collect();
+        proposal.moves_controller = build.moves_controller() || !proposal.restarted.is_empty();
         proposal.inventory = inventory::whole(&build);
         proposal.inventory.findings.clone_from(&blueprint.findings);
         proposal.changes = std::mem::take(&mut lock(&changes));
@@ -198,9 +242,12 @@ impl Cloud for Aws {
         let work = self.work();
         let passes = async {
             let (mut held, blueprint) = self.survey(spec).await?;
-            if let Some(finding) = blueprint.findings.iter().find(|finding| finding.is_error()) {
+            // Whether to heed the others was decided with the plan.
+            let is_certain = |it: &&Finding| it.is_error() && !it.code.can_be_overruled();
+            if let Some(finding) = blueprint.findings.iter().find(is_certain) {
                 return Err(finding.clone().into());
             }
+            lock(&self.before).get_or_insert_with(|| Before::of(&held));
             loop {
                 let build = self.build(&work, spec, &blueprint, &held)?;
                 build.pass().await?;
@@ -246,25 +293,16 @@ impl Cloud for Aws {
     }
 
     async fn destroy(&self, spec: &Spec, data: Data) -> Result<()> {
-        let work = self.work();
-        let passes = async {
-            let mut was_clean = false;
-            loop {
-                let held = self.holdings(spec).await?;
-                if let Err(error) = self.sweep_all(&work, &held, data).pass().await {
-                    return Err(self.explain(error, &held).await);
-                }
-                match (work.is_settled().await?, was_clean) {
-                    (true, true) => return Ok(()),
-                    (true, false) => {
-                        tokio::time::sleep(SECOND_LOOK).await;
-                        was_clean = true;
-                    }
-                    (false, _) => was_clean = false,
-                }
-            }
-        };
-        work.finish(passes.await)
+        self.sweep_away(spec, data, |_| HashSet::new()).await
+    }
+
+    async fn roll_back(&self, spec: &Spec) -> Result<()> {
+        let Some(before) = lock(&self.before).take() else { return Ok(()) };
+        self.sweep_away(spec, Data::Delete, |held| before.survivors(held)).await
+    }
+
+    async fn testimony(&self, node: &NodeName) -> Result<Testimony> {
+        Ok(testimony::of(&self.api, &self.name, node).await?)
     }
 
     async fn stop(&self, _: &Spec) -> Result<()> {

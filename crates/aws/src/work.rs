@@ -57,6 +57,10 @@ pub(crate) struct Memory {
     /// Nodes whose token an earlier run has used.
     pub(crate) token_taken: Vec<NodeName>,
     pub(crate) failed: HashMap<NodeName, Finding>,
+    /// The controller's instance type, while it gets another.
+    pub(crate) old_type: Option<String>,
+    /// Why it has that one again.
+    pub(crate) not_resized: Option<Finding>,
 }
 
 #[derive(Clone, Copy)]

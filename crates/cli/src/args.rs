@@ -6,6 +6,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use cluster_core::{
     finding::{Code, Level, Policy},
     hostlist,
+    run::{LOG_SERVICES, Options},
     spec::{AccountName, Backend, HostKeyChecking, Login, Region},
 };
 
@@ -39,6 +40,8 @@ pub(crate) enum Command {
         #[arg(long)]
         check: bool,
         #[command(flatten)]
+        reach: Reach,
+        #[command(flatten)]
         checks: Checks,
     },
     /// Create the cluster, or bring it into line with the config
@@ -46,11 +49,62 @@ pub(crate) enum Command {
         /// Only show the changes, as `plan` does
         #[arg(long)]
         dry_run: bool,
+        /// If it fails, save the nodes' logs and remove what it created
+        #[arg(long, conflicts_with = "adopt")]
+        rollback_on_failure: bool,
+        #[command(flatten)]
+        patience: Patience,
+        #[command(flatten)]
+        reach: Reach,
         #[command(flatten)]
         checks: Checks,
     },
     /// Show the nodes and the queue
-    Status,
+    Status {
+        /// Keep showing them, with each GPU and who holds it
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Find what is wrong with a running cluster, and say how to mend it
+    Doctor(Checks),
+    /// Show the nodes' logs, with secrets blotted out
+    Logs {
+        /// Names or ranges [default: all]
+        #[arg(value_name = "NODE", value_parser = Names::parse)]
+        nodes: Vec<Names>,
+        /// [default: all but config]
+        #[arg(short, long, value_delimiter = ',', value_parser = LOG_SERVICES)]
+        service: Vec<String>,
+        /// How much of each log [default: 20; for a bundle, 5000]
+        #[arg(short = 'n', long)]
+        lines: Option<u32>,
+        /// Go on showing new lines
+        #[arg(short, long, conflicts_with = "bundle")]
+        follow: bool,
+        /// Write them, Slurm's config and your last runs' logs to a new .tar.gz
+        #[arg(long, value_name = "FILE")]
+        bundle: Option<PathBuf>,
+    },
+    /// Show the timeline of a run that was made from this machine
+    Events {
+        /// The start of a run's id [default: the last run]
+        run: Option<String>,
+        /// List the runs
+        #[arg(long, conflicts_with = "run")]
+        list: bool,
+    },
+    /// Take nodes out of service, put them back, reboot or forget them
+    #[command(subcommand)]
+    Node(Node),
+    /// Save the controller's record, keys, queue and history
+    Backup {
+        /// A new file [default: NAME-TIME.tar.gz]
+        file: Option<PathBuf>,
+    },
+    /// Put a backup on the config's controller, and then do what `up` does
+    Restore { file: PathBuf },
+    /// Give every node a new munge key; running jobs go on
+    RotateKey,
     /// Open a shell on a node, or run a command there
     Ssh {
         /// The node [default: the controller]
@@ -80,6 +134,82 @@ pub(crate) enum Command {
     },
     /// Print the least IAM policy that the config needs, or one for any config
     IamPolicy,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Node {
+    /// Let no new job start there
+    Drain {
+        #[command(flatten)]
+        nodes: Nodes,
+        /// Shown by `status` and `sinfo -R`
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Let jobs start there again
+    Resume {
+        #[command(flatten)]
+        nodes: Nodes,
+    },
+    /// Drain each, wait for its jobs, reboot it, check its GPUs and put it back
+    Reboot {
+        #[command(flatten)]
+        nodes: Nodes,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Drop a node that is gone for good from Slurm and from the record
+    Forget {
+        #[command(flatten)]
+        nodes: Nodes,
+        #[command(flatten)]
+        patience: Patience,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Nodes {
+    /// Names or ranges, such as gpu[1-4]
+    #[arg(value_name = "NODE", required = true, value_parser = Names::parse)]
+    pub(crate) names: Vec<Names>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Patience {
+    /// Cancel the jobs that are in the way, and do not wait for them
+    #[arg(long)]
+    end_jobs: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Reach {
+    /// Touch only these nodes and the controller
+    #[arg(long, value_name = "NODES", value_parser = Names::parse)]
+    limit: Vec<Names>,
+    /// Take over a Slurm that was set up by other means, or another cluster's nodes
+    #[arg(long)]
+    adopt: bool,
+}
+
+/// One argument's nodes.
+#[derive(Clone)]
+pub(crate) struct Names(Vec<String>);
+
+impl Names {
+    fn parse(list: &str) -> Result<Self, String> {
+        let mut names = Vec::new();
+        for pattern in hostlist::split(list) {
+            names.extend(hostlist::expand(pattern)?);
+            if names.len() > hostlist::MAX_HOSTS {
+                return Err(format!("a cluster can have at most {} hosts", hostlist::MAX_HOSTS));
+            }
+        }
+        if names.is_empty() { Err("name at least one node".into()) } else { Ok(Self(names)) }
+    }
+
+    pub(crate) fn all(lists: &[Self]) -> Vec<String> {
+        lists.iter().flat_map(|list| list.0.clone()).collect()
+    }
 }
 
 #[derive(Subcommand)]
@@ -169,11 +299,52 @@ impl Hosts {
 impl Command {
     pub(crate) fn policy(&self) -> Policy {
         match self {
-            Self::Validate(checks) | Self::Plan { checks, .. } | Self::Up { checks, .. } => {
+            Self::Validate(checks)
+            | Self::Doctor(checks)
+            | Self::Plan { checks, .. }
+            | Self::Up { checks, .. } => {
                 Policy::new(checks.validation_failure_level, checks.suppress.clone())
             }
             _ => Policy::default(),
         }
+    }
+
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::default();
+        if let Self::Plan { reach, .. } | Self::Up { reach, .. } = self {
+            (options.limit, options.adopt) = (Names::all(&reach.limit), reach.adopt);
+        }
+        if let Self::Up { patience, .. }
+        | Self::Node(Node::Reboot { patience, .. } | Node::Forget { patience, .. }) = self
+        {
+            options.end_jobs = patience.end_jobs;
+        }
+        options.roll_back = matches!(self, Self::Up { rollback_on_failure: true, .. });
+        options
+    }
+
+    /// Ctrl-C is how it is meant to end.
+    pub(crate) fn is_endless(&self) -> bool {
+        matches!(self, Self::Status { watch: true } | Self::Logs { follow: true, .. })
+    }
+
+    /// `None` for one that changes nothing, and so leaves no log.
+    pub(crate) fn logged_as(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Up { dry_run: false, .. } => "up",
+            Self::Down { .. } => "down",
+            Self::Stop => "stop",
+            Self::Start => "start",
+            Self::Users(Users::Align { dry_run: false, .. }) => "users align",
+            Self::Node(Node::Drain { .. }) => "node drain",
+            Self::Node(Node::Resume { .. }) => "node resume",
+            Self::Node(Node::Reboot { .. }) => "node reboot",
+            Self::Node(Node::Forget { .. }) => "node forget",
+            Self::Backup { .. } => "backup",
+            Self::Restore { .. } => "restore",
+            Self::RotateKey => "rotate-key",
+            _ => return None,
+        })
     }
 }
 

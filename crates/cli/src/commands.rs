@@ -6,21 +6,23 @@ use cluster_core::{
     finding::{Code, Finding, Policy, Result},
     materials,
     provider::{Data, Provider},
-    run::{self, Context, Outcome, Report},
+    run::{self, Context, LogQuery, Outcome, Report},
     spec::{Backend, Region, Spec},
 };
 use cluster_onprem_ssh::{Passwords, SshConnector};
 
 use crate::{
-    args::{Args, Command, Global, Users},
-    backend, config,
+    args::{Args, Command, Global, Names, Node, Users},
+    backend, bundle, config,
     fetch::Downloads,
     init,
-    output::{Console, Summary},
+    journal::{self, Journal},
+    output::{Console, Screen, Summary},
     run_log, ssh,
 };
 
 const CHANGES_PENDING: u8 = 3;
+const USUAL_LOG_LINES: u32 = 20;
 
 /// Returns the exit status.
 pub(crate) async fn run(args: Args, console: &Console) -> u8 {
@@ -78,15 +80,14 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
     }
     early.findings.iter().for_each(|finding| console.show_finding(finding));
 
-    let keeps_log = matches!(
-        command,
-        Command::Up { dry_run: false, .. }
-            | Command::Down { .. }
-            | Command::Stop
-            | Command::Start
-            | Command::Users(Users::Align { dry_run: false, .. })
-    );
-    let log = run_log::start(&spec.name, keeps_log, global.verbose);
+    if let Command::Events { run, list } = command {
+        return Ok(
+            console.finish_with_runs(&journal::read(&spec.name, run.as_deref(), *list)?, *list)
+        );
+    }
+    let journal = command.logged_as().and_then(|command| Journal::begin(&spec.name, command));
+    let log = run_log::start(journal.as_ref(), global.verbose);
+    journal.into_iter().for_each(|journal| console.set_journal(journal));
     let connector = SshConnector::new(
         spec.ssh.connection.clone(),
         passwords(global, console).await?,
@@ -96,13 +97,17 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
     let downloads = Downloads { region: spec.aws.as_ref().map(|aws| aws.region.clone()) };
     let mut context = context(&*provider, &connector, console, policy);
     context.fetcher = Some(&downloads);
+    (context.options, context.file) = (command.options(), console.config_file());
     if let Command::Ssh { node, command } = command {
         return ssh::run(&context, &connector, &spec, node.as_deref(), command).await;
     }
 
     let (mut report, summary) = tokio::select! {
-        done = on_hosts(command, global, &context, &spec) => done,
+        done = on_hosts(command, global, &context, &spec) => done?,
         _ = tokio::signal::ctrl_c() => {
+            if command.is_endless() {
+                return Ok(0);
+            }
             let finding = Finding::error(Code::Interrupted, "interrupted");
             let bill = if spec.aws.is_some() { "; what exists is billed until `cluster down`" } else { "" };
             return Err(finding.remedy(format!("run the command again, and it goes on from here{bill}")));
@@ -123,11 +128,17 @@ async fn on_hosts<'g>(
     global: &'g Global,
     context: &Context<'_>,
     spec: &Spec,
-) -> (Report, Summary<'g>) {
-    match command {
+) -> Result<(Report, Summary<'g>)> {
+    if command.is_endless() && global.json {
+        return Err(Finding::error(
+            Code::Usage,
+            "`--json` prints one document, and this never ends",
+        ));
+    }
+    Ok(match command {
         Command::Up { dry_run: false, .. } => (run::up(context, spec).await, Summary::Up(global)),
         Command::Plan { .. } | Command::Up { .. } => {
-            (run::plan(context, spec).await, Summary::Plan)
+            (run::plan(context, spec).await, Summary::Plan { verbose: global.verbose > 0 })
         }
         Command::Down { delete_data } => {
             let data = if *delete_data { Data::Delete } else { Data::Keep };
@@ -140,7 +151,59 @@ async fn on_hosts<'g>(
         ),
         Command::Stop => (run::stop(context, spec).await, Summary::Stop),
         Command::Start => (run::start(context, spec).await, Summary::Status),
+        Command::Doctor(_) => (run::doctor(context, spec).await, Summary::Doctor),
+        Command::Logs { nodes, service, lines, follow, bundle } => {
+            let mut query =
+                if bundle.is_some() { LogQuery::for_bundle() } else { LogQuery::default() };
+            (query.nodes, query.follow) = (Names::all(nodes), *follow);
+            query.lines = lines.unwrap_or(query.lines.max(USUAL_LOG_LINES));
+            if !service.is_empty() {
+                query.services.clone_from(service);
+            }
+            let mut report = run::logs(context, spec, &query).await;
+            match bundle.as_ref().and_then(|path| Some((path, report.logs.take()?))) {
+                Some((path, logs)) => {
+                    bundle::write(path, &logs, &journal::latest_files(&spec.name))?;
+                    (report, Summary::Wrote(path.clone(), "Read it before you share it."))
+                }
+                None => (report, Summary::Logs),
+            }
+        }
+        Command::Node(command) => (on_nodes(command, context, spec).await, Summary::Nodes),
+        Command::Backup { file } => {
+            let usual = || format!("{}-{}.tar.gz", spec.name, journal::timestamp()).into();
+            let path = file.clone().unwrap_or_else(usual);
+            let report = run::backup(context, spec, &path).await;
+            let caution = "It holds the munge key, so guard it as you would root's password.";
+            let summary = if report.outcome == Outcome::Done {
+                Summary::Wrote(path, caution)
+            } else {
+                Summary::Nothing
+            };
+            (report, summary)
+        }
+        Command::Restore { file } => (run::restore(context, spec, file).await, Summary::Up(global)),
+        Command::RotateKey => (run::rotate_key(context, spec).await, Summary::Rotated),
+        Command::Status { watch: true } => {
+            let mut screen = Screen::default();
+            (run::watch(context, spec, |report| screen.show(report)).await, Summary::Nothing)
+        }
         _ => (run::status(context, spec).await, Summary::Status),
+    })
+}
+
+async fn on_nodes(command: &Node, context: &Context<'_>, spec: &Spec) -> Report {
+    match command {
+        Node::Drain { nodes, reason } => {
+            run::drain_nodes(context, spec, &Names::all(&nodes.names), reason.as_deref()).await
+        }
+        Node::Resume { nodes } => run::resume_nodes(context, spec, &Names::all(&nodes.names)).await,
+        Node::Reboot { nodes, .. } => {
+            run::reboot_nodes(context, spec, &Names::all(&nodes.names)).await
+        }
+        Node::Forget { nodes, .. } => {
+            run::forget_nodes(context, spec, &Names::all(&nodes.names)).await
+        }
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod args;
 mod backend;
+mod bundle;
 mod commands;
 mod config;
 mod fetch;
 mod init;
+mod journal;
 mod output;
 mod run_log;
 mod ssh;

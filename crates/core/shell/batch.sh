@@ -33,7 +33,8 @@ mark_restart() {
 save_state() { write_file "$STATE/$1.json" root 644; }
 
 forget_host() {
-    rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json"
+    rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json" \
+        "$STATE/previous" "$WRITTEN"
     remove_state_directory
 }
 

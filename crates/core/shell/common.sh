@@ -8,6 +8,9 @@ umask 022
 cd / || exit 1
 
 STATE=/var/lib/cluster
+# The digest of each file as we left it. On the root disk, since it is true of one machine only.
+# shellcheck disable=SC2034
+WRITTEN=/var/cache/cluster-written
 
 # Begins a named part of the answer.
 section() { printf '\n\036%s\n' "$1"; }

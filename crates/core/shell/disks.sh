@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Looks at disks and mount points. Changes nothing, and never touches a mount that could hang.
+# Looks at disks and mount points. Changes nothing, and never waits long for a mount that hangs.
 
 disks_with_serial() { lsblk -dnpo NAME,SERIAL | awk -v serial="$1" '$2 "" == serial "" { print $1 }'; }
 
@@ -13,6 +13,9 @@ is_mounted() { awk -v path="$1" '$2 == path { found = 1 } END { exit !found }' /
 our_fstab_lines() { [ ! -e /etc/fstab ] || awk '$1 !~ /^#/ && $4 ~ /,x-cluster$/' /etc/fstab; }
 
 our_fstab_line() { our_fstab_lines | awk -v path="$1" '$2 == path'; }
+
+# Its server no longer knows the directory that was mounted. This one asks it, for up to 3 s.
+is_stale() { timeout -s KILL 3 stat -f "$1" 2>&1 | grep -q Stale; }
 
 admin_name() { echo "${SUDO_USER:-root}"; }
 

@@ -27,6 +27,25 @@ write_file() {
     commit_file "$1"
 }
 
+flat_name() { echo "$1" | tr / %; }
+
+# manage_file PATH OWNER MODE: as write_file, and a later change by anyone else will show.
+manage_file() {
+    rm -f "$WRITTEN/$(flat_name "$1")"
+    write_file "$@"
+    note_written "$1"
+}
+
+note_written() {
+    [ -d "$WRITTEN" ] || mkdir -m 700 "$WRITTEN"
+    sha256sum "$1" >"$WRITTEN/$(flat_name "$1")"
+}
+
+keep_edited() {
+    [ -d "$STATE/edited" ] || mkdir -m 700 "$STATE/edited"
+    [ ! -f "$1" ] || cp -aT "$1" "$STATE/edited/$(flat_name "$1").$(date +%Y%m%dT%H%M%S)"
+}
+
 # edit_file PATH DIGEST: for a file that is not ours. It keeps its owner, mode and links.
 edit_file() {
     target=$(readlink -f "$1")
@@ -67,7 +86,7 @@ require_safe_place() {
 is_there() { [ -e "$1" ] || [ -L "$1" ]; }
 
 keep_original() {
-    original=$STATE/originals/$(echo "$1" | tr / %)
+    original=$STATE/originals/$(flat_name "$1")
     if ! is_there "$1" || is_there "$original"; then return 0; fi
     mkdir -p "$STATE/originals"
     chmod 700 "$STATE/originals"
@@ -77,12 +96,13 @@ keep_original() {
 }
 
 restore_original() {
-    original=$STATE/originals/$(echo "$1" | tr / %)
+    original=$STATE/originals/$(flat_name "$1")
+    rm -f "$WRITTEN/$(flat_name "$1")"
     if is_there "$original"; then mv -fT "$original" "$1"; fi
 }
 
 remove_file() {
-    rm -f "$1" "${1%/*}/.${1##*/}.cluster-new"
+    rm -f "$1" "${1%/*}/.${1##*/}.cluster-new" "$WRITTEN/$(flat_name "$1")"
     case ${1%/*} in
     *.service.d)
         [ ! -d "${1%/*}" ] || rmdir --ignore-fail-on-non-empty "${1%/*}"

@@ -55,6 +55,7 @@ start_mount() {
 mount_share() {
     old=$(our_fstab_line "$2")
     [ -z "$old" ] || [ "${old%% *}" = "$1" ] || unmount_share "$2"
+    ! is_stale "$2" || umount -cil "$2"
     if ! is_mounted "$2"; then
         hidden=$(first_file "$2")
         [ -z "$hidden" ] || {

@@ -17,12 +17,20 @@ observe_paths() {
     section paths; stat -L -c '%n %U %G %a' "$@"
     for path in "$@"; do [ -e "$path" ] || [ ! -L "$path" ] || echo "$path dangling"; done
     section digests; sha256sum "$@"
+    section written; cat "$WRITTEN"/*
 }
 
 observe_contents() {
     for path in "$@"; do
         [ -f "$path" ] || continue
         section "content $path"; base64 -w0 "$path" || exit 1
+    done
+}
+
+# Only what everyone on the host may read, and what is short enough to show.
+observe_public() {
+    for path in "$@"; do
+        [ -z "$(find -L "$path" -maxdepth 0 -type f -perm -0004 -size -2048k)" ] || observe_contents "$path"
     done
 }
 
@@ -40,6 +48,8 @@ observe_firewall() {
 observe_mounts() {
     section fstab; our_fstab_lines
     section mounted; cut -d' ' -f2 /proc/self/mounts
+    section stale
+    our_fstab_lines | while read -r _ path _; do ! is_stale "$path" || echo "$path"; done
 }
 
 observe_roots() {

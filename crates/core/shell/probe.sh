@@ -47,12 +47,22 @@ probe_traits() {
     has_only_listed_keys && echo login-key-is-ours
     grep -qs "^\"$(admin_name)\" " /etc/sudoers.d/cluster &&
         [ "$(sudo -l -U "$(admin_name)" | grep -c '^ *(')" = 1 ] && echo login-sudo-is-ours
+    may_suspend && echo may-suspend
     [ -d "$STATE/accounting" ] && echo accounting-data
     [ -d "$STATE/directory" ] && echo directory-data
     section time-daemon
     for daemon in chrony ntpsec openntpd; do
         dpkg-query -W -f '${db:Status-Status}' "$daemon" | grep -qx installed && echo "$daemon"
     done
+}
+
+# A desktop's login screen suspends it when nobody types, however busy its jobs are.
+may_suspend() {
+    [ -e /etc/systemd/system/display-manager.service ] ||
+        grep -qs '^IdleAction=\(suspend\|hibernate\|hybrid\)' /etc/systemd/logind.conf /etc/systemd/logind.conf.d/*.conf ||
+        return 1
+    ! systemctl is-enabled sleep.target suspend.target | grep -q masked &&
+        ! grep -qs '^AllowSuspend=no' /etc/systemd/sleep.conf /etc/systemd/sleep.conf.d/*.conf
 }
 
 has_only_listed_keys() {
@@ -78,6 +88,13 @@ probe_accounts() {
 probe_homes() { section homes; timeout 10 find "$1" -mindepth 1 -maxdepth 1 -type d -printf '%f:%U:%G\n'; }
 
 probe_slurm() {
+    if [ ! -e "$STATE/manifest.json" ]; then
+        section other-slurm; ls -d /usr/local/*bin/slurmd /opt/slurm*/sbin/slurmd
+        section slurm-conf
+        for file in /etc/slurm/slurm.conf $(sed -n 's/^[[:space:]]*include[[:space:]]\+//Ip' /etc/slurm/slurm.conf); do
+            (cd /etc/slurm && cat "$file")
+        done
+    fi
     if has slurmd; then
         section slurm-installed; slurmd -V
         section slurmd; timeout 30 slurmd -C

@@ -14,8 +14,9 @@ start_service() {
     if timeout "$patience" systemctl restart "$1" 2>/dev/null &&
         wait_until $((patience / 2)) has_settled "$1" && is_healthy "$1"; then
         rm -f "$STATE/restart/$1"
+        [ "$1" != slurmctld ] || rm -f "$STATE/previous/pending"
     else
-        explain_service "$1" "$began"
+        explain_service "$1" "$began" >&2
         return 1
     fi
 }
@@ -64,7 +65,7 @@ pause_services() {
 pause_keepers() {
     pause_services slurmctld slurmdbd cluster-database
     [ ! -d "$STATE/directory" ] || pause_services slapd
-    sync -f "$STATE"
+    [ ! -d "$STATE" ] || sync -f "$STATE"
 }
 
 stop_service() {

@@ -12,25 +12,52 @@ require_controller() {
 
 show_nodes() { section nodes; scontrol --all show nodes || exit 1; }
 
-show_jobs() { section jobs; squeue --all --noheader --format '%T|%P|%N' || exit 1; }
+# Not their names, in which a user could forge a line.
+show_jobs() { section jobs; squeue --all --noheader --format '%T|%P|%N|%i|%u|%M|%r' || exit 1; }
 
 resume_nodes() { scontrol update "NodeName=$1" State=RESUME; }
 
-drain_nodes() { scontrol update "NodeName=$1" State=DRAIN 'Reason=cluster: leaving'; }
+# drain_nodes NODES REASON
+drain_nodes() { scontrol update "NodeName=$1" State=DRAIN "Reason=$2"; }
 
-# cancel_jobs [NODES]: all jobs, or those on the nodes. Waits until they have ended.
-cancel_jobs() {
-    squeue --all --noheader --format %A ${1:+"--nodelist=$1"} | xargs -r scancel
-    # Jobs on a node that is switched off never end.
-    wait_until 45 has_no_jobs "${1:-}" || true
+# Only in slurmctld's memory, so its next start opens them again if they stay after all.
+close_partitions() {
+    mkdir -p "$STATE/restart"
+    : >"$STATE/restart/slurmctld"
+    for partition in "$@"; do
+        ! scontrol show partition "$partition" >/dev/null || scontrol update "PartitionName=$partition" State=INACTIVE
+    done
 }
 
-has_no_jobs() { [ -z "$(squeue --all --noheader ${1:+"--nodelist=$1"})" ]; }
+show_gpu_holders() {
+    section holders
+    scontrol --all --details show jobs | grep '^JobId=\|^   UserId=\|^     Nodes=.*IDX:'
+}
+
+# A moment later, so that this script's end still gets through.
+reboot_host() { systemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot; }
+
+show_boot() { section boot; cat /proc/sys/kernel/random/boot_id; }
+
+await_service() { wait_until 300 systemctl is-active --quiet "$1"; }
+
+cancel_jobs() {
+    squeue --all --noheader --format %A | xargs -r scancel
+    # Jobs on a node that is switched off never end.
+    wait_until 45 has_no_jobs || true
+}
+
+# One may have ended meanwhile.
+cancel_some() { scancel --quiet "$@" || true; }
+
+has_no_jobs() { [ -z "$(squeue --all --noheader)" ]; }
 
 make_credential() { section credential; munge --no-input --ttl 120 || exit 1; }
 
 # check_credential NAME CREDENTIAL: the section is empty if it holds.
 check_credential() { section "munge $1"; { printf '%s\n' "$2" | unmunge >/dev/null; } 2>&1; }
+
+require_credential() { printf '%s\n' "$1" | unmunge >/dev/null || exit 1; }
 
 # try_jobs NODE PARTITION [NODE PARTITION]...: all at once, as the one ordinary user every host has.
 try_jobs() {

@@ -62,6 +62,8 @@ pub enum Code {
     ConfirmationNeeded,
     CurlyQuotes,
     RotatingPassword,
+    OptionDropped,
+    OutdatedFile,
     // What the file refers to.
     SourceUnreadable,
     DownloadFailed,
@@ -78,6 +80,12 @@ pub enum Code {
     StillBilled,
     EfaUnused,
     NoWayOut,
+    UnknownInstanceType,
+    NotSoldInZone,
+    WrongArchitecture,
+    RootTooSmall,
+    EfaUnsupported,
+    VcpuQuota,
     // Reaching a host.
     SshSettings,
     HostUnreachable,
@@ -113,6 +121,9 @@ pub enum Code {
     DiskMissing,
     DiskNotBlank,
     MountHidesFiles,
+    GpusUnused,
+    MaySuspend,
+    SettingsDropped,
     // People and their history.
     UidMismatch,
     HomeNotShared,
@@ -137,6 +148,21 @@ pub enum Code {
     Stopped,
     ShareUnavailable,
     Interrupted,
+    WaitingForJobs,
+    LeftOut,
+    DaemonFailed,
+    ConfigRejected,
+    RolledBack,
+    // What is wrong with a running cluster.
+    Drift,
+    MungeKey,
+    PortBlocked,
+    AddressChanged,
+    LessHardware,
+    MountBroken,
+    DiskFull,
+    DaemonStopped,
+    UnfinishedRun,
 }
 
 impl Code {
@@ -169,12 +195,14 @@ impl Code {
                 | Self::NodeNotReady
                 | Self::HostNotCleaned
                 | Self::Interrupted
+                | Self::DaemonFailed
+                | Self::ConfigRejected
         )
     }
 
     /// Errors that are our caution rather than a certain failure.
-    fn can_be_overruled(self) -> bool {
-        matches!(self, Self::UnsupportedOs | Self::SlurmVersion | Self::ClockSkew)
+    pub fn can_be_overruled(self) -> bool {
+        matches!(self, Self::UnsupportedOs | Self::SlurmVersion | Self::ClockSkew | Self::VcpuQuota)
     }
 }
 

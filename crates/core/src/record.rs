@@ -1,6 +1,9 @@
 //! The record: what the cluster knows of itself, kept on the controller.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -9,6 +12,7 @@ use crate::{
     finding::{Code, Finding, Result},
     names::{ClusterId, ClusterName, NodeName},
     remote::{Answer, Remote, bad_answer},
+    run::ConfigFile,
     script::{self, Script},
     slurm::Start,
     spec::{self, Login, Spec},
@@ -17,6 +21,7 @@ use crate::{
 
 /// Of the record, the ledger and manifests.
 pub(crate) const FORMAT: u32 = 1;
+const REVISIONS_KEPT: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -35,6 +40,19 @@ pub(crate) struct Record {
     pub(crate) unverified: BTreeSet<NodeName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) accounting: Option<Start>,
+    /// The last few that came from a file, the newest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    revisions: Vec<Revision>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Revision {
+    number: u64,
+    /// Seconds since 1970, by its author's clock.
+    at: u64,
+    by: String,
+    /// Of the file's text.
+    digest: String,
 }
 
 impl Record {
@@ -50,6 +68,7 @@ impl Record {
             hosts: Vec::new(),
             unverified: BTreeSet::new(),
             accounting: None,
+            revisions: Vec::new(),
         }
     }
 
@@ -61,6 +80,47 @@ impl Record {
         self.accounting.clone_from(&cluster.history.start);
         self.nodes.clone_from(&cluster.nodes);
         self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
+    }
+
+    /// Notes where the present revision came from.
+    pub(crate) fn sign(&mut self, file: &ConfigFile, by: &str) {
+        if self.revisions.last().is_none_or(|last| last.number != self.revision) {
+            let at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            let (number, by, digest) = (self.revision, by.to_owned(), file.digest.clone());
+            self.revisions.push(Revision { number, at, by, digest });
+            self.revisions.drain(..self.revisions.len().saturating_sub(REVISIONS_KEPT));
+        }
+    }
+
+    /// The warning, if `file` would undo what someone has applied since it was saved.
+    pub(crate) fn outdates(&self, file: &ConfigFile, spec: &Spec) -> Option<Finding> {
+        let (Revision { number, at, by, digest }, earlier) = self.revisions.split_last()?;
+        if *digest == file.digest || serde_json::json!(spec) == self.config {
+            return None;
+        }
+        // Past the year 9999 it could not be printed.
+        let at = SystemTime::UNIX_EPOCH + Duration::from_secs((*at).min(u32::MAX.into()));
+        let age = match earlier.iter().rfind(|old| old.digest == file.digest) {
+            Some(old) => format!("is that of revision {}", old.number),
+            None if file.modified < at => "was saved earlier".into(),
+            None => return None,
+        };
+        let at = humantime::format_rfc3339_seconds(at);
+        let message = format!(
+            "the cluster is at revision {number}, applied by {by} at {at}, and this file {age}"
+        );
+        let remedy = "unless you mean to go back, get the newer file; `cluster plan` shows what this one undoes";
+        Some(Finding::warning(Code::OutdatedFile, message).remedy(remedy))
+    }
+
+    /// Leaves no trace of the nodes.
+    pub(crate) fn forget(&mut self, names: &[NodeName]) -> Result<()> {
+        let gone: Vec<_> = self.nodes.extract_if(.., |node| names.contains(&node.name)).collect();
+        self.hosts.retain(|login| gone.iter().all(|node| !node.login.is_same_place(login)));
+        self.unverified.retain(|name| !names.contains(name));
+        self.config = serde_json::json!(self.spec()?);
+        self.revision += 1;
+        Ok(())
     }
 
     pub(crate) fn knows(&self, login: &Login) -> bool {

@@ -34,6 +34,16 @@ pub(crate) const APPLY: &str = concat!(
     include_str!("../shell/people.sh"),
     include_str!("../shell/renumber.sh"),
     include_str!("../shell/hooks.sh"),
+    include_str!("../shell/take-back.sh"),
+    include_str!("../shell/adopt.sh"),
+    include_str!("../shell/backup.sh"),
+);
+pub(crate) const LOGS: &str = include_str!("../shell/logs.sh");
+pub(crate) const DOCTOR: &str = concat!(
+    include_str!("../shell/disks.sh"),
+    include_str!("../shell/slurm.sh"),
+    include_str!("../shell/inspect.sh"),
+    include_str!("../shell/doctor.sh"),
 );
 
 pub(crate) fn quote(text: &str) -> String {

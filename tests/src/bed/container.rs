@@ -7,7 +7,7 @@ use std::{
 
 use super::{Host, Lab, local, sandbox, wait_until};
 
-fn id(host: &Host) -> String {
+pub(super) fn id(host: &Host) -> String {
     format!("{}-{}", host.lab.name, host.number)
 }
 

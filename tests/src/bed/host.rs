@@ -89,6 +89,21 @@ impl<'a> Host<'a> {
         self.wait_for_boot();
     }
 
+    /// As DHCP would, for a container.
+    pub(crate) fn move_to(&self, address: &str) {
+        let ip = format!("ip -n {} address", container::id(self));
+        super::local(&format!("{ip} flush dev eth0; {ip} add {address}/24 dev eth0"));
+    }
+
+    /// A container that is told to reboot only shuts down. This waits for that, and turns it on.
+    pub(crate) fn see_through_reboot(&self) {
+        wait_until(&format!("{} has shut down", self.name), || {
+            self.process.borrow_mut().as_mut().unwrap().try_wait().unwrap().is_some()
+        });
+        self.cut_power();
+        self.power_on();
+    }
+
     /// Nothing gets to shut down.
     pub(crate) fn cut_power(&self) {
         let Some(mut process) = self.process.take() else { return };

@@ -8,7 +8,7 @@ impl<'a> Terminal<'a> {
     /// Runs `command`, and then shows "status N".
     pub(crate) fn run(lab: &'a Lab, command: &str) -> Self {
         let terminal = Self(lab);
-        let script = format!("{command}; echo status $?; read -r _");
+        let script = format!("trap : INT; {command}; echo status $?; read -r _");
         terminal
             .tmux(&format!("new-session -d -x 100 -y 60 sh -c {} >/dev/null 2>&1", quote(&script)));
         terminal

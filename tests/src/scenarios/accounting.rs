@@ -148,6 +148,11 @@ pub(super) fn two_clusters_share_an_outside_database(lab: &Lab) {
     assert_eq!(head.fingerprint() + &head.sh("pidof slurmdbd"), before);
     end_job(&head, &head, &running);
 
+    runs.push(lab.run("cd /; cluster --json doctor --hosts head").succeeded());
+    server.sh("systemctl stop database");
+    let doctor = lab.run("cd /; cluster --json doctor --hosts head").exited(2);
+    runs.push(doctor.has_errors(&["head database-failed"]).says("can't be reached"));
+
     // A server with no TLS is used only when the config says so.
     start_database(&server, "--skip-ssl");
     runs.push(v1(PASSWORD, "ca: ca.pem").exited(1).says("tls: false"));

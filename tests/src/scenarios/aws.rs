@@ -2,8 +2,11 @@
 
 use serde_json::json;
 
-use super::account::{POLICY, config, tag, text};
-use crate::bed::{Cloud, Lab, Machines, wait_until};
+use super::{
+    account::{POLICY, config, tag, text},
+    await_completion, end_job, start_job, start_waiting,
+};
+use crate::bed::{Cloud, Lab, Machines, Output, wait_until};
 
 const JOB: &str = "job: { instance_type: m7i-flex.xlarge, count: 1 }";
 const ELASTIC: &str = "controller: { instance_type: m7i-flex.large, elastic_ip: true }";
@@ -128,17 +131,35 @@ pub(super) fn a_running_cluster_changes(lab: &Lab) {
     cloud.take_calls();
     cloud.cluster("up").exited(2).has_errors(&["confirmation-needed"]);
     assert_eq!(cloud.mutations(), [""; 0]);
+    let [controller, first, second] = ["controller", "job-1", "job-2"].map(|node| cloud.host(node));
+    let [lasting, last] = [&first, &second].map(|node| start_job(&controller, node));
+    let waiting = start_waiting(lab, |it| cloud.command(it), "up --yes");
+    second.sh("touch /tmp/finish");
     assert_eq!(
-        cloud.cluster("up --yes").succeeded().rows("nodes", &["name"]),
+        Output::finish(waiting).succeeded().rows("nodes", &["name"]),
         ["controller", "job-1"]
     );
+    await_completion(&controller, &last);
     assert_eq!(["controller", "job-1"].map(id), before);
     let job = cloud.instance("job-1");
     assert!(tag(&job, "grant") == Some("b") && job["IamInstanceProfile"].is_object());
     assert!(cloud.census().contains("address 1, instance 2,"));
     cloud.cluster("plan --check").succeeded();
 
-    config(lab, &[], &JOB.replace("xlarge", "large"), "");
+    // The controller gets another type, or keeps its own if AWS has no room, and the job goes on.
+    let kind = || text(&cloud.instance("controller")["InstanceType"]);
+    config(lab, &[&ELASTIC.replace("m7i-flex", "m5"), live[1], live[2]], JOB, "");
+    cloud.cluster("up").exited(2).says("restarts controller");
+    let full = json!({ "action": "ec2:StartInstances", "code": "InsufficientInstanceCapacity", "status": 500, "times": 1 });
+    cloud.faults(json!({ "errors": [full] }));
+    cloud.cluster("up --yes").exited(1).has_errors(&["controller no-capacity"]);
+    assert_eq!(kind(), "m7i-flex.large");
+    cloud.cluster("up --yes").succeeded();
+    assert_eq!(kind(), "m5.large");
+    end_job(&controller, &first, &lasting);
+
+    let controller = ["controller: { instance_type: m5.large }"];
+    config(lab, &controller, &JOB.replace("xlarge", "large"), "");
     cloud.cluster("up").exited(2).says("terminates job-1").says("releases the address");
     assert_eq!(cloud.cluster("up --yes").succeeded().rows("nodes", &["state"]), ["up", "idle"]);
     assert!(id("controller") == before[0] && id("job-1") != before[1]);

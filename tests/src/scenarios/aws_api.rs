@@ -156,7 +156,7 @@ pub(super) fn what_is_borrowed_stays_as_it_was(lab: &Lab) {
     cloud
         .cluster("up")
         .exited(2)
-        .has_errors(&["unsuitable"])
+        .has_errors(&["no-way-out"])
         .says("no route to an internet gateway");
 
     let gateway =
@@ -239,11 +239,12 @@ pub(super) fn what_can_not_work_is_refused_first(lab: &Lab) {
     cloud.take_calls();
     refused(&[], "instance_type: m7i-flex.xlarge", big, "zone, ap-northeast-1a, does not sell");
     refused(
-        &["controller: { instance_type: m5.large }"],
+        &["controller: { instance_type: m7i-flex.large, root_volume: 99GiB }"],
         plain,
         big,
-        "controller's `instance_type` can't change",
+        "its `root_volume` can't change",
     );
+    refused(&["controller: { instance_type: c7g.large }"], plain, big, "another architecture");
     refused(&[], plain, "storage: { /a: { ebs: { size: 20GiB } } }", "another size");
     refused(&["zone: ap-northeast-1d"], plain, big, "can't leave their zone");
     refused(&[], plain, "storage: { /a: { efs: {} } }", "another place");

@@ -1,7 +1,7 @@
 //! Changing a cluster that is in use.
 
-use super::{HEAD, end_job, start_job};
-use crate::bed::Lab;
+use super::{HEAD, await_completion, end_job, start_job, start_waiting};
+use crate::bed::{Lab, Output};
 
 pub(super) fn hosts_come_and_go_around_a_running_job(lab: &Lab) {
     let [head, gpu1, gpu2] = lab.hosts(["head", "gpu1", "gpu2"]);
@@ -13,20 +13,25 @@ pub(super) fn hosts_come_and_go_around_a_running_job(lab: &Lab) {
     lab.config(&[HEAD, "gpu1", "gpu2"], "");
     lab.up();
     assert_eq!(gpu2.sh("sha256sum /etc/munge/munge.key"), key);
-    start_job(&head, &gpu2);
+    let last = start_job(&head, &gpu2);
 
     lab.config(&[HEAD, "gpu1"], "");
-    let before = head.fingerprint();
-    assert!(
-        lab.cluster("plan")
-            .succeeded()
-            .says("will ask")
-            .changes()
-            .contains(&"gpu2 remove file /etc/munge/munge.key".into())
-    );
-    lab.cluster("up").exited(2).has_errors(&["confirmation-needed"]).says("ends 1 job in gpu2");
-    assert_eq!(head.fingerprint(), before);
-    assert_eq!(lab.cluster("up --yes").succeeded().rows("nodes", &["name"]), ["head", "gpu1"]);
+    let plan = lab.cluster("plan").succeeded().says("will wait for 1 job on gpu2");
+    let changes = plan.rows("changes", &["target", "resource", "impact"]);
+    assert!(changes.contains(&"gpu2 service slurmd interrupts-jobs".into()), "{changes:?}");
+    // A wait that is given up leaves nothing behind.
+    let mut waiting = start_waiting(lab, |it| lab.command(it), "up --yes");
+    waiting.kill().unwrap();
+    waiting.wait().unwrap();
+    assert_eq!(head.sh("sinfo -h -n gpu2 -o %T"), "draining");
+    lab.config(&[HEAD, "gpu1", "gpu2"], "");
+    assert_eq!(lab.up().changes(), ["gpu2 resume node"]);
+
+    lab.config(&[HEAD, "gpu1"], "");
+    let waiting = start_waiting(lab, |it| lab.command(it), "up");
+    gpu2.sh("touch /tmp/finish");
+    assert_eq!(Output::finish(waiting).succeeded().rows("nodes", &["name"]), ["head", "gpu1"]);
+    await_completion(&head, &last);
     assert!(!gpu2.test("[ -e /etc/munge/munge.key ] || [ -e /var/lib/cluster ] || pgrep -x slurmd || pgrep -u alice"));
     assert!(!head.test("grep gpu2 /etc/hosts /etc/slurm/slurm.conf"));
     end_job(&head, &gpu1, &job);
@@ -82,6 +87,13 @@ pub(super) fn drift_is_mended_and_drains_are_kept(lab: &Lab) {
     ];
     assert_eq!(lab.up().changes(), expected);
 
+    head.sh("echo MaxArraySize=7 >>/etc/slurm/slurm.conf");
+    let plan =
+        lab.run("cluster plan").succeeded().says("warning[drift]: head: /etc/slurm/slurm.conf");
+    plan.says("update   file /etc/slurm/slurm.conf (restart, drift)\n      -MaxArraySize=7\n");
+    lab.up();
+    head.sh("grep MaxArraySize=7 /var/lib/cluster/edited/*slurm.conf*");
+
     head.sh("scontrol update NodeName=gpu1 State=DRAIN Reason='new fan'");
     lab.config(&[HEAD, "gpu1, features: [quiet]"], "");
     let up = lab.up().says("node-drained");
@@ -110,4 +122,70 @@ pub(super) fn roles_change(lab: &Lab) {
 
     lab.config(&["head", "other, roles: controller"], "");
     lab.cluster("up").exited(2).says("but not its controller");
+}
+
+pub(super) fn a_job_outlives_each_kind_of_change(lab: &Lab) {
+    let [head, gpu1, gpu2] = lab.hosts(["head", "gpu1", "gpu2"]);
+    let config = |hosts: &[&str], settings: &str, more: &str| {
+        let slurm = format!("slurm:\n  isolation: none\n  settings: {{ {settings} }}\n");
+        lab.config(&[&["head, roles: controller"], hosts].concat(), &(slurm + more));
+    };
+    config(&["gpu1"], "", "");
+    lab.up();
+    lab.run("cp -p cluster.yaml first.yaml").succeeded();
+    let job = start_job(&head, &gpu1);
+
+    config(&["gpu1", "gpu2"], "", "");
+    let untouched = gpu1.fingerprint();
+    lab.cluster("up --limit gpu3").exited(2).says("did you mean");
+    assert_eq!(
+        lab.cluster("up --limit gpu2").succeeded().rows("nodes", &["name"]),
+        ["head", "gpu1", "gpu2"]
+    );
+    assert_eq!(gpu1.fingerprint(), untouched);
+    lab.up();
+
+    let short = "partitions: { main: { default: true }, short: { max_time: 1h } }";
+    lab.write("secret", "hunter2");
+    let files = "\nfiles: { /etc/token: { source: secret, mode: 600 } }";
+    config(&["gpu1", "gpu2"], "MaxArraySize: 5", &format!("{short}{files}"));
+    let plan = lab.run("cluster plan -v").succeeded().says("gpu[1-2]\n").says("+MaxArraySize=5");
+    assert!(!plan.says("Running jobs survive").stdout.contains("hunter2"));
+    lab.up();
+    lab.cluster("plan -c first.yaml").succeeded().says("outdated-file").says("operator on ");
+    let conf = head.sh("cat /etc/slurm/slurm.conf");
+
+    // Each is read without complaint, and then kills a daemon: the controller's, or the nodes'.
+    for (setting, failed) in [
+        ("SchedulerType: sched/nope", &["head daemon-failed"][..]),
+        ("JobContainerType: job_container/nope", &["gpu1 daemon-failed", "gpu2 daemon-failed"]),
+    ] {
+        config(&["gpu1", "gpu2"], setting, short);
+        lab.cluster("up")
+            .exited(1)
+            .has_errors(&[failed, &["config-rejected"]].concat())
+            .says("nope");
+        assert_eq!(head.sh("cat /etc/slurm/slurm.conf"), conf);
+        assert_eq!(head.as_user("srun -w gpu2 hostname"), "gpu2");
+    }
+    config(&["gpu1", "gpu2"], "FastSchedule: 1", short);
+    lab.cluster("up").exited(2).has_errors(&["option-dropped"]);
+
+    let waiting = head.as_user("sbatch --parsable --hold -p short --wrap true");
+    config(&["gpu1", "gpu2"], "", "");
+    lab.cluster("up").exited(2).says("ends 1 job waiting in short");
+    head.sh(&format!("scancel {waiting}"));
+    lab.up();
+
+    let key = || [&head, &gpu1, &gpu2].map(|host| host.sh("sha256sum /etc/munge/munge.key"));
+    let old = key();
+    lab.cluster("rotate-key").succeeded();
+    assert!(key().iter().all(|it| *it == key()[0] && *it != old[0]));
+    lab.assert_settled();
+
+    let doomed = start_job(&head, &gpu2);
+    config(&["gpu1"], "", "");
+    lab.cluster("up --end-jobs").succeeded();
+    head.run(&format!("scontrol show job {doomed}")).says("JobState=CANCELLED");
+    end_job(&head, &gpu1, &job);
 }

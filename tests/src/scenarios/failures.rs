@@ -1,7 +1,7 @@
 //! Each failure gives one clear error, harms nothing, and is got over by the next run.
 
 use super::{HEAD, end_job, start_job};
-use crate::bed::{Lab, Output, wait_until};
+use crate::bed::{Host, Lab, Output, wait_until};
 
 pub(super) fn wrong_host_key_and_refused_login(lab: &Lab) {
     let [head, other] = lab.hosts(["head", "other"]);
@@ -93,7 +93,7 @@ pub(super) fn rejected_setting_leaves_the_cluster_running(lab: &Lab) {
     lab.config(&[HEAD], "slurm:\n  isolation: none\n  settings: { MaxArrraySize: 5 }");
     lab.cluster("up")
         .exited(1)
-        .has_errors(&["head step-failed"])
+        .has_errors(&["head config-rejected"])
         .says("MaxArrraySize")
         .says("slurm.settings");
     assert_eq!(head.sh("cat /etc/slurm/slurm.conf"), config);
@@ -171,4 +171,32 @@ pub(super) fn blocked_port_is_not_success(lab: &Lab) {
     gpu1.sh("iptables -F");
     lab.run("cluster up").succeeded().says("gpu1: verifying");
     assert_eq!(head.as_user("srun -w gpu1 hostname"), "gpu1");
+}
+
+pub(super) fn rollback_removes_only_what_is_new(lab: &Lab) {
+    let [head, gpu1] = lab.hosts(["head", "gpu1"]);
+    lab.write("hook.sh", "[ ! -e /var/fail ] || { echo the-reason; exit 1; }");
+    let hooks = "hooks: { on_node_configured: hook.sh }";
+    let is_clean = |host: &Host| {
+        !host.test("[ -e /etc/munge/munge.key ] || [ -e /var/lib/cluster/record.json ]")
+    };
+    gpu1.sh("touch /var/fail");
+    lab.config(&[HEAD, "gpu1"], hooks);
+    lab.cluster("up --rollback-on-failure")
+        .exited(1)
+        .has_errors(&["gpu1 hook-failed"])
+        .says("rolled-back");
+    assert!(is_clean(&head) && is_clean(&gpu1));
+    lab.run("tar -xzOf .local/state/cluster/lab/*.tar.gz cluster-logs/nodes/gpu1/hooks.log")
+        .says("hook.sh: the-reason");
+
+    lab.config(&[HEAD], hooks);
+    lab.cluster("up --rollback-on-failure").succeeded();
+    let job = start_job(&head, &head);
+    lab.config(&[HEAD, "gpu1"], hooks);
+    lab.cluster("up --rollback-on-failure").exited(1).has_errors(&["gpu1 hook-failed"]);
+    assert!(is_clean(&gpu1));
+    assert_eq!(head.sh("sinfo -h -o %N"), "head");
+    assert_eq!(lab.cluster("status").rows("nodes", &["name"]), ["head"]);
+    end_job(&head, &head, &job);
 }

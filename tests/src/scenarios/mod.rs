@@ -2,17 +2,23 @@
 
 mod account;
 mod accounting;
+mod adoption;
 mod aws;
 mod aws_api;
+mod aws_failures;
 mod aws_kills;
+mod backups;
 mod changes;
 mod checks;
 mod cli;
+mod doctor;
+mod evidence;
 mod failures;
 mod isolation;
 mod ldap;
 mod lifecycle;
 mod machines;
+mod maintenance;
 mod people;
 pub(crate) mod real_aws;
 mod simulation;
@@ -24,7 +30,7 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 
-use crate::bed::{Distro, Lab, python};
+use crate::bed::{Distro, Lab, Output, Root, python, wait_until};
 
 /// The usual first entry of a config.
 const HEAD: &str = "head, roles: [controller, compute]";
@@ -96,6 +102,14 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More changes::hosts_flag_removes_nothing,
     More changes::drift_is_mended_and_drains_are_kept,
     More changes::roles_change,
+    Core changes::a_job_outlives_each_kind_of_change,
+    More failures::rollback_removes_only_what_is_new,
+    Core adoption::a_handmade_slurm_keeps_its_key_and_queue,
+    More maintenance::nodes_are_drained_rebooted_and_forgotten,
+    More backups::a_new_controller_gets_the_queue_and_history,
+    More doctor::each_fault_is_named,
+    More evidence::logs_events_and_a_bundle,
+    More evidence::watch_shows_who_holds_each_gpu,
     More ssh::key_types_and_agent,
     More ssh::passwords_without_a_terminal,
     More ssh::questions_on_a_terminal,
@@ -129,12 +143,15 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Cloud aws::from_an_empty_account_and_back,
     Cloud aws::a_second_admin_needs_only_a_key,
     Cloud aws::a_running_cluster_changes,
+    Api aws_failures::all_findings_come_in_one_pass,
+    Cloud aws_failures::rollback_leaves_an_empty_account,
     Cloud aws_kills::every_run_is_killed,
     Slow aws_kills::each_call_in_turn,
     Api simulation::api_is_strict,
     Api simulation::faults_and_kills,
     Cloud simulation::containers_follow_the_api,
     Vm isolation::jobs_are_confined,
+    SlowVm doctor::a_stale_mount,
     SlowVm storage::lab_shares_outlive_reboots,
     SlowVm storage::disks_homes_and_other_servers,
     SlowVm storage::the_aws_example,
@@ -232,24 +249,49 @@ impl Selection {
 
 /// Submits a job that runs on `node` until [`end_job`], and waits until it runs.
 #[track_caller]
-fn start_job(head: &crate::bed::Host, node: &crate::bed::Host) -> String {
+fn start_job(head: &Root, node: &Root) -> String {
     let script =
         "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done; touch /tmp/finished";
+    let name = node.sh(
+        "sed -n 's/.* -N \\(.*\\)\"/\\1/p' /etc/slurm/cluster-slurmd.env 2>/dev/null || hostname",
+    );
     let id = head.as_user(&format!(
-        "sbatch --parsable --no-requeue -o /dev/null -w {} --wrap '{script}'",
-        node.name
+        "sbatch --parsable --no-requeue -o /dev/null -w {name} --wrap '{script}'"
     ));
-    crate::bed::wait_until("the job runs", || node.test("[ -e /tmp/started ]"));
+    wait_until("the job runs", || node.test("[ -e /tmp/started ]"));
     id
 }
 
 /// Lets the job end, and asserts that it ran through.
 #[track_caller]
-fn end_job(head: &crate::bed::Host, node: &crate::bed::Host, id: &str) {
+fn end_job(head: &Root, node: &Root, id: &str) {
     node.sh("touch /tmp/finish");
-    crate::bed::wait_until("the job has ended", || {
-        head.sh(&format!("squeue -h -j {id}")).is_empty()
-    });
-    head.run(&format!("scontrol show job {id}")).says("JobState=COMPLETED");
+    await_completion(head, id);
     node.sh("rm /tmp/started /tmp/finish /tmp/finished");
+}
+
+#[track_caller]
+fn await_completion(head: &Root, id: &str) {
+    wait_until("the job has ended", || {
+        let queue = head.run(&format!("squeue -h -j {id}"));
+        queue.status == Some(0) && queue.stdout.is_empty()
+    });
+    head.run(&format!("scontrol show job {id}")).says("JobState=COMPLETED").says("Restarts=0");
+}
+
+/// Starts `cluster --json` in the lab's home, and returns once it waits for a job.
+#[track_caller]
+fn start_waiting(
+    lab: &Lab,
+    command: impl Fn(&str) -> std::process::Command,
+    arguments: &str,
+) -> std::process::Child {
+    lab.write("log", "");
+    let mut run =
+        Output::start(&mut command(&format!("exec cluster --json {arguments} 2>log")), "");
+    wait_until("it waits for the job", || {
+        assert!(run.try_wait().unwrap().is_none(), "it ended:\n{}", lab.read("log"));
+        lab.read("log").contains("waiting-for-jobs")
+    });
+    run
 }

@@ -1,17 +1,21 @@
-//! Instance types and images.
+//! What each pool's instances are launched as.
 
 use std::collections::{BTreeMap, HashMap};
 
-use aws_sdk_ec2::types::{ArchitectureType, EbsNvmeSupport, Image, Instance, InstanceTypeInfo};
+use aws_sdk_ec2::types::{EbsNvmeSupport, Image, Instance, InstanceTypeInfo};
 use cluster_core::{
     finding::{Code, Finding},
     names::join,
     spec::{AwsNode, AwsSpec, ImageId, Spec},
 };
 
-use super::{Place, place::not_in_account, storage::volumes};
+use super::{
+    Place,
+    images::{self, Wish},
+    storage::volumes,
+};
 use crate::{
-    api::{Api, filter, pages, partition},
+    api::{Api, filter, pages},
     error::{Error, Result},
     holdings::Holdings,
     tags::{self, Tagged},
@@ -19,8 +23,11 @@ use crate::{
 
 /// What a root disk gets beyond its image, unless the config says.
 const SPARE_GIB: u64 = 32;
+pub(crate) const TYPE_KEY: &str = "instance_type";
+const REMAKE: &str = "`cluster down` keeps the data, and `cluster up` then makes a new controller";
 
-/// How to launch the instances of one pool.
+/// How to launch the instances of one pool. For a controller that exists, it has only the types.
+#[derive(Default)]
 pub(crate) struct Recipe {
     pub(crate) image: String,
     pub(crate) root_device: String,
@@ -46,20 +53,34 @@ pub(crate) fn shape(node: &AwsNode, place: &Place) -> String {
 
 /// The key for whose sake `instance` would have to be replaced.
 pub(crate) fn difference(instance: &Instance, node: &AwsNode, place: &Place) -> Option<String> {
-    let kind = instance.instance_type().map(|kind| kind.as_str());
-    if !node.machine.instance_type.iter().any(|wanted| Some(wanted.as_str()) == kind) {
-        return Some("instance_type".into());
-    }
     let wanted = shape(node, place);
     // A setting that the tag does not have is newer than the instance, and no reason to end it.
-    let mut had = instance.tag(tags::SHAPE)?.split(' ').filter_map(|word| word.split_once('='));
+    let mut had = instance
+        .tag(tags::SHAPE)
+        .unwrap_or_default()
+        .split(' ')
+        .filter_map(|word| word.split_once('='));
     let differs = |(key, old): &(&str, &str)| {
         wanted
             .split(' ')
             .filter_map(|word| word.split_once('='))
             .any(|(k, new)| k == *key && new != *old)
     };
-    had.find(differs).map(|(key, _)| key.to_owned())
+    let kind = instance.instance_type().map(|kind| kind.as_str());
+    let is_listed = node.machine.instance_type.iter().any(|wanted| Some(wanted.as_str()) == kind);
+    had.find(differs).map(|(key, _)| key).or((!is_listed).then_some(TYPE_KEY)).map(str::to_owned)
+}
+
+/// Where `key` stands for this node: in its own section, or else in `aws`.
+pub(super) fn about(finding: Finding, spec: &Spec, node: &AwsNode, key: &str) -> Finding {
+    let section = node
+        .group
+        .map_or_else(|| "aws.controller".into(), |(name, _)| format!("aws.groups.{name}"));
+    let keys = [format!("{section}.{key}"), format!("aws.{key}")];
+    let is_given = |key: &&String| {
+        spec.place(key) != key.rsplit_once('.').and_then(|(above, _)| spec.place(above))
+    };
+    finding.on(node.pool()).about(spec, keys.iter().find(is_given).unwrap_or(&section))
 }
 
 pub(super) async fn recipes(
@@ -76,15 +97,14 @@ pub(super) async fn recipes(
         let change = held.instance(&node.name).map(|instance| difference(instance, &node, place));
         match (change, node.group) {
             (Some(None), _) => {}
-            (Some(Some(key)), None) => findings.push(
-                Finding::error(
+            // One thread a core is fixed as a count of cores, which another type may not have.
+            (Some(Some(key)), None) if key != TYPE_KEY || !node.machine.hyperthreading => {
+                let finding = Finding::error(
                     Code::RefusedChange,
-                    format!("the controller's `{key}` can't change while it exists"),
-                )
-                .remedy(
-                    "`cluster down` keeps the data, and `cluster up` then makes a new controller",
-                ),
-            ),
+                    format!("its `{key}` can't change while it exists"),
+                );
+                findings.push(about(finding.remedy(REMAKE), spec, &node, &key));
+            }
             _ => {
                 pools.entry(node.pool().to_owned()).or_insert((node.clone(), false)).1 |=
                     servers.contains(&node.name)
@@ -94,84 +114,127 @@ pub(super) async fn recipes(
     let mut images = HashMap::new();
     let mut recipes = HashMap::new();
     for (pool, (node, has_disks)) in pools {
-        match recipe(api, &node, has_disks, &mut images).await {
-            Ok(recipe) => recipes.extend([(pool, recipe)]),
-            Err(Error::Other(finding)) => findings.push(finding.on(pool)),
-            Err(refusal) => return Err(refusal),
+        let mut found = Vec::new();
+        let types = types(api, &node).await?;
+        found.extend(types.iter().flat_map(|info| unfit(info, &node, has_disks)));
+        let architecture = architecture(&types);
+        if architecture.is_none() {
+            let message =
+                format!("no one image runs on all of {}", join(&node.machine.instance_type, ", "));
+            let finding = Finding::error(Code::WrongArchitecture, message);
+            found.push((TYPE_KEY, finding.remedy("list only x86-64 types, or only arm64 ones")));
         }
+        // The choice of a zone has named the types that do not exist.
+        if let Some(architecture) = architecture.filter(|_| !types.is_empty()) {
+            match held.instance(&node.name).filter(|_| node.group.is_none()) {
+                Some(controller)
+                    if controller.architecture().map(|it| it.as_str()) != Some(architecture) =>
+                {
+                    let finding = Finding::error(
+                        Code::WrongArchitecture,
+                        "its disk is for another architecture",
+                    );
+                    found.push((TYPE_KEY, finding.remedy(REMAKE)));
+                }
+                Some(_) => recipes.extend([(pool, Recipe { types, ..Recipe::default() })]),
+                None => {
+                    let recipe =
+                        recipe(api, &node, types, architecture, &mut images, &mut found).await?;
+                    recipes.extend(recipe.map(|recipe| (pool, recipe)));
+                }
+            }
+        }
+        findings.extend(found.into_iter().map(|(key, finding)| about(finding, spec, &node, key)));
     }
     Ok(recipes)
 }
 
-/// Which image a pool needs.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Wish {
-    Id(ImageId),
-    Newest { is_arm: bool, has_gpu: bool },
+/// Those that exist, in the config's order.
+async fn types(api: &Api, node: &AwsNode<'_>) -> Result<Vec<InstanceTypeInfo>> {
+    let wanted = &node.machine.instance_type;
+    let request = api.ec2.describe_instance_types().filters(filter("instance-type", wanted));
+    let mut types = pages!(DescribeInstanceTypes, request, instance_types).await?;
+    types.sort_by_key(|info| {
+        wanted.iter().position(|kind| kind.as_str() == join(info.instance_type(), ""))
+    });
+    Ok(types)
+}
+
+fn architecture(types: &[InstanceTypeInfo]) -> Option<&'static str> {
+    let all_run = |architecture: &&str| {
+        let mut cpus = types.iter().filter_map(InstanceTypeInfo::processor_info);
+        cpus.all(|cpu| cpu.supported_architectures().iter().any(|it| it.as_str() == *architecture))
+    };
+    ["arm64", "x86_64"].into_iter().find(all_run)
+}
+
+/// Each with the key that it is about.
+fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'static str, Finding)> {
+    let name = join(info.instance_type(), "");
+    let has_efa = info.network_info().and_then(|network| network.efa_supported()) == Some(true);
+    let mut found = Vec::from_iter(match (node.group.map(|(_, group)| group.efa), has_efa) {
+        (Some(true), false) => {
+            let finding = Finding::error(Code::EfaUnsupported, format!("{name} has no EFA"));
+            Some(("efa", finding.remedy("remove `efa`, or choose a larger type")))
+        }
+        (Some(false), true) => {
+            let finding =
+                Finding::warning(Code::EfaUnused, format!("{name} supports EFA, and `efa` is off"));
+            Some((
+                TYPE_KEY,
+                finding.remedy("for jobs that span nodes, set `efa: true`; it costs nothing"),
+            ))
+        }
+        _ => None,
+    });
+    if has_disks
+        && info.ebs_info().and_then(|ebs| ebs.nvme_support()) == Some(&EbsNvmeSupport::Unsupported)
+    {
+        let finding = Finding::error(
+            Code::Unsuitable,
+            format!("{name} shows no serials, so its volumes can't be told apart"),
+        );
+        found.push((
+            TYPE_KEY,
+            finding.remedy("choose a newer type, such as t3.medium or m7i.large"),
+        ));
+    }
+    found
 }
 
 async fn recipe(
     api: &Api,
     node: &AwsNode<'_>,
-    has_disks: bool,
-    images: &mut HashMap<Wish, Image>,
-) -> Result<Recipe> {
+    types: Vec<InstanceTypeInfo>,
+    architecture: &str,
+    known: &mut HashMap<Wish, Image>,
+    found: &mut Vec<(&'static str, Finding)>,
+) -> Result<Option<Recipe>> {
     let machine = node.machine;
-    let unsuitable = |message: String, remedy: &str| {
-        Error::from(Finding::error(Code::Unsuitable, message).remedy(remedy))
-    };
-    let names = machine.instance_type.iter().map(|kind| kind.as_str().into());
-    let request = api.ec2.describe_instance_types().set_instance_types(Some(names.collect()));
-    let mut types = pages!(DescribeInstanceTypes, request, instance_types).await?;
-    let name =
-        |info: &InstanceTypeInfo| info.instance_type().map(ToString::to_string).unwrap_or_default();
-    types.sort_by_key(|info| {
-        machine.instance_type.iter().position(|kind| kind.as_str() == name(info))
-    });
-
-    let runs = |architecture| {
-        types.iter().all(|info| {
-            info.processor_info()
-                .is_some_and(|cpu| cpu.supported_architectures().contains(&architecture))
-        })
-    };
-    let is_arm = runs(ArchitectureType::Arm64);
-    if types.is_empty() || !(is_arm || runs(ArchitectureType::X8664)) {
-        let message = format!("no one image runs on all of {}", join(&machine.instance_type, ", "));
-        return Err(unsuitable(message, "list only x86-64 types, or only arm64 ones"));
-    }
-    for info in &types {
-        let has_efa = info.network_info().and_then(|network| network.efa_supported()) == Some(true);
-        if node.group.is_some_and(|(_, group)| group.efa) && !has_efa {
-            return Err(unsuitable(
-                format!("{} has no EFA", name(info)),
-                "remove `efa`, or choose a larger type",
-            ));
-        }
-        if has_disks
-            && info.ebs_info().and_then(|ebs| ebs.nvme_support())
-                == Some(&EbsNvmeSupport::Unsupported)
-        {
-            let message =
-                format!("{} shows no serials, so its volumes can't be told apart", name(info));
-            return Err(unsuitable(message, "choose a newer type, such as t3.medium or m7i.large"));
-        }
-    }
     let mut gpus = types.iter().filter_map(InstanceTypeInfo::gpu_info).flat_map(|info| info.gpus());
     let has_gpu = gpus.any(|gpu| gpu.manufacturer() == Some("NVIDIA"));
-    let wish = machine.ami.clone().map_or(Wish::Newest { is_arm, has_gpu }, Wish::Id);
-    let image = match images.get(&wish) {
+    let wish = machine
+        .ami
+        .clone()
+        .map_or(Wish::Newest { is_arm: architecture == "arm64", has_gpu }, Wish::Id);
+    let image = match known.get(&wish) {
         Some(image) => image.clone(),
-        None => find_image(api, &wish).await?,
+        None => match images::find(api, &wish).await {
+            Err(Error::Other(finding)) => {
+                found.push(("ami", finding));
+                return Ok(None);
+            }
+            other => other?,
+        },
     };
-    images.insert(wish, image.clone());
+    known.insert(wish, image.clone());
 
     let id = image.image_id().unwrap_or_default();
-    if image.architecture().map(|kind| kind.as_str())
-        != Some(if is_arm { "arm64" } else { "x86_64" })
-    {
+    found.extend(images::unsupported(&image).map(|finding| ("ami", finding)));
+    if image.architecture().map(|kind| kind.as_str()) != Some(architecture) {
         let message = format!("{id} is for another architecture than {}", machine.instance_type[0]);
-        return Err(unsuitable(message, "set `ami` for each group, or leave it out"));
+        let finding = Finding::error(Code::WrongArchitecture, message);
+        found.push(("ami", finding.remedy("set `ami` for each group, or leave it out")));
     }
     let root = image
         .block_device_mappings()
@@ -181,50 +244,12 @@ async fn recipe(
         u64::from(root.and_then(|disk| disk.ebs()?.volume_size()).unwrap_or(8).unsigned_abs());
     let root_gib = machine.root_volume.map_or(least + SPARE_GIB, |size| size.gib());
     if root_gib < least {
-        return Err(unsuitable(
+        let finding = Finding::error(
+            Code::RootTooSmall,
             format!("{id} needs a `root_volume` of at least {least}GiB"),
-            "raise it, or leave it out",
-        ));
+        );
+        found.push(("root_volume", finding.remedy("raise it, or leave it out")));
     }
     let root_device = image.root_device_name().unwrap_or_default().to_owned();
-    Ok(Recipe { image: id.to_owned(), root_device, root_gib, types })
-}
-
-async fn find_image(api: &Api, wish: &Wish) -> Result<Image> {
-    let (is_arm, has_gpu) = match *wish {
-        Wish::Id(ref id) => {
-            let request = api
-                .ec2
-                .describe_images()
-                .include_deprecated(true)
-                .filters(filter("image-id", [id]));
-            let found = pages!(DescribeImages, request, images).await?;
-            return Ok(found.into_iter().next().ok_or_else(|| not_in_account(api, id))?);
-        }
-        Wish::Newest { is_arm, has_gpu } => (is_arm, has_gpu),
-    };
-    // Anyone can publish an image under any name, so the owner is what counts.
-    let (owner, name) = if has_gpu {
-        let arm = if is_arm { "ARM64 " } else { "" };
-        ("amazon", format!("Deep Learning {arm}Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) *"))
-    } else {
-        let canonical = match partition(&api.region) {
-            "aws-cn" => "837727238323",
-            "aws-us-gov" => "513442679011",
-            _ => "099720109477",
-        };
-        let architecture = if is_arm { "arm64" } else { "amd64" };
-        (canonical, format!("ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{architecture}-server-*"))
-    };
-    let request = api.ec2.describe_images().owners(owner).filters(filter("name", [&name]));
-    let found =
-        pages!(DescribeImages, request.filters(filter("state", ["available"])), images).await?;
-    found.into_iter().max_by(|a, b| a.creation_date.cmp(&b.creation_date)).ok_or_else(|| {
-        Finding::error(
-            Code::NotInAccount,
-            format!("{} has no image `{name}` of the owner {owner}", api.region),
-        )
-        .remedy("the account's Allowed AMIs setting may hide it; name an image with `ami`")
-        .into()
-    })
+    Ok(Some(Recipe { image: id.to_owned(), root_device, root_gib, types }))
 }

@@ -2,8 +2,10 @@
 //! Only reads.
 
 mod admins;
+mod images;
 mod machines;
 mod place;
+mod quota;
 mod storage;
 
 use std::collections::HashMap;
@@ -17,7 +19,7 @@ use cluster_core::{
 
 pub(crate) use self::{
     admins::{Admins, USER, identity_file},
-    machines::{Recipe, difference, shape},
+    machines::{Recipe, TYPE_KEY, difference, shape},
     place::{Place, is_main},
     storage::{Wanted, volumes},
 };
@@ -43,6 +45,7 @@ impl Blueprint {
         let mut findings = Vec::new();
         let place = Place::choose(api, aws, spec, held, &mut findings).await?;
         let recipes = machines::recipes(api, spec, aws, held, &place, &mut findings).await?;
+        findings.extend(quota::check(api, spec, aws, held, &recipes).await);
         storage::check(api, spec, held, &place, &mut findings).await?;
         let admins = Admins::read(keyring, spec, aws, held, &mut findings);
         let id = held.cluster_id().map_or_else(ClusterId::random, Ok)?;

@@ -6,10 +6,10 @@ use aws_sdk_ec2::types::{LocationType, RouteState, RouteTable, Subnet};
 use cluster_core::{
     finding::{Code, Finding},
     names::join,
-    spec::{AwsNode, AwsSpec, InstanceType, Spec, SubnetId},
+    spec::{AwsNode, AwsSpec, Spec, SubnetId},
 };
 
-use super::storage::volumes;
+use super::{TYPE_KEY, machines::about, storage::volumes};
 use crate::{
     api::{Api, filter, pages},
     error::Result,
@@ -59,15 +59,14 @@ impl Place {
             held.instance(&node.name)
                 .is_some_and(|it| super::difference(it, node, &place).is_none())
         };
-        let types: BTreeSet<_> = nodes
-            .iter()
-            .filter(|node| !is_settled(node))
-            .flat_map(|node| &node.machine.instance_type)
-            .collect();
-        if !types.is_empty() {
-            place.zone = zone_selling(api, &types, &place.zone).await?;
+        let mut pools: Vec<_> = nodes.iter().filter(|node| !is_settled(node)).collect();
+        pools.dedup_by(|a, b| a.pool() == b.pool());
+        if !pools.is_empty() {
+            place.zone = zone_selling(api, spec, &pools, &place.zone, findings).await?;
         }
-        place.check_routes(aws, &nodes, findings);
+        findings.extend(
+            place.check_routes(aws, &nodes).map(|finding| finding.about(spec, "aws.subnet")),
+        );
         place.check_security_groups(api, &nodes, findings).await?;
         Ok(place)
     }
@@ -103,26 +102,25 @@ impl Place {
         Err(finding.remedy("to move it within its zone, run `cluster down`, which keeps the data, then `cluster up`").into())
     }
 
-    fn check_routes(&self, aws: &AwsSpec, nodes: &[AwsNode], findings: &mut Vec<Finding>) {
+    fn check_routes(&self, aws: &AwsSpec, nodes: &[AwsNode]) -> Option<Finding> {
         let wants_public = nodes.iter().any(|node| node.machine.public_ip == Some(true));
         let is_public = aws.controller.elastic_ip || self.gives_public_address(&nodes[0]);
         if (wants_public || aws.controller.elastic_ip) && !self.has_gateway {
             let message = "the subnet has no route to an internet gateway, so a public address would not work";
             let remedy =
                 "use a public subnet; or leave out `elastic_ip` and `public_ip`, and set `jump`";
-            findings.push(Finding::error(Code::Unsuitable, message).remedy(remedy));
+            Some(Finding::error(Code::NoWayOut, message).remedy(remedy))
         } else if self.borrowed.is_none() && !is_public {
             let message =
                 "in a network of its own, a controller with no public address can't be reached";
-            findings.push(
-                Finding::error(Code::Unsuitable, message).remedy("remove its `public_ip: false`"),
-            );
-        } else if !self.reaches_internet(is_public) {
+            Some(Finding::error(Code::Unsuitable, message).remedy("remove its `public_ip: false`"))
+        } else {
             let message =
                 "the controller will have no route to the internet, where its packages are";
             let remedy =
                 "give the subnet a NAT gateway, unless the image uses a mirror of your own";
-            findings.push(Finding::warning(Code::Unsuitable, message).remedy(remedy));
+            (!self.reaches_internet(is_public))
+                .then(|| Finding::warning(Code::NoWayOut, message).remedy(remedy))
         }
     }
 
@@ -200,8 +198,15 @@ pub(crate) fn is_main(table: &RouteTable) -> bool {
     table.associations().iter().any(|association| association.main() == Some(true))
 }
 
-/// `fixed` unless that is empty, and otherwise the first that sells them all.
-async fn zone_selling(api: &Api, types: &BTreeSet<&InstanceType>, fixed: &str) -> Result<String> {
+/// `fixed` unless that is empty, and otherwise the first that sells the most of the pools' types.
+async fn zone_selling(
+    api: &Api,
+    spec: &Spec,
+    pools: &[&AwsNode<'_>],
+    fixed: &str,
+    findings: &mut Vec<Finding>,
+) -> Result<String> {
+    let types: BTreeSet<_> = pools.iter().flat_map(|node| &node.machine.instance_type).collect();
     let request =
         api.ec2.describe_instance_type_offerings().location_type(LocationType::AvailabilityZone);
     let request = request.filters(filter("instance-type", types));
@@ -215,29 +220,28 @@ async fn zone_selling(api: &Api, types: &BTreeSet<&InstanceType>, fixed: &str) -
             zones.entry(zone).or_default().insert(kind.as_str());
         }
     }
-    let fits = |(zone, sold): &(&&str, &BTreeSet<&str>)| {
-        (fixed.is_empty() || **zone == fixed)
-            && types.iter().all(|kind| sold.contains(kind.as_str()))
-    };
-    if let Some((zone, _)) = zones.iter().find(fits) {
-        return Ok((*zone).to_owned());
-    }
-    let where_sold = |kind: &&InstanceType| {
+    let best = zones.iter().rev().max_by_key(|(_, sold)| sold.len()).map(|(zone, _)| *zone);
+    let zone = best.filter(|_| fixed.is_empty()).unwrap_or(fixed);
+    for (node, kind) in pools
+        .iter()
+        .flat_map(|node| node.machine.instance_type.iter().map(move |kind| (node, kind)))
+    {
         let selling = zones.iter().filter(|(_, sold)| sold.contains(kind.as_str()));
-        match join(selling.map(|(zone, _)| zone), ", ") {
-            zones if zones.is_empty() => {
-                format!("{kind} is not sold in {}, or is misspelt", api.region)
-            }
-            zones => format!("{kind} is sold in {zones}"),
-        }
-    };
-    let message = match fixed {
-        "" => "no zone sells every instance type in the config".to_owned(),
-        zone => {
-            format!("the cluster's zone, {zone}, does not sell every instance type in the config")
-        }
-    };
-    let finding =
-        Finding::error(Code::Unsuitable, message).log(&join(types.iter().map(where_sold), "\n"));
-    Err(finding.remedy("choose other instance types").into())
+        let selling: Vec<_> = selling.map(|(zone, _)| *zone).collect();
+        let finding = match selling[..] {
+            _ if selling.contains(&zone) => continue,
+            [] => Finding::error(
+                Code::UnknownInstanceType,
+                format!("{kind} is not sold in {}, or is misspelt", api.region),
+            )
+            .remedy("`aws ec2 describe-instance-type-offerings` lists those that are"),
+            _ => Finding::error(
+                Code::NotSoldInZone,
+                format!("the cluster's zone, {zone}, does not sell {kind}"),
+            )
+            .remedy(format!("choose another type; this one is sold in {}", join(selling, ", "))),
+        };
+        findings.push(about(finding, spec, node, TYPE_KEY));
+    }
+    Ok(zone.to_owned())
 }

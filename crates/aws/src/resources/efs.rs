@@ -143,8 +143,13 @@ impl Sweep<'_> {
             Some(path) if found.about.belongs_to(self.name) => path.to_owned(),
             _ => self.name.to_string(),
         };
-        let targets: Vec<_> =
-            self.our_mount_targets().filter(|(found, _)| self.goes(&found.about)).collect();
+        // A mount target is in our security group, even if its file system stays.
+        let loses_groups =
+            self.data == Data::Delete && self.held.groups.iter().all(|group| self.goes(group));
+        let targets: Vec<_> = self
+            .our_mount_targets()
+            .filter(|(found, _)| loses_groups || self.goes(&found.about))
+            .collect();
         for (found, target) in &targets {
             // A node that is shutting down still writes through it.
             let is_unused = self.held.present_instances().all(|instance| !self.goes(instance));

@@ -64,6 +64,9 @@ impl Build<'_> {
             self.work.change(change, Some(instance.id()), |id| terminate(self.api, id)).await?;
             return self.launch(node, false).await;
         }
+        if self.resizes(node, instance) {
+            return self.resize(node, instance).await;
+        }
         let started = start_one(self.api, self.work, instance).await;
         excuse(self.work, &node.name, started)?;
         self.attachments(node, instance, state(instance) == State::Running).await
@@ -94,7 +97,7 @@ fn terminate(api: &Api, id: &str) -> impl Future<Output = Result<()>> + use<> {
     order!(TerminateInstances, api.ec2.terminate_instances().instance_ids(id))
 }
 
-async fn start_one(api: &Api, work: &Work<'_>, instance: &Instance) -> Result<()> {
+pub(super) async fn start_one(api: &Api, work: &Work<'_>, instance: &Instance) -> Result<()> {
     let state = state(instance);
     if state == State::Running {
         return Ok(());

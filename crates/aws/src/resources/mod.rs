@@ -10,6 +10,7 @@ mod key_pair;
 mod launch;
 mod network;
 mod placement;
+mod resize;
 mod security_group;
 mod user_tags;
 mod volume;

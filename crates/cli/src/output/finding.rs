@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use cluster_core::finding::{Finding, Level, Position};
+use cluster_core::{
+    finding::{Finding, Level, Position},
+    run::ConfigFile,
+};
 use console::{Style, measure_text_width};
 
 use super::printable;
@@ -13,12 +16,15 @@ const MAX_QUOTED_CHARS: usize = 200;
 pub(super) struct Source {
     name: String,
     lines: Vec<String>,
+    pub(super) file: Option<ConfigFile>,
 }
 
 impl Source {
     pub(super) fn new(path: &Path, text: &str) -> Self {
         let lines = text.trim_start_matches('\u{feff}').lines().map(printable).collect();
-        Self { name: printable(&path.to_string_lossy()), lines }
+        let modified = path.metadata().and_then(|it| it.modified());
+        let file = modified.ok().map(|modified| ConfigFile::new(text, modified));
+        Self { name: printable(&path.to_string_lossy()), lines, file }
     }
 
     fn quote(&self, Position { line, column }: Position) -> String {

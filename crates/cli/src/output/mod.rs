@@ -1,9 +1,12 @@
 //! Everything that reaches the screen. Results go to standard output, all else to standard error.
 
+mod changes;
 mod finding;
 mod progress;
 mod prompt;
 mod summary;
+mod timeline;
+mod watch;
 
 use std::{
     io::{IsTerminal, Write, stderr, stdout},
@@ -14,14 +17,18 @@ use std::{
 
 use async_trait::async_trait;
 use cluster_core::{
-    event::{Event, Operator},
+    event::{Event, Log, Operator},
     finding::{Code, Finding, Level, Policy, Result},
-    run::{Outcome, Report},
+    run::{ConfigFile, Outcome, Report},
 };
 
-pub(crate) use self::summary::Summary;
 use self::{finding::Source, progress::Progress};
-use crate::args::Global;
+pub(crate) use self::{summary::Summary, watch::Screen};
+use crate::{
+    args::Global,
+    bundle,
+    journal::{Journal, Timeline},
+};
 
 #[derive(Clone)]
 pub(crate) struct Console(Arc<Shared>);
@@ -32,6 +39,7 @@ struct Shared {
     yes: bool,
     progress: Progress,
     source: OnceLock<Source>,
+    journal: OnceLock<Journal>,
     shown: Mutex<Vec<Finding>>,
     /// One question at a time.
     asking: tokio::sync::Mutex<()>,
@@ -84,6 +92,7 @@ impl Console {
             yes: global.yes,
             progress: Progress::new(is_smart && global.verbose == 0),
             source: OnceLock::new(),
+            journal: OnceLock::new(),
             shown: Mutex::default(),
             asking: tokio::sync::Mutex::default(),
         }))
@@ -92,6 +101,14 @@ impl Console {
     /// Lets findings quote the config.
     pub(crate) fn set_source(&self, path: &Path, text: &str) {
         self.0.source.get_or_init(|| Source::new(path, text));
+    }
+
+    pub(crate) fn config_file(&self) -> Option<ConfigFile> {
+        self.0.source.get()?.file.clone()
+    }
+
+    pub(crate) fn set_journal(&self, journal: Journal) {
+        self.0.journal.get_or_init(|| journal);
     }
 
     pub(crate) fn note(&self, text: &str) {
@@ -108,6 +125,7 @@ impl Console {
         }
         shown.push(finding.clone());
         tracing::info!(?finding);
+        self.0.journal.get().inspect(|journal| journal.note(&Event::Found(finding.clone())));
         if !(self.0.quiet && finding.level == Level::Info) {
             self.0.progress.print(&finding::render(finding, self.0.source.get()));
         }
@@ -118,6 +136,7 @@ impl Console {
         self.0.progress.end();
         report.findings.iter().for_each(|finding| self.show_finding(finding));
         tracing::info!(outcome = ?report.outcome, changes = report.changes.len());
+        self.0.journal.get().inspect(|journal| journal.end(report.outcome));
         if self.0.json {
             print_json(report);
         } else {
@@ -136,6 +155,16 @@ impl Console {
         0
     }
 
+    pub(crate) fn finish_with_runs(&self, runs: &[Timeline], as_list: bool) -> u8 {
+        if self.0.json {
+            return self.finish_with(
+                &serde_json::json!({ "outcome": Outcome::Done, "findings": [], "runs": runs }),
+            );
+        }
+        print_result(&timeline::render(runs, as_list));
+        0
+    }
+
     pub(crate) fn fail(&self, finding: Finding) -> u8 {
         let mut findings = self.0.shown.lock().unwrap_or_else(PoisonError::into_inner).clone();
         findings.push(finding);
@@ -146,13 +175,38 @@ impl Console {
 #[async_trait]
 impl Operator for Console {
     fn tell(&self, event: Event) {
-        if let Event::Found(finding) = &event {
-            return self.show_finding(finding);
+        match &event {
+            Event::Found(finding) => return self.show_finding(finding),
+            Event::Logged(log) => {
+                let line = printable(&format!("{} {}: {}", log.node, log.service, log.text));
+                // With its reader gone, as after `| head`, following has no point.
+                if writeln!(stdout(), "{line}").is_err() {
+                    std::process::exit(0);
+                }
+                return;
+            }
+            _ => tracing::debug!(?event),
         }
-        tracing::debug!(?event);
+        self.0.journal.get().inspect(|journal| journal.note(&event));
         if !self.0.quiet {
             self.0.progress.update(&event);
         }
+    }
+
+    fn keep_logs(&self, logs: &[Log]) -> Result<String> {
+        let missing = || {
+            Finding::error(
+                Code::StepFailed,
+                "nothing is rolled back, since no log can be kept here",
+            )
+        };
+        let journal = self
+            .0
+            .journal
+            .get()
+            .ok_or_else(|| missing().remedy("make $XDG_STATE_HOME writable"))?;
+        let path = journal.beside("tar.gz");
+        bundle::write(&path, logs, &[journal.beside("log")]).map(|()| path.display().to_string())
     }
 
     async fn confirm(&self, consequence: &str) -> Result<()> {

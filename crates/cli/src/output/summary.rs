@@ -1,33 +1,45 @@
 //! A command's result as text.
 
+use std::path::PathBuf;
+
 use cluster_core::{
+    event::Log,
     hostlist,
     names::join,
     provider::Listing,
-    run::{Action, Change, Mismatch, NodeStatus, Outcome, Report, ShareStatus},
+    run::{Change, Mismatch, NodeStatus, Outcome, Report, ShareStatus},
     spec::{Backend, Role, Spec},
 };
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 
-use super::printable;
+use super::{changes, printable};
 use crate::args::Global;
 
 const ALIGNED: &str = "No ids differ between the hosts.\n";
 
-#[derive(Clone, Copy)]
 pub(crate) enum Summary<'a> {
     Nothing,
     Init(&'a Global),
     Valid(&'a Spec),
-    Plan,
+    Plan {
+        verbose: bool,
+    },
     Up(&'a Global),
     Status,
     Down(Backend),
     Stop,
     List,
     Audit,
-    Align { dry_run: bool },
+    Align {
+        dry_run: bool,
+    },
+    Doctor,
+    Logs,
+    Nodes,
+    Rotated,
+    /// With a word of caution.
+    Wrote(PathBuf, &'static str),
 }
 
 pub(super) fn render(report: &Report, summary: Summary) -> String {
@@ -51,10 +63,14 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
             spec.name,
             count(spec.aws.as_ref().map_or(spec.ssh.hosts.len(), |aws| aws.nodes().len()), "host")
         ),
-        Summary::Plan if !report.changes.is_empty() => {
-            format!("{}\n`up` would make {changed}.\n", changes(&report.changes))
+        Summary::Plan { verbose } if !report.changes.is_empty() => {
+            format!(
+                "{}\n`up` would make {changed}. {}\n",
+                changes::render(&report.changes, verbose),
+                changes::impact(&report.changes)
+            )
         }
-        Summary::Plan if done => "No changes.\n".into(),
+        Summary::Plan { .. } if done => "No changes.\n".into(),
         Summary::Up(global) if !report.nodes.is_empty() => {
             let state = if done {
                 "is up"
@@ -100,7 +116,7 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
                     format!("Made {changed}. Run `cluster up`, so that Slurm learns the new ids.")
                 }
             };
-            format!("{}\n{ending}\n", changes(&report.changes))
+            format!("{}\n{ending}\n", changes::render(&report.changes, false))
         }
         Summary::List => clusters(report.clusters.as_deref().unwrap_or_default()),
         Summary::Down(_) if done => {
@@ -109,11 +125,22 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
         Summary::Up(_) | Summary::Down(_) | Summary::Stop => {
             format!("Stopped after making {changed}.\n")
         }
-        Summary::Nothing | Summary::Plan | Summary::Status => String::new(),
+        Summary::Doctor if done && report.findings.is_empty() => "Nothing is wrong.\n".into(),
+        Summary::Logs => logs(report.logs.as_deref().unwrap_or_default()),
+        Summary::Nodes if !report.nodes.is_empty() => table(&report.nodes),
+        Summary::Nodes if done => format!("Made {changed}.\n"),
+        Summary::Rotated if done => "Every node has the new munge key.\n".into(),
+        Summary::Wrote(path, caution) => format!("Wrote {}. {caution}\n", path.display()),
+        Summary::Nothing
+        | Summary::Plan { .. }
+        | Summary::Status
+        | Summary::Doctor
+        | Summary::Nodes
+        | Summary::Rotated => String::new(),
     }
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub(super) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
@@ -124,35 +151,12 @@ fn amount(changes: &[Change]) -> String {
     }
 }
 
-/// Neighbours with equal changes share one list.
-fn changes(changes: &[Change]) -> String {
-    let mut places = std::collections::HashMap::new();
-    for (place, change) in changes.iter().enumerate() {
-        places.entry(&change.target).or_insert(place);
-    }
-    let mut changes = changes.to_vec();
-    changes.sort_by_key(|change| places.get(&change.target).copied());
-    let hosts: Vec<&[Change]> = changes.chunk_by(|a, b| a.target == b.target).collect();
-    let is_same = |a: &Change, b: &Change| a.action == b.action && a.resource == b.resource;
-    let mut text = String::new();
-    for group in
-        hosts.chunk_by(|a, b| a.len() == b.len() && a.iter().zip(*b).all(|(a, b)| is_same(a, b)))
-    {
-        text += &format!(
-            "{}\n",
-            style(hostlist::fold(group.iter().map(|host| &host[0].target))).bold()
-        );
-        for Change { action, resource, .. } in group[0] {
-            let word = style(format!("{:8}", action.to_string()));
-            let word = match action {
-                Action::Create | Action::Install | Action::Start => word.green(),
-                Action::Remove | Action::Stop | Action::Format => word.red(),
-                _ => word.yellow(),
-            };
-            text += &format!("  {word} {}\n", printable(resource));
-        }
-    }
-    text
+fn logs(logs: &[Log]) -> String {
+    let log = |Log { node, service, text, .. }: &Log| {
+        let heading = style(printable(&format!("==> {node}: {service} <=="))).bold();
+        format!("{heading}\n{}\n", join(text.lines().map(printable), "\n"))
+    };
+    join(logs.iter().map(log), "\n")
 }
 
 fn table(nodes: &[NodeStatus]) -> String {
@@ -254,7 +258,10 @@ fn clusters(clusters: &[Listing]) -> String {
     }
 }
 
-fn columns<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub(super) fn columns<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {

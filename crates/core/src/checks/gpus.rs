@@ -8,7 +8,7 @@ use crate::{
     spec::{GpuSelector, PciAddress},
 };
 
-pub(super) fn select(
+pub(crate) fn select(
     facts: &GpuFacts,
     exclude: &[GpuSelector],
     recorded: &[Gpu],

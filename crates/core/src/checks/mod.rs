@@ -6,6 +6,7 @@ mod address;
 mod gpus;
 mod hardware;
 mod ids;
+mod options;
 mod partitions;
 mod people;
 mod storage;
@@ -21,8 +22,10 @@ use std::{
 
 pub use self::storage::moved_share;
 pub(crate) use self::{
+    gpus::select as select_gpus,
     ids::wanted_ids,
     people::{reused_uids, warning as mismatch_warning},
+    system::{clock, may_suspend},
 };
 use crate::{
     cluster::{Cluster, Node},
@@ -79,6 +82,8 @@ pub(crate) fn assess(
     let people::Verdict { roster, findings: of_people, mut errors } =
         people::judge(spec, id, hosts);
     findings.extend(of_people);
+    let slurm = controller.and_then(|facts| facts.slurm);
+    findings.extend(slurm.into_iter().flat_map(|slurm| options::dropped(spec, slurm)));
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
     let names: Vec<_> = hosts.iter().map(|seen| name(seen, record)).collect();
@@ -166,6 +171,28 @@ pub(crate) fn assess(
     Assessment { findings, cluster, members }
 }
 
+/// The cluster as `record` has it, which is enough to write Slurm's files again.
+pub(crate) fn recorded(record: &Record, spec: Spec) -> Option<Cluster> {
+    let (partitions, _) = partitions::assign(&spec, spec.ssh.hosts.iter());
+    let mut history = History::default();
+    history.start.clone_from(&record.accounting);
+    Some(Cluster {
+        spec,
+        id: record.id.clone(),
+        ids: record.ids,
+        controller: record.nodes.iter().find(|node| node.has(Role::Controller))?.clone(),
+        nodes: record.nodes.clone(),
+        partitions: partitions::covering(partitions, &record.nodes),
+        shares: Vec::new(),
+        admin: None,
+        proxy_clients: Vec::new(),
+        roster: crate::people::Roster::default(),
+        directory_certificate: String::new(),
+        materials: std::sync::Arc::default(),
+        history,
+    })
+}
+
 /// The controller, then `gpu2` before `gpu10`. The order of the file changes nothing.
 fn sort_key(node: &Node) -> (bool, String, usize, NodeName) {
     let name = node.name.as_str();
@@ -215,6 +242,7 @@ fn kept_nodes(
     let kept = recorded.filter(|node| !set_up.contains(&node.name)).filter_map(|node| {
         let Some(&index) = listed.get(&node.name) else {
             let renamed = in_use.contains(&node.address);
+            let may_drop = may_drop && reference.spec.scope.covers(node.name.as_str());
             return (!may_drop && !renamed).then(|| node.clone());
         };
         // These two concern only the controller, so they need not wait for the node.

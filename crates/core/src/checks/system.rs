@@ -15,6 +15,10 @@ pub(super) fn check(reference: &Reference, host: &Host, facts: &Facts, found: &m
     found.extend(os(facts));
     found.extend(owner(reference, host, facts));
     found.extend(isolation(reference, host, facts));
+    found.extend(facts.traits.may_suspend.then(may_suspend));
+    if host.roles.contains(&Role::Controller) {
+        found.extend(unused_gpus(host, facts));
+    }
     if let Some(controller) = reference.controller {
         found.extend(slurm_version(controller, facts));
         found.extend(clock(controller, facts));
@@ -34,23 +38,62 @@ fn os(facts: &Facts) -> Option<Finding> {
 }
 
 fn owner(reference: &Reference, host: &Host, facts: &Facts) -> Option<Finding> {
+    let is_controller = host.roles.contains(&Role::Controller);
+    let adopts = reference.spec.scope.adopt;
+    if let Some(path) = &facts.other_slurm {
+        let message =
+            format!("{path} is a Slurm that does not come from apt, and would hide apt's");
+        return Some(Finding::error(Code::ExistingSlurm, message).remedy("uninstall it first"));
+    }
     match &facts.manifest {
         // With no controller to ask, nobody knows which cluster this is meant to be.
-        Some(manifest) if manifest.cluster_id != *reference.id && reference.controller.is_some() => {
-            let message = if host.roles.contains(&Role::Controller) {
-                format!("this is a node of the cluster `{}`, but not its controller", manifest.cluster_name)
-            } else {
-                format!("this host belongs to another cluster, named `{}`", manifest.cluster_name)
+        Some(manifest)
+            if manifest.cluster_id != *reference.id && reference.controller.is_some() =>
+        {
+            let name = &manifest.cluster_name;
+            let down = format!("`cluster down --hosts {}`", host.login);
+            let (message, remedy) = match (facts.record.is_some(), is_controller) {
+                (true, _) => (
+                    format!("this host is the controller of another cluster, named `{name}`"),
+                    format!("to remove that cluster, run {down}"),
+                ),
+                _ if adopts => return None,
+                (_, true) => (
+                    format!("this is a node of the cluster `{name}`, but not its controller"),
+                    format!("to make it that, use `cluster restore`; to take it out, {down}"),
+                ),
+                _ => (
+                    format!("this host belongs to another cluster, named `{name}`"),
+                    format!("take it over with `--adopt`, or take it out with {down}"),
+                ),
             };
-            let remedy = format!("to take it out of that cluster, run `cluster down --hosts {}`", host.login);
             Some(Finding::error(Code::ForeignCluster, message).remedy(remedy))
         }
-        None if facts.traits.slurm_configured => Some(
+        _ if facts.has_handmade_slurm() && !adopts => Some(
             Finding::error(Code::ExistingSlurm, "Slurm has been set up here by other means")
-                .remedy("to start afresh, stop slurmd and slurmctld and move /etc/slurm/slurm.conf away"),
+                .remedy("`cluster plan --adopt` shows what taking it over would change"),
         ),
         _ => None,
     }
+}
+
+pub(crate) fn may_suspend() -> Finding {
+    Finding::warning(
+        Code::MaySuspend,
+        "it is a desktop that may suspend when idle, even while jobs run",
+    )
+    .remedy("there, run `sudo systemctl mask sleep.target suspend.target`")
+}
+
+fn unused_gpus(host: &Host, facts: &Facts) -> Option<Finding> {
+    (!facts.gpus.cards.is_empty() && !host.roles.contains(&Role::Compute)).then(|| {
+        let remedy = match host.instance {
+            Some(_) => "choose an `instance_type` without GPUs, which costs less",
+            None => "add `compute` to its `roles`",
+        };
+        let message = "the controller has GPUs, and no job can use them";
+        Finding::warning(Code::GpusUnused, message).remedy(remedy)
+    })
 }
 
 fn isolation(reference: &Reference, host: &Host, facts: &Facts) -> Option<Finding> {
@@ -85,7 +128,7 @@ fn slurm_version(controller: &Facts, facts: &Facts) -> Option<Finding> {
     )
 }
 
-fn clock(controller: &Facts, facts: &Facts) -> Option<Finding> {
+pub(crate) fn clock(controller: &Facts, facts: &Facts) -> Option<Finding> {
     let skew = facts.clock_ahead.abs_diff(controller.clock_ahead);
     let side = if facts.clock_ahead > controller.clock_ahead { "ahead of" } else { "behind" };
     let message =

@@ -94,29 +94,31 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
 
 fn failure(step: Option<&Step>) -> Finding {
     let doing = step.map_or_else(|| "saving the manifest".to_owned(), Step::activity);
-    let calls = |name: &str| {
-        step.is_some_and(|step| {
-            step.calls.iter().any(|call| matches!(call, Call::Function(f, _) if *f == name))
-        })
-    };
+    let calls = |name: &str| step.is_some_and(|step| step.calls(name));
     if calls("run_hook") {
         let remedy = "mend the script, and run the command again. It gets no input, so whatever \
             asks a question needs a flag, as in `apt-get install -y`; a slow one needs a `timeout`";
         return Finding::error(Code::HookFailed, format!("{doing} failed")).remedy(remedy);
     }
+    if calls("check_slurm_conf") {
+        return Finding::error(Code::ConfigRejected, "Slurm can't read the new slurm.conf").remedy(
+            "correct `slurm.settings` or the partition's `settings`; the old slurm.conf is still in place",
+        );
+    }
     let remedy = if calls("install_packages") {
         "check the names under `packages`, and that `sudo apt-get update` works there; \
          apt's whole output is in /var/lib/cluster/apt.log"
-    } else if calls("check_slurm_conf") {
-        "correct `slurm.settings` or the partition's `settings`; the old slurm.conf is still in place"
     } else if calls("mount_share") {
         "check that the server is up, exports this path to this host, and lets port 2049 in"
     } else if calls("start_service") {
-        "mend what the log names, then run the command again; `journalctl -e` there has more"
+        "mend what the log names, then run the command again; `cluster logs` has more"
     } else {
         "mend what the log names, then run the command again; it goes on from here"
     };
-    Finding::error(Code::StepFailed, format!("{doing} failed")).remedy(remedy)
+    let unit = step.and_then(|step| step.arguments("start_service").first());
+    let is_slurms = unit.is_some_and(|unit| ["slurmctld", "slurmd"].contains(&unit.as_str()));
+    let code = if is_slurms { Code::DaemonFailed } else { Code::StepFailed };
+    Finding::error(code, format!("{doing} failed")).remedy(remedy)
 }
 
 impl Step {

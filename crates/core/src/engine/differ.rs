@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    block, hooks,
+    Action, block, hooks,
     observe::Observed,
     people,
-    plan::{Action, Baseline, Call, Step, call},
+    plan::{Baseline, Call, Step, call},
     revert, storage,
 };
 use crate::{
@@ -190,7 +190,9 @@ impl<'a> Differ<'a> {
             calls.extend(self.mark(restarts));
         }
         calls.extend(existed.then(|| call("keep_original", [path])));
-        calls.push(with_access("write_file", path, *access));
+        let is_edited = listed && self.observed.is_edited(path);
+        calls.extend(is_edited.then(|| call("keep_edited", [path])));
+        calls.push(with_access("manage_file", path, *access));
         let action = match self.observed.exists(path) {
             false => Action::Create,
             true if listed || same_content => Action::Update,

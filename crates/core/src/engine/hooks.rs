@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::{Action, Call, Step, call};
+use super::{
+    Action,
+    plan::{Call, Step, call},
+};
 use crate::{
     remote::Answer,
     resource::{Hook, Hooks},

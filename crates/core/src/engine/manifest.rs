@@ -46,6 +46,21 @@ impl Manifest {
         Self { format: FORMAT, cluster_id, cluster_name, entries: Vec::new() }
     }
 
+    pub(crate) fn services(&self) -> impl Iterator<Item = &Unit> {
+        self.entries.iter().filter_map(|entry| match &entry.item {
+            Item::Service(unit) => Some(unit),
+            _ => None,
+        })
+    }
+
+    /// Lists a file that is about to be put there by other means than a plan.
+    pub(crate) fn add_file(&mut self, path: HostPath) {
+        let item = Item::File(path);
+        if self.entries.iter().all(|entry| entry.item != item) {
+            self.entries.push(Entry { item, existed: false });
+        }
+    }
+
     /// Whether the file at `path` was on the host before the cluster was.
     pub(crate) fn found_file(&self, path: &HostPath) -> bool {
         self.entries.iter().any(|entry| entry.existed && entry.item == Item::File(path.clone()))

@@ -5,6 +5,7 @@
 
 mod apply;
 mod block;
+mod change;
 mod differ;
 mod hooks;
 mod lock;
@@ -13,6 +14,7 @@ mod observe;
 mod observe_people;
 mod people;
 mod plan;
+mod preview;
 mod revert;
 mod secrets;
 mod storage;
@@ -20,12 +22,13 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
-pub use self::plan::{Action, Change};
+pub use self::change::{Action, Change, Impact};
 pub(crate) use self::{
     apply::{Applied, apply},
     lock::Lock,
     manifest::Manifest,
     observe::{Observed, observe},
     plan::{Baseline, Plan},
+    preview::preview,
     secrets::Secrets,
 };

@@ -33,6 +33,8 @@ pub(crate) struct Observed {
     /// "owner group mode".
     paths: HashMap<String, String>,
     digests: HashMap<String, String>,
+    /// The digests of files as we left them.
+    written: HashMap<String, String>,
     contents: HashMap<String, Vec<u8>>,
     services: HashMap<String, ServiceFacts>,
     pub(super) restart_marks: BTreeSet<Unit>,
@@ -115,6 +117,9 @@ impl Observed {
         let pairs = |section, separator| {
             lines(section).filter_map(move |line: &str| line.split_once(separator))
         };
+        let digests = |section| {
+            pairs(section, "  ").map(|(digest, path)| (path.into(), digest.into())).collect()
+        };
         let entries = |section| parse_entries(answer.text(section)).into_iter();
         // After the status come the package and what it provides, with versions that match no name.
         let packages = lines("packages").filter_map(|line| line.strip_prefix("installed "));
@@ -129,15 +134,17 @@ impl Observed {
             users: entries("users").map(|user| (user.name, (user.id, user.group))).collect(),
             groups: entries("groups").map(|group| (group.name, group.id)).collect(),
             paths: pairs("paths", " ").map(|(path, access)| (path.into(), access.into())).collect(),
-            digests: pairs("digests", "  ")
-                .map(|(digest, path)| (path.into(), digest.into()))
-                .collect(),
+            digests: digests("digests"),
+            written: digests("written"),
             contents: contents.collect(),
             services: answer.text("services").split("\n\n").filter_map(service).collect(),
             restart_marks: lines("restart-marks").filter_map(|line| line.parse().ok()).collect(),
             firewall_peers: lines("firewall").filter_map(|line| line.parse().ok()).collect(),
             fstab: lines("fstab").map(str::to_owned).collect(),
-            mounted: lines("mounted").map(str::to_owned).collect(),
+            mounted: lines("mounted")
+                .filter(|path| lines("stale").all(|stale| stale != *path))
+                .map(str::to_owned)
+                .collect(),
             roots: lines("roots").filter_map(root).collect(),
             people: People::parse(answer),
             hooks: Known::parse(answer),
@@ -160,6 +167,11 @@ impl Observed {
 
     pub(super) fn digest(&self, path: &HostPath) -> Option<&str> {
         self.digests.get(path.as_str()).map(String::as_str)
+    }
+
+    /// Or deleted, by someone else since we wrote it.
+    pub(super) fn is_edited(&self, path: &HostPath) -> bool {
+        self.written.get(path.as_str()).is_some_and(|ours| Some(ours.as_str()) != self.digest(path))
     }
 
     /// On the controller, this is the digest that every node's copy should have.

@@ -1,8 +1,9 @@
 //! The steps for people: their accounts, homes, directory entries and associations.
 
 use super::{
+    Action,
     observe::Observed,
-    plan::{Action, Step, call},
+    plan::{Step, call},
 };
 use crate::{
     names::{HostPath, join},

@@ -6,9 +6,8 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
-
 use super::{
+    change::{Action, Change, Impact},
     differ::Differ,
     manifest::{Entry, Item, Manifest},
     observe::Observed,
@@ -21,69 +20,6 @@ use crate::{
     resource::Resource,
     secret::{PasswordName, SecretName},
 };
-
-/// One line of what `plan` and `up` report.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Change {
-    /// A node's name, a share's path or the cluster's name.
-    pub target: String,
-    pub action: Action,
-    pub resource: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Action {
-    Create,
-    Update,
-    /// Overwrites a file that is not ours, and keeps the original.
-    Replace,
-    Install,
-    Renumber,
-    Start,
-    Restart,
-    Stop,
-    Resume,
-    Remove,
-    Restore,
-    Reload,
-    Format,
-    Mount,
-    Unmount,
-    Attach,
-    Detach,
-    Lock,
-    Unlock,
-    Run,
-    Enable,
-}
-
-impl Change {
-    pub fn new(target: impl ToString, action: Action, resource: impl Into<String>) -> Self {
-        Self { target: target.to_string(), action, resource: resource.into() }
-    }
-}
-
-impl Action {
-    /// As in "installing packages munge".
-    pub fn activity(self, resource: &str) -> String {
-        let verb = match self {
-            Self::Stop => "stopp".to_owned(),
-            Self::Run => "runn".to_owned(),
-            Self::Format => "formatt".to_owned(),
-            action => action.to_string().trim_end_matches('e').to_owned(),
-        };
-        format!("{verb}ing {resource}")
-    }
-}
-
-impl std::fmt::Display for Action {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -131,6 +67,21 @@ pub(super) fn call<T: ToString>(
     arguments: impl IntoIterator<Item = T>,
 ) -> Call {
     Call::Function(function, arguments.into_iter().map(|argument| argument.to_string()).collect())
+}
+
+impl Step {
+    /// Empty if it does not call `function`.
+    pub(super) fn arguments(&self, function: &str) -> &[String] {
+        let found = self.calls.iter().find_map(|call| match call {
+            Call::Function(name, arguments) if *name == function => Some(arguments.as_slice()),
+            _ => None,
+        });
+        found.unwrap_or_default()
+    }
+
+    pub(super) fn calls(&self, function: &str) -> bool {
+        self.calls.iter().any(|call| matches!(call, Call::Function(name, _) if *name == function))
+    }
 }
 
 impl Plan {
@@ -219,7 +170,29 @@ impl Plan {
 
     pub(crate) fn changes(&self, target: impl ToString) -> Vec<Change> {
         let target = target.to_string();
-        self.steps.iter().map(|step| Change::new(&target, step.action, &step.resource)).collect()
+        let restarted = self.steps.iter().filter(|step| step.action == Action::Restart);
+        let restarted: Vec<_> =
+            restarted.flat_map(|step| step.arguments("start_service")).collect();
+        let change = |step: &Step| {
+            let restarts = step.action == Action::Restart
+                || step.arguments("mark_restart").iter().any(|unit| restarted.contains(&unit));
+            Change {
+                impact: if restarts { Impact::Restart } else { Impact::Live },
+                drift: step.calls("keep_edited"),
+                ..Change::new(&target, step.action, &step.resource)
+            }
+        };
+        self.steps.iter().map(change).collect()
+    }
+
+    /// Whether it changes a file that `unit` reads.
+    pub(crate) fn reconfigures(&self, unit: &str) -> bool {
+        self.steps.iter().flat_map(|step| step.arguments("mark_restart")).any(|it| it == unit)
+    }
+
+    /// The files whose edits by hand it undoes.
+    pub(crate) fn edited_files(&self) -> impl Iterator<Item = &String> {
+        self.steps.iter().flat_map(|step| step.arguments("keep_edited"))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -1,12 +1,12 @@
 //! The steps that take manifest entries back.
 
 use super::{
-    block,
+    Action, block,
     differ::edit_block,
     manifest::{Entry, Item},
     observe::Observed,
     people,
-    plan::{Action, Step, call},
+    plan::{Step, call},
 };
 use crate::names::{HostPath, Unit};
 

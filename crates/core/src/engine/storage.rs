@@ -1,8 +1,9 @@
 //! The steps for disks, mounts and the roots of shares.
 
 use super::{
+    Action,
     observe::Observed,
-    plan::{Action, Step, call},
+    plan::{Step, call},
 };
 use crate::resource::{Format, Mount, ShareRoot};
 

@@ -65,18 +65,21 @@ fn a_host_that_has_it_all_gets_no_batch() {
 #[test]
 fn the_restart_is_marked_before_the_change_and_outlives_a_killed_run() {
     let changed = plan(&resources(), &ours(), &host("old", "644", ""));
-    assert_eq!(functions(&changed), ["mark_restart", "write_file", "start_service"]);
+    assert_eq!(functions(&changed), ["mark_restart", "manage_file", "start_service"]);
     assert_eq!(
         functions(&plan(&resources(), &ours(), &host("new", "644", "d"))),
         ["start_service"]
     );
-    assert_eq!(functions(&plan(&resources(), &ours(), &host("new", "600", ""))), ["write_file"]);
+    assert_eq!(functions(&plan(&resources(), &ours(), &host("new", "600", ""))), ["manage_file"]);
 }
 
 #[test]
 fn what_was_there_is_restored_and_what_we_made_is_removed() {
     let first = plan(&resources(), &blank(), &host("theirs", "644", ""));
-    assert_eq!(functions(&first), ["mark_restart", "keep_original", "write_file", "start_service"]);
+    assert_eq!(
+        functions(&first),
+        ["mark_restart", "keep_original", "manage_file", "start_service"]
+    );
     let settled = host("new", "644", "");
     let reverted = plan(&[], &first.opening_manifest.unwrap(), &settled);
     assert_eq!(functions(&reverted), ["stop_service", "restore_original"]);
@@ -103,4 +106,20 @@ fn a_provided_package_counts_as_installed_and_a_half_installed_one_does_not() {
         plan(&wanted, &blank(), &observed).changes("a")[0].resource,
         "packages slurmd, munge"
     );
+}
+
+#[test]
+fn only_a_file_that_someone_else_changed_is_drift() {
+    let drifts = |written: &str| {
+        let observed = Observed::parse(&Answer::of(&[
+            ("paths", "/etc/a root root 644"),
+            ("digests", &format!("{}  /etc/a", digest("now"))),
+            ("written", &format!("{}  /etc/a", digest(written))),
+            ("services", RUNNING),
+        ]));
+        let change = plan(&resources(), &ours(), &observed).changes("a").remove(0);
+        assert_eq!(change.impact, Impact::Restart);
+        change.drift
+    };
+    assert!(drifts("new") && !drifts("now"));
 }

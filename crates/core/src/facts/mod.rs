@@ -49,6 +49,10 @@ pub(crate) struct Facts {
     pub(crate) accounts: Accounts,
     /// Installed, or else what apt would install.
     pub(crate) slurm: Option<Version>,
+    /// The slurm.conf of a host that is not ours.
+    pub(crate) slurm_conf: String,
+    /// Where a slurmd is that does not come from apt.
+    pub(crate) other_slurm: Option<String>,
     /// Seconds by which the host's clock is ahead of the operator's.
     pub(crate) clock_ahead: i64,
     pub(crate) storage: Storage,
@@ -72,6 +76,7 @@ pub(crate) struct Traits {
     /// A disk that outlives the machine is mounted.
     pub(crate) data_disk: bool,
     pub(crate) docker_ce: bool,
+    pub(crate) may_suspend: bool,
     pub(crate) our_sssd: bool,
     pub(crate) other_sssd: bool,
     pub(crate) other_slapd: bool,
@@ -115,6 +120,10 @@ impl Facts {
         self.traits.data_disk && !path.is_in("/home")
     }
 
+    pub(crate) fn has_handmade_slurm(&self) -> bool {
+        self.manifest.is_none() && self.traits.slurm_configured
+    }
+
     /// Whether a local account can be made: no directory has the name, and nobody else the ids.
     pub(crate) fn has_room_for(&self, name: &AccountName, ids: &Ids) -> bool {
         let accounts = &self.accounts;
@@ -155,6 +164,8 @@ impl Facts {
             gpus: GpuFacts::parse(answer.text("nvidia-cards"), answer.section("nvidia-smi")),
             accounts: Accounts::parse(answer),
             slurm: slurm.and_then(Version::find).or(shipped),
+            slurm_conf: answer.text("slurm-conf").to_owned(),
+            other_slurm: answer.text("other-slurm").lines().next().map(str::to_owned),
             clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
             storage: Storage::parse(answer, questions),
             manifest: record::read_stored(answer, "manifest")?,
@@ -187,6 +198,7 @@ impl Traits {
             cloud_init_hosts: has("cloud-init-hosts"),
             slurm_configured: has("slurm-conf") || has("slurm-running"),
             data_disk: has("data-disk"),
+            may_suspend: has("may-suspend"),
             docker_ce: has("docker-ce"),
             our_sssd: has("our-sssd"),
             other_sssd: has("sssd") && !has("our-sssd"),

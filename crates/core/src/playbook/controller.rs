@@ -3,8 +3,8 @@
 use super::{Context, Play, directory, drop_in, file, log_rotation};
 use crate::{
     names::fixed,
-    resource::{Access, Content, ServiceState},
-    slurm::state_directory,
+    resource::{Access, Content, Resource, ServiceState},
+    slurm::{Config, state_directory},
     spec::Role,
 };
 
@@ -14,8 +14,6 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     if !context.node.has(Role::Controller) {
         return play.service(fixed(UNIT), ServiceState::Off);
     }
-    let config = context.config;
-    let served = |path, content| file(path, content, Access::ROOT_FILE, &[UNIT]);
     // Without its state, slurmctld would start afresh and forget every job.
     let mut needs = String::from("After=nss-user-lookup.target\n");
     if context.facts.traits.data_disk {
@@ -33,10 +31,17 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         // Debian 12's unit makes no directory for the pid file.
         drop_in(UNIT, &needs, "PIDFile=\nRuntimeDirectory=slurmctld\n"),
         log_rotation(UNIT),
+    ]);
+    play.configure.extend(served_files(context.config));
+    play.service(fixed(UNIT), ServiceState::Running);
+}
+
+pub(crate) fn served_files(config: &Config) -> [Resource; 3] {
+    let served = |path, content| file(path, content, Access::ROOT_FILE, &[UNIT]);
+    [
         // First, so that nothing that Slurm reads has changed if it is rejected.
         served("/etc/slurm/slurm.conf", Content::SlurmConf(config.slurm.clone())),
         served("/etc/slurm/cgroup.conf", Content::Text(config.cgroup.clone())),
         served("/etc/slurm/gres.conf", Content::Text(config.gres.clone())),
-    ]);
-    play.service(fixed(UNIT), ServiceState::Running);
+    ]
 }

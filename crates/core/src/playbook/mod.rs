@@ -17,7 +17,12 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::{accounting::SOCKET as DATABASE_SOCKET, site::is_reserved};
+pub(crate) use self::{
+    accounting::{DATA as DATABASE_DATA, SOCKET as DATABASE_SOCKET},
+    controller::served_files,
+    ldap::DATA as DIRECTORY_DATA,
+    site::is_reserved,
+};
 use crate::{
     cluster::{Cluster, Node},
     facts::Facts,

@@ -21,7 +21,7 @@ pub(crate) fn is_reserved(path: &HostPath) -> bool {
         /etc/shadow /etc/group /etc/gshadow /etc/pam.d/sshd /etc/sssd/sssd.conf /etc/slurm/slurm.conf \
         /etc/slurm/slurmdbd.conf /etc/slurm/cgroup.conf /etc/slurm/gres.conf /etc/logrotate.d/slurmd \
         /etc/logrotate.d/slurmctld /etc/logrotate.d/slurmdbd /etc/systemd/system/slapd.service \
-        /var/lib/cluster /var/lib/cluster-data /var/lib/cluster-hooks /etc/ssh/cluster-keys \
+        /var/lib/cluster /var/lib/cluster-data /var/lib/cluster-hooks /var/cache/cluster-written /etc/ssh/cluster-keys \
         /etc/ssh/sshd_config.d/10-cluster.conf /etc/apt/apt.conf.d/90cluster-proxy \
         /etc/cluster-proxy.conf /etc/exports.d/cluster.exports /etc/sudoers.d/cluster \
         /etc/needrestart/conf.d/cluster.conf /usr/local/sbin/cluster-passwd";

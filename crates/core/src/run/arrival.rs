@@ -23,6 +23,7 @@ use crate::{
 pub(super) const BOOT_DEADLINE: Duration = Duration::from_secs(8 * 60);
 /// sshd can answer a little before cloud-init has given it the keys.
 const KEYS_DEADLINE: Duration = Duration::from_secs(90);
+const TESTIMONY_INTERVAL: Duration = Duration::from_secs(20);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Run<'_> {
@@ -39,13 +40,16 @@ impl Run<'_> {
             let hosts = inventory.hosts.iter_mut();
             let mut hosts: Vec<_> = hosts
                 .filter(|host| {
-                    host.roles.contains(&Role::Controller) == controller && !host.is_off()
+                    host.roles.contains(&Role::Controller) == controller
+                        && !host.is_off()
+                        && spec.scope.includes(host)
                 })
                 .collect();
             let arrivals =
                 in_parallel(&hosts, async |host| arrive(context, cloud, spec, id, host).await);
             for (result, host) in arrivals.await.into_iter().zip(&mut hosts) {
                 let Err(finding) = result else { continue };
+                let finding = self.with_testimony(host, finding).await;
                 self.host_failed(host, finding);
                 if controller {
                     return Err(Stopped);
@@ -72,7 +76,10 @@ async fn arrive(
     };
     let is_booting = instance.booting || launch_key.is_some();
     working(if is_booting { "booting" } else { "connecting" });
-    let remote = await_login(context, host, is_booting).await?;
+    let remote = tokio::select! {
+        remote = await_login(context, host, is_booting) => remote?,
+        finding = await_end(cloud, host), if is_booting => return Err(finding),
+    };
     let step = async |doing: &str, script: Script| {
         remote.query_within(BOOT_DEADLINE, Privilege::Root, doing, script).await
     };
@@ -100,6 +107,22 @@ async fn arrive(
     }
     context.operator.tell(Event::Waiting { host: host.label() });
     Ok(())
+}
+
+/// A machine that stops as it boots is not worth the whole wait.
+async fn await_end(cloud: &dyn Cloud, host: &Host) -> Finding {
+    loop {
+        tokio::time::sleep(TESTIMONY_INTERVAL).await;
+        let Some(name) = &host.name else { continue };
+        let Ok(testimony) = cloud.testimony(name).await else { continue };
+        let has_ended = ["stopping", "stopped", "shutting-down", "terminated"]
+            .contains(&testimony.state.as_str());
+        if has_ended {
+            return Finding::error(Code::HostUnreachable, "it never answered")
+                .remedy("`cluster logs --service console` has all of its console")
+                .on(name);
+        }
+    }
 }
 
 fn mount_data(script: Script, spec: &Spec, cluster: &ClusterId, disk: &Disk) -> Script {

@@ -1,6 +1,10 @@
 //! The making and removing of a cloud's machines, with the lock and the questions around it.
 
-use super::{Run, Stopped, fleet, interruption::count_jobs, status::Snapshot};
+use super::{
+    Run, Stopped, fleet,
+    interruption::{Disruption, count_jobs},
+    status::Snapshot,
+};
 use crate::{
     engine::Lock,
     event::Event,
@@ -19,12 +23,35 @@ pub(super) fn consequence(proposal: &Proposal) -> Option<String> {
     let ending = hostlist::fold(proposal.replaced.iter().chain(surplus));
     let mut parts = proposal.losses.clone();
     if !ending.is_empty() {
-        parts.insert(0, format!("terminates {ending}, with its jobs and all on its own disk"));
+        parts.insert(0, format!("terminates {ending}, with all on its own disk"));
+    }
+    if !proposal.restarted.is_empty() {
+        let restarted = hostlist::fold(&proposal.restarted);
+        parts.push(format!(
+            "restarts {restarted}, which ends its logins and `srun`s; batch jobs go on"
+        ));
     }
     (!parts.is_empty()).then(|| format!("this {}", parts.join(", and ")))
 }
 
+/// The machines whose jobs must end first. A second one under a name that stays is not the one
+/// that Slurm knows.
+pub(super) fn ending(proposal: &Proposal) -> Disruption {
+    let stays = |name: &_| proposal.inventory.hosts.iter().any(|h| h.name.as_ref() == Some(name));
+    Disruption::of(
+        proposal.replaced.iter().chain(proposal.surplus.iter().filter(|name| !stays(name))),
+    )
+}
+
 impl Run<'_> {
+    /// A cloud waits only so long for a machine to shut down.
+    pub(super) async fn save_state(&self, controller: &Remote) {
+        self.working(&controller.label, "saving Slurm's state");
+        let _ = controller
+            .query("saving Slurm's state", Script::new(script::APPLY).run("pause_keepers"))
+            .await;
+    }
+
     /// The controller, locked. `None` if it does not answer, which must not keep anyone from
     /// mending or removing the cluster.
     pub(super) async fn try_lock(
@@ -61,29 +88,33 @@ impl Run<'_> {
     ) -> Result<Inventory, Stopped> {
         let (controller, held) = self.try_lock(&proposal.inventory.hosts).await?.unzip();
         *lock = held;
-        if let Some(consequence) = consequence(proposal) {
-            self.or_stop(self.context.operator.confirm(&consequence).await)?;
+        let ending = ending(proposal);
+        let snapshot = match &controller {
+            Some(controller) => Snapshot::take(controller, Privilege::Root).await.ok().flatten(),
+            None => None,
+        };
+        if let Some(mut consequence) = consequence(proposal) {
+            if snapshot.is_none() && !ending.is_empty() {
+                consequence += ", and can't wait for jobs, since slurmctld does not answer";
+            }
+            self.confirm(&consequence).await?;
         }
         self.went_on = true;
-        if let Some(controller) = &controller {
-            let snapshot = Snapshot::take(controller, Privilege::Root).await.ok().flatten();
-            let surplus = proposal.surplus.iter();
-            // A second machine under a name that stays is not the one that Slurm knows.
-            let stays =
-                |name: &_| proposal.inventory.hosts.iter().any(|h| h.name.as_ref() == Some(name));
-            let ending = proposal.replaced.iter().chain(surplus.filter(|name| !stays(name)));
-            let known: Vec<_> = ending
-                .filter(|name| {
-                    snapshot.as_ref().is_some_and(|s| s.nodes.contains_key(name.as_str()))
-                })
-                .cloned()
-                .collect();
-            self.drain(controller, &known).await?;
-            self.end_jobs(controller, &known).await?;
+        if let Some(controller) = controller.as_ref().filter(|_| snapshot.is_some()) {
+            self.make_way(controller, &ending).await?;
         }
-        // Or it would stay taken for a minute, by a connection that is gone.
-        if let Some(lock) = lock.take_if(|_| proposal.moves_controller) {
-            lock.release().await;
+        if proposal.moves_controller {
+            if let Some(controller) = controller.as_ref().filter(|_| !proposal.restarted.is_empty())
+            {
+                self.save_state(controller).await;
+            }
+            // Or it would stay taken for a minute, by a connection that is gone.
+            if let Some(lock) = lock.take() {
+                lock.release().await;
+            }
+            for host in &proposal.inventory.hosts {
+                self.context.connector.forget(&host.login).await;
+            }
         }
         let inventory = self.or_stop(cloud.create(spec).await)?;
         self.found(inventory.findings.clone());
@@ -126,10 +157,7 @@ impl Run<'_> {
                     lock.release().await;
                     return self.or_stop(agreed);
                 }
-                // A cloud waits only so long for a machine to shut down.
-                self.working(&controller.label, "saving Slurm's state");
-                let script = Script::new(script::APPLY).run("pause_keepers");
-                let _ = controller.query("saving Slurm's state", script).await;
+                self.save_state(&controller).await;
                 return self.sweep(cloud, spec, data).await;
             }
             self.or_stop(agreed)?;

@@ -52,7 +52,7 @@ async fn locked_run(run: &mut Run<'_>, spec: &Spec, data: Data) -> Result<(), St
     result
 }
 
-async fn remove(
+pub(super) async fn remove(
     run: &mut Run<'_>,
     spec: &Spec,
     mut machines: Vec<Machine>,
@@ -94,7 +94,9 @@ async fn remove(
     let snapshot = Snapshot::take(&controller.remote, Privilege::Root).await.ok().flatten();
     let jobs = snapshot.filter(|_| record.is_some()).map_or(0, |snapshot| snapshot.jobs.len());
     let consequence = consequence(&departures, jobs, doomed);
-    run.or_stop(run.context.operator.confirm(&consequence).await)?;
+    if !run.confirmed {
+        run.confirm(&consequence).await?;
+    }
     run.went_on = true;
     if jobs > 0 {
         run.working(&controller.remote.label, &format!("ending {}", count_jobs(jobs)));

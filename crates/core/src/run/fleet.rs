@@ -8,6 +8,7 @@ use crate::{
     event::Event,
     facts::{self, Facts},
     finding::{Code, Finding, Result},
+    provider::Testimony,
     record::Record,
     remote::Remote,
     spec::{Host, Login, Role, Source, Spec},
@@ -112,10 +113,11 @@ impl Run<'_> {
 
     pub(super) async fn survey(&mut self, spec: &Spec, hosts: Vec<Host>) -> Vec<Machine> {
         // Why a host is off has been said already.
-        let results = in_parallel(&hosts, async |host| match host.is_off() {
-            true => None,
-            false => Some(reach(self.context, spec, host).await),
-        });
+        let results =
+            in_parallel(&hosts, async |host| match host.is_off() || !spec.scope.includes(host) {
+                true => None,
+                false => Some(reach(self.context, spec, host).await),
+            });
         let results = results.await;
         let mut machines = Vec::new();
         for (host, result) in hosts.into_iter().zip(results) {
@@ -124,6 +126,23 @@ impl Run<'_> {
             machines.push(Machine { host, live });
         }
         machines
+    }
+
+    /// Adds what its cloud knows of a machine that does not answer.
+    pub(super) async fn with_testimony(&self, host: &Host, mut finding: Finding) -> Finding {
+        let asked = self.context.provider.cloud().zip(host.name.as_ref());
+        let Some((cloud, name)) = asked else { return finding };
+        let Ok(Testimony { state, reason, console }) = cloud.testimony(name).await else {
+            return finding;
+        };
+        if !state.is_empty() {
+            let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            finding.message += &format!("; its instance is {state}{reason}");
+        }
+        match console.trim() {
+            "" => finding,
+            console => finding.log(&super::logs::blot_secrets(console, &[])),
+        }
     }
 
     pub(super) fn host_failed(&mut self, host: &Host, finding: Finding) {

@@ -89,6 +89,37 @@ pub(super) fn absent_database(cluster: &Cluster) -> Option<(&Database, Change)> 
     Some((database, Change::new(&cluster.spec.name, Action::Create, resource)))
 }
 
+/// Whether the controller can use its database, with what slurmdbd has been told.
+pub(super) async fn try_stored_password(controller: &Remote, spec: &Spec) -> Result<()> {
+    let Some(accounting) = &spec.accounting else { return Ok(()) };
+    let script = Script::new(script::DOCTOR).run("use_stored_password");
+    ask(controller, spec, &accounting.database, script, "inspect_database").await.map(drop)
+}
+
+/// `script` has set the password and the authorities.
+async fn ask(
+    controller: &Remote,
+    spec: &Spec,
+    database: &Database,
+    script: Script,
+    function: &'static str,
+) -> Result<Answer> {
+    let script = match &database.server {
+        None => script.call("use_own_database", [playbook::DATABASE_SOCKET]),
+        Some(server) => {
+            let (port, tls) = (server.port.to_string(), server.tls.to_string());
+            script.call("use_database", [server.host.as_str(), &port, server.user.as_str(), &tls])
+        }
+    };
+    let arguments =
+        [database.name.as_str(), spec.name.as_str(), &slurm::state_directory(&spec.name)];
+    let answer = controller.query("trying the database", script.call(function, arguments)).await?;
+    match answer.section("refused") {
+        Some(words) => Err(database_failure(database, words).on(&controller.label)),
+        None => Ok(answer),
+    }
+}
+
 impl Inspector<'_> {
     fn script(
         &self,
@@ -107,26 +138,12 @@ impl Inspector<'_> {
 
     async fn ask_database(&self, database: &Database, function: &'static str) -> Result<Answer> {
         let script = match &database.server {
-            None => {
-                Script::new(script::INSPECT).call("use_own_database", [playbook::DATABASE_SOCKET])
-            }
+            None => Script::new(script::INSPECT),
             Some(server) => {
-                let script =
-                    self.script(server.authorities().as_ref(), Some(PasswordName::Database))?;
-                let (port, tls) = (server.port.to_string(), server.tls.to_string());
-                script
-                    .call("use_database", [server.host.as_str(), &port, server.user.as_str(), &tls])
+                self.script(server.authorities().as_ref(), Some(PasswordName::Database))?
             }
         };
-        let cluster = &self.spec.name;
-        let arguments =
-            [database.name.as_str(), cluster.as_str(), &slurm::state_directory(cluster)];
-        let script = script.call(function, arguments);
-        let answer = self.controller.query("trying the database", script).await?;
-        match answer.section("refused") {
-            Some(words) => Err(database_failure(database, words).on(&self.controller.label)),
-            None => Ok(answer),
-        }
+        ask(self.controller, self.spec, database, script, function).await
     }
 
     /// `None` while the controller lacks the client, or our own server is not running.

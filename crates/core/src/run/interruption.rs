@@ -1,29 +1,37 @@
-//! Which jobs a change would end, and the ending of them.
+//! Which jobs a change would end, and the wait that spares them.
 
-use std::collections::HashSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::{Run, Stopped};
+use super::{Action, Change, Impact, Run, Stopped, status::Snapshot};
 use crate::{
     cluster::{Cluster, Node},
+    finding::{Code, Finding},
     hostlist,
-    names::{HostPath, NodeName},
+    names::{HostPath, join},
     record::Record,
     remote::Remote,
     script::{self, Script},
-    slurm::Job,
+    slurm::{Job, OUR_REASON},
     spec::{Role, Share},
+    transport::Privilege,
 };
 
-/// What a new config does to the old cluster that jobs don't survive.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// The places where jobs would not survive what is about to happen.
+#[derive(Default)]
 pub(super) struct Disruption {
-    /// Compute nodes that stop being so.
-    pub(super) leaving: Vec<NodeName>,
-    /// Those, and the nodes whose GPUs, isolation or shares change under their jobs.
-    nodes: HashSet<String>,
-    partitions: HashSet<String>,
+    pub(super) nodes: Vec<String>,
+    partitions: BTreeSet<String>,
 }
 
 impl Disruption {
+    pub(super) fn of<T: ToString>(nodes: impl IntoIterator<Item = T>) -> Self {
+        Self { nodes: nodes.into_iter().map(|name| name.to_string()).collect(), ..Self::default() }
+    }
+
+    /// Nodes that stop computing or whose GPUs, isolation or shares change, and partitions that go.
     pub(super) fn between(record: &Record, cluster: &Cluster) -> Self {
         let hits_all = record.spec().is_ok_and(|old| {
             let is_unmounted = |(path, old): (&HostPath, &Share)| {
@@ -40,10 +48,6 @@ impl Disruption {
         let old_nodes = || record.nodes.iter().filter(|node| node.has(Role::Compute));
         let old_partitions = old_nodes().flat_map(|node| &node.partitions);
         Self {
-            leaving: old_nodes()
-                .filter(|old| successor(old).is_none())
-                .map(|old| old.name.clone())
-                .collect(),
             nodes: old_nodes().filter(is_disrupted).map(|old| old.name.to_string()).collect(),
             partitions: old_partitions
                 .filter(|name| !cluster.partitions.contains_key(*name))
@@ -56,56 +60,162 @@ impl Disruption {
         self.nodes.is_empty() && self.partitions.is_empty()
     }
 
-    /// What to ask about, if any of `jobs` would end.
-    pub(super) fn consequence(&self, jobs: &[Job]) -> Option<String> {
-        let mut places = std::collections::BTreeSet::new();
-        let mut count = 0;
-        for job in jobs {
-            let nodes = job.nodes.iter().filter(|node| self.nodes.contains(*node));
-            let hit: Vec<_> = nodes
-                .chain(job.partitions.iter().filter(|name| self.partitions.contains(*name)))
-                .collect();
-            count += usize::from(!hit.is_empty());
-            places.extend(hit);
-        }
+    fn is_in_partition(&self, job: &Job) -> bool {
+        job.partitions.iter().any(|name| self.partitions.contains(name))
+    }
+
+    /// The running jobs that are in the way. One on a node that is off would never be seen to end.
+    fn obstacles<'s>(&self, snapshot: &'s Snapshot) -> Vec<&'s Job> {
+        let nodes: BTreeSet<_> = self.nodes.iter().collect();
+        let answers =
+            |node: &String| snapshot.nodes.get(node).is_some_and(|it| !it.is("not_responding"));
+        let is_in_the_way = |job: &&Job| {
+            job.nodes
+                .iter()
+                .any(|node| (nodes.contains(node) || self.is_in_partition(job)) && answers(node))
+        };
+        snapshot.jobs.iter().filter(|job| !job.pending).filter(is_in_the_way).collect()
+    }
+
+    /// As in "2 jobs on gpu[1-2]".
+    pub(super) fn awaited(&self, snapshot: &Snapshot) -> Option<String> {
+        let jobs = self.obstacles(snapshot);
+        let nodes: BTreeSet<_> = jobs.iter().flat_map(|job| &job.nodes).collect();
+        (!jobs.is_empty())
+            .then(|| format!("{} on {}", count_jobs(jobs.len()), hostlist::fold(nodes)))
+    }
+
+    /// What to ask about: the jobs that no wait can save.
+    pub(super) fn consequence(&self, snapshot: Option<&Snapshot>) -> Option<String> {
+        let Some(Snapshot { jobs, .. }) = snapshot else {
+            return Some(
+                "this change may end jobs, and slurmctld is not running to say which".into(),
+            );
+        };
+        let count = jobs.iter().filter(|job| job.pending && self.is_in_partition(job)).count();
         (count > 0).then(|| {
-            format!("this change ends {} in {}", count_jobs(count), hostlist::fold(places))
+            format!(
+                "this change ends {} waiting in {}",
+                count_jobs(count),
+                join(&self.partitions, ", ")
+            )
         })
+    }
+
+    /// Marks the changes that are the reason for it.
+    pub(super) fn mark(&self, changes: &mut [Change]) {
+        let nodes: BTreeSet<_> = self.nodes.iter().collect();
+        for change in changes {
+            let is_cause = match change.resource.as_str() {
+                "file /etc/slurm/slurm.conf" => !self.partitions.is_empty(),
+                resource => {
+                    let is_machine =
+                        resource.starts_with("instance") && change.action == Action::Remove;
+                    nodes.contains(&change.target)
+                        && (is_machine
+                            || resource == "service slurmd"
+                            || change.action == Action::Unmount)
+                }
+            };
+            if is_cause {
+                change.impact = Impact::InterruptsJobs;
+            }
+        }
     }
 }
 
 impl Run<'_> {
-    pub(super) async fn drain(
-        &mut self,
-        controller: &Remote,
-        nodes: &[NodeName],
-    ) -> Result<(), Stopped> {
-        self.on_nodes(controller, "draining", "drain_nodes", nodes).await
-    }
-
-    pub(super) async fn end_jobs(
-        &mut self,
-        controller: &Remote,
-        nodes: &[NodeName],
-    ) -> Result<(), Stopped> {
-        self.on_nodes(controller, "ending the jobs on", "cancel_jobs", nodes).await
-    }
-
-    async fn on_nodes(
+    pub(super) async fn order_slurm<T: AsRef<str>>(
         &mut self,
         controller: &Remote,
         doing: &str,
         function: &'static str,
-        nodes: &[NodeName],
+        arguments: impl IntoIterator<Item = T>,
     ) -> Result<(), Stopped> {
-        if nodes.is_empty() {
-            return Ok(());
+        self.working(&controller.label, doing);
+        let script = Script::new(script::SLURM).call("set", ["-e"]).call(function, arguments);
+        self.or_stop(controller.query(doing, script).await).map(drop)
+    }
+
+    /// Lets no job start in those places, and waits until none runs there. A node that is out of
+    /// service already keeps its reason.
+    pub(super) async fn vacate(
+        &mut self,
+        controller: &Remote,
+        places: &Disruption,
+        reason: &str,
+    ) -> Result<(), Stopped> {
+        let (mut is_closed, mut is_told, mut pause) =
+            (places.partitions.is_empty(), false, SHORTEST_PAUSE);
+        while !places.is_empty() {
+            let snapshot = Snapshot::take(controller, Privilege::Root).await;
+            let Some(snapshot) = self.or_stop(snapshot)? else { break };
+            let is_open = |name: &&String| {
+                snapshot.nodes.get(*name).is_some_and(|it| !it.is_out_of_service())
+            };
+            let open = hostlist::fold(places.nodes.iter().filter(is_open));
+            // After either, a job may have started since the look.
+            if !std::mem::replace(&mut is_closed, true) {
+                self.order_slurm(
+                    controller,
+                    "closing partitions",
+                    "close_partitions",
+                    &places.partitions,
+                )
+                .await?;
+                continue;
+            } else if !open.is_empty() {
+                self.order_slurm(
+                    controller,
+                    &format!("draining {open}"),
+                    "drain_nodes",
+                    [&open, reason],
+                )
+                .await?;
+                continue;
+            }
+            let Some(awaited) = places.awaited(&snapshot) else { break };
+            if self.context.options.end_jobs {
+                let jobs = places.obstacles(&snapshot).into_iter().map(|job| &job.status.id);
+                self.order_slurm(controller, &format!("ending {awaited}"), "cancel_some", jobs)
+                    .await?;
+            } else {
+                self.working(&controller.label, &format!("waiting for {awaited}"));
+                let note = Finding::info(Code::WaitingForJobs, format!("waiting for {awaited}"))
+                    .remedy(
+                        "it is safe to interrupt this and run it again; `--end-jobs` cancels them",
+                    );
+                self.found((!std::mem::replace(&mut is_told, true)).then_some(note));
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause.mul_f32(1.2));
         }
-        let nodes = hostlist::fold(nodes);
-        let doing = format!("{doing} {nodes}");
-        self.working(&controller.label, &doing);
-        let script = Script::new(script::SLURM).run("require_controller").call(function, [nodes]);
-        self.or_stop(controller.query(&doing, script).await).map(drop)
+        Ok(())
+    }
+
+    /// As [`Self::vacate`], for a change after which `up` puts the nodes back.
+    pub(super) async fn make_way(
+        &mut self,
+        controller: &Remote,
+        places: &Disruption,
+    ) -> Result<(), Stopped> {
+        self.vacate(controller, places, &format!("{OUR_REASON}waiting to be changed")).await
+    }
+
+    /// Puts back the nodes that were drained for a change which did not happen.
+    pub(super) async fn reopen(&mut self, controller: &Remote) -> Result<(), Stopped> {
+        let snapshot = Snapshot::take(controller, Privilege::Root).await;
+        let nodes = self.or_stop(snapshot)?.map(|it| it.nodes).unwrap_or_default();
+        let ours = nodes
+            .values()
+            .filter(|it| it.reason.as_ref().is_some_and(|it| it.starts_with(OUR_REASON)));
+        match hostlist::fold(ours.map(|node| &node.name).collect::<BTreeSet<_>>()) {
+            nodes if nodes.is_empty() => Ok(()),
+            nodes => {
+                self.order_slurm(controller, &format!("resuming {nodes}"), "resume_nodes", [&nodes])
+                    .await
+            }
+        }
     }
 }
 

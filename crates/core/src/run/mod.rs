@@ -1,33 +1,54 @@
 //! The commands, from a spec to a report. They print nothing.
 
 mod arrival;
+mod backup;
 mod cloud;
 mod converge;
+mod doctor;
 mod down;
 mod fleet;
 mod inspect;
+mod installed;
 mod interruption;
+mod login;
+mod logs;
+mod node;
 mod power;
+mod reboot;
+mod restore;
+mod rollback;
+mod rotate;
 mod status;
 mod up;
 mod users;
 mod verify;
 
+use std::time::SystemTime;
+
 use serde::Serialize;
 
 pub use self::{
+    backup::backup,
+    doctor::doctor,
     down::down,
+    login::login,
+    logs::{LOG_SERVICES, LogQuery, blot_secrets, logs},
+    node::{drain_nodes, forget_nodes, resume_nodes},
     power::{start, stop},
-    status::{NodeStatus, Queue, ShareStatus, login, status},
+    reboot::reboot_nodes,
+    restore::restore,
+    rotate::rotate_key,
+    status::{CardStatus, NodeStatus, Queue, ShareStatus, status, watch},
     up::{plan, up},
     users::{align_users, audit_users},
 };
 pub use crate::{
-    engine::{Action, Change},
+    engine::{Action, Change, Impact},
     people::{HostIds, Mismatch},
+    slurm::JobStatus,
 };
 use crate::{
-    event::{Event, Operator},
+    event::{Event, Log, Operator},
     finding::{Code, Finding, Policy},
     materials::Fetcher,
     names::ClusterName,
@@ -47,6 +68,33 @@ pub struct Context<'a> {
     pub policy: Policy,
     /// Who is running it, for whoever else finds the cluster locked.
     pub who: String,
+    pub options: Options,
+    pub file: Option<ConfigFile>,
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The only nodes that `up` touches, besides the controller. Empty for all.
+    pub limit: Vec<String>,
+    /// Take over a Slurm that was set up by other means, and other clusters' nodes.
+    pub adopt: bool,
+    pub roll_back: bool,
+    /// Cancel the jobs that would otherwise be waited for.
+    pub end_jobs: bool,
+}
+
+/// Lets a cluster tell a file that is older than its own config.
+#[derive(Clone, Debug)]
+pub struct ConfigFile {
+    pub(crate) digest: String,
+    pub(crate) modified: SystemTime,
+}
+
+impl ConfigFile {
+    pub fn new(text: &str, modified: SystemTime) -> Self {
+        Self { digest: crate::secret::digest(text), modified }
+    }
 }
 
 impl<'a> Context<'a> {
@@ -62,6 +110,8 @@ impl<'a> Context<'a> {
             fetcher: None,
             policy: Policy::default(),
             who: "someone".into(),
+            options: Options::default(),
+            file: None,
         }
     }
 }
@@ -83,6 +133,10 @@ pub struct Report {
     pub clusters: Option<Vec<Listing>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub people: Option<Vec<Mismatch>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<Vec<JobStatus>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logs: Option<Vec<Log>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -128,6 +182,7 @@ struct Run<'a> {
     went_on: bool,
     /// The operator has agreed to end jobs.
     confirmed: bool,
+    trail: rollback::Trail,
 }
 
 /// The command can't go on, and a finding says why.
@@ -135,7 +190,14 @@ struct Stopped;
 
 impl<'a> Run<'a> {
     fn new(context: &'a Context<'a>, spec: &'a Spec) -> Self {
-        Self { context, spec, report: Report::default(), went_on: false, confirmed: false }
+        Self {
+            context,
+            spec,
+            report: Report::default(),
+            went_on: false,
+            confirmed: false,
+            trail: rollback::Trail::default(),
+        }
     }
 
     fn found(&mut self, findings: impl IntoIterator<Item = Finding>) {
@@ -166,6 +228,14 @@ impl<'a> Run<'a> {
 
     fn working(&self, host: &str, activity: &str) {
         self.context.operator.tell(Event::Working { host: host.into(), activity: activity.into() });
+    }
+
+    async fn confirm(&mut self, consequence: &str) -> Result<(), Stopped> {
+        self.or_stop(self.context.operator.confirm(consequence).await)
+    }
+
+    fn finished(&self, host: &str, succeeded: bool) {
+        self.context.operator.tell(Event::Finished { host: host.into(), succeeded });
     }
 
     fn finish(mut self) -> Report {

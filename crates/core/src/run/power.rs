@@ -116,7 +116,10 @@ async fn turn_on(run: &mut Run<'_>, cloud: &dyn Cloud, spec: &Spec) -> Result<()
     run.or_stop(registered.and(looked))
 }
 
-async fn await_registration(controller: &Remote, nodes: &[String]) -> crate::finding::Result<()> {
+pub(super) async fn await_registration(
+    controller: &Remote,
+    nodes: &[String],
+) -> crate::finding::Result<()> {
     let deadline = Instant::now() + REGISTRATION_DEADLINE;
     loop {
         // slurmctld refuses questions for a moment as it starts.

@@ -1,23 +1,23 @@
-//! `status`, and the look-up behind `ssh`. Both need only the controller, and no sudo.
+//! `status`. It needs only the controller, and no sudo.
 
 use std::{
     collections::{BTreeSet, HashMap},
     net::Ipv4Addr,
+    time::Duration,
 };
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Context, Report, Run, fleet};
+use super::{Context, Report, Run, fleet, installed::Installed};
 use crate::{
     cluster::Node,
     finding::{Code, Finding, Result},
-    names::{GpuType, HostPath, NodeName, PartitionName, closest, join},
-    record::Record,
+    names::{GpuType, HostPath, NodeName, PartitionName},
     remote::{Answer, Remote},
     script::{self, Script},
-    slurm::{self, Job, NodeState},
-    spec::{Backing, Host, Login, Role, Share, Source, Spec},
+    slurm::{self, Holder, Job, NodeState},
+    spec::{Backing, Host, Role, Share, Spec},
     transport::Privilege,
 };
 
@@ -41,7 +41,23 @@ pub struct NodeStatus {
     pub gpus: usize,
     pub gpu_types: IndexMap<GpuType, u32>,
     pub partitions: Vec<PartitionName>,
+    /// Only `status` fills it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<CardStatus>,
 }
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CardStatus {
+    /// As nvidia-smi numbers it.
+    pub index: usize,
+    #[serde(rename = "type")]
+    pub kind: GpuType,
+    pub job: Option<String>,
+    pub user: Option<String>,
+}
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
@@ -122,6 +138,7 @@ fn node_status(node: &Node, snapshot: Option<&Snapshot>) -> NodeStatus {
         gpus: node.usable_gpus().count(),
         gpu_types: node.gpu_counts(),
         partitions: node.partitions.clone(),
+        cards: Vec::new(),
     }
 }
 
@@ -134,6 +151,25 @@ pub async fn status(context: &Context<'_>, spec: &Spec) -> Report {
     let failure = looked.await.err();
     run.found(failure);
     run.finish()
+}
+
+/// Shows the status again and again, also after the controller has been away. Never returns.
+pub async fn watch(context: &Context<'_>, spec: &Spec, mut show: impl FnMut(&Report)) -> Report {
+    loop {
+        let mut report = Report::default();
+        let looked = async {
+            let hosts = context.provider.find(spec).await?.hosts;
+            let looked = report.look(context, spec, &hosts).await;
+            if looked.as_ref().is_err_and(|finding| finding.code == Code::HostUnreachable) {
+                context.connector.forget(&fleet::controller_of(&hosts)?.login).await;
+            }
+            looked
+        };
+        let failure = looked.await.err();
+        report.findings.extend(failure);
+        show(&report);
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
 }
 
 impl Report {
@@ -149,14 +185,20 @@ impl Report {
             self.describe_machines(hosts);
             return Ok(());
         }
-        let (controller, record) = recorded_cluster(context, spec, hosts).await?;
+        let Installed { controller, record, .. } = Installed::open(context, spec, hosts).await?;
         let shares = record.spec()?.storage;
-        let script = Script::new(script::SLURM).call("show_shares", shares.keys());
+        let mut script = Script::new(script::SLURM).call("show_shares", shares.keys());
+        let has_gpus = record.nodes.iter().any(|node| !node.gpus.is_empty());
+        if has_gpus {
+            script = script.run("require_controller").run("show_gpu_holders");
+        }
         let usage = async {
-            match shares.is_empty() {
+            match shares.is_empty() && !has_gpus {
                 true => Ok(Answer::default()),
                 false => {
-                    controller.query_as(Privilege::LoginUser, "measuring the shares", script).await
+                    controller
+                        .query_as(Privilege::LoginUser, "measuring what is in use", script)
+                        .await
                 }
             }
         };
@@ -165,6 +207,12 @@ impl Report {
         self.cluster = Some(record.name);
         self.describe(&record.nodes, snapshot.as_ref());
         self.describe_machines(hosts);
+        let holders = slurm::parse_holders(usage.text("holders"));
+        for (status, node) in self.nodes.iter_mut().zip(&record.nodes) {
+            status.cards = cards(node, &holders);
+        }
+        self.jobs =
+            snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
         self.storage =
             shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
         snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
@@ -186,6 +234,16 @@ impl Report {
     }
 }
 
+fn cards(node: &Node, holders: &HashMap<(String, usize), Holder>) -> Vec<CardStatus> {
+    let order = slurm::slurm_order(node);
+    let card = |(index, gpu): (usize, &crate::cluster::Gpu)| {
+        let holder = holders.get(&(node.name.to_string(), order.iter().position(|it| *it == gpu)?));
+        let (job, user) = holder.map(|it| (it.job.clone(), it.user.clone())).unzip();
+        Some(CardStatus { index, kind: gpu.kind.clone(), job, user })
+    };
+    node.gpus.iter().enumerate().filter_map(card).collect()
+}
+
 /// For when the controller is not there to ask.
 fn unmeasured_status(host: &Host) -> Option<NodeStatus> {
     Some(NodeStatus {
@@ -201,6 +259,7 @@ fn unmeasured_status(host: &Host) -> Option<NodeStatus> {
         gpus: 0,
         gpu_types: IndexMap::new(),
         partitions: host.partitions.clone(),
+        cards: Vec::new(),
     })
 }
 
@@ -217,61 +276,4 @@ fn share_status(path: &HostPath, share: &Share, usage: &Answer) -> ShareStatus {
         size_mib,
         used_mib,
     }
-}
-
-async fn recorded_cluster(
-    context: &Context<'_>,
-    spec: &Spec,
-    hosts: &[Host],
-) -> Result<(Remote, Record)> {
-    let host = fleet::controller_of(hosts)?;
-    let controller = fleet::connect(context, &host.login, host.label()).await?;
-    let message = match Record::fetch(&controller).await? {
-        Some(record) if spec.source == Source::HostsFlag || record.name == spec.name => {
-            return Ok((controller, record));
-        }
-        Some(record) => {
-            format!("this host runs the cluster `{}`, not `{}`", record.name, spec.name)
-        }
-        None => "this host is not the controller of any cluster".into(),
-    };
-    Err(Finding::error(Code::NoCluster, message).remedy("`cluster up` makes one").on(host.label()))
-}
-
-fn running(host: &Host) -> Result<Login> {
-    let (message, remedy) = match host.machine_id() {
-        _ if !host.is_off() => return Ok(host.login.clone()),
-        Some(_) => ("it is not running", "run `cluster start`"),
-        None => ("it does not exist", "run `cluster up`"),
-    };
-    Err(Finding::error(Code::Stopped, message).remedy(remedy).on(host.label()))
-}
-
-/// The way to the node named `wanted`, or to the controller.
-pub async fn login(context: &Context<'_>, spec: &Spec, wanted: Option<&str>) -> Result<Login> {
-    let hosts = context.provider.find(spec).await?.hosts;
-    let controller = running(fleet::controller_of(&hosts)?)?;
-    let Some(wanted) = wanted else { return Ok(controller) };
-    if let Some(host) =
-        hosts.iter().find(|host| host.label() == wanted || host.login.host.as_str() == wanted)
-    {
-        return running(host);
-    }
-    let mut names: BTreeSet<String> =
-        hosts.iter().filter_map(|host| Some(host.node_name()?.to_string())).collect();
-    // Only the cluster knows the names of hosts that were given by address, or by an earlier run.
-    if names.len() < hosts.len() || spec.source != Source::File {
-        let (_, record) = recorded_cluster(context, spec, &hosts).await?;
-        if let Some(node) = record.nodes.iter().find(|node| node.name.as_str() == wanted) {
-            let listed =
-                hosts.iter().map(|host| &host.login).find(|login| login.is_same_place(&node.login));
-            return Ok(listed.unwrap_or(&node.login).clone());
-        }
-        names.extend(record.nodes.iter().map(|node| node.name.to_string()));
-    }
-    let remedy = match closest(wanted, names.iter().map(String::as_str)) {
-        Some(name) => format!("did you mean `{name}`?"),
-        None => format!("the nodes are {}; a command goes after `--`", join(&names, ", ")),
-    };
-    Err(Finding::error(Code::Usage, format!("there is no node `{wanted}`")).remedy(remedy))
 }

@@ -1,7 +1,13 @@
 //! `up`, and `plan`, which is `up` as far as the first change.
 
+use std::collections::BTreeSet;
+
 use super::{
-    Action, Change, Context, Report, Run, Stopped, cloud, converge::Up, fleet, inspect::Supplies,
+    Action, Change, Context, Report, Run, Stopped, cloud,
+    converge::Up,
+    fleet,
+    inspect::Supplies,
+    installed::{Installed, require_known},
 };
 use crate::{
     engine::Lock,
@@ -21,32 +27,39 @@ pub async fn plan(context: &Context<'_>, spec: &Spec) -> Report {
 /// Creates the cluster, or brings it into line with `spec`.
 pub async fn up(context: &Context<'_>, spec: &Spec) -> Report {
     let mut run = Run::new(context, spec);
-    let mut lock = None;
-    let _ = locked_run(&mut run, spec, &mut lock).await;
+    bring_up(&mut run).await;
+    run.finish()
+}
+
+pub(super) async fn bring_up(run: &mut Run<'_>) {
+    let (context, spec, mut lock) = (run.context, run.spec, None);
+    let _ = locked_run(run, spec, &mut lock).await;
+    if let Some(cloud) = context.provider.cloud() {
+        run.report.changes.splice(..0, cloud.take_changes());
+    }
+    if context.options.roll_back && run.needs_rolling_back() {
+        let _ = run.roll_back(&mut lock).await;
+    }
     if let Some(lock) = lock {
         lock.release().await;
     }
-    if let Some(cloud) = context.provider.cloud() {
-        run.report.changes.splice(..0, cloud.take_changes());
-        if run.went_on && run.report.findings.iter().any(Finding::is_error) {
-            run.tell_bill(
-                cloud,
-                spec,
-                "`cluster up` goes on from here, and `cluster down` removes it",
-            )
-            .await;
-        }
+    if let Some(cloud) = context.provider.cloud()
+        && run.went_on
+        && run.report.findings.iter().any(Finding::is_error)
+    {
+        let remedy = "`cluster up` goes on from here, and `cluster down` removes it";
+        run.tell_bill(cloud, spec, remedy).await;
     }
-    run.finish()
 }
 
 async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Supplies, Proposal), Stopped> {
     let provider = run.context.provider;
     run.heed(provider.check(spec).await)?;
-    let spec = run.or_stop(fleet::completed(run.context, spec).await)?;
+    let mut spec = run.or_stop(fleet::completed(run.context, spec).await)?;
+    spec.scope.adopt = run.context.options.adopt;
     run.report.cluster = Some(spec.name.clone());
     // Before a cloud makes anything that costs money.
-    let supplies = run.gather(&spec).await?;
+    let supplies = run.gather(&spec).await;
     let proposal = match provider.cloud() {
         Some(cloud) => cloud.plan(&spec).await,
         None => provider
@@ -56,12 +69,50 @@ async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Supplies, Pro
     };
     let proposal = run.or_stop(proposal)?;
     run.heed(proposal.inventory.findings.clone())?;
-    Ok((spec, supplies, proposal))
+    if !run.context.options.limit.is_empty() {
+        spec.scope.limit = Some(run.or_stop(limit(run.context, &spec, &proposal).await)?);
+        let note = Finding::info(Code::LeftOut, "`--limit` leaves the other nodes as they are");
+        run.found([note.remedy("run `cluster up` without it soon, so that all have one config")]);
+    }
+    Ok((spec, supplies?, proposal))
+}
+
+/// All that the hosts in `--limit` are called.
+async fn limit(
+    context: &Context<'_>,
+    spec: &Spec,
+    proposal: &Proposal,
+) -> crate::finding::Result<BTreeSet<String>> {
+    let (wanted, hosts) = (&context.options.limit, &proposal.inventory.hosts);
+    let recorded =
+        Installed::open(context, spec, hosts).await.map(|it| it.hosts()).unwrap_or_default();
+    let aliases = |host: &Host| {
+        let twin =
+            hosts.iter().chain(&recorded).filter(|other| other.login.is_same_place(&host.login));
+        twin.map(Host::label).chain([host.login.host.to_string()]).collect::<Vec<_>>()
+    };
+    let mut groups: Vec<_> = hosts.iter().chain(&recorded).map(aliases).collect();
+    groups.extend(proposal.surplus.iter().map(|name| vec![name.to_string()]));
+    require_known(wanted, &Vec::from_iter(BTreeSet::from_iter(groups.concat())))?;
+    let is_wanted = |names: &&Vec<String>| names.iter().any(|name| wanted.contains(name));
+    let limit: BTreeSet<_> = groups.iter().filter(is_wanted).flatten().cloned().collect();
+    let controller = fleet::controller_of(hosts).map(Host::label).unwrap_or_default();
+    let nodes: BTreeSet<_> = groups.iter().flatten().filter(|name| **name != controller).collect();
+    let outside = proposal.changes.iter().map(|change| &change.target);
+    let outside: BTreeSet<_> =
+        outside.filter(|name| nodes.contains(name) && !limit.contains(*name)).collect();
+    if outside.is_empty() {
+        return Ok(limit);
+    }
+    let message = format!("the config also changes the machines of {}", hostlist::fold(outside));
+    Err(Finding::error(Code::RefusedChange, message)
+        .remedy("add them to `--limit`, or leave it out"))
 }
 
 async fn dry_run(run: &mut Run<'_>, spec: &Spec) -> Result<(), Stopped> {
     let (spec, supplies, proposal) = proposed(run, spec).await?;
     run.report.changes.clone_from(&proposal.changes);
+    cloud::ending(&proposal).mark(&mut run.report.changes);
     run.found(cloud::consequence(&proposal).as_deref().map(super::will_ask));
 
     let mut inventory = proposal.inventory.clone();
@@ -96,6 +147,7 @@ async fn locked_run(
     let (spec, supplies, proposal) = proposed(run, spec).await?;
     let cloud = run.context.provider.cloud();
     let mut inventory = proposal.inventory.clone();
+    run.trail.begin(&spec, &inventory.hosts);
     let busy_cloud: Option<&dyn Cloud> = cloud.filter(|_| !proposal.changes.is_empty());
     if let Some(cloud) = busy_cloud {
         inventory = run.provision(cloud, &spec, &proposal, lock).await?;
@@ -104,7 +156,8 @@ async fn locked_run(
         run.receive(cloud, &spec, &mut inventory).await?;
     }
     if lock.is_none() {
-        *lock = run.lock(&inventory.hosts).await?;
+        let hosts = inventory.hosts.iter().filter(|host| spec.scope.includes(host));
+        *lock = run.lock(&hosts.cloned().collect::<Vec<_>>()).await?;
     }
     let hosts = inventory.hosts.clone();
     let up = Up::survey(run, spec.clone(), supplies, inventory).await?;

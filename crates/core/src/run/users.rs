@@ -67,14 +67,14 @@ async fn hosts(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Vec<Host>), Stop
     Ok((spec, hosts))
 }
 
-struct Picture<'a> {
-    census: Census<'a>,
+pub(super) struct Picture<'a> {
+    pub(super) census: Census<'a>,
     ledger: Ledger,
-    settled: Settled,
+    pub(super) settled: Settled,
 }
 
 impl<'a> Picture<'a> {
-    fn new(spec: &Spec, machines: &'a [Machine]) -> Self {
+    pub(super) fn new(spec: &Spec, machines: &'a [Machine]) -> Self {
         let facts = |machine: &'a Machine| machine.live.as_ref().map(|live| &live.facts);
         let hosts = machines.iter().map(|machine| (machine.host.label(), facts(machine)));
         let census = Census::new(&spec.users, hosts.collect());

@@ -4,12 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    Action, Change, Run, Stopped,
-    converge::Member,
-    fleet::in_parallel,
-    status::{Snapshot, controller_stopped},
-};
+use super::{Action, Change, Run, Stopped, converge::Member, fleet::in_parallel, status::Snapshot};
 use crate::{
     cluster::Cluster,
     finding::{Code, Finding, Result},
@@ -19,7 +14,6 @@ use crate::{
     script::{self, Script},
     slurm::{Health, NodeState},
     spec::Role,
-    transport::Privilege,
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(45);
@@ -38,7 +32,7 @@ impl Run<'_> {
         unverified: &mut BTreeSet<NodeName>,
     ) -> Outcome<()> {
         let controller = &members[0].remote;
-        let mut snapshot = self.snapshot(controller).await?;
+        let mut snapshot = self.running_slurm(controller).await?;
         let is_unwell = |member: &Member| {
             matches!(health(&snapshot, member), Health::NotReady | Health::Resumable)
         };
@@ -51,7 +45,7 @@ impl Run<'_> {
             for member in &passing {
                 unverified.remove(&member.node.name);
             }
-            snapshot = self.snapshot(controller).await?;
+            snapshot = self.running_slurm(controller).await?;
         }
         for member in members.iter().filter(|member| health(&snapshot, member) == Health::Held) {
             let name = &member.node.name;
@@ -62,19 +56,11 @@ impl Run<'_> {
                 Code::NodeDrained,
                 format!("it takes no jobs, and is left so: {reason}"),
             );
-            let remedy =
-                format!("to put it back, run `sudo scontrol update NodeName={name} State=RESUME`");
+            let remedy = format!("to put it back, run `cluster node resume {name}`");
             self.found([finding.remedy(remedy).on(&member.remote.label)]);
         }
         self.report.describe(&cluster.nodes, Some(&snapshot));
         Ok(())
-    }
-
-    async fn snapshot(&mut self, controller: &Remote) -> Outcome<Snapshot> {
-        let snapshot = Snapshot::take(controller, Privilege::Root).await;
-        self.or_stop(
-            snapshot.and_then(|snapshot| snapshot.ok_or_else(|| controller_stopped(controller))),
-        )
     }
 
     async fn verify_munge<'m>(
@@ -123,7 +109,7 @@ impl Run<'_> {
             !matches!(health(snapshot, member), Health::NotReady | Health::Resumable)
         };
         let snapshot = loop {
-            let snapshot = self.snapshot(controller).await?;
+            let snapshot = self.running_slurm(controller).await?;
             if members.iter().all(|member| is_ready(&snapshot, member)) || Instant::now() > deadline
             {
                 break snapshot;
@@ -237,7 +223,7 @@ fn job_verdict(output: &str) -> Option<Finding> {
                 .log(output),
         )
     } else {
-        let remedy = "check that its port 6818 and the controller's ports 61001 to 63000 are open, and see /var/log/slurm/slurmd.log there";
+        let remedy = "check that its port 6818 and the controller's ports 61001 to 63000 are open, and see `cluster doctor`";
         Some(
             Finding::error(Code::NodeNotReady, "a test job failed there")
                 .log(output)

@@ -19,7 +19,7 @@ fn hidden<'a>(cluster: &Cluster, node: &'a Node) -> impl Iterator<Item = &'a Gpu
 
 /// The order in which Slurm numbers a node's cards: by type as its node line has them, and
 /// within a type by device file.
-fn slurm_order(node: &Node) -> Vec<&Gpu> {
+pub(crate) fn slurm_order(node: &Node) -> Vec<&Gpu> {
     let types = node.gpu_counts();
     let mut gpus: Vec<_> = node.usable_gpus().collect();
     gpus.sort_by_key(|gpu| (types.get_index_of(&gpu.kind), gpu.minor));

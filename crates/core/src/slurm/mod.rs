@@ -2,7 +2,9 @@
 
 mod conf;
 mod gres;
+mod handmade;
 mod history;
+mod reasons;
 mod state;
 
 #[cfg(test)]
@@ -12,14 +14,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::state::JobStatus;
 pub(crate) use self::{
     conf::{
         CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
         state_directory,
     },
-    gres::task_prolog,
+    gres::{slurm_order, task_prolog},
+    handmade::Handmade,
     history::{ACCOUNT, History, Start},
-    state::{Health, Job, NodeState, parse_jobs, parse_nodes},
+    reasons::explain_drain,
+    state::{Health, Holder, Job, NodeState, OUR_REASON, parse_holders, parse_jobs, parse_nodes},
 };
 
 /// A major release: year and month.

@@ -131,6 +131,27 @@ pub struct Spec {
     pub source: Source,
     #[serde(skip)]
     places: places::Places,
+    #[serde(skip)]
+    pub(crate) scope: Scope,
+}
+
+/// How far one run may go, which the checks must know.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Scope {
+    pub(crate) adopt: bool,
+    /// Each name and label of the hosts that it is limited to.
+    pub(crate) limit: Option<std::collections::BTreeSet<String>>,
+}
+
+impl Scope {
+    pub(crate) fn covers(&self, name: &str) -> bool {
+        self.limit.as_ref().is_none_or(|names| names.contains(name))
+    }
+
+    /// Every change involves the controller.
+    pub(crate) fn includes(&self, host: &Host) -> bool {
+        host.roles.contains(&Role::Controller) || self.covers(&host.label())
+    }
 }
 
 /// Where a spec's hosts and settings came from, which decides what the record may add to it.

@@ -150,6 +150,7 @@ fn spec(
         files,
         hooks,
         source,
+        scope: super::Scope::default(),
         places: Places::new(root, std::mem::take(&mut reader.hosts)),
     })
 }

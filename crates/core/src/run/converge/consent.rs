@@ -1,42 +1,52 @@
-//! What `up` asks before it goes on, and the emptying of nodes that follows a yes.
+//! What `up` asks before it goes on.
 
 use super::Up;
 use crate::{
     cluster::Cluster,
-    remote::Remote,
+    finding::{Code, Finding},
+    hostlist,
     run::{Stopped, interruption::Disruption, status::Snapshot},
     transport::Privilege,
 };
 
 impl Up<'_, '_> {
-    /// The jobs that going from the record to `cluster` would end, in words.
-    pub(super) async fn consequence(
+    /// What going from the record to `cluster` does to jobs, with Slurm's state if that matters.
+    pub(super) async fn disruption(
         &mut self,
         cluster: &Cluster,
-    ) -> Result<Option<String>, Stopped> {
+    ) -> Result<Option<(Disruption, Option<Snapshot>)>, Stopped> {
         let disruption = self.record.as_ref().map(|record| Disruption::between(record, cluster));
         let (Some(disruption), Some(controller)) =
-            (disruption.filter(|d| !d.is_empty()), self.controller())
+            (disruption.filter(|it| !it.is_empty()), self.controller())
         else {
             return Ok(None);
         };
         let snapshot = Snapshot::take(&controller.remote, Privilege::Root).await;
-        Ok(match self.run.or_stop(snapshot)? {
-            Some(snapshot) => disruption.consequence(&snapshot.jobs),
-            None => {
-                Some("this change may end jobs, and slurmctld is not running to say which".into())
-            }
-        })
+        let is_outside = |name: &&String| {
+            !self.spec.scope.covers(name) && cluster.controller.name.as_str() != *name
+        };
+        let outside = hostlist::fold(disruption.nodes.iter().filter(is_outside));
+        if !outside.is_empty() {
+            let finding = Finding::error(
+                Code::RefusedChange,
+                format!("this change must reach {outside} too"),
+            );
+            return self.run.or_stop(Err(finding.remedy("leave `--limit` out")));
+        }
+        Ok(Some((disruption, self.run.or_stop(snapshot)?)))
     }
 
-    pub(super) async fn confirm(&mut self, cluster: &Cluster) -> Result<(), Stopped> {
-        if !self.run.confirmed
-            && let Some(consequence) = self.consequence(cluster).await?
+    pub(super) async fn confirm(&mut self, cluster: &Cluster) -> Result<Disruption, Stopped> {
+        let Some((disruption, snapshot)) = self.disruption(cluster).await? else {
+            return Ok(Disruption::default());
+        };
+        if let Some(consequence) =
+            disruption.consequence(snapshot.as_ref()).filter(|_| !self.run.confirmed)
         {
-            self.run.or_stop(self.run.context.operator.confirm(&consequence).await)?;
+            self.run.confirm(&consequence).await?;
             self.run.confirmed = true;
         }
-        Ok(())
+        Ok(disruption)
     }
 
     /// What slurmdbd is about to do to a database that an older Slurm made, in words.
@@ -49,26 +59,8 @@ impl Up<'_, '_> {
 
     pub(super) async fn confirm_conversion(&mut self, cluster: &Cluster) -> Result<(), Stopped> {
         if let Some(consequence) = self.conversion(cluster).filter(|_| !self.may_convert) {
-            self.run.or_stop(self.run.context.operator.confirm(&consequence).await)?;
+            self.run.confirm(&consequence).await?;
             self.may_convert = true;
-        }
-        Ok(())
-    }
-
-    /// Empties the nodes that are leaving.
-    pub(super) async fn vacate(
-        &mut self,
-        cluster: &Cluster,
-        controller: &Remote,
-    ) -> Result<(), Stopped> {
-        let leaving =
-            self.record.as_ref().map(|record| Disruption::between(record, cluster).leaving);
-        let leaving = leaving.unwrap_or_default();
-        self.run.drain(controller, &leaving).await?;
-        // A job may have started since the first look.
-        self.confirm(cluster).await?;
-        if self.run.confirmed {
-            self.run.end_jobs(controller, &leaving).await?;
         }
         Ok(())
     }

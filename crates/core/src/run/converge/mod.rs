@@ -1,12 +1,15 @@
 //! Brings running hosts into line with the spec, or tells what that would change.
 
+mod adopt;
+mod configure;
 mod consent;
+mod preview;
 
 use super::{
-    Action, Change, Run, Stopped,
+    Run, Stopped,
     down::Departure,
     fleet::{Live, Machine, in_parallel},
-    inspect::{Supplies, absent_database},
+    inspect::Supplies,
 };
 use crate::{
     checks::{self, Seen},
@@ -15,7 +18,6 @@ use crate::{
     event::Event,
     facts::{self, Contents},
     finding::{Code, Finding},
-    hostlist,
     names::{ClusterId, MachineId},
     people::Ledger,
     playbook,
@@ -103,33 +105,6 @@ impl<'a, 'c> Up<'a, 'c> {
             .run
             .inspect(&controller, &self.spec, &self.supplies, recorded, is_prepared)
             .await?;
-        Ok(())
-    }
-
-    /// Reports the changes, and makes none.
-    pub(super) async fn preview(mut self) -> Result<(), Stopped> {
-        let Target { cluster, members, .. } = self.target().await?;
-        let departures = self.departures(&cluster).await;
-        let changes = &mut self.run.report.changes;
-        changes.extend(absent_database(&cluster).map(|(_, change)| change));
-        for Member { node, whole, .. } in &members {
-            changes.extend(whole.changes(&node.name));
-            let later = cluster.missing_shares();
-            changes.extend(later.map(|path| Change::new(&node.name, Action::Mount, path.as_str())));
-        }
-        changes.extend(departures.iter().flat_map(|gone| gone.plan.changes(&gone.name)));
-        let unmeasured = members.iter().filter(|m| m.node.has(Role::Compute) && !m.measured);
-        let unmeasured = hostlist::fold(unmeasured.map(|member| &member.node.name));
-        if !unmeasured.is_empty() {
-            let message =
-                format!("the CPU layout of {unmeasured} is known once Slurm is installed");
-            self.run.found([Finding::info(Code::NotMeasuredYet, message)]);
-        }
-        let consequence = self.consequence(&cluster).await?;
-        self.run.found(
-            consequence.into_iter().chain(self.conversion(&cluster)).map(|it| super::will_ask(&it)),
-        );
-        self.finish_hosts(&members);
         Ok(())
     }
 
@@ -229,9 +204,20 @@ impl<'a, 'c> Up<'a, 'c> {
     pub(super) async fn converge(mut self, lock: Option<&Lock>) -> Result<(), Stopped> {
         let mut target = self.target().await?;
         let lock = self.run.or_stop(Lock::required(lock))?;
-        self.confirm(&target.cluster).await?;
+        self.run.heed(self.cautions(&target))?;
+        let mut disruption = self.confirm(&target.cluster).await?;
         self.confirm_conversion(&target.cluster).await?;
+        if self.adopt(&target).await? {
+            target = self.target().await?;
+        }
         self.run.went_on = true;
+        self.run.trail.record = Some(self.record.clone());
+        self.run.make_way(&target.members[0].remote, &disruption).await?;
+        if !disruption.is_empty() {
+            // The wait may have taken days.
+            self.probe_again(target.members.iter()).await?;
+            target = self.target().await?;
+        }
         let departures = self.departures(&target.cluster).await;
         let mut record = self.record.clone().unwrap_or_else(|| Record::new(&target.cluster));
         self.claim(&mut record, &target, lock).await?;
@@ -261,22 +247,24 @@ impl<'a, 'c> Up<'a, 'c> {
         }));
 
         self.run.add_database(&controller, &cluster, &self.supplies).await?;
-        self.vacate(&cluster, &controller).await?;
-        self.load_secrets(&members, |member| &member.whole).await?;
-        // The others fetch their config from the controller as they start.
-        self.apply(&members[..1], |member| &member.whole).await?;
-        record.adopt(&cluster);
-        self.save(&record, &controller, lock).await?;
-        self.apply(&members[1..], |member| &member.whole).await?;
+        disruption = self.confirm(&cluster).await?;
+        self.run.make_way(&controller, &disruption).await?;
+        self.configure(&cluster, &mut members, &mut record, lock).await?;
         members.retain(|member| self.machines[member.index].live.is_some());
 
         let cleaned = self.run.clean(&departures).await;
+        disruption.mark(&mut self.run.report.changes);
         let is_listed =
             |login: &_| self.machines.iter().any(|machine| machine.host.login.is_same_place(login));
         let is_kept = |login: &_| cluster.nodes.iter().any(|node| node.login.is_same_place(login));
         let is_unclean =
             |login: &_| departures.iter().zip(&cleaned).any(|(d, done)| !done && d.login == *login);
-        record.hosts.retain(|login| is_listed(login) || is_kept(login) || is_unclean(login));
+        let is_outside = |login: &_| {
+            self.spec.scope.limit.is_some() && departures.iter().all(|it| it.login != *login)
+        };
+        record.hosts.retain(|login| {
+            is_listed(login) || is_kept(login) || is_unclean(login) || is_outside(login)
+        });
 
         let verified = self.run.verify(&cluster, &members, &mut record.unverified).await;
         self.save(&record, &controller, lock).await?;
@@ -326,10 +314,12 @@ impl<'a, 'c> Up<'a, 'c> {
         let (first, rest) = members.split_at(usize::from(!cluster.proxy_clients.is_empty()));
         self.apply(first, |member| &member.prepare).await?;
         self.apply(rest, |member| &member.prepare).await?;
-        let changed = members
-            .iter()
-            .filter(|m| !m.prepare.is_empty() && self.machines[m.index].live.is_some());
-        let probes = in_parallel(changed, async |member| {
+        self.probe_again(members.iter().filter(|member| !member.prepare.is_empty())).await
+    }
+
+    async fn probe_again(&mut self, members: impl Iterator<Item = &Member>) -> Result<(), Stopped> {
+        let live = members.filter(|member| self.machines[member.index].live.is_some());
+        let probes = in_parallel(live, async |member| {
             let host = &self.machines[member.index].host;
             (member, facts::probe(&member.remote, &self.spec, host).await)
         });
@@ -398,6 +388,7 @@ impl<'a, 'c> Up<'a, 'c> {
                 was.and_then(|was| cluster.nodes.iter().find(|node| node.name == was.name));
             // A node that is kept as recorded may be this very machine, at an address that is off.
             !self.machines.iter().any(|machine| machine.host.login.is_same_place(login))
+                && self.spec.scope.covers(was.map_or(login.host.as_str(), |was| was.name.as_str()))
                 && successor.is_none_or(is_member)
         };
         let left: Vec<_> = record.hosts.iter().filter(has_left).cloned().collect();

@@ -1,0 +1,92 @@
+//! Which image a pool's instances start from.
+
+use aws_sdk_ec2::types::Image;
+use cluster_core::{
+    finding::{Code, Finding},
+    spec::ImageId,
+};
+
+use super::place::not_in_account;
+use crate::{
+    api::{Api, filter, pages, partition},
+    error::Result,
+};
+
+/// As the usual images of other systems have them in their names.
+const OTHER_SYSTEMS: [&str; 19] = [
+    "al2023",
+    "amzn",
+    "amazon linux",
+    "alma",
+    "centos",
+    "fedora",
+    "freebsd",
+    "macos",
+    "rhel",
+    "rocky",
+    "suse",
+    "bionic",
+    "focal",
+    "jammy",
+    "ubuntu 20.04",
+    "ubuntu 22.04",
+    "ubuntu-2204",
+    "debian-10",
+    "debian-11",
+];
+
+/// Which image a pool needs.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Wish {
+    Id(ImageId),
+    Newest { is_arm: bool, has_gpu: bool },
+}
+
+pub(super) async fn find(api: &Api, wish: &Wish) -> Result<Image> {
+    let (is_arm, has_gpu) = match *wish {
+        Wish::Id(ref id) => {
+            let request = api
+                .ec2
+                .describe_images()
+                .include_deprecated(true)
+                .filters(filter("image-id", [id]));
+            let found = pages!(DescribeImages, request, images).await?;
+            return Ok(found.into_iter().next().ok_or_else(|| not_in_account(api, id))?);
+        }
+        Wish::Newest { is_arm, has_gpu } => (is_arm, has_gpu),
+    };
+    // Anyone can publish an image under any name, so the owner is what counts.
+    let (owner, name) = if has_gpu {
+        let arm = if is_arm { "ARM64 " } else { "" };
+        ("amazon", format!("Deep Learning {arm}Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) *"))
+    } else {
+        let canonical = match partition(&api.region) {
+            "aws-cn" => "837727238323",
+            "aws-us-gov" => "513442679011",
+            _ => "099720109477",
+        };
+        let architecture = if is_arm { "arm64" } else { "amd64" };
+        (canonical, format!("ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{architecture}-server-*"))
+    };
+    let request = api.ec2.describe_images().owners(owner).filters(filter("name", [&name]));
+    let found =
+        pages!(DescribeImages, request.filters(filter("state", ["available"])), images).await?;
+    found.into_iter().max_by(|a, b| a.creation_date.cmp(&b.creation_date)).ok_or_else(|| {
+        Finding::error(
+            Code::NotInAccount,
+            format!("{} has no image `{name}` of the owner {owner}", api.region),
+        )
+        .remedy("the account's Allowed AMIs setting may hide it; name an image with `ami`")
+        .into()
+    })
+}
+
+/// An image's name is all that tells its system before it boots, so an unknown one passes.
+pub(super) fn unsupported(image: &Image) -> Option<Finding> {
+    let (id, name) = (image.image_id().unwrap_or_default(), image.name().unwrap_or_default());
+    let is_other = OTHER_SYSTEMS.iter().any(|system| name.to_lowercase().contains(system));
+    (is_other || image.platform().is_some()).then(|| {
+        Finding::error(Code::UnsupportedOs, format!("{id} is `{name}`, which is not a supported system"))
+            .remedy("leave `ami` out for Ubuntu 24.04; if the name misleads, pass `--suppress unsupported-os`")
+    })
+}

@@ -1,0 +1,38 @@
+//! What EC2 can tell of an instance that does not answer.
+
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+use cluster_core::{
+    names::{ClusterName, NodeName},
+    provider::Testimony,
+};
+
+use crate::{
+    api::{Api, call},
+    error::Result,
+    holdings::{Holdings, is_live, state},
+    tags::{self, Tagged},
+};
+
+pub(crate) async fn of(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<Testimony> {
+    let held = Holdings::machines(api, cluster).await?;
+    let named = held.instances.iter().filter(|it| it.tag(tags::NODE) == Some(node.as_str()));
+    let mut testimony = Testimony::default();
+    let Some(instance) = named.max_by_key(|it| (is_live(it), it.launch_time)) else {
+        return Ok(testimony);
+    };
+    testimony.state = state(instance).to_string();
+    testimony.reason =
+        instance.state_reason().and_then(|it| it.message.clone()).filter(|it| !it.is_empty());
+    // Only Nitro has the newest output. Others have what was saved at the last change of state.
+    for latest in [true, false] {
+        let request = api.ec2.get_console_output().instance_id(instance.id()).latest(latest);
+        let output = call!(GetConsoleOutput, request).await.ok().and_then(|reply| reply.output);
+        if let Some(bytes) =
+            output.and_then(|text| BASE64.decode(text).ok()).filter(|it| !it.is_empty())
+        {
+            testimony.console = String::from_utf8_lossy(&bytes).into_owned();
+            break;
+        }
+    }
+    Ok(testimony)
+}

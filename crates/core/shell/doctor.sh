@@ -1,0 +1,68 @@
+# shellcheck shell=sh
+# Looks for faults that the probe does not see. Changes nothing.
+
+# check_services UNIT...: each that does not run, with its last words.
+check_services() {
+    [ ! -e /etc/exports.d/cluster.exports ] || set -- "$@" nfs-server
+    for unit in "$@"; do
+        systemctl is-active --quiet "$unit" && continue
+        section "stopped $unit"
+        journalctl --quiet --no-pager --output cat --unit "$unit" --lines 4
+        recent_errors "$unit" | tail -n 3
+    done
+    section unfinished; ls "$STATE/restart" 2>/dev/null
+}
+
+try_credential() { section credential; munge --no-input --ttl 120 2>/dev/null; }
+
+check_files() {
+    section key; sha256sum </etc/munge/munge.key
+    section edited; cat "$WRITTEN"/* | sha256sum --check --quiet | sed 's/: FAILED.*//'
+} 2>/dev/null
+
+check_mounts() {
+    our_fstab_lines | while read -r source path _; do
+        if ! is_mounted "$path"; then
+            fault=absent
+        elif is_stale "$path"; then
+            fault=stale
+        elif ! timeout -s KILL 3 stat -f "$path" >/dev/null 2>&1; then
+            fault=silent
+        else
+            continue
+        fi
+        section "mount $path"; echo "$fault $source"
+    done
+}
+
+# check_disks PATH...: the size and room in MiB, the inodes and those left, and the mount point.
+check_disks() {
+    section disks
+    for path in "$@"; do
+        timeout -s KILL 3 df --block-size=1M --output=size,avail,itotal,iavail,target "$path" | tail -n +2
+    done 2>/dev/null
+}
+
+# check_ports NAME ADDRESS PORT [NAME ADDRESS PORT]...: all at once.
+check_ports() {
+    section ports
+    while [ $# -gt 0 ]; do
+        try_port "$1" "$2" "$3" &
+        shift 3
+    done
+    wait
+}
+
+try_port() {
+    # shellcheck disable=SC2016
+    words=$(timeout 4 bash -c 'exec 4<>"/dev/tcp/$0/$1"' "$2" "$3" 2>&1) && return 0
+    case $words in *refused*) echo "$1 $3 refused" ;; *) echo "$1 $3 silent" ;; esac
+}
+
+# With what slurmdbd itself has been told.
+use_stored_password() {
+    use_content "$(sed -n 's/^StoragePass=//p' /etc/slurm/slurmdbd.conf |
+        sed 's/^"\(.*\)"$/\1/; s/\\\(.\)/\1/g' | tr -d '\n' | base64 -w0)"
+    # shellcheck disable=SC2034 # It belongs to inspect.sh.
+    [ ! -e /etc/slurm/cluster-database-ca.pem ] || authorities=/etc/slurm/cluster-database-ca.pem
+}

@@ -1,0 +1,62 @@
+//! A plan's changes with the lines that each file gains and loses.
+
+use std::time::Duration;
+
+use similar::{ChangeTag, TextDiff};
+
+use super::{
+    Action, Change, Observed, Plan,
+    plan::{Call, Step},
+};
+use crate::{
+    finding::Result,
+    remote::Remote,
+    script::{self, Script},
+};
+
+const MAX_LINES: usize = 200;
+
+/// Costs a round trip only if a file that is there already changes.
+pub(crate) async fn preview(remote: &Remote, plan: &Plan, target: &str) -> Result<Vec<Change>> {
+    let changing = plan.steps.iter().filter(|step| step.action != Action::Create);
+    let paths: Vec<_> = changing.filter_map(public_text).map(|(path, _)| path).collect();
+    let mut old = Observed::default();
+    if !paths.is_empty() {
+        let script = Script::new(script::OBSERVE).call("observe_public", paths);
+        old = Observed::parse(&remote.query("reading the files that change", script).await?);
+    }
+    let lines = |step: &Step| {
+        let (path, new) = public_text(step)?;
+        let old =
+            if step.action == Action::Create { &[] } else { old.content(&path.parse().ok()?)? };
+        Some(diff(str::from_utf8(old).ok()?, new))
+    };
+    let changes = plan.changes(target).into_iter().zip(&plan.steps);
+    Ok(changes
+        .map(|(change, step)| Change { diff: lines(step).unwrap_or_default(), ..change })
+        .collect())
+}
+
+/// The path that `step` writes and its text, unless a secret could be in it.
+fn public_text(step: &Step) -> Option<(&str, &str)> {
+    let Some(Call::Content(bytes)) = step.calls.first() else { return None };
+    let path = match (step.arguments("manage_file"), step.arguments("edit_file")) {
+        ([path, _, mode], _) if mode.ends_with(['4', '5', '6', '7']) => path,
+        (_, [path, _]) => path,
+        _ => return None,
+    };
+    Some((path, str::from_utf8(bytes).ok()?))
+}
+
+fn diff(old: &str, new: &str) -> Vec<String> {
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
+    let changed = diff.iter_all_changes().filter(|line| line.tag() != ChangeTag::Equal);
+    let mut lines: Vec<_> = changed
+        .map(|line| format!("{}{}", line.tag(), line.value().trim_end_matches('\n')))
+        .collect();
+    if lines.len() > MAX_LINES {
+        let more = lines.split_off(MAX_LINES).len();
+        lines.push(format!(" and {more} more lines"));
+    }
+    lines
+}

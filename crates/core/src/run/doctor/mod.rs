@@ -1,0 +1,166 @@
+//! `doctor`: looks at a running cluster, names causes rather than symptoms, and changes nothing.
+
+mod faults;
+
+use self::faults::Patient;
+use super::{
+    Context, Outcome, Report, Run, Stopped,
+    fleet::{Live, Machine, in_parallel},
+    inspect::try_stored_password,
+    status::Snapshot,
+    users::Picture,
+};
+use crate::{
+    checks,
+    cluster::Node,
+    finding::{Code, Finding},
+    script::{self, Script},
+    slurm::{self, CONTROLLER_PORT, LOG_DIRECTORY, NodeState},
+    spec::{Role, Spec},
+    transport::Privilege,
+};
+
+const SLURMD_PORT: u16 = 6818;
+const SLURMDBD_PORT: u16 = 6819;
+/// Nothing listens there, so only silence tells of a firewall.
+const SRUN_PORT: u16 = 61001;
+
+pub async fn doctor(context: &Context<'_>, spec: &Spec) -> Report {
+    let mut run = Run::new(context, spec);
+    let examined = examine(&mut run).await.is_ok();
+    let mut report = run.finish();
+    // Finding a fault is not failing.
+    if examined && report.outcome == Outcome::Failed {
+        report.outcome = Outcome::Refused;
+    }
+    report
+}
+
+async fn examine(run: &mut Run<'_>) -> Result<(), Stopped> {
+    let installed = run.installed().await?;
+    let spec = run.or_stop(installed.record.spec())?;
+    let machines = run.survey(&spec, installed.hosts()).await;
+    let controller = &machines[0].live.as_ref().ok_or(Stopped)?.remote;
+    for Machine { host, .. } in machines.iter().filter(|machine| machine.host.is_off()) {
+        let finding = Finding::error(Code::Stopped, "it is not running").remedy("run `cluster up`");
+        let finding = run.with_testimony(host, finding.on(host.label())).await;
+        run.found([finding]);
+    }
+    let live = installed.nodes.iter().zip(&machines);
+    let live: Vec<_> = live
+        .filter_map(|((node, host), machine)| Some((node, host, machine.live.as_ref()?)))
+        .collect();
+    let made =
+        controller.query("asking munge", Script::new(script::DOCTOR).run("try_credential")).await;
+    let made = run.or_stop(made)?;
+    let nodes: Vec<_> = live.iter().map(|(node, ..)| *node).collect();
+    let shared = &*run;
+    let (answers, snapshot, database) = tokio::join!(
+        in_parallel(&live, async |(node, _, live)| {
+            shared.working(&live.remote.label, "examining");
+            live.remote
+                .query("examining", questions(&spec, node, live, &nodes, made.text("credential")))
+                .await
+        }),
+        Snapshot::take(controller, Privilege::Root),
+        try_stored_password(controller, &spec),
+    );
+    let mut patients = Vec::new();
+    for ((node, host, live), answer) in live.into_iter().zip(answers) {
+        match run.or_stop(answer) {
+            Ok(answer) => patients.push(Patient { node, host, facts: &live.facts, answer }),
+            Err(stopped) if patients.is_empty() => return Err(stopped),
+            Err(Stopped) => {}
+        }
+    }
+
+    let mut findings = faults::of_all(&installed.record, &patients, database.err());
+    findings.extend(people(&spec, &machines));
+    let has_cause = |name: &str| {
+        let all = findings.iter().chain(&run.report.findings);
+        all.filter(|it| it.is_error()).any(|it| it.host.as_deref() == Some(name))
+    };
+    let symptoms = match snapshot {
+        Ok(Some(snapshot)) => {
+            let states = installed
+                .nodes
+                .iter()
+                .filter_map(|(node, _)| snapshot.nodes.get(node.name.as_str()));
+            states.filter(|state| !has_cause(&state.name)).filter_map(out_of_service).collect()
+        }
+        Err(finding) if !has_cause(&controller.label) => vec![finding],
+        _ => Vec::new(),
+    };
+    findings.extend(symptoms);
+    run.found(findings);
+    for Patient { host, .. } in &patients {
+        let is_well =
+            !run.report.findings.iter().any(|it| it.is_error() && it.host == Some(host.label()));
+        run.finished(&host.label(), is_well);
+    }
+    Ok(())
+}
+
+/// `nodes` are those that answer; the controller is the first.
+fn questions(spec: &Spec, node: &Node, live: &Live, nodes: &[&Node], credential: &str) -> Script {
+    let services = live.facts.manifest.iter().flat_map(|manifest| manifest.services());
+    // These two end when their work is done, and what they fail at is found by itself.
+    let services =
+        services.filter(|unit| !["cluster-hooks", "cluster-mounts"].contains(&unit.as_str()));
+    let mut ports = Vec::new();
+    if node.has(Role::Controller) {
+        ports.extend(
+            nodes[1..].iter().filter(|it| it.has(Role::Compute)).map(|it| (*it, SLURMD_PORT)),
+        );
+    } else {
+        ports.extend([(nodes[0], CONTROLLER_PORT), (nodes[0], SRUN_PORT)]);
+        ports.extend(spec.accounting.as_ref().map(|_| (nodes[0], SLURMDBD_PORT)));
+    }
+    let ports = ports
+        .iter()
+        .flat_map(|(it, port)| [it.name.to_string(), it.address.to_string(), port.to_string()]);
+    let shares =
+        spec.storage.keys().filter(|_| node.has(Role::Controller)).map(|path| path.as_str());
+    let places = ["/", "/tmp", "/var/lib/slurm", "/var/lib/cluster", "/var/spool", LOG_DIRECTORY];
+    Script::new(script::DOCTOR)
+        .call("check_services", services)
+        .run("check_files")
+        .run("check_mounts")
+        .call("check_disks", places.into_iter().chain(shares))
+        .call("check_credential", ["controller", credential])
+        .call("check_ports", ports)
+}
+
+fn people(spec: &Spec, machines: &[Machine]) -> Vec<Finding> {
+    let Picture { census, settled, .. } = Picture::new(spec, machines);
+    let finding = |name| {
+        let host = census.strays(&name, &settled).next()?.host;
+        Some(
+            checks::mismatch_warning(&census, &census.mismatch(&name, &settled)?)
+                .on(&census.labels[host]),
+        )
+    };
+    census.people().into_iter().filter_map(finding).collect()
+}
+
+fn out_of_service(state: &NodeState) -> Option<Finding> {
+    let reason = state.reason.as_deref().filter(|_| state.is_out_of_service());
+    let finding = match (reason, reason.and_then(slurm::explain_drain)) {
+        (Some(reason), Some((cause, remedy))) => {
+            Finding::error(Code::NodeDrained, format!("it takes no jobs: {cause}"))
+                .log(reason)
+                .remedy(remedy)
+        }
+        (Some(reason), None) => {
+            Finding::info(Code::NodeDrained, format!("someone took it out of service: {reason}"))
+                .remedy(format!("to put it back, run `cluster node resume {}`", state.name))
+        }
+        (None, _) if state.is("not_responding") => Finding::error(
+            Code::NodeNotReady,
+            "slurmd runs there, and the controller does not hear from it",
+        )
+        .remedy("see `cluster logs --service slurmd,slurmctld`; `cluster up` tries it again"),
+        (None, _) => return None,
+    };
+    Some(finding.on(&state.name))
+}

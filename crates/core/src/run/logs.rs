@@ -1,0 +1,246 @@
+//! `logs`. It needs no record, so it works on a cluster that was never finished.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::{
+    Context, Report, Run, Stopped,
+    fleet::{self, in_parallel},
+    installed::{Installed, require_known},
+};
+use crate::{
+    event::{Event, Log},
+    finding::{Code, Finding, Result},
+    passwords,
+    provider::Testimony,
+    remote::Answer,
+    script::{self, Script},
+    spec::{Host, Spec},
+    transport::{Output, Privilege},
+};
+
+pub const LOG_SERVICES: [&str; 11] = [
+    "console",
+    "cloud-init",
+    "apt",
+    "hooks",
+    "munge",
+    "slurmctld",
+    "slurmd",
+    "slurmdbd",
+    "database",
+    "directory",
+    "config",
+];
+const BLOT: &str = "[secret]";
+const MAX_LINE_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LogQuery {
+    /// Empty for all.
+    pub nodes: Vec<String>,
+    /// Some of [`LOG_SERVICES`]. Empty for all but `config`, and `console` only if a node is silent.
+    pub services: Vec<String>,
+    /// The last so many of each log.
+    pub lines: u32,
+    /// Go on, with an [`Event::Logged`] for each line, until every connection is lost.
+    pub follow: bool,
+}
+
+impl LogQuery {
+    pub fn for_bundle() -> Self {
+        Self { services: LOG_SERVICES.map(String::from).into(), lines: 5000, ..Self::default() }
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        let usual = LOG_SERVICES.iter().filter(|it| self.services.is_empty() && **it != "config");
+        let services = self.services.iter().cloned().chain(usual.map(|it| (*it).to_owned()));
+        [self.lines.to_string()].into_iter().chain(services).collect()
+    }
+}
+
+pub async fn logs(context: &Context<'_>, spec: &Spec, query: &LogQuery) -> Report {
+    let mut run = Run::new(context, spec);
+    let _ = read(&mut run, query).await;
+    run.finish()
+}
+
+async fn read(run: &mut Run<'_>, query: &LogQuery) -> std::result::Result<(), Stopped> {
+    let (context, spec) = (run.context, run.spec);
+    run.report.cluster = Some(spec.name.clone());
+    let listed = run.or_stop(context.provider.find(spec).await)?.hosts;
+    let mut hosts =
+        Installed::open(context, spec, &listed).await.map(|it| it.hosts()).unwrap_or_default();
+    let is_new = |host: &Host| hosts.iter().all(|known| known.login != host.login);
+    hosts.extend(listed.into_iter().filter(is_new).collect::<Vec<_>>());
+    run.or_stop(require_known(&query.nodes, &hosts.iter().map(Host::label).collect::<Vec<_>>()))?;
+    hosts.retain(|host| query.nodes.is_empty() || query.nodes.contains(&host.label()));
+    if query.follow {
+        let secrets = supplied_secrets(context, spec).await;
+        let streams = hosts.iter().map(|host| follow(context, host, query, secrets.clone()));
+        run.found(futures::future::join_all(streams).await.into_iter().filter_map(Result::err));
+    } else {
+        let (logs, failures) = collect(context, spec, &hosts, query).await;
+        run.report.logs = Some(logs);
+        run.found(failures);
+    }
+    Ok(())
+}
+
+async fn ask(context: &Context<'_>, host: &Host, script: Script) -> Result<Answer> {
+    if host.is_off() {
+        return Err(Finding::error(Code::Stopped, "it is not running").on(host.label()));
+    }
+    fleet::connect(context, &host.login, host.label()).await?.query("reading logs", script).await
+}
+
+/// The logs that are not empty, and why some hosts gave none.
+pub(super) async fn collect(
+    context: &Context<'_>,
+    spec: &Spec,
+    hosts: &[Host],
+    query: &LogQuery,
+) -> (Vec<Log>, Vec<Finding>) {
+    let wants_console = query.services.iter().any(|it| it == "console");
+    let answers = in_parallel(hosts, async |host| {
+        let script =
+            Script::new(script::LOGS).call("show_logs", query.arguments()).run("show_secrets");
+        let answer = match query.services == ["console"] {
+            true => Ok(Answer::default()),
+            false => ask(context, host, script).await,
+        };
+        let witness = context.provider.cloud().zip(host.name.as_ref());
+        let testimony = match witness.filter(|_| wants_console || answer.is_err()) {
+            Some((cloud, name)) => cloud.testimony(name).await,
+            None => Ok(Testimony::default()),
+        };
+        (host.label(), answer, testimony)
+    });
+    let answers = answers.await;
+    let mut secrets = supplied_secrets(context, spec).await;
+    secrets.extend(
+        answers.iter().filter_map(|(_, answer, _)| answer.as_ref().ok()).flat_map(stored_secrets),
+    );
+    secrets.sort();
+    secrets.dedup();
+    let (mut logs, mut failures) = (Vec::new(), Vec::new());
+    for (node, answer, testimony) in answers {
+        let mut add = |service: &str, text: &str| {
+            let log = || Log {
+                node: node.clone(),
+                service: service.into(),
+                text: blot_secrets(text, &secrets),
+            };
+            logs.extend((!text.is_empty()).then(log));
+        };
+        match testimony {
+            Ok(Testimony { state, .. }) if state.is_empty() => {}
+            Ok(Testimony { state, reason, console }) => {
+                let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                add(
+                    "console",
+                    &format!("{}\n(the instance is {state}{reason})", console.trim_end()),
+                );
+            }
+            Err(finding) => failures.push(finding.on(&node)),
+        }
+        match answer {
+            Ok(answer) => {
+                LOG_SERVICES.iter().for_each(|it| add(it, answer.text(&format!("log {it}"))))
+            }
+            Err(finding) => failures.push(finding),
+        }
+    }
+    (logs, failures)
+}
+
+async fn follow(
+    context: &Context<'_>,
+    host: &Host,
+    query: &LogQuery,
+    mut secrets: Vec<String>,
+) -> Result<()> {
+    secrets.extend(stored_secrets(
+        &ask(context, host, Script::new(script::LOGS).run("show_secrets")).await?,
+    ));
+    let remote = fleet::connect(context, &host.login, host.label()).await?;
+    let mut shell = remote
+        .start(Privilege::Root, Script::new(script::LOGS).call("follow_logs", query.arguments()))
+        .await?;
+    let mut line = Vec::new();
+    loop {
+        let bytes = match shell.receive().await {
+            Ok(Output::Stdout(bytes)) => bytes,
+            Ok(Output::Stderr(_)) => continue,
+            Ok(Output::Exit(_)) => return Ok(()),
+            Err(finding) => {
+                // At once, since the other nodes go on.
+                let finding = finding.on(&remote.label);
+                context.operator.tell(Event::Found(finding.clone()));
+                return Err(finding);
+            }
+        };
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            line.extend(piece.iter().take(MAX_LINE_BYTES.saturating_sub(line.len())));
+            if piece.ends_with(b"\n") {
+                if let Some((service, text)) = String::from_utf8_lossy(&line).split_once(": ") {
+                    let (node, text) =
+                        (remote.label.clone(), blot_secrets(text.trim_end(), &secrets));
+                    context.operator.tell(Event::Logged(Log {
+                        node,
+                        service: service.into(),
+                        text,
+                    }));
+                }
+                line.clear();
+            }
+        }
+    }
+}
+
+async fn supplied_secrets(context: &Context<'_>, spec: &Spec) -> Vec<String> {
+    let read = spec.password_sources().map(|source| passwords::read("a", source, context.fetcher));
+    let found = futures::future::join_all(read).await.into_iter().flatten();
+    found.map(|secret| String::from_utf8_lossy(secret.expose()).into_owned()).collect()
+}
+
+/// Each as its file has it, and without Slurm's quotes.
+fn stored_secrets(answer: &Answer) -> Vec<String> {
+    let plain = |line: &str| line.trim_matches('"').replace("\\#", "#").replace("\\\\", "\\");
+    answer.text("secrets").lines().flat_map(|line| [line.to_owned(), plain(line)]).collect()
+}
+
+/// Takes out `secrets`, and whatever looks like one.
+pub fn blot_secrets(text: &str, secrets: &[String]) -> String {
+    static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+        let shapes = [
+            r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
+            r#"(?i)((?:pass(?:word|wd|phrase)?|secret|token|authtok|api_?key|access_?key|signature)["']?[ \t]*[=:][ \t]*)(?:"[^"\n]*"|'[^'\n]*'|[^\s&]+)"#,
+            r"(?i)(--(?:password|token|secret)[ \t]+|bearer[ \t]+)\S+",
+            r"(://[^/\s:@]*:)[^/\s]+@",
+            r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:ghp|hf|glpat)[_-][A-Za-z0-9_-]{20,})",
+            r"()[A-Za-z0-9+/]{64,}=*",
+        ];
+        shapes.iter().filter_map(|shape| Regex::new(shape).ok()).collect()
+    });
+    let known = secrets.iter().filter(|secret| secret.len() >= 4);
+    let text = known.fold(text.to_owned(), |text, secret| text.replace(secret, BLOT));
+    SHAPES
+        .iter()
+        .fold(text, |text, shape| shape.replace_all(&text, format!("${{1}}{BLOT}")).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn secrets_go_and_the_rest_stays() {
+        let text = "a hunter2 b\nDB_PASSWORD='x y' ok\ncurl --token t0 https://me:pw@h/p\nAKIAABCDEFGHIJKLMNOP\n\
+            -----BEGIN OPENSSH PRIVATE KEY-----\nabc\n-----END OPENSSH PRIVATE KEY-----\nerror: Invalid credential";
+        let expected = "a [secret] b\nDB_PASSWORD=[secret] ok\ncurl --token [secret] https://me:[secret]h/p\n[secret]\n\
+            [secret]\nerror: Invalid credential";
+        assert_eq!(super::blot_secrets(text, &["hunter2".into()]), expected);
+        assert_eq!(super::blot_secrets(&"Ab1/".repeat(16), &[]), "[secret]");
+    }
+}

@@ -1,0 +1,65 @@
+//! Taking over what others have set up.
+
+use super::{HEAD, await_completion, start_job, start_waiting};
+use crate::bed::{Lab, Output, wait_until};
+
+pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
+    let [head, node] = lab.hosts(["head", "node"]);
+    // As a blog post would have it.
+    let conf = format!(
+        "ClusterName=blog\nSlurmctldHost=head({0})\nSlurmUser=slurm\nProctrackType=proctrack/linuxproc\n\
+         TaskPlugin=task/none\nSelectType=select/linear\nStateSaveLocation=/var/lib/slurm/slurmctld\n\
+         SlurmdSpoolDir=/var/lib/slurm/slurmd\nSlurmctldPidFile=/run/slurmctld/pid\nMaxArraySize=77\n\
+         NodeName=head NodeAddr={0}\nNodeName=node NodeAddr={1}\nPartitionName=debug Nodes=ALL Default=YES\n",
+        head.address, node.address
+    );
+    let plugin = if lab.distro == crate::bed::Distro::Debian13 { "disabled" } else { "cgroup/v1" };
+    for (host, daemons) in [(&head, "slurmctld slurmd"), (&node, "slurmd")] {
+        host.write("/usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n");
+        host.sh("chmod +x /usr/sbin/policy-rc.d");
+        host.install("--no-install-recommends munge slurm-wlm");
+        host.write("/etc/slurm/slurm.conf", &conf);
+        host.write("/etc/slurm/cgroup.conf", &format!("CgroupPlugin={plugin}\n"));
+        host.write("/etc/munge/munge.key", &"their key ".repeat(10));
+        host.write(
+            "/etc/systemd/system/slurmctld.service.d/pid.conf",
+            "[Service]\nPIDFile=\nRuntimeDirectory=slurmctld\n",
+        );
+        host.write(
+            "/etc/hosts",
+            &format!("127.0.0.1 localhost\n{} head\n{} node\n", head.address, node.address),
+        );
+        host.sh(&format!(
+            "rm /usr/sbin/policy-rc.d; systemctl daemon-reload; systemctl restart munge {daemons}"
+        ));
+    }
+    wait_until("both are idle", || head.run("sinfo -h -o '%D %T'").stdout == "2 idle");
+    let running = start_job(&head, &node);
+    let waiting = head.as_user("sbatch --parsable --hold -o /tmp/out --wrap 'echo kept'");
+
+    lab.config(&[HEAD, "node"], "");
+    lab.cluster("up").exited(2).has_errors(&["head existing-slurm", "node existing-slurm"]);
+    let before = head.fingerprint();
+    lab.cluster("plan --adopt").succeeded().says("MaxArraySize=77").says("PartitionName=debug");
+    assert_eq!(head.fingerprint(), before);
+
+    let adopting = start_waiting(lab, |it| lab.command(it), "up --adopt");
+    node.sh("touch /tmp/finish");
+    assert_eq!(Output::finish(adopting).succeeded().rows("nodes", &["state"]), ["idle", "idle"]);
+    await_completion(&head, &running);
+    head.sh(&format!("scontrol release {waiting}"));
+    await_completion(&head, &waiting);
+    for host in [&head, &node] {
+        host.sh("grep -q 'their key' /etc/munge/munge.key");
+        host.sh("grep -q MaxArraySize=77 /var/backups/cluster-adopted/*/etc/slurm/slurm.conf");
+    }
+    assert_eq!(node.as_user("srun -N2 hostname | sort"), "head\nnode");
+    lab.assert_settled();
+
+    // A node whose controller is gone can begin a cluster of its own.
+    head.cut_power();
+    lab.config(&["node, roles: [controller, compute]"], "");
+    lab.cluster("up --adopt").exited(2).has_errors(&["confirmation-needed"]);
+    lab.cluster("up --adopt --yes").succeeded();
+    assert_eq!(node.as_user("srun hostname"), "node");
+}

@@ -1,0 +1,47 @@
+//! `backup` and `restore`.
+
+use super::{
+    accounting::{jobs, run_job},
+    await_completion, end_job, start_job,
+};
+use crate::bed::Lab;
+
+pub(super) fn a_new_controller_gets_the_queue_and_history(lab: &Lab) {
+    let [head, node, spare] = lab.hosts(["head", "node", "spare"]);
+    let more = "accounting: {}\nusers: { directory: ldap, accounts: { bob: {} } }";
+    lab.config(&["head, roles: controller", "node"], more);
+    lab.up();
+    run_job(&head, "old", "");
+    let password = "ldapsearch -Q -Y EXTERNAL -H ldapi:/// -b dc=cluster | grep -A2 ^userPassword";
+    let hash = head.sh(&format!("echo secret | /usr/local/sbin/cluster-passwd bob; {password}"));
+    let running = start_job(&head, &node);
+    lab.cluster("backup first.tar.gz").succeeded();
+    end_job(&head, &node, &running);
+    lab.cluster("backup first.tar.gz").exited(2).says("exists already");
+
+    let waiting = head.as_user("sbatch --parsable -J new --hold -o /tmp/out --wrap 'echo kept'");
+    lab.run("cluster backup 'my backup'; stat -c %a 'my backup'").succeeded().says("600");
+    assert_eq!(lab.cluster("doctor").succeeded().rows("findings", &["code"]), [""; 0]);
+    head.cut_power();
+
+    lab.config(&["spare, roles: controller", "node"], more);
+    let bare = spare.fingerprint();
+    lab.run("head -c 50000 'my backup' >cut; cluster --json restore cut")
+        .exited(2)
+        .says("not a whole backup");
+    lab.cluster("restore 'my backup'").exited(2).has_errors(&["confirmation-needed"]);
+    assert_eq!(spare.fingerprint(), bare);
+    let restored = lab.cluster("restore 'my backup' --yes").succeeded();
+    assert_eq!(restored.rows("nodes", &["name", "state"]), ["spare up", "node idle"]);
+    spare.sh(&format!("scontrol release {waiting}"));
+    await_completion(&spare, &waiting);
+    assert_eq!(node.sh("cat /tmp/out; id -u bob"), "kept\n10001");
+    run_job(&spare, "z", "");
+    assert_eq!(jobs(&spare, ""), "lab|new lab|old lab|wrap lab|z");
+    assert_eq!(spare.sh(password), hash);
+    lab.assert_settled();
+
+    // Onto a cluster that runs, it keeps what it replaces.
+    lab.cluster("restore 'my backup' --yes").succeeded().says("accounting.before-restore");
+    assert_eq!(spare.sh("squeue -h -o %i"), waiting);
+}
