@@ -13,6 +13,10 @@ use cluster_core::{
 };
 use flate2::{Compression, write::GzEncoder};
 
+/// Marks a host's own output in a run's log. A bundle has it only from the host, where the
+/// secrets in it are known.
+pub(crate) const HOSTS_WORDS: &str = "the host said: ";
+
 /// `runs` are files of the operator's own runs. Never overwrites.
 pub(crate) fn write(path: &Path, logs: &[Log], runs: &[PathBuf]) -> Result<()> {
     pack(path, logs, runs).map_err(|error| {
@@ -29,6 +33,8 @@ fn pack(path: &Path, logs: &[Log], runs: &[PathBuf]) -> io::Result<()> {
         .map(|log| (format!("nodes/{}/{}.log", log.node, log.service), log.text.clone() + "\n"));
     let runs = runs.iter().filter_map(|path| {
         let text = std::fs::read_to_string(path).ok()?;
+        let text: String =
+            text.split_inclusive('\n').filter(|line| !line.contains(HOSTS_WORDS)).collect();
         Some((format!("runs/{}", path.file_name()?.display()), blot_secrets(&text, &[])))
     });
     for (name, text) in nodes.chain(runs) {

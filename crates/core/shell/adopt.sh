@@ -24,7 +24,7 @@ retire_slurm() {
     mkdir -p "$ADOPTED"
     mkdir -m 700 "$copy"
     for path in /etc/slurm /etc/munge /etc/default/slurm* /etc/systemd/system/slurm* ${1:+"$1"}; do
-        [ ! -e "$path" ] || cp -a --parents "$path" "$copy"
+        [ ! -e "$path" ] || cp -aH --parents "$path" "$copy"
     done
     if [ -n "${1:-}" ] && [ -e "$1/job_state" ]; then
         [ ! -e "$2" ] || mv -T "$2" "$copy/earlier-state"

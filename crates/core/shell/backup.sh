@@ -37,10 +37,10 @@ make_backup() {
     mkdir "$stage/cluster-backup"
     cd "$stage/cluster-backup" || return
     printf '{ "format": %s, "made": "%s" }\n' "$1" "$(date -u '+%F %T UTC')" >backup.json
-    cp -a "$STATE/record.json" /etc/munge/munge.key .
-    cp -a "$2" state
+    cp -aH "$STATE/record.json" /etc/munge/munge.key .
+    cp -aH "$2" state
     for path in "$STATE/people.json" "$STATE/accounting" "$STATE/directory" /etc/ldap/cluster-key.pem; do
-        [ ! -e "$path" ] || cp -a "$path" .
+        [ ! -e "$path" ] || cp -aH "$path" .
     done
     start_keepers
     tar -cz -C "$stage" cluster-backup
@@ -58,6 +58,7 @@ unpack_backup() {
     [ ! -e "$stage/failed" ] || return 1
     section backup; cat "$stage/cluster-backup/backup.json"
     section record; cat "$stage/cluster-backup/record.json"
+    [ ! -e "$stage/cluster-backup/people.json" ] || { section people; cat "$stage/cluster-backup/people.json"; }
 }
 
 discard_backup() { rm -rf --one-file-system "$stage"; }

@@ -68,6 +68,12 @@ pause_keepers() {
     [ ! -d "$STATE" ] || sync -f "$STATE"
 }
 
+resume_keepers() {
+    for unit in slapd cluster-database slurmdbd slurmctld; do
+        ! systemctl is-enabled --quiet "$unit" 2>/dev/null || systemctl start "$unit" || exit 1
+    done
+}
+
 stop_service() {
     pause_services "$1"
     # With cgroup v2, slurmd leaves a process there so that jobs outlive its restarts.

@@ -17,6 +17,8 @@ keep_slurm_config() {
     : >"$STATE/previous/pending"
 }
 
+show_kept_config() { [ ! -e "$STATE/previous/pending" ] || section kept; }
+
 copy_to_previous() { cp -a "$1" "$STATE/previous/"; }
 
 take_slurm_config_back() {

@@ -154,6 +154,10 @@ pub(super) fn a_running_cluster_changes(lab: &Lab) {
     cloud.faults(json!({ "errors": [full] }));
     cloud.cluster("up --yes").exited(1).has_errors(&["controller no-capacity"]);
     assert_eq!(kind(), "m7i-flex.large");
+    let denied = json!({ "action": "ec2:ModifyInstanceAttribute", "code": "UnauthorizedOperation", "status": 403, "times": 1 });
+    cloud.faults(json!({ "errors": [denied] }));
+    cloud.cluster("up --yes").exited(1).has_errors(&["access-denied"]);
+    controller.sh("systemctl is-active slurmctld");
     cloud.cluster("up --yes").succeeded();
     assert_eq!(kind(), "m5.large");
     end_job(&controller, &first, &lasting);

@@ -93,6 +93,9 @@ pub(super) fn drift_is_mended_and_drains_are_kept(lab: &Lab) {
     plan.says("update   file /etc/slurm/slurm.conf (restart, drift)\n      -MaxArraySize=7\n");
     lab.up();
     head.sh("grep MaxArraySize=7 /var/lib/cluster/edited/*slurm.conf*");
+    head.sh("head -c 64 /dev/urandom >/etc/munge/munge.key");
+    lab.up();
+    lab.run("cluster doctor").succeeded().says("Nothing is wrong");
 
     head.sh("scontrol update NodeName=gpu1 State=DRAIN Reason='new fan'");
     lab.config(&[HEAD, "gpu1, features: [quiet]"], "");
@@ -172,6 +175,9 @@ pub(super) fn a_job_outlives_each_kind_of_change(lab: &Lab) {
     lab.cluster("up").exited(2).has_errors(&["option-dropped"]);
 
     let waiting = head.as_user("sbatch --parsable --hold -p short --wrap true");
+    config(&["gpu2"], "MaxArrraySize: 5", "");
+    lab.cluster("up --yes").exited(1).has_errors(&["head config-rejected"]);
+    assert_eq!(head.sh("sinfo -h -n gpu1 -p short -o '%a %E'"), "up none");
     config(&["gpu1", "gpu2"], "", "");
     lab.cluster("up").exited(2).says("ends 1 job waiting in short");
     head.sh(&format!("scancel {waiting}"));

@@ -70,8 +70,12 @@ pub(super) fn watch_shows_who_holds_each_gpu(lab: &Lab) {
         || head.as_user("sbatch --parsable -o /dev/null --gres=gpu:rtx3080:1 --wrap 'sleep 600'");
     let job = submit();
     submit();
-    let screen = terminal.wait_for("(Resources)");
-    assert!(screen.contains("0:free 1:alice") && screen.contains("1/2 GPUs"), "{screen}");
+    terminal.wait_for("1 running, 1 pending");
+    let screen = terminal.wait_for("0:free 1:alice");
+    assert!(
+        screen.contains("alice  main       pending") && screen.contains("1/2 GPUs"),
+        "{screen}"
+    );
     let cards = lab.cluster("status").json()["nodes"][0]["cards"].take();
     assert_eq!(cards[1], json!({ "index": 1, "type": "rtx3080", "job": job, "user": "alice" }));
 
@@ -88,7 +92,7 @@ pub(super) fn watch_shows_who_holds_each_gpu(lab: &Lab) {
     head.write("/var/lib/cluster/record.json.new", &record.to_string());
     head.sh("mv /var/lib/cluster/record.json.new /var/lib/cluster/record.json");
     let screen = terminal.wait_for("64 nodes");
-    let shown = ["head  + _A", "gpu63 ! ________", "A alice (1)", "(Resources)"];
+    let shown = ["head  + _A", "gpu63 ! ________", "A alice (1)", "main       pending"];
     assert!(shown.iter().all(|it| screen.contains(it)), "{screen}");
     terminal.tmux("send-keys C-c");
     assert!(!terminal.wait_for("status 0").contains("64 nodes"));

@@ -1,7 +1,7 @@
 //! `cluster node`.
 
 use super::{HEAD, await_completion, start_job, start_waiting};
-use crate::bed::{Gpu, Lab, Output};
+use crate::bed::{Gpu, Lab, Output, wait_until};
 
 pub(super) fn nodes_are_drained_rebooted_and_forgotten(lab: &Lab) {
     let [head, gpu1, gpu2] = lab.hosts(["head", "gpu1", "gpu2"]);
@@ -23,6 +23,11 @@ pub(super) fn nodes_are_drained_rebooted_and_forgotten(lab: &Lab) {
     let rebooting = start_waiting(lab, |it| lab.command(it), "node reboot gpu1,gpu2");
     // It has no job, so it does not wait for the other's.
     gpu2.see_through_reboot();
+    wait_until("it is done with that one", || lab.read("log").contains("gpu2: done"));
+    // Nor is a controller that is away taken for an empty queue.
+    head.sh("systemctl stop slurmctld");
+    wait_until("it notices", || lab.read("log").contains("gpu1: waiting for slurmctld"));
+    head.sh("systemctl start slurmctld");
     gpu1.sh("touch /tmp/finish");
     gpu1.see_through_reboot();
     assert_eq!(states(Output::finish(rebooting)), ["gpu1 idle", "gpu2 idle+drain"]);

@@ -179,7 +179,7 @@ pub(crate) struct Selection {
     #[arg(long)]
     pub(crate) list: bool,
     /// How many scenarios run at once
-    #[arg(long, default_value_t = 2)]
+    #[arg(long, default_value_t = 4)]
     jobs: usize,
 }
 

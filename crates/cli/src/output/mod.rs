@@ -124,7 +124,9 @@ impl Console {
             return;
         }
         shown.push(finding.clone());
-        tracing::info!(?finding);
+        let Finding { level, code, host, message, remedy, log, .. } = finding;
+        tracing::info!(?level, %code, ?host, text = ?message, ?remedy);
+        log.iter().for_each(|line| tracing::info!("{}{line:?}", bundle::HOSTS_WORDS));
         self.0.journal.get().inspect(|journal| journal.note(&Event::Found(finding.clone())));
         if !(self.0.quiet && finding.level == Level::Info) {
             self.0.progress.print(&finding::render(finding, self.0.source.get()));

@@ -101,9 +101,7 @@ fn failure(step: Option<&Step>) -> Finding {
         return Finding::error(Code::HookFailed, format!("{doing} failed")).remedy(remedy);
     }
     if calls("check_slurm_conf") {
-        return Finding::error(Code::ConfigRejected, "Slurm can't read the new slurm.conf").remedy(
-            "correct `slurm.settings` or the partition's `settings`; the old slurm.conf is still in place",
-        );
+        return unreadable_config();
     }
     let remedy = if calls("install_packages") {
         "check the names under `packages`, and that `sudo apt-get update` works there; \
@@ -119,6 +117,12 @@ fn failure(step: Option<&Step>) -> Finding {
     let is_slurms = unit.is_some_and(|unit| ["slurmctld", "slurmd"].contains(&unit.as_str()));
     let code = if is_slurms { Code::DaemonFailed } else { Code::StepFailed };
     Finding::error(code, format!("{doing} failed")).remedy(remedy)
+}
+
+pub(crate) fn unreadable_config() -> Finding {
+    Finding::error(Code::ConfigRejected, "Slurm can't read the new slurm.conf").remedy(
+        "correct `slurm.settings` or the partition's `settings`; the old slurm.conf is still in place",
+    )
 }
 
 impl Step {

@@ -175,7 +175,10 @@ impl<'a> Differ<'a> {
                 Call::Secret(*name),
             ),
         };
-        let same_content = wanted.is_some() && wanted.as_deref() == self.observed.digest(path);
+        let is_edited = listed && self.observed.is_edited(path);
+        // After an edit, its daemon may not have read it, even if the config now says the same.
+        let same_content =
+            wanted.is_some() && wanted.as_deref() == self.observed.digest(path) && !is_edited;
         if same_content && self.observed.has_access(path, *access) {
             return None;
         }
@@ -190,7 +193,6 @@ impl<'a> Differ<'a> {
             calls.extend(self.mark(restarts));
         }
         calls.extend(existed.then(|| call("keep_original", [path])));
-        let is_edited = listed && self.observed.is_edited(path);
         calls.extend(is_edited.then(|| call("keep_edited", [path])));
         calls.push(with_access("manage_file", path, *access));
         let action = match self.observed.exists(path) {

@@ -24,7 +24,7 @@ mod tests;
 
 pub use self::change::{Action, Change, Impact};
 pub(crate) use self::{
-    apply::{Applied, apply},
+    apply::{Applied, apply, unreadable_config},
     lock::Lock,
     manifest::Manifest,
     observe::{Observed, observe},

@@ -185,6 +185,14 @@ impl Plan {
         self.steps.iter().map(change).collect()
     }
 
+    pub(crate) fn unmounts(&self) -> bool {
+        self.steps.iter().any(|step| step.action == Action::Unmount)
+    }
+
+    pub(crate) fn starts(&self, unit: &str) -> bool {
+        self.steps.iter().any(|step| step.arguments("start_service") == [unit])
+    }
+
     /// Whether it changes a file that `unit` reads.
     pub(crate) fn reconfigures(&self, unit: &str) -> bool {
         self.steps.iter().flat_map(|step| step.arguments("mark_restart")).any(|it| it == unit)

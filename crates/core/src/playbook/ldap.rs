@@ -145,7 +145,8 @@ pub(super) fn add_client(context: &Context, play: &mut Play) {
             Some(format!("{}\n", cluster.directory_certificate).as_bytes().into()),
             format!(
                 "ldap_uri = ldaps://{DIRECTORY_HOST}\nldap_search_base = {BASE}\naccess_provider = ldap\n\
-                 ldap_access_order = expire\nldap_account_expire_policy = shadow\n"
+                 ldap_access_order = expire\nldap_account_expire_policy = shadow\n# Restarts when it moves from {}\n",
+                cluster.controller.address
             ),
             false,
         ),

@@ -1,7 +1,9 @@
 //! The making and removing of a cloud's machines, with the lock and the questions around it.
 
 use super::{
-    Run, Stopped, fleet,
+    Run, Stopped,
+    arrival::await_login,
+    fleet,
     interruption::{Disruption, count_jobs},
     status::Snapshot,
 };
@@ -116,9 +118,28 @@ impl Run<'_> {
                 self.context.connector.forget(&host.login).await;
             }
         }
-        let inventory = self.or_stop(cloud.create(spec).await)?;
+        let created = cloud.create(spec).await;
+        if created.is_err() && !proposal.restarted.is_empty() {
+            let revived = self.revive(cloud, spec).await;
+            self.found(
+                revived
+                    .err()
+                    .map(|finding| finding.remedy("the controller is down; run `cluster up`")),
+            );
+        }
+        let inventory = self.or_stop(created)?;
         self.found(inventory.findings.clone());
         Ok(inventory)
+    }
+
+    /// Brings back a controller that was stopped for a change which then failed.
+    async fn revive(&self, cloud: &dyn Cloud, spec: &Spec) -> crate::finding::Result<()> {
+        let hosts = cloud.start(spec).await?.hosts;
+        let controller = await_login(self.context, fleet::controller_of(&hosts)?, true).await?;
+        controller
+            .query("starting Slurm", Script::new(script::APPLY).run("resume_keepers"))
+            .await
+            .map(drop)
     }
 
     /// `down`.

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use tokio::time::Instant;
+
 use super::{Action, Change, Impact, Run, Stopped, status::Snapshot};
 use crate::{
     cluster::{Cluster, Node},
@@ -17,6 +19,9 @@ use crate::{
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(15 * 60);
+/// A job that has ended, and whose process can't be killed, can stay so for ever.
+const LONGEST_COMPLETION: Duration = Duration::from_secs(10 * 60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// The places where jobs would not survive what is about to happen.
@@ -53,6 +58,19 @@ impl Disruption {
                 .filter(|name| !cluster.partitions.contains_key(*name))
                 .map(ToString::to_string)
                 .collect(),
+        }
+    }
+
+    /// The nodes and partitions that `new` has, and `old` does not.
+    pub(super) fn back_to(old: &Record, new: &Record) -> Self {
+        let is_new =
+            |node: &&Node| old.node(&node.name).is_none_or(|was| was.machine != node.machine);
+        let partitions = |record: &Record| -> BTreeSet<_> {
+            record.nodes.iter().flat_map(|node| &node.partitions).map(ToString::to_string).collect()
+        };
+        Self {
+            partitions: &partitions(new) - &partitions(old),
+            ..Self::of(new.nodes.iter().filter(is_new).map(|node| &node.name))
         }
     }
 
@@ -145,11 +163,10 @@ impl Run<'_> {
         places: &Disruption,
         reason: &str,
     ) -> Result<(), Stopped> {
-        let (mut is_closed, mut is_told, mut pause) =
-            (places.partitions.is_empty(), false, SHORTEST_PAUSE);
+        let (mut is_closed, mut is_told) = (places.partitions.is_empty(), false);
+        let (mut pause, mut last_ran) = (SHORTEST_PAUSE, Instant::now());
         while !places.is_empty() {
-            let snapshot = Snapshot::take(controller, Privilege::Root).await;
-            let Some(snapshot) = self.or_stop(snapshot)? else { break };
+            let snapshot = self.await_slurm(controller).await?;
             let is_open = |name: &&String| {
                 snapshot.nodes.get(*name).is_some_and(|it| !it.is_out_of_service())
             };
@@ -175,6 +192,11 @@ impl Run<'_> {
                 continue;
             }
             let Some(awaited) = places.awaited(&snapshot) else { break };
+            if places.obstacles(&snapshot).iter().any(|job| job.status.state != "completing") {
+                last_ran = Instant::now();
+            } else if last_ran.elapsed() > LONGEST_COMPLETION {
+                break;
+            }
             if self.context.options.end_jobs {
                 let jobs = places.obstacles(&snapshot).into_iter().map(|job| &job.status.id);
                 self.order_slurm(controller, &format!("ending {awaited}"), "cancel_some", jobs)
@@ -193,6 +215,22 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// During a long wait, slurmctld may be restarted by a backup or by another run.
+    async fn await_slurm(&mut self, controller: &Remote) -> Result<Snapshot, Stopped> {
+        let deadline = Instant::now() + LONGEST_OUTAGE;
+        while Instant::now() < deadline {
+            match Snapshot::take(controller, Privilege::Root).await {
+                Ok(Some(snapshot)) => return Ok(snapshot),
+                Err(finding) if finding.code != Code::StepFailed => {
+                    return self.or_stop(Err(finding));
+                }
+                _ => self.working(&controller.label, "waiting for slurmctld"),
+            }
+            tokio::time::sleep(SHORTEST_PAUSE * 4).await;
+        }
+        self.running_slurm(controller).await
+    }
+
     /// As [`Self::vacate`], for a change after which `up` puts the nodes back.
     pub(super) async fn make_way(
         &mut self,
@@ -204,6 +242,14 @@ impl Run<'_> {
 
     /// Puts back the nodes that were drained for a change which did not happen.
     pub(super) async fn reopen(&mut self, controller: &Remote) -> Result<(), Stopped> {
+        if self.trail.has_unmounted {
+            let finding = Finding::warning(
+                Code::NodeDrained,
+                "a share is unmounted already, so its nodes stay drained",
+            );
+            self.found([finding.remedy("run `cluster up`, with or without the share")]);
+            return Ok(());
+        }
         let snapshot = Snapshot::take(controller, Privilege::Root).await;
         let nodes = self.or_stop(snapshot)?.map(|it| it.nodes).unwrap_or_default();
         let ours = nodes

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     Action, Change, Context, Impact, Report, Run, Stopped,
     arrival::BOOT_DEADLINE,
-    fleet::{self, Live, in_parallel},
+    fleet::{self, Live},
     installed::Installed,
     interruption::Disruption,
     power::await_registration,
@@ -59,13 +59,14 @@ async fn reboot_all(run: &mut Run<'_>, names: &[String]) -> Result<(), Stopped> 
         named.iter().partition(|(node, _)| node.has(Role::Controller));
     for group in [first, last] {
         let (context, spec) = (run.context, run.spec);
-        let reports = in_parallel(group, async |(node, host)| {
+        // All at once, since one that waits must not keep another from its turn.
+        let reports = group.into_iter().map(async |(node, host)| {
             let mut own = Run::new(context, spec);
             let succeeded = reboot(&mut own, &installed, node, host).await.is_ok();
             own.finished(&host.label(), succeeded);
             own.report
         });
-        for report in reports.await {
+        for report in futures::future::join_all(reports).await {
             run.report.changes.extend(report.changes);
             run.report.findings.extend(report.findings);
         }

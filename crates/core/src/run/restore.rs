@@ -13,6 +13,8 @@ use crate::{
     engine::{Lock, Manifest},
     facts::Facts,
     finding::{Code, Finding, Result},
+    names::join,
+    people::Ledger,
     playbook,
     record::{self, Record},
     remote::{QUERY_DEADLINE, Remote},
@@ -60,10 +62,16 @@ async fn place(
     path: &Path,
 ) -> std::result::Result<(), Stopped> {
     run.working(&remote.label, "sending the backup");
-    let (Label { made }, mut saved) = run.or_stop(send(remote, path).await)?;
+    let (Label { made }, mut saved, ledger) = run.or_stop(send(remote, path).await)?;
     run.heed(
         refusal(run.spec, &saved, facts).into_iter().map(|it| it.on(&remote.label)).collect(),
     )?;
+    run.found(
+        ledger
+            .as_ref()
+            .zip(facts.ledger.as_ref())
+            .and_then(|(saved, present)| other_uids(saved, present)),
+    );
     run.confirm(&format!(
         "this sets the queue and the history back to {made}: jobs submitted since are ended, and those that have ended since may run again"
     ))
@@ -79,6 +87,10 @@ async fn place(
     let mut record = match present {
         Some(present) => present.clone(),
         None => {
+            let note = Finding::info(Code::Kept, "the munge key is the backup's");
+            run.found(
+                [note.remedy("if you have rotated it since, run `cluster rotate-key` again")],
+            );
             saved.nodes.retain(|node| !node.has(Role::Controller));
             let blank = || Manifest::new(saved.id.clone(), saved.name.clone());
             let mut manifest = facts.manifest.clone().unwrap_or_else(blank);
@@ -122,7 +134,7 @@ async fn place(
     Ok(())
 }
 
-async fn send(remote: &Remote, path: &Path) -> Result<(Label, Record)> {
+async fn send(remote: &Remote, path: &Path) -> Result<(Label, Record, Option<Ledger>)> {
     let unreadable = |why: String| {
         Finding::error(Code::SourceUnreadable, format!("can't use {}: {why}", path.display()))
     };
@@ -147,7 +159,9 @@ async fn send(remote: &Remote, path: &Path) -> Result<(Label, Record)> {
         }
         false => None,
     };
-    parts.ok_or_else(|| unreadable("it is not a whole backup".into()).log(&answer.last_words()))
+    let (label, record) = parts
+        .ok_or_else(|| unreadable("it is not a whole backup".into()).log(&answer.last_words()))?;
+    Ok((label, record, record::read_stored(&answer, "people")?))
 }
 
 fn refusal(spec: &Spec, saved: &Record, facts: &Facts) -> Option<Finding> {
@@ -175,4 +189,22 @@ fn refusal(spec: &Spec, saved: &Record, facts: &Facts) -> Option<Finding> {
     } else {
         saved.other_backend(spec)
     }
+}
+
+/// The present ids stand, since accounts have them.
+fn other_uids(saved: &Ledger, present: &Ledger) -> Option<Finding> {
+    let differing = saved
+        .uids
+        .iter()
+        .filter(|(name, uid)| present.uids.get(*name).is_some_and(|it| it != *uid));
+    let people = join(differing.map(|(name, uid)| format!("`{name}` had {uid}")), ", ");
+    (!people.is_empty()).then(|| {
+        Finding::warning(
+            Code::UidMismatch,
+            format!("queued jobs may run as someone else: in the backup, {people}"),
+        )
+        .remedy(
+            "first set those as `uid` and run `cluster users align`; or cancel the jobs afterwards",
+        )
+    })
 }

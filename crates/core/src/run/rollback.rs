@@ -6,6 +6,7 @@ use super::{
     installed::Installed,
     interruption::Disruption,
     logs::{self, LogQuery},
+    status::Snapshot,
 };
 use crate::{
     engine::Lock,
@@ -27,6 +28,7 @@ pub(super) struct Trail {
     pub(super) record: Option<Option<Record>>,
     /// The controller has a copy of Slurm's files as they were.
     pub(super) has_old_config: bool,
+    pub(super) has_unmounted: bool,
 }
 
 impl Trail {
@@ -73,7 +75,11 @@ impl Run<'_> {
         let is_off = |it: &Finding| {
             it.code == Code::HostUnreachable && it.host.as_ref().is_some_and(was_node)
         };
-        self.went_on && self.report.findings.iter().any(|it| it.is_error() && !is_off(it))
+        // Then another run is at work on what this one has made.
+        let is_shared = self.report.findings.iter().any(|it| it.code == Code::Locked);
+        self.went_on
+            && !is_shared
+            && self.report.findings.iter().any(|it| it.is_error() && !is_off(it))
     }
 
     pub(super) async fn roll_back(&mut self, lock: &mut Option<Lock>) -> Result<(), Stopped> {
@@ -134,11 +140,12 @@ impl Run<'_> {
         let context = self.context;
         let Installed { controller, record, nodes } =
             self.or_stop(Installed::open(context, spec, hosts).await)?;
-        let (old_nodes, new_nodes): (Vec<_>, Vec<_>) = nodes.iter().partition(|(node, _)| {
-            old.node(&node.name).is_some_and(|was| was.machine == node.machine)
-        });
-        self.make_way(&controller, &Disruption::of(new_nodes.iter().map(|(node, _)| &node.name)))
-            .await?;
+        let new = Disruption::back_to(&old, &record);
+        let old_nodes: Vec<_> =
+            nodes.iter().filter(|(_, host)| !new.nodes.contains(&host.label())).collect();
+        if let Ok(Some(_)) = Snapshot::take(&controller, Privilege::Root).await {
+            self.make_way(&controller, &new).await?;
+        }
         if self.trail.has_old_config {
             let computing = old_nodes.iter().filter(|(node, host)| {
                 node.has(Role::Compute) && !host.is_off() && spec.scope.includes(host)

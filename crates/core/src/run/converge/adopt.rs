@@ -132,7 +132,10 @@ impl Up<'_, '_> {
         let controller = &members[0].remote;
         // A half-finished one may run, and yet not answer.
         let Ok(Some(snapshot)) = Snapshot::take(controller, Privilege::Root).await else {
-            return Ok(());
+            return self
+                .run
+                .confirm("its slurmctld does not answer, so this ends any job that still runs")
+                .await;
         };
         let nodes: std::collections::BTreeSet<_> = snapshot.nodes.keys().collect();
         self.run.make_way(controller, &Disruption::of(nodes)).await?;

@@ -27,10 +27,15 @@ impl Up<'_, '_> {
         members.sort_by_key(only_logs_in);
         let (members, logins) = members.split_at(members.partition_point(|it| !only_logs_in(it)));
         let (controller, old) = (&members[0].remote, record.clone());
-        if !old.nodes.is_empty() && members[0].whole.reconfigures("slurmctld") {
-            let script = Script::new(script::APPLY).call("set", ["-e"]).run("keep_slurm_config");
-            self.run.or_stop(controller.query("keeping the old config", script).await)?;
-            self.run.trail.has_old_config = true;
+        if !old.nodes.is_empty() && members[0].whole.starts("slurmctld") {
+            // A run that was killed may have made the change, and the copy.
+            let mut script = Script::new(script::APPLY).call("set", ["-e"]);
+            if members[0].whole.reconfigures("slurmctld") {
+                script = script.run("keep_slurm_config");
+            }
+            let answer =
+                controller.query("keeping the old config", script.run("show_kept_config")).await;
+            self.run.trail.has_old_config = self.run.or_stop(answer)?.section("kept").is_some();
         }
         if self.apply(&members[..1], |member| &member.whole).await.is_err() {
             if self.has_failed(&members[0], Code::DaemonFailed) {

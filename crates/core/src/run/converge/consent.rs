@@ -1,11 +1,15 @@
 //! What `up` asks before it goes on.
 
-use super::Up;
+use super::{Member, Up};
 use crate::{
     cluster::Cluster,
+    engine,
     finding::{Code, Finding},
     hostlist,
     run::{Stopped, interruption::Disruption, status::Snapshot},
+    script::{self, Script},
+    slurm::Config,
+    spec::Role,
     transport::Privilege,
 };
 
@@ -14,8 +18,18 @@ impl Up<'_, '_> {
     pub(super) async fn disruption(
         &mut self,
         cluster: &Cluster,
+        members: &[Member],
     ) -> Result<Option<(Disruption, Option<Snapshot>)>, Stopped> {
-        let disruption = self.record.as_ref().map(|record| Disruption::between(record, cluster));
+        let disruption = self.record.as_ref().map(|record| {
+            let mut disruption = Disruption::between(record, cluster);
+            // A run that failed can have mounted what the record never had.
+            let unmounting =
+                members.iter().filter(|it| it.node.has(Role::Compute) && it.whole.unmounts());
+            let unmounting = unmounting.map(|member| member.node.name.to_string());
+            let more: Vec<_> = unmounting.filter(|name| !disruption.nodes.contains(name)).collect();
+            disruption.nodes.extend(more);
+            disruption
+        });
         let (Some(disruption), Some(controller)) =
             (disruption.filter(|it| !it.is_empty()), self.controller())
         else {
@@ -36,17 +50,40 @@ impl Up<'_, '_> {
         Ok(Some((disruption, self.run.or_stop(snapshot)?)))
     }
 
-    pub(super) async fn confirm(&mut self, cluster: &Cluster) -> Result<Disruption, Stopped> {
-        let Some((disruption, snapshot)) = self.disruption(cluster).await? else {
+    /// Returns what can be waited for.
+    pub(super) async fn confirm(
+        &mut self,
+        cluster: &Cluster,
+        members: &[Member],
+    ) -> Result<Disruption, Stopped> {
+        let Some((disruption, snapshot)) = self.disruption(cluster, members).await? else {
             return Ok(Disruption::default());
         };
+        self.try_config(cluster, &members[0]).await?;
         if let Some(consequence) =
             disruption.consequence(snapshot.as_ref()).filter(|_| !self.run.confirmed)
         {
             self.run.confirm(&consequence).await?;
             self.run.confirmed = true;
         }
-        Ok(disruption)
+        Ok(if snapshot.is_some() { disruption } else { Disruption::default() })
+    }
+
+    /// Nothing is drained or unmounted for a config that Slurm can't read.
+    async fn try_config(&mut self, cluster: &Cluster, controller: &Member) -> Result<(), Stopped> {
+        if !controller.measured {
+            return Ok(());
+        }
+        let script =
+            Script::new(script::APPLY).run("lock_host").content(Config::new(cluster).slurm);
+        let tried =
+            controller.remote.query("trying slurm.conf", script.run("check_slurm_conf")).await;
+        self.run.or_stop(tried.map(drop).map_err(|it| match it.code {
+            Code::StepFailed => {
+                engine::unreadable_config().log(&it.log.join("\n")).on(&controller.remote.label)
+            }
+            _ => it,
+        }))
     }
 
     /// What slurmdbd is about to do to a database that an older Slurm made, in words.

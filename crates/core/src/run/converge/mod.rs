@@ -205,7 +205,7 @@ impl<'a, 'c> Up<'a, 'c> {
         let mut target = self.target().await?;
         let lock = self.run.or_stop(Lock::required(lock))?;
         self.run.heed(self.cautions(&target))?;
-        let mut disruption = self.confirm(&target.cluster).await?;
+        let mut disruption = self.confirm(&target.cluster, &target.members).await?;
         self.confirm_conversion(&target.cluster).await?;
         if self.adopt(&target).await? {
             target = self.target().await?;
@@ -222,6 +222,7 @@ impl<'a, 'c> Up<'a, 'c> {
         let mut record = self.record.clone().unwrap_or_else(|| Record::new(&target.cluster));
         self.claim(&mut record, &target, lock).await?;
 
+        self.run.trail.has_unmounted = target.members.iter().any(|member| member.whole.unmounts());
         self.run
             .unmount_remote(target.members.iter().map(|member| (&member.remote, &member.whole)))
             .await;
@@ -247,7 +248,7 @@ impl<'a, 'c> Up<'a, 'c> {
         }));
 
         self.run.add_database(&controller, &cluster, &self.supplies).await?;
-        disruption = self.confirm(&cluster).await?;
+        disruption = self.confirm(&cluster, &members).await?;
         self.run.make_way(&controller, &disruption).await?;
         self.configure(&cluster, &mut members, &mut record, lock).await?;
         members.retain(|member| self.machines[member.index].live.is_some());

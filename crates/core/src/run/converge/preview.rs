@@ -39,7 +39,7 @@ impl Up<'_, '_> {
         }
         self.run.found(self.cautions(&target));
         let mut questions = Vec::from_iter(adoption.consequence());
-        if let Some((disruption, snapshot)) = self.disruption(cluster).await? {
+        if let Some((disruption, snapshot)) = self.disruption(cluster, members).await? {
             disruption.mark(&mut self.run.report.changes);
             questions.extend(disruption.consequence(snapshot.as_ref()));
             let awaited = snapshot.and_then(|snapshot| disruption.awaited(&snapshot));

@@ -76,7 +76,8 @@ impl Patient<'_> {
             Some(Finding::error(Code::MungeKey, message).remedy(remedy))
         };
         if controller.has_edited_key() {
-            let remedy = "put the old one back, or run `cluster rotate-key`";
+            let remedy =
+                "put the old one back; or run `cluster up`, which gives every node this one";
             return error("its munge key was replaced by hand", remedy)
                 .filter(|_| self.node == controller.node);
         }
