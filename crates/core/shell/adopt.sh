@@ -10,10 +10,16 @@ move_waiting_jobs() {
     squeue --all --noheader --states=PENDING --format '%F %P' | sort -u | while read -r job partitions; do
         if echo "$partitions" | tr , '\n' | grep -qvxF "$(printf '%s\n' "$@")"; then
             scontrol show partition "$refuge" >/dev/null ||
-                scontrol create "PartitionName=$refuge" Nodes=ALL State=DOWN
-            scontrol update "JobId=$job" "Partition=$refuge"
+                scontrol create "PartitionName=$refuge" Nodes=ALL
+            wait_until 20 move_job "$job" "$refuge"
         fi
     done
+}
+
+# By the outcome: scontrol also fails for a job that was cancelled, or an array that has begun.
+move_job() {
+    scontrol update "JobId=$1" "Partition=$2" || true
+    ! squeue --all --noheader --states=PENDING --format '%F %P' | grep "^$1 " | grep -qvxF "$1 $2"
 }
 
 # retire_slurm [OLD_STATE NEW_STATE]: the config goes last, so that until then a run can begin anew.
