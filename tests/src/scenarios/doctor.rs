@@ -114,7 +114,9 @@ pub(super) fn a_stale_mount(lab: &Lab) {
     lab.config(&[HEAD, "node"], "slurm:\n  isolation: cgroup\nstorage: { /shared: {} }");
     lab.up();
     finds(lab, &[]);
-    head.sh("exportfs -ua; rm -r /shared; mkdir -m 1777 /shared; touch /shared/new; exportfs -ra");
+    // As a server that was set up anew exports it: under another id.
+    head.sh("exportfs -ua; touch /shared/new; exportfs -i -o rw,fsid=77 node:/shared; exportfs -f");
+    wait_until("it is stale", || node.sh("touch /shared/x 2>&1 || true").contains("Stale"));
     finds(lab, &["node mount-broken"]).says("/shared is stale");
     assert!(lab.up().changes().contains(&"node mount /shared".into()));
     node.sh("[ -e /shared/new ]");
