@@ -196,6 +196,7 @@ impl Code {
                 | Self::HostNotCleaned
                 | Self::Interrupted
                 | Self::DaemonFailed
+                | Self::DiskFull
                 | Self::ConfigRejected
         )
     }

@@ -30,3 +30,5 @@ pub mod units;
 
 #[cfg(test)]
 mod fixtures;
+#[cfg(test)]
+mod properties;

@@ -65,8 +65,15 @@ fn print_result(text: &str) {
     let _ = stdout().write_all(text.as_bytes());
 }
 
+/// JSON escapes only the first 32 control codes, and a terminal obeys the others too.
+pub(crate) fn escaped(json: &str) -> String {
+    let escape =
+        |c: char| if c > '~' && c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+    json.chars().map(escape).collect()
+}
+
 fn print_json(report: &Report) {
-    print_result(&format!("{:#}\n", serde_json::json!(report)));
+    print_result(&escaped(&format!("{:#}\n", serde_json::json!(report))));
 }
 
 /// For what clap reports, which includes `--help`.
@@ -153,7 +160,7 @@ impl Console {
 
     /// For a result that is a document of its own.
     pub(crate) fn finish_with(&self, document: &serde_json::Value) -> u8 {
-        print_result(&format!("{document:#}\n"));
+        print_result(&escaped(&format!("{document:#}\n")));
         0
     }
 

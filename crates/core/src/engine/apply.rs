@@ -18,6 +18,9 @@ use crate::{
 /// Long enough for a wait on another apt and then large packages over a slow line.
 const BATCH_DEADLINE: Duration = Duration::from_secs(60 * 60);
 
+/// In the words of the C library, and of apt.
+const FULL_DISK: [&str; 2] = ["No space left on device", "enough free space"];
+
 pub(crate) struct Applied {
     /// How many of the plan's changes were made.
     pub(crate) completed: usize,
@@ -59,7 +62,7 @@ pub(crate) async fn apply(
         if answer.succeeded {
             Ok(())
         } else {
-            Err(failure(step).on(&remote.label).log(&answer.last_words()))
+            Err(failure(step, &answer.last_words()).on(&remote.label).log(&answer.last_words()))
         }
     });
     Applied { completed: current.unwrap_or(0), result }
@@ -92,9 +95,14 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     })
 }
 
-fn failure(step: Option<&Step>) -> Finding {
+fn failure(step: Option<&Step>, words: &str) -> Finding {
     let doing = step.map_or_else(|| "saving the manifest".to_owned(), Step::activity);
     let calls = |name: &str| step.is_some_and(|step| step.calls(name));
+    if FULL_DISK.iter().any(|sign| words.contains(sign)) {
+        return Finding::error(Code::DiskFull, format!("{doing} failed: a disk is full")).remedy(
+            "make room (`df -h` and `df -i` there show which), then run the command again",
+        );
+    }
     if calls("run_hook") {
         let remedy = "mend the script, and run the command again. It gets no input, so whatever \
             asks a question needs a flag, as in `apt-get install -y`; a slow one needs a `timeout`";

@@ -28,7 +28,7 @@ pub(super) fn with_first_lines(file: &[u8], lines: &[String]) -> Vec<u8> {
 
 pub(super) fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {
     let mut result = Vec::new();
-    let mut block = Vec::new();
+    let mut block = indexmap::IndexSet::new();
     for line in without_block(file).split_inclusive(|byte| *byte == b'\n') {
         if let Some(replacements) = move_off_loopback(&String::from_utf8_lossy(line), wanted) {
             result.extend(DISABLED.as_bytes());
@@ -39,13 +39,10 @@ pub(super) fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {
     if !result.is_empty() && !result.ends_with(b"\n") {
         result.push(b'\n');
     }
-    for (address, names) in &wanted.entries {
-        let line = format!("{address} {}", names.join(" "));
-        if !block.contains(&line) {
-            block.push(line);
-        }
-    }
-    result.extend(format!("{BEGIN}\n{}\n{END}\n", block.join("\n")).as_bytes());
+    block.extend(
+        wanted.entries.iter().map(|(address, names)| format!("{address} {}", names.join(" "))),
+    );
+    result.extend(format!("{BEGIN}\n{}\n{END}\n", join(block, "\n")).as_bytes());
     result
 }
 

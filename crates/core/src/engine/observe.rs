@@ -112,7 +112,7 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
 }
 
 impl Observed {
-    pub(super) fn parse(answer: &Answer) -> Self {
+    pub(crate) fn parse(answer: &Answer) -> Self {
         let lines = |section| answer.text(section).lines();
         let pairs = |section, separator| {
             lines(section).filter_map(move |line: &str| line.split_once(separator))
