@@ -1,7 +1,7 @@
 #!/bin/sh
-# Prints the directory of the simulated cloud's Python environment, which it builds if need be.
+# python-env.sh [cloud|bench]: prints the directory of that Python environment, built if need be.
 set -eu
-requirements=$(dirname "$0")/../cloud/requirements.txt
+requirements=$(dirname "$0")/../${1:-cloud}/requirements.txt
 cache=${CLUSTER_TESTBED_CACHE:-/var/cache/cluster-testbed}
 venv=$cache/python-$({ /usr/bin/python3 -V; cat "$requirements"; } | sha256sum | cut -c1-16)
 if [ ! -e "$venv/complete" ]; then

@@ -1,9 +1,10 @@
-//! Runs the end-to-end scenarios, or the demo, on throwaway hosts. Start it with `cargo xtask`.
+//! Runs the end-to-end scenarios, the benchmarks or the demo on throwaway hosts. Start it with `cargo xtask`.
 
 // A panic is how a scenario fails, and this program's job is to print.
 #![allow(clippy::unwrap_used, clippy::print_stdout, clippy::print_stderr)]
 
 mod bed;
+mod bench;
 mod demo;
 mod scenarios;
 
@@ -16,6 +17,11 @@ use crate::bed::{Distro, sandbox};
 #[derive(Parser)]
 enum Task {
     E2e(scenarios::Selection),
+    Bench(bench::Bench),
+    #[command(hide = true)]
+    Relay {
+        address: String,
+    },
     Demo {
         #[arg(long, default_value = "debian13")]
         distro: Distro,
@@ -26,6 +32,9 @@ fn main() -> anyhow::Result<ExitCode> {
     let task = Task::parse();
     if !sandbox::is_inside() {
         match &task {
+            // Started from a lab's own environment, and so in its network.
+            Task::Relay { address } => return Ok(bench::relay(address)),
+            Task::Bench(_) => bench::DISTRO.prepare_image().and(bed::python("bench").map(drop))?,
             Task::E2e(selection) if selection.list => return Ok(selection.run()),
             Task::E2e(selection) if selection.real_aws => return Ok(scenarios::real_aws::run()),
             Task::E2e(selection) => selection.prepare_images()?,
@@ -36,6 +45,8 @@ fn main() -> anyhow::Result<ExitCode> {
     sandbox::furnish()?;
     Ok(match task {
         Task::E2e(selection) => selection.run(),
+        Task::Bench(bench) => bench.run(),
+        Task::Relay { address } => bench::relay(&address),
         Task::Demo { distro } => demo::run(distro),
     })
 }

@@ -14,6 +14,7 @@ const USAGE: &str = "\
 cargo xtask test [ARGS]   the unit tests, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
 cargo xtask demo          a throwaway cluster of three containers
+cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16` and `--no-aws`
 cargo xtask lint          rustfmt, clippy, shellcheck, ruff and mypy";
 
 const CONTAINER_TOOLS: &[&str] = &[
@@ -47,6 +48,7 @@ fn run() -> Result<()> {
             install(&shell, CONTAINER_TOOLS)?;
             testbed(&shell, "demo", rest)
         }
+        Some(("bench", rest)) => bench(&shell, rest),
         Some(("lint", [])) => lint(&shell),
         _ => bail!("the tasks are\n{USAGE}"),
     }
@@ -66,6 +68,17 @@ fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
         install(shell, &["qemu-utils"])?;
     }
     testbed(shell, "e2e", arguments)
+}
+
+fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
+    install(shell, &[CONTAINER_TOOLS, &["python3-venv"]].concat())?;
+    let (no_aws, mut rest): (Vec<_>, Vec<_>) =
+        arguments.iter().cloned().partition(|it| it == "--no-aws");
+    let features = no_aws.first().map(|_| "--no-default-features");
+    cmd!(shell, "cargo build --locked --release --package cluster {features...}").run()?;
+    let binary = std::env::current_exe()?.with_file_name("../release/cluster").canonicalize()?;
+    rest.push(format!("--binary={}", binary.display()));
+    testbed(shell, "bench", &rest)
 }
 
 fn testbed(shell: &Shell, task: &str, arguments: &[String]) -> Result<()> {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Lab, Output, Root, root::Way, sandbox, wait_until};
 
-const TESTS: &str = env!("CARGO_MANIFEST_DIR");
+pub(crate) const TESTS: &str = env!("CARGO_MANIFEST_DIR");
 
 /// What an instance is.
 #[derive(Clone, Copy, Debug)]
@@ -38,11 +38,14 @@ pub(crate) struct Cloud<'a> {
     server: RefCell<(Child, Lines<BufReader<ChildStdout>>)>,
 }
 
-/// The interpreter of the simulation's own environment, which is built at the first call.
-pub(crate) fn python() -> Result<PathBuf> {
+/// The interpreter of the environment for `tests/<purpose>`, which is built at the first call.
+pub(crate) fn python(purpose: &str) -> Result<PathBuf> {
     let mut command = Command::new("sh");
-    let output =
-        command.arg(format!("{TESTS}/shell/python-env.sh")).stderr(Stdio::inherit()).output()?;
+    let output = command
+        .arg(format!("{TESTS}/shell/python-env.sh"))
+        .arg(purpose)
+        .stderr(Stdio::inherit())
+        .output()?;
     ensure!(output.status.success(), "building the Python environment failed; is PyPI reachable?");
     Ok(Path::new(String::from_utf8(output.stdout)?.trim_end()).join("bin/python"))
 }
@@ -62,7 +65,7 @@ impl<'a> Cloud<'a> {
             "efs_image": lab.distro.efs_image(),
         });
         let mut command = lab.command("exec \"$0\" -B \"$@\"");
-        command.arg(python().unwrap()).arg(format!("{TESTS}/cloud/server.py"));
+        command.arg(python("cloud").unwrap()).arg(format!("{TESTS}/cloud/server.py"));
         command.arg(settings.to_string()).current_dir(&directory).env("HOME", &directory);
         command.env("AWS_EC2_METADATA_DISABLED", "true");
         let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

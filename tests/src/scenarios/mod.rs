@@ -14,6 +14,8 @@ mod cli;
 mod doctor;
 mod evidence;
 mod failures;
+mod hostile;
+mod interruptions;
 mod isolation;
 mod ldap;
 mod lifecycle;
@@ -87,6 +89,11 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More failures::killed_run_is_finished_by_the_next,
     More failures::one_writer_and_a_busy_apt,
     More failures::blocked_port_is_not_success,
+    More interruptions::a_run_is_cut_in_many_ways,
+    Slow interruptions::every_step_in_turn,
+    Slow interruptions::a_connection_falls_silent,
+    More hostile::oversized_input_is_refused_in_bounded_memory,
+    More hostile::a_node_can_not_reach_the_operator,
     More checks::all_are_reported_at_once,
     More checks::ids_of_later_hosts,
     More checks::other_clusters_are_left_alone,
@@ -219,7 +226,7 @@ impl Selection {
                 Kind::Core | Kind::More | Kind::Api => {}
             }
             if !matches!(scenario.kind, Kind::Core | Kind::More | Kind::Mixed) {
-                python()?;
+                python("cloud")?;
             }
         }
         Ok(())

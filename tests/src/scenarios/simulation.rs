@@ -10,7 +10,7 @@ const USER_DATA: &str =
 
 /// Shell text that runs a function of `probe.py` as the operator.
 fn probe(function: &str) -> String {
-    let python = quote(&python().unwrap().to_string_lossy());
+    let python = quote(&python("cloud").unwrap().to_string_lossy());
     let script = quote(concat!(env!("CARGO_MANIFEST_DIR"), "/cloud/probe.py"));
     format!("{python} -B {script} {function}")
 }

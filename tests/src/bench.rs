@@ -1,0 +1,211 @@
+//! `cargo xtask bench`: times a build of `cluster` beside a shell script and Ansible.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    path::PathBuf,
+    process::ExitCode,
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::bed::{Distro, Host, Lab, TESTS, python, quote};
+
+/// Of each figure that takes seconds or less, the median of so many is shown.
+const REPEATS: usize = 5;
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+pub(crate) const DISTRO: Distro = Distro::Debian13;
+
+#[derive(clap::Args)]
+pub(crate) struct Bench {
+    /// The `cluster` to time
+    #[arg(long)]
+    binary: PathBuf,
+    /// The sizes of cluster
+    #[arg(long, value_delimiter = ',', default_value = "3,16,64")]
+    hosts: Vec<usize>,
+}
+
+fn timed(lab: &Lab, script: &str) -> f64 {
+    let began = Instant::now();
+    lab.run(script).succeeded();
+    began.elapsed().as_secs_f64()
+}
+
+fn median(lab: &Lab, script: &str) -> f64 {
+    let mut times = [(); REPEATS].map(|()| timed(lab, script));
+    times.sort_by(f64::total_cmp);
+    times[REPEATS / 2]
+}
+
+fn names(count: usize) -> Vec<String> {
+    (1..=count).map(|number| format!("n{number}")).collect()
+}
+
+fn boot(lab: &Lab, count: usize) -> Vec<Host<'_>> {
+    names(count).iter().map(|name| lab.host_running(name, DISTRO)).collect()
+}
+
+fn ssh() -> String {
+    format!("{} -i .ssh/id_ed25519", Lab::SSH)
+}
+
+/// The same for all three tools, and part of their time.
+fn first_job(count: usize) -> String {
+    format!("{} n1 srun -N{count} true", ssh())
+}
+
+fn config(lab: &Lab, count: usize) {
+    let mut hosts = names(count);
+    hosts[0] += ", roles: [controller, compute]";
+    lab.config(&hosts.iter().map(String::as_str).collect::<Vec<_>>(), "");
+}
+
+/// What the baselines' user would have written by hand.
+fn write_slurm_files(lab: &Lab, hosts: &[Host]) {
+    let nodes: String =
+        hosts.iter().map(|it| format!("NodeName={} NodeAddr={}\n", it.name, it.address)).collect();
+    let conf = format!(
+        "ClusterName=lab\nSlurmctldHost=n1({})\nSlurmUser=slurm\nProctrackType=proctrack/linuxproc\n\
+         StateSaveLocation=/var/lib/slurm/slurmctld\nSlurmdSpoolDir=/var/lib/slurm/slurmd\n\
+         SlurmctldPidFile=/run/slurmctld/pid\n{nodes}PartitionName=main Nodes=ALL Default=YES\n",
+        hosts[0].address
+    );
+    lab.run("mkdir slurm; head -c 128 /dev/urandom >slurm/munge.key").succeeded();
+    lab.write("slurm/slurm.conf", &conf);
+    lab.write("slurm/cgroup.conf", "CgroupPlugin=disabled\n");
+    lab.write(
+        "slurm/hosts",
+        &hosts.iter().map(|it| format!("{} {}\n", it.address, it.name)).collect::<String>(),
+    );
+}
+
+/// Bare hosts to a job, and one `sudo true` on each.
+fn script(count: usize) -> (f64, f64) {
+    let lab = Lab::new(DISTRO);
+    let hosts = boot(&lab, count);
+    write_slurm_files(&lab, &hosts);
+    let (names, ssh) = (names(count).join(" "), ssh());
+    let baseline = quote(&format!("{TESTS}/shell/baseline.sh"));
+    let bare = timed(&lab, &format!("SSH='{ssh}' sh {baseline} {names}; {}", first_job(count)));
+    (bare, median(&lab, &format!("printf '%s\\n' {names} | xargs -P0 -I@ {ssh} @ sudo true")))
+}
+
+/// Bare hosts to a job, and a run with no change. Python is installed before the clock starts.
+fn ansible(count: usize) -> (f64, f64) {
+    let lab = Lab::new(DISTRO);
+    let hosts = boot(&lab, count);
+    hosts.iter().for_each(|host| host.install("--no-install-recommends python3"));
+    write_slurm_files(&lab, &hosts);
+    fs_err::copy(format!("{TESTS}/bench/playbook.yaml"), lab.home.join("playbook.yaml")).unwrap();
+    let python = python("bench").unwrap();
+    let plugins = lab.run(&format!(
+        "{} -c 'import ansible_mitogen as m; print(m.__path__[0])'",
+        python.display()
+    ));
+    let options = ssh().replacen("ssh ", "", 1).replace(".ssh/", "/proc/self/cwd/.ssh/");
+    let settings = format!(
+        "[defaults]\nforks = {count}\nstrategy = mitogen_linear\nstrategy_plugins = {}/plugins/strategy\n\
+         interpreter_python = /usr/bin/python3\n[ssh_connection]\npipelining = true\nssh_args = {options}\n",
+        plugins.succeeded().stdout
+    );
+    lab.write("ansible.cfg", &settings);
+    let play = format!(
+        "{} -i {}, playbook.yaml",
+        python.with_file_name("ansible-playbook").display(),
+        names(count).join(",")
+    );
+    (timed(&lab, &format!("{play}; {}", first_job(count))), timed(&lab, &play))
+}
+
+fn row(what: &str, seconds: f64, baselines: &[(&str, f64)]) {
+    let beside = baselines
+        .iter()
+        .map(|(name, theirs)| format!("{name} {theirs:.2} s ({:.2}×)", seconds / theirs));
+    println!("| {what} | {seconds:.3} s | {} |", beside.collect::<Vec<_>>().join("; "));
+}
+
+impl Bench {
+    pub(crate) fn run(&self) -> ExitCode {
+        let cluster = quote(&self.binary.to_string_lossy());
+        let up = format!("{cluster} up");
+        println!("| Measure | `cluster` | Beside (and `cluster` over it) |\n|---|---|---|");
+        let alone = {
+            let lab = Lab::new(DISTRO);
+            let _hosts = boot(&lab, 1);
+            config(&lab, 1);
+            row("`--help`", median(&lab, &format!("{cluster} --help")), &[]);
+            row("`validate`", median(&lab, &format!("{cluster} validate")), &[]);
+            timed(&lab, &up)
+        };
+        for &count in &self.hosts {
+            let ((script, login), (ansible, ansible_again)) = (script(count), ansible(count));
+            let lab = Lab::new(DISTRO);
+            let _hosts = boot(&lab, count + 1);
+            config(&lab, count);
+            let bare = timed(&lab, &format!("{up}; {}", first_job(count)));
+            row(
+                &format!("{count} bare hosts to a job"),
+                bare,
+                &[("script", script), ("Ansible", ansible)],
+            );
+            let idle = [("`ssh sudo true`", login), ("Ansible", ansible_again)];
+            row(&format!("`up` with no change, {count} hosts"), median(&lab, &up), &idle);
+            row(
+                &format!("`plan`, {count} hosts"),
+                median(&lab, &format!("{cluster} plan")),
+                &idle[..1],
+            );
+            config(&lab, count + 1);
+            row(
+                &format!("Adding one host to {count}"),
+                timed(&lab, &up),
+                &[("one host alone", alone)],
+            );
+            if count == self.hosts[0] {
+                let relay = std::env::current_exe().unwrap();
+                lab.append(
+                    ".ssh/config",
+                    &format!("Host *\n  ProxyCommand {} relay %h:%p\n", relay.display()),
+                );
+                row(
+                    &format!("`up` with no change, {} hosts, 100 ms away", count + 1),
+                    median(&lab, &up),
+                    &[],
+                );
+            }
+        }
+        ExitCode::SUCCESS
+    }
+}
+
+/// Connects the standard streams to `address`, as over a long line. Not every kernel has netem.
+pub(crate) fn relay(address: &str) -> ExitCode {
+    thread::sleep(ROUND_TRIP);
+    let stream = TcpStream::connect(address).unwrap();
+    stream.set_nodelay(true).unwrap();
+    let outward = stream.try_clone().unwrap();
+    thread::spawn(move || {
+        delay(std::io::stdin(), outward);
+        std::process::exit(0);
+    });
+    delay(stream, std::io::stdout());
+    ExitCode::SUCCESS
+}
+
+fn delay(mut from: impl Read + Send + 'static, mut to: impl Write) {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let mut bytes = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = from.read(&mut bytes) {
+            let _ = sender.send((Instant::now() + ROUND_TRIP / 2, bytes[..length].to_vec()));
+        }
+    });
+    for (due, bytes) in receiver {
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        if to.write_all(&bytes).and_then(|()| to.flush()).is_err() {
+            return;
+        }
+    }
+}
