@@ -157,7 +157,7 @@ impl Record {
     }
 
     pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
-        let script = store(Script::new(script::APPLY).call("set", ["-e"]), "record", self);
+        let script = store(Script::strict(script::APPLY), "record", self);
         controller.query("saving the record", script).await.map(drop)
     }
 }

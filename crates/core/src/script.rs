@@ -62,6 +62,11 @@ impl Script {
         Self { functions, calls: String::new() }
     }
 
+    /// Ends at the first command that fails.
+    pub(crate) fn strict(functions: &'static str) -> Self {
+        Self::new(functions).call("set", ["-e"])
+    }
+
     #[must_use]
     pub(crate) fn call<T: AsRef<str>>(
         mut self,

@@ -69,7 +69,7 @@ impl Secrets {
             .filter_map(|call| if let Call::Secret(name) = call { Some(*name) } else { None })
             .collect();
         for name in names {
-            let mut script = Script::new(script::APPLY).call("set", ["-e"]);
+            let mut script = Script::strict(script::APPLY);
             // Or a later run would take the new secret for one that was there before us.
             if let Some(manifest) = &controller_plan.opening_manifest {
                 script = record::store(script, "manifest", manifest);

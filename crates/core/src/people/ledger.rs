@@ -51,7 +51,7 @@ impl Ledger {
     }
 
     pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
-        let script = record::store(Script::new(script::APPLY).call("set", ["-e"]), "people", self);
+        let script = record::store(Script::strict(script::APPLY), "people", self);
         controller.query("saving people's ids", script).await.map(drop)
     }
 }

@@ -105,9 +105,7 @@ pub(super) fn add_configured(context: &Context, play: &mut Play) {
     let mut at_boot =
         start.hooks.iter().chain(&configured.hooks).filter(|hook| hook.every_boot).peekable();
     if at_boot.peek().is_some() {
-        let script = Script::new(script::HOOKS)
-            .call("set", ["-e"])
-            .call("use_hook_environment", &start.environment);
+        let script = Script::strict(script::HOOKS).call("use_hook_environment", &start.environment);
         let script =
             at_boot.fold(script, |script, hook| script.call("run_hook_at_boot", hook.arguments()));
         let path = format!("{HOOKS}/at-boot");

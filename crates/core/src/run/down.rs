@@ -8,7 +8,6 @@ use super::{
 };
 use crate::{
     engine::{self, Manifest, Observed, Plan, Secrets},
-    event::Event,
     finding::{Code, Finding},
     hostlist,
     names::{HostPath, join},
@@ -112,7 +111,7 @@ pub(super) async fn remove(
     // While any host may hold the key, the record is how the next `down` knows it for ours.
     let unfinished = |finding: &Finding| finding.is_error() || finding.code == Code::HostNotCleaned;
     if record.is_some() && !run.report.findings.iter().any(unfinished) {
-        let script = Script::new(script::APPLY).call("set", ["-e"]).run("forget_record");
+        let script = Script::strict(script::APPLY).run("forget_record");
         run.or_stop(controller.remote.query("removing the record", script).await)?;
     }
     let kept_data =
@@ -173,9 +172,7 @@ async fn plan_listed(
     for (host, result) in plans.await {
         match result {
             Ok(Some(departure)) => departures.push(departure),
-            Ok(None) => {
-                run.context.operator.tell(Event::Finished { host: host.label(), succeeded: true })
-            }
+            Ok(None) => run.finished(&host.label(), true),
             Err(finding) => run.host_failed(host, finding),
         }
     }
@@ -281,9 +278,7 @@ impl Run<'_> {
         let mut cleaned = Vec::new();
         for (departure, result) in departures.iter().zip(results) {
             let succeeded = self.or_stop(result).is_ok();
-            self.context
-                .operator
-                .tell(Event::Finished { host: departure.remote.label.clone(), succeeded });
+            self.finished(&departure.remote.label, succeeded);
             cleaned.push(succeeded);
         }
         cleaned

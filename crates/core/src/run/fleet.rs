@@ -147,7 +147,7 @@ impl Run<'_> {
 
     pub(super) fn host_failed(&mut self, host: &Host, finding: Finding) {
         self.found([finding]);
-        self.context.operator.tell(Event::Finished { host: host.label(), succeeded: false });
+        self.finished(&host.label(), false);
     }
 
     /// See [`Plan::remote_unmounts`]. The plans themselves report the changes, and any failure.

@@ -151,7 +151,7 @@ impl Run<'_> {
         arguments: impl IntoIterator<Item = T>,
     ) -> Result<(), Stopped> {
         self.working(&controller.label, doing);
-        let script = Script::new(script::SLURM).call("set", ["-e"]).call(function, arguments);
+        let script = Script::strict(script::SLURM).call(function, arguments);
         self.or_stop(controller.query(doing, script).await).map(drop)
     }
 

@@ -94,9 +94,7 @@ async fn turn_on(run: &mut Run<'_>, cloud: &dyn Cloud, spec: &Spec) -> Result<()
         context.operator.tell(Event::Working { host: host.label(), activity: "booting".into() });
         let is_booting = host.instance.as_ref().is_some_and(|instance| instance.booting);
         let remote = await_login(context, host, is_booting).await?;
-        let script = Script::new(script::APPLY)
-            .call("set", ["-e"])
-            .call("await_shares", spec.storage.keys());
+        let script = Script::strict(script::APPLY).call("await_shares", spec.storage.keys());
         remote.query_within(BOOT_DEADLINE, Privilege::Root, "mounting the shares", script).await?;
         context.operator.tell(Event::Finished { host: host.label(), succeeded: true });
         Ok(remote)

@@ -93,7 +93,7 @@ async fn reboot(
     context.connector.forget(&host.login).await;
     let before = run.or_stop(fleet::reach(context, &spec, host).await)?;
     run.working(&name, "rebooting");
-    let script = Script::new(script::SLURM).call("set", ["-e"]).run("reboot_host");
+    let script = Script::strict(script::SLURM).run("reboot_host");
     run.or_stop(before.remote.query("rebooting", script).await)?;
     run.report.changes.push(Change {
         impact: Impact::InterruptsJobs,
@@ -118,10 +118,9 @@ async fn reboot(
             run.heed(faults.into_iter().map(|finding| finding.on(&name)).collect())?;
         }
         if node.has(role) {
-            let (doing, script) =
-                (format!("waiting for {unit}"), Script::new(script::SLURM).call("set", ["-e"]));
+            let doing = format!("waiting for {unit}");
             run.working(&name, &doing);
-            let script = script.call("await_service", [unit]);
+            let script = Script::strict(script::SLURM).call("await_service", [unit]);
             run.or_stop(
                 after.remote.query_within(BOOT_DEADLINE, Privilege::Root, &doing, script).await,
             )?;

@@ -9,7 +9,6 @@ use super::{
 use crate::{
     checks,
     engine::{Lock, Plan, Secrets},
-    event::Event,
     finding::{Code, Finding},
     people::{self, Census, Kind, Ledger, Move, Settled},
     script::{self, Script},
@@ -235,9 +234,7 @@ impl Run<'_> {
 
     fn finish_machines(&self, machines: &[Machine]) {
         for machine in machines.iter().filter(|machine| machine.live.is_some()) {
-            self.context
-                .operator
-                .tell(Event::Finished { host: machine.host.label(), succeeded: true });
+            self.finished(&machine.host.label(), true);
         }
     }
 }

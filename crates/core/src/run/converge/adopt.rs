@@ -140,7 +140,7 @@ impl Up<'_, '_> {
         let nodes: std::collections::BTreeSet<_> = snapshot.nodes.keys().collect();
         self.run.make_way(controller, &Disruption::of(nodes)).await?;
         let default = cluster.partitions.iter().filter(|(_, it)| it.default).map(|(name, _)| name);
-        let script = Script::new(script::APPLY).call("set", ["-e"]);
+        let script = Script::strict(script::APPLY);
         let script = script.call("move_waiting_jobs", default.chain(cluster.partitions.keys()));
         self.run.or_stop(controller.query("moving waiting jobs", script).await).map(drop)
     }

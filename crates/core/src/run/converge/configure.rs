@@ -29,7 +29,7 @@ impl Up<'_, '_> {
         let (controller, old) = (&members[0].remote, record.clone());
         if !old.nodes.is_empty() && members[0].whole.starts("slurmctld") {
             // A run that was killed may have made the change, and the copy.
-            let mut script = Script::new(script::APPLY).call("set", ["-e"]);
+            let mut script = Script::strict(script::APPLY);
             if members[0].whole.reconfigures("slurmctld") {
                 script = script.run("keep_slurm_config");
             }

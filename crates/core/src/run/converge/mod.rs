@@ -15,7 +15,6 @@ use crate::{
     checks::{self, Seen},
     cluster::{Cluster, Node},
     engine::{self, Baseline, Lock, Manifest, Plan},
-    event::Event,
     facts::{self, Contents},
     finding::{Code, Finding},
     names::{ClusterId, MachineId},
@@ -121,10 +120,7 @@ impl<'a, 'c> Up<'a, 'c> {
         let machine = &mut self.machines[index];
         self.run.found(finding);
         if machine.live.take().is_some() {
-            self.run
-                .context
-                .operator
-                .tell(Event::Finished { host: machine.host.label(), succeeded: false });
+            self.run.finished(&machine.host.label(), false);
         }
         if machine.host.roles.contains(&Role::Controller) { Err(Stopped) } else { Ok(()) }
     }
@@ -408,10 +404,7 @@ impl<'a, 'c> Up<'a, 'c> {
                 .findings
                 .iter()
                 .any(|f| f.is_error() && f.host.as_ref() == Some(&remote.label));
-            self.run
-                .context
-                .operator
-                .tell(Event::Finished { host: remote.label.clone(), succeeded: !failed });
+            self.run.finished(&remote.label, !failed);
         }
     }
 }
