@@ -78,7 +78,16 @@ fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
     cmd!(shell, "cargo build --locked --release --package cluster {features...}").run()?;
     let binary = std::env::current_exe()?.with_file_name("../release/cluster").canonicalize()?;
     rest.push(format!("--binary={}", binary.display()));
-    testbed(shell, "bench", &rest)
+    testbed(shell, "bench", &rest)?;
+    for nodes in ["500", "5000"] {
+        cmd!(
+            shell,
+            "cargo bench --quiet --locked --package cluster-core --bench planning -- {nodes}"
+        )
+        .quiet()
+        .run()?;
+    }
+    Ok(())
 }
 
 fn testbed(shell: &Shell, task: &str, arguments: &[String]) -> Result<()> {

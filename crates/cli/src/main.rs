@@ -15,7 +15,11 @@ mod ssh;
 use std::process::ExitCode;
 
 use clap::Parser;
-use cluster_core::finding::{Code, Finding};
+use cluster_core::{
+    finding::{Code, Finding},
+    hostlist::MAX_HOSTS,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{args::Args, output::Console};
 
@@ -24,6 +28,7 @@ fn main() -> ExitCode {
         Ok(args) => args,
         Err(error) => return output::usage_error(&error),
     };
+    allow_many_connections();
     let console = Console::new(&args.global);
     let status = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
@@ -37,4 +42,17 @@ fn main() -> ExitCode {
         }
     };
     ExitCode::from(status)
+}
+
+/// Each host takes an open file or two, and a shell allows as few as 256 unless it is asked.
+fn allow_many_connections() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS refuses more than the second.
+    for wanted in [4 * MAX_HOSTS as u64, 10_240] {
+        let wanted = Some(wanted.min(maximum.unwrap_or(u64::MAX)));
+        let limit = Rlimit { current: wanted, maximum };
+        if current.is_none() || current >= wanted || setrlimit(Resource::Nofile, limit).is_ok() {
+            return;
+        }
+    }
 }

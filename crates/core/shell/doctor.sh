@@ -59,6 +59,26 @@ try_port() {
     case $words in *refused*) echo "$1 $3 refused" ;; *) echo "$1 $3 silent" ;; esac
 }
 
+# What lies in wait for users, though Slurm itself works.
+check_pitfalls() {
+    section munge-versions
+    apt-cache policy munge | sed -n 's/^ *\(Installed\|Candidate\): //p' | uniq
+    section docker-users
+    [ ! -S /run/docker.sock ] || getent group docker | cut -d: -f4
+    section pitfalls
+    [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
+    readlink -f /usr/bin/mpirun | grep -q 'mpich\|hydra' &&
+        dpkg-query -W -f '${Depends}' libmpich12 | grep -q libpmix && echo mpich-with-pmix
+    has mpirun && [ -z "$(find /usr/lib/ -maxdepth 2 -name "$(pmix_name)")" ] && echo no-pmix
+    grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns || return 0
+    for program in apptainer singularity enroot; do
+        has "$program" && ! grep -rqs "$program" /etc/apparmor.d && echo "no-profile-$program"
+    done
+} 2>/dev/null
+
+# The name by which this Slurm loads the library.
+pmix_name() { case $(slurmd -V) in *' 22.'*) echo libpmix.so ;; *) echo libpmix.so.2 ;; esac; }
+
 # With what slurmdbd itself has been told.
 use_stored_password() {
     use_content "$(sed -n 's/^StoragePass=//p' /etc/slurm/slurmdbd.conf |

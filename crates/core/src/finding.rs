@@ -163,6 +163,11 @@ pub enum Code {
     DiskFull,
     DaemonStopped,
     UnfinishedRun,
+    UpdateWaiting,
+    LimitsBypassed,
+    StrayConfig,
+    MpiBroken,
+    ContainersBlocked,
 }
 
 impl Code {

@@ -12,6 +12,7 @@ mod facts;
 pub mod finding;
 pub mod hostlist;
 pub mod materials;
+mod name_table;
 pub mod names;
 mod passwords;
 mod people;

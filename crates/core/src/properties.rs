@@ -87,9 +87,7 @@ fn written(spec: &Spec, facts: &[Option<Facts>], count: usize) -> Option<String>
         Resource::Mount(it) => format!("{} {} {}", it.source, it.path, it.options),
         Resource::Packages(names) => join(names, " "),
         Resource::Membership(it) => format!("{} {}", it.person, it.group),
-        Resource::HostNames(it) => {
-            join(it.entries.iter().map(|(ip, names)| format!("{ip} {}", names.join(" "))), "\n")
-        }
+        Resource::HostNames(it) => format!("{}\n{}", it.own_lines.join("\n"), it.common_lines),
         Resource::DirectoryEntry(it) => {
             join(it.attributes.iter().map(|(_, value)| value).chain([&it.name]), "\n")
         }

@@ -5,6 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use crate::{
     finding::{Code, Finding, Result},
     script::Script,
+    secret,
     transport::{Output, Privilege, Shell, Transport},
 };
 
@@ -42,9 +43,13 @@ impl Remote {
         privilege: Privilege,
         script: Script,
     ) -> Result<Box<dyn Shell>> {
+        self.send(privilege, &script.into_bytes()).await
+    }
+
+    async fn send(&self, privilege: Privilege, input: &[u8]) -> Result<Box<dyn Shell>> {
         let on_host = |finding: Finding| finding.on(&self.label);
         let mut shell = self.transport.shell(privilege).await.map_err(on_host)?;
-        shell.send(&script.into_bytes()).await.map_err(on_host)?;
+        shell.send(input).await.map_err(on_host)?;
         Ok(shell)
     }
 
@@ -70,13 +75,37 @@ impl Remote {
         script: Script,
     ) -> Result<Answer> {
         tracing::debug!(host = self.label, "{doing}");
-        let mut shell = self.start(privilege, script).await?;
-        let answer = self.read_until(&mut *shell, doing, deadline, |_| false).await?;
+        let answer = self.run(deadline, privilege, doing, script, |_| ()).await?;
         if answer.succeeded {
             return Ok(answer);
         }
         let failure = Finding::error(Code::StepFailed, format!("{doing} failed"));
         Err(failure.on(&self.label).log(&answer.stderr))
+    }
+
+    /// Runs a script to its end, whether or not it succeeds.
+    pub(crate) async fn run(
+        &self,
+        deadline: Duration,
+        privilege: Privilege,
+        doing: &str,
+        script: Script,
+        mut on_section: impl FnMut(&str),
+    ) -> Result<Answer> {
+        // Nothing that the script shows, such as a log, can know it.
+        let end = format!("end-{}", hex::encode(secret::random::<8>()?));
+        let mut shell = self.send(privilege, &script.into_repeatable(&end)).await?;
+        let on_section = |name: &str| {
+            on_section(name);
+            false
+        };
+        let end = format!("{end}\n");
+        let answer =
+            self.within(deadline, doing, read(&mut *shell, Some(&end), on_section)).await?;
+        if answer.succeeded && privilege == Privilege::Root {
+            self.transport.keep(shell);
+        }
+        Ok(answer)
     }
 
     /// Reads to the script's end, or until `on_section` returns true as a section begins.
@@ -87,17 +116,30 @@ impl Remote {
         deadline: Duration,
         on_section: impl FnMut(&str) -> bool,
     ) -> Result<Answer> {
+        self.within(deadline, doing, read(shell, None, on_section)).await
+    }
+
+    async fn within(
+        &self,
+        deadline: Duration,
+        doing: &str,
+        reading: impl Future<Output = Result<Answer>>,
+    ) -> Result<Answer> {
         let late = |_| {
             let limit = humantime::format_duration(deadline);
             Err(Finding::error(Code::StepFailed, format!("{doing} did not finish in {limit}"))
                 .remedy("look on the host for a full disk, a hung mount or a stuck process"))
         };
-        let answer = tokio::time::timeout(deadline, read(shell, on_section)).await;
+        let answer = tokio::time::timeout(deadline, reading).await;
         answer.unwrap_or_else(late).map_err(|finding| finding.on(&self.label))
     }
 }
 
-async fn read(shell: &mut dyn Shell, mut on_section: impl FnMut(&str) -> bool) -> Result<Answer> {
+async fn read(
+    shell: &mut dyn Shell,
+    end: Option<&str>,
+    mut on_section: impl FnMut(&str) -> bool,
+) -> Result<Answer> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let mut line_start = 0;
     let succeeded = 'reading: loop {
@@ -117,13 +159,25 @@ async fn read(shell: &mut dyn Shell, mut on_section: impl FnMut(&str) -> bool) -
             Output::Stderr(bytes) => stderr.extend(bytes),
             Output::Exit(status) => break status == 0,
         }
+        let has_ended = |end: &&str| [&stdout, &stderr].iter().all(|it| has_near_end(it, end));
+        if end.as_ref().is_some_and(has_ended) {
+            break true;
+        }
         if stdout.len() + stderr.len() > MAX_ANSWER_BYTES {
             let limit = MAX_ANSWER_BYTES >> 20;
             return Err(Finding::error(Code::BadAnswer, format!("the host sent over {limit} MiB")));
         }
     };
-    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    let text = |bytes: Vec<u8>| {
+        let text = String::from_utf8_lossy(&bytes);
+        end.and_then(|end| text.rsplit_once(end)).map_or(&*text, |(text, _)| text).to_owned()
+    };
     Ok(Answer { stdout: text(stdout), stderr: text(stderr), succeeded })
+}
+
+/// A process that the script left behind may write a little after it.
+fn has_near_end(bytes: &[u8], line: &str) -> bool {
+    bytes.windows(line.len()).rev().take(1 << 12).any(|window| window == line.as_bytes())
 }
 
 impl Answer {

@@ -91,7 +91,9 @@ pub(crate) struct Access {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct HostNames {
     pub(crate) path: HostPath,
-    pub(crate) entries: Vec<(Ipv4Addr, Vec<String>)>,
+    /// The same for all nodes.
+    pub(crate) common_lines: Arc<str>,
+    pub(crate) own_lines: Vec<String>,
     pub(crate) own_address: Ipv4Addr,
     /// These must not lead to loopback, or the host would hand that address to its peers.
     pub(crate) own_names: Vec<String>,

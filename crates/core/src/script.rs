@@ -106,6 +106,14 @@ impl Script {
         let Self { functions, calls } = self;
         format!("{{\n{COMMON}{functions}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
     }
+
+    /// As [`Self::into_bytes`], in a subshell. If it succeeds, the shell ends both of its streams
+    /// with the line `end`, and is as it was. A `||` on the subshell would turn `set -e` off.
+    pub(crate) fn into_repeatable(self, end: &str) -> Vec<u8> {
+        let (Self { functions, calls }, end) = (self, quote(end));
+        let after = format!("s=$?; [ $s = 0 ] || exit $s; echo {end}; echo {end} >&2");
+        format!("{{ (\n{COMMON}{functions}{calls}exit 0\n) </dev/null; {after}; }}\n").into_bytes()
+    }
 }
 
 #[cfg(test)]
@@ -132,6 +140,18 @@ mod tests {
         let script = Script::new("show() { printf '<%s>' \"$@\"; }\n").call("show", texts);
         let expected: String = texts.iter().map(|text| format!("<{text}>")).collect();
         assert_eq!(run(&script.into_bytes()), expected);
+    }
+
+    #[test]
+    fn a_shell_goes_on_unchanged_until_a_script_fails() {
+        let scripts = [
+            Script::strict("x=1\n").call("echo", ["one"]),
+            Script::new("echo \"x is $x\"\n").run("false").call("echo", ["two"]),
+            Script::strict("").run("false").call("echo", ["three"]),
+            Script::new("").call("echo", ["four"]),
+        ];
+        let input = scripts.map(|script| script.into_repeatable("end")).concat();
+        assert_eq!(run(&input), "one\nend\nx is \ntwo\nend\n");
     }
 
     #[test]

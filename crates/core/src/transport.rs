@@ -20,6 +20,10 @@ pub trait Transport: Send + Sync {
     /// Starts a POSIX shell that reads its commands from standard input.
     async fn shell(&self, privilege: Privilege) -> Result<Box<dyn Shell>>;
 
+    /// Takes back a root shell that waits for its next command. [`Self::shell`] may return it in
+    /// place of a new one, which saves a session, a `sudo` and two round trips.
+    fn keep(&self, _shell: Box<dyn Shell>) {}
+
     /// The address at which the host answered, if that is known.
     fn address(&self) -> Option<IpAddr>;
 }

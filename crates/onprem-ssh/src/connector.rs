@@ -9,7 +9,7 @@ use cluster_core::{
     transport::{Connector, Transport},
 };
 use futures::{FutureExt, future::BoxFuture};
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 use crate::{
     auth::{self, UnlockedKeys},
@@ -22,6 +22,19 @@ use crate::{
 };
 
 const MAX_JUMPS: u8 = 8;
+/// A tunnel is an open file in the jump host's sshd, which may have 1024 for each connection.
+const TUNNELS_PER_CONNECTION: usize = 500;
+/// A `ProxyCommand` usually logs in to one jump host, whose sshd drops logins past ten at once.
+const PROXIES_STARTING: usize = 8;
+
+/// Tells apart the connections with one login.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Purpose {
+    /// The number of hops that lie behind it.
+    behind: u8,
+    /// Each carries its share of the tunnels.
+    lane: usize,
+}
 
 type Slot = Arc<OnceCell<Result<Arc<Connection>>>>;
 
@@ -32,9 +45,11 @@ pub struct SshConnector {
     keys: UnlockedKeys,
     login_password: SharedPassword,
     sudo_password: Arc<SharedPassword>,
-    /// By login, and by the number of hops that lie behind it. Failures are kept too, so that
-    /// nobody is asked the same question twice.
-    connections: Mutex<HashMap<(Login, u8), Slot>>,
+    /// Failures are kept too, so that nobody is asked the same question twice.
+    connections: Mutex<HashMap<(Login, Purpose), Slot>>,
+    /// Of each host that is reached through another.
+    lanes: Mutex<HashMap<Login, usize>>,
+    proxies: Semaphore,
 }
 
 impl SshConnector {
@@ -51,6 +66,8 @@ impl SshConnector {
             login_password: SharedPassword::new(passwords.login),
             sudo_password: Arc::new(SharedPassword::new(passwords.sudo)),
             connections: Mutex::default(),
+            lanes: Mutex::default(),
+            proxies: Semaphore::new(PROXIES_STARTING),
         })
     }
 
@@ -61,19 +78,21 @@ impl SshConnector {
         command: Option<&str>,
         terminal: Option<Terminal>,
     ) -> Result<u8> {
-        session::run(&*self.connection(login.clone(), 0).await?, command, terminal).await
+        session::run(&*self.connection(login.clone(), Purpose::default()).await?, command, terminal)
+            .await
     }
 
-    fn connection(&self, login: Login, behind: u8) -> BoxFuture<'_, Result<Arc<Connection>>> {
+    fn connection(&self, login: Login, purpose: Purpose) -> BoxFuture<'_, Result<Arc<Connection>>> {
         async move {
             let slot =
-                self.connections.lock().await.entry((login.clone(), behind)).or_default().clone();
-            slot.get_or_init(|| self.establish(&login, behind)).await.clone()
+                self.connections.lock().await.entry((login.clone(), purpose)).or_default().clone();
+            slot.get_or_init(|| self.establish(&login, purpose)).await.clone()
         }
         .boxed()
     }
 
-    async fn establish(&self, login: &Login, behind: u8) -> Result<Arc<Connection>> {
+    async fn establish(&self, login: &Login, purpose: Purpose) -> Result<Arc<Connection>> {
+        let behind = purpose.behind;
         let mut shared = self.shared.clone();
         let own_password = SharedPassword::default();
         let mut passwords = &self.login_password;
@@ -84,13 +103,30 @@ impl SshConnector {
         }
         let settings = self.config.resolve(login, &shared).await?;
         tracing::debug!(?settings, "connecting");
+        let onward = async |behind| {
+            let mut lanes = self.lanes.lock().await;
+            let next = lanes.len() / TUNNELS_PER_CONNECTION;
+            let lane = if purpose.behind > 0 {
+                purpose.lane
+            } else {
+                *lanes.entry(login.clone()).or_insert(next)
+            };
+            Purpose { behind, lane }
+        };
         let via = match (&login.via, &settings.route) {
-            (Some(host), _) => Some(self.connection((**host).clone(), behind).await?),
-            (None, Route::Jump(hops)) => Some(self.jump_host(hops, behind + 1).await?),
+            (Some(host), _) => Some(self.connection((**host).clone(), onward(behind).await).await?),
+            (None, Route::Jump(hops)) => {
+                Some(self.jump_host(hops, onward(behind + 1).await).await?)
+            }
             (None, Route::Direct | Route::Command(_)) => None,
+        };
+        let turn = match settings.route {
+            Route::Command(_) => self.proxies.acquire().await.ok(),
+            _ => None,
         };
         let (mut handle, address) =
             handshake::open(&settings, via.as_deref(), &*self.prompter).await?;
+        drop(turn);
         let password = auth::Login::new(&mut handle, &settings, &*self.prompter)
             .run(&self.keys, passwords)
             .await?;
@@ -100,18 +136,18 @@ impl SshConnector {
     }
 
     /// The last of `hops`, reached through those before it.
-    async fn jump_host(&self, hops: &str, behind: u8) -> Result<Arc<Connection>> {
+    async fn jump_host(&self, hops: &str, purpose: Purpose) -> Result<Arc<Connection>> {
         let wrong = |why| {
             Finding::error(Code::SshSettings, format!("the jump `{hops}` can't be used: {why}"))
         };
-        if behind > MAX_JUMPS {
+        if purpose.behind > MAX_JUMPS {
             return Err(wrong(format!("it is more than {MAX_JUMPS} hops deep")));
         }
         let (earlier, last) =
             hops.rsplit_once(',').map_or((None, hops), |(earlier, last)| (Some(earlier), last));
         let mut login: Login = last.parse().map_err(wrong)?;
         login.jump = earlier.map(str::parse).transpose().map_err(wrong)?;
-        self.connection(login, behind).await.map_err(|mut finding| {
+        self.connection(login, purpose).await.map_err(|mut finding| {
             finding.message = format!("at the jump host {last}: {}", finding.message);
             finding
         })
@@ -121,10 +157,10 @@ impl SshConnector {
 #[async_trait]
 impl Connector for SshConnector {
     async fn connect(&self, login: &Login) -> Result<Arc<dyn Transport>> {
-        Ok(self.connection(login.clone(), 0).await?)
+        Ok(self.connection(login.clone(), Purpose::default()).await?)
     }
 
     async fn forget(&self, login: &Login) {
-        self.connections.lock().await.remove(&(login.clone(), 0));
+        self.connections.lock().await.retain(|(known, it), _| it.behind > 0 || known != login);
     }
 }

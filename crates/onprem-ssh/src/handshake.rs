@@ -169,6 +169,13 @@ fn explain(refusal: Refusal, settings: &Settings, known: &KnownKeys) -> Finding 
     let Settings { hostname, port, key_name, .. } = settings;
     let key = match refusal {
         Refusal::Key(key) => key,
+        Refusal::Network(why) if why.contains("Too many open files") => {
+            return Finding::error(
+                Code::HostUnreachable,
+                "this machine allows no more connections",
+            )
+            .remedy("raise `ulimit -Hn` above the number of hosts, or use `--limit`");
+        }
         Refusal::Network(why) => {
             let through = if let Route::Jump(jump) = &settings.route {
                 format!(" through {jump}")

@@ -57,6 +57,11 @@ impl KnownKeys {
             .trim_start_matches('\u{feff}')
             .lines()
             .filter(|line| !line.trim_start().starts_with('#'));
+        // Reading a key takes far longer than this, and a file may have thousands.
+        let lines = lines.filter(|line| {
+            let first = line.split_whitespace().next().unwrap_or_default();
+            first.contains(['@', '|', '*', '?']) || first.to_lowercase().contains(name)
+        });
         // As in OpenSSH, a line that can't be read is skipped.
         for entry in lines.filter_map(|line| line.parse::<Entry>().ok()) {
             let list = match entry.marker() {

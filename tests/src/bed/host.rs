@@ -173,6 +173,12 @@ impl Drop for Host<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() && self.process.borrow().is_some() {
             self.print_logs(&self.name);
+            if !self.has_booted() {
+                eprintln!(
+                    "{}",
+                    std::fs::read_to_string(self.directory.join("console")).unwrap_or_default()
+                );
+            }
         }
         self.cut_power();
         if self.tier == Tier::Container {

@@ -26,6 +26,8 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
     let full =
         "mount -t tmpfs -o size=1m full /var/spool; head -c 2M /dev/zero >/var/spool/x || true";
     let mismatch = "echo 'Failed to initialize NVML: Driver/library version mismatch' >/etc/stand-in-driver-error";
+    let docker = "groupadd -r -U alice docker; ln -s /run/systemd/private /run/docker.sock";
+    let old_munge = "cp /var/lib/dpkg/status /; sed -i '/^Package: munge$/,/^$/s/^Version:.*/Version: 0.1/' /var/lib/dpkg/status";
     // With no cure, `up` must mend it.
     for (host, fault, code, words, cure) in [
         (
@@ -59,6 +61,16 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
             "mask",
             "systemctl mask sleep.target",
         ),
+        (
+            &node,
+            "touch /etc/slurm/slurm.conf",
+            "stray-config",
+            "delete",
+            "rm /etc/slurm/slurm.conf",
+        ),
+        (&node, docker, "limits-bypassed", "containers of alice", "groupdel docker"),
+        (&node, "ln -s true /usr/bin/mpirun", "mpi-broken", "libpmix-dev", "rm /usr/bin/mpirun"),
+        (&node, old_munge, "update-waiting", "is at 0.1", "mv /status /var/lib/dpkg/status"),
     ] {
         host.sh(fault);
         finds(lab, &[&format!("{} {code}", host.name)]).says(words);

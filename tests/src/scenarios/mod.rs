@@ -122,6 +122,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More ssh::questions_on_a_terminal,
     More ssh::known_hosts_forms,
     More ssh::jump_hosts_and_config,
+    More ssh::limits_of_sshd_and_the_operator,
     More ssh::mdns_names,
     More ssh::root_and_odd_shells,
     More ssh::silent_host_times_out,

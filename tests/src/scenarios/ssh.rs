@@ -182,6 +182,34 @@ pub(super) fn jump_hosts_and_config(lab: &Lab) {
     assert_eq!(lab.run("cluster ssh --hosts inner -- hostname").succeeded().stdout, "inner");
 }
 
+pub(super) fn limits_of_sshd_and_the_operator(lab: &Lab) {
+    let [gate, head] = lab.hosts(["gate", "head"]);
+    gate.configure_sshd("MaxStartups 10\n");
+    head.configure_sshd("MaxSessions 2\nMaxStartups 100\n");
+    lab.config(&[HEAD], "storage: { /shared: {} }");
+    lab.up();
+    lab.cluster("doctor").succeeded();
+
+    // Forty names for one machine are refused only once each has been logged in to.
+    let assert_all_reached = |route: &str| {
+        let settings = format!("Host n*\n  HostName {}\n  User lab\n  {route}\n", head.address);
+        lab.write(
+            ".ssh/config",
+            &format!("{settings}Host gate\n  HostName {}\n  User lab\n", gate.address),
+        );
+        let plan = lab.run("ulimit -Sn 32; cluster --json plan --hosts 'n[1-40]'").exited(2);
+        let codes = plan.rows("findings", &["code"]);
+        assert_eq!(codes.iter().filter(|code| *code == "duplicate-host").count(), 39, "{plan}");
+    };
+    lab.cluster("down --yes").succeeded();
+    lab.run("rm cluster.yaml").succeeded();
+    assert_all_reached("ProxyJump none");
+    assert_all_reached("ProxyJump gate");
+    assert_all_reached(
+        "ProxyCommand ssh -F .ssh/config -o UserKnownHostsFile=.ssh/known_hosts -i .ssh/id_ed25519 -W %h:%p gate",
+    );
+}
+
 pub(super) fn mdns_names(lab: &Lab) {
     let [head] = lab.hosts(["head"]);
     head.install("avahi-daemon");

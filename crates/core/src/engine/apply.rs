@@ -44,18 +44,10 @@ pub(crate) async fn apply(
         if let Some(activity) = activity {
             operator.tell(Event::Working { host: remote.label.clone(), activity });
         }
-        false
     };
     let answer = async {
-        let mut shell = remote.start(Privilege::Root, script(plan, secrets)?).await?;
-        remote
-            .read_until(
-                &mut *shell,
-                "applying changes",
-                BATCH_DEADLINE + plan.extra_time,
-                on_section,
-            )
-            .await
+        let (deadline, script) = (BATCH_DEADLINE + plan.extra_time, script(plan, secrets)?);
+        remote.run(deadline, Privilege::Root, "applying changes", script, on_section).await
     };
     let result = answer.await.and_then(|answer| {
         let step = current.and_then(|index| plan.steps.get(index));
@@ -79,6 +71,7 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
             script = match call {
                 Call::Function(function, arguments) => script.call(function, arguments),
                 Call::Content(bytes) => script.content(bytes),
+                Call::Joined(parts) => script.content(parts.concat()),
                 Call::Secret(name) => script.secret_content(secrets.get(*name)?),
                 Call::WithPassword(text, name) => {
                     script.secret_content(&secrets.ending_in(text, *name)?)

@@ -1,7 +1,7 @@
 //! Our block in /etc/hosts, or in another file that is not ours. Taking it out gives back the file
 //! byte for byte, but for a missing final newline.
 
-use crate::{names::join, resource::HostNames};
+use crate::{names::join, resource::HostNames, secret::digest};
 
 const BEGIN: &str = "# BEGIN cluster: written by `cluster up`";
 const END: &str = "# END cluster";
@@ -26,10 +26,11 @@ pub(super) fn with_first_lines(file: &[u8], lines: &[String]) -> Vec<u8> {
     [format!("{BEGIN}\n{}\n{END}\n", lines.join("\n")).into_bytes(), without_block(file)].concat()
 }
 
-pub(super) fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {
+/// The file as it should be, up to where the common lines begin.
+pub(super) fn head(outside: &[u8], wanted: &HostNames) -> Vec<u8> {
     let mut result = Vec::new();
     let mut block = indexmap::IndexSet::new();
-    for line in without_block(file).split_inclusive(|byte| *byte == b'\n') {
+    for line in outside.split_inclusive(|byte| *byte == b'\n') {
         if let Some(replacements) = move_off_loopback(&String::from_utf8_lossy(line), wanted) {
             result.extend(DISABLED.as_bytes());
             block.extend(replacements);
@@ -39,11 +40,36 @@ pub(super) fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {
     if !result.is_empty() && !result.ends_with(b"\n") {
         result.push(b'\n');
     }
-    block.extend(
-        wanted.entries.iter().map(|(address, names)| format!("{address} {}", names.join(" "))),
-    );
-    result.extend(format!("{BEGIN}\n{}\n{END}\n", join(block, "\n")).as_bytes());
+    block.extend(wanted.own_lines.iter().cloned());
+    block.shift_remove(&format!("{} {}", wanted.own_address, wanted.own_names.join(" ")));
     result
+        .extend(format!("{BEGIN}\n{}", join(block.iter().map(|it| format!("{it}\n")), "")).bytes());
+    result
+}
+
+pub(super) fn tail() -> Vec<u8> {
+    format!("{END}\n").into_bytes()
+}
+
+/// What is kept of a file with names, which for thousands of hosts would fill the memory.
+pub(super) struct NamesFile {
+    /// Without our block.
+    pub(super) outside: Vec<u8>,
+    /// `None` if it is as it should be.
+    pub(super) stale_digest: Option<String>,
+}
+
+impl NamesFile {
+    pub(super) fn new(file: &[u8], wanted: &HostNames) -> Self {
+        let start = file.strip_suffix(&*tail());
+        let start = start.and_then(|rest| rest.strip_suffix(wanted.common_lines.as_bytes()));
+        let outside = match start {
+            Some(start) => without_block(&[start, &tail()].concat()),
+            None => without_block(file),
+        };
+        let is_right = start == Some(&head(&outside, wanted));
+        Self { outside, stale_digest: (!is_right).then(|| digest(file)) }
+    }
 }
 
 /// The lines that take the place of `line`, if it must go.
@@ -71,14 +97,18 @@ mod tests {
     use super::*;
     use crate::names::fixed;
 
+    fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {
+        let start = head(&NamesFile::new(file, wanted).outside, wanted);
+        let new = [start, wanted.common_lines.as_bytes().into(), tail()].concat();
+        assert_eq!(NamesFile::new(file, wanted).stale_digest.is_none(), new == file);
+        new
+    }
+
     fn wanted() -> HostNames {
-        let entries = vec![
-            ([10, 0, 0, 1].into(), vec!["head".into()]),
-            ([10, 0, 0, 2].into(), vec!["gpu1".into()]),
-        ];
         HostNames {
             path: fixed("/etc/hosts"),
-            entries,
+            common_lines: "10.0.0.1 head\n10.0.0.2 gpu1\n".into(),
+            own_lines: Vec::new(),
             own_address: [10, 0, 0, 2].into(),
             own_names: vec!["gpu1".into()],
         }

@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     names::{HostPath, Unit, fixed, join},
-    resource::{Access, Account, Chore, Content, Directory, File, Resource, Service, ServiceState},
+    resource::{
+        Access, Account, Chore, Content, Directory, File, HostNames, Resource, Service,
+        ServiceState,
+    },
     secret::digest,
 };
 
@@ -65,7 +68,7 @@ impl<'a> Differ<'a> {
             // A file that is not there has no place for the block, and must not be made of it alone.
             Resource::Block(wanted) => observed.content(&wanted.path).and_then(|old| {
                 let new = block::with_first_lines(old, &wanted.lines);
-                edit_block("lines", &wanted.path, Some(old), new, Action::Update)
+                edit_block("lines", &wanted.path, old, new, Action::Update)
             }),
             Resource::Account(account) => self.account(account),
             Resource::Packages(names) => {
@@ -88,16 +91,7 @@ impl<'a> Differ<'a> {
                 calls: vec![with_access("make_directory", path, *access)],
             }),
             Resource::File(file) => self.file(file, listed, existed),
-            Resource::HostNames(names) => {
-                let old = self.observed.content(&names.path);
-                edit_block(
-                    "names",
-                    &names.path,
-                    old,
-                    block::with_block(old.unwrap_or_default(), names),
-                    Action::Update,
-                )
-            }
+            Resource::HostNames(names) => self.host_names(names),
             Resource::FirewallPeer(address) => (!self.is_there(resource)).then(|| Step {
                 action: Action::Create,
                 resource: format!("ufw rule for {address}"),
@@ -110,6 +104,23 @@ impl<'a> Differ<'a> {
             Resource::ShareRoot(root) => {
                 storage::root(root, self.observed, self.mounting.contains(&root.path))
             }
+        })
+    }
+
+    fn host_names(&self, names: &HostNames) -> Option<Step> {
+        let path = &names.path;
+        let (outside, write) = match self.observed.names.get(path) {
+            Some(old) => {
+                (&*old.outside, call("edit_file", [path.as_str(), old.stale_digest.as_ref()?]))
+            }
+            None => (&[][..], with_access("write_file", path, Access::ROOT_FILE)),
+        };
+        let common = names.common_lines.clone().into();
+        let parts = [block::head(outside, names).into(), common, block::tail().into()];
+        Some(Step {
+            action: Action::Update,
+            resource: format!("names in {path}"),
+            calls: vec![Call::Joined(parts), write],
         })
     }
 
@@ -237,18 +248,13 @@ fn with_access(function: &'static str, path: &HostPath, Access { owner, mode }: 
 pub(super) fn edit_block(
     what: &str,
     path: &HostPath,
-    old: Option<&[u8]>,
+    old: &[u8],
     new: Vec<u8>,
     action: Action,
 ) -> Option<Step> {
-    let write = match old {
-        Some(old) if old == new => return None,
-        Some(old) => call("edit_file", [path.as_str(), &digest(old)]),
-        None => with_access("write_file", path, Access::ROOT_FILE),
-    };
-    Some(Step {
+    (old != new).then(|| Step {
         action,
         resource: format!("{what} in {path}"),
-        calls: vec![Call::Content(new.into()), write],
+        calls: vec![Call::Content(new.into()), call("edit_file", [path.as_str(), &digest(old)])],
     })
 }

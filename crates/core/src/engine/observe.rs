@@ -8,6 +8,7 @@ use std::{
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
 use super::{
+    block::NamesFile,
     hooks::Known,
     manifest::{Item, Manifest},
     observe_people::People,
@@ -36,6 +37,7 @@ pub(crate) struct Observed {
     /// The digests of files as we left them.
     written: HashMap<String, String>,
     contents: HashMap<String, Vec<u8>>,
+    pub(super) names: HashMap<HostPath, NamesFile>,
     services: HashMap<String, ServiceFacts>,
     pub(super) restart_marks: BTreeSet<Unit>,
     pub(super) firewall_peers: HashSet<Ipv4Addr>,
@@ -67,11 +69,19 @@ pub(super) struct ServiceFacts {
 /// Observes `resources`, and what is needed to take back the entries of `manifest`.
 pub(crate) async fn observe<'a>(
     remote: &Remote,
-    resources: impl Iterator<Item = &'a Resource>,
+    resources: impl Iterator<Item = &'a Resource> + Clone,
     manifest: &Manifest,
 ) -> Result<Observed> {
-    let answer = remote.query("reading the host's state", script(resources, manifest)).await?;
-    Ok(Observed::parse(&answer))
+    let script = script(resources.clone(), manifest);
+    let mut observed = Observed::parse(&remote.query("reading the host's state", script).await?);
+    for resource in resources {
+        if let Resource::HostNames(wanted) = resource
+            && let Some(file) = observed.contents.remove(wanted.path.as_str())
+        {
+            observed.names.insert(wanted.path.clone(), NamesFile::new(&file, wanted));
+        }
+    }
+    Ok(observed)
 }
 
 fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest) -> Script {
@@ -137,6 +147,7 @@ impl Observed {
             digests: digests("digests"),
             written: digests("written"),
             contents: contents.collect(),
+            names: HashMap::new(),
             services: answer.text("services").split("\n\n").filter_map(service).collect(),
             restart_marks: lines("restart-marks").filter_map(|line| line.parse().ok()).collect(),
             firewall_peers: lines("firewall").filter_map(|line| line.parse().ok()).collect(),

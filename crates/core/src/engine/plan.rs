@@ -58,6 +58,8 @@ pub(super) struct Step {
 pub(super) enum Call {
     Function(&'static str, Vec<String>),
     Content(Arc<[u8]>),
+    /// Content of which a large part is the same for all hosts.
+    Joined([Arc<[u8]>; 3]),
     Secret(SecretName),
     WithPassword(String, PasswordName),
 }

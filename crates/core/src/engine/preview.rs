@@ -15,6 +15,8 @@ use crate::{
 };
 
 const MAX_LINES: usize = 200;
+/// Past this, what all hosts have in common is not shown once for each.
+const MAX_COMMON_BYTES: usize = 4 << 10;
 
 /// Costs a round trip only if a file that is there already changes.
 pub(crate) async fn preview(remote: &Remote, plan: &Plan, target: &str) -> Result<Vec<Change>> {
@@ -29,7 +31,7 @@ pub(crate) async fn preview(remote: &Remote, plan: &Plan, target: &str) -> Resul
         let (path, new) = public_text(step)?;
         let old =
             if step.action == Action::Create { &[] } else { old.content(&path.parse().ok()?)? };
-        Some(diff(str::from_utf8(old).ok()?, new))
+        Some(diff(str::from_utf8(old).ok()?, &new))
     };
     let changes = plan.changes(target).into_iter().zip(&plan.steps);
     Ok(changes
@@ -38,14 +40,18 @@ pub(crate) async fn preview(remote: &Remote, plan: &Plan, target: &str) -> Resul
 }
 
 /// The path that `step` writes and its text, unless a secret could be in it.
-fn public_text(step: &Step) -> Option<(&str, &str)> {
-    let Some(Call::Content(bytes)) = step.calls.first() else { return None };
+fn public_text(step: &Step) -> Option<(&str, String)> {
+    let bytes = match step.calls.first()? {
+        Call::Content(bytes) => bytes.to_vec(),
+        Call::Joined(parts) if parts[1].len() <= MAX_COMMON_BYTES => parts.concat(),
+        _ => return None,
+    };
     let path = match (step.arguments("manage_file"), step.arguments("edit_file")) {
         ([path, _, mode], _) if mode.ends_with(['4', '5', '6', '7']) => path,
         (_, [path, _]) => path,
         _ => return None,
     };
-    Some((path, str::from_utf8(bytes).ok()?))
+    Some((path, String::from_utf8(bytes).ok()?))
 }
 
 fn diff(old: &str, new: &str) -> Vec<String> {

@@ -33,7 +33,7 @@ fn step(entry: &Entry, observed: &Observed) -> Option<Step> {
         (Item::HostNames(path) | Item::Block(path), _) => {
             let what = if matches!(entry.item, Item::Block(_)) { "lines" } else { "names" };
             let old = observed.content(path)?;
-            return edit_block(what, path, Some(old), block::without_block(old), Action::Remove);
+            return edit_block(what, path, old, block::without_block(old), Action::Remove);
         }
         (Item::Membership(membership), false) => {
             return Some(people::membership(membership, Action::Remove));

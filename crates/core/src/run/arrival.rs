@@ -47,8 +47,15 @@ impl Run<'_> {
                 .collect();
             let arrivals =
                 in_parallel(&hosts, async |host| arrive(context, cloud, spec, id, host).await);
+            let mut gate_key = None;
             for (result, host) in arrivals.await.into_iter().zip(&mut hosts) {
-                let Err(finding) = result else { continue };
+                let finding = match result {
+                    Ok(key) => {
+                        gate_key = key.filter(|_| controller);
+                        continue;
+                    }
+                    Err(finding) => finding,
+                };
                 let finding = self.with_testimony(host, finding).await;
                 self.host_failed(host, finding);
                 if controller {
@@ -56,20 +63,26 @@ impl Run<'_> {
                 }
                 host.instance.iter_mut().for_each(|instance| instance.running = false);
             }
+            // A further connection to the controller meets its new key.
+            let gates = inventory.hosts.iter_mut().filter_map(|host| host.login.via.as_mut());
+            gates
+                .flat_map(|gate| &mut gate.host_keys)
+                .for_each(|keys| keys.extend(gate_key.clone()));
         }
         Ok(())
     }
 }
 
+/// Returns the host key that it has from now on, if that is new.
 async fn arrive(
     context: &Context<'_>,
     cloud: &dyn Cloud,
     spec: &Spec,
     cluster: Option<&ClusterId>,
     host: &Host,
-) -> Result<()> {
+) -> Result<Option<SshKey>> {
     let Some(instance @ Instance { id: Some(id), launch_key, .. }) = &host.instance else {
-        return Ok(());
+        return Ok(None);
     };
     let working = |activity: &str| {
         context.operator.tell(Event::Working { host: host.label(), activity: activity.into() });
@@ -85,6 +98,7 @@ async fn arrive(
     };
     let locked = || Script::new(script::APPLY).run("lock_host");
 
+    let mut new_key = None;
     if let Some(launch_key) = launch_key {
         let script = Script::new(script::APPLY).run("await_first_boot").run("lock_host");
         let answer = step("the first boot", script.call("stage_host_key", [launch_key])).await?;
@@ -95,6 +109,7 @@ async fn arrive(
             cloud.note(Milestone::HostKeyMade(id, &key)).await?;
         }
         step("replacing the host key", locked().run("switch_host_key")).await?;
+        new_key = Some(key);
     }
     if let Some((disk, cluster)) = instance.data_disk.as_ref().zip(cluster) {
         step("mounting the data volume", mount_data(locked(), spec, cluster, disk)).await?;
@@ -106,7 +121,7 @@ async fn arrive(
         cloud.note(Milestone::LaunchKeyGone(id)).await?;
     }
     context.operator.tell(Event::Waiting { host: host.label() });
-    Ok(())
+    Ok(new_key)
 }
 
 /// A machine that stops as it boots is not worth the whole wait.

@@ -4,6 +4,7 @@ use super::{Version, gres};
 use crate::{
     cluster::{Cluster, Node},
     hostlist,
+    name_table::NameTable,
     names::{ClusterName, HostPath, PartitionName, join},
     secret::digest,
     spec::{Isolation, Partition, Settings},
@@ -47,12 +48,13 @@ pub(crate) fn is_config(path: &HostPath) -> bool {
     path.is_in("/etc/slurm") && [".conf", ".lua"].iter().any(|end| path.as_str().ends_with(end))
 }
 
-/// The files that the controller serves.
+/// The files that the controller serves, and the names that they need to resolve.
 pub(crate) struct Config {
     pub(crate) slurm: String,
     pub(crate) cgroup: String,
     pub(crate) gres: String,
     pub(crate) digest: String,
+    pub(crate) names: NameTable,
 }
 
 impl Config {
@@ -62,7 +64,7 @@ impl Config {
         let site = cluster.spec.files.iter().filter(|(path, _)| is_config(path));
         let site = join(site.map(|(_, file)| digest(cluster.materials.get(&file.source))), "");
         let digest = digest(format!("{slurm}{cgroup}{gres}{site}"));
-        Self { slurm, cgroup, gres, digest }
+        Self { slurm, cgroup, gres, digest, names: NameTable::new(cluster) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{SLURMD_PORT, SLURMDBD_PORT, SRUN_PORT};
+use super::{SLURMD_PORT, SLURMDBD_PORT, SRUN_PORT, pitfalls};
 use crate::{
     checks,
     cluster::{Node, ServiceAccount},
@@ -54,7 +54,7 @@ pub(super) fn of_all(
             found.extend(database.clone());
         }
         found.extend(patient.daemons(&found));
-        found.extend(patient.leftovers());
+        found.extend(patient.leftovers().into_iter().chain(pitfalls::of(patient)));
         found.extend(patient.facts.traits.may_suspend.then(checks::may_suspend));
         all.extend(found.into_iter().map(|finding| finding.on(&patient.node.name)));
     }

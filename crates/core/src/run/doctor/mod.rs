@@ -1,6 +1,7 @@
 //! `doctor`: looks at a running cluster, names causes rather than symptoms, and changes nothing.
 
 mod faults;
+mod pitfalls;
 
 use self::faults::Patient;
 use super::{
@@ -126,6 +127,7 @@ fn questions(spec: &Spec, node: &Node, live: &Live, nodes: &[&Node], credential:
         .call("check_services", services)
         .run("check_files")
         .run("check_mounts")
+        .run("check_pitfalls")
         .call("check_disks", places.into_iter().chain(shares))
         .call("check_credential", ["controller", credential])
         .call("check_ports", ports)
