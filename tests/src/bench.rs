@@ -3,6 +3,7 @@
 use std::{
     io::{Read, Write},
     net::TcpStream,
+    num::NonZeroUsize,
     path::PathBuf,
     process::ExitCode,
     sync::mpsc,
@@ -25,6 +26,9 @@ pub(crate) struct Bench {
     /// The sizes of cluster
     #[arg(long, value_delimiter = ',', default_value = "3,16,64")]
     hosts: Vec<usize>,
+    /// How often to set each up; the median is shown
+    #[arg(long, default_value = "3")]
+    rounds: NonZeroUsize,
 }
 
 fn timed(lab: &Lab, script: &str) -> f64 {
@@ -33,10 +37,14 @@ fn timed(lab: &Lab, script: &str) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-fn median(lab: &Lab, script: &str) -> f64 {
-    let mut times = [(); REPEATS].map(|()| timed(lab, script));
+fn middle(times: impl IntoIterator<Item = f64>) -> f64 {
+    let mut times = Vec::from_iter(times);
     times.sort_by(f64::total_cmp);
-    times[REPEATS / 2]
+    times[times.len() / 2]
+}
+
+fn median(lab: &Lab, script: &str) -> f64 {
+    middle((0..REPEATS).map(|_| timed(lab, script)))
 }
 
 fn names(count: usize) -> Vec<String> {
@@ -126,55 +134,69 @@ fn row(what: &str, seconds: f64, baselines: &[(&str, f64)]) {
     println!("| {what} | {seconds:.3} s | {} |", beside.collect::<Vec<_>>().join("; "));
 }
 
+/// The seconds of one round at one size.
+struct Round {
+    script: f64,
+    login: f64,
+    bare: f64,
+    again: f64,
+    plan: f64,
+    one_more: f64,
+}
+
 impl Bench {
+    fn cluster(&self, command: &str) -> String {
+        format!("{} {command}", quote(&self.binary.to_string_lossy()))
+    }
+
+    /// The baseline comes just before, since a machine's speed drifts.
+    fn round(&self, count: usize) -> Round {
+        let ((script, login), up) = (script(count), self.cluster("up"));
+        let lab = Lab::new(DISTRO);
+        let _hosts = boot(&lab, count + 1);
+        config(&lab, count);
+        let bare = timed(&lab, &format!("{up}; {}", first_job(count)));
+        let (again, plan) = (median(&lab, &up), median(&lab, &self.cluster("plan")));
+        config(&lab, count + 1);
+        Round { script, login, bare, again, plan, one_more: timed(&lab, &up) }
+    }
+
+    fn alone(&self) -> f64 {
+        let lab = Lab::new(DISTRO);
+        let _hosts = boot(&lab, 1);
+        config(&lab, 1);
+        timed(&lab, &self.cluster("up"))
+    }
+
+    fn quick_commands(&self) {
+        let lab = Lab::new(DISTRO);
+        let _hosts = boot(&lab, 3);
+        config(&lab, 3);
+        for command in ["--help", "validate"] {
+            row(&format!("`{command}`"), median(&lab, &self.cluster(command)), &[]);
+        }
+        timed(&lab, &self.cluster("up"));
+        let relay = std::env::current_exe().unwrap();
+        let proxy = format!("Host *\n  ProxyCommand {} relay %h:%p\n", relay.display());
+        lab.append(".ssh/config", &proxy);
+        row("`up` with no change, 3 hosts, 100 ms away", median(&lab, &self.cluster("up")), &[]);
+    }
+
     pub(crate) fn run(&self) -> ExitCode {
-        let cluster = quote(&self.binary.to_string_lossy());
-        let up = format!("{cluster} up");
         println!("| Measure | `cluster` | Beside (and `cluster` over it) |\n|---|---|---|");
-        let alone = {
-            let lab = Lab::new(DISTRO);
-            let _hosts = boot(&lab, 1);
-            config(&lab, 1);
-            row("`--help`", median(&lab, &format!("{cluster} --help")), &[]);
-            row("`validate`", median(&lab, &format!("{cluster} validate")), &[]);
-            timed(&lab, &up)
-        };
+        self.quick_commands();
+        let alone = middle((0..self.rounds.get()).map(|_| self.alone()));
         for &count in &self.hosts {
-            let ((script, login), (ansible, ansible_again)) = (script(count), ansible(count));
-            let lab = Lab::new(DISTRO);
-            let _hosts = boot(&lab, count + 1);
-            config(&lab, count);
-            let bare = timed(&lab, &format!("{up}; {}", first_job(count)));
-            row(
-                &format!("{count} bare hosts to a job"),
-                bare,
-                &[("script", script), ("Ansible", ansible)],
-            );
-            let idle = [("`ssh sudo true`", login), ("Ansible", ansible_again)];
-            row(&format!("`up` with no change, {count} hosts"), median(&lab, &up), &idle);
-            row(
-                &format!("`plan`, {count} hosts"),
-                median(&lab, &format!("{cluster} plan")),
-                &idle[..1],
-            );
-            config(&lab, count + 1);
-            row(
-                &format!("Adding one host to {count}"),
-                timed(&lab, &up),
-                &[("one host alone", alone)],
-            );
-            if count == self.hosts[0] {
-                let relay = std::env::current_exe().unwrap();
-                lab.append(
-                    ".ssh/config",
-                    &format!("Host *\n  ProxyCommand {} relay %h:%p\n", relay.display()),
-                );
-                row(
-                    &format!("`up` with no change, {} hosts, 100 ms away", count + 1),
-                    median(&lab, &up),
-                    &[],
-                );
-            }
+            let rounds: Vec<_> = (0..self.rounds.get()).map(|_| self.round(count)).collect();
+            let of = |figure: fn(&Round) -> f64| middle(rounds.iter().map(figure));
+            let (ansible, ansible_again) = ansible(count);
+            let others = [("script", of(|it| it.script)), ("Ansible", ansible)];
+            row(&format!("{count} bare hosts to a job"), of(|it| it.bare), &others);
+            let idle = [("`ssh sudo true`", of(|it| it.login)), ("Ansible", ansible_again)];
+            row(&format!("`up` with no change, {count} hosts"), of(|it| it.again), &idle);
+            row(&format!("`plan`, {count} hosts"), of(|it| it.plan), &idle[..1]);
+            let one = [("one host alone", alone)];
+            row(&format!("Adding one host to {count}"), of(|it| it.one_more), &one);
         }
         ExitCode::SUCCESS
     }

@@ -14,7 +14,7 @@ const USAGE: &str = "\
 cargo xtask test [ARGS]   the unit tests, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
 cargo xtask demo          a throwaway cluster of three containers
-cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16` and `--no-aws`
+cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16`, `--rounds 1`, `--no-aws`
 cargo xtask lint          rustfmt, clippy, shellcheck, ruff and mypy";
 
 const CONTAINER_TOOLS: &[&str] = &[

@@ -4,11 +4,9 @@
 # start_service UNIT: starts it afresh, at boot too, and waits until it works.
 start_service() {
     began=$(date +%s)
-    [ "$(unit_property "$1" UnitFileState)" = enabled ] || systemctl enable --quiet "$1"
-    if [ -e /run/cluster/reload-due ] || [ "$(unit_property "$1" NeedDaemonReload)" != no ]; then
-        systemctl daemon-reload
-        rm -f /run/cluster/reload-due
-    fi
+    [ "$(unit_property "$1" UnitFileState)" = enabled ] || switch_at_boot enable "$1"
+    [ "$(unit_property "$1" NeedDaemonReload)" = no ] || : >/run/cluster/reload-due
+    reload_if_due
     # These two may have tables to make or to convert first.
     case $1 in slurmdbd | cluster-database) patience=900 ;; *) patience=60 ;; esac
     if timeout "$patience" systemctl restart "$1" 2>/dev/null &&
@@ -19,6 +17,18 @@ start_service() {
         explain_service "$1" "$began" >&2
         return 1
     fi
+}
+
+# switch_at_boot enable|disable UNIT: left to itself, systemctl would reload three times.
+switch_at_boot() {
+    SYSTEMCTL_SKIP_SYSV=1 systemctl "$1" --quiet --no-reload "$2"
+    : >/run/cluster/reload-due
+}
+
+reload_if_due() {
+    [ -e /run/cluster/reload-due ] || return 0
+    systemctl daemon-reload
+    rm -f /run/cluster/reload-due
 }
 
 enable_service() { systemctl enable --quiet "$1"; }
@@ -78,7 +88,7 @@ stop_service() {
     pause_services "$1"
     # With cgroup v2, slurmd leaves a process there so that jobs outlive its restarts.
     [ "$1" != slurmd ] || systemctl stop '*slurmstepd.scope'
-    [ "$(unit_property "$1" UnitFileState)" != enabled ] || systemctl disable --quiet "$1"
+    [ "$(unit_property "$1" UnitFileState)" != enabled ] || switch_at_boot disable "$1"
     systemctl reset-failed "$1" 2>/dev/null || true
     rm -f "$STATE/restart/$1"
 }

@@ -1,7 +1,7 @@
 //! The record: what the cluster knows of itself, kept on the controller.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     time::{Duration, SystemTime},
 };
 
@@ -129,6 +129,10 @@ impl Record {
 
     pub(crate) fn node(&self, name: &NodeName) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == *name)
+    }
+
+    pub(crate) fn nodes_by_name(&self) -> HashMap<&NodeName, &Node> {
+        self.nodes.iter().map(|node| (&node.name, node)).collect()
     }
 
     /// The recorded config, less hosts that were never reached, such as a mistyped one.

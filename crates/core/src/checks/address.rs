@@ -7,19 +7,15 @@ use std::{
 
 use super::Seen;
 use crate::{
+    cluster::Node,
     facts::Address,
     finding::{Code, Finding, Result},
-    names::{NodeName, join},
-    record::Record,
+    names::join,
     spec::Role,
 };
 
 /// One result for each host.
-pub(super) fn choose(
-    hosts: &[Seen],
-    names: &[Option<NodeName>],
-    record: Option<&Record>,
-) -> Vec<Result<Ipv4Addr>> {
+pub(super) fn choose(hosts: &[Seen], recorded: &[Option<&Node>]) -> Vec<Result<Ipv4Addr>> {
     // Counted by machine, since one that is listed twice has its own finding.
     let machines: HashMap<_, _> =
         hosts.iter().filter_map(|s| s.facts).map(|f| (&f.boot_id, f)).collect();
@@ -28,7 +24,7 @@ pub(super) fn choose(
         *holders.entry(address.ip).or_default() += 1;
     }
     let one = |index: usize, peers: &[Ipv4Addr]| {
-        let recorded = names[index].as_ref().and_then(|name| Some(record?.node(name)?.address));
+        let recorded = recorded[index].map(|node| node.address);
         choose_one(&hosts[index], recorded, peers, |ip| holders.get(&ip) == Some(&1))
     };
 

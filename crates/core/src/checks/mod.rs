@@ -87,7 +87,9 @@ pub(crate) fn assess(
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
     let names: Vec<_> = hosts.iter().map(|seen| name(seen, record)).collect();
-    let addresses = address::choose(hosts, &names, record);
+    let by_name = record.map(Record::nodes_by_name).unwrap_or_default();
+    let recorded: Vec<_> = names.iter().map(|name| by_name.get(name.as_ref()?).copied()).collect();
+    let addresses = address::choose(hosts, &recorded);
     let (partitions, memberships) = partitions::assign(spec, hosts.iter().map(|seen| seen.host));
     let mut unique = Unique::default();
     let mut members = Vec::new();
@@ -100,8 +102,7 @@ pub(crate) fn assess(
             people::check(spec, &roster, seen, facts, &mut found);
             found.extend(errors.remove(&seen.host.label()).unwrap_or_default());
             ids.inspect(|ids| ids::check(*ids, facts, &mut found));
-            let recorded = name.and_then(|name| record?.node(name));
-            let hardware = hardware::measure(seen.host, facts, recorded, &mut found);
+            let hardware = hardware::measure(seen.host, facts, recorded[index], &mut found);
             let address = addresses[index].clone().map_err(|finding| found.push(finding));
             found.extend(unique.claim(seen.host, facts, name, address.ok()));
             Some(Node {

@@ -79,6 +79,9 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
             };
         }
     }
+    if plan.steps.iter().any(|step| step.calls("stop_service")) {
+        script = script.run("reload_if_due");
+    }
     // One past the last step says that all were made.
     script = script.call("step", [plan.steps.len().to_string()]);
     Ok(match &plan.ending {

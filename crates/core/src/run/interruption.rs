@@ -1,6 +1,9 @@
 //! Which jobs a change would end, and the wait that spares them.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -46,9 +49,10 @@ impl Disruption {
             old.slurm.isolation != cluster.spec.slurm.isolation
                 || old.storage.iter().any(is_unmounted)
         });
-        let successor = |old: &Node| cluster.compute_nodes().find(|new| new.name == old.name);
+        let new: HashMap<_, _> = cluster.compute_nodes().map(|node| (&node.name, node)).collect();
         let is_disrupted = |old: &&Node| {
-            successor(old).is_none_or(|new| hits_all || !new.usable_gpus().eq(old.usable_gpus()))
+            new.get(&old.name)
+                .is_none_or(|new| hits_all || !new.usable_gpus().eq(old.usable_gpus()))
         };
         let old_nodes = || record.nodes.iter().filter(|node| node.has(Role::Compute));
         let old_partitions = old_nodes().flat_map(|node| &node.partitions);
