@@ -114,7 +114,7 @@ fn ansible(count: usize) -> (f64, f64) {
     ));
     let options = ssh().replacen("ssh ", "", 1).replace(".ssh/", "/proc/self/cwd/.ssh/");
     let settings = format!(
-        "[defaults]\nforks = {count}\nstrategy = mitogen_linear\nstrategy_plugins = {}/plugins/strategy\n\
+        "[defaults]\nforks = {count}\ntimeout = 120\nstrategy = mitogen_linear\nstrategy_plugins = {}/plugins/strategy\n\
          interpreter_python = /usr/bin/python3\n[ssh_connection]\npipelining = true\nssh_args = {options}\n",
         plugins.succeeded().stdout
     );
