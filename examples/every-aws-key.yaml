@@ -1,4 +1,4 @@
-# Every key that only the AWS backend reads. docs/aws.md and docs/storage.md explain them.
+# Every key that only the AWS backend reads. docs/aws.md, elastic.md and storage.md explain them.
 name: robotics
 
 aws:
@@ -13,6 +13,7 @@ aws:
     - ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB a comment
   jump: me@gate.example.org
   tags: { grant: R-2041 }
+  cloudwatch_logs: { retention: 90d }
   root_volume: 100GiB
   security_groups: [sg-0aa11bb22cc33dd44]
   controller:
@@ -20,6 +21,7 @@ aws:
     elastic_ip: true
     data_volume: 200GiB
     instance_profile: lab-front-end
+    binary: dist/cluster
   groups:
     mpi:
       instance_type: c6in.32xlarge
@@ -31,7 +33,12 @@ aws:
       features: [fast-network]
     gpu:
       instance_type: [g6.xlarge, g5.xlarge]
-      count: 2
+      min: 1
+      max: 8
+      spot: true
+      idle_timeout: 5m
+      retry_after: 15m
+      orphan_timeout: 2h
       ami: ami-0aa11bb22cc33dd44
       iam_policies: ["arn:aws:iam::aws:policy/AmazonS3ReadOnlyAccess"]
       partitions: [gpu, quick]

@@ -85,5 +85,6 @@ hooks:
     - script: hooks/mount-s3.sh
       args: [example-datasets, /mnt/datasets, --allow-other, --read-only]
       roles: [compute]
+      partitions: [long]
       run: every_boot
       timeout: 5m

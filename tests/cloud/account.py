@@ -49,6 +49,9 @@ class Account:
     launches: dict[str, Launch] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     placement_groups: dict[str, Json] = field(default_factory=dict)
+    images: dict[str, Json] = field(default_factory=dict)
+    # By the image that each was made for.
+    snapshots: set[str] = field(default_factory=set)
     die_at_launch: str | None = None
     # By code. One that is not here can't be read.
     quotas: dict[str, float] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from account import HANDLERS, Account
 from common import REGION, AwsError, Json, is_mutating, require, strings
 from wire import EFS, operation_model
 
-for module in ["catalog", "efs", "iam", "launch", "network"]:
+for module in ["catalog", "efs", "iam", "images", "launch", "network"]:
     # Each registers its handlers.
     importlib.import_module(module)
 
@@ -82,7 +82,7 @@ def serve(account: Account, action: str, request: Json, region: str) -> Json:
         if is_mutating(action):
             raise NotImplementedError(f"changes in {region}")
         return backend.call(action, request, region)
-    if is_mutating(action):
+    if is_mutating(action) or action.startswith("logs:"):
         return perform(account, action, request)
 
     service, name = action.split(":")

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import backend
 from account import Account, handles
-from common import Json, require, where
+from common import ACCOUNT_ID, Json, require, tags_of, where
 
 CANONICAL = "099720109477"
 AMAZON = "898082745236"
@@ -84,8 +84,8 @@ def passes(request: Json, value_of: Callable[[str], str | None]) -> bool:
     return all(holds(each["Name"], each["Values"]) for each in request.get("Filters", []))
 
 
-def find_image(image_id: str) -> Json:
-    found = [each for each in IMAGES if each["ImageId"] == image_id]
+def find_image(account: Account, image_id: str) -> Json:
+    found = [each for each in [*IMAGES, *account.images.values()] if each["ImageId"] == image_id]
     require(found, "InvalidAMIID.NotFound", f"The image id '[{image_id}]' does not exist")
     return found[0]
 
@@ -94,11 +94,18 @@ def find_image(image_id: str) -> Json:
 def describe_images(account: Account, request: Json) -> Json:
     def is_wanted(image: Json) -> bool:
         owners = {image["OwnerId"], image.get("ImageOwnerAlias")}
+        owners.add("self" if image["OwnerId"] == ACCOUNT_ID else None)
+
+        def value_of(name: str) -> str | None:
+            is_tag = name.startswith("tag:")
+            return tags_of(image).get(name[4:]) if is_tag else image.get(IMAGE_FILTERS[name])
+
         return bool(owners.intersection(request.get("Owners", owners))) and passes(
-            request, lambda name: image.get(IMAGE_FILTERS[name])
+            request, value_of
         )
 
-    images = [find_image(each) for each in request.get("ImageIds", [])] or IMAGES
+    images = [find_image(account, each) for each in request.get("ImageIds", [])]
+    images = images or [*IMAGES, *account.images.values()]
     return {"Images": [each for each in images if is_wanted(each)]}
 
 

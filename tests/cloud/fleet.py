@@ -19,6 +19,7 @@ class NoFleet:
     """Instances exist only in the API."""
 
     def __init__(self) -> None:
+        self.is_full = True
         # Nothing listens there, so connections are refused.
         sh(f"ip route replace local {PUBLIC_PREFIX}0/24 dev lo")
 
@@ -28,7 +29,7 @@ class NoFleet:
     def follow(self, account: Account) -> None:
         pass
 
-    def tick(self) -> None:
+    def tick(self, account: Account) -> None:
         pass
 
     def access(self, node: str) -> Json | None:
@@ -41,6 +42,8 @@ class NoFleet:
 class Fleet:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        # Further instances exist only in the API.
+        self.is_full = False
         self.machines: dict[str, Machine] = {}
         self.file_servers: dict[str, FileServer] = {}
         # Live instances by their `cluster:node` tag or their id.
@@ -57,9 +60,13 @@ class Fleet:
     def is_on(self, id: str) -> bool:
         return id in self.machines and self.machines[id].is_on()
 
-    def tick(self) -> None:
-        for machine in self.machines.values():
+    def tick(self, account: Account) -> None:
+        for id, machine in self.machines.items():
             machine.tick()
+            behavior = account.launches[id].request.get("InstanceInitiatedShutdownBehavior")
+            has_shut_down = machine.process and not machine.is_on() and id not in account.phases
+            if has_shut_down and behavior == "terminate":
+                instances.terminate(account, id)
         for server in self.file_servers.values():
             server.check()
 
@@ -70,9 +77,15 @@ class Fleet:
         return machine.access() | {"console": str(machine.directory / "console")}
 
     def follow(self, account: Account) -> None:
+        # With a hundred instances, looking at each after every call would take minutes.
+        if self.is_full and account.phases.keys().isdisjoint(self.machines):
+            return
         subnets = {each["SubnetId"]: each for each in backend.describe("Subnets")}
         live = [i for i in instances.live(account) if i["State"]["Name"] != "shutting-down"]
         self.names = {tags_of(each).get("cluster:node", ""): each["InstanceId"] for each in live}
+        for id, image in account.images.items():
+            if not (copy := self.disks.with_name(id)).exists():
+                self.machines[image["SourceInstanceId"]].copy_root(copy)
         for id in self.machines.keys() - {each["InstanceId"] for each in live}:
             self.machines.pop(id).destroy()
         volumes = backend.describe("Volumes")
@@ -103,7 +116,7 @@ class Fleet:
     ) -> None:
         id, state = instance["InstanceId"], instance["State"]["Name"]
         if id not in self.machines:
-            if state != "running":
+            if state != "running" or self.is_full:
                 return
             address = f"{instance['PrivateIpAddress']}/{subnet['CidrBlock'].split('/')[1]}"
             kind = Vm if self.settings.tier == "Vms" else Container
@@ -111,6 +124,8 @@ class Fleet:
             account.consoles[id] = self.machines[id].directory / "console"
             launch = account.launches[id]
             data = launch.request.get("UserData", b"")
+            if launch.request["ImageId"] in account.images:
+                self.machines[id].own_image = self.disks.with_name(launch.request["ImageId"])
             self.machines[id].create(data.encode() if isinstance(data, str) else data, launch.key)
         machine = self.machines[id]
         attached = [

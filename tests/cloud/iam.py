@@ -38,8 +38,18 @@ def remove_role(account: Account, request: Json) -> Json:
 def delete_role(account: Account, request: Json) -> Json:
     policies = backend.iam("ListAttachedRolePolicies", **request)["AttachedPolicies"]
     message = "Cannot delete entity, must detach all policies first."
+    policies += backend.iam("ListRolePolicies", **request)["PolicyNames"]
     require(not policies, "DeleteConflict", message, 409)
     return backend.iam("DeleteRole", **request)
+
+
+@handles("iam:CreateServiceLinkedRole")
+def create_service_role(account: Account, request: Json) -> Json:
+    is_new = all(
+        request["AWSServiceName"] not in each["Path"] for each in listed("Roles", {})["Roles"]
+    )
+    require(is_new, "InvalidInput", "Service role name has been taken in this account.")
+    return backend.iam("CreateServiceLinkedRole", **request)
 
 
 @handles("iam:ListAttachedRolePolicies")

@@ -149,6 +149,8 @@ def start_instances(account: Account, request: Json) -> Json:
 
 @handles("ec2:StopInstances")
 def stop_instances(account: Account, request: Json) -> Json:
+    is_spot = any(each["InstanceLifecycle"] for each in find(account, *request["InstanceIds"]))
+    require(not is_spot, "UnsupportedOperation", "A one-time Spot Instance can't be stopped.")
     changes = change_states(account, request, stop, {"running"}, {"stopping", "stopped"})
     return {"StoppingInstances": changes}
 

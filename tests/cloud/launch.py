@@ -85,7 +85,8 @@ def run_instances(account: Account, request: Json) -> Json:
         raise NotImplementedError("several instances in one call")
     message = "User data is limited to 16384 bytes"
     require(len(request.get("UserData", "")) <= 16384, INVALID, message)
-    interface, image = move_into_interface(request), catalog.find_image(request["ImageId"])
+    interface, image = move_into_interface(request), catalog.find_image(account, request["ImageId"])
+    require(image["State"] == "available", "InvalidAMIID.Unavailable", "The image is pending.")
     [subnet] = backend.describe("Subnets", SubnetIds=[interface["SubnetId"]])
     instances.check_groups(interface.get("Groups", []), subnet["VpcId"])
     cpus = check_type(account, request, image, subnet["AvailabilityZone"])
@@ -107,13 +108,15 @@ def run_instances(account: Account, request: Json) -> Json:
     # moto's own public addresses are routable ones.
     is_public = bool(interface.get("AssociatePublicIpAddress", subnet["MapPublicIpOnLaunch"]))
     interface["AssociatePublicIpAddress"] = False
-    reply = backend.ec2("RunInstances", **copy.deepcopy(request))
+    own = {key: value for key, value in request.items() if key != "InstanceMarketOptions"}
+    reply = backend.ec2("RunInstances", **copy.deepcopy(own))
     [instance] = reply["Instances"]
     id = instance["InstanceId"]
     if tags := tags_for(request, "network-interface"):
         interface_id = instance["NetworkInterfaces"][0]["NetworkInterfaceId"]
         backend.ec2("CreateTags", Resources=[interface_id], Tags=tags)
     fields = {"Architecture": image["Architecture"], "CpuOptions": cpus, "Placement": placement}
+    fields["InstanceLifecycle"] = request.get("InstanceMarketOptions", {}).get("MarketType")
     account.launches[id] = Launch(request, account.keys.get(key or ""), fields, is_public)
     account.hide(id)
     if reason := account.die_at_launch:

@@ -47,6 +47,8 @@ class Machine(ABC):
         self.shutdown_began: float | None = None
         self.next_reminder = 0.0
         self.serials: set[str] = set()
+        # What `copy_root` made, if it starts from that.
+        self.own_image: Path | None = None
         for name in ["seed", "disks", "pci"]:
             (self.directory / name).mkdir(parents=True)
 
@@ -55,6 +57,9 @@ class Machine(ABC):
         keys = [key.strip()] if key else []
         meta_data = {"instance-id": self.id, "local-hostname": name, "public-keys": keys}
         (self.seed / "meta-data").write_text(json.dumps(meta_data))
+        # In place of the metadata service's.
+        secrets = f"[default]\naws_access_key_id = {self.id}\naws_secret_access_key = testing\n"
+        (self.seed / "credentials").write_text(secrets)
         (self.seed / "user-data").write_bytes(user_data)
         shutil.copy(Path(self.settings.directory, "key.pub"), self.seed)
         shutil.copy(SHELL / "prepare-instance.sh", self.seed)
@@ -103,6 +108,9 @@ class Machine(ABC):
         self.dismantle()
         shutil.rmtree(self.directory)
 
+    def copy_root(self, target: Path) -> None:
+        raise NotImplementedError("an image of this kind of host")
+
     @abstractmethod
     def build(self) -> None: ...
 
@@ -136,11 +144,12 @@ class Container(Machine):
         sh(
             f"""cd {self.directory}
             mkdir upper work root
+            {f"cp -aT {self.own_image} upper" if self.own_image else ""}
             mount -t overlay -o "lowerdir=$1/root,upperdir=upper,workdir=work" overlay root
-            mkdir root/srv/disks
+            mkdir -p root/srv/disks
             cp -r seed root/seed
             chroot root sh -ec 'sh /seed/prepare-instance.sh /seed
-                sh /seed/stand-in-udev.sh install; rm -r /seed'""",
+                [ -e /usr/bin/lsblk.distrib ] || sh /seed/stand-in-udev.sh install; rm -r /seed'""",
             self.settings.cloud_image,
         )
         self.router.connect(self.name, self.link, host_network(self.address))
@@ -150,7 +159,13 @@ class Container(Machine):
 
     def boot_command(self) -> list[str | Path]:
         disks = f"--bind={self.directory}/disks:/srv/disks"
-        return ["sh", SHELL / "boot-container.sh", self.cgroup, self.name, self.directory, disks]
+        # Slurm takes a node for started only if it has booted since it was asked to.
+        uptime = int(time.clock_gettime(time.CLOCK_BOOTTIME))
+        shell = ["unshare", "--time", f"--boottime=-{uptime}", "sh"]
+        return [*shell, SHELL / "boot-container.sh", self.cgroup, self.name, self.directory, disks]
+
+    def copy_root(self, target: Path) -> None:
+        sh(f"cp -aT {self.directory}/upper {target}")
 
     def press_power_button(self) -> None:
         if self.process:

@@ -5,7 +5,9 @@ Each host has a link of its own, so that all traffic passes the security groups.
 
 import ipaddress
 import itertools
+import socket
 import subprocess
+import sys
 from dataclasses import dataclass
 
 from common import PUBLIC_PREFIX, Json
@@ -13,6 +15,8 @@ from common import PUBLIC_PREFIX, Json
 OPERATOR = "203.0.113.10"
 # Also the address of the apt mirror.
 ROUTER = "192.0.2.1"
+# Where instances find AWS's API.
+API_PORT = 8080
 
 
 @dataclass
@@ -63,6 +67,16 @@ class Router:
 
     def close(self) -> None:
         sh(f"ip -n {self.name} link delete outside; ip netns delete {self.name}")
+
+    def listen(self, port: int) -> socket.socket:
+        """A socket stays in the namespace that it was made in."""
+        ours, theirs = socket.socketpair()
+        script = f"""import socket
+server = socket.create_server(("{ROUTER}", {port}), backlog=256)
+socket.send_fds(socket.socket(fileno=0), [b"."], [server.fileno()])"""
+        enter = ["nsenter", f"--net=/run/netns/{self.name}"]
+        subprocess.run([*enter, sys.executable, "-c", script], stdin=theirs.fileno(), check=True)
+        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
     def new_link(self) -> str:
         return f"link{next(self.links)}"
@@ -133,7 +147,7 @@ def ruleset(interfaces: list[Interface]) -> str:
         ],
         "filter hook input priority 0": [
             *(f"ip saddr {inner} accept" for inner in public.values()),
-            "tcp dport 80 reject with tcp reset",
+            f"tcp dport {{ 80, {API_PORT} }} reject with tcp reset",
         ],
     }
     lines = ["flush ruleset", "table ip cloud {"]

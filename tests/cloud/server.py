@@ -12,11 +12,13 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import api
 import backend
+import permissions
 import survey
 import wire
 from account import LAG, Account
@@ -24,6 +26,7 @@ from common import AwsError, Json, is_mutating
 from faults import Faults
 from fleet import Fleet, NoFleet
 from machine import Settings
+from router import API_PORT, ROUTER
 
 # What IAM also checks when a create carries tags.
 TAGGING = {
@@ -60,14 +63,26 @@ class Cloud:
                     self.account.lag = LAG
                     if self.account.tick():
                         self.fleet.follow(self.account)
-                    self.fleet.tick()
+                    self.fleet.tick(self.account)
                 except Exception:
                     self.defects.append(traceback.format_exc())
                 self.lock.notify_all()
 
-    def answer(self, action: str, request: Json, region: str) -> Json | None:
-        """None if the reply is lost."""
-        self.calls.append({"action": action, "mutating": is_mutating(action)})
+    def answer(self, action: str, request: Json, region: str, key: str) -> Json | None:
+        """None if the reply is lost. The access key of an instance is its id."""
+        call = {"action": action, "mutating": is_mutating(action), "error": None}
+        self.calls.append(call)
+        try:
+            if key.startswith("i-"):
+                permissions.require_allowed(self.account, key, action, request)
+            else:
+                self.note_actions(action, request)
+            return self.carry_out(action, request, region)
+        except AwsError as error:
+            call["error"] = error.code
+            raise
+
+    def note_actions(self, action: str, request: Json) -> None:
         self.actions.add(action)
         if request.get("TagSpecifications"):
             self.actions.add("ec2:CreateTags")
@@ -76,6 +91,7 @@ class Cloud:
         if "IamInstanceProfile" in request or action == "iam:AddRoleToInstanceProfile":
             self.actions.add("iam:PassRole")
 
+    def carry_out(self, action: str, request: Json, region: str) -> Json | None:
         self.faults.check(action, request)
         self.account.lag = LAG
         reply = api.serve(self.account, action, request, region)
@@ -122,6 +138,14 @@ class Cloud:
                 self.account.die_at_launch = argument.pop("die_at_launch", None)
                 self.account.quotas = argument.pop("quotas", {})
                 self.faults = Faults(**argument)
+            case "allows":
+                try:
+                    permissions.require_allowed(self.account, *argument)
+                except AwsError:
+                    return False
+                return True
+            case "boot_no_more":
+                self.fleet.is_full = True
             case "hold_at":
                 self.countdown = argument
             case "is_holding":
@@ -177,13 +201,16 @@ class Connection(BaseHTTPRequestHandler):
         return bool(is_readable) and not self.connection.recv(1, socket.MSG_PEEK)
 
     def process(self, cloud: Cloud, body: str) -> wire.Response | None:
-        scope = re.search(r"/([^/]+)/([^/]+)/aws4_request", self.headers.get("Authorization", ""))
+        scope = re.search(
+            r"=([^/]+)/[^/]+/([^/]+)/([^/]+)/aws4_request", self.headers.get("Authorization", "")
+        )
         if not scope:
             return wire.failure("ec2", AwsError("AuthFailure", "The request is not signed.", 401))
-        region, service = scope.groups()
+        key, region, service = scope.groups()
         try:
-            action, request = wire.parse(service, self.command, self.path, body)
-            reply = cloud.answer(action, request, region)
+            header = self.headers.get("X-Amz-Target", "")
+            action, request = wire.parse(service, self.command, self.path, body, header)
+            reply = cloud.answer(action, request, region, key)
             return None if reply is None else wire.success(action, reply)
         except AwsError as error:
             return wire.failure(service, error)
@@ -200,7 +227,12 @@ def main() -> None:
     cloud = Cloud(NoFleet() if settings.tier == "None" else Fleet(settings))
     server = Server(("127.0.0.1", 0), Connection)
     server.cloud = cloud
-    for task in (server.serve_forever, cloud.keep_time):
+    tasks: list[Callable[[], None]] = [server.serve_forever, cloud.keep_time]
+    if isinstance(cloud.fleet, Fleet):
+        inner = Server((ROUTER, API_PORT), Connection, bind_and_activate=False)
+        inner.socket, inner.cloud = cloud.fleet.router.listen(API_PORT), cloud
+        tasks.append(inner.serve_forever)
+    for task in tasks:
         threading.Thread(target=task, daemon=True).start()
     print(server.server_port, flush=True)
     for line in sys.stdin:

@@ -17,6 +17,7 @@ from common import REGION, AwsError, Json
 EFS = "elasticfilesystem"
 SECRETS = "secretsmanager"
 QUOTAS = "servicequotas"
+LOGS = "logs"
 REQUEST_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -41,14 +42,12 @@ def operation_model(action: str) -> Any:
     return service_model(service).operation_model(name)
 
 
-def parse(service: str, method: str, target: str, body: str) -> tuple[str, Json]:
-    """Returns the action and its parameters."""
+def parse(service: str, method: str, target: str, body: str, header: str) -> tuple[str, Json]:
+    """Returns the action and its parameters. `header` is X-Amz-Target."""
     if service == EFS:
         return parse_rest(method, target, body)
-    if service == SECRETS:
-        return f"{SECRETS}:GetSecretValue", json.loads(body)
-    if service == QUOTAS:
-        return f"{QUOTAS}:GetServiceQuota", json.loads(body)
+    if header:
+        return f"{service}:{header.split('.')[-1]}", json.loads(body)
     if service == "s3" and method == "GET":
         bucket, key = unquote(urlsplit(target).path).removeprefix("/").split("/", 1)
         return "s3:GetObject", {"Bucket": bucket, "Key": key}
@@ -142,7 +141,7 @@ def success(action: str, reply: Json) -> Response:
     operation = operation_model(action)
     if service == "s3":
         return Response(200, {}, reply["Body"].read().decode())
-    if service in (EFS, SECRETS, QUOTAS):
+    if service in (EFS, SECRETS, QUOTAS, LOGS):
         status = operation.http.get("responseCode", 200)
         body = json.dumps(reply, default=datetime.timestamp) if status != 204 else ""
         return Response(status, {"Content-Type": "application/json"}, body)
@@ -156,7 +155,7 @@ def success(action: str, reply: Json) -> Response:
 
 
 def failure(service: str, error: AwsError) -> Response:
-    if service in (EFS, SECRETS, QUOTAS):
+    if service in (EFS, SECRETS, QUOTAS, LOGS):
         headers = {"Content-Type": "application/json", "x-amzn-ErrorType": error.code}
         fields = {"ErrorCode": error.code, "Message": error.message} | error.fields
         return Response(error.status, headers, json.dumps(fields))

@@ -3,12 +3,18 @@
 # its first boot. SEED holds user-data, meta-data and the key of the test bed's own way in.
 set -eu
 seed=$1
-userdel --remove lab 2>/dev/null
-rm /etc/sudoers.d/lab /etc/ssh/ssh_host_*
+userdel --remove lab 2>/dev/null || true
+rm -f /etc/sudoers.d/lab /etc/ssh/ssh_host_*
 cp "$seed/key.pub" /root/.ssh/authorized_keys
 echo ubuntu >/etc/hostname
 echo '127.0.0.1 localhost' >/etc/hosts
 echo 'deb [trusted=yes] http://192.0.2.1/ ./' >/etc/apt/sources.list
+
+install -D -m 600 "$seed/credentials" /root/.aws/credentials
+mkdir -p /etc/systemd/system.conf.d
+printf '%s\n' '[Manager]' 'DefaultEnvironment=AWS_EC2_METADATA_DISABLED=true' \
+    'DefaultEnvironment=AWS_ENDPOINT_URL=http://192.0.2.1:8080' \
+    'DefaultEnvironment=AWS_SHARED_CREDENTIALS_FILE=/root/.aws/credentials' >/etc/systemd/system.conf.d/aws.conf
 
 mkdir -p /var/lib/cloud/seed/nocloud
 cp "$seed/user-data" "$seed/meta-data" /var/lib/cloud/seed/nocloud

@@ -11,7 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::bed::{Distro, Host, Lab, TESTS, python, quote};
+use crate::{
+    bed::{Cloud, Distro, Host, Lab, Machines, TESTS, python, quote},
+    scenarios::elastic,
+};
 
 /// Of each figure that takes seconds or less, the median of so many is shown.
 const REPEATS: usize = 5;
@@ -29,6 +32,9 @@ pub(crate) struct Bench {
     /// How often to set each up; the median is shown
     #[arg(long, default_value = "3")]
     rounds: NonZeroUsize,
+    /// Leave out elastic nodes
+    #[arg(long)]
+    pub(crate) no_aws: bool,
 }
 
 fn timed(lab: &Lab, script: &str) -> f64 {
@@ -182,9 +188,36 @@ impl Bench {
         row("`up` with no change, 3 hosts, 100 ms away", median(&lab, &self.cluster("up")), &[]);
     }
 
+    fn elastic_node(&self) {
+        let lab = Lab::new(DISTRO);
+        let cloud = Cloud::start(&lab, Machines::Containers);
+        elastic::write_config(&lab, &[], &format!("max: {REPEATS}"), "");
+        cloud.run(&self.cluster("up")).succeeded();
+        let controller = cloud.host("controller");
+        let wait = |number| {
+            let name = format!("job-{number}");
+            controller
+                .as_user(&format!("sbatch --wait -o /tmp/began -w {name} --wrap 'date +%s.%N'"));
+            let node = cloud.host(&name);
+            let listening =
+                "journalctl -b -u ssh -o short-unix | grep -m1 'Server listening' | cut -d' ' -f1";
+            let [from, to] =
+                [listening, "cat /tmp/began"].map(|it| node.sh(it).parse::<f64>().unwrap());
+            to - from
+        };
+        row(
+            "An elastic node, from sshd listening to the job",
+            middle((1..=REPEATS).map(wait)),
+            &[],
+        );
+    }
+
     pub(crate) fn run(&self) -> ExitCode {
         println!("| Measure | `cluster` | Beside (and `cluster` over it) |\n|---|---|---|");
         self.quick_commands();
+        if !self.no_aws {
+            self.elastic_node();
+        }
         let alone = middle((0..self.rounds.get()).map(|_| self.alone()));
         for &count in &self.hosts {
             let rounds: Vec<_> = (0..self.rounds.get()).map(|_| self.round(count)).collect();

@@ -34,7 +34,12 @@ fn main() -> anyhow::Result<ExitCode> {
         match &task {
             // Started from a lab's own environment, and so in its network.
             Task::Relay { address } => return Ok(bench::relay(address)),
-            Task::Bench(_) => bench::DISTRO.prepare_image().and(bed::python("bench").map(drop))?,
+            Task::Bench(bench) => {
+                bench::DISTRO.prepare_image().and(bed::python("bench"))?;
+                if !bench.no_aws {
+                    bench::DISTRO.prepare_cloud_image().and(bed::python("cloud"))?;
+                }
+            }
             Task::E2e(selection) if selection.list => return Ok(selection.run()),
             Task::E2e(selection) if selection.real_aws => return Ok(scenarios::real_aws::run()),
             Task::E2e(selection) => selection.prepare_images()?,

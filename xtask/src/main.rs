@@ -2,6 +2,8 @@
 
 #![allow(clippy::print_stderr)]
 
+mod dist;
+
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
@@ -15,6 +17,7 @@ cargo xtask test [ARGS]   the unit tests, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
 cargo xtask demo          a throwaway cluster of three containers
 cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16`, `--rounds 1`, `--no-aws`
+cargo xtask dist          a release archive for this kind of machine, in target/dist
 cargo xtask lint          rustfmt, clippy, shellcheck, ruff and mypy";
 
 const CONTAINER_TOOLS: &[&str] = &[
@@ -49,6 +52,7 @@ fn run() -> Result<()> {
             testbed(&shell, "demo", rest)
         }
         Some(("bench", rest)) => bench(&shell, rest),
+        Some(("dist", [])) => dist::dist(&shell),
         Some(("lint", [])) => lint(&shell),
         _ => bail!("the tasks are\n{USAGE}"),
     }
@@ -71,13 +75,10 @@ fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
 }
 
 fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
-    install(shell, &[CONTAINER_TOOLS, &["python3-venv"]].concat())?;
-    let (no_aws, mut rest): (Vec<_>, Vec<_>) =
-        arguments.iter().cloned().partition(|it| it == "--no-aws");
-    let features = no_aws.first().map(|_| "--no-default-features");
-    cmd!(shell, "cargo build --locked --release --package cluster {features...}").run()?;
-    let binary = std::env::current_exe()?.with_file_name("../release/cluster").canonicalize()?;
-    rest.push(format!("--binary={}", binary.display()));
+    install(shell, &[CONTAINER_TOOLS, SCENARIO_TOOLS].concat())?;
+    let no_aws = arguments.iter().find(|it| *it == "--no-aws");
+    let binary = dist::release_binary(shell, no_aws.map(|_| "--no-default-features"))?;
+    let rest = [arguments, &[format!("--binary={}", binary.display())]].concat();
     testbed(shell, "bench", &rest)?;
     for nodes in ["500", "5000"] {
         cmd!(

@@ -29,7 +29,10 @@ pub(crate) struct Api {
     pub(crate) ec2: aws_sdk_ec2::Client,
     pub(crate) efs: aws_sdk_efs::Client,
     pub(crate) iam: aws_sdk_iam::Client,
+    pub(crate) logs: aws_sdk_cloudwatchlogs::Client,
     pub(crate) quotas: aws_sdk_servicequotas::Client,
+    /// It has the controller's few rights, and shares them with other processes.
+    pub(crate) is_steward: bool,
 }
 
 pub(crate) async fn settings(region: Option<&str>) -> aws_config::SdkConfig {
@@ -58,6 +61,8 @@ impl Api {
             ec2: aws_sdk_ec2::Client::new(&config),
             efs: aws_sdk_efs::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),
+            logs: aws_sdk_cloudwatchlogs::Client::new(&config),
+            is_steward: false,
             quotas: aws_sdk_servicequotas::Client::new(&config),
         })
     }

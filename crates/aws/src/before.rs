@@ -4,7 +4,10 @@ use std::collections::HashSet;
 
 use cluster_core::{names::fixed, spec::CONTROLLER_NAME};
 
-use crate::{holdings::Holdings, tags::Tagged};
+use crate::{
+    holdings::Holdings,
+    tags::{self, Tagged},
+};
 
 pub(crate) struct Before {
     ids: HashSet<String>,
@@ -23,6 +26,8 @@ fn fixtures(held: &Holdings) -> Vec<String> {
         ids(&held.gateways),
         ids(&held.groups),
         ids(&held.addresses),
+        ids(&held.images),
+        Vec::from_iter(held.log_group.as_ref().and_then(|it| it.log_group_name.clone())),
         ids(&held.volumes),
         ids(&held.borrowed_volumes),
         held.all_file_systems().map(|it| it.about.id().to_owned()).collect(),
@@ -46,6 +51,11 @@ impl Before {
         let mut ids = self.ids.clone();
         if self.had_controller {
             ids.extend(fixtures(held));
+            // The controller has launched these, for jobs.
+            let elastic = held
+                .live_instances()
+                .filter(|it| it.tag(tags::ELASTIC) == Some(tags::ELASTIC_NODE));
+            ids.extend(elastic.map(|it| it.id().to_owned()));
         }
         ids
     }

@@ -19,6 +19,12 @@ pub(crate) enum Scope {
     Grant,
     /// Reads an object or a secret that the config names.
     Named,
+    /// Acts on the cluster's log group.
+    LogGroup,
+    /// Only the controller makes it, and only in that log group.
+    Steward,
+    /// Makes the role that EC2 itself needs for spot instances.
+    SpotRole,
 }
 
 /// The part of the config that calls for it.
@@ -34,6 +40,10 @@ pub(crate) enum Need {
     OwnEfs,
     Role,
     Profile,
+    Steward,
+    Elastic,
+    Spot,
+    Logs,
 }
 
 macro_rules! calls {
@@ -85,6 +95,7 @@ calls! {
             Tagged [ReleaseAddress]
             Mixed [AssociateAddress, DisassociateAddress]
         }
+        Elastic { Tagged [DeregisterImage] Mixed [CreateImage] }
         Efa { Tagged [AuthorizeSecurityGroupEgress] }
         Placement { Create [CreatePlacementGroup] Tagged [DeletePlacementGroup] }
         Snapshot { Read [DescribeSnapshots] }
@@ -104,6 +115,13 @@ calls! {
             Tagged [DeleteFileSystem, PutLifecycleConfiguration, TagResource]
         }
     }
+    "logs" {
+        Logs {
+            Read [DescribeLogGroups]
+            LogGroup [CreateLogGroup, DeleteLogGroup, PutRetentionPolicy]
+            Steward [CreateLogStream, PutLogEvents]
+        }
+    }
     "servicequotas" { Always { Read [GetServiceQuota] } }
     "s3" { Always { Named [GetObject] } }
     "secretsmanager" { Always { Named [GetSecretValue] } }
@@ -112,10 +130,13 @@ calls! {
             Read [ListAttachedRolePolicies, ListInstanceProfiles, ListRoles]
             Path [
                 AddRoleToInstanceProfile, CreateInstanceProfile, CreateRole, DeleteInstanceProfile,
-                DeleteRole, DetachRolePolicy, RemoveRoleFromInstanceProfile
+                DeleteRole, DeleteRolePolicy, DetachRolePolicy, GetRolePolicy,
+                RemoveRoleFromInstanceProfile
             ]
             Grant [AttachRolePolicy]
         }
+        Steward { Path [PutRolePolicy] }
+        Spot { SpotRole [CreateServiceLinkedRole] }
     }
 }
 

@@ -32,7 +32,13 @@ const NOT_SENT: &str = "NotSent";
 
 const THROTTLING: &[&str] =
     &["RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequests"];
-const CAPACITY: &[&str] = &["Unsupported", "UnfulfillableCapacity", "UnsupportedAvailabilityZone"];
+const CAPACITY: &[&str] = &[
+    "MaxSpotInstanceCountExceeded",
+    "SpotMaxPriceTooLow",
+    "Unsupported",
+    "UnfulfillableCapacity",
+    "UnsupportedAvailabilityZone",
+];
 const EXPIRED: &[&str] = &["ExpiredToken", "ExpiredTokenException", "RequestExpired"];
 const BAD_CREDENTIALS: &[&str] = &[
     "AuthFailure",
@@ -50,6 +56,7 @@ const ALREADY_THERE: &[&str] = &[
     "InvalidSubnet.Conflict",
     "MountTargetConflict",
     "Resource.AlreadyAssociated",
+    "ResourceAlreadyExistsException",
     "RouteAlreadyExists",
 ];
 const NOT_YET: &[&str] = &[
@@ -125,7 +132,12 @@ impl Refusal {
     /// Either it is gone, or this call does not know of it yet.
     pub(crate) fn is_not_found(&self) -> bool {
         self.code.ends_with("NotFound")
-            || self.is(&["NoSuchEntity", "InvalidPlacementGroup.Unknown"])
+            || self.is(&[
+                "NoSuchEntity",
+                "InvalidPlacementGroup.Unknown",
+                "InvalidAMIID.Unavailable",
+                "ResourceNotFoundException",
+            ])
             || (self.call == Call::ReleaseAddress && self.code == "AuthFailure")
     }
 

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use aws_sdk_cloudwatchlogs::types::LogGroup;
 use aws_sdk_ec2::types::{
-    Address, Filter, Instance, InstanceStateName, InternetGateway, KeyPairInfo, PlacementGroup,
-    PlacementGroupState, RouteTable, SecurityGroup, Subnet, Volume, VolumeState, Vpc,
+    Address, Filter, Image, ImageState, Instance, InstanceStateName, InternetGateway, KeyPairInfo,
+    PlacementGroup, PlacementGroupState, RouteTable, SecurityGroup, Subnet, Volume, VolumeState,
+    Vpc,
 };
 use aws_sdk_efs::types::{
     FileSystemDescription, LifeCycleState, MountTargetDescription, TransitionToIaRules,
@@ -12,9 +14,10 @@ use aws_sdk_efs::types::{
 use aws_sdk_iam::types::InstanceProfile;
 use cluster_core::{
     names::{ClusterId, ClusterName, NodeName},
-    spec::{Backing, Ebs, Efs, Region, Spec},
+    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, Region, Spec},
 };
 use futures::future::try_join_all;
+use percent_encoding::percent_decode_str;
 
 use crate::{
     api::{Api, call, filter, pages},
@@ -42,6 +45,9 @@ pub(crate) struct Holdings {
     pub(crate) borrowed_volumes: Vec<Volume>,
     pub(crate) file_systems: Vec<FileSystem>,
     pub(crate) borrowed_file_systems: Vec<FileSystem>,
+    pub(crate) images: Vec<Image>,
+    /// Looked for only if the config has one.
+    pub(crate) log_group: Option<LogGroup>,
     pub(crate) roles: Vec<Role>,
     pub(crate) profiles: Vec<InstanceProfile>,
 }
@@ -55,7 +61,11 @@ pub(crate) struct FileSystem {
 pub(crate) struct Role {
     pub(crate) name: String,
     pub(crate) policies: Vec<String>,
+    /// The inline policy [`STEWARD_POLICY`].
+    pub(crate) own_policy: Option<serde_json::Value>,
 }
+
+pub(crate) const STEWARD_POLICY: &str = "steward";
 
 /// IAM lists no tags, so there the path tells what is ours.
 pub(crate) fn iam_path(region: &Region, name: &ClusterName) -> String {
@@ -64,6 +74,10 @@ pub(crate) fn iam_path(region: &Region, name: &ClusterName) -> String {
 
 pub(crate) fn state(instance: &Instance) -> InstanceStateName {
     instance.state().and_then(|state| state.name()).cloned().unwrap_or(InstanceStateName::Pending)
+}
+
+pub(crate) fn is_elastic(instance: &Instance) -> bool {
+    instance.tag(tags::ELASTIC).is_some()
 }
 
 pub(crate) fn is_live(instance: &Instance) -> bool {
@@ -92,6 +106,23 @@ pub(crate) async fn file_systems(api: &Api, is_needed: bool) -> Result<Vec<FileS
     unless(found.await, |refusal| refusal.is_denied() && !is_needed)
 }
 
+pub(crate) async fn images(api: &Api, name: &ClusterName) -> Result<Vec<Image>> {
+    let request = api.ec2.describe_images().owners("self").filters(named(name));
+    let mut found = ours(pages!(DescribeImages, request, images).await?, name);
+    found.retain(|image| image.state() != Some(&ImageState::Deregistered));
+    Ok(found)
+}
+
+async fn log_group(api: &Api, name: &ClusterName, is_needed: bool) -> Result<Option<LogGroup>> {
+    if !is_needed {
+        return Ok(None);
+    }
+    let name = crate::resources::log_group_name(name);
+    let request = api.logs.describe_log_groups().log_group_name_prefix(&name);
+    let found = pages!(DescribeLogGroups, request, log_groups).await?;
+    Ok(found.into_iter().find(|group| group.log_group_name() == Some(&name)))
+}
+
 impl Holdings {
     /// Only the instances.
     pub(crate) async fn machines(api: &Api, name: &ClusterName) -> Result<Self> {
@@ -114,6 +145,8 @@ impl Holdings {
             volumes,
             efs,
             iam,
+            images,
+            log_group,
         ) = tokio::try_join!(
             Self::machines(api, name),
             call!(
@@ -137,8 +170,13 @@ impl Holdings {
             pages!(DescribeVolumes, ec2.describe_volumes().filters(mine()), volumes),
             file_systems(api, needs(Need::Efs)),
             async {
+                if api.is_steward {
+                    return Ok(Default::default());
+                }
                 unless(identities(api, name).await, |why| why.is_denied() && !needs(Need::Role))
             },
+            images(api, name),
+            log_group(api, name, needs(Need::Logs) && !api.is_steward),
         )?;
         let mut held = Self {
             key_pairs: ours(key_pairs.key_pairs.unwrap_or_default(), name),
@@ -149,6 +187,8 @@ impl Holdings {
             addresses: ours(addresses.addresses.unwrap_or_default(), name),
             placement_groups: ours(placements.placement_groups.unwrap_or_default(), name),
             volumes: ours(volumes, name),
+            images,
+            log_group,
             roles: iam.0,
             profiles: iam.1,
             ..machines
@@ -255,6 +295,7 @@ impl Holdings {
         let counted = [
             (self.live_instances().count() - stopped, "running instance"),
             (stopped, "stopped instance's root disk"),
+            (self.images.len(), "image"),
         ];
         let mut billed: Vec<_> = counted
             .into_iter()
@@ -263,6 +304,11 @@ impl Holdings {
             .collect();
         billed.extend(
             self.addresses.iter().filter_map(|a| Some(format!("the address {}", a.public_ip()?))),
+        );
+        billed.extend(
+            self.log_group
+                .iter()
+                .filter_map(|it| Some(format!("the log group {}", it.log_group_name()?))),
         );
         billed.extend(self.volumes.iter().map(describe_volume));
         billed.extend(self.file_systems.iter().map(describe_file_system));
@@ -321,7 +367,15 @@ async fn identities(api: &Api, name: &ClusterName) -> Result<(Vec<Role>, Vec<Ins
             pages!(ListAttachedRolePolicies, request, attached_policies, marker => set_marker);
         let attached = unless(attached.await, Refusal::is_not_found)?;
         let policies = attached.into_iter().filter_map(|policy| policy.policy_arn).collect();
-        roles.push(Role { name: role.role_name, policies });
+        let mut own_policy = None;
+        if role.role_name.ends_with(&format!("-{CONTROLLER_NAME}")) {
+            let request =
+                iam.get_role_policy().role_name(role.role_name()).policy_name(STEWARD_POLICY);
+            let reply = call!(GetRolePolicy, request).await.map(|reply| reply.policy_document);
+            let text = unless(reply, |why| why.is_not_found() || why.is_denied())?;
+            own_policy = serde_json::from_str(&percent_decode_str(&text).decode_utf8_lossy()).ok();
+        }
+        roles.push(Role { name: role.role_name, policies, own_policy });
     }
     Ok((roles, profiles))
 }

@@ -6,7 +6,7 @@ use aws_sdk_ec2::types::{self as ec2, InstanceStateName};
 use cluster_core::{
     names::fixed,
     provider::{DATA_DIRECTORY, Disk, Instance, Inventory},
-    spec::{AwsNode, AwsSpec, Host, Login, Spec},
+    spec::{AwsNode, AwsSpec, CONTROLLER_NAME, Host, Life, Login, Spec},
 };
 
 use crate::{
@@ -20,8 +20,15 @@ use crate::{
 /// Enough to reach the machines.
 pub(crate) fn machines(spec: &Spec, aws: &AwsSpec, held: &Holdings, memory: &Memory) -> Inventory {
     let mut hosts: Vec<Host> = Vec::new();
-    for node in aws.nodes() {
-        let mut host = host(&node, held.instance(&node.name), memory);
+    // A template counts only for the run that has woken it.
+    let is_awake = |node: &AwsNode| {
+        let found = held.instance(&node.name).filter(|it| state(it) == InstanceStateName::Running);
+        found.is_some_and(|it| it.tag(tags::ELASTIC) == tags::of_life(node.life))
+            && (node.life == Life::Elastic || memory.addresses.contains_key(&node.name))
+    };
+    let others = aws.nodes_that_live(&[Life::Elastic, Life::Template]);
+    for node in aws.nodes().iter().chain(others.iter().filter(|node| is_awake(node))) {
+        let mut host = host(node, held.instance(&node.name), memory);
         host.login.identity_file = Some(identity_file(spec, aws));
         match hosts.first() {
             // Then only the controller need be open to the operator, and one login is asked for.
@@ -32,8 +39,12 @@ pub(crate) fn machines(spec: &Spec, aws: &AwsSpec, held: &Holdings, memory: &Mem
     }
     let mut inventory = Inventory::new(hosts);
     inventory.cluster_id = held.cluster_id();
-    inventory.findings =
-        aws.nodes().iter().filter_map(|node| memory.failed.get(&node.name).cloned()).collect();
+    inventory.findings = aws
+        .nodes()
+        .iter()
+        .chain(&others)
+        .filter_map(|node| memory.failed.get(&node.name).cloned())
+        .collect();
     inventory.findings.extend(memory.not_resized.clone());
     inventory
 }
@@ -43,6 +54,8 @@ fn host(node: &AwsNode, found: Option<&ec2::Instance>, memory: &Memory) -> Host 
     let mut instance = Instance::default();
     instance.id = found.and_then(|found| found.id().parse().ok());
     instance.running = found.is_some_and(|found| state(found) == InstanceStateName::Running);
+    instance.elastic = node.life != Life::Always;
+    instance.architecture = found.and_then(|it| it.architecture()).map(|it| as_uname(it.as_str()));
     instance.booting = memory.booting.contains_key(&node.name);
     instance.launch_key = key(tags::LAUNCH_KEY);
     instance.public_address = found.and_then(|found| found.public_ip_address()?.parse().ok());
@@ -59,10 +72,28 @@ fn host(node: &AwsNode, found: Option<&ec2::Instance>, memory: &Memory) -> Host 
     host
 }
 
+fn as_uname(architecture: &str) -> String {
+    architecture.replace("arm64", "aarch64")
+}
+
 /// With disks, file systems and admins.
 pub(crate) fn whole(build: &Build) -> Inventory {
     let Build { spec, aws, held, blueprint, .. } = build;
     let mut inventory = machines(spec, aws, held, &build.work.memory());
+    // The others are about to be ended.
+    let kept = build.elastic_instances();
+    inventory.hosts.retain(|host| {
+        let is_woken =
+            host.name.as_ref().is_some_and(|it| build.work.memory().addresses.contains_key(it));
+        let elastic = host.instance.iter().filter(|it| it.elastic && !is_woken);
+        elastic.flat_map(|it| &it.id).all(|id| kept.contains(&id.as_str()))
+    });
+    if let Some(controller) = inventory.hosts.first_mut().and_then(|host| host.instance.as_mut()) {
+        let planned = blueprint.recipes.get(CONTROLLER_NAME).map(|it| as_uname(&it.architecture));
+        controller.architecture = controller.architecture.take().or(planned);
+    }
+    inventory.reserve =
+        (spec.is_elastic() && !build.api.is_steward).then(|| blueprint.reserve(aws, held));
     let volumes = blueprint::volumes(spec);
     for Host { name, instance, .. } in &mut inventory.hosts {
         let Some(instance) = instance else { continue };

@@ -8,11 +8,13 @@ mod api;
 mod before;
 mod blueprint;
 mod calls;
+mod controller_policy;
 mod error;
 mod fetch;
 mod holdings;
 mod inventory;
 mod list;
+mod on_demand;
 mod policy;
 mod provider;
 mod resources;
@@ -21,6 +23,7 @@ mod testimony;
 mod work;
 
 pub use self::{
+    controller_policy::controller_policy,
     fetch::{object, secret},
     list::list,
     policy::iam_policy,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::spec::{Backing, Location, PasswordSource, Share, Spec};
+use cluster_core::spec::{AwsNode, Backing, Location, PasswordSource, Share, Spec};
 use serde_json::{Value, json};
 
 use crate::{
@@ -10,6 +10,8 @@ use crate::{
     calls::{Call, Need, Scope},
     tags,
 };
+
+pub(crate) const SPOT_SERVICE: &str = "spot.amazonaws.com";
 
 pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
     let Some(aws) = &spec.aws else { return false };
@@ -27,10 +29,14 @@ pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
         }
         Need::Efs => backings.any(|it| matches!(it, Backing::Efs(_))),
         Need::OwnEfs => backings.any(|it| matches!(it, Backing::Efs(efs) if efs.id.is_none())),
-        Need::Role => machines.any(|machine| !machine.iam_policies.is_empty()),
+        Need::Role => needs(spec, Need::Steward) || machines.any(|it| !it.iam_policies.is_empty()),
         Need::Profile => {
-            machines.any(|it| it.instance_profile.is_some() || !it.iam_policies.is_empty())
+            needs(spec, Need::Role) || machines.any(|it| it.instance_profile.is_some())
         }
+        Need::Steward => spec.has_steward() && aws.controller.machine.instance_profile.is_none(),
+        Need::Elastic => spec.is_elastic(),
+        Need::Spot => aws.samples().iter().any(AwsNode::is_spot),
+        Need::Logs => spec.ships_logs(),
     }
 }
 
@@ -83,7 +89,7 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
             .collect();
         json!({ "StringEquals": { format!("{service}:CreateAction"): names } })
     };
-    let nodes = aws.map(|aws| aws.nodes()).unwrap_or_default();
+    let nodes = aws.map(|aws| aws.samples()).unwrap_or_default();
     let policies: BTreeSet<_> = nodes.iter().flat_map(|node| &node.machine.iam_policies).collect();
     // Whoever may attach any policy to a role that they can use has every permission.
     let only_listed = if spec.is_some() {
@@ -147,9 +153,40 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
             json!([ours("role"), ours("instance-profile")]),
             Value::Null,
         ),
+        (
+            "SnapshotsOfImages",
+            only_if(Need::Elastic, &["ec2:DeleteSnapshot"]),
+            json!("*"),
+            with_tag("ResourceTag"),
+        ),
+        (
+            "SpotServiceRole",
+            actions(Scope::SpotRole),
+            json!("*"),
+            json!({ "StringEquals": { "iam:AWSServiceName": SPOT_SERVICE } }),
+        ),
+        (
+            "OwnLogGroup",
+            [
+                actions(Scope::LogGroup),
+                only_if(Need::Logs, &["logs:TagLogGroup", "logs:TagResource"]),
+            ]
+            .concat(),
+            json!(["", ":*"].map(|end| format!(
+                "arn:{partition}:logs:{region}:*:log-group:/cluster/{name}{end}"
+            ))),
+            Value::Null,
+        ),
         ("Grant", actions(Scope::Grant), json!(ours("role")), only_listed),
         ("PassRole", only_if(Need::Profile, &["iam:PassRole"]), json!(passed), Value::Null),
     ];
+    document(statements)
+}
+
+/// Each statement is its id, actions, resources and condition.
+pub(crate) fn document<'a>(
+    statements: impl IntoIterator<Item = (&'a str, Vec<&'a str>, Value, Value)>,
+) -> Value {
     let statements = statements.into_iter().filter(|(_, actions, ..)| !actions.is_empty());
     let statements = statements.map(|(id, actions, resource, condition)| {
         let mut statement =

@@ -11,7 +11,9 @@ use cluster_core::{
     event::Operator,
     finding::{Code, Finding, Result},
     names::{ClusterName, NodeName},
-    provider::{Cloud, Data, Inventory, Keyring, Milestone, Proposal, Provider, Testimony},
+    provider::{
+        Cloud, Data, Inventory, Keyring, Milestone, OnDemand, Proposal, Provider, Testimony,
+    },
     run::Change,
     spec::{AwsSpec, Region, Spec},
 };
@@ -19,7 +21,7 @@ use cluster_core::{
 use crate::{
     api::{Api, filter, order, pages},
     before::Before,
-    blueprint::Blueprint,
+    blueprint::{Blueprint, taken},
     error::{self, Error},
     holdings::{Holdings, describe_file_system, describe_volume},
     inventory,
@@ -34,8 +36,8 @@ const SECOND_LOOK: Duration = Duration::from_secs(2);
 const LAUNCH_SHOWS_WITHIN: Duration = Duration::from_secs(20);
 
 pub struct Aws {
-    api: Api,
-    name: ClusterName,
+    pub(crate) api: Api,
+    pub(crate) name: ClusterName,
     keyring: Arc<dyn Keyring>,
     operator: Arc<dyn Operator>,
     changes: Mutex<Vec<Change>>,
@@ -43,7 +45,7 @@ pub struct Aws {
     before: Mutex<Option<Before>>,
 }
 
-fn section(spec: &Spec) -> Result<&AwsSpec> {
+pub(crate) fn section(spec: &Spec) -> Result<&AwsSpec> {
     spec.aws.as_ref().ok_or_else(|| Finding::error(Code::MissingKey, "there is no `aws` section"))
 }
 
@@ -66,15 +68,26 @@ impl Aws {
         })
     }
 
-    fn work(&self) -> Work<'_> {
+    /// For the steward, with the rights of the controller's role.
+    pub async fn on_controller(
+        spec: &Spec,
+        keyring: Arc<dyn Keyring>,
+        operator: Arc<dyn Operator>,
+    ) -> Result<Self> {
+        let mut aws = Self::new(&spec.name, &section(spec)?.region, keyring, operator).await?;
+        aws.api.is_steward = true;
+        Ok(aws)
+    }
+
+    pub(crate) fn work(&self) -> Work<'_> {
         Work::real(&*self.operator, &self.changes)
     }
 
-    async fn holdings(&self, spec: &Spec) -> error::Result<Holdings> {
+    pub(crate) async fn holdings(&self, spec: &Spec) -> error::Result<Holdings> {
         Box::pin(Holdings::read(&self.api, &self.name, Some(spec))).await
     }
 
-    async fn survey(&self, spec: &Spec) -> error::Result<(Holdings, Blueprint)> {
+    pub(crate) async fn survey(&self, spec: &Spec) -> error::Result<(Holdings, Blueprint)> {
         let held = self.holdings(spec).await?;
         let blueprint =
             Box::pin(Blueprint::draw(&self.api, &*self.keyring, spec, section(spec)?, &held))
@@ -82,7 +95,7 @@ impl Aws {
         Ok((held, blueprint))
     }
 
-    fn build<'a>(
+    pub(crate) fn build<'a>(
         &'a self,
         work: &'a Work,
         spec: &'a Spec,
@@ -179,6 +192,7 @@ impl Aws {
 /// What `sweep` ends for good.
 fn losses(sweep: &Sweep, proposal: &mut Proposal) {
     let going = sweep.held.live_instances().filter(|instance| sweep.goes(*instance));
+    let going = going.filter(|it| it.tag(tags::ELASTIC) != Some(tags::TEMPLATE));
     proposal.surplus = going.filter_map(|it| it.tag(tags::NODE)?.parse().ok()).collect();
     proposal.losses =
         sweep.lost_addresses().map(|address| format!("releases the address {address}")).collect();
@@ -188,7 +202,8 @@ fn losses(sweep: &Sweep, proposal: &mut Proposal) {
             .volumes
             .iter()
             .map(describe_volume)
-            .chain(sweep.held.file_systems.iter().map(describe_file_system));
+            .chain(sweep.held.file_systems.iter().map(describe_file_system))
+            .chain(sweep.held.log_group.as_ref().map(|_| "the logs in CloudWatch".into()));
         proposal.losses.extend(data.map(|what| format!("deletes {what}")));
     }
 }
@@ -241,7 +256,7 @@ impl Cloud for Aws {
     async fn create(&self, spec: &Spec) -> Result<Inventory> {
         let work = self.work();
         let passes = async {
-            let (mut held, blueprint) = self.survey(spec).await?;
+            let (mut held, mut blueprint) = self.survey(spec).await?;
             // Whether to heed the others was decided with the plan.
             let is_certain = |it: &&Finding| it.is_error() && !it.code.can_be_overruled();
             if let Some(finding) = blueprint.findings.iter().find(is_certain) {
@@ -249,10 +264,10 @@ impl Cloud for Aws {
             }
             lock(&self.before).get_or_insert_with(|| Before::of(&held));
             loop {
-                let build = self.build(&work, spec, &blueprint, &held)?;
-                build.pass().await?;
+                self.build(&work, spec, &blueprint, &held)?.pass().await?;
                 if work.is_settled().await? {
-                    return Ok(inventory::whole(&build));
+                    blueprint.taken = taken(&self.api, spec, &blueprint.place, &held).await?;
+                    return Ok(inventory::whole(&self.build(&work, spec, &blueprint, &held)?));
                 }
                 held = self.holdings(spec).await?;
             }
@@ -303,6 +318,10 @@ impl Cloud for Aws {
 
     async fn testimony(&self, node: &NodeName) -> Result<Testimony> {
         Ok(testimony::of(&self.api, &self.name, node).await?)
+    }
+
+    async fn has_ended(&self, node: &NodeName) -> Result<bool> {
+        Ok(testimony::has_ended(&self.api, &self.name, node).await?)
     }
 
     async fn stop(&self, _: &Spec) -> Result<()> {
@@ -358,6 +377,10 @@ impl Cloud for Aws {
 
     async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
         Ok(self.holdings(spec).await?.billed())
+    }
+
+    fn on_demand(&self) -> Option<&dyn OnDemand> {
+        Some(self)
     }
 
     fn take_changes(&self) -> Vec<Change> {

@@ -1,9 +1,11 @@
 //! The tags, which are all that AWS stores of a cluster. Their names and meanings never change.
 
+use std::collections::HashMap;
+
 use aws_sdk_ec2::types::{self as ec2, ResourceType, TagSpecification};
 use cluster_core::{
     names::{ClusterId, ClusterName},
-    spec::AwsSpec,
+    spec::{AwsSpec, Life},
 };
 
 pub(crate) const NAME: &str = "cluster:name";
@@ -17,6 +19,13 @@ pub(crate) const ATTACHED: &str = "cluster:attached";
 pub(crate) const HOST_KEY: &str = "cluster:host-key";
 /// On an instance, until the host key in its user-data is replaced.
 pub(crate) const LAUNCH_KEY: &str = "cluster:launch-key";
+/// On an instance that is not always on, its disk and its interface: one of the next two.
+pub(crate) const ELASTIC: &str = "cluster:elastic";
+pub(crate) const ELASTIC_NODE: &str = "node";
+pub(crate) const TEMPLATE: &str = "template";
+/// On an image, beside [`SHAPE`]: the group that it is for, and what it was made from.
+pub(crate) const GROUP: &str = "cluster:group";
+pub(crate) const RECIPE: &str = "cluster:recipe";
 /// On a volume or a file system: where it is mounted.
 pub(crate) const SHARE: &str = "cluster:share";
 /// On a volume that was made empty, until it has a file system.
@@ -56,6 +65,7 @@ macro_rules! tagged {
 
 tagged!(
     Address.allocation_id,
+    Image.image_id,
     Instance.instance_id,
     InternetGateway.internet_gateway_id,
     KeyPairInfo.key_pair_id,
@@ -123,6 +133,10 @@ impl Tags {
         self.0.iter().map(|(key, value)| tag().key(key).value(value).build().ok()).collect()
     }
 
+    pub(crate) fn map(&self) -> Option<HashMap<String, String>> {
+        Some(self.0.iter().cloned().collect())
+    }
+
     pub(crate) fn iam(&self) -> Option<Vec<aws_sdk_iam::types::Tag>> {
         let tag = aws_sdk_iam::types::Tag::builder;
         self.0.iter().map(|(key, value)| tag().key(key).value(value).build().ok()).collect()
@@ -132,4 +146,13 @@ impl Tags {
 /// For DeleteTags, where a tag with no value matches any.
 pub(crate) fn key_only(key: &str) -> ec2::Tag {
     ec2::Tag::builder().key(key).build()
+}
+
+/// The value of [`ELASTIC`].
+pub(crate) fn of_life(life: Life) -> Option<&'static str> {
+    match life {
+        Life::Elastic => Some(ELASTIC_NODE),
+        Life::Template => Some(TEMPLATE),
+        _ => None,
+    }
 }

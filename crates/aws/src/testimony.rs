@@ -1,5 +1,6 @@
 //! What EC2 can tell of an instance that does not answer.
 
+use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
     names::{ClusterName, NodeName},
@@ -7,19 +8,25 @@ use cluster_core::{
 };
 
 use crate::{
-    api::{Api, call},
+    api::{Api, call, filter},
     error::Result,
-    holdings::{Holdings, is_live, state},
+    holdings::{instances, is_live, state},
     tags::{self, Tagged},
 };
 
+async fn newest(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<Option<Instance>> {
+    let named = instances(api, filter(&format!("tag:{}", tags::NODE), [node])).await?.into_iter();
+    Ok(named.filter(|it| it.belongs_to(cluster)).max_by_key(|it| (is_live(it), it.launch_time)))
+}
+
+pub(crate) async fn has_ended(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<bool> {
+    let instance = newest(api, cluster, node).await?;
+    Ok(instance.is_some_and(|it| !matches!(state(&it), State::Pending | State::Running)))
+}
+
 pub(crate) async fn of(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<Testimony> {
-    let held = Holdings::machines(api, cluster).await?;
-    let named = held.instances.iter().filter(|it| it.tag(tags::NODE) == Some(node.as_str()));
     let mut testimony = Testimony::default();
-    let Some(instance) = named.max_by_key(|it| (is_live(it), it.launch_time)) else {
-        return Ok(testimony);
-    };
+    let Some(instance) = &newest(api, cluster, node).await? else { return Ok(testimony) };
     testimony.state = state(instance).to_string();
     testimony.reason =
         instance.state_reason().and_then(|it| it.message.clone()).filter(|it| !it.is_empty());

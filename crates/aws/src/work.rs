@@ -8,6 +8,7 @@
 use std::{
     collections::HashMap,
     fmt::Debug,
+    net::Ipv4Addr,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -47,6 +48,7 @@ pub(crate) struct Memory {
     sent: HashMap<String, Sent>,
     /// In this pass.
     awaited: Vec<String>,
+    is_patient: bool,
     last_progress: Option<Instant>,
     /// Of two that are equally fit, the one that was begun with.
     pub(crate) vpc: Option<String>,
@@ -56,6 +58,10 @@ pub(crate) struct Memory {
     pub(crate) types_tried: HashMap<NodeName, usize>,
     /// Nodes whose token an earlier run has used.
     pub(crate) token_taken: Vec<NodeName>,
+    /// For elastic nodes: the address of each, and what keeps their tokens from those of all
+    /// earlier launches. The address is what lets only one launch succeed.
+    pub(crate) addresses: HashMap<NodeName, Ipv4Addr>,
+    pub(crate) salt: Option<String>,
     pub(crate) failed: HashMap<NodeName, Finding>,
     /// The controller's instance type, while it gets another.
     pub(crate) old_type: Option<String>,
@@ -94,6 +100,12 @@ impl<'a> Work<'a> {
     /// Asks for another pass. `what` is as in "the VPC".
     pub(crate) fn wait_for(&self, what: impl Into<String>) {
         self.memory().awaited.push(what.into());
+    }
+
+    /// As [`Self::wait_for`], for what is known to be under way and can take very long.
+    pub(crate) fn wait_long_for(&self, what: &str) {
+        self.wait_for(what);
+        self.memory().is_patient = true;
     }
 
     fn tell(&self, activity: String) {
@@ -169,7 +181,7 @@ impl<'a> Work<'a> {
             return Ok(true);
         }
         let what = awaited.iter().find(|what| !what.is_empty()).map_or("answer", String::as_str);
-        if idle > STANDSTILL {
+        if idle > STANDSTILL * if self.memory().is_patient { 4 } else { 1 } {
             let finding =
                 Finding::error(Code::CloudFailed, format!("gave up waiting for the {what}"));
             return Err(finding

@@ -6,7 +6,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use cluster_core::{
     finding::{Code, Level, Policy},
     hostlist,
-    run::{LOG_SERVICES, Options},
+    run::{Options, log_services},
     spec::{AccountName, Backend, HostKeyChecking, Login, Region},
 };
 
@@ -73,7 +73,7 @@ pub(crate) enum Command {
         #[arg(value_name = "NODE", value_parser = Names::parse)]
         nodes: Vec<Names>,
         /// [default: all but config]
-        #[arg(short, long, value_delimiter = ',', value_parser = LOG_SERVICES)]
+        #[arg(short, long, value_delimiter = ',', value_parser = Vec::from_iter(log_services()))]
         service: Vec<String>,
         /// How much of each log [default: 20; for a bundle, 5000]
         #[arg(short = 'n', long)]
@@ -133,7 +133,15 @@ pub(crate) enum Command {
         region: Option<Region>,
     },
     /// Print the least IAM policy that the config needs, or one for any config
-    IamPolicy,
+    IamPolicy {
+        /// Print the one that the controller needs, for an `instance_profile` of your own
+        #[arg(long)]
+        controller: bool,
+    },
+    /// Print a ParallelCluster 3 config as one of ours
+    Import { file: PathBuf },
+    #[command(subcommand, hide = true)]
+    Steward(crate::steward::Task),
 }
 
 #[derive(Subcommand)]

@@ -7,7 +7,9 @@ use cluster_core::{
 };
 use cluster_onprem_ssh::ExistingMachines;
 
-pub(crate) use self::aws::{iam_policy, list, object, secret};
+pub(crate) use self::aws::{
+    controller_policy, iam_policy, list, object, provider_for_steward, secret,
+};
 use crate::output::Console;
 
 pub(crate) async fn provider(spec: &Spec, console: &Console) -> Result<Box<dyn Provider>> {
@@ -22,7 +24,7 @@ mod aws {
     use std::sync::Arc;
 
     use cluster_aws::Aws;
-    pub(crate) use cluster_aws::{object, secret};
+    pub(crate) use cluster_aws::{controller_policy, object, secret};
     use cluster_core::{provider::Listing, spec::Region};
     use cluster_onprem_ssh::KeyFiles;
 
@@ -35,6 +37,11 @@ mod aws {
     ) -> Result<Box<dyn Provider>> {
         let operator = Arc::new(console.clone());
         Ok(Box::new(Aws::new(&spec.name, &aws.region, Arc::new(KeyFiles), operator).await?))
+    }
+
+    pub(crate) async fn provider_for_steward(spec: &Spec) -> Result<Box<dyn Provider>> {
+        let (keyring, operator) = (Arc::new(KeyFiles), Arc::new(crate::output::Logbook));
+        Ok(Box::new(Aws::on_controller(spec, keyring, operator).await?))
     }
 
     pub(crate) async fn list(region: Option<&Region>) -> Result<Vec<Listing>> {
@@ -64,6 +71,14 @@ mod aws {
     }
 
     pub(super) async fn provider(_: &Spec, _: &AwsSpec, _: &Console) -> Result<Box<dyn Provider>> {
+        left_out()
+    }
+
+    pub(crate) async fn provider_for_steward(_: &Spec) -> Result<Box<dyn Provider>> {
+        left_out()
+    }
+
+    pub(crate) fn controller_policy(_: Option<&Spec>) -> Result<serde_json::Value> {
         left_out()
     }
 

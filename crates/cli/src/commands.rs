@@ -18,7 +18,7 @@ use crate::{
     init,
     journal::{self, Journal},
     output::{Console, Screen, Summary},
-    run_log, ssh,
+    run_log, ssh, steward,
 };
 
 const CHANGES_PENDING: u8 = 3;
@@ -32,7 +32,12 @@ pub(crate) async fn run(args: Args, console: &Console) -> u8 {
             init::write(global).map(|()| console.finish(&Report::default(), Summary::Init(global)))
         }
         Command::List { region } => list(region.as_ref(), global, console).await,
-        Command::IamPolicy => aws_spec(global, console)
+        Command::Steward(task) => Ok(steward::run(task, console).await),
+        Command::Import { file } => config::import(file, console),
+        Command::IamPolicy { controller: true } => aws_spec(global, console)
+            .and_then(|spec| backend::controller_policy(spec.as_ref()))
+            .map(|policy| console.finish_with(&policy)),
+        Command::IamPolicy { .. } => aws_spec(global, console)
             .and_then(|spec| backend::iam_policy(spec.as_ref()))
             .map(|policy| console.finish_with(&policy)),
         _ => with_config(command, global, console).await,

@@ -31,6 +31,18 @@ pub(crate) fn load(global: &Global, backend: Option<Backend>, console: &Console)
     Ok(spec::load(text.as_deref(), absolute.parent().unwrap_or(&absolute), hosts, &flags))
 }
 
+/// Returns the exit status.
+pub(crate) fn import(path: &Path, console: &Console) -> Result<u8> {
+    let text = read(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => unreadable(path, &error)
+            .remedy("name the file that `pcluster create-cluster` was given"),
+        _ => unreadable(path, &error),
+    })?;
+    console.set_source(path, &text);
+    let imported = spec::import(&text, &path.file_stem().unwrap_or_default().to_string_lossy())?;
+    Ok(console.finish_with_config(&imported))
+}
+
 fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes)?;

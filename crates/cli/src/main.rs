@@ -11,6 +11,7 @@ mod journal;
 mod output;
 mod run_log;
 mod ssh;
+mod steward;
 
 use std::process::ExitCode;
 

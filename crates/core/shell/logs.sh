@@ -23,6 +23,10 @@ read_log() {
         ;;
     database) read_journal cluster-database "$2" "${3:-}" ;;
     directory) read_journal sssd "$2" "${3:-}" --unit slapd ;;
+    steward) read_files "$2" "${3:-}" /var/log/cluster-steward.log ;;
+    failed-nodes)
+        for log in /var/log/cluster-failed/*; do read_files "$2" "" "$log" | label "${log##*/}"; done
+        ;;
     config) for file in slurm gres cgroup; do cat "/etc/slurm/$file.conf"; done ;;
     esac 2>/dev/null
 }

@@ -10,7 +10,7 @@ require_controller() {
     exit 0
 }
 
-show_nodes() { section nodes; scontrol --all show nodes || exit 1; }
+show_nodes() { section nodes; SLURM_TIME_FORMAT=%s scontrol --all show nodes || exit 1; }
 
 # Not their names, in which a user could forge a line.
 show_jobs() { section jobs; squeue --all --noheader --format '%T|%P|%N|%i|%u|%M|%r' || exit 1; }
@@ -19,6 +19,11 @@ resume_nodes() { scontrol update "NodeName=$1" State=RESUME; }
 
 # drain_nodes NODES REASON
 drain_nodes() { scontrol update "NodeName=$1" State=DRAIN "Reason=$2"; }
+
+# bench_nodes NODES REASON: their jobs go back to the queue.
+bench_nodes() { scontrol update "NodeName=$1" State=DOWN "Reason=$2"; }
+
+power_down() { scontrol update "NodeName=$1" State=POWER_DOWN_FORCE; }
 
 # Only in slurmctld's memory, so its next start opens them again if they stay after all.
 close_partitions() {

@@ -14,7 +14,9 @@ use crate::{
     people::Roster,
     provider::Admin,
     slurm::{History, Version},
-    spec::{AccountId, Login, NfsLocation, Partition, PciAddress, Role, Share, Spec},
+    spec::{
+        AccountId, Elastic, GroupName, Login, NfsLocation, Partition, PciAddress, Role, Share, Spec,
+    },
     units::Size,
 };
 
@@ -26,6 +28,8 @@ pub(crate) struct Cluster {
     pub(crate) controller: Node,
     /// The controller too.
     pub(crate) nodes: Vec<Node>,
+    /// What each elastic group's image is made from. Slurm does not know them.
+    pub(crate) templates: Vec<Node>,
     /// Exactly one is the default.
     pub(crate) partitions: IndexMap<PartitionName, Partition>,
     pub(crate) shares: Vec<SharedDirectory>,
@@ -74,6 +78,15 @@ pub(crate) struct Node {
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) features: Vec<Feature>,
     pub(crate) partitions: Vec<PartitionName>,
+    /// An elastic node is the same here whether or not it has a machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) elastic: Option<ElasticNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ElasticNode {
+    pub(crate) group: GroupName,
+    pub(crate) reaches_internet: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +122,11 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.has(Role::Compute))
     }
 
+    /// `None` unless `node` is elastic.
+    pub(crate) fn terms(&self, node: &Node) -> Option<&Elastic> {
+        self.spec.terms(node.group()?)
+    }
+
     /// Those in the spec whose server, disk or file system is not there.
     pub(crate) fn missing_shares(&self) -> impl Iterator<Item = &HostPath> {
         self.spec.storage.keys().filter(|path| self.shares.iter().all(|s| s.path != **path))
@@ -123,6 +141,11 @@ impl Cluster {
 impl Node {
     pub(crate) fn has(&self, role: Role) -> bool {
         self.roles.contains(&role)
+    }
+
+    /// `None` unless it is elastic.
+    pub(crate) fn group(&self) -> Option<&GroupName> {
+        self.elastic.as_ref().map(|it| &it.group)
     }
 
     pub(crate) fn usable_gpus(&self) -> impl Iterator<Item = &Gpu> {

@@ -168,6 +168,15 @@ pub enum Code {
     StrayConfig,
     MpiBroken,
     ContainersBlocked,
+    // Elastic nodes.
+    UnfitBinary,
+    NoImage,
+    GroupResting,
+    GroupPaused,
+    OwnProfile,
+    // Importing.
+    NotImported,
+    Placeholder,
 }
 
 impl Code {

@@ -6,6 +6,7 @@
 
 mod checks;
 mod cluster;
+mod elastic;
 mod engine;
 pub mod event;
 mod facts;

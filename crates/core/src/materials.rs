@@ -9,6 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use futures::{StreamExt, stream};
 use indexmap::IndexMap;
 use secrecy::SecretString;
@@ -85,6 +86,23 @@ impl Materials {
         (materials, findings)
     }
 
+    /// For the steward, which can't reach the operator's files.
+    pub(crate) fn stored(&self, spec: &Spec) -> Vec<u8> {
+        let entries =
+            wanted(spec).into_keys().map(|it| (stored_name(&it), BASE64.encode(self.get(&it))));
+        serde_json::json!(entries.collect::<IndexMap<_, _>>()).to_string().into_bytes()
+    }
+
+    /// `None` if `stored` was made for another config.
+    pub(crate) fn from_stored(spec: &Spec, stored: &[u8]) -> Option<Self> {
+        let stored: HashMap<String, String> = serde_json::from_slice(stored).ok()?;
+        let entry = |location| {
+            let bytes = BASE64.decode(stored.get(&stored_name(&location))?).ok()?;
+            Some((location, bytes.into()))
+        };
+        wanted(spec).into_keys().map(entry).collect::<Option<_>>().map(Self)
+    }
+
     /// Empty for what was not gathered; a run stops before it would use that.
     pub(crate) fn get(&self, location: &Location) -> Arc<[u8]> {
         self.0.get(location).cloned().unwrap_or_default()
@@ -98,6 +116,10 @@ impl Materials {
             }
         }
     }
+}
+
+fn stored_name(location: &Location) -> String {
+    serde_json::json!(location).to_string()
 }
 
 fn wanted(spec: &Spec) -> IndexMap<Location, BTreeSet<Purpose>> {

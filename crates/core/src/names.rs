@@ -124,10 +124,10 @@ checked_text!(
 );
 checked_text!(GpuUuid, "a GPU UUID", |text| text.starts_with("GPU-") && is_word(text, 63, "-"));
 checked_text!(
-    /// A systemd service, without `.service`.
+    /// A systemd service, without `.service`, or a timer, with `.timer`.
     Unit,
     "a service name",
-    |text| is_word(text, 100, "-_")
+    |text| is_word(text.strip_suffix(".timer").unwrap_or(text), 100, "-_")
 );
 checked_text!(
     /// An absolute path on a host.

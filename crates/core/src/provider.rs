@@ -10,7 +10,10 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::Serialize;
 
-pub use crate::checks::moved_share;
+pub use crate::{
+    checks::moved_share,
+    elastic::{Awake, Hardware, OnDemand, Pool, Reserve},
+};
 use crate::{
     finding::{Code, Finding, Result},
     names::{ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName},
@@ -72,9 +75,20 @@ pub trait Cloud: Send + Sync {
         Ok(Testimony::default())
     }
 
+    /// Whether it has stopped or gone. It is asked often, of every machine that boots.
+    async fn has_ended(&self, node: &NodeName) -> Result<bool> {
+        let state = self.testimony(node).await?.state;
+        Ok(["stopping", "stopped", "shutting-down", "terminated"].contains(&state.as_str()))
+    }
+
     /// Removes what [`Self::create`] has made through this value, and nothing that was there before.
     async fn roll_back(&self, _spec: &Spec) -> Result<()> {
         Err(Finding::error(Code::NotSupportedYet, "this backend can't roll back"))
+    }
+
+    /// `None` if all of its machines are always on.
+    fn on_demand(&self) -> Option<&dyn OnDemand> {
+        None
     }
 
     /// The changes made since the last call, also by a method that then failed.
@@ -133,6 +147,8 @@ pub struct Inventory {
     /// Where the file systems are that the provider supplies for shares.
     pub file_systems: BTreeMap<HostPath, NfsLocation>,
     pub admin: Option<Admin>,
+    /// For the elastic nodes. Those that have a machine now are among the hosts too.
+    pub reserve: Option<Reserve>,
     /// Such as why a machine is missing.
     pub findings: Vec<Finding>,
 }
@@ -154,12 +170,16 @@ pub struct Instance {
     /// `None` if it does not exist.
     pub id: Option<MachineId>,
     pub running: bool,
+    /// It exists only while jobs need it.
+    pub elastic: bool,
     /// It was turned on by this run, so it is worth waiting for.
     pub booting: bool,
     /// The host key that it was launched with, until that is replaced. Others may know it.
     pub launch_key: Option<SshKey>,
     pub public_address: Option<Ipv4Addr>,
     pub reaches_internet: bool,
+    /// As `uname -m` has it, also before the machine exists.
+    pub architecture: Option<String>,
     /// Outlives the machine, and holds what the cluster must not lose.
     pub data_disk: Option<Disk>,
     /// By share.

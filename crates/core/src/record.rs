@@ -173,12 +173,15 @@ pub(crate) fn store(script: Script, name: &str, value: &impl Serialize) -> Scrip
 
 /// Reads the section that `show_state` printed.
 pub(crate) fn read_stored<T: DeserializeOwned>(answer: &Answer, name: &str) -> Result<Option<T>> {
+    answer.section(name).map(|text| parse_stored(text, name)).transpose()
+}
+
+pub(crate) fn parse_stored<T: DeserializeOwned>(text: &str, name: &str) -> Result<T> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
 
-    let Some(text) = answer.section(name) else { return Ok(None) };
     let damaged = |error: serde_json::Error| {
         bad_answer(&format!("/var/lib/cluster/{name}.json"), &error.to_string())
     };

@@ -39,6 +39,8 @@ pub(crate) const APPLY: &str = concat!(
     include_str!("../shell/backup.sh"),
 );
 pub(crate) const LOGS: &str = include_str!("../shell/logs.sh");
+pub(crate) const STEWARD: &str =
+    concat!(include_str!("../shell/logs.sh"), include_str!("../shell/steward.sh"));
 pub(crate) const DOCTOR: &str = concat!(
     include_str!("../shell/disks.sh"),
     include_str!("../shell/slurm.sh"),

@@ -7,6 +7,7 @@ mod dial;
 mod handshake;
 mod keyring;
 mod known_hosts;
+mod on_controller;
 mod prompt;
 mod provider;
 mod session;
@@ -16,6 +17,7 @@ mod shell;
 pub use self::{
     connector::SshConnector,
     keyring::KeyFiles,
+    on_controller::OnController,
     prompt::{Passwords, Prompter},
     provider::ExistingMachines,
     session::{Terminal, WindowSize},

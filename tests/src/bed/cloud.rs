@@ -29,6 +29,7 @@ pub(crate) struct Call {
     /// As IAM names it, such as `ec2:RunInstances`.
     pub(crate) action: String,
     pub(crate) mutating: bool,
+    pub(crate) error: Option<String>,
 }
 
 pub(crate) struct Cloud<'a> {
@@ -220,6 +221,7 @@ impl<'a> Cloud<'a> {
         let call = |call: &Value| Call {
             action: call["action"].as_str().unwrap().into(),
             mutating: call["mutating"] == true,
+            error: call["error"].as_str().map(str::to_owned),
         };
         calls.as_array().unwrap().iter().map(call).collect()
     }
@@ -235,6 +237,18 @@ impl<'a> Cloud<'a> {
     #[allow(clippy::needless_pass_by_value)]
     pub(crate) fn faults(&self, faults: Value) {
         self.order("faults", &faults);
+    }
+
+    /// Whether the role of the instance `caller` lets it make this call.
+    #[track_caller]
+    pub(crate) fn allows(&self, caller: &Value, action: &str, request: &Value) -> bool {
+        self.order("allows", &json!([caller, action, request])) == true
+    }
+
+    /// Later instances exist only in the API.
+    #[track_caller]
+    pub(crate) fn boot_no_more(&self) {
+        self.order("boot_no_more", &Value::Null);
     }
 
     /// Empties the account, and forgets the faults and the calls.

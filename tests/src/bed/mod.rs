@@ -18,7 +18,7 @@ use std::{
 };
 
 pub(crate) use self::{
-    cloud::{Cloud, Machines, TESTS, python},
+    cloud::{Cloud, Instance, Machines, TESTS, python},
     distro::Distro,
     host::{Gpu, Host},
     lab::Lab,

@@ -58,7 +58,7 @@ impl Root {
 
     /// For a scenario that has failed.
     pub(super) fn print_logs(&self, name: &str) {
-        let logs = self.run("set +e; tail -n 8 /var/log/slurm/*.log; journalctl -q -n 8 -p warning; timeout 5 sinfo -N; timeout 5 squeue");
+        let logs = self.run("set +e; tail -n 8 /var/log/slurm/*.log; tail -n 40 /var/log/cluster-steward.log; journalctl -q -n 8 -p warning; timeout 5 sinfo -N; timeout 5 squeue");
         eprintln!("----- logs of {name}\n{}", logs.stdout);
     }
 }

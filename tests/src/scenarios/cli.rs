@@ -23,6 +23,15 @@ pub(super) fn init_and_usage(lab: &Lab) {
     lab.cluster("validate -c /dev/zero").exited(2).says("larger than 4 MiB");
 }
 
+pub(super) fn import_gives_a_valid_config(lab: &Lab) {
+    lab.write("old lab.yaml", include_str!("../../../crates/core/fixtures/parallelcluster.yaml"));
+    lab.run("cluster import 'old lab.yaml' >cluster.yaml").succeeded().says("`HeadNode.Dcv`");
+    lab.run("cluster validate").succeeded().says("old-lab");
+    lab.run("cluster iam-policy --controller").succeeded().says("ec2:RunInstances");
+    assert_eq!(lab.cluster("import 'old lab.yaml'").json()["config"], lab.read("cluster.yaml"));
+    lab.cluster("import cluster.yaml").exited(2).has_errors(&["missing-key"]);
+}
+
 pub(super) fn terminal_output_and_shell(lab: &Lab) {
     let _hosts = lab.hosts(["head", "gpu1"]);
     lab.config(&[HEAD, "gpu1"], "");

@@ -12,6 +12,7 @@ mod changes;
 mod checks;
 mod cli;
 mod doctor;
+pub(crate) mod elastic;
 mod evidence;
 mod failures;
 mod hostile;
@@ -127,6 +128,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More ssh::root_and_odd_shells,
     More ssh::silent_host_times_out,
     More cli::init_and_usage,
+    More cli::import_gives_a_valid_config,
     More cli::terminal_output_and_shell,
     More storage::nothing_is_mounted_over,
     Core people::listed_people_work_and_locked_ones_do_not,
@@ -151,6 +153,10 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Cloud aws::from_an_empty_account_and_back,
     Cloud aws::a_second_admin_needs_only_a_key,
     Cloud aws::a_running_cluster_changes,
+    Cloud elastic::a_job_brings_its_node,
+    Cloud elastic::no_room_and_lost_instances,
+    Slow elastic::failed_set_ups_pause_the_group,
+    Slow elastic::a_hundred_at_once,
     Api aws_failures::all_findings_come_in_one_pass,
     Cloud aws_failures::rollback_leaves_an_empty_account,
     Cloud aws_kills::every_run_is_killed,
@@ -162,6 +168,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     SlowVm doctor::a_stale_mount,
     SlowVm storage::lab_shares_outlive_reboots,
     SlowVm storage::disks_homes_and_other_servers,
+    SlowVm elastic::shares_reach_a_new_node,
     SlowVm storage::the_aws_example,
     SlowVm simulation::vms_have_disks_and_efs,
     SlowVm simulation::lab_vms_take_disks,

@@ -6,10 +6,13 @@ use cluster_core::{
     finding::{Code, Finding},
     names::{SshKey, fixed},
     provider::{Admin, Keyring},
-    spec::{AwsSpec, KeySource, LocalPath, Spec},
+    spec::{AwsSpec, CONTROLLER_NAME, KeySource, LocalPath, Spec},
 };
 
-use crate::holdings::Holdings;
+use crate::{
+    holdings::Holdings,
+    tags::{self, Tagged},
+};
 
 pub(crate) const USER: &str = "ubuntu";
 /// What an admin logs in with when the config names no key that they have.
@@ -19,6 +22,8 @@ pub(crate) struct Admins {
     listed: Admin,
     /// So that this run can enter what it launches, even if it could not read every listed key.
     own: BTreeSet<SshKey>,
+    /// The steward logs in with the controller's host key.
+    admits_controller: bool,
 }
 
 fn given_file<'a>(spec: &'a Spec, aws: &'a AwsSpec) -> Option<&'a LocalPath> {
@@ -81,7 +86,7 @@ impl Admins {
             Ok(key) => [key].into(),
             Err(_) => usual.filter_map(|file| keyring.public_key(&file).ok()).collect(),
         };
-        Self { listed, own }
+        Self { listed, own, admits_controller: spec.has_steward() }
     }
 
     /// The listed keys, and that of the key pair.
@@ -91,6 +96,8 @@ impl Admins {
             held.key_pairs.iter().find_map(|pair| SshKey::from_line(pair.public_key()?).ok());
         admin.keys_missing |= first.is_none();
         admin.keys.extend(first);
+        let controller = held.instance(&fixed(CONTROLLER_NAME)).filter(|_| self.admits_controller);
+        admin.keys.extend(controller.and_then(|it| it.tag(tags::HOST_KEY)?.parse().ok()));
         admin
     }
 

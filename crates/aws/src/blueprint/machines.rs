@@ -6,7 +6,7 @@ use aws_sdk_ec2::types::{EbsNvmeSupport, Image, Instance, InstanceTypeInfo};
 use cluster_core::{
     finding::{Code, Finding},
     names::join,
-    spec::{AwsNode, AwsSpec, ImageId, Spec},
+    spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
 };
 
 use super::{
@@ -34,6 +34,7 @@ pub(crate) struct Recipe {
     pub(crate) root_gib: u64,
     /// In the config's order.
     pub(crate) types: Vec<InstanceTypeInfo>,
+    pub(crate) architecture: String,
 }
 
 /// The settings that only a new instance can change. The newest image is not among them.
@@ -53,6 +54,9 @@ pub(crate) fn shape(node: &AwsNode, place: &Place) -> String {
 
 /// The key for whose sake `instance` would have to be replaced.
 pub(crate) fn difference(instance: &Instance, node: &AwsNode, place: &Place) -> Option<String> {
+    if instance.tag(tags::ELASTIC) != tags::of_life(node.life) {
+        return Some("min".into());
+    }
     let wanted = shape(node, place);
     // A setting that the tag does not have is newer than the instance, and no reason to end it.
     let mut had = instance
@@ -93,8 +97,10 @@ pub(super) async fn recipes(
 ) -> Result<HashMap<String, Recipe>> {
     let servers: Vec<_> = volumes(spec).into_iter().map(|wanted| wanted.server).collect();
     let mut pools = BTreeMap::new();
-    for node in aws.nodes() {
-        let change = held.instance(&node.name).map(|instance| difference(instance, &node, place));
+    for node in aws.samples() {
+        // An elastic group may launch at any time.
+        let instance = held.instance(&node.name).filter(|_| node.life == Life::Always);
+        let change = instance.map(|instance| difference(instance, &node, place));
         match (change, node.group) {
             (Some(None), _) => {}
             // One thread a core is fixed as a count of cores, which another type may not have.
@@ -136,7 +142,10 @@ pub(super) async fn recipes(
                     );
                     found.push((TYPE_KEY, finding.remedy(REMAKE)));
                 }
-                Some(_) => recipes.extend([(pool, Recipe { types, ..Recipe::default() })]),
+                Some(_) => recipes.extend([(
+                    pool,
+                    Recipe { types, architecture: architecture.into(), ..Recipe::default() },
+                )]),
                 None => {
                     let recipe =
                         recipe(api, &node, types, architecture, &mut images, &mut found).await?;
@@ -158,6 +167,11 @@ async fn types(api: &Api, node: &AwsNode<'_>) -> Result<Vec<InstanceTypeInfo>> {
         wanted.iter().position(|kind| kind.as_str() == join(info.instance_type(), ""))
     });
     Ok(types)
+}
+
+pub(super) fn has_gpu(types: &[InstanceTypeInfo]) -> bool {
+    let mut gpus = types.iter().filter_map(InstanceTypeInfo::gpu_info).flat_map(|info| info.gpus());
+    gpus.any(|gpu| gpu.manufacturer() == Some("NVIDIA"))
 }
 
 fn architecture(types: &[InstanceTypeInfo]) -> Option<&'static str> {
@@ -211,8 +225,7 @@ async fn recipe(
     found: &mut Vec<(&'static str, Finding)>,
 ) -> Result<Option<Recipe>> {
     let machine = node.machine;
-    let mut gpus = types.iter().filter_map(InstanceTypeInfo::gpu_info).flat_map(|info| info.gpus());
-    let has_gpu = gpus.any(|gpu| gpu.manufacturer() == Some("NVIDIA"));
+    let has_gpu = has_gpu(&types);
     let wish = machine
         .ami
         .clone()
@@ -251,5 +264,11 @@ async fn recipe(
         found.push(("root_volume", finding.remedy("raise it, or leave it out")));
     }
     let root_device = image.root_device_name().unwrap_or_default().to_owned();
-    Ok(Some(Recipe { image: id.to_owned(), root_device, root_gib, types }))
+    Ok(Some(Recipe {
+        image: id.to_owned(),
+        root_device,
+        root_gib,
+        types,
+        architecture: architecture.into(),
+    }))
 }

@@ -6,12 +6,16 @@ mod images;
 mod machines;
 mod place;
 mod quota;
+mod reserve;
 mod storage;
 
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::Ipv4Addr,
+};
 
 use cluster_core::{
-    finding::Finding,
+    finding::{Code, Finding},
     names::ClusterId,
     provider::Keyring,
     spec::{AwsSpec, Spec},
@@ -21,6 +25,7 @@ pub(crate) use self::{
     admins::{Admins, USER, identity_file},
     machines::{Recipe, TYPE_KEY, difference, shape},
     place::{Place, is_main},
+    reserve::{image_shape, taken},
     storage::{Wanted, volumes},
 };
 use crate::{api::Api, error::Result, holdings::Holdings};
@@ -31,6 +36,8 @@ pub(crate) struct Blueprint {
     /// For each pool that has an instance to launch.
     pub(crate) recipes: HashMap<String, Recipe>,
     pub(crate) admins: Admins,
+    /// See [`taken`].
+    pub(crate) taken: BTreeSet<Ipv4Addr>,
     pub(crate) findings: Vec<Finding>,
 }
 
@@ -45,10 +52,21 @@ impl Blueprint {
         let mut findings = Vec::new();
         let place = Place::choose(api, aws, spec, held, &mut findings).await?;
         let recipes = machines::recipes(api, spec, aws, held, &place, &mut findings).await?;
-        findings.extend(quota::check(api, spec, aws, held, &recipes).await);
-        storage::check(api, spec, held, &place, &mut findings).await?;
+        if !api.is_steward {
+            findings.extend(quota::check(api, spec, aws, held, &recipes).await);
+            storage::check(api, spec, held, &place, &mut findings).await?;
+        }
+        if spec.has_steward() && aws.controller.machine.instance_profile.is_some() {
+            let note = Finding::info(
+                Code::OwnProfile,
+                "the controller's `instance_profile` is yours, so it is given no rights",
+            );
+            findings
+                .push(note.remedy("give its role the output of `cluster iam-policy --controller`"));
+        }
+        let taken = taken(api, spec, &place, held).await?;
         let admins = Admins::read(keyring, spec, aws, held, &mut findings);
         let id = held.cluster_id().map_or_else(ClusterId::random, Ok)?;
-        Ok(Self { id, place, recipes, admins, findings })
+        Ok(Self { id, place, recipes, admins, taken, findings })
     }
 }

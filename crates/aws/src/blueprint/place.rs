@@ -54,7 +54,7 @@ impl Place {
             let remedy = "volumes can't leave their zone; if they hold nothing of value, run `cluster down --delete-data`";
             return Err(Finding::error(Code::RefusedChange, message).remedy(remedy).into());
         }
-        let nodes = aws.nodes();
+        let nodes = aws.samples();
         let is_settled = |node: &&AwsNode| {
             held.instance(&node.name)
                 .is_some_and(|it| super::difference(it, node, &place).is_none())

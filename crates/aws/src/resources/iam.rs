@@ -3,13 +3,19 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{IamInstanceProfileSpecification, Instance};
-use cluster_core::{run::Action, spec::AwsNode};
+use cluster_core::{
+    run::Action,
+    spec::{AwsNode, CONTROLLER_NAME},
+};
 
 use super::{Build, Sweep};
 use crate::{
-    api::order,
+    api::{Api, order},
+    calls::Need,
+    controller_policy,
     error::{Refusal, Result, unless},
-    holdings::iam_path,
+    holdings::{STEWARD_POLICY, iam_path},
+    policy::{SPOT_SERVICE, needs},
 };
 
 const TRUST: &str = r#"{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":{"Service":"ec2.amazonaws.com"},"Action":"sts:AssumeRole"}]}"#;
@@ -18,9 +24,17 @@ pub(super) fn profile_of(instance: &Instance) -> Option<&str> {
     instance.iam_instance_profile()?.arn()?.rsplit('/').next()
 }
 
+fn delete_own_policy(api: &Api, role: &str) -> impl Future<Output = Result<()>> + use<> {
+    order!(
+        DeleteRolePolicy,
+        api.iam.delete_role_policy().role_name(role).policy_name(STEWARD_POLICY)
+    )
+}
+
 impl Build<'_> {
     pub(super) fn role_name(&self, node: &AwsNode) -> Option<String> {
-        (!node.machine.iam_policies.is_empty()).then(|| self.unique_name(node.pool()))
+        let is_steward = node.group.is_none() && needs(self.spec, Need::Steward);
+        (is_steward || !node.machine.iam_policies.is_empty()).then(|| self.unique_name(node.pool()))
     }
 
     pub(super) fn profile_name(&self, node: &AwsNode) -> Option<String> {
@@ -36,7 +50,7 @@ impl Build<'_> {
         &self,
         node: &AwsNode,
     ) -> Option<Option<IamInstanceProfileSpecification>> {
-        let is_ready = self.role_name(node).is_none_or(|name| {
+        let is_ready = self.role_name(node).filter(|_| !self.api.is_steward).is_none_or(|name| {
             self.held.profiles.iter().any(|profile| {
                 profile.instance_profile_name() == name && !profile.roles().is_empty()
             })
@@ -48,11 +62,54 @@ impl Build<'_> {
     }
 
     pub(super) async fn roles(&self) -> Result<()> {
-        let nodes = self.aws.nodes();
+        let nodes = self.aws.samples();
         let pools: BTreeMap<_, _> =
             nodes.iter().filter_map(|node| Some((self.role_name(node)?, node))).collect();
         for (name, node) in pools {
             self.role(&name, node).await?;
+        }
+        // It is granted only once the controller guards its credentials, and taken before that ends.
+        match needs(self.spec, Need::Steward) {
+            true if self.work.is_dry() => self.entrust().await,
+            true => Ok(()),
+            false => self.distrust().await,
+        }
+    }
+
+    pub(crate) async fn entrust(&self) -> Result<()> {
+        let (iam, name) = (&self.api.iam, self.unique_name(CONTROLLER_NAME));
+        let role = self.held.roles.iter().find(|role| role.name == name);
+        let wanted = controller_policy::of(self.spec, self.aws);
+        if !needs(self.spec, Need::Steward)
+            || role.and_then(|it| it.own_policy.as_ref()) == Some(&wanted)
+        {
+            return Ok(());
+        }
+        let put = |()| async move {
+            if needs(self.spec, Need::Spot) {
+                let request = iam.create_service_linked_role().aws_service_name(SPOT_SERVICE);
+                // Most accounts have it, and the launch will tell of one that does not.
+                let is_harmless = |why: &Refusal| why.code == "InvalidInput" || why.is_denied();
+                unless(order!(CreateServiceLinkedRole, request).await, is_harmless)?;
+            }
+            let request = iam.put_role_policy().role_name(name).policy_name(STEWARD_POLICY);
+            order!(PutRolePolicy, request.policy_document(wanted.to_string())).await
+        };
+        self.work
+            .change(self.change(Action::Update, "controller's rights"), role.map(drop), put)
+            .await
+    }
+
+    async fn distrust(&self) -> Result<()> {
+        for role in self.held.roles.iter().filter(|role| role.own_policy.is_some()) {
+            let delete = |name| delete_own_policy(self.api, name);
+            self.work
+                .change(
+                    self.change(Action::Remove, "controller's rights"),
+                    Some(&*role.name),
+                    delete,
+                )
+                .await?;
         }
         Ok(())
     }
@@ -167,6 +224,9 @@ impl Sweep<'_> {
                         )
                         .await,
                     )?;
+                }
+                if role.own_policy.is_some() {
+                    gone(delete_own_policy(self.api, name).await)?;
                 }
                 order!(DeleteRole, iam.delete_role().role_name(name)).await
             };

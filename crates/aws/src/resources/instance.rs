@@ -13,7 +13,7 @@ use crate::{
     api::{Api, order},
     blueprint::difference,
     error::{Error, Result},
-    holdings::{Holdings, state},
+    holdings::{Holdings, is_elastic, is_live, state},
     tags::{self, Tagged},
     work::Work,
 };
@@ -44,7 +44,7 @@ impl Build<'_> {
 
     pub(super) async fn instances(&self, spares: &Sweep<'_>) -> Result<()> {
         // An old instance counts against the quota, and holds its volumes, until it is gone.
-        let is_free = !self.held.present_instances().any(|instance| spares.goes(instance));
+        let is_free = !self.held.present_instances().any(|it| spares.goes(it) && !is_elastic(it));
         let nodes = self.aws.nodes();
         let steps: Vec<_> = nodes.iter().map(|node| self.instance(node, is_free).boxed()).collect();
         let results: Vec<_> = stream::iter(steps).buffered(AT_ONCE).collect().await;
@@ -92,7 +92,7 @@ pub(super) fn give_up(work: &Work, node: &NodeName, error: Error) -> Result<()> 
     Ok(())
 }
 
-fn terminate(api: &Api, id: &str) -> impl Future<Output = Result<()>> + use<> {
+pub(crate) fn terminate(api: &Api, id: &str) -> impl Future<Output = Result<()>> + use<> {
     // One a call, since one that is gone would fail the call for all.
     order!(TerminateInstances, api.ec2.terminate_instances().instance_ids(id))
 }
@@ -120,7 +120,7 @@ pub(super) async fn start_one(api: &Api, work: &Work<'_>, instance: &Instance) -
 
 /// One pass of `start`.
 pub(crate) async fn start(api: &Api, work: &Work<'_>, held: &Holdings) -> Result<()> {
-    let mut instances: Vec<_> = held.live_instances().collect();
+    let mut instances: Vec<_> = held.live_instances().filter(|it| !is_elastic(it)).collect();
     // If there is no room for the controller, nothing else should cost money.
     instances.sort_by_key(|instance| node_of(instance) != CONTROLLER_NAME);
     for instance in instances {
@@ -144,6 +144,14 @@ pub(crate) async fn stop(api: &Api, work: &Work<'_>, held: &Holdings) -> Result<
         held.live_instances().filter(|instance| state(instance) != State::Stopped).collect();
     let only_servers = awake.iter().all(|instance| serves(instance));
     for instance in awake {
+        // A spot instance can't be stopped, and no elastic one has anything to keep.
+        if is_elastic(instance) {
+            work.change(change(instance, Action::Remove), Some(instance.id()), |id| {
+                terminate(api, id)
+            })
+            .await?;
+            continue;
+        }
         if state(instance) != State::Running {
             work.wait_for(format!("instance of {}", node_of(instance)));
             continue;
@@ -157,8 +165,10 @@ pub(crate) async fn stop(api: &Api, work: &Work<'_>, held: &Holdings) -> Result<
 
 impl Sweep<'_> {
     pub(super) async fn instances(&self) -> Result<()> {
-        let going: Vec<_> =
+        let mut going: Vec<_> =
             self.held.present_instances().filter(|instance| self.goes(*instance)).collect();
+        // On a busy cluster, some elastic node is always on its way out.
+        going.retain(|it| self.keep.is_empty() || is_live(it) || !is_elastic(it));
         let only_servers = going.iter().all(|instance| serves(instance));
         for instance in going {
             if state(instance) == State::ShuttingDown {

@@ -46,6 +46,7 @@ impl Sweep<'_> {
             placement_groups,
             roles,
             profiles,
+            images,
             ..
         } = self.held;
         let left = [
@@ -57,8 +58,9 @@ impl Sweep<'_> {
             placement_groups.len(),
             roles.len(),
             profiles.len(),
+            images.len(),
         ];
-        let is_last = left == [0; 8] && self.held.present_instances().next().is_none();
+        let is_last = left == [0; 9] && self.held.present_instances().next().is_none();
         for pair in
             self.held.key_pairs.iter().filter(|pair| self.keep.is_empty() && self.goes(*pair))
         {

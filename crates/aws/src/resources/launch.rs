@@ -4,9 +4,10 @@ use aws_sdk_ec2::{
     operation::run_instances::builders::RunInstancesFluentBuilder,
     types::{
         BlockDeviceMapping, CpuOptionsRequest, EbsBlockDevice, HttpTokensState,
-        IamInstanceProfileSpecification, InstanceMetadataEndpointState,
-        InstanceMetadataOptionsRequest, InstanceNetworkInterfaceSpecification, InstanceTypeInfo,
-        Placement, ResourceType, VolumeType,
+        IamInstanceProfileSpecification, InstanceMarketOptionsRequest,
+        InstanceMetadataEndpointState, InstanceMetadataOptionsRequest,
+        InstanceNetworkInterfaceSpecification, InstanceTypeInfo, MarketType, Placement,
+        ResourceType, ShutdownBehavior, VolumeType,
     },
 };
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
@@ -15,12 +16,13 @@ use cluster_core::{
     names::{NodeName, SshKey, join},
     provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
     run::{Action, Change},
-    spec::AwsNode,
+    spec::{AwsNode, Life},
 };
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     Build,
+    elastic::await_turn,
     instance::{excuse, give_up},
     token,
 };
@@ -125,14 +127,18 @@ impl Build<'_> {
         let request = self.request(node, recipe, kind, ground)?;
         for attempt in 0_u32.. {
             // The key pair's id is in it, so that a cluster made anew does not meet its old tokens.
+            let salt = self.work.memory().salt.clone().unwrap_or_default();
             let token = token(&[
-                anchor,
+                &format!("{anchor}{salt}"),
                 name.as_str(),
                 &join(kind.instance_type(), ""),
                 &attempt.to_string(),
             ]);
             if self.held.instances.iter().any(|old| old.client_token() == Some(&token)) {
                 continue;
+            }
+            if self.api.is_steward {
+                await_turn().await?;
             }
             match call!(RunInstances, request.clone().client_token(token)).await {
                 Ok(reply) => {
@@ -168,7 +174,7 @@ impl Build<'_> {
     ) -> Result<RunInstancesFluentBuilder> {
         let (private, public) = self.keyring.throwaway_key()?;
         let admins = self.blueprint.admins.at_launch(self.held);
-        let user_data = user_data(&node.name, &private, &public, admins.iter());
+        let user_data = user_data(node, &private, &public, admins.iter());
         if user_data.len() > MOST_USER_DATA {
             let finding = Finding::error(
                 Code::Unsuitable,
@@ -176,15 +182,22 @@ impl Build<'_> {
             );
             return Err(finding.remedy("list fewer, or use ed25519 keys, which are short").into());
         }
+        let address = self.work.memory().addresses.get(&node.name).copied();
+        let prepared = self.blueprint.image(node, self.held).filter(|_| node.life == Life::Elastic);
+        let prepared_gib = prepared
+            .iter()
+            .flat_map(|it| it.block_device_mappings())
+            .find_map(|it| it.ebs()?.volume_size());
         let interface = InstanceNetworkInterfaceSpecification::builder()
             .device_index(0)
             .subnet_id(ground.subnet)
+            .set_private_ip_address(address.map(|it| it.to_string()))
             .set_groups(Some(ground.groups))
             .associate_public_ip_address(self.blueprint.place.gives_public_address(node))
             .set_interface_type(node.group.filter(|(_, group)| group.efa).map(|_| "efa".into()))
             .delete_on_termination(true);
         let root = EbsBlockDevice::builder()
-            .volume_size(i32::try_from(recipe.root_gib).unwrap_or(i32::MAX))
+            .volume_size(prepared_gib.unwrap_or(i32::try_from(recipe.root_gib).unwrap_or(i32::MAX)))
             .volume_type(VolumeType::Gp3)
             .encrypted(true)
             .delete_on_termination(true);
@@ -199,7 +212,12 @@ impl Build<'_> {
                 .threads_per_core(1)
                 .build()
         });
-        let tags = self.tags(node.name.as_str()).with(tags::NODE, &node.name);
+        let mut tags = self.tags(node.name.as_str()).with(tags::NODE, &node.name);
+        if let Some(life) = tags::of_life(node.life) {
+            tags = tags.with(tags::ELASTIC, life);
+        }
+        // One that is launched once, and ended when AWS wants it back.
+        let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot);
         let own_tags = tags
             .clone()
             .with(tags::SHAPE, shape(node, &self.blueprint.place))
@@ -211,7 +229,11 @@ impl Build<'_> {
             .run_instances()
             .min_count(1)
             .max_count(1)
-            .image_id(&recipe.image)
+            .image_id(prepared.map_or(&*recipe.image, Tagged::id))
+            .set_instance_market_options(node.is_spot().then(|| spot.build()))
+            .set_instance_initiated_shutdown_behavior(
+                (node.life != Life::Always).then_some(ShutdownBehavior::Terminate),
+            )
             .set_instance_type(kind.instance_type().cloned())
             .set_key_name(self.held.key_pairs.first().and_then(|pair| pair.key_name.clone()))
             .network_interfaces(interface.build())
@@ -237,14 +259,14 @@ impl Build<'_> {
 /// Only what lets an admin in and tells them that it is the right machine. The playbook does the
 /// rest. Anyone on the instance can read this, so the host key is replaced at the first login.
 fn user_data<'a>(
-    name: &NodeName,
+    node: &AwsNode,
     private: &SecretString,
     public: &SshKey,
     admins: impl Iterator<Item = &'a SshKey>,
 ) -> String {
     // JSON is YAML, with no quoting of ours.
-    let config = serde_json::json!({
-        "hostname": name,
+    let mut config = serde_json::json!({
+        "hostname": node.name,
         "prefer_fqdn_over_hostname": false,
         "user": { "name": USER },
         "ssh_keys": { "ed25519_private": private.expose_secret(), "ed25519_public": public },
@@ -258,5 +280,22 @@ fn user_data<'a>(
             },
         ],
     });
+    // One whose set-up nobody finishes ends itself. A node's watchdog takes over from this.
+    let deadline = match node.life {
+        Life::Elastic => Some("--on-active=2h"),
+        Life::Template => Some("--on-active=4h"),
+        _ => None,
+    };
+    if let Some(deadline) = deadline {
+        let command = [
+            "systemd-run",
+            "--no-block",
+            "--unit=cluster-deadline",
+            deadline,
+            "systemctl",
+            "poweroff",
+        ];
+        config["runcmd"] = serde_json::json!([command]);
+    }
     format!("#cloud-config\n{config}\n")
 }

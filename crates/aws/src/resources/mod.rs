@@ -4,10 +4,13 @@
 mod address;
 mod attachments;
 mod efs;
+mod elastic;
 mod iam;
+mod image;
 mod instance;
 mod key_pair;
 mod launch;
+mod log_group;
 mod network;
 mod placement;
 mod resize;
@@ -21,14 +24,16 @@ use cluster_core::{
     names::{ClusterName, join},
     provider::{Data, Keyring},
     run::{Action, Change},
-    spec::{AwsSpec, Spec},
+    spec::{AwsSpec, Life, Spec},
 };
 use futures::FutureExt;
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::{
     efs::location,
-    instance::{start, stop},
+    instance::{start, stop, terminate},
+    log_group::{log_group_name, store_lines},
+    network::SUBNET_BLOCK,
 };
 use crate::{
     api::Api,
@@ -74,6 +79,7 @@ impl<'a> Build<'a> {
             self.elastic_ip().boxed(),
             self.volumes().boxed(),
             self.file_systems().boxed(),
+            self.log_group().boxed(),
             self.user_tags().boxed(),
             spares.instances().boxed(),
             spares.addresses().boxed(),
@@ -85,7 +91,7 @@ impl<'a> Build<'a> {
 
     /// The sweep that leaves what the spec asks for, and all data.
     pub(crate) fn sweep(&self) -> Sweep<'a> {
-        let nodes = self.aws.nodes();
+        let (nodes, samples) = (self.aws.nodes(), self.aws.samples());
         let single = [
             self.anchor(),
             self.vpc(),
@@ -101,10 +107,14 @@ impl<'a> Build<'a> {
         let file_systems =
             self.wanted_file_systems().filter_map(|(path, efs)| self.held.file_system(path, efs));
         let ids = single.into_iter().flatten().chain(instances).chain(volumes);
+        let templates = samples.iter().filter(|node| node.life == Life::Template);
+        let images =
+            templates.filter_map(|node| self.blueprint.image(node, self.held)).map(Tagged::id);
+        let ids = ids.chain(self.elastic_instances()).chain(images);
         let mut keep: HashSet<_> =
             ids.chain(file_systems.map(|found| found.about.id())).map(str::to_owned).collect();
         keep.extend(
-            nodes
+            samples
                 .iter()
                 .flat_map(|node| [self.role_name(node), self.placement_name(node)])
                 .flatten(),
@@ -153,6 +163,8 @@ impl Sweep<'_> {
             self.placement_groups().boxed(),
             self.roles().boxed(),
             self.security_groups().boxed(),
+            self.images().boxed(),
+            self.log_group().boxed(),
             self.notes().boxed(),
             self.network().boxed(),
             self.key_pairs().boxed(),

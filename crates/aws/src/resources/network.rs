@@ -10,7 +10,7 @@ use crate::{api::order, blueprint::is_main, error::Result, tags::Tagged, work::a
 
 /// Out of the way of Docker's networks and of the usual VPCs.
 const VPC_BLOCK: &str = "10.188.0.0/16";
-const SUBNET_BLOCK: &str = "10.188.0.0/18";
+pub(crate) const SUBNET_BLOCK: &str = "10.188.0.0/18";
 const EVERYWHERE: &str = "0.0.0.0/0";
 
 fn attached_to(gateway: &InternetGateway) -> Option<&str> {

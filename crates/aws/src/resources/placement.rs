@@ -18,7 +18,7 @@ impl Build<'_> {
     }
 
     pub(super) async fn placement_groups(&self) -> Result<()> {
-        let nodes = self.aws.nodes();
+        let nodes = self.aws.samples();
         let wanted: BTreeSet<_> = nodes
             .iter()
             .filter_map(|node| Some((node.pool(), self.placement_name(node)?)))

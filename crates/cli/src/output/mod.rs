@@ -2,6 +2,7 @@
 
 mod changes;
 mod finding;
+mod logbook;
 mod progress;
 mod prompt;
 mod summary;
@@ -20,10 +21,11 @@ use cluster_core::{
     event::{Event, Log, Operator},
     finding::{Code, Finding, Level, Policy, Result},
     run::{ConfigFile, Outcome, Report},
+    spec::Imported,
 };
 
 use self::{finding::Source, progress::Progress};
-pub(crate) use self::{summary::Summary, watch::Screen};
+pub(crate) use self::{logbook::Logbook, summary::Summary, watch::Screen};
 use crate::{
     args::Global,
     bundle,
@@ -161,6 +163,16 @@ impl Console {
     /// For a result that is a document of its own.
     pub(crate) fn finish_with(&self, document: &serde_json::Value) -> u8 {
         print_result(&escaped(&format!("{document:#}\n")));
+        0
+    }
+
+    pub(crate) fn finish_with_config(&self, Imported { config, findings, .. }: &Imported) -> u8 {
+        if self.0.json {
+            let document = serde_json::json!({ "outcome": Outcome::Done, "findings": findings, "config": config });
+            return self.finish_with(&document);
+        }
+        findings.iter().for_each(|finding| self.show_finding(finding));
+        print_result(config);
         0
     }
 

@@ -63,7 +63,7 @@ fn steady_memory(measured: Size, recorded: Option<Size>) -> Size {
 }
 
 /// For the system itself: 5%, from 512 MiB to 4 GiB, and never over a quarter.
-fn usual_reserve(memory: Size) -> Size {
+pub(super) fn usual_reserve(memory: Size) -> Size {
     Size::from_mib((memory.mib() / 20).clamp(512, 4096).min(memory.mib() / 4))
 }
 

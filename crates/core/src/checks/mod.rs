@@ -3,6 +3,7 @@
 //! A host with an error is left as it is. If it is a node already it stays one, as recorded.
 
 mod address;
+mod elastic;
 mod gpus;
 mod hardware;
 mod ids;
@@ -84,13 +85,17 @@ pub(crate) fn assess(
     findings.extend(of_people);
     let slurm = controller.and_then(|facts| facts.slurm);
     findings.extend(slurm.into_iter().flat_map(|slurm| options::dropped(spec, slurm)));
+    let dormant = elastic::dormant(&reference, inventory, &mut findings);
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
     let names: Vec<_> = hosts.iter().map(|seen| name(seen, record)).collect();
-    let by_name = record.map(Record::nodes_by_name).unwrap_or_default();
+    let mut by_name = record.map(Record::nodes_by_name).unwrap_or_default();
+    by_name.retain(|_, node| node.elastic.is_none());
+    let asleep: HashMap<_, _> = dormant.nodes.iter().map(|node| (&node.name, node)).collect();
     let recorded: Vec<_> = names.iter().map(|name| by_name.get(name.as_ref()?).copied()).collect();
     let addresses = address::choose(hosts, &recorded);
     let (partitions, memberships) = partitions::assign(spec, hosts.iter().map(|seen| seen.host));
+    let partitions = partitions::of_all_groups(spec).unwrap_or(partitions);
     let mut unique = Unique::default();
     let mut members = Vec::new();
     for (index, seen) in hosts.iter().enumerate() {
@@ -105,6 +110,11 @@ pub(crate) fn assess(
             let hardware = hardware::measure(seen.host, facts, recorded[index], &mut found);
             let address = addresses[index].clone().map_err(|finding| found.push(finding));
             found.extend(unique.claim(seen.host, facts, name, address.ok()));
+            if seen.host.is_elastic() {
+                let node = *asleep.get(name?)?;
+                found.extend(elastic::shortfall(node, facts, hardware.gpus.len()));
+                return Some(node.clone());
+            }
             Some(Node {
                 name: name?.clone(),
                 login: seen.host.lasting_login(),
@@ -121,6 +131,7 @@ pub(crate) fn assess(
                 gpus: hardware.gpus,
                 features: seen.host.features.clone(),
                 partitions: memberships[index].clone(),
+                elastic: None,
             })
         });
         // Whoever lowers the failure level wants nothing done while such a finding stands.
@@ -133,11 +144,20 @@ pub(crate) fn assess(
     let mut nodes: Vec<Node> = members.iter().flatten().cloned().collect();
     let controller = nodes.iter().find(|node| node.has(Role::Controller)).cloned();
     nodes.extend(kept_nodes(&reference, hosts, &names, &memberships, &nodes));
+    nodes.retain(|node| node.elastic.is_none() && !asleep.contains_key(&node.name));
+    nodes.extend(dormant.nodes);
     nodes.sort_by_cached_key(sort_key);
     if controller.is_some() && !nodes.iter().any(|node| node.has(Role::Compute)) {
         findings.push(Finding::error(Code::NoComputeNode, "no host is fit to run jobs"));
         blocked = true;
     }
+    let in_hooks = spec.hooks.all().flat_map(|hook| &hook.partitions);
+    findings.extend(in_hooks.filter(|name| !partitions.contains_key(*name)).map(|name| {
+        Finding::warning(
+            Code::UndefinedPartition,
+            format!("a hook is for the partition `{name}`, and there is none"),
+        )
+    }));
     let mut admin = inventory.admin.clone();
     if let Some((admin, facts)) =
         admin.as_mut().filter(|a| a.keys_missing).zip(reference.controller)
@@ -147,7 +167,10 @@ pub(crate) fn assess(
     let is_cut_off = |host: &&Host| host.instance.as_ref().is_some_and(|i| !i.reaches_internet);
     let others =
         hosts.iter().map(|seen| seen.host).filter(|h| !h.roles.contains(&Role::Controller));
-    let proxy_clients = others.filter(is_cut_off).filter_map(|host| host.address).collect();
+    let others = others.filter(|host| !host.is_elastic()).filter(is_cut_off);
+    let needs_proxy = |node: &&Node| node.elastic.as_ref().is_some_and(|it| !it.reaches_internet);
+    let elastic = nodes.iter().chain(&dormant.templates).filter(needs_proxy).map(|it| it.address);
+    let proxy_clients = others.filter_map(|host| host.address).chain(elastic).collect();
     let cluster = controller.zip(ids).filter(|_| !blocked).map(|(controller, ids)| {
         let partitions = partitions::covering(partitions, &nodes);
         let shares = storage::resolve(spec, inventory, hosts, &nodes);
@@ -159,6 +182,7 @@ pub(crate) fn assess(
             ids,
             controller,
             nodes,
+            templates: dormant.templates,
             partitions,
             shares,
             admin,
@@ -172,6 +196,24 @@ pub(crate) fn assess(
     Assessment { findings, cluster, members }
 }
 
+/// What would keep the nodes that are made from this machine out of the cluster.
+pub(crate) fn of_template(
+    cluster: &Cluster,
+    node: &Node,
+    host: &Host,
+    facts: &Facts,
+) -> Vec<Finding> {
+    let reference =
+        Reference { spec: &cluster.spec, id: &cluster.id, record: None, controller: None };
+    let mut found = Vec::new();
+    system::check(&reference, host, facts, &mut found);
+    ids::check(cluster.ids, facts, &mut found);
+    let cards = hardware::measure(host, facts, None, &mut found).gpus.len();
+    found.extend(elastic::shortfall(node, facts, cards));
+    found.retain(Finding::is_error);
+    found
+}
+
 /// The cluster as `record` has it, which is enough to write Slurm's files again.
 pub(crate) fn recorded(record: &Record, spec: Spec) -> Option<Cluster> {
     let (partitions, _) = partitions::assign(&spec, spec.ssh.hosts.iter());
@@ -183,6 +225,7 @@ pub(crate) fn recorded(record: &Record, spec: Spec) -> Option<Cluster> {
         ids: record.ids,
         controller: record.nodes.iter().find(|node| node.has(Role::Controller))?.clone(),
         nodes: record.nodes.clone(),
+        templates: Vec::new(),
         partitions: partitions::covering(partitions, &record.nodes),
         shares: Vec::new(),
         admin: None,

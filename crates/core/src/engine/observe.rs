@@ -208,7 +208,7 @@ fn service(block: &str) -> Option<(String, ServiceFacts)> {
         stopped: matches!(activity, "inactive" | "failed"),
         enabled: value("UnitFileState=") == Some("enabled"),
     };
-    Some((value("Id=")?.strip_suffix(".service")?.to_owned(), facts))
+    Some((value("Id=")?.trim_end_matches(".service").to_owned(), facts))
 }
 
 fn root(line: &str) -> Option<(String, RootFacts)> {

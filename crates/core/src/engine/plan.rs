@@ -21,7 +21,7 @@ use crate::{
     secret::{PasswordName, SecretName},
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub(super) steps: Vec<Step>,
     /// Saved before the first step, if it differs from the one on the host.
@@ -38,8 +38,9 @@ pub(crate) struct Baseline<'a> {
     pub(crate) secrets: &'a Secrets,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(super) enum Ending {
+    #[default]
     Nothing,
     /// Without the entries that the steps took back.
     Save(Manifest),
@@ -88,7 +89,7 @@ impl Step {
 
 impl Plan {
     fn of(steps: Vec<Step>) -> Self {
-        Self { steps, opening_manifest: None, ending: Ending::Nothing, extra_time: Duration::ZERO }
+        Self { steps, ..Self::default() }
     }
 
     /// Each move goes through all of the host's files.
@@ -185,6 +186,11 @@ impl Plan {
             }
         };
         self.steps.iter().map(change).collect()
+    }
+
+    /// Whether it does anything whose effects on the host can't be foreseen.
+    pub(crate) fn installs(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::Install | Action::Run))
     }
 
     pub(crate) fn unmounts(&self) -> bool {

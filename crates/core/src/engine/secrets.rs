@@ -57,6 +57,15 @@ impl Secrets {
         (secrets, findings)
     }
 
+    /// With only the directory's password, as the file that holds it needs it.
+    pub(crate) fn with_written_password(written: Option<&[u8]>) -> Self {
+        let password = |bytes: &[u8]| {
+            let secret = || Secret::new(bytes.strip_suffix(b"\n").unwrap_or(bytes).to_vec());
+            (PasswordName::Directory, Password { plain: secret(), written: secret() })
+        };
+        Self { passwords: written.map(password).into_iter().collect(), ..Self::default() }
+    }
+
     /// Reads those that `plans` copy, first making and storing any that the controller lacks.
     pub(crate) async fn load<'a>(
         &mut self,

@@ -59,7 +59,7 @@ fn card(gpu: roxmltree::Node) -> Option<Card> {
 }
 
 /// The short name that people type: "NVIDIA GeForce RTX 3080 Ti" is `rtx3080ti`.
-fn kind(product: &str) -> GpuType {
+pub(crate) fn kind(product: &str) -> GpuType {
     const NOISE: [&str; 12] = [
         "nvidia",
         "geforce",

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 pub(crate) use self::{
     accounts::{Accounts, parse_entries},
-    gpu::{Card, GpuFacts},
+    gpu::{Card, GpuFacts, kind as gpu_type},
     network::Address,
     storage::{Contents, Obstacle, Questions, Storage},
 };

@@ -1,6 +1,8 @@
 //! What every node has, whatever its roles.
 
-use super::{Context, Play, accounting, directory, ldap, people, proxy, settings_file, storage};
+use super::{
+    Context, Play, accounting, directory, ldap, people, proxy, settings_file, steward, storage,
+};
 use crate::{
     cluster::ServiceAccount,
     names::{PackageName, fixed},
@@ -47,6 +49,7 @@ pub(super) fn add_packages(context: &Context, play: &mut Play) {
     }
     packages.extend(storage::packages(context));
     packages.extend(proxy::package(context));
+    packages.extend(steward::packages(context));
     packages.extend(people::package(context));
     packages.extend(ldap::packages(context));
     packages.extend(accounting::packages(context));

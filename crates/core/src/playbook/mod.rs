@@ -12,6 +12,7 @@ mod network;
 mod people;
 mod proxy;
 mod site;
+mod steward;
 mod storage;
 
 #[cfg(test)]
@@ -66,12 +67,15 @@ pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Fact
         ldap::add_client,
         people::add,
         accounting::add,
+        steward::add,
         controller::add,
         accounting::add_limits,
         site::add_configured,
         compute::add,
+        steward::add_watchdog,
         login::add,
         base::add_packages,
+        steward::add_guard,
         proxy::add_server,
         storage::add_server,
         ldap::add_server,
@@ -97,6 +101,22 @@ pub(crate) fn data_directories(name: &ClusterName, controller: &Facts) -> Vec<Ho
 impl Play {
     pub(crate) fn all(&self) -> impl Iterator<Item = &Resource> + Clone {
         self.prepare.iter().chain(&self.configure).chain(&self.services)
+    }
+
+    /// What an image can hold: the first round, less secrets and who may log in.
+    pub(crate) fn for_image(&self) -> impl Iterator<Item = &Resource> + Clone {
+        self.prepare.iter().filter(|resource| match resource {
+            Resource::File(File {
+                content: Content::Secret(_) | Content::WithPassword(..),
+                ..
+            }) => false,
+            Resource::File(File { path, .. }) | Resource::Directory(Directory { path, .. }) => {
+                !path.is_in("/etc/ssh")
+            }
+            other => {
+                matches!(other, Resource::Account(_) | Resource::Packages(_) | Resource::Hooks(_))
+            }
+        })
     }
 
     /// A service is turned off before any file changes, and started after all have.

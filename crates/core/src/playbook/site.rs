@@ -24,7 +24,8 @@ pub(crate) fn is_reserved(path: &HostPath) -> bool {
         /var/lib/cluster /var/lib/cluster-data /var/lib/cluster-hooks /var/cache/cluster-written /etc/ssh/cluster-keys \
         /etc/ssh/sshd_config.d/10-cluster.conf /etc/apt/apt.conf.d/90cluster-proxy \
         /etc/cluster-proxy.conf /etc/exports.d/cluster.exports /etc/sudoers.d/cluster \
-        /etc/needrestart/conf.d/cluster.conf /usr/local/sbin/cluster-passwd";
+        /etc/needrestart/conf.d/cluster.conf /usr/local/sbin/cluster-passwd \
+        /usr/local/sbin/cluster-steward /etc/sudoers.d/cluster-steward /etc/logrotate.d/cluster-steward";
     let name = path.as_str().rsplit('/').next().unwrap_or_default();
     let has_our_name = name == "cluster.conf" || name.starts_with("cluster-");
     let our_directories = ["/etc/slurm", "/etc/systemd/system", "/etc/ldap"];
@@ -42,6 +43,10 @@ impl Context<'_> {
         let mut repeats = HashMap::new();
         let wanted =
             cluster.spec.hooks.of(phase).iter().filter(|hook| self.has_any(hook.roles.as_ref()));
+        let wanted = wanted.filter(|hook| {
+            hook.partitions.is_empty()
+                || hook.partitions.iter().any(|it| node.partitions.contains(it))
+        });
         let hooks = wanted.map(|hook| {
             let script = cluster.materials.get(&hook.script);
             let fingerprint = Hook::fingerprint(phase, &script, &hook.args);

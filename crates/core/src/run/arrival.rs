@@ -68,13 +68,16 @@ impl Run<'_> {
             gates
                 .flat_map(|gate| &mut gate.host_keys)
                 .for_each(|keys| keys.extend(gate_key.clone()));
+            if let Some(admin) = inventory.admin.as_mut().filter(|_| spec.has_steward()) {
+                admin.keys.extend(gate_key);
+            }
         }
         Ok(())
     }
 }
 
 /// Returns the host key that it has from now on, if that is new.
-async fn arrive(
+pub(super) async fn arrive(
     context: &Context<'_>,
     cloud: &dyn Cloud,
     spec: &Spec,
@@ -93,6 +96,9 @@ async fn arrive(
         remote = await_login(context, host, is_booting) => remote?,
         finding = await_end(cloud, host), if is_booting => return Err(finding),
     };
+    if is_booting {
+        working("answering");
+    }
     let step = async |doing: &str, script: Script| {
         remote.query_within(BOOT_DEADLINE, Privilege::Root, doing, script).await
     };
@@ -117,7 +123,8 @@ async fn arrive(
             cloud.note(Milestone::DiskUsed(&disk.serial)).await?;
         }
     }
-    if launch_key.is_some() {
+    // Of an elastic node it is noted after the set-up, so that it tells other runs to keep off.
+    if launch_key.is_some() && !instance.elastic {
         cloud.note(Milestone::LaunchKeyGone(id)).await?;
     }
     context.operator.tell(Event::Waiting { host: host.label() });
@@ -129,10 +136,7 @@ async fn await_end(cloud: &dyn Cloud, host: &Host) -> Finding {
     loop {
         tokio::time::sleep(TESTIMONY_INTERVAL).await;
         let Some(name) = &host.name else { continue };
-        let Ok(testimony) = cloud.testimony(name).await else { continue };
-        let has_ended = ["stopping", "stopped", "shutting-down", "terminated"]
-            .contains(&testimony.state.as_str());
-        if has_ended {
+        if cloud.has_ended(name).await == Ok(true) {
             return Finding::error(Code::HostUnreachable, "it never answered")
                 .remedy("`cluster logs --service console` has all of its console")
                 .on(name);

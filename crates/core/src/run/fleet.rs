@@ -57,6 +57,11 @@ pub(super) fn controller_of(hosts: &[Host]) -> Result<&Host> {
     })
 }
 
+pub(super) fn architecture_of_controller(hosts: &[Host]) -> Option<&str> {
+    let controller = hosts.iter().find(|host| host.roles.contains(&Role::Controller))?;
+    controller.instance.as_ref()?.architecture.as_deref()
+}
+
 /// With `--hosts`, adds the hosts and settings that the cluster has already.
 pub(super) async fn completed(context: &Context<'_>, spec: &Spec) -> Result<Spec> {
     if spec.source == Source::File {
@@ -146,7 +151,8 @@ impl Run<'_> {
     }
 
     pub(super) fn host_failed(&mut self, host: &Host, finding: Finding) {
-        self.found([finding]);
+        let is_excused = host.is_elastic() && !self.spec.scope.is_steward;
+        self.found([if is_excused { super::converge::excused(finding) } else { finding }]);
         self.finished(&host.label(), false);
     }
 

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Action, Change, Run, Stopped};
+use super::{Action, Change, Run, Stopped, steward::Program};
 use crate::{
     cluster::Cluster,
     engine::Secrets,
@@ -21,6 +21,8 @@ use crate::{
 pub(super) struct Supplies {
     pub(super) materials: Arc<Materials>,
     pub(super) secrets: Secrets,
+    /// For the controller, if it is to have a steward.
+    pub(super) program: Option<Program>,
 }
 
 struct Inspector<'a> {
@@ -36,7 +38,7 @@ impl Run<'_> {
             tokio::join!(Materials::gather(spec, fetcher), Secrets::supplied(spec, fetcher));
         findings.extend(more);
         self.heed(findings)?;
-        Ok(Supplies { materials: Arc::new(materials), secrets })
+        Ok(Supplies { materials: Arc::new(materials), secrets, program: None })
     }
 
     /// Until the controller `is_prepared`, it may lack the programs that can ask.
@@ -48,6 +50,12 @@ impl Run<'_> {
         recorded: Option<&Start>,
         is_prepared: bool,
     ) -> std::result::Result<History, Stopped> {
+        // The steward has neither the passwords, nor any business with the database.
+        if spec.scope.is_steward {
+            let mut history = History::default();
+            history.start = recorded.cloned();
+            return Ok(history);
+        }
         let inspector = Inspector { controller, spec, supplies };
         if let Some(directory) = spec.users.outside() {
             let warnings = self.or_stop(inspector.directory(directory).await)?;

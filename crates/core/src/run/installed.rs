@@ -15,7 +15,8 @@ use crate::{
 pub(super) struct Installed {
     pub(super) controller: Remote,
     pub(super) record: Record,
-    /// The controller is the first. Each host's label is its node's name.
+    /// The controller is the first. Each host's label is its node's name. Elastic nodes with no
+    /// machine are not among them.
     pub(super) nodes: Vec<(Node, Host)>,
 }
 
@@ -55,7 +56,19 @@ impl Installed {
         self.nodes.iter().map(|(_, host)| host.clone()).collect()
     }
 
+    /// Whether or not they have a machine.
+    pub(super) fn recorded(&self, names: &[String]) -> Result<Vec<&Node>> {
+        let nodes = &self.record.nodes;
+        require_known(names, &nodes.iter().map(|node| node.name.to_string()).collect::<Vec<_>>())?;
+        Ok(nodes.iter().filter(|node| names.contains(&node.name.to_string())).collect())
+    }
+
     pub(super) fn named(&self, names: &[String]) -> Result<Vec<&(Node, Host)>> {
+        let is_on = |node: &&Node| self.nodes.iter().any(|(on, _)| on.name == node.name);
+        let recorded = self.recorded(names)?;
+        if let Some(node) = recorded.iter().find(|node| node.elastic.is_some() && !is_on(node)) {
+            return Err(asleep(node.name.as_str()));
+        }
         require_known(names, &self.nodes.iter().map(|(_, host)| host.label()).collect::<Vec<_>>())?;
         Ok(self.nodes.iter().filter(|(_, host)| names.contains(&host.label())).collect())
     }
@@ -69,10 +82,17 @@ fn host_of(node: &Node, hosts: &[Host]) -> Option<Host> {
             host.login.is_same_place(&node.login) || host.node_name().as_ref() == Some(&node.name)
         }
     });
-    let recorded = || node.machine.is_none().then(|| Host::new(node.login.clone(), []));
-    let mut host = listed.cloned().or_else(recorded)?;
+    let is_lent = node.machine.is_none() && node.elastic.is_none();
+    let recorded = || is_lent.then(|| Host::new(node.login.clone(), []));
+    let mut host = listed.filter(|host| !host.is_waking()).cloned().or_else(recorded)?;
     (host.name, host.roles) = (Some(node.name.clone()), node.roles.clone());
     Some(host)
+}
+
+pub(super) fn asleep(name: &str) -> Finding {
+    Finding::error(Code::Stopped, "it is elastic, and has no instance now")
+        .remedy(format!("a job starts it, as in `cluster ssh -- salloc --nodelist {name}`"))
+        .on(name)
 }
 
 pub(super) fn require_known(names: &[String], known: &[String]) -> Result<()> {

@@ -220,7 +220,7 @@ impl Run<'_> {
     }
 
     /// During a long wait, slurmctld may be restarted by a backup or by another run.
-    async fn await_slurm(&mut self, controller: &Remote) -> Result<Snapshot, Stopped> {
+    pub(super) async fn await_slurm(&mut self, controller: &Remote) -> Result<Snapshot, Stopped> {
         let deadline = Instant::now() + LONGEST_OUTAGE;
         while Instant::now() < deadline {
             match Snapshot::take(controller, Privilege::Root).await {

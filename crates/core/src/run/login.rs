@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Context, fleet, installed::Installed};
+use super::{
+    Context, fleet,
+    installed::{Installed, asleep},
+};
 use crate::{
     finding::{Code, Finding, Result},
     names::{closest, join},
-    spec::{Host, Login, Source, Spec},
+    spec::{Host, Life, Login, Source, Spec},
 };
 
 fn running(host: &Host) -> Result<Login> {
@@ -27,6 +30,10 @@ pub async fn login(context: &Context<'_>, spec: &Spec, wanted: Option<&str>) -> 
         hosts.iter().find(|host| host.label() == wanted || host.login.host.as_str() == wanted)
     {
         return running(host);
+    }
+    let elastic = spec.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic]));
+    if elastic.into_iter().any(|node| node.name.as_str() == wanted) {
+        return Err(asleep(wanted));
     }
     let mut names: BTreeSet<String> =
         hosts.iter().filter_map(|host| Some(host.node_name()?.to_string())).collect();

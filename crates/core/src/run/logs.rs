@@ -36,12 +36,17 @@ pub const LOG_SERVICES: [&str; 11] = [
 const BLOT: &str = "[secret]";
 const MAX_LINE_BYTES: usize = 16 << 10;
 
+/// [`LOG_SERVICES`], and those that only a controller with a steward has.
+pub fn log_services() -> impl Iterator<Item = &'static str> {
+    LOG_SERVICES.into_iter().chain(["steward", "failed-nodes"])
+}
+
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LogQuery {
     /// Empty for all.
     pub nodes: Vec<String>,
-    /// Some of [`LOG_SERVICES`]. Empty for all but `config`, and `console` only if a node is silent.
+    /// Some of [`log_services`]. Empty for all but `config`, and `console` only if a node is silent.
     pub services: Vec<String>,
     /// The last so many of each log.
     pub lines: u32,
@@ -51,12 +56,16 @@ pub struct LogQuery {
 
 impl LogQuery {
     pub fn for_bundle() -> Self {
-        Self { services: LOG_SERVICES.map(String::from).into(), lines: 5000, ..Self::default() }
+        Self {
+            services: log_services().map(String::from).collect(),
+            lines: 5000,
+            ..Self::default()
+        }
     }
 
     fn arguments(&self) -> Vec<String> {
-        let usual = LOG_SERVICES.iter().filter(|it| self.services.is_empty() && **it != "config");
-        let services = self.services.iter().cloned().chain(usual.map(|it| (*it).to_owned()));
+        let usual = log_services().filter(|it| self.services.is_empty() && *it != "config");
+        let services = self.services.iter().cloned().chain(usual.map(String::from));
         [self.lines.to_string()].into_iter().chain(services).collect()
     }
 }
@@ -147,9 +156,7 @@ pub(super) async fn collect(
             Err(finding) => failures.push(finding.on(&node)),
         }
         match answer {
-            Ok(answer) => {
-                LOG_SERVICES.iter().for_each(|it| add(it, answer.text(&format!("log {it}"))))
-            }
+            Ok(answer) => log_services().for_each(|it| add(it, answer.text(&format!("log {it}")))),
             Err(finding) => failures.push(finding),
         }
     }
@@ -201,13 +208,17 @@ async fn follow(
 }
 
 async fn supplied_secrets(context: &Context<'_>, spec: &Spec) -> Vec<String> {
-    let read = spec.password_sources().map(|source| passwords::read("a", source, context.fetcher));
+    // These are on an admin's machine.
+    let read = spec
+        .password_sources()
+        .filter(|_| !spec.scope.is_steward)
+        .map(|source| passwords::read("a", source, context.fetcher));
     let found = futures::future::join_all(read).await.into_iter().flatten();
     found.map(|secret| String::from_utf8_lossy(secret.expose()).into_owned()).collect()
 }
 
 /// Each as its file has it, and without Slurm's quotes.
-fn stored_secrets(answer: &Answer) -> Vec<String> {
+pub(super) fn stored_secrets(answer: &Answer) -> Vec<String> {
     let plain = |line: &str| line.trim_matches('"').replace("\\#", "#").replace("\\\\", "\\");
     answer.text("secrets").lines().flat_map(|line| [line.to_owned(), plain(line)]).collect()
 }

@@ -7,6 +7,7 @@ mod converge;
 mod doctor;
 mod down;
 mod fleet;
+mod image;
 mod inspect;
 mod installed;
 mod interruption;
@@ -19,6 +20,7 @@ mod restore;
 mod rollback;
 mod rotate;
 mod status;
+pub mod steward;
 mod up;
 mod users;
 mod verify;
@@ -32,7 +34,7 @@ pub use self::{
     doctor::doctor,
     down::down,
     login::login,
-    logs::{LOG_SERVICES, LogQuery, blot_secrets, logs},
+    logs::{LOG_SERVICES, LogQuery, blot_secrets, log_services, logs},
     node::{drain_nodes, forget_nodes, resume_nodes},
     power::{start, stop},
     reboot::reboot_nodes,

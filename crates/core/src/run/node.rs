@@ -44,10 +44,10 @@ pub async fn resume_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) 
 /// Drains if there is a `reason`, and otherwise resumes.
 async fn switch(run: &mut Run<'_>, names: &[String], reason: Option<&str>) -> Result<(), Stopped> {
     let installed = run.installed().await?;
-    let (controller, nodes) = (&installed.controller, run.or_stop(installed.named(names))?);
+    let (controller, nodes) = (&installed.controller, run.or_stop(installed.recorded(names))?);
     let snapshot = run.running_slurm(controller).await?;
     let mut changing = Vec::new();
-    for (node, _) in &nodes {
+    for node in &nodes {
         let Some(state) = snapshot.nodes.get(node.name.as_str()) else {
             return run.or_stop(Err(Finding::error(Code::Usage, "it runs no jobs").on(&node.name)));
         };
@@ -69,7 +69,7 @@ async fn switch(run: &mut Run<'_>, names: &[String], reason: Option<&str>) -> Re
         .await?;
     }
     run.report.changes.extend(changing.iter().map(|name| Change::new(name, action, "node")));
-    let nodes: Vec<_> = nodes.into_iter().map(|(node, _)| node.clone()).collect();
+    let nodes: Vec<_> = nodes.into_iter().cloned().collect();
     let snapshot = run.running_slurm(controller).await?;
     run.report.describe(&nodes, Some(&snapshot));
     Ok(())

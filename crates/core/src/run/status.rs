@@ -9,10 +9,10 @@ use std::{
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Context, Report, Run, fleet, installed::Installed};
+use super::{Context, Report, Run, fleet, installed::Installed, steward};
 use crate::{
     cluster::Node,
-    finding::{Code, Finding, Result},
+    finding::{Code, Finding, Level, Result},
     names::{GpuType, HostPath, NodeName, PartitionName},
     remote::{Answer, Remote},
     script::{self, Script},
@@ -207,6 +207,9 @@ impl Report {
         self.cluster = Some(record.name);
         self.describe(&record.nodes, snapshot.as_ref());
         self.describe_machines(hosts);
+        let groups =
+            snapshot.iter().flat_map(|it| steward::findings(&record.nodes, it, Level::Warning));
+        self.findings.extend(groups);
         let holders = slurm::parse_holders(usage.text("holders"));
         for (status, node) in self.nodes.iter_mut().zip(&record.nodes) {
             status.cards = cards(node, &holders);

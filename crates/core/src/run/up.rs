@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::{
     Action, Change, Context, Report, Run, Stopped, cloud,
     converge::Up,
-    fleet,
+    fleet, image,
     inspect::Supplies,
     installed::{Installed, require_known},
+    steward::Program,
 };
 use crate::{
     engine::Lock,
@@ -67,14 +68,18 @@ async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Supplies, Pro
             .await
             .map(|inventory| Proposal { inventory, ..Proposal::default() }),
     };
-    let proposal = run.or_stop(proposal)?;
-    run.heed(proposal.inventory.findings.clone())?;
+    let mut proposal = run.or_stop(proposal)?;
+    let architecture = fleet::architecture_of_controller(&proposal.inventory.hosts);
+    let program = spec.has_steward().then(|| Program::read(&spec, architecture)).transpose();
+    let unfit = program.as_ref().err().map(|it| it.clone().about(&spec, "aws.controller.binary"));
+    run.heed(proposal.inventory.findings.iter().cloned().chain(unfit).collect())?;
+    proposal.inventory.hosts.retain(|host| !host.is_waking());
     if !run.context.options.limit.is_empty() {
         spec.scope.limit = Some(run.or_stop(limit(run.context, &spec, &proposal).await)?);
         let note = Finding::info(Code::LeftOut, "`--limit` leaves the other nodes as they are");
         run.found([note.remedy("run `cluster up` without it soon, so that all have one config")]);
     }
-    Ok((spec, supplies?, proposal))
+    Ok((spec, Supplies { program: program.ok().flatten(), ..supplies? }, proposal))
 }
 
 /// All that the hosts in `--limit` are called.
@@ -116,6 +121,8 @@ async fn dry_run(run: &mut Run<'_>, spec: &Spec) -> Result<(), Stopped> {
     run.found(cloud::consequence(&proposal).as_deref().map(super::will_ask));
 
     let mut inventory = proposal.inventory.clone();
+    let images = image::wanted(&spec, &supplies.materials, &inventory);
+    run.report.changes.extend(images.into_iter().map(image::change));
     let mut unseen = Vec::new();
     for Host { name, instance, .. } in &mut inventory.hosts {
         let Some((name, instance)) = name.as_ref().zip(instance.as_mut()) else { continue };
@@ -133,7 +140,7 @@ async fn dry_run(run: &mut Run<'_>, spec: &Spec) -> Result<(), Stopped> {
         run.found([Finding::info(Code::NotMeasuredYet, message)]);
     }
     let has_running = |role| inventory.hosts.iter().any(|h| h.roles.contains(&role) && !h.is_off());
-    if !has_running(Role::Controller) || !has_running(Role::Compute) {
+    if !has_running(Role::Controller) || !(has_running(Role::Compute) || spec.is_elastic()) {
         return Ok(());
     }
     Up::survey(run, spec, supplies, inventory).await?.preview().await
@@ -151,6 +158,7 @@ async fn locked_run(
     let busy_cloud: Option<&dyn Cloud> = cloud.filter(|_| !proposal.changes.is_empty());
     if let Some(cloud) = busy_cloud {
         inventory = run.provision(cloud, &spec, &proposal, lock).await?;
+        inventory.hosts.retain(|host| !host.is_waking());
     }
     if let Some(cloud) = cloud {
         run.receive(cloud, &spec, &mut inventory).await?;
@@ -159,7 +167,7 @@ async fn locked_run(
         let hosts = inventory.hosts.iter().filter(|host| spec.scope.includes(host));
         *lock = run.lock(&hosts.cloned().collect::<Vec<_>>()).await?;
     }
-    let hosts = inventory.hosts.clone();
+    let (hosts, materials) = (inventory.hosts.clone(), supplies.materials.clone());
     let up = Up::survey(run, spec.clone(), supplies, inventory).await?;
     up.converge(lock.as_ref()).await?;
     run.report.describe_machines(&hosts);
@@ -169,7 +177,9 @@ async fn locked_run(
             && ![Code::NoCapacity, Code::Quota, Code::NodeNotReady].contains(&finding.code)
     };
     let detaches = proposal.changes.iter().any(|change| change.action == Action::Detach);
-    match busy_cloud {
+    // An image that has a successor is let go of too.
+    let has_new_image = !image::wanted(&spec, &materials, &proposal.inventory).is_empty();
+    match busy_cloud.or(cloud.filter(|_| has_new_image)) {
         Some(cloud) if !(detaches && run.report.findings.iter().any(is_unfinished)) => {
             let pruned = cloud.prune(&spec).await;
             run.or_stop(pruned)

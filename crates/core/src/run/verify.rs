@@ -192,7 +192,11 @@ fn munge_verdict(complaint: &str, who: &str, member: &Member) -> Result<()> {
     Err(finding.log(complaint).remedy(remedy).on(&member.remote.label))
 }
 
-async fn not_ready(controller: &Remote, member: &Member, state: Option<&NodeState>) -> Finding {
+pub(super) async fn not_ready(
+    controller: &Remote,
+    member: &Member,
+    state: Option<&NodeState>,
+) -> Finding {
     let mut log = String::new();
     for (remote, daemon) in [(controller, "slurmctld"), (&member.remote, "slurmd")] {
         if let Ok(answer) = remote

@@ -1,6 +1,6 @@
 //! slurm.conf and cgroup.conf, in terms that 22.05, 23.11 and 24.11 all accept.
 
-use super::{Version, gres};
+use super::{Version, gres, power};
 use crate::{
     cluster::{Cluster, Node},
     hostlist,
@@ -18,7 +18,8 @@ pub(super) const HEADER: &str =
     "# Written by `cluster up`, which undoes edits. Change cluster.yaml instead.\n";
 
 /// Options whose values are lists, so that a user's items add to ours.
-const LISTS: [&str; 6] = [
+const LISTS: [&str; 7] = [
+    "PrivateData",
     "SlurmctldParameters",
     "GresTypes",
     "SelectTypeParameters",
@@ -70,10 +71,10 @@ impl Config {
 
 /// Keys with values, in order.
 #[derive(Default)]
-struct Options(Vec<(String, String)>);
+pub(super) struct Options(Vec<(String, String)>);
 
 impl Options {
-    fn set(&mut self, key: &str, value: impl ToString) {
+    pub(super) fn set(&mut self, key: &str, value: impl ToString) {
         match self.0.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(key)) {
             Some((_, old)) => *old = value.to_string(),
             None => self.0.push((key.to_owned(), value.to_string())),
@@ -158,6 +159,7 @@ fn general(cluster: &Cluster) -> Options {
         options.set("LaunchParameters", "disable_send_gids");
     }
     accounting(cluster, &mut options);
+    power::add_general(cluster, &mut options);
     options.apply(&spec.slurm.settings);
     if gres::needs_task_prolog(cluster) {
         // Ours goes on to the user's own.
@@ -211,6 +213,9 @@ fn node_line(cluster: &Cluster, node: &Node) -> String {
     if !node.features.is_empty() {
         options.set("Features", join(&node.features, ","));
     }
+    if node.elastic.is_some() {
+        options.set("State", "CLOUD");
+    }
     options.render(" ")
 }
 
@@ -249,6 +254,7 @@ fn partition_line(cluster: &Cluster, name: &PartitionName, partition: &Partition
     if let Some(weight) = cpus.checked_div(gpus).filter(|_| cluster.spec.limits.fairshare) {
         options.set("TRESBillingWeights", format!("CPU=1,GRES/gpu={}", weight.max(1)));
     }
+    power::add_to_partition(cluster, &nodes, &mut options);
     options.apply(&partition.settings);
     options.render(" ")
 }

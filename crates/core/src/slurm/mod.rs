@@ -4,6 +4,7 @@ mod conf;
 mod gres;
 mod handmade;
 mod history;
+mod power;
 mod reasons;
 mod state;
 
@@ -23,6 +24,7 @@ pub(crate) use self::{
     gres::{slurm_order, task_prolog},
     handmade::Handmade,
     history::{ACCOUNT, History, Start},
+    power::{AWAIT_NODES, Benching, RESUME_PROGRAM, SUSPEND_PROGRAM, awaits_nodes, time_to_wake},
     reasons::explain_drain,
     state::{Health, Holder, Job, NodeState, OUR_REASON, parse_holders, parse_jobs, parse_nodes},
 };

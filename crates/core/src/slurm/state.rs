@@ -27,6 +27,8 @@ pub(crate) struct NodeState {
     /// The base state, then flags, in lower case.
     pub(crate) state: Vec<String>,
     pub(crate) reason: Option<String>,
+    /// When that was given, in seconds since 1970.
+    pub(crate) reason_time: Option<u64>,
     pub(crate) cpus_in_use: u64,
     /// Since the controller last started.
     has_registered: bool,
@@ -116,6 +118,8 @@ pub(crate) fn parse_nodes(text: &str) -> Vec<NodeState> {
             // It ends in "[who@when]".
             reason: reason
                 .map(|text| text.rsplit_once(" [").map_or(text, |(text, _)| text).to_owned()),
+            reason_time: reason
+                .and_then(|it| it.rsplit_once('@')?.1.strip_suffix(']')?.parse().ok()),
             cpus_in_use: value("CPUAlloc=")?.parse().ok()?,
             has_registered: value("SlurmdStartTime=")? != "None",
         })

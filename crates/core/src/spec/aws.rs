@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer};
 
-use super::{Host, LocalPath, Login, Role};
+use super::{CloudWatchLogs, Elastic, Host, LocalPath, Login, Role};
 use crate::{
     names::{Feature, Jump, NodeName, PartitionName, SshKey, checked_text, fixed, is_word},
     units::Size,
@@ -88,6 +88,8 @@ pub struct AwsSpec {
     pub admin_keys: Vec<KeySource>,
     pub jump: Option<Jump>,
     pub tags: IndexMap<TagKey, TagValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloudwatch_logs: Option<CloudWatchLogs>,
     pub controller: Controller,
     pub groups: IndexMap<GroupName, Group>,
 }
@@ -116,6 +118,9 @@ pub struct Controller {
     pub elastic_ip: bool,
     /// Holds /home, Slurm's state, the record and plain shared directories.
     pub data_volume: Size,
+    /// The `cluster` that it runs, where the operator's own does not fit. Each admin has their own.
+    #[serde(skip)]
+    pub binary: Option<LocalPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -123,7 +128,10 @@ pub struct Controller {
 pub struct Group {
     #[serde(flatten)]
     pub machine: MachineSpec,
+    /// The nodes that are always on.
     pub count: u16,
+    #[serde(flatten)]
+    pub elastic: Option<Elastic>,
     pub efa: bool,
     pub placement_group: bool,
     pub partitions: Vec<PartitionName>,
@@ -153,24 +161,53 @@ pub struct AwsNode<'a> {
     pub machine: &'a MachineSpec,
     /// `None` for the controller.
     pub group: Option<(&'a GroupName, &'a Group)>,
+    pub life: Life,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Life {
+    Always,
+    /// While jobs need it.
+    Elastic,
+    /// `<group>-0`, until an image has been made of it.
+    Template,
 }
 
 impl AwsSpec {
-    /// The controller first.
+    /// Those that are always on, the controller first.
     pub fn nodes(&self) -> Vec<AwsNode<'_>> {
+        self.nodes_that_live(&[Life::Always])
+    }
+
+    /// In the order of the groups.
+    pub fn nodes_that_live(&self, lives: &[Life]) -> Vec<AwsNode<'_>> {
         let controller = AwsNode {
             name: fixed(CONTROLLER_NAME),
             machine: &self.controller.machine,
             group: None,
+            life: Life::Always,
         };
         let members = self.groups.iter().flat_map(|(name, group)| {
-            (1..=group.count).map(move |number| AwsNode {
+            let numbers = group.elastic.as_ref().map_or(1..=group.count, |it| 0..=it.max);
+            numbers.map(move |number| AwsNode {
                 name: fixed(&format!("{name}-{number}")),
                 machine: &group.machine,
                 group: Some((name, group)),
+                life: match number {
+                    0 => Life::Template,
+                    _ if number <= group.count => Life::Always,
+                    _ => Life::Elastic,
+                },
             })
         });
-        std::iter::once(controller).chain(members).collect()
+        let all = std::iter::once(controller).chain(members);
+        all.filter(|node| lives.contains(&node.life)).collect()
+    }
+
+    /// At least one node of each pool that can have an instance.
+    pub fn samples(&self) -> Vec<AwsNode<'_>> {
+        self.nodes_that_live(&[Life::Always, Life::Template])
     }
 }
 
@@ -178,6 +215,11 @@ impl AwsNode<'_> {
     /// Its group's name, or `controller`.
     pub fn pool(&self) -> &str {
         self.group.map_or(CONTROLLER_NAME, |(name, _)| name.as_str())
+    }
+
+    pub fn is_spot(&self) -> bool {
+        let terms = self.group.and_then(|(_, group)| group.elastic.as_ref());
+        self.life != Life::Always && terms.is_some_and(|it| it.spot)
     }
 
     /// Its entry in an inventory.

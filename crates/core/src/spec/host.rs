@@ -118,6 +118,15 @@ impl Host {
         self.instance.as_ref().is_some_and(|instance| !instance.running)
     }
 
+    pub(crate) fn is_elastic(&self) -> bool {
+        self.instance.as_ref().is_some_and(|instance| instance.elastic)
+    }
+
+    /// The controller's steward is still setting it up, and nobody else should.
+    pub(crate) fn is_waking(&self) -> bool {
+        self.instance.as_ref().is_some_and(|it| it.elastic && it.launch_key.is_some())
+    }
+
     /// What the record keeps. A cloud tells the way to its machines afresh, and to each admin.
     pub(crate) fn lasting_login(&self) -> Login {
         match self.instance.as_ref().and(self.address) {

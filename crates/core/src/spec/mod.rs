@@ -5,7 +5,9 @@
 
 mod accounting;
 mod aws;
+mod elastic;
 mod host;
+mod import;
 mod layers;
 mod outside;
 mod places;
@@ -37,10 +39,12 @@ pub use self::{
     accounting::{Accounting, Database, DatabaseName, DatabaseServer, DatabaseUser, Limits},
     aws::{
         AwsNode, AwsSpec, CONTROLLER_NAME, Controller, FileSystemId, Group, GroupName, ImageId,
-        InstanceType, KeySource, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
+        InstanceType, KeySource, Life, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
         SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
+    elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role},
+    import::{Imported, import},
     layers::Flags,
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
     read::{Loaded, MAX_CONFIG_BYTES, load},
@@ -139,6 +143,8 @@ pub struct Spec {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scope {
     pub(crate) adopt: bool,
+    /// It runs on the controller, from the record.
+    pub(crate) is_steward: bool,
     /// Each name and label of the hosts that it is limited to.
     pub(crate) limit: Option<std::collections::BTreeSet<String>>,
 }
@@ -260,6 +266,24 @@ impl SshSpec {
 impl Spec {
     pub fn backend(&self) -> Backend {
         if self.aws.is_some() { Backend::Aws } else { Backend::Ssh }
+    }
+
+    /// Whether the controller runs a `cluster` of its own, for elastic nodes or for logs.
+    pub fn has_steward(&self) -> bool {
+        self.is_elastic() || self.ships_logs()
+    }
+
+    pub fn is_elastic(&self) -> bool {
+        self.aws.iter().flat_map(|aws| aws.groups.values()).any(|group| group.elastic.is_some())
+    }
+
+    pub fn ships_logs(&self) -> bool {
+        self.aws.as_ref().is_some_and(|aws| aws.cloudwatch_logs.is_some())
+    }
+
+    /// What holds for the elastic nodes of `group`.
+    pub(crate) fn terms(&self, group: &GroupName) -> Option<&Elastic> {
+        self.aws.as_ref()?.groups.get(group)?.elastic.as_ref()
     }
 
     pub fn database_server(&self) -> Option<&DatabaseServer> {

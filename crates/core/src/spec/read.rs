@@ -12,7 +12,7 @@ use super::{
     read_storage::{self, Setting},
     read_users,
     reader::{Reader, Section, items},
-    settings::{OWNED_BY_CLUSTER, OWNED_IN_PARTITION},
+    settings::{OWNED_BY_CLUSTER, OWNED_IF_ELASTIC, OWNED_IN_PARTITION},
     yaml::{self, Node, Value},
 };
 use crate::{
@@ -116,9 +116,12 @@ fn spec(
     };
     let storage = read_storage::storage(reader, top.get("storage"), &Setting { backend, nodes });
 
+    let groups = aws.iter().flat_map(|aws| aws.groups.values());
+    let for_elastic = groups.filter_map(|it| it.elastic.as_ref().map(|_| OWNED_IF_ELASTIC)).next();
+    let owned = [OWNED_BY_CLUSTER, for_elastic.unwrap_or_default()].concat();
     let slurm = reader.section(top.get("slurm"), |reader, slurm| SlurmSpec {
         isolation: reader.parse(slurm.get("isolation")).unwrap_or_default(),
-        settings: settings(reader, slurm.get("settings"), OWNED_BY_CLUSTER),
+        settings: settings(reader, slurm.get("settings"), &owned),
     });
     let ids = ids(reader, top.get("ids"));
     let packages = reader.list(top.get("packages"));

@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 
 use super::{
-    AwsSpec, Controller, Group, GroupName, ImageId, MachineSpec, PolicyArn, ProfileName, Region,
-    SecurityGroupId, SshSource, TagKey, TagValue,
+    AwsSpec, CloudWatchLogs, Controller, Elastic, Group, GroupName, ImageId, MachineSpec,
+    PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue,
     read_hosts::{Partitions, partitions},
     read_outside,
-    reader::{Reader, Section, items, not_supported_yet},
-    yaml::Node,
+    reader::{Reader, Section, items},
+    yaml::{Node, Value},
 };
 use crate::{
     finding::{Code, Finding},
@@ -66,9 +66,7 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             .collect();
         let jump = reader.parse(keys.get("jump"));
         let tags = tags(reader, keys.get("tags"));
-        if let Some(logs) = keys.get("cloudwatch_logs").filter(|node| reader.flag(Some(node))) {
-            reader.report(logs, not_supported_yet("`cloudwatch_logs`"));
-        }
+        let cloudwatch_logs = cloudwatch_logs(reader, keys.get("cloudwatch_logs"));
         let shared = inherited(reader, keys, &Inherited::default());
 
         let controller =
@@ -87,6 +85,7 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             admin_keys,
             jump,
             tags,
+            cloudwatch_logs,
             controller: controller?,
             groups: groups?,
         })
@@ -104,6 +103,14 @@ fn ssh_sources(reader: &mut Reader, node: Option<&Node>) -> Vec<SshSource> {
         reader.report(node, finding.remedy("list only your own networks"));
     }
     sources
+}
+
+fn cloudwatch_logs(reader: &mut Reader, node: Option<&Node>) -> Option<CloudWatchLogs> {
+    let retention = match node?.value {
+        Value::Map(_) => reader.section(node, |reader, keys| reader.parse(keys.get("retention"))),
+        _ => reader.flag(node).then_some(None)?,
+    };
+    Some(CloudWatchLogs { retention: retention.unwrap_or_default() })
 }
 
 fn tags(reader: &mut Reader, node: Option<&Node>) -> IndexMap<TagKey, TagValue> {
@@ -175,6 +182,7 @@ fn controller(reader: &mut Reader, node: &Node, shared: &Inherited) -> Controlle
         machine: machine(reader, node, keys, shared),
         elastic_ip: reader.flag(keys.get("elastic_ip")),
         data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
+        binary: reader.path(keys.get("binary")),
     })
 }
 
@@ -197,10 +205,14 @@ fn groups(
         }
         groups.insert(name, group);
     }
-    match groups.values().map(|group| usize::from(group.count)).sum() {
+    match groups
+        .values()
+        .map(|group| usize::from(group.elastic.as_ref().map_or(group.count, |it| it.max)))
+        .sum()
+    {
         0 if reader.findings.len() == reported => {
             let finding = Finding::error(Code::MissingKey, "no group has a node to run jobs");
-            reader.report(node, finding.remedy("give one a `count` of 1 or more"));
+            reader.report(node, finding.remedy("give one a `count` or a `max` of 1 or more"));
         }
         MAX_HOSTS.. => {
             reader.invalid(node, format!("a cluster can have at most {MAX_HOSTS} hosts"))
@@ -217,25 +229,50 @@ fn group(
     shared: &Inherited,
     defined: &Partitions,
 ) -> Group {
-    let mut is_elastic = false;
-    for key in ["min", "max", "idle_timeout", "spot"] {
-        if let Some(value) = keys.get(key).filter(|node| key != "spot" || reader.flag(Some(node))) {
-            let finding = not_supported_yet(&format!("`{key}`"));
-            reader.report(value, finding.remedy("give the group a fixed `count`"));
-            is_elastic = true;
-        }
-    }
-    let count = if is_elastic {
-        keys.get("count")
-    } else {
-        reader.required(node, keys, "count", "count: 2")
-    };
+    let (count, elastic) = size(reader, node, keys);
     Group {
-        count: reader.parse_as(count, "a number of nodes").unwrap_or(0),
+        count,
+        elastic,
         machine: machine(reader, node, keys, shared),
         efa: reader.flag(keys.get("efa")),
         placement_group: reader.flag(keys.get("placement_group")),
         partitions: partitions(reader, keys.get("partitions"), defined),
         features: reader.list(keys.get("features")),
     }
+}
+
+/// With a `max`, `count` is another word for `min`.
+fn size(reader: &mut Reader, node: &Node, keys: &mut Section) -> (u16, Option<Elastic>) {
+    let [count, min, max] = ["count", "min", "max"].map(|key| keys.get(key));
+    let spot = keys.get("spot").filter(|node| reader.flag(Some(node)));
+    let times = ["idle_timeout", "retry_after", "orphan_timeout"].map(|key| keys.get(key));
+    let number = |reader: &mut Reader, node| reader.parse_as::<u16>(node, "a number of nodes");
+    if max.is_none() {
+        if min.or(spot).or(times.into_iter().flatten().next()).is_some() {
+            reader.required(node, keys, "max", "max: 8");
+            return (0, None);
+        }
+        let count = reader.required(node, keys, "count", "count: 2");
+        return (number(reader, count).unwrap_or(0), None);
+    }
+    if let Some((_, min)) = count.zip(min) {
+        reader.invalid(min, "`count` and `min` mean the same; keep one");
+    }
+    let least = number(reader, min.or(count)).unwrap_or(0);
+    let Some((most, max)) = number(reader, max).zip(max) else { return (0, None) };
+    if most < least {
+        reader.invalid(max, format!("`max` is below the {least} nodes that are always on"));
+    } else if let Some(spot) = spot.filter(|_| most == least) {
+        reader
+            .invalid(spot, "only the nodes above `min` can be spot instances, and there are none");
+    }
+    let [idle, retry, orphan] = times.map(|node| reader.parse(node));
+    let elastic = Elastic {
+        max: most,
+        spot: spot.is_some(),
+        idle_timeout: idle.unwrap_or(Elastic::IDLE_TIMEOUT),
+        retry_after: retry.unwrap_or(Elastic::RETRY_AFTER),
+        orphan_timeout: orphan.unwrap_or(Elastic::ORPHAN_TIMEOUT),
+    };
+    (least, (most > least).then_some(elastic))
 }

@@ -79,9 +79,10 @@ fn hook(reader: &mut Reader, node: &Node) -> Option<Hook> {
         let args =
             items(keys.get("args")).iter().filter_map(|node| argument(reader, node)).collect();
         let roles = roles(reader, keys.get("roles"));
+        let partitions = reader.list(keys.get("partitions"));
         let run = reader.parse(keys.get("run")).unwrap_or_default();
         let timeout = reader.parse(keys.get("timeout")).unwrap_or_default();
-        Some(Hook { script: script?, args, roles, run, timeout })
+        Some(Hook { script: script?, args, roles, partitions, run, timeout })
     })
 }
 

@@ -30,6 +30,13 @@ pub(super) const OWNED_BY_CLUSTER: &[(&str, &str)] = &[
     ("StateSaveLocation", ""),
 ];
 
+pub(super) const OWNED_IF_ELASTIC: &[(&str, &str)] = &[
+    ("ResumeProgram", ""),
+    ("SuspendProgram", ""),
+    ("SuspendTime", "a group's `idle_timeout`"),
+    ("SuspendExcNodes", "a group's `min`"),
+];
+
 pub(super) const OWNED_IN_PARTITION: &[(&str, &str)] = &[
     ("PartitionName", "the partition's key"),
     ("Nodes", "a host's `partitions`"),

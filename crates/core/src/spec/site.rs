@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, str::FromStr, time::Duration};
 use serde::{Serialize, Serializer};
 
 use super::{Location, Mode, Role, keywords};
+use crate::names::PartitionName;
 
 keywords!(#[derive(Default)] HookRun { #[default] OnChange = "on_change", EveryBoot = "every_boot" });
 keywords!(HookPhase { Start = "on_node_start", Configured = "on_node_configured" });
@@ -32,6 +33,9 @@ pub struct Hook {
     pub args: Vec<String>,
     /// `None` is every node.
     pub roles: Option<BTreeSet<Role>>,
+    /// Empty for any or none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<PartitionName>,
     pub run: HookRun,
     pub timeout: Timeout,
 }

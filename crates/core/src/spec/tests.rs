@@ -144,10 +144,11 @@ fn the_hosts_flag_adds_to_the_record_and_changes_nothing_else() {
 }
 
 #[test]
-fn the_record_keeps_the_aws_section_but_for_the_admins_own_key() {
+fn the_record_keeps_the_aws_section_but_for_the_admins_own_files() {
     let mut original = spec(AWS_EXAMPLE);
     let reread = from_record(&serde_json::json!(original)).unwrap();
-    original.aws.as_mut().unwrap().identity_file = None;
+    let aws = original.aws.as_mut().unwrap();
+    (aws.identity_file, aws.controller.binary) = (None, None);
     assert_eq!(reread, original);
 }
 
@@ -160,7 +161,7 @@ fn machines_inherit_and_groups_are_partitions() {
     };
     let nodes: Vec<_> = aws.nodes().iter().map(describe).collect();
     assert_eq!(nodes[..2], ["controller ", "mpi-1 mpi"]);
-    assert_eq!(nodes[5..], ["gpu-1 gpu,quick", "gpu-2 gpu,quick"]);
+    assert_eq!(nodes[5..], ["gpu-1 gpu,quick"]);
     let gpu = &aws.groups[1].machine;
     assert_eq!((gpu.root_volume.unwrap().gib(), gpu.security_groups.len()), (100, 1));
     assert_eq!(aws.ssh_allowed_cidrs[1].to_string(), "203.0.113.9/32");
@@ -193,8 +194,11 @@ fn aws_mistakes_name_their_cause() {
         ("count: 1", "count: 0", "no group has a node"),
         ("count: 1", "count: 10000", "at most 10000"),
         (", count: 1", "", "`count` is missing"),
-        ("count: 1", "max: 4", "not-supported-yet"),
-        ("count: 1", "count: 1, spot: true", "not-supported-yet"),
+        ("count: 1", "min: 5, max: 4", "invalid-value"),
+        ("count: 1", "count: 1, min: 1, max: 4", "invalid-value"),
+        ("count: 1", "max: 4, idle_timeout: 10", "invalid-value"),
+        ("count: 1", "min: 1, max: 1, spot: true", "invalid-value"),
+        ("count: 1", "count: 1, spot: true", "missing-key"),
         ("job:", "Job:", "not a group name"),
         ("  groups:", "  vpc: vpc-01234567\n  groups:", "needs a `subnet`"),
         ("  groups:", "  tags: {'cluster:id': x}\n  groups:", "not a tag's key"),

@@ -3,8 +3,10 @@
 mod adopt;
 mod configure;
 mod consent;
+mod elastic;
 mod preview;
 
+pub(super) use self::elastic::excused;
 use super::{
     Run, Stopped,
     down::Departure,
@@ -118,7 +120,8 @@ impl<'a, 'c> Up<'a, 'c> {
     /// Leaves a host out of the rest of the run. Without the controller there is no rest.
     fn drop_host(&mut self, index: usize, finding: Option<Finding>) -> Result<(), Stopped> {
         let machine = &mut self.machines[index];
-        self.run.found(finding);
+        let is_excused = machine.host.is_elastic() && !self.spec.scope.is_steward;
+        self.run.found(finding.map(|it| if is_excused { excused(it) } else { it }));
         if machine.live.take().is_some() {
             self.run.finished(&machine.host.label(), false);
         }
@@ -243,6 +246,7 @@ impl<'a, 'c> Up<'a, 'c> {
             )
         }));
 
+        self.install_steward(&controller).await?;
         self.run.add_database(&controller, &cluster, &self.supplies).await?;
         disruption = self.confirm(&cluster, &members).await?;
         self.run.make_way(&controller, &disruption).await?;
@@ -263,10 +267,16 @@ impl<'a, 'c> Up<'a, 'c> {
             is_listed(login) || is_kept(login) || is_unclean(login) || is_outside(login)
         });
 
+        self.reopen_elastic(&cluster, &controller).await?;
+        // These may go at any moment, and the steward sees to those that don't work.
+        let elastic: Vec<_> = members.extract_if(.., |it| it.node.elastic.is_some()).collect();
         let verified = self.run.verify(&cluster, &members, &mut record.unverified).await;
         self.save(&record, &controller, lock).await?;
+        members.extend(elastic);
         self.finish_hosts(&members);
-        verified
+        verified?;
+        self.run.make_images(&cluster, &self.inventory).await;
+        Ok(())
     }
 
     /// Before any change, notes in the record which hosts will be touched and must be verified.
@@ -276,7 +286,9 @@ impl<'a, 'c> Up<'a, 'c> {
         target: &Target,
         lock: &Lock,
     ) -> Result<(), Stopped> {
-        for Member { node, whole, .. } in &target.members {
+        for Member { node, whole, .. } in
+            target.members.iter().filter(|it| it.node.elastic.is_none())
+        {
             match record.hosts.iter_mut().find(|known| known.is_same_place(&node.login)) {
                 // A cloud's machine needs no cleaning: it goes as a whole.
                 _ if node.machine.is_some() => {}

@@ -20,6 +20,9 @@ impl Up<'_, '_> {
         });
         let mut changes = Vec::from_iter(absent_database(cluster).map(|(_, change)| change));
         changes.extend(adoption.changes());
+        if let Some(program) = &self.supplies.program {
+            changes.extend(self.run.or_stop(program.change(&members[0].remote).await)?);
+        }
         for (member, preview) in members.iter().zip(previews.await) {
             changes.extend(self.run.or_stop(preview)?);
             let later = cluster.missing_shares();

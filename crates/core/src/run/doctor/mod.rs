@@ -9,14 +9,15 @@ use super::{
     fleet::{Live, Machine, in_parallel},
     inspect::try_stored_password,
     status::Snapshot,
+    steward,
     users::Picture,
 };
 use crate::{
     checks,
     cluster::Node,
-    finding::{Code, Finding},
+    finding::{Code, Finding, Level},
     script::{self, Script},
-    slurm::{self, CONTROLLER_PORT, LOG_DIRECTORY, NodeState},
+    slurm::{self, Benching, CONTROLLER_PORT, LOG_DIRECTORY, NodeState},
     spec::{Role, Spec},
     transport::Privilege,
 };
@@ -87,7 +88,9 @@ async fn examine(run: &mut Run<'_>) -> Result<(), Stopped> {
                 .nodes
                 .iter()
                 .filter_map(|(node, _)| snapshot.nodes.get(node.name.as_str()));
-            states.filter(|state| !has_cause(&state.name)).filter_map(out_of_service).collect()
+            let states = states.filter(|it| !has_cause(&it.name) && Benching::of(it).is_none());
+            let groups = steward::findings(&installed.record.nodes, &snapshot, Level::Error);
+            states.filter_map(out_of_service).chain(groups).collect()
         }
         Err(finding) if !has_cause(&controller.label) => vec![finding],
         _ => Vec::new(),

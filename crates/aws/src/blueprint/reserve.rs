@@ -1,0 +1,99 @@
+//! What elastic nodes are launched with: a free address, a prepared image, and the catalogue's word.
+
+use std::{collections::BTreeSet, net::Ipv4Addr};
+
+use aws_sdk_ec2::types::{Image, ImageState, InstanceTypeInfo, NetworkInterface};
+use cluster_core::{
+    provider::{Hardware, Pool, Reserve},
+    spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
+    units::Size,
+};
+
+use super::{Blueprint, Place, Recipe, machines::has_gpu};
+use crate::{
+    api::{Api, filter, pages},
+    error::Result,
+    holdings::Holdings,
+    resources::SUBNET_BLOCK,
+    tags::{self, Tagged},
+};
+
+/// The addresses in the subnet that anything but this cluster's elastic nodes has.
+pub(crate) async fn taken(
+    api: &Api,
+    spec: &Spec,
+    place: &Place,
+    held: &Holdings,
+) -> Result<BTreeSet<Ipv4Addr>> {
+    let subnet = place.borrowed.as_ref().or(held.subnets.first());
+    let Some(subnet) = subnet.filter(|_| spec.is_elastic()) else { return Ok(BTreeSet::new()) };
+    let request = api.ec2.describe_network_interfaces().filters(filter("subnet-id", [subnet.id()]));
+    let is_ours = |it: &NetworkInterface| {
+        let tag = |key| it.tag_set().iter().find(|tag| tag.key() == Some(key))?.value();
+        tag(tags::NAME) == Some(spec.name.as_str()) && tag(tags::ELASTIC).is_some()
+    };
+    let found = pages!(DescribeNetworkInterfaces, request, network_interfaces).await?;
+    let addresses = found.iter().filter(|it| !is_ours(it)).flat_map(|it| {
+        let further = it.private_ip_addresses().iter().filter_map(|it| it.private_ip_address());
+        it.private_ip_address().into_iter().chain(further)
+    });
+    Ok(addresses.filter_map(|it| it.parse().ok()).collect())
+}
+
+/// What an image must have been made with to serve `node`'s group.
+pub(crate) fn image_shape(node: &AwsNode, recipe: &Recipe) -> String {
+    format!(
+        "ami={} root_volume={} architecture={} gpu={}",
+        node.machine.ami.as_ref().map_or("auto", ImageId::as_str),
+        node.machine.root_volume.map_or_else(|| "auto".into(), |size| size.gib().to_string()),
+        recipe.architecture,
+        has_gpu(&recipe.types),
+    )
+}
+
+impl Blueprint {
+    /// The newest that was made for `node`'s group as that is now.
+    pub(crate) fn image<'h>(&self, node: &AwsNode, held: &'h Holdings) -> Option<&'h Image> {
+        let shape = image_shape(node, self.recipes.get(node.pool())?);
+        let fits = |image: &&Image| {
+            image.state() == Some(&ImageState::Available)
+                && image.tag(tags::GROUP) == Some(node.pool())
+                && image.tag(tags::SHAPE) == Some(&shape)
+        };
+        held.images.iter().filter(fits).max_by_key(|image| image.creation_date())
+    }
+
+    pub(crate) fn reserve(&self, aws: &AwsSpec, held: &Holdings) -> Reserve {
+        let mut reserve = Reserve::default();
+        let block = self.place.borrowed.as_ref().and_then(|subnet| subnet.cidr_block());
+        reserve.network = block.unwrap_or(SUBNET_BLOCK).parse().unwrap_or_default();
+        reserve.taken.clone_from(&self.taken);
+        for node in aws.nodes_that_live(&[Life::Template]) {
+            let Some(((group, _), recipe)) = node.group.zip(self.recipes.get(node.pool())) else {
+                continue;
+            };
+            let mut pool = Pool::default();
+            pool.hardware = recipe.types.iter().filter_map(|kind| hardware(&node, kind)).collect();
+            pool.reaches_internet =
+                self.place.reaches_internet(self.place.gives_public_address(&node));
+            pool.image =
+                self.image(&node, held).and_then(|it| it.tag(tags::RECIPE)).map(str::to_owned);
+            reserve.pools.insert(group.clone(), pool);
+        }
+        reserve
+    }
+}
+
+fn hardware(node: &AwsNode, kind: &InstanceTypeInfo) -> Option<Hardware> {
+    let cpus = kind.v_cpu_info()?;
+    let threads = cpus.default_threads_per_core().unwrap_or(1).max(1);
+    let cores = (cpus.default_v_cpus()? / threads).try_into().ok()?;
+    let threads = if node.machine.hyperthreading { threads.try_into().ok()? } else { 1 };
+    let memory = Size::from_mib(kind.memory_info()?.size_in_mib()?.try_into().ok()?);
+    let gpus = kind.gpu_info().into_iter().flat_map(|info| info.gpus());
+    let gpus = gpus.filter(|gpu| gpu.manufacturer() == Some("NVIDIA")).flat_map(|gpu| {
+        // A fraction of a card is counted as none.
+        (0..gpu.count().unwrap_or(1).max(1)).map(|_| gpu.name().unwrap_or_default().to_owned())
+    });
+    Some(Hardware::new(cores, threads, memory, gpus.collect()))
+}

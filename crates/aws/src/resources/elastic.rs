@@ -1,0 +1,110 @@
+//! The instances of elastic nodes.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
+
+use aws_sdk_ec2::types::InstanceStateName as State;
+use cluster_core::{
+    finding::{Code, Finding},
+    run::{Action, Change, steward::RUN_DIRECTORY},
+    spec::{AwsNode, Life},
+};
+
+use super::{Build, instance::give_up, terminate};
+use crate::{
+    error::Result,
+    holdings::state,
+    tags::{self, Tagged},
+};
+
+/// EC2 takes two launches a second.
+const LAUNCH_INTERVAL: Duration = Duration::from_millis(520);
+
+/// Spaces out the launches of all the processes on the controller.
+pub(super) async fn await_turn() -> Result<()> {
+    let turn = || {
+        let mut options = fs_err::OpenOptions::new();
+        let file = options
+            .create(true)
+            .append(true)
+            .open(format!("{RUN_DIRECTORY}/last-launch"))?
+            .into_parts()
+            .0;
+        file.lock()?;
+        let since = file.metadata()?.modified()?.elapsed().unwrap_or_default();
+        std::thread::sleep(LAUNCH_INTERVAL.saturating_sub(since));
+        file.set_modified(SystemTime::now())
+    };
+    let result = tokio::task::spawn_blocking(turn).await.map_err(std::io::Error::other).flatten();
+    Ok(result.map_err(|error| Finding::error(Code::StepFailed, error.to_string()))?)
+}
+
+impl<'a> Build<'a> {
+    /// The ids of those that are as the config wants them.
+    pub(crate) fn elastic_instances(&self) -> Vec<&'a str> {
+        let nodes = self.aws.nodes_that_live(&[Life::Elastic]);
+        let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.name.as_str(), node)).collect();
+        let kept = self.held.live_instances().filter(|instance| {
+            let node = instance.tag(tags::NODE).and_then(|name| nodes.get(name));
+            node.is_some_and(|node| self.outdates(node, instance).is_none())
+        });
+        kept.map(Tagged::id).collect()
+    }
+
+    /// One pass towards a running instance for each of `nodes`.
+    pub(crate) async fn wake(&self, nodes: &[AwsNode<'_>]) -> Result<()> {
+        for (index, node) in nodes.iter().enumerate() {
+            if self.work.memory().failed.contains_key(&node.name) {
+                continue;
+            }
+            if let Err(error) = self.wake_one(node).await {
+                give_up(self.work, &node.name, error)?;
+            }
+            // What AWS has refused one node, it would refuse the rest of its group.
+            let mut memory = self.work.memory();
+            let tried = memory.types_tried.get(&node.name).copied().unwrap_or(0);
+            let refusal =
+                memory.failed.get(&node.name).filter(|it| it.code != Code::NoAddress).cloned();
+            for other in nodes[index + 1..].iter().filter(|other| other.pool() == node.pool()) {
+                if !memory.booting.contains_key(&other.name)
+                    && self.held.instance(&other.name).is_none()
+                {
+                    let theirs = memory.types_tried.entry(other.name.clone()).or_default();
+                    *theirs = tried.max(*theirs);
+                    memory
+                        .failed
+                        .extend(refusal.clone().map(|it| (other.name.clone(), it.on(&other.name))));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn wake_one(&self, node: &AwsNode<'_>) -> Result<()> {
+        let name = &node.name;
+        let Some(instance) = self.held.instance(name) else {
+            let address = self.work.memory().addresses.get(name).copied();
+            if let Some(address) = address.filter(|it| self.blueprint.taken.contains(it)) {
+                let message = format!(
+                    "something else has taken its address, {address}; `cluster up` gives it another"
+                );
+                return Err(Finding::error(Code::NoAddress, message).into());
+            }
+            // Its last instance has the address until it is gone.
+            let is_free =
+                !self.held.present_instances().any(|it| it.tag(tags::NODE) == Some(name.as_str()));
+            return self.launch(node, is_free).await;
+        };
+        match state(instance) {
+            State::Running => {}
+            State::Pending => self.work.wait_for(format!("instance of {name}")),
+            _ => {
+                let change = Change::new(name, Action::Remove, "instance");
+                self.work.change(change, Some(instance.id()), |id| terminate(self.api, id)).await?;
+            }
+        }
+        Ok(())
+    }
+}

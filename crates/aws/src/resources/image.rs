@@ -1,0 +1,70 @@
+//! The images that elastic nodes start from.
+
+use aws_sdk_ec2::types::{ImageState, ResourceType};
+use cluster_core::{
+    finding::{Code, Finding},
+    run::{Action, Change},
+    spec::AwsNode,
+};
+
+use super::{Build, Sweep};
+use crate::{
+    api::order,
+    blueprint::image_shape,
+    error::Result,
+    tags::{self, Tagged},
+};
+
+impl Build<'_> {
+    /// EC2 shuts the instance down for a moment, so that its disk is whole.
+    pub(crate) async fn image(
+        &self,
+        template: &AwsNode<'_>,
+        instance: &str,
+        recipe: &str,
+    ) -> Result<()> {
+        let group = template.pool();
+        // No two images can have one name, so a repeat makes no second one.
+        let name = self.unique_name(&format!("{group}-{instance}"));
+        let Some(image) = self.held.images.iter().find(|image| image.name() == Some(&name)) else {
+            let shape = self.blueprint.recipes.get(group).map(|it| image_shape(template, it));
+            let tags = self.tags(group).with(tags::GROUP, group);
+            let own = tags
+                .clone()
+                .with(tags::RECIPE, recipe)
+                .with(tags::SHAPE, shape.unwrap_or_default());
+            let request = self.api.ec2.create_image().instance_id(instance).name(name);
+            let request = request
+                .tag_specifications(own.on(ResourceType::Image))
+                .tag_specifications(tags.on(ResourceType::Snapshot));
+            let change = Change::new(group, Action::Create, "image for its elastic nodes");
+            return self.work.change(change, Some(()), |()| order!(CreateImage, request)).await;
+        };
+        match image.state() {
+            Some(ImageState::Available) => {}
+            Some(ImageState::Pending | ImageState::Transient) | None => {
+                self.work.wait_long_for(&format!("image of {group}, which takes minutes"));
+            }
+            Some(_) => {
+                let why = image.state_reason().and_then(|it| it.message()).unwrap_or_default();
+                let finding = Finding::error(Code::CloudFailed, "AWS could not make its image");
+                return Err(finding.log(why).remedy("run the command again").into());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sweep<'_> {
+    pub(super) async fn images(&self) -> Result<()> {
+        for image in self.held.images.iter().filter(|image| self.goes(*image)) {
+            let request = self.api.ec2.deregister_image().delete_associated_snapshots(true);
+            let group = image.tag(tags::GROUP).unwrap_or_default();
+            let remove = |id| order!(DeregisterImage, request.image_id(id));
+            self.work
+                .change(self.removal(format!("image of {group}")), Some(image.id()), remove)
+                .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+# shellcheck shell=sh
+# The controller's own `cluster`, and the images and logs of the nodes that it launches.
+
+PROGRAM=/usr/local/lib/cluster/cluster
+SHIPPED=/var/cache/cluster-shipped
+
+show_program() {
+    section digest; sha256sum "$PROGRAM" 2>/dev/null | cut -d' ' -f1
+    section machine; uname -m
+    section libc; getconf GNU_LIBC_VERSION
+}
+
+# receive_program BYTES DIGEST VERSION
+receive_program() {
+    mkdir -p "${PROGRAM%/*}"
+    section ready
+    head -c "$1" <&3 >"$PROGRAM.part"
+    echo "$2  $PROGRAM.part" | sha256sum --check --quiet
+    chmod 755 "$PROGRAM.part"
+    found=$("$PROGRAM.part" --version)
+    [ "$found" = "cluster $3" ] || {
+        echo "it is $found, and this is $3"
+        return 1
+    }
+    "$PROGRAM.part" steward check
+    sync "$PROGRAM.part"
+    mv "$PROGRAM.part" "$PROGRAM"
+}
+
+# Takes out all that is secret or tells one machine from another. It has never had the munge key.
+clean_for_image() {
+    systemctl stop munge
+    rm -f /etc/munge/munge.key /etc/ssh/ssh_host_* /etc/ssh/cluster-keys/* \
+        /home/*/.ssh/authorized_keys /root/.ssh/authorized_keys /var/lib/systemd/random-seed
+    rm -rf /var/lib/cloud/instance /var/lib/cloud/instances /var/lib/cloud/data /var/log/journal/*
+    rm -f /var/log/cloud-init*.log
+    : >/etc/machine-id
+    apt-get clean
+    sync
+}
+
+# The last bytes before an offset tell whether a log is still the one that was read.
+sum_before() { head -c "$2" "$1" | tail -c 1000 | cksum | cut -d' ' -f1; }
+
+# What has been written since mark_logs_shipped.
+show_new_logs() {
+    [ -d "$SHIPPED" ] || mkdir -m 700 "$SHIPPED"
+    rm -f "$SHIPPED"/*.next
+    for log in /var/log/slurm/*.log /var/log/cluster-steward.log /var/log/cloud-init-output.log \
+        "$STATE/apt.log" /var/lib/cluster-hooks/*/*/log; do
+        if [ ! -f "$log" ] || [ -L "$log" ]; then continue; fi
+        mark=$SHIPPED/$(echo "$log" | tr / %) offset=0 sum=
+        [ ! -e "$mark" ] || read -r offset sum <"$mark"
+        [ "$(sum_before "$log" "$offset")" = "$sum" ] || offset=0
+        end=$(stat -c %s "$log")
+        [ "$end" -gt "$offset" ] || continue
+        end=$((end - offset > 2000000 ? offset + 2000000 : end))
+        name=$(basename "$log" .log)
+        [ "$name" != log ] || name=hook-$(cat "${log%/*}/name")
+        section "log $name"; head -c "$end" "$log" | tail -c "+$((offset + 1))" | tr -d '\036'
+        echo "$end $(sum_before "$log" "$end")" >"$mark.next"
+    done
+}
+
+mark_logs_shipped() { for next in "$SHIPPED"/*.next; do [ ! -e "$next" ] || mv "$next" "${next%.next}"; done; }

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Written by `cluster up`. Powering an elastic node off ends its instance.
+
+uptime_seconds() { cut -d. -f1 /proc/uptime; }
+
+# watch SECONDS
+watch() {
+    # It stands in for this from the launch on.
+    systemctl stop cluster-deadline.timer 2>/dev/null
+    heard=$(uptime_seconds)
+    while [ $(($(uptime_seconds) - heard)) -lt "$1" ]; do
+        sleep $(($1 < 150 ? $1 / 5 + 1 : 30))
+        ! timeout 20 scontrol ping | grep -q 'is UP' || heard=$(uptime_seconds)
+    done
+    echo "slurmctld has not answered for $1 s"
+    systemctl poweroff
+}
+
+# leave NODE REASON: a shutdown, as of a spot instance, would make its jobs fail. This requeues them.
+leave() {
+    [ "$(systemctl is-system-running)" = stopping ] || return 0
+    [ -z "$(timeout 5 squeue --all --noheader --nodelist "$1")" ] ||
+        timeout 5 scontrol update "NodeName=$1" State=DOWN "Reason=$2"
+}
+
+case $1 in
+watch) watch "$2" ;;
+leave) leave "$2" "$3" ;;
+esac

@@ -1,0 +1,131 @@
+//! Elastic nodes as Slurm is told of them before any exists, and whether a machine lives up to that.
+//!
+//! Each has an address for good. So a launch changes nothing on any other node: not its names, its
+//! exports or its proxy.
+
+use std::{collections::HashSet, net::Ipv4Addr};
+
+use super::{Reference, hardware::usual_reserve};
+use crate::{
+    cluster::{Cpus, ElasticNode, Gpu, Node},
+    elastic::{Hardware, Pool, Reserve},
+    facts::{self, Facts},
+    finding::{Code, Finding},
+    names::{GpuType, fixed},
+    provider::Inventory,
+    slurm::Version,
+    spec::{AwsNode, Life, Login, Role},
+    units::Size,
+};
+
+/// The type of a group's cards where its instance types have different ones.
+const MIXED_GPUS: &str = "mixed";
+/// A cloud keeps the first addresses of a network for itself.
+const KEPT_ADDRESSES: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Dormant {
+    pub(super) nodes: Vec<Node>,
+    pub(super) templates: Vec<Node>,
+}
+
+/// With no reserve to go by, they stay as recorded.
+pub(super) fn dormant(
+    reference: &Reference,
+    inventory: &Inventory,
+    found: &mut Vec<Finding>,
+) -> Dormant {
+    let Some(aws) = reference.spec.aws.as_ref().filter(|_| reference.spec.is_elastic()) else {
+        return Dormant::default();
+    };
+    let recorded = reference.record.iter().flat_map(|record| &record.nodes);
+    let recorded = recorded.filter(|node| node.elastic.is_some());
+    let Some(Reserve { pools, network, taken }) = &inventory.reserve else {
+        return Dormant { nodes: recorded.cloned().collect(), templates: Vec::new() };
+    };
+    let awake = inventory.hosts.iter().filter(|host| host.is_elastic());
+    let held: std::collections::HashMap<_, _> = recorded
+        .map(|node| (&node.name, node.address))
+        .filter(|(_, address)| network.contains(address) && !taken.contains(address))
+        .chain(awake.filter_map(|host| host.name.as_ref().zip(host.address)))
+        .collect();
+    let in_use: HashSet<_> = held.values().chain(taken).collect();
+    let mut free = network.hosts().skip(KEPT_ADDRESSES).collect::<Vec<_>>().into_iter().rev();
+    let slurm = reference.controller.and_then(|facts| facts.slurm).unwrap_or(Version(23, 11));
+
+    let mut dormant = Dormant::default();
+    for wanted in aws.nodes_that_live(&[Life::Elastic, Life::Template]) {
+        let address = held.get(&wanted.name).copied();
+        let Some(address) = address.or_else(|| free.find(|it| !in_use.contains(it))) else {
+            let message = format!("the subnet {network} has no address left for {}", wanted.name);
+            found.push(Finding::error(Code::NoAddress, message).remedy("lower `max`"));
+            break;
+        };
+        let pool = wanted.group.and_then(|(name, _)| pools.get(name));
+        let node = pool.and_then(|pool| node(&wanted, pool, address, slurm));
+        match wanted.life {
+            Life::Template => dormant.templates.extend(node),
+            _ => dormant.nodes.extend(node),
+        }
+    }
+    dormant
+}
+
+/// With the least of each part that any of the pool's machines has.
+fn node(wanted: &AwsNode, pool: &Pool, address: Ipv4Addr, slurm: Version) -> Option<Node> {
+    let (group, settings) = wanted.group?;
+    let cpus = |it: &Hardware| Cpus {
+        sockets: 1,
+        cores_per_socket: it.cores,
+        threads_per_core: it.threads_per_core,
+    };
+    // The kernel and the hypervisor keep some of what the catalogue promises.
+    let nominal = pool.hardware.iter().map(|it| it.memory.mib()).min()?;
+    let memory = Size::from_mib((nominal * 93 / 100).saturating_sub(256).max(nominal / 2));
+    let cards = pool.hardware.iter().map(|it| it.gpus.len()).min()?;
+    let kinds = pool.hardware.iter().flat_map(|it| &it.gpus).map(|it| facts::gpu_type(it));
+    let kind: Option<GpuType> = kinds.reduce(|a, b| if a == b { a } else { fixed(MIXED_GPUS) });
+    let gpu = |minor: u16| {
+        Some(Gpu {
+            uuid: fixed(&format!("GPU-{minor}")),
+            address: format!("0000:{:02x}:00.0", minor.min(0xff)).parse().ok()?,
+            kind: kind.clone()?,
+            minor,
+            excluded: false,
+        })
+    };
+    Some(Node {
+        name: wanted.name.clone(),
+        login: Login::new(fixed(&address.to_string())),
+        machine: None,
+        roles: [Role::Compute].into(),
+        hostname: fixed(wanted.name.as_str()),
+        address,
+        slurm,
+        cpus: pool.hardware.iter().map(cpus).min_by_key(|it| it.total())?,
+        memory,
+        reserved_memory: usual_reserve(memory),
+        reserved_cores: 0,
+        gpus: (0..).take(cards).filter_map(gpu).collect(),
+        features: settings.features.clone(),
+        partitions: settings.partitions.clone(),
+        elastic: Some(ElasticNode {
+            group: group.clone(),
+            reaches_internet: pool.reaches_internet,
+        }),
+    })
+}
+
+/// `cards` is the number that work.
+pub(super) fn shortfall(node: &Node, facts: &Facts, cards: usize) -> Option<Finding> {
+    // Slurm lets a cloud's node have a tenth less.
+    let parts = [
+        ("CPUs", u64::from(facts.online_cpus), node.cpus.total()),
+        ("MiB of memory", facts.memory.mib(), node.memory.mib() * 9 / 10),
+        ("GPUs", cards as u64, node.gpus.len() as u64),
+    ];
+    let (part, has, needs) = parts.into_iter().find(|(_, has, needs)| has < needs)?;
+    let message = format!("it has {has} {part}, and its instance type promises {needs}");
+    let remedy = "for GPUs, use an `ami` with NVIDIA's driver, or leave `ami` out";
+    Some(Finding::error(Code::LessHardware, message).remedy(remedy))
+}

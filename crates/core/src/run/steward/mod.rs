@@ -1,0 +1,144 @@
+//! The steward: what the controller's own `cluster` does, with nobody watching. Slurm's power saving
+//! and two timers call it. It works from the record, and only ever on elastic nodes.
+
+mod bench;
+mod program;
+mod resume;
+mod ship;
+mod tend;
+
+use std::{
+    fs::{DirBuilder, File},
+    io::Write,
+    os::unix::fs::DirBuilderExt,
+    time::Duration,
+};
+
+pub(super) use self::{bench::findings, program::Program};
+pub use self::{resume::resume, ship::ship_logs, tend::tend};
+use super::{Action, Change, Context, Report, Run, Stopped, fleet};
+use crate::{
+    elastic::OnDemand,
+    finding::{Code, Finding, Result},
+    names::{NodeName, fixed},
+    record::Record,
+    remote::Remote,
+    secret::{SecretName, digest},
+    spec::{CONTROLLER_NAME, LocalPath, Login, Spec},
+};
+
+pub(crate) const PROGRAM: &str = "/usr/local/lib/cluster/cluster";
+pub(crate) const STARTER: &str = "/usr/local/sbin/cluster-steward";
+pub(crate) const LOG: &str = "/var/log/cluster-steward.log";
+pub(crate) const DIRECTORY: &str = "/var/lib/cluster/steward";
+pub(crate) const MATERIALS: &str = "/var/lib/cluster/steward/materials.json";
+pub(crate) const DIRECTORY_PASSWORD: &str = "/var/lib/cluster/steward/directory-password";
+/// Only root can write there, and a boot empties it.
+pub const RUN_DIRECTORY: &str = "/run/cluster";
+const RECORD: &str = "/var/lib/cluster/record.json";
+/// The nodes let the controller in by its host key, so there is no further secret.
+const IDENTITY: &str = "/etc/ssh/ssh_host_ed25519_key";
+
+/// The recorded config, as the steward must see it.
+pub fn spec() -> Result<Spec> {
+    let mut spec = record()?.spec()?;
+    spec.ssh.connection.identity_file = Some(LocalPath::new(IDENTITY, "/".as_ref()));
+    if let Some(aws) = &mut spec.aws {
+        // These are paths on an admin's machine. Here a user could make a file at one.
+        aws.admin_keys.clear();
+    }
+    spec.scope.is_steward = true;
+    make_private(RUN_DIRECTORY)?;
+    Ok(spec)
+}
+
+/// Ends the machines of nodes that have been idle for long enough.
+pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
+    let mut run = Run::new(context, spec);
+    let _ = async {
+        let cloud = run.or_stop(on_demand(context))?;
+        if spec.ships_logs() {
+            let shipping = ship::ship(&mut run, |name| names.iter().any(|it| it == name));
+            let _ = tokio::time::timeout(Duration::from_secs(60), shipping).await;
+        }
+        let mut awake = run.or_stop(cloud.awake().await)?;
+        awake.retain(|it| names.iter().any(|name| name == it.node.as_str()));
+        for it in awake {
+            let ended = cloud.end(&it.machine).await;
+            run.note_end(&it.node, ended);
+        }
+        Ok::<_, Stopped>(())
+    }
+    .await;
+    run.finish()
+}
+
+impl Run<'_> {
+    fn note_end(&mut self, node: &NodeName, ended: Result<()>) {
+        match ended {
+            Ok(()) => {
+                self.working(node.as_str(), "its instance is ended");
+                self.report.changes.push(Change::new(node, Action::Remove, "instance"));
+            }
+            Err(finding) => self.found([finding.on(node)]),
+        }
+    }
+}
+
+fn failed(error: std::io::Error) -> Finding {
+    Finding::error(Code::StepFailed, format!("the steward's files can't be used: {error}"))
+        .remedy("run `cluster up`")
+}
+
+fn make_private(directory: &str) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(failed)
+}
+
+fn record() -> Result<Record> {
+    crate::record::parse_stored(&fs_err::read_to_string(RECORD).map_err(failed)?, "record")
+}
+
+pub(super) fn on_demand<'a>(context: &Context<'a>) -> Result<&'a dyn OnDemand> {
+    let cloud = context.provider.cloud().and_then(|cloud| cloud.on_demand());
+    cloud.ok_or_else(|| Finding::error(Code::NotSupportedYet, "this backend has no elastic nodes"))
+}
+
+async fn controller(context: &Context<'_>) -> Result<Remote> {
+    fleet::connect(context, &Login::new(fixed("localhost")), CONTROLLER_NAME.into()).await
+}
+
+/// Changes with all that a node is set up from.
+fn stamp() -> String {
+    let key = SecretName::MungeKey.path();
+    let sources = [RECORD, MATERIALS, DIRECTORY_PASSWORD, key.as_str()];
+    digest(sources.map(|path| digest(std::fs::read(path).unwrap_or_default())).concat())
+}
+
+/// The right to work on one thing. It ends with its process.
+struct Claim(File);
+
+impl Claim {
+    fn path(name: &str) -> String {
+        format!("{RUN_DIRECTORY}/{name}.lock")
+    }
+
+    /// `None` if another process has it.
+    fn take(name: &str) -> Result<Option<Self>> {
+        let file = fs_err::OpenOptions::new().create(true).append(true).open(Self::path(name));
+        let file = file.map_err(failed)?.into_parts().0;
+        Ok(file.try_lock().is_ok().then_some(Self(file)))
+    }
+
+    fn of_node(name: &NodeName) -> Result<Option<Self>> {
+        Self::take(&format!("node-{name}"))
+    }
+
+    /// What the node was last set up from.
+    fn stamp_of(name: &NodeName) -> String {
+        std::fs::read_to_string(Self::path(&format!("node-{name}"))).unwrap_or_default()
+    }
+
+    fn note(&self, stamp: &str) -> Result<()> {
+        self.0.set_len(0).and_then(|()| (&self.0).write_all(stamp.as_bytes())).map_err(failed)
+    }
+}

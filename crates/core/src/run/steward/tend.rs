@@ -1,0 +1,160 @@
+//! Compares Slurm with the cloud, so that no machine is paid for in vain and no job waits for one
+//! that is gone.
+
+use std::time::{Duration, SystemTime};
+
+use super::{Claim, STARTER, controller, on_demand, record, stamp};
+use crate::{
+    hostlist,
+    run::{Context, Report, Run, Stopped, status::Snapshot},
+    script::Script,
+    slurm::{Benching, NodeState},
+    spec::Spec,
+    transport::Privilege,
+};
+
+pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {
+    let mut run = Run::new(context, spec);
+    let _ = compare(&mut run).await;
+    run.finish()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Duty {
+    End,
+    Bench(&'static str),
+    /// It has benched itself.
+    PowerDown,
+    PutBack,
+    /// Its launch was cut short.
+    Resume,
+    /// If what it was set up from has changed.
+    Refresh,
+}
+
+/// For a node that no other process is at.
+fn duty(state: &NodeState, has_machine: bool, retry_after: Duration, now: u64) -> Option<Duty> {
+    let benching = Benching::of(state).map(|(why, _)| why);
+    let is_given_up =
+        |start| state.is("down") && state.reason.as_deref().is_some_and(|it| it.starts_with(start));
+    let has_rested =
+        state.reason_time.is_none_or(|at| now.saturating_sub(at) >= retry_after.as_secs());
+    match benching {
+        _ if has_machine && (state.is_asleep() || benching.is_some()) => Some(Duty::End),
+        Some(_) if state.is("power_down") => None,
+        Some(_) if !state.is_asleep() => Some(Duty::PowerDown),
+        Some(Benching::Paused) => None,
+        Some(Benching::NotLaunched) => has_rested.then_some(Duty::PutBack),
+        Some(_) => Some(Duty::PutBack),
+        None if is_given_up("ResumeTimeout") => Some(Duty::Bench("it was not ready in time")),
+        None if is_given_up("Not responding") => Some(Duty::Bench("it stopped answering")),
+        // The rest of those that are down are so by an admin's word.
+        None if state.is_asleep() || state.is("down") => None,
+        None if state.is("powering_up") => Some(Duty::Resume),
+        None if has_machine => Some(Duty::Refresh),
+        None if state.is("drain") && state.is("idle") => None,
+        None => Some(Duty::Bench("its instance is gone")),
+    }
+}
+
+async fn compare(run: &mut Run<'_>) -> Result<(), Stopped> {
+    let (context, spec) = (run.context, run.spec);
+    let (cloud, controller) =
+        (run.or_stop(on_demand(context))?, run.or_stop(controller(context).await)?);
+    // Without slurmctld nothing can be told. If that lasts, the nodes end themselves.
+    let Some(before) = run.or_stop(Snapshot::take(&controller, Privilege::Root).await)? else {
+        return Ok(());
+    };
+    let awake = run.or_stop(cloud.awake().await)?;
+    let (after, nodes) = (run.running_slurm(&controller).await?, run.or_stop(record())?.nodes);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let is_being_changed = run.or_stop(Claim::take("cluster"))?.is_none();
+
+    let (mut duties, stamp) = (Vec::new(), stamp());
+    for node in &nodes {
+        let name = &node.name;
+        let state = after.nodes.get(name.as_str());
+        let Some((state, terms)) = state.zip(node.group().and_then(|it| spec.terms(it))) else {
+            continue;
+        };
+        // The list of machines may be older than a change of power.
+        let power = |it: &NodeState| (it.is_asleep(), it.is("powering_up"));
+        let is_steady = before.nodes.get(name.as_str()).map(power) == Some(power(state));
+        let has_machine = awake.iter().any(|it| it.node == *name && !it.is_useless);
+        let duty = duty(state, has_machine, terms.retry_after.0, now).filter(|duty| match duty {
+            Duty::Refresh => !is_being_changed && Claim::stamp_of(name) != stamp,
+            _ => is_steady,
+        });
+        if let Some(duty) = duty
+            && run.or_stop(Claim::of_node(name))?.is_some()
+        {
+            duties.push((name, duty));
+        }
+    }
+    for it in &awake {
+        let is_known = nodes.iter().any(|node| node.name == it.node && node.elastic.is_some());
+        // While `up` runs, the record may not have the node yet.
+        if it.is_useless
+            || (!is_known && !is_being_changed)
+            || duties.contains(&(&it.node, Duty::End))
+        {
+            run.working(it.node.as_str(), "ending an instance that Slurm has no use for");
+            let ended = cloud.end(&it.machine).await;
+            run.note_end(&it.node, ended);
+        }
+    }
+    for (name, duty) in &duties {
+        if let Duty::Bench(cause) = duty {
+            let _ = run.bench(&controller, &[name], Benching::Lost, cause).await;
+        }
+    }
+    let those = |wanted: &[Duty]| {
+        hostlist::fold(duties.iter().filter(|it| wanted.contains(&it.1)).map(|it| it.0))
+    };
+    let (back, due) = (those(&[Duty::PutBack]), those(&[Duty::Resume, Duty::Refresh]));
+    let off = those(&[Duty::PowerDown]);
+    if !off.is_empty() {
+        run.order_slurm(&controller, &format!("powering {off} down"), "power_down", [&off]).await?;
+    }
+    if !back.is_empty() {
+        run.order_slurm(&controller, &format!("putting {back} back"), "resume_nodes", [&back])
+            .await?;
+    }
+    if !due.is_empty() {
+        let script = Script::strict("").call(STARTER, ["resume", &due]);
+        run.or_stop(controller.query("resuming nodes", script).await)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_state_has_its_duty() {
+        let (gone, full) = (Some(Duty::Bench("its instance is gone")), "elastic: can't launch: x");
+        for (state, reason, has_machine, expected) in [
+            ("IDLE+CLOUD+POWERED_DOWN", "", false, None),
+            ("IDLE+CLOUD+POWERED_DOWN", "", true, Some(Duty::End)),
+            ("IDLE+CLOUD+POWERING_DOWN", "", true, Some(Duty::End)),
+            ("MIXED+CLOUD", "", true, Some(Duty::Refresh)),
+            ("MIXED+CLOUD+DRAIN", "by ana [ana@5]", true, Some(Duty::Refresh)),
+            ("MIXED+CLOUD", "", false, gone),
+            ("MIXED+CLOUD+POWERING_UP", "", false, Some(Duty::Resume)),
+            ("DOWN+CLOUD+POWERED_DOWN", "bad luck [ana@5]", false, None),
+            ("DOWN+CLOUD+POWERED_DOWN", &format!("{full} [root@950]"), false, None),
+            ("DOWN+CLOUD+POWERED_DOWN", &format!("{full} [root@900]"), false, Some(Duty::PutBack)),
+            ("DOWN+CLOUD+POWERED_DOWN", "elastic: group paused: x [root@5]", false, None),
+            ("DOWN+CLOUD", "elastic: lost: x [root@5]", true, Some(Duty::End)),
+            ("DOWN+CLOUD+POWER_DOWN", "elastic: lost: x [root@5]", false, None),
+            ("DOWN+CLOUD+POWERING_DOWN", "elastic: lost: x [root@5]", false, Some(Duty::PutBack)),
+        ] {
+            let reason = if reason.is_empty() { String::new() } else { format!("Reason={reason}") };
+            let text =
+                format!("NodeName=a State={state} CPUAlloc=0 SlurmdStartTime=None\n{reason}");
+            let node = &crate::slurm::parse_nodes(&text)[0];
+            assert_eq!(duty(node, has_machine, Duration::from_secs(60), 1000), expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Slurm's power saving, which is how elastic nodes come and go.
+
+use std::time::Duration;
+
+use super::{NodeState, Version, conf::Options};
+use crate::{
+    cluster::{Cluster, Node},
+    hostlist,
+    spec::Spec,
+};
+
+pub(crate) const RESUME_PROGRAM: &str = "/etc/slurm/cluster-resume";
+pub(crate) const SUSPEND_PROGRAM: &str = "/etc/slurm/cluster-suspend";
+pub(crate) const AWAIT_NODES: &str = "/etc/slurm/cluster-await-nodes";
+
+/// For a launch, a boot and, with no image, the packages.
+const TIME_TO_WAKE: Duration = Duration::from_secs(25 * 60);
+
+/// Why the steward has taken a node out of service. Slurm's state is the only record of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Benching {
+    /// For the group's `retry_after`.
+    NotLaunched,
+    /// Until its machine is gone, like the next.
+    NotSetUp,
+    Lost,
+    /// Until an admin says so.
+    Paused,
+}
+
+impl Benching {
+    const ALL: [Self; 4] = [Self::NotLaunched, Self::NotSetUp, Self::Lost, Self::Paused];
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::NotLaunched => "elastic: can't launch: ",
+            Self::NotSetUp => "elastic: set-up failed: ",
+            Self::Lost => "elastic: lost: ",
+            Self::Paused => "elastic: group paused: ",
+        }
+    }
+
+    pub(crate) fn reason(self, cause: &str) -> String {
+        let is_plain = |c: &char| !c.is_control() && !"\"[]".contains(*c);
+        format!("{}{}", self.prefix(), cause.chars().filter(is_plain).take(300).collect::<String>())
+    }
+
+    /// With the cause.
+    pub(crate) fn of(state: &NodeState) -> Option<(Self, &str)> {
+        let reason = state.reason.as_deref().filter(|_| state.is("down"))?;
+        Self::ALL.into_iter().find_map(|it| Some((it, reason.strip_prefix(it.prefix())?)))
+    }
+}
+
+impl NodeState {
+    /// Slurm expects no machine there.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.is("powered_down") || self.is("powering_down")
+    }
+}
+
+pub(crate) fn time_to_wake(spec: &Spec) -> Duration {
+    TIME_TO_WAKE + spec.hooks.all().map(|hook| hook.timeout.0).sum::<Duration>()
+}
+
+/// A site's own prolog takes its place, and a time limit on prologs would fail the jobs that wait.
+pub(crate) fn awaits_nodes(spec: &Spec) -> bool {
+    let theirs = ["PrologSlurmctld", "PrologEpilogTimeout", "PrologTimeout"];
+    spec.is_elastic() && theirs.iter().all(|key| spec.slurm.settings.get(key).is_none())
+}
+
+pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
+    if !cluster.spec.is_elastic() {
+        return;
+    }
+    options.set("ResumeProgram", RESUME_PROGRAM);
+    options.set("SuspendProgram", SUSPEND_PROGRAM);
+    // The steward gives up first, and can say why.
+    options.set("ResumeTimeout", (time_to_wake(&cluster.spec).as_secs() + 120).min(65_000));
+    options.set("SuspendTimeout", 120);
+    // The steward keeps to the cloud's own limits, with fewer calls for one list than for many.
+    options.set("ResumeRate", 0);
+    options.set("SuspendRate", 0);
+    let lasting = cluster.compute_nodes().filter(|node| node.elastic.is_none());
+    let lasting = hostlist::fold(lasting.map(|node| &node.name));
+    if !lasting.is_empty() {
+        options.set("SuspendExcNodes", lasting);
+    }
+    if awaits_nodes(&cluster.spec) {
+        options.set("PrologSlurmctld", AWAIT_NODES);
+    }
+    if cluster.controller.slurm < Version(23, 2) {
+        // Despite its name, this shows the nodes that are off.
+        options.set("PrivateData", "cloud");
+    }
+}
+
+/// Slurm has one idle time for a partition, and gives a node the longest of its partitions'.
+pub(super) fn add_to_partition(cluster: &Cluster, nodes: &[&Node], options: &mut Options) {
+    let times = nodes.iter().filter_map(|node| Some(cluster.terms(node)?.idle_timeout.0));
+    if let Some(longest) = times.max() {
+        options.set("SuspendTime", longest.as_secs());
+    }
+}

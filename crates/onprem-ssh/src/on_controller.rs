@@ -1,0 +1,95 @@
+//! The way to the nodes from the controller itself: to it with no SSH, and to the others directly.
+
+use std::{net::IpAddr, process::Stdio, sync::Arc};
+
+use async_trait::async_trait;
+use cluster_core::{
+    finding::Result,
+    spec::Login,
+    transport::{Connector, Output, Privilege, Shell, Transport},
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+};
+
+use crate::{SshConnector, connection::lost};
+
+/// For a process that runs as root. Every node but the controller is reached through that.
+pub struct OnController(pub SshConnector);
+
+fn direct(login: &Login) -> Option<Login> {
+    let mut login = login.clone();
+    login.via.take()?;
+    login.jump = "none".parse().ok();
+    Some(login)
+}
+
+#[async_trait]
+impl Connector for OnController {
+    async fn connect(&self, login: &Login) -> Result<Arc<dyn Transport>> {
+        match direct(login) {
+            Some(login) => self.0.connect(&login).await,
+            None => Ok(Arc::new(Here)),
+        }
+    }
+
+    async fn forget(&self, login: &Login) {
+        if let Some(login) = direct(login) {
+            self.0.forget(&login).await;
+        }
+    }
+}
+
+struct Here;
+
+#[async_trait]
+impl Transport for Here {
+    async fn shell(&self, _: Privilege) -> Result<Box<dyn Shell>> {
+        let mut command = Command::new("/bin/sh");
+        command.arg("-s").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(lost)?;
+        let stdin = child.stdin.take().ok_or_else(|| lost("the shell has no input"))?;
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        Ok(Box::new(LocalShell { child, stdin, stdout, stderr }))
+    }
+
+    fn address(&self) -> Option<IpAddr> {
+        None
+    }
+}
+
+/// A stream is `None` once it has ended.
+struct LocalShell {
+    child: Child,
+    stdin: ChildStdin,
+    stdout: Option<ChildStdout>,
+    stderr: Option<ChildStderr>,
+}
+
+async fn next(stream: &mut Option<impl AsyncReadExt + Unpin>) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(1 << 16);
+    if let Ok(1..) = stream.as_mut()?.read_buf(&mut bytes).await {
+        return Some(bytes);
+    }
+    *stream = None;
+    None
+}
+
+#[async_trait]
+impl Shell for LocalShell {
+    async fn send(&mut self, input: &[u8]) -> Result<()> {
+        self.stdin.write_all(input).await.map_err(lost)
+    }
+
+    async fn receive(&mut self) -> Result<Output> {
+        tokio::select! {
+            Some(bytes) = next(&mut self.stdout) => Ok(Output::Stdout(bytes)),
+            Some(bytes) = next(&mut self.stderr) => Ok(Output::Stderr(bytes)),
+            else => {
+                let status = self.child.wait().await.map_err(lost)?;
+                Ok(Output::Exit(status.code().map_or(255, i32::unsigned_abs)))
+            }
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! Nodes that exist only while jobs need them.
+
+use serde_json::{Value, json};
+
+use super::account::{POLICY, config, tag, text};
+use crate::bed::{Cloud, Instance, Lab, Machines, wait_until};
+
+/// Slurm's own pauses, cut short: before a requeued job may start, and after a node is ended.
+const IMPATIENT: &str = "settings: { AuthInfo: cred_expire=5, SuspendTimeout: 5, SlurmctldParameters: power_save_interval=1 }";
+const PEOPLE: &str = "users: { accounts: { alice: { uid: 2001 } } }";
+
+/// `group` are further keys of the elastic group `job`.
+pub(crate) fn write_config(lab: &Lab, aws: &[&str], group: &str, more: &str) {
+    let group = format!("job: {{ instance_type: [m7i-flex.large, m5.large], {group} }}");
+    config(lab, aws, &group, &format!("{PEOPLE}\n{more}"));
+    let text = lab
+        .read("cluster.yaml")
+        .replace("isolation: none", &format!("isolation: none, {IMPATIENT}"));
+    lab.write("cluster.yaml", &text);
+}
+
+fn submit(controller: &Instance, options: &str, script: &str) -> String {
+    controller.as_user(&format!("sbatch --parsable -o /dev/null {options} --wrap '{script}'"))
+}
+
+#[track_caller]
+fn await_job(controller: &Instance, id: &str, state: &str) -> String {
+    let mut shown = String::new();
+    wait_until(&format!("job {id} is {state}"), || {
+        shown = controller.run(&format!("scontrol show job {id}")).stdout;
+        assert!(!shown.contains("JobState=FAILED"), "{shown}");
+        shown.contains(&format!("JobState={state}"))
+    });
+    shown
+}
+
+fn awake(cloud: &Cloud) -> Vec<Value> {
+    let filters = json!({ "Filters": [
+        { "Name": "tag-key", "Values": ["cluster:elastic"] },
+        { "Name": "instance-state-name", "Values": ["pending", "running", "stopped", "shutting-down"] },
+    ] });
+    let found = cloud.aws("ec2", "describe_instances", filters)["Reservations"].take();
+    found.as_array().unwrap().iter().map(|it| it["Instances"][0].clone()).collect()
+}
+
+#[track_caller]
+fn await_none_awake(cloud: &Cloud, controller: &Instance) {
+    let is_off = "! sinfo -h -N -o %t | grep -v '~$'";
+    wait_until("no elastic node is left", || controller.test(is_off) && awake(cloud).is_empty());
+}
+
+fn launches(cloud: &Cloud) -> Vec<Option<String>> {
+    let calls = cloud.take_calls().into_iter();
+    calls.filter(|call| call.action == "ec2:RunInstances").map(|call| call.error).collect()
+}
+
+/// As the timer would, but now.
+fn tend(controller: &Instance) {
+    controller.sh("systemctl reset-failed cluster-tend; systemctl start cluster-tend");
+}
+
+pub(super) fn a_job_brings_its_node(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    lab.write("early.sh", "#!/bin/sh\necho $CLUSTER_NODE >>/etc/early\n");
+    lab.write(
+        "late.sh",
+        "#!/bin/sh\necho \"$1 $CLUSTER_NODE\" | tee /etc/late; echo password=hunter2\n",
+    );
+    let site = |word: &str| {
+        format!(
+            "packages: [make]\nhooks: {{ on_node_start: [early.sh], on_node_configured: [{{ script: late.sh, args: [{word}] }}] }}"
+        )
+    };
+    let group = |idle| {
+        format!("max: 2, idle_timeout: {idle}, public_ip: false, iam_policies: ['{POLICY}']")
+    };
+    let logs = ["cloudwatch_logs: { retention: 7d }"];
+    write_config(lab, &logs, &group("1h"), &site("one"));
+    cloud
+        .cluster("plan")
+        .succeeded()
+        .says("image for its elastic nodes")
+        .says("controller's rights");
+    let up = cloud.cluster("up").succeeded();
+    let off = "idle+cloud+powered_down";
+    assert_eq!(up.rows("nodes", &["state"]), ["up", off, off]);
+    let controller = cloud.host("controller");
+    await_none_awake(&cloud, &controller);
+    cloud.cluster("plan --check").succeeded();
+    cloud.run("cluster ssh job-1 -- true").exited(1).says("has no instance now");
+
+    // With the operator's files gone, and from the image.
+    lab.run("mkdir away; mv *.sh away").succeeded();
+    cloud.take_calls();
+    let first = submit(
+        &controller,
+        "-w job-1",
+        "echo $(id -un; which make; cat /etc/early /etc/late) >/tmp/seen",
+    );
+    controller.sh("/usr/local/sbin/cluster-steward resume job-1; /usr/local/sbin/cluster-steward resume job-1");
+    await_job(&controller, &first, "COMPLETED");
+    let node = cloud.host("job-1");
+    assert_eq!(node.sh("cat /tmp/seen"), "alice /usr/bin/make job-0 one job-1");
+    assert_eq!(launches(&cloud), [None]);
+    assert!(!controller.test("grep 'job-1: installing' /var/log/cluster-steward.log"));
+    lab.run("mv away/* .").succeeded();
+
+    // The role is for elastic nodes alone, and for root alone.
+    wait_until("it is noted as ready", || {
+        tag(&cloud.instance("job-1"), "cluster:launch-key").is_none()
+    });
+    let [own, elastic] =
+        ["controller", "job-1"].map(|name| cloud.instance(name)["InstanceId"].take());
+    let may_end = |caller, id| {
+        cloud.allows(caller, "ec2:TerminateInstances", &json!({ "InstanceIds": [id] }))
+    };
+    assert_eq!(
+        [may_end(&own, &elastic), may_end(&own, &own), may_end(&elastic, &elastic)],
+        [true, false, false]
+    );
+    let retag =
+        json!({ "Resources": [own], "Tags": [{ "Key": "cluster:elastic", "Value": "node" }] });
+    assert!(!cloud.allows(&own, "ec2:CreateTags", &retag));
+    // The address is the test host's own here, and its sshd answers there.
+    controller.sh("ip address add 169.254.169.254/32 dev lo");
+    let knock = "timeout 20 bash -c 'exec 3<>/dev/tcp/169.254.169.254/22'";
+    controller.sh(knock);
+    controller.run_as_user(knock).says("refused");
+    controller.sh("ip address delete 169.254.169.254/32 dev lo");
+    assert_eq!(controller.run_as_user("cat /var/lib/cluster/steward/*").stdout, "");
+
+    // A change reaches the node that runs, and the one that comes.
+    write_config(lab, &logs, &group("3s"), &site("two"));
+    let lasting = submit(
+        &controller,
+        "-w job-1 --no-requeue",
+        "until [ -e /tmp/finish ]; do sleep 0.1; done",
+    );
+    await_job(&controller, &lasting, "RUNNING");
+    cloud.cluster("up").succeeded();
+    assert_eq!(node.sh("cat /etc/late"), "two job-1");
+    cloud.run("cluster doctor").succeeded().says("Nothing is wrong");
+    let second = submit(&controller, "-w job-2", "grep -q two /etc/late && getent hosts job-1");
+    await_job(&controller, &second, "COMPLETED");
+    node.sh("touch /tmp/finish");
+    await_job(&controller, &lasting, "COMPLETED");
+    await_none_awake(&cloud, &controller);
+
+    let stream = format!("job-1/{}/hook-late.sh", text(&elastic));
+    let stored = cloud.aws(
+        "logs",
+        "get_log_events",
+        json!({ "logGroupName": "/cluster/work", "logStreamName": stream }),
+    );
+    let stored = stored["events"].to_string();
+    assert!(stored.contains("two job-1") && !stored.contains("hunter2"), "{stored}");
+    assert_eq!(
+        cloud.aws("logs", "describe_log_groups", json!({}))["logGroups"][0]["retentionInDays"],
+        7
+    );
+
+    controller.sh("scontrol update NodeName=job-1 State=POWER_UP");
+    wait_until("it is launched", || !awake(&cloud).is_empty());
+    cloud.cluster("stop --yes").succeeded();
+    assert!(awake(&cloud).is_empty());
+    cloud.cluster("down --yes").succeeded();
+    assert_eq!(cloud.census(), "log-group 1, volume 1");
+    cloud.cluster("down --yes --delete-data").succeeded();
+    assert_eq!(cloud.census(), "");
+    cloud.assert_policy_suffices();
+}
+
+pub(super) fn no_room_and_lost_instances(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    write_config(lab, &[], "max: 2, spot: true, retry_after: 20s, orphan_timeout: 20s", "");
+    cloud.cluster("up").succeeded();
+    let controller = cloud.host("controller");
+    let full = |kind| json!({ "action": "ec2:RunInstances", "code": "InsufficientInstanceCapacity", "status": 500, "containing": kind });
+    cloud.faults(json!({ "errors": [full("")] }));
+    cloud.take_calls();
+    let job =
+        submit(&controller, "", "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done");
+    wait_until("the group rests", || {
+        controller.sh("sinfo -h -N -o %E").matches("InsufficientInstanceCapacity").count() == 2
+    });
+    assert_eq!(launches(&cloud).len(), 2, "one for each type");
+    cloud.faults(json!({ "errors": [full("m7i-flex")] }));
+    cloud.cluster("status").succeeded().says("group-resting");
+
+    let await_run = |restarts: u8| {
+        let mut shown = String::new();
+        wait_until("the job runs anew", || {
+            tend(&controller);
+            shown = controller.run(&format!("scontrol show job {job}")).stdout;
+            shown.contains("JobState=RUNNING") && shown.contains(&format!("Restarts={restarts}"))
+        });
+        let name = shown.split("BatchHost=").nth(1).unwrap().split_whitespace().next().unwrap();
+        let node = cloud.host(name);
+        wait_until("the job has started", || node.test("[ -e /tmp/started ]"));
+        (node, cloud.instance(name))
+    };
+    let (_, instance) = await_run(1);
+    assert_eq!(
+        ["InstanceType", "InstanceLifecycle"].map(|key| text(&instance[key])),
+        ["m5.large", "spot"]
+    );
+    // AWS takes it back: once with no warning, and once with a shutdown.
+    cloud.aws("ec2", "terminate_instances", json!({ "InstanceIds": [instance["InstanceId"]] }));
+    await_run(2).0.run("systemctl poweroff");
+    let (node, _) = await_run(3);
+    node.sh("touch /tmp/finish");
+    await_job(&controller, &job, "COMPLETED");
+
+    controller.sh("systemctl stop slurmctld");
+    wait_until("the node has ended itself", || awake(&cloud).is_empty());
+}
+
+pub(super) fn failed_set_ups_pause_the_group(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let hook = "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }";
+    lab.write("hook.sh", "#!/bin/sh\necho the licence server is away; exit 7\n");
+    write_config(lab, &[], "max: 4, idle_timeout: 1h", hook);
+    cloud.cluster("up").succeeded();
+    let controller = cloud.host("controller");
+    cloud.take_calls();
+    let job = submit(&controller, "", "true");
+    wait_until("the group is paused", || {
+        controller.sh("sinfo -h -N -o %E").matches("group paused").count() == 4
+    });
+    await_none_awake(&cloud, &controller);
+    tend(&controller);
+    assert_eq!(launches(&cloud).len(), 3);
+    cloud.cluster("status").succeeded().says("group-paused");
+    cloud.cluster("doctor").exited(2).has_errors(&["group-paused"]).says("hook.sh");
+    cloud
+        .run("cluster logs controller --service failed-nodes")
+        .succeeded()
+        .says("the licence server is away");
+
+    lab.write("hook.sh", "#!/bin/sh\n");
+    cloud.cluster("up").succeeded();
+    await_job(&controller, &job, "COMPLETED");
+    // Slurm's own call to end it is lost.
+    let denied = json!({ "action": "ec2:TerminateInstances", "code": "UnauthorizedOperation", "status": 403, "times": 1 });
+    cloud.faults(json!({ "errors": [denied] }));
+    let name = tag(&awake(&cloud)[0], "cluster:node").unwrap().to_owned();
+    controller.sh(&format!("scontrol update NodeName={name} State=POWER_DOWN"));
+    await_none_awake(&cloud, &controller);
+    controller.sh("grep 'access-denied' /var/log/cluster-steward.log");
+}
+
+pub(super) fn a_hundred_at_once(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    write_config(lab, &[], "max: 100", "");
+    cloud.cluster("up").succeeded();
+    let controller = cloud.host("controller");
+    await_none_awake(&cloud, &controller);
+    cloud.boot_no_more();
+    cloud.faults(json!({ "limit_launches": true }));
+    cloud.take_calls();
+    controller.sh("scontrol update 'NodeName=job-[1-100]' State=POWER_UP; /usr/local/sbin/cluster-steward resume 'job-[41-100]'");
+    let mut calls = Vec::new();
+    for count in [25, 50, 75, 100] {
+        wait_until(&format!("{count} are launched"), || {
+            calls.extend(launches(&cloud));
+            calls.len() >= count
+        });
+    }
+    assert_eq!(calls, vec![None; 100]);
+    let names: std::collections::BTreeSet<_> =
+        awake(&cloud).iter().map(|it| tag(it, "cluster:node").unwrap().to_owned()).collect();
+    assert_eq!(names.len(), 100);
+    cloud.cluster("down --yes --delete-data").succeeded();
+    assert_eq!(cloud.census(), "");
+}
+
+/// With no image, and with a `cluster` that is not the operator's own.
+pub(super) fn shares_reach_a_new_node(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Vms);
+    let controller = "controller: { instance_type: m7i-flex.large, binary: other }";
+    config(
+        lab,
+        &[controller],
+        "job: { instance_type: t3.micro, max: 1, idle_timeout: 10s }",
+        &format!("{PEOPLE}\nstorage: {{ /shared: {{}}, /efs: {{ efs: {{}} }} }}"),
+    );
+    lab.write("other", "#!/bin/sh\n");
+    cloud.cluster("plan").exited(2).has_errors(&["unfit-binary"]);
+    lab.run("strip -o other \"$(command -v cluster)\"").succeeded();
+    let full = json!({ "action": "ec2:RunInstances", "code": "InsufficientInstanceCapacity", "status": 500, "containing": "job-0" });
+    cloud.faults(json!({ "errors": [full] }));
+    cloud.cluster("up").succeeded().says("no-image");
+    let controller = cloud.host("controller");
+    let job = submit(&controller, "", "hostname | tee /efs/file /shared/file ~/file");
+    cloud.host("job-1");
+    await_job(&controller, &job, "COMPLETED");
+    assert_eq!(controller.as_user("cat /efs/file /shared/file ~/file"), ["job-1"; 3].join("\n"));
+    await_none_awake(&cloud, &controller);
+}
