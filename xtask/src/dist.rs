@@ -25,6 +25,11 @@ pub(crate) fn dist(shell: &Shell) -> Result<()> {
     shell.remove_path(&place)?;
     shell.create_dir(&place)?;
     cmd!(shell, "cp -R {binary} README.md LICENSE docs examples {place}").run()?;
+    cmd!(shell, "{binary} man --into {place}/man/man1").run()?;
+    for (kind, file) in [("bash", "cluster.bash"), ("zsh", "_cluster"), ("fish", "cluster.fish")] {
+        let script = cmd!(shell, "{binary} completions {kind}").read()?;
+        shell.write_file(format!("{place}/completions/{file}"), script + "\n")?;
+    }
     cmd!(shell, "tar -czf {place}.tar.gz -C target/dist {name}").run()?;
     eprintln!("Wrote {place}.tar.gz, and the program alone as {place}/cluster.");
     Ok(())

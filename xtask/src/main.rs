@@ -9,7 +9,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 const USAGE: &str = "\
@@ -17,6 +17,7 @@ cargo xtask test [ARGS]   the unit tests, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
 cargo xtask demo          a throwaway cluster of three containers
 cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16`, `--rounds 1`, `--no-aws`
+cargo xtask codegen       writes the generated pages of the manual; `test` checks them
 cargo xtask dist          a release archive for this kind of machine, in target/dist
 cargo xtask lint          rustfmt, clippy, shellcheck, ruff and mypy";
 
@@ -44,6 +45,12 @@ fn run() -> Result<()> {
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("test", rest)) => {
             cmd!(shell, "cargo test --locked --workspace").run()?;
+            for (path, text) in generated_pages(&shell)? {
+                ensure!(
+                    shell.read_file(&path)? == text,
+                    "{path} is out of date; run `cargo xtask codegen`"
+                );
+            }
             e2e(&shell, rest)
         }
         Some(("e2e", rest)) => e2e(&shell, rest),
@@ -52,10 +59,26 @@ fn run() -> Result<()> {
             testbed(&shell, "demo", rest)
         }
         Some(("bench", rest)) => bench(&shell, rest),
+        Some(("codegen", [])) => Ok(generated_pages(&shell)?
+            .into_iter()
+            .try_for_each(|(path, text)| shell.write_file(path, text))?),
         Some(("dist", [])) => dist::dist(&shell),
         Some(("lint", [])) => lint(&shell),
         _ => bail!("the tasks are\n{USAGE}"),
     }
+}
+
+/// Each path, with the text that it should have.
+fn generated_pages(shell: &Shell) -> Result<Vec<(String, String)>> {
+    cmd!(shell, "cargo build --locked --workspace").run()?;
+    let cluster = std::env::current_exe()?.with_file_name("cluster");
+    let page = |name| {
+        Ok((
+            format!("docs/{name}-reference.md"),
+            cmd!(shell, "{cluster} reference {name}").read()? + "\n",
+        ))
+    };
+    ["cli", "config"].into_iter().map(page).collect()
 }
 
 fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {

@@ -72,7 +72,7 @@ pub(crate) enum Command {
         /// Names or ranges [default: all]
         #[arg(value_name = "NODE", value_parser = Names::parse)]
         nodes: Vec<Names>,
-        /// [default: all but config]
+        /// Which logs [default: all but config]
         #[arg(short, long, value_delimiter = ',', value_parser = Vec::from_iter(log_services()))]
         service: Vec<String>,
         /// How much of each log [default: 20; for a bundle, 5000]
@@ -102,7 +102,10 @@ pub(crate) enum Command {
         file: Option<PathBuf>,
     },
     /// Put a backup on the config's controller, and then do what `up` does
-    Restore { file: PathBuf },
+    Restore {
+        /// What `backup` wrote
+        file: PathBuf,
+    },
     /// Give every node a new munge key; running jobs go on
     RotateKey,
     /// Open a shell on a node, or run a command there
@@ -118,9 +121,9 @@ pub(crate) enum Command {
     Users(Users),
     /// Turn the AWS instances off; disks and data stay
     Stop,
-    /// Turn them on again
+    /// Turn the AWS instances on again, and wait until jobs can run
     Start,
-    /// Remove the cluster; data stays
+    /// End all jobs and remove the cluster, after a question; data stays
     Down {
         /// Delete Slurm's state, history and LDAP passwords too, and on AWS the cluster's own volumes and file systems
         #[arg(long)]
@@ -128,7 +131,7 @@ pub(crate) enum Command {
     },
     /// Show the clusters in an AWS region
     List {
-        /// [default: that of the config, or else of your AWS profile]
+        /// Where to look [default: that of the config, or else of your AWS profile]
         #[arg(long)]
         region: Option<Region>,
     },
@@ -139,7 +142,23 @@ pub(crate) enum Command {
         controller: bool,
     },
     /// Print a ParallelCluster 3 config as one of ours
-    Import { file: PathBuf },
+    Import {
+        /// The YAML file that `pcluster` was given
+        file: PathBuf,
+    },
+    /// Print a JSON Schema of the config, for editors
+    Schema,
+    /// Print the script with which a shell completes commands and flags
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, as for `cluster man | man -l -`
+    Man {
+        /// Write one page for each command there
+        #[arg(long, value_name = "DIRECTORY")]
+        into: Option<PathBuf>,
+    },
+    /// Print a generated page of the manual
+    #[command(hide = true)]
+    Reference { page: crate::manual::Page },
     #[command(subcommand, hide = true)]
     Steward(crate::steward::Task),
 }
@@ -224,9 +243,9 @@ impl Names {
 pub(crate) enum Users {
     /// List the people whose uid or gid is not the same on every host
     Audit,
-    /// Give them the same ids everywhere, and their files too
+    /// Give people the same ids everywhere, and their files too
     Align {
-        /// [default: everyone whom `audit` lists]
+        /// Whom to renumber [default: everyone whom `audit` lists]
         #[arg(value_name = "NAME")]
         people: Vec<AccountName>,
         /// Only show the changes
@@ -250,7 +269,7 @@ pub(crate) struct Global {
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub(crate) json: bool,
-    /// Show every step
+    /// Show every step; twice, the debug log too
     #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
     pub(crate) verbose: u8,
     /// Show no progress and no notes

@@ -17,6 +17,7 @@ use crate::{
     fetch::Downloads,
     init,
     journal::{self, Journal},
+    manual,
     output::{Console, Screen, Summary},
     run_log, ssh, steward,
 };
@@ -33,6 +34,14 @@ pub(crate) async fn run(args: Args, console: &Console) -> u8 {
         }
         Command::List { region } => list(region.as_ref(), global, console).await,
         Command::Steward(task) => Ok(steward::run(task, console).await),
+        Command::Schema => Ok(console.finish_with(&cluster_core::spec::schema())),
+        Command::Completions { shell } => {
+            Ok(console.finish_with_text(&manual::completions(*shell)))
+        }
+        Command::Man { into } => {
+            manual::man(into.as_deref()).map(|text| console.finish_with_text(&text))
+        }
+        Command::Reference { page } => Ok(console.finish_with_text(&manual::reference(*page))),
         Command::Import { file } => config::import(file, console),
         Command::IamPolicy { controller: true } => aws_spec(global, console)
             .and_then(|spec| backend::controller_policy(spec.as_ref()))

@@ -8,6 +8,7 @@ mod config;
 mod fetch;
 mod init;
 mod journal;
+mod manual;
 mod output;
 mod run_log;
 mod ssh;

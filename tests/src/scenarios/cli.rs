@@ -23,6 +23,18 @@ pub(super) fn init_and_usage(lab: &Lab) {
     lab.cluster("validate -c /dev/zero").exited(2).says("larger than 4 MiB");
 }
 
+pub(super) fn describes_itself(lab: &Lab) {
+    let complete = "cluster completions bash >script; bash -c '. ./script; COMP_WORDS=(cluster st); COMP_CWORD=1; _cluster cluster st; echo ${COMPREPLY[@]}'";
+    assert_eq!(lab.run(complete).succeeded().stdout, "status stop start");
+    lab.run("cluster man").succeeded().says(".TH cluster 1");
+    lab.run("cluster man --into pages; cat pages/cluster-node-drain.1").succeeded().says("reason");
+    let schema = lab.run("cluster schema").succeeded().json();
+    assert_eq!(
+        schema["properties"]["slurm"]["anyOf"][0]["properties"]["isolation"]["anyOf"][0]["enum"][1],
+        "none"
+    );
+}
+
 pub(super) fn import_gives_a_valid_config(lab: &Lab) {
     lab.write("old lab.yaml", include_str!("../../../crates/core/fixtures/parallelcluster.yaml"));
     lab.run("cluster import 'old lab.yaml' >cluster.yaml").succeeded().says("`HeadNode.Dcv`");

@@ -128,6 +128,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More ssh::root_and_odd_shells,
     More ssh::silent_host_times_out,
     More cli::init_and_usage,
+    More cli::describes_itself,
     More cli::import_gives_a_valid_config,
     More cli::terminal_output_and_shell,
     More storage::nothing_is_mounted_over,

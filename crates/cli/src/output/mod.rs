@@ -166,6 +166,16 @@ impl Console {
         0
     }
 
+    pub(crate) fn finish_with_text(&self, text: &str) -> u8 {
+        if self.0.json {
+            return self.finish_with(
+                &serde_json::json!({ "outcome": Outcome::Done, "findings": [], "text": text }),
+            );
+        }
+        print_result(text);
+        0
+    }
+
     pub(crate) fn finish_with_config(&self, Imported { config, findings, .. }: &Imported) -> u8 {
         if self.0.json {
             let document = serde_json::json!({ "outcome": Outcome::Done, "findings": findings, "config": config });

@@ -8,6 +8,7 @@ mod aws;
 mod elastic;
 mod host;
 mod import;
+mod keys;
 mod layers;
 mod outside;
 mod places;
@@ -45,6 +46,7 @@ pub use self::{
     elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role},
     import::{Imported, import},
+    keys::{reference, schema},
     layers::Flags,
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
     read::{Loaded, MAX_CONFIG_BYTES, load},
