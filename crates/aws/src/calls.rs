@@ -106,11 +106,10 @@ calls! {
     }
     "elasticfilesystem" {
         Efs {
-            Read [DescribeFileSystems, DescribeMountTargets]
+            Read [DescribeFileSystems, DescribeLifecycleConfiguration, DescribeMountTargets]
             Mixed [CreateMountTarget, DeleteMountTarget]
         }
         OwnEfs {
-            Read [DescribeLifecycleConfiguration]
             Create [CreateFileSystem]
             Tagged [DeleteFileSystem, PutLifecycleConfiguration, TagResource]
         }
@@ -135,7 +134,7 @@ calls! {
             ]
             Grant [AttachRolePolicy]
         }
-        Steward { Path [PutRolePolicy] }
+        Steward { Read [GetInstanceProfile] Path [PutRolePolicy] }
         Spot { SpotRole [CreateServiceLinkedRole] }
     }
 }

@@ -1,5 +1,7 @@
 //! What the controller may do: launch and end this cluster's elastic nodes, and store its logs.
 
+use std::collections::HashMap;
+
 use cluster_core::{
     finding::{Code, Finding, Result},
     spec::{AwsSpec, Life, Spec},
@@ -11,14 +13,15 @@ use crate::{
     api::partition,
     calls::{Call, Need, Scope},
     holdings::iam_path,
-    policy::{document, needs},
+    policy::{document, needs, through_ec2_keys},
     resources::log_group_name,
     tags,
 };
 
 pub fn controller_policy(spec: Option<&Spec>) -> Result<Value> {
-    let found =
-        spec.filter(|spec| spec.has_steward()).and_then(|spec| Some(of(spec, spec.aws.as_ref()?)));
+    let found = spec
+        .filter(|spec| spec.has_steward())
+        .and_then(|spec| Some(of(spec, spec.aws.as_ref()?, &HashMap::new())));
     found.ok_or_else(|| {
         Finding::error(
             Code::Usage,
@@ -27,7 +30,9 @@ pub fn controller_policy(spec: Option<&Spec>) -> Result<Value> {
     })
 }
 
-pub(crate) fn of(spec: &Spec, aws: &AwsSpec) -> Value {
+/// `known_roles` has the ARN of the role in each of the user's profiles. One that is not there is
+/// taken to have its profile's name.
+pub(crate) fn of(spec: &Spec, aws: &AwsSpec, known_roles: &HashMap<String, String>) -> Value {
     let (name, region, partition) = (&spec.name, &aws.region, partition(&aws.region));
     let actions = |scope| {
         let calls = Call::ALL
@@ -62,17 +67,29 @@ pub(crate) fn of(spec: &Spec, aws: &AwsSpec) -> Value {
         )
         .chain(machines().flat_map(|it| &it.ami).map(|id| format!("image/{id}")))
         .chain(["spot-instances-request/*".into()]);
-    let own = ["subnet/*", "security-group/*", "key-pair/*", "placement-group/*", "image/*"];
-    // A role of the user's is taken to have its profile's name.
+    let own = [
+        "subnet/*",
+        "security-group/*",
+        "key-pair/*",
+        "placement-group/*",
+        "image/*",
+        "snapshot/*",
+    ];
+    let role = |path: String| format!("arn:{partition}:iam::*:role{path}");
     let roles = templates.iter().flat_map(|node| match &node.machine.instance_profile {
-        Some(profile) => vec![format!("/{profile}"), format!("/*/{profile}")],
+        Some(profile) => match known_roles.get(profile.as_str()) {
+            Some(arn) => vec![arn.clone()],
+            None => vec![role(format!("/{profile}")), role(format!("/*/{profile}"))],
+        },
         None if node.machine.iam_policies.is_empty() => Vec::new(),
         None => {
-            vec![format!("{}cluster-{}-{}", iam_path(region, name), "?".repeat(12), node.pool())]
+            let (path, id) = (iam_path(region, name), "?".repeat(12));
+            vec![role(format!("{path}cluster-{id}-{}", node.pool()))]
         }
     });
-    let roles: IndexSet<_> =
-        roles.map(|role| format!("arn:{partition}:iam::*:role{role}")).collect();
+    let roles: IndexSet<_> = roles.collect();
+    let mut keys = through_ec2_keys(region.as_str());
+    keys.1.retain(|_| spec.is_elastic());
     let is_read = |action: &&str| {
         (action.starts_with("ec2:Describe") || action.starts_with("elasticfilesystem:"))
             && (needs(spec, Need::Elastic) || *action == Call::DescribeInstances.action())
@@ -131,6 +148,7 @@ pub(crate) fn of(spec: &Spec, aws: &AwsSpec) -> Value {
             json!(roles),
             Value::Null,
         ),
+        keys,
         ("StoreLogs", actions(Scope::Steward).collect(), json!(log_group), Value::Null),
     ])
 }

@@ -34,6 +34,7 @@ const THROTTLING: &[&str] =
     &["RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequests"];
 const CAPACITY: &[&str] = &[
     "MaxSpotInstanceCountExceeded",
+    "Server.SpotInstanceTermination",
     "SpotMaxPriceTooLow",
     "Unsupported",
     "UnfulfillableCapacity",
@@ -68,6 +69,7 @@ const NOT_YET: &[&str] = &[
     "IncorrectMountTargetState",
     "IncorrectState",
     "InvalidInstanceID",
+    "OperationAbortedException",
 ];
 
 impl Refusal {

@@ -62,6 +62,19 @@ fn named(spec: &Spec, partition: &str) -> BTreeSet<String> {
     objects.chain(secrets).collect()
 }
 
+/// Volumes are encrypted, and the account's default key or an image's may be a customer's own.
+pub(crate) fn through_ec2_keys(region: &str) -> (&'static str, Vec<&'static str>, Value, Value) {
+    let actions = vec![
+        "kms:CreateGrant",
+        "kms:Decrypt",
+        "kms:DescribeKey",
+        "kms:GenerateDataKeyWithoutPlaintext",
+        "kms:ReEncrypt*",
+    ];
+    let via = json!({ "StringLike": { "kms:ViaService": format!("ec2.{region}.amazonaws.com") } });
+    ("EncryptVolumes", actions, json!("*"), via)
+}
+
 /// For the one cluster of `spec`; with none, for any cluster whose config names no object or secret.
 pub fn iam_policy(spec: Option<&Spec>) -> Value {
     let aws = spec.and_then(|spec| spec.aws.as_ref());
@@ -125,6 +138,7 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
             json!("*"),
             with_tag("ResourceTag"),
         ),
+        through_ec2_keys(region),
         ("Borrow", actions(Scope::Borrowing), json!(borrowed), Value::Null),
         ("MakeAndConnect", actions(Scope::Mixed), json!("*"), json!({ "StringLike": here })),
         ("TagAtCreation", vec!["ec2:CreateTags"], json!("*"), on_create("ec2")),

@@ -206,7 +206,9 @@ impl<'a> Work<'a> {
 
 /// `None` if the refusal stands.
 fn judge(refusal: &Refusal, action: Action, earlier: Option<Sent>) -> Option<Sent> {
-    let is_gone = matches!(action, Action::Remove | Action::Detach) && refusal.is_not_found();
+    // What is gone has no tags, so a policy that goes by them denies the call. A look will tell.
+    let may_be_gone = refusal.is_not_found() || (refusal.is_denied() && earlier.is_none());
+    let is_gone = matches!(action, Action::Remove | Action::Detach) && may_be_gone;
     let may_be_made = refusal.is_unclear() && refusal.call.duplicates();
     if is_gone || may_be_made || refusal.is_already_there() {
         let doubts = if let Some(Sent::Doubtful(_, count)) = earlier { count + 1 } else { 1 };

@@ -15,7 +15,16 @@ show_nodes() { section nodes; SLURM_TIME_FORMAT=%s scontrol --all show nodes || 
 # Not their names, in which a user could forge a line.
 show_jobs() { section jobs; squeue --all --noheader --format '%T|%P|%N|%i|%u|%M|%r' || exit 1; }
 
-resume_nodes() { scontrol update "NodeName=$1" State=RESUME; }
+# RESUME would cut a power-down short, and mark a node that is off as not responding, which keeps
+# jobs from it after slurmctld's next start.
+resume_nodes() {
+    shown=$(scontrol --all show nodes "$1") || return 1
+    printf '%s\n' "$shown" | awk '
+        /^NodeName=/ { name = substr($1, 10) }
+        /^   State=/ { to = $1 ~ /POWER(ED|ING)_DOWN/ ? "IDLE" : "RESUME"; names[to] = names[to] "," name }
+        END { for (to in names) print "NodeName=" substr(names[to], 2), "State=" to }
+    ' | xargs -r -L 1 scontrol update
+}
 
 # drain_nodes NODES REASON
 drain_nodes() { scontrol update "NodeName=$1" State=DRAIN "Reason=$2"; }
@@ -24,6 +33,8 @@ drain_nodes() { scontrol update "NodeName=$1" State=DRAIN "Reason=$2"; }
 bench_nodes() { scontrol update "NodeName=$1" State=DOWN "Reason=$2"; }
 
 power_down() { scontrol update "NodeName=$1" State=POWER_DOWN_FORCE; }
+
+power_down_when_idle() { scontrol update "NodeName=$1" State=POWER_DOWN; }
 
 # Only in slurmctld's memory, so its next start opens them again if they stay after all.
 close_partitions() {

@@ -19,6 +19,10 @@ keep_slurm_config() {
 
 show_kept_config() { [ ! -e "$STATE/previous/pending" ] || section kept; }
 
+keep_copy() { [ ! -e "$1" ] || cp -p "$1" "$1.previous"; }
+
+take_copy_back() { [ ! -e "$1.previous" ] || mv "$1.previous" "$1"; }
+
 copy_to_previous() { cp -a "$1" "$STATE/previous/"; }
 
 take_slurm_config_back() {

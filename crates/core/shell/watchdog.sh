@@ -19,8 +19,12 @@ watch() {
 # leave NODE REASON: a shutdown, as of a spot instance, would make its jobs fail. This requeues them.
 leave() {
     [ "$(systemctl is-system-running)" = stopping ] || return 0
-    [ -z "$(timeout 5 squeue --all --noheader --nodelist "$1")" ] ||
+    [ -n "$(timeout 5 squeue --all --noheader --nodelist "$1")" ] || return 0
+    # A drain keeps its reason.
+    [ -n "$(timeout 5 sinfo --all --noheader --nodes "$1" --states drain --format %N)" ] ||
         timeout 5 scontrol update "NodeName=$1" State=DOWN "Reason=$2"
+    # Or slurmd's last answers would put it back in service.
+    timeout 5 scontrol update "NodeName=$1" State=POWER_DOWN_FORCE
 }
 
 case $1 in

@@ -196,10 +196,14 @@ impl<'a> Login<'a> {
     ) -> Attempt {
         self.tried.push("the agent".into());
         let hash = self.hash_for(&key).await?;
-        let result =
-            in_time(self.handle.authenticate_publickey_with(&self.settings.user, key, hash, agent))
-                .await?;
-        Ok(self.note(result))
+        let attempt =
+            self.handle.authenticate_publickey_with(&self.settings.user, key, hash, agent);
+        match tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await.map_err(|_| Cut)? {
+            Ok(result) => Ok(self.note(result)),
+            // An agent may decline to sign, as when its security key is unplugged.
+            Err(_) if !self.handle.is_closed() => Ok(false),
+            Err(_) => Err(Cut),
+        }
     }
 
     async fn try_password(&mut self, password: &SecretString) -> Attempt {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::account::{POLICY, config, tag, text};
-use crate::bed::{Cloud, Instance, Lab, Machines, wait_until};
+use crate::bed::{Cloud, Instance, Lab, Machines, Output, wait_until};
 
 /// Slurm's own pauses, cut short: before a requeued job may start, and after a node is ended.
 const IMPATIENT: &str = "settings: { AuthInfo: cred_expire=5, SuspendTimeout: 5, SlurmctldParameters: power_save_interval=1 }";
@@ -127,10 +127,11 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
     controller.sh(knock);
     controller.run_as_user(knock).says("refused");
     controller.sh("ip address delete 169.254.169.254/32 dev lo");
-    assert_eq!(controller.run_as_user("cat /var/lib/cluster/steward/*").stdout, "");
+    let private = "cat /var/lib/cluster/steward/* /var/log/cluster-steward.log";
+    assert_eq!(controller.run_as_user(private).stdout, "");
 
     // A change reaches the node that runs, and the one that comes.
-    write_config(lab, &logs, &group("3s"), &site("two"));
+    write_config(lab, &logs, "max: 2, idle_timeout: 3s, public_ip: false", &site("two"));
     let lasting = submit(
         &controller,
         "-w job-1 --no-requeue",
@@ -139,6 +140,7 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
     await_job(&controller, &lasting, "RUNNING");
     cloud.cluster("up").succeeded();
     assert_eq!(node.sh("cat /etc/late"), "two job-1");
+    assert_eq!(cloud.instance("job-1")["IamInstanceProfile"], Value::Null);
     cloud.run("cluster doctor").succeeded().says("Nothing is wrong");
     let second = submit(&controller, "-w job-2", "grep -q two /etc/late && getent hosts job-1");
     await_job(&controller, &second, "COMPLETED");
@@ -213,6 +215,73 @@ pub(super) fn no_room_and_lost_instances(lab: &Lab) {
 
     controller.sh("systemctl stop slurmctld");
     wait_until("the node has ended itself", || awake(&cloud).is_empty());
+}
+
+/// An admin's commands, and changes that fail or must wait, leave the group able to run jobs.
+pub(super) fn changes_spare_jobs(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    lab.write("first.sh", "#!/bin/sh\n");
+    lab.write("second.sh", "#!/bin/sh\n");
+    let hooks =
+        |name| format!("hooks: {{ on_node_configured: [{{ script: {name}, roles: [compute] }}] }}");
+    let profile = json!({ "InstanceProfileName": "theirs" });
+    let role = json!({ "RoleName": "another-name", "AssumeRolePolicyDocument": "{}" });
+    cloud.aws("iam", "create_instance_profile", profile);
+    cloud.aws("iam", "create_role", role);
+    let both = json!({ "InstanceProfileName": "theirs", "RoleName": "another-name" });
+    cloud.aws("iam", "add_role_to_instance_profile", both);
+    let group = "max: 2, idle_timeout: 1h, instance_profile: theirs";
+    write_config(lab, &[], group, &hooks("first.sh"));
+    cloud.cluster("up").succeeded();
+    let controller = cloud.host("controller");
+    let edit = |from, to| lab.write("cluster.yaml", &lab.read("cluster.yaml").replace(from, to));
+    let state = |name| controller.sh(&format!("sinfo -h -N -n {name} -o '%t %E'"));
+    let roles = cloud.aws("iam", "list_roles", json!({ "PathPrefix": "/cluster/" }));
+    let asked = json!({ "RoleName": roles["Roles"][0]["RoleName"] });
+    let name = cloud.aws("iam", "list_role_policies", asked.clone())["PolicyNames"][0].take();
+    let asked = json!({ "RoleName": asked["RoleName"], "PolicyName": name });
+    assert!(cloud.aws("iam", "get_role_policy", asked).to_string().contains("role/another-name"));
+
+    cloud.cluster("node drain 'job-[1-2]'").succeeded();
+    cloud.cluster("node resume 'job-[1-2]'").succeeded();
+    // Slurm refuses this one, so the hook that the record names is needed again.
+    write_config(lab, &[], group, &hooks("second.sh"));
+    edit("SuspendTimeout: 5", "SuspendTimeout: 5, SchedulerType: sched/none");
+    cloud.cluster("up").says("config-rejected");
+    controller.sh("systemctl restart slurmctld");
+    let lasting = "until [ -e /tmp/finish ]; do sleep 0.1; done";
+    let job = submit(&controller, "-w job-1 --no-requeue", lasting);
+    await_job(&controller, &job, "RUNNING");
+
+    // While `up` waits for one job, no other starts on the type that is to go.
+    write_config(lab, &[], group, &hooks("first.sh"));
+    edit("[m7i-flex.large, m5.large]", "m5.large");
+    let mut up = cloud.command("exec cluster up --yes");
+    let up = std::thread::spawn(move || Output::of(&mut up, ""));
+    wait_until("it waits", || state("job-1").starts_with("drng"));
+    assert!(state("job-2").starts_with("drain"));
+    let queued = submit(&controller, "-w job-1 --no-requeue", lasting);
+    cloud.host("job-1").sh("touch /tmp/finish");
+    up.join().unwrap().succeeded();
+    await_job(&controller, &job, "COMPLETED");
+    await_job(&controller, &queued, "RUNNING");
+    let instance = cloud.instance("job-1");
+    assert_eq!(instance["InstanceType"], "m5.large");
+
+    // A drain outlives the instance.
+    cloud.cluster("node drain job-1 --reason suspect").succeeded();
+    cloud.aws("ec2", "terminate_instances", json!({ "InstanceIds": [instance["InstanceId"]] }));
+    wait_until("it is off", || {
+        tend(&controller);
+        state("job-1").starts_with("drain~")
+    });
+    tend(&controller);
+    assert!(state("job-1").ends_with("suspect"));
+
+    await_job(&controller, &submit(&controller, "-w job-2", "true"), "COMPLETED");
+    cloud.cluster("node reboot job-2").succeeded();
+    wait_until("it is off, and in service", || state("job-2").starts_with("idle~"));
+    await_none_awake(&cloud, &controller);
 }
 
 pub(super) fn failed_set_ups_pause_the_group(lab: &Lab) {

@@ -156,6 +156,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Cloud aws::a_running_cluster_changes,
     Cloud elastic::a_job_brings_its_node,
     Cloud elastic::no_room_and_lost_instances,
+    Slow elastic::changes_spare_jobs,
     Slow elastic::failed_set_ups_pause_the_group,
     Slow elastic::a_hundred_at_once,
     Api aws_failures::all_findings_come_in_one_pass,

@@ -40,6 +40,14 @@ pub(super) fn key_types_and_agent(lab: &Lab) {
     crowded("").exited(1).says("too many keys");
     crowded("CLUSTER_SSH__IDENTITY_FILE=pem.pub").succeeded();
 
+    // The agent wants a click for the first key, and gets none.
+    lab.run("cat spare1.pub pem.pub >both.pub").succeeded();
+    authorize_only(lab, &head, "both");
+    lab.run(
+        "SSH_ASKPASS=false ssh-agent sh -c 'ssh-add -q -c spare1; ssh-add -q pem; cluster plan'",
+    )
+    .succeeded();
+
     lab.run("ssh-keygen -q -p -N secret -f pem; mv pem .ssh/id_rsa").succeeded();
     lab.cluster("plan").exited(1).has_errors(&["head login-refused"]).says("ssh-add");
     lab.run("CLUSTER_SSH__IDENTITY_FILE=nowhere cluster --json plan")

@@ -201,6 +201,17 @@ fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'sta
         }
         _ => None,
     });
+    let keeps_threads = info.v_cpu_info().is_some_and(|cpus| {
+        cpus.default_threads_per_core() > Some(1) && !cpus.valid_threads_per_core().contains(&1)
+    });
+    if keeps_threads && !node.machine.hyperthreading {
+        let message = format!("AWS does not list one thread per core as a choice for {name}");
+        let finding = Finding::warning(Code::Unsuitable, message);
+        found.push((
+            "hyperthreading",
+            finding.remedy("if its launch is refused, remove `hyperthreading: false`"),
+        ));
+    }
     if has_disks
         && info.ebs_info().and_then(|ebs| ebs.nvme_support()) == Some(&EbsNvmeSupport::Unsupported)
     {

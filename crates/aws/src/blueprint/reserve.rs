@@ -8,6 +8,7 @@ use cluster_core::{
     spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
     units::Size,
 };
+use ipnet::{Ipv4AddrRange, Ipv4Net};
 
 use super::{Blueprint, Place, Recipe, machines::has_gpu};
 use crate::{
@@ -33,11 +34,16 @@ pub(crate) async fn taken(
         tag(tags::NAME) == Some(spec.name.as_str()) && tag(tags::ELASTIC).is_some()
     };
     let found = pages!(DescribeNetworkInterfaces, request, network_interfaces).await?;
-    let addresses = found.iter().filter(|it| !is_ours(it)).flat_map(|it| {
-        let further = it.private_ip_addresses().iter().filter_map(|it| it.private_ip_address());
-        it.private_ip_address().into_iter().chain(further)
-    });
-    Ok(addresses.filter_map(|it| it.parse().ok()).collect())
+    Ok(found.iter().filter(|it| !is_ours(it)).flat_map(addresses_of).collect())
+}
+
+/// With those of the blocks that are delegated to it, as EKS does.
+fn addresses_of(interface: &NetworkInterface) -> impl Iterator<Item = Ipv4Addr> {
+    let further = interface.private_ip_addresses().iter().filter_map(|it| it.private_ip_address());
+    let single = interface.private_ip_address().into_iter().chain(further);
+    let blocks = interface.ipv4_prefixes().iter().filter_map(|it| it.ipv4_prefix()?.parse().ok());
+    let blocks = blocks.flat_map(|it: Ipv4Net| Ipv4AddrRange::new(it.network(), it.broadcast()));
+    single.filter_map(|it| it.parse().ok()).chain(blocks)
 }
 
 /// What an image must have been made with to serve `node`'s group.
@@ -96,4 +102,20 @@ fn hardware(node: &AwsNode, kind: &InstanceTypeInfo) -> Option<Hardware> {
         (0..gpu.count().unwrap_or(1).max(1)).map(|_| gpu.name().unwrap_or_default().to_owned())
     });
     Some(Hardware::new(cores, threads, memory, gpus.collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_ec2::types::Ipv4PrefixSpecification;
+
+    use super::*;
+
+    #[test]
+    fn a_delegated_block_is_taken_whole() {
+        let block = Ipv4PrefixSpecification::builder().ipv4_prefix("10.0.0.16/28").build();
+        let interface =
+            NetworkInterface::builder().private_ip_address("10.0.0.5").ipv4_prefixes(block);
+        let last: Vec<_> = addresses_of(&interface.build()).map(|it| it.octets()[3]).collect();
+        assert_eq!(last, Vec::from_iter([5].into_iter().chain(16..32)));
+    }
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use aws_sdk_ec2::types::InstanceStateName as State;
+use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use cluster_core::{
     finding::{Code, Finding},
     run::{Action, Change, steward::RUN_DIRECTORY},
@@ -42,15 +42,19 @@ pub(super) async fn await_turn() -> Result<()> {
 }
 
 impl<'a> Build<'a> {
-    /// The ids of those that are as the config wants them.
-    pub(crate) fn elastic_instances(&self) -> Vec<&'a str> {
+    /// Those that are as the config wants them.
+    pub(super) fn current_elastic(&self) -> Vec<(AwsNode<'a>, &'a Instance)> {
         let nodes = self.aws.nodes_that_live(&[Life::Elastic]);
         let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.name.as_str(), node)).collect();
-        let kept = self.held.live_instances().filter(|instance| {
-            let node = instance.tag(tags::NODE).and_then(|name| nodes.get(name));
-            node.is_some_and(|node| self.outdates(node, instance).is_none())
+        let current = self.held.live_instances().filter_map(|instance| {
+            let node = *nodes.get(instance.tag(tags::NODE)?)?;
+            self.outdates(node, instance).is_none().then(|| (node.clone(), instance))
         });
-        kept.map(Tagged::id).collect()
+        current.collect()
+    }
+
+    pub(crate) fn elastic_instances(&self) -> Vec<&'a str> {
+        self.current_elastic().into_iter().map(|(_, instance)| instance.id()).collect()
     }
 
     /// One pass towards a running instance for each of `nodes`.

@@ -1,16 +1,16 @@
 //! A role and an instance profile of the same name for each pool that has `iam_policies`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_ec2::types::{IamInstanceProfileSpecification, Instance};
 use cluster_core::{
     run::Action,
-    spec::{AwsNode, CONTROLLER_NAME},
+    spec::{AwsNode, CONTROLLER_NAME, Life},
 };
 
 use super::{Build, Sweep};
 use crate::{
-    api::{Api, order},
+    api::{Api, call, order},
     calls::Need,
     controller_policy,
     error::{Refusal, Result, unless},
@@ -79,10 +79,11 @@ impl Build<'_> {
     pub(crate) async fn entrust(&self) -> Result<()> {
         let (iam, name) = (&self.api.iam, self.unique_name(CONTROLLER_NAME));
         let role = self.held.roles.iter().find(|role| role.name == name);
-        let wanted = controller_policy::of(self.spec, self.aws);
-        if !needs(self.spec, Need::Steward)
-            || role.and_then(|it| it.own_policy.as_ref()) == Some(&wanted)
-        {
+        if !needs(self.spec, Need::Steward) {
+            return Ok(());
+        }
+        let wanted = controller_policy::of(self.spec, self.aws, &self.users_roles().await?);
+        if role.and_then(|it| it.own_policy.as_ref()) == Some(&wanted) {
             return Ok(());
         }
         let put = |()| async move {
@@ -98,6 +99,20 @@ impl Build<'_> {
         self.work
             .change(self.change(Action::Update, "controller's rights"), role.map(drop), put)
             .await
+    }
+
+    /// By profile. CloudFormation, for one, gives a role and its profile different names.
+    async fn users_roles(&self) -> Result<HashMap<String, String>> {
+        let mut roles = HashMap::new();
+        let templates = self.aws.nodes_that_live(&[Life::Template]);
+        for name in templates.iter().flat_map(|node| &node.machine.instance_profile) {
+            let request = self.api.iam.get_instance_profile().instance_profile_name(name.as_str());
+            let found = call!(GetInstanceProfile, request).await.map(|it| it.instance_profile);
+            let profile = unless(found, Refusal::is_not_found)?;
+            let role = profile.and_then(|it| it.roles.into_iter().next());
+            roles.extend(role.map(|role| (name.to_string(), role.arn)));
+        }
+        Ok(roles)
     }
 
     async fn distrust(&self) -> Result<()> {

@@ -1,15 +1,16 @@
 //! The images that elastic nodes start from.
 
-use aws_sdk_ec2::types::{ImageState, ResourceType};
+use aws_sdk_ec2::types::{DeleteSnapshotReturnCode, ImageState, ResourceType, SnapshotReturnCodes};
 use cluster_core::{
     finding::{Code, Finding},
+    names::join,
     run::{Action, Change},
     spec::AwsNode,
 };
 
 use super::{Build, Sweep};
 use crate::{
-    api::order,
+    api::{call, order},
     blueprint::image_shape,
     error::Result,
     tags::{self, Tagged},
@@ -60,11 +61,42 @@ impl Sweep<'_> {
         for image in self.held.images.iter().filter(|image| self.goes(*image)) {
             let request = self.api.ec2.deregister_image().delete_associated_snapshots(true);
             let group = image.tag(tags::GROUP).unwrap_or_default();
-            let remove = |id| order!(DeregisterImage, request.image_id(id));
+            let remove = |id| async move {
+                let reply = call!(DeregisterImage, request.image_id(id)).await?;
+                left_behind(reply.delete_snapshot_results()).map_or(Ok(()), |it| Err(it.into()))
+            };
             self.work
                 .change(self.removal(format!("image of {group}")), Some(image.id()), remove)
                 .await?;
         }
         Ok(())
+    }
+}
+
+/// An image goes even if its snapshots don't.
+fn left_behind(results: &[DeleteSnapshotReturnCode]) -> Option<Finding> {
+    let left = results.iter().filter(|it| it.return_code() != Some(&SnapshotReturnCodes::Success));
+    let ids = join(left.filter_map(|it| it.snapshot_id()), ", ");
+    (!ids.is_empty()).then(|| {
+        Finding::error(
+            Code::StillBilled,
+            format!("an image is removed, but not its snapshot {ids}"),
+        )
+        .remedy("delete that with `aws ec2 delete-snapshot`, and run the command again")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_that_stays_is_named() {
+        let result = |id, code: &str| {
+            DeleteSnapshotReturnCode::builder().snapshot_id(id).return_code(code.into()).build()
+        };
+        let results = [result("snap-1", "success"), result("snap-2", "missing-permissions")];
+        assert!(left_behind(&results[..1]).is_none());
+        assert!(left_behind(&results).unwrap().message.ends_with("its snapshot snap-2"));
     }
 }

@@ -48,7 +48,13 @@ impl Build<'_> {
         let nodes = self.aws.nodes();
         let steps: Vec<_> = nodes.iter().map(|node| self.instance(node, is_free).boxed()).collect();
         let results: Vec<_> = stream::iter(steps).buffered(AT_ONCE).collect().await;
-        results.into_iter().collect()
+        results.into_iter().collect::<Result<()>>()?;
+        for (node, instance) in self.current_elastic() {
+            if state(instance) == State::Running {
+                self.attachments(&node, instance, true).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn instance(&self, node: &AwsNode<'_>, is_free: bool) -> Result<()> {

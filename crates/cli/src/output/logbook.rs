@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use cluster_core::{
     event::{Event, Operator},
     finding::{Code, Finding, Result},
+    run::blot_secrets,
 };
 
 use super::{print_result, printable};
@@ -21,7 +22,9 @@ impl Logbook {
     pub(crate) fn finding(Finding { level, code, host, message, log, .. }: &Finding) {
         let host = host.as_deref().unwrap_or("steward");
         Self::line(host, &format!("{level:?}[{code}]: {message}"));
-        log.iter().for_each(|line| Self::line(host, &format!("| {line}")));
+        blot_secrets(&log.join("\n"), &[])
+            .lines()
+            .for_each(|line| Self::line(host, &format!("| {line}")));
     }
 }
 

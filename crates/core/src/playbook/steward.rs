@@ -97,7 +97,7 @@ fn timer(play: &mut Play, task: &str, description: &str, seconds: u8) {
         (format!("cluster-{task}"), format!("[Unit]\nDescription={description}\n\n"));
     let service = format!(
         "{start}[Service]\nType=oneshot\nExecStart={PROGRAM} steward {task}\nTimeoutStartSec=15min\n\
-         EnvironmentFile=-/etc/default/cluster-steward\nStandardOutput=append:{LOG}\nLogLevelMax=notice\n"
+         EnvironmentFile=-/etc/default/cluster-steward\nStandardOutput=append:{LOG}\nLogLevelMax=notice\nUMask=0077\n"
     );
     let timer = format!(
         "{start}[Timer]\nOnActiveSec={seconds}\nOnUnitInactiveSec={seconds}\nAccuracySec=1\n\n\

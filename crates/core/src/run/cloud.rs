@@ -1,5 +1,7 @@
 //! The making and removing of a cloud's machines, with the lock and the questions around it.
 
+use std::collections::HashMap;
+
 use super::{
     Run, Stopped,
     arrival::await_login,
@@ -12,10 +14,13 @@ use crate::{
     event::Event,
     finding::{Code, Finding},
     hostlist,
+    names::NodeName,
     provider::{Cloud, Data, Inventory, Proposal},
+    record::Record,
     remote::Remote,
     script::{self, Script},
-    spec::{Host, Spec},
+    slurm::NodeState,
+    spec::{AwsNode, Host, Life, Spec},
     transport::Privilege,
 };
 
@@ -43,6 +48,27 @@ pub(super) fn ending(proposal: &Proposal) -> Disruption {
     Disruption::of(
         proposal.replaced.iter().chain(proposal.surplus.iter().filter(|name| !stays(name))),
     )
+}
+
+/// The elastic nodes that are off, and that the controller would launch as they must not be.
+async fn changing_sleepers(
+    controller: &Remote,
+    spec: &Spec,
+    snapshot: Option<&Snapshot>,
+) -> crate::finding::Result<Disruption> {
+    let old = Record::fetch(controller).await?.map(|record| record.spec()).transpose()?;
+    let launches = |spec: &Spec| -> HashMap<_, _> {
+        let nodes = spec.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic]));
+        let launch = |node: AwsNode| {
+            let group = node.group.map(|(_, it)| (it.efa, it.placement_group));
+            (node.name.clone(), (node.machine.clone(), node.is_spot(), group))
+        };
+        nodes.map(launch).collect()
+    };
+    let (old, new) = (old.as_ref().map(launches).unwrap_or_default(), launches(spec));
+    let changed = old.iter().filter(|(name, was)| new.get(name) != Some(was)).map(|it| it.0);
+    let state = |name: &NodeName| snapshot?.nodes.get(name.as_str());
+    Ok(Disruption::of(changed.filter(|name| state(name).is_some_and(NodeState::is_asleep))))
 }
 
 impl Run<'_> {
@@ -103,7 +129,15 @@ impl Run<'_> {
         }
         self.went_on = true;
         if let Some(controller) = controller.as_ref().filter(|_| snapshot.is_some()) {
+            let sleepers =
+                self.or_stop(changing_sleepers(controller, spec, snapshot.as_ref()).await)?;
+            self.make_way(controller, &sleepers).await?;
             self.make_way(controller, &ending).await?;
+            if spec.is_elastic() || !sleepers.is_empty() {
+                // A job may have woken a node since the plan was made.
+                let latest = self.or_stop(cloud.plan(spec).await)?;
+                self.make_way(controller, &self::ending(&latest)).await?;
+            }
         }
         if proposal.moves_controller {
             if let Some(controller) = controller.as_ref().filter(|_| !proposal.restarted.is_empty())

@@ -17,6 +17,7 @@ use crate::{
     cluster::Node,
     finding::{Code, Finding},
     hostlist,
+    remote::Remote,
     script::{self, Script},
     spec::{GpuSelector, Host, Role, Spec},
     transport::Privilege,
@@ -89,6 +90,9 @@ async fn reboot(
     // So that each node's wait has a line of its own.
     controller.label.clone_from(&name);
     run.vacate(&controller, &Disruption::of([&name]), REASON).await?;
+    if node.elastic.is_some() {
+        return end_elastic(run, &controller, &name).await;
+    }
     let spec = run.or_stop(installed.record.spec())?;
     context.connector.forget(&host.login).await;
     let before = run.or_stop(fleet::reach(context, &spec, host).await)?;
@@ -134,6 +138,20 @@ async fn reboot(
             run.order_slurm(&controller, "resuming", "resume_nodes", [&name]).await?;
             run.or_stop(await_registration(&controller, &names).await)?;
         }
+    }
+    Ok(())
+}
+
+/// It could be ended for being idle in the midst of a reboot. Its next job gets a new machine.
+async fn end_elastic(run: &mut Run<'_>, controller: &Remote, name: &str) -> Result<(), Stopped> {
+    run.order_slurm(controller, "powering down", "power_down", [name]).await?;
+    run.report.changes.push(Change {
+        impact: Impact::InterruptsJobs,
+        ..Change::new(name, Action::Remove, "instance")
+    });
+    let snapshot = run.running_slurm(controller).await?;
+    if snapshot.nodes.get(name).is_some_and(|it| it.reason.as_deref() == Some(REASON)) {
+        run.order_slurm(controller, "resuming", "resume_nodes", [name]).await?;
     }
     Ok(())
 }

@@ -28,6 +28,8 @@ pub(super) struct Trail {
     pub(super) record: Option<Option<Record>>,
     /// The controller has a copy of Slurm's files as they were.
     pub(super) has_old_config: bool,
+    /// And one of the steward's hooks and files.
+    pub(super) has_old_materials: bool,
     pub(super) has_unmounted: bool,
 }
 
@@ -164,6 +166,7 @@ impl Run<'_> {
         old.hosts.extend(
             departures.into_iter().zip(cleaned).filter(|(_, done)| !done).map(|(it, _)| it.login),
         );
-        self.or_stop(old.save(&controller).await)
+        self.or_stop(old.save(&controller).await)?;
+        self.take_steward_back(&controller, &old).await
     }
 }

@@ -60,7 +60,7 @@ async fn hosts(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Vec<Host>), Stop
             Finding::error(Code::Stopped, "the cluster is stopped").remedy("run `cluster start`");
         return run.or_stop(Err(finding));
     }
-    hosts.retain(|host| !host.is_off());
+    hosts.retain(|host| !host.is_off() && !host.is_waking());
     hosts.sort_by_key(|host| !host.roles.contains(&Role::Controller));
     run.report.cluster = Some(spec.name.clone());
     Ok((spec, hosts))
@@ -82,6 +82,13 @@ impl<'a> Picture<'a> {
     }
 }
 
+/// An elastic node that does not answer is gone, with all its files.
+async fn survey(run: &mut Run<'_>, spec: &Spec, hosts: Vec<Host>) -> Vec<Machine> {
+    let mut machines = run.survey(spec, hosts).await;
+    machines.retain(|it| it.live.is_some() || !it.host.is_elastic());
+    machines
+}
+
 /// An id that looks free may be someone's on a host that did not answer, so all must.
 fn all_live(machines: &[Machine]) -> Result<Vec<&Live>, Stopped> {
     machines.iter().map(|machine| machine.live.as_ref().ok_or(Stopped)).collect()
@@ -95,14 +102,14 @@ async fn align(
     lock: Option<&Lock>,
     dry_run: bool,
 ) -> Result<(), Stopped> {
-    let mut machines = run.survey(spec, hosts.clone()).await;
+    let mut machines = survey(run, spec, hosts.clone()).await;
     let live = all_live(&machines)?;
     // Some files have the new id already, so nothing else may be decided before they all have.
     let unfinished: Vec<Vec<_>> =
         live.iter().map(|it| it.facts.accounts.unfinished.iter().cloned().collect()).collect();
     if !dry_run && unfinished.iter().any(|moves| !moves.is_empty()) {
         run.renumber(&live, &unfinished, lock).await?;
-        machines = run.survey(spec, hosts).await;
+        machines = survey(run, spec, hosts).await;
     }
     let live = all_live(&machines)?;
     let Picture { census, mut ledger, settled } = Picture::new(spec, &machines);

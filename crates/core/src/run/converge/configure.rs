@@ -6,7 +6,7 @@ use crate::{
     engine::Lock,
     finding::{Code, Finding},
     record::Record,
-    run::Stopped,
+    run::{Stopped, steward},
     script::{self, Script},
     spec::Role,
 };
@@ -37,10 +37,16 @@ impl Up<'_, '_> {
                 controller.query("keeping the old config", script.run("show_kept_config")).await;
             self.run.trail.has_old_config = self.run.or_stop(answer)?.section("kept").is_some();
         }
+        if old.nodes.iter().any(|node| node.elastic.is_some()) && !members[0].whole.is_empty() {
+            let script = Script::strict(script::APPLY).call("keep_copy", [steward::MATERIALS]);
+            self.run.or_stop(controller.query("keeping the old config", script).await)?;
+            self.run.trail.has_old_materials = true;
+        }
         if self.apply(&members[..1], |member| &member.whole).await.is_err() {
             if self.has_failed(&members[0], Code::DaemonFailed) {
                 self.take_back(&old, &members[..1], lock).await?;
             } else if self.has_failed(&members[0], Code::ConfigRejected) {
+                self.run.take_steward_back(controller, &old).await?;
                 self.run.reopen(controller).await?;
             }
             return Err(Stopped);
@@ -81,6 +87,7 @@ impl Up<'_, '_> {
             .take_config_back(controller, nodes.map(|member| member.remote.clone()).collect())
             .await?;
         self.save(old, controller, lock).await?;
+        self.run.take_steward_back(controller, old).await?;
         let message =
             "Slurm would not start with the new config, so the cluster goes on with the old one";
         let finding =

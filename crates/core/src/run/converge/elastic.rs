@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Member, Target, Up};
+use super::{Member, Target, Up, missing_shares};
 use crate::{
     cluster::Cluster,
     finding::{Code, Finding},
@@ -22,6 +22,8 @@ impl Up<'_, '_> {
     /// Sets up the nodes in scope, and changes nothing on the controller. Returns those that work.
     pub(in crate::run) async fn enlist(mut self) -> Result<Vec<NodeName>, Stopped> {
         let mut target = self.target_without_controller().await?;
+        // Jobs would write to the node's own disk, which goes with it.
+        self.run.heed(missing_shares(&target.cluster))?;
         // From an image one round is enough, since nothing is installed that could change the facts.
         if target.members.iter().any(|member| member.prepare.installs()) {
             self.prepare(&target).await?;
@@ -93,6 +95,16 @@ impl Up<'_, '_> {
             cluster.nodes.iter().filter(|node| node.elastic.is_some()).map(|node| &node.name);
         let due: Vec<_> =
             elastic.filter(|name| states.get(name.as_str()).is_some_and(is_due)).collect();
+        // Slurm would give jobs to one whose machine this run has ended.
+        let is_ended = |name: &&&NodeName| {
+            states.get(name.as_str()).is_some_and(|it| it.is("idle") && !it.is_asleep())
+                && self.machines.iter().all(|it| it.host.name.as_ref() != Some(name))
+        };
+        let ended = hostlist::fold(due.iter().filter(is_ended));
+        if !ended.is_empty() {
+            let doing = format!("powering {ended} down");
+            self.run.order_slurm(controller, &doing, "power_down", [&ended]).await?;
+        }
         if !due.is_empty() {
             let list = hostlist::fold(&due);
             self.run

@@ -239,12 +239,7 @@ impl<'a, 'c> Up<'a, 'c> {
             self.run.or_stop(cluster.roster.ledger.save(&controller).await)?;
         }
         self.note_used_disks().await?;
-        self.run.found(cluster.missing_shares().map(|path| {
-            Finding::error(
-                Code::ShareUnavailable,
-                format!("{path} is left out: its server is not ready"),
-            )
-        }));
+        self.run.found(missing_shares(&cluster));
 
         self.install_steward(&controller).await?;
         self.run.add_database(&controller, &cluster, &self.supplies).await?;
@@ -419,4 +414,9 @@ impl<'a, 'c> Up<'a, 'c> {
             self.run.finished(&remote.label, !failed);
         }
     }
+}
+
+fn missing_shares(cluster: &Cluster) -> Vec<Finding> {
+    let message = |path| format!("{path} is left out: its server is not ready");
+    cluster.missing_shares().map(|it| Finding::error(Code::ShareUnavailable, message(it))).collect()
 }

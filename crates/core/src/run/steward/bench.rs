@@ -29,7 +29,11 @@ impl Run<'_> {
         let snapshot = self.running_slurm(controller).await?;
         let is_awake =
             |name: &&&NodeName| snapshot.nodes.get(name.as_str()).is_some_and(|it| !it.is_asleep());
-        let (all, awake) = (hostlist::fold(names), hostlist::fold(names.iter().filter(is_awake)));
+        // A drain is someone's word, and keeps its reason.
+        let is_open =
+            |name: &&&NodeName| snapshot.nodes.get(name.as_str()).is_some_and(|it| !it.is("drain"));
+        let all = hostlist::fold(names.iter().filter(is_open));
+        let awake = hostlist::fold(names.iter().filter(is_awake));
         if !all.is_empty() {
             let reason = why.reason(cause);
             let doing = format!("taking {all} out of service: {reason}");

@@ -23,6 +23,7 @@ use crate::{
     names::{NodeName, fixed},
     record::Record,
     remote::Remote,
+    script::{self, Script},
     secret::{SecretName, digest},
     spec::{CONTROLLER_NAME, LocalPath, Login, Spec},
 };
@@ -38,6 +39,9 @@ pub const RUN_DIRECTORY: &str = "/run/cluster";
 const RECORD: &str = "/var/lib/cluster/record.json";
 /// The nodes let the controller in by its host key, so there is no further secret.
 const IDENTITY: &str = "/etc/ssh/ssh_host_ed25519_key";
+/// After the stamp of a refresh that failed.
+const FAILED: &str = " failed";
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(5 * 60);
 
 /// The recorded config, as the steward must see it.
 pub fn spec() -> Result<Spec> {
@@ -74,6 +78,24 @@ pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Re
 }
 
 impl Run<'_> {
+    /// When the record has gone back to `old`, so must all else that nodes are launched with.
+    pub(super) async fn take_steward_back(
+        &mut self,
+        controller: &Remote,
+        old: &Record,
+    ) -> std::result::Result<(), Stopped> {
+        if old.nodes.iter().all(|node| node.elastic.is_none()) {
+            return Ok(());
+        }
+        let spec = self.or_stop(old.spec())?;
+        if self.trail.has_old_materials {
+            let script = Script::strict(script::APPLY).call("take_copy_back", [MATERIALS]);
+            self.or_stop(controller.query("going back to the old config", script).await)?;
+        }
+        let entrusted = self.or_stop(on_demand(self.context))?.entrust(&spec).await;
+        self.or_stop(entrusted)
+    }
+
     fn note_end(&mut self, node: &NodeName, ended: Result<()>) {
         match ended {
             Ok(()) => {
@@ -133,9 +155,14 @@ impl Claim {
         Self::take(&format!("node-{name}"))
     }
 
-    /// What the node was last set up from.
-    fn stamp_of(name: &NodeName) -> String {
-        std::fs::read_to_string(Self::path(&format!("node-{name}"))).unwrap_or_default()
+    /// Whether the node was last set up from something else, or that failed a while ago.
+    fn is_due(name: &NodeName, stamp: &str) -> bool {
+        let path = Self::path(&format!("node-{name}"));
+        let age = || std::fs::metadata(&path).ok()?.modified().ok()?.elapsed().ok();
+        match std::fs::read_to_string(&path).unwrap_or_default().strip_prefix(stamp) {
+            Some(FAILED) => age().is_none_or(|age| age > REST_AFTER_FAILURE),
+            rest => rest.is_none(),
+        }
     }
 
     fn note(&self, stamp: &str) -> Result<()> {

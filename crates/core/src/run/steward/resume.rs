@@ -6,8 +6,8 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Claim, DIRECTORY_PASSWORD, MATERIALS, bench::count_launch, controller, failed, make_private,
-    on_demand, record, ship, stamp,
+    Claim, DIRECTORY_PASSWORD, FAILED, MATERIALS, bench::count_launch, controller, failed,
+    make_private, on_demand, record, ship, stamp,
 };
 use crate::{
     cluster::Node,
@@ -85,6 +85,10 @@ async fn wake(run: &mut Run<'_>, names: &[String]) -> std::result::Result<(), St
     let _ = call.bench_refused(run, &refusals).await;
 
     let hosts = inventory.hosts.iter().filter_map(|host| Some((node_of(&host.label())?, host)));
+    // What its last machine was set up from says nothing of this one.
+    for (node, _) in hosts.clone().filter(|(_, host)| host.is_waking()) {
+        run.found(claims[&node.name].1.note("").err());
+    }
     let arrivals: FuturesUnordered<_> = hosts
         .map(async |(node, host)| {
             let id = inventory.cluster_id.as_ref();
@@ -99,9 +103,10 @@ async fn wake(run: &mut Run<'_>, names: &[String]) -> std::result::Result<(), St
         run.report.changes.extend(report.changes);
         run.report.findings.extend(report.findings);
         for (node, host, outcome) in outcomes {
-            // Without it the timer tries again, which for a first set-up must be.
+            // Without a note the timer tries again at once, which for a first set-up must be.
             if outcome.is_ok() || !host.is_waking() {
-                run.found(claims[&node.name].1.note(&stamp).err());
+                let end = if outcome.is_ok() { "" } else { FAILED };
+                run.found(claims[&node.name].1.note(&format!("{stamp}{end}")).err());
             }
             if let Some(group) = node.group().filter(|_| host.is_waking()) {
                 launches.entry(group).or_default().push(outcome);
@@ -141,7 +146,7 @@ async fn claim<'n>(
 
 /// In one line, with the host's last words.
 fn cause(finding: &Finding) -> String {
-    join([&finding.message].into_iter().chain(finding.log.last()), ": ")
+    logs::blot_secrets(&join([&finding.message].into_iter().chain(finding.log.last()), ": "), &[])
 }
 
 fn supplies(spec: &Spec) -> Result<Supplies> {

@@ -25,6 +25,8 @@ enum Duty {
     Bench(&'static str),
     /// It has benched itself.
     PowerDown,
+    /// Only a power-down ends "not responding" for a node that is off.
+    Reset,
     PutBack,
     /// Its launch was cut short.
     Resume,
@@ -32,27 +34,39 @@ enum Duty {
     Refresh,
 }
 
+/// How Slurm's own reasons for a drain begin. Each is about one machine, and goes with it.
+const FAULTS: [&str; 5] = [
+    "Kill task failed",
+    "Prolog error",
+    "Epilog error",
+    "batch job complete failure",
+    "Duplicate jobid",
+];
+
 /// For a node that no other process is at.
 fn duty(state: &NodeState, has_machine: bool, retry_after: Duration, now: u64) -> Option<Duty> {
     let benching = Benching::of(state).map(|(why, _)| why);
-    let is_given_up =
-        |start| state.is("down") && state.reason.as_deref().is_some_and(|it| it.starts_with(start));
+    let is_for = |start: &str| state.reason.as_deref().is_some_and(|it| it.starts_with(start));
+    let is_given_up = |start| state.is("down") && is_for(start);
+    let is_unheard =
+        state.is("powered_down") && state.is("not_responding") && !state.is_out_of_service();
     let has_rested =
         state.reason_time.is_none_or(|at| now.saturating_sub(at) >= retry_after.as_secs());
     match benching {
         _ if has_machine && (state.is_asleep() || benching.is_some()) => Some(Duty::End),
-        Some(_) if state.is("power_down") => None,
+        _ if state.is("power_down") && !has_machine => None,
         Some(_) if !state.is_asleep() => Some(Duty::PowerDown),
         Some(Benching::Paused) => None,
         Some(Benching::NotLaunched) => has_rested.then_some(Duty::PutBack),
         Some(_) => Some(Duty::PutBack),
         None if is_given_up("ResumeTimeout") => Some(Duty::Bench("it was not ready in time")),
         None if is_given_up("Not responding") => Some(Duty::Bench("it stopped answering")),
+        None if state.is_asleep() && FAULTS.into_iter().any(is_for) => Some(Duty::PutBack),
+        None if is_unheard => Some(Duty::Reset),
         // The rest of those that are down are so by an admin's word.
         None if state.is_asleep() || state.is("down") => None,
         None if state.is("powering_up") => Some(Duty::Resume),
         None if has_machine => Some(Duty::Refresh),
-        None if state.is("drain") && state.is("idle") => None,
         None => Some(Duty::Bench("its instance is gone")),
     }
 }
@@ -82,7 +96,7 @@ async fn compare(run: &mut Run<'_>) -> Result<(), Stopped> {
         let is_steady = before.nodes.get(name.as_str()).map(power) == Some(power(state));
         let has_machine = awake.iter().any(|it| it.node == *name && !it.is_useless);
         let duty = duty(state, has_machine, terms.retry_after.0, now).filter(|duty| match duty {
-            Duty::Refresh => !is_being_changed && Claim::stamp_of(name) != stamp,
+            Duty::Refresh => !is_being_changed && Claim::is_due(name, &stamp),
             _ => is_steady,
         });
         if let Some(duty) = duty
@@ -111,15 +125,17 @@ async fn compare(run: &mut Run<'_>) -> Result<(), Stopped> {
     let those = |wanted: &[Duty]| {
         hostlist::fold(duties.iter().filter(|it| wanted.contains(&it.1)).map(|it| it.0))
     };
-    let (back, due) = (those(&[Duty::PutBack]), those(&[Duty::Resume, Duty::Refresh]));
-    let off = those(&[Duty::PowerDown]);
-    if !off.is_empty() {
-        run.order_slurm(&controller, &format!("powering {off} down"), "power_down", [&off]).await?;
+    for (duty, doing, function) in [
+        (Duty::PowerDown, "powering down", "power_down"),
+        (Duty::Reset, "resetting", "power_down_when_idle"),
+        (Duty::PutBack, "putting back", "resume_nodes"),
+    ] {
+        let names = those(&[duty]);
+        if !names.is_empty() {
+            run.order_slurm(&controller, &format!("{doing} {names}"), function, [&names]).await?;
+        }
     }
-    if !back.is_empty() {
-        run.order_slurm(&controller, &format!("putting {back} back"), "resume_nodes", [&back])
-            .await?;
-    }
+    let due = those(&[Duty::Resume, Duty::Refresh]);
     if !due.is_empty() {
         let script = Script::strict("").call(STARTER, ["resume", &due]);
         run.or_stop(controller.query("resuming nodes", script).await)?;
@@ -141,6 +157,16 @@ mod tests {
             ("MIXED+CLOUD", "", true, Some(Duty::Refresh)),
             ("MIXED+CLOUD+DRAIN", "by ana [ana@5]", true, Some(Duty::Refresh)),
             ("MIXED+CLOUD", "", false, gone),
+            ("IDLE+CLOUD+DRAIN", "by ana [ana@5]", false, gone),
+            ("IDLE+CLOUD+DRAIN+POWER_DOWN", "by ana [ana@5]", false, None),
+            ("IDLE+CLOUD+DRAIN+POWERED_DOWN", "by ana [ana@5]", false, None),
+            (
+                "IDLE+CLOUD+DRAIN+POWERED_DOWN",
+                "Kill task failed [root@5]",
+                false,
+                Some(Duty::PutBack),
+            ),
+            ("IDLE+CLOUD+POWERED_DOWN+NOT_RESPONDING", "", false, Some(Duty::Reset)),
             ("MIXED+CLOUD+POWERING_UP", "", false, Some(Duty::Resume)),
             ("DOWN+CLOUD+POWERED_DOWN", "bad luck [ana@5]", false, None),
             ("DOWN+CLOUD+POWERED_DOWN", &format!("{full} [root@950]"), false, None),
