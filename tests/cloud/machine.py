@@ -159,9 +159,10 @@ class Container(Machine):
 
     def boot_command(self) -> list[str | Path]:
         disks = f"--bind={self.directory}/disks:/srv/disks"
-        # Slurm takes a node for started only if it has booted since it was asked to.
-        uptime = int(time.clock_gettime(time.CLOCK_BOOTTIME))
-        shell = ["unshare", "--time", f"--boottime=-{uptime}", "sh"]
+        # Slurm takes a node for started only if it has booted since it was asked to, which it
+        # reckons in whole seconds. So this has firmware that takes two.
+        zero = int(time.clock_gettime(time.CLOCK_BOOTTIME)) + 2
+        shell = ["sh", "-c", f'sleep 2; exec unshare --time --boottime=-{zero} sh "$@"', "sh"]
         return [*shell, SHELL / "boot-container.sh", self.cgroup, self.name, self.directory, disks]
 
     def copy_root(self, target: Path) -> None:

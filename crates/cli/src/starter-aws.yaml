@@ -16,7 +16,8 @@ aws:
       count: 1
     # gpu:
     #   instance_type: g6.xlarge
-    #   count: 1
+    #   max: 4                          # in place of `count`: on only while jobs need them
+    #   spot: true                      # cheaper, but AWS may take them back
 
 storage:
   /shared: {}                           # on the controller's data volume, which `down` keeps

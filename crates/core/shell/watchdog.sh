@@ -21,8 +21,8 @@ leave() {
     [ "$(systemctl is-system-running)" = stopping ] || return 0
     [ -n "$(timeout 5 squeue --all --noheader --nodelist "$1")" ] || return 0
     # A drain keeps its reason.
-    [ -n "$(timeout 5 sinfo --all --noheader --nodes "$1" --states drain --format %N)" ] ||
-        timeout 5 scontrol update "NodeName=$1" State=DOWN "Reason=$2"
+    drained=$(timeout 5 sinfo --all --noheader --nodes "$1" --states drain --format %E | head -n 1)
+    timeout 5 scontrol update "NodeName=$1" State=DOWN "Reason=${drained:-$2}"
     # Or slurmd's last answers would put it back in service.
     timeout 5 scontrol update "NodeName=$1" State=POWER_DOWN_FORCE
 }

@@ -220,6 +220,10 @@ mod tests {
             include_str!("../formats/1/site-record.json"),
             include_str!("../formats/1/site-manifest.json"),
         );
+        assert_opens_whole(
+            include_str!("../formats/1/elastic-record.json"),
+            include_str!("../formats/1/elastic-manifest.json"),
+        );
         let text = include_str!("../formats/1/people.json");
         let ledger: Option<Ledger> =
             read_stored(&Answer::of(&[("people", text)]), "people").unwrap();

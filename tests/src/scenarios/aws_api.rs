@@ -9,7 +9,7 @@ const JOB: &str = "job: { instance_type: m7i-flex.xlarge, count: 1 }";
 
 pub(super) fn plan_only_reads(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::None);
-    cloud.run("cluster init --backend aws; cluster validate").succeeded();
+    cloud.run("cluster init --backend aws; cluster validate").succeeded().says("only an example");
     lab.write("cluster.yaml", EXAMPLE);
     let changes = cloud.cluster("plan --check").exited(3).changes();
     for change in [

@@ -24,6 +24,7 @@ pub(super) fn init_and_usage(lab: &Lab) {
 }
 
 pub(super) fn describes_itself(lab: &Lab) {
+    lab.run("cluster up --hosts head, gpu1").exited(2).says("Put commas between the hosts");
     let complete = "cluster completions bash >script; bash -c '. ./script; COMP_WORDS=(cluster st); COMP_CWORD=1; _cluster cluster st; echo ${COMPREPLY[@]}'";
     assert_eq!(lab.run(complete).succeeded().stdout, "status stop start");
     lab.run("cluster man").succeeded().says(".TH cluster 1");

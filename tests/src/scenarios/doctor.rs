@@ -28,6 +28,7 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
     let mismatch = "echo 'Failed to initialize NVML: Driver/library version mismatch' >/etc/stand-in-driver-error";
     let docker = "groupadd -r -U alice docker; ln -s /run/systemd/private /run/docker.sock";
     let old_munge = "cp /var/lib/dpkg/status /; sed -i '/^Package: munge$/,/^$/s/^Version:.*/Version: 0.1/' /var/lib/dpkg/status";
+    let no_pmix = "ln -s true /usr/bin/mpirun; rm -f /usr/lib/*/libpmix.so /usr/lib/*/libpmix.so.2";
     // With no cure, `up` must mend it.
     for (host, fault, code, words, cure) in [
         (
@@ -69,7 +70,7 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
             "rm /etc/slurm/slurm.conf",
         ),
         (&node, docker, "limits-bypassed", "containers of alice", "groupdel docker"),
-        (&node, "ln -s true /usr/bin/mpirun", "mpi-broken", "libpmix-dev", "rm /usr/bin/mpirun"),
+        (&node, no_pmix, "mpi-broken", "libpmix-dev", "rm /usr/bin/mpirun"),
         (&node, old_munge, "update-waiting", "is at 0.1", "mv /status /var/lib/dpkg/status"),
     ] {
         host.sh(fault);

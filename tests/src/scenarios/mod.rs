@@ -15,6 +15,7 @@ mod doctor;
 pub(crate) mod elastic;
 mod evidence;
 mod failures;
+mod formats;
 mod hostile;
 mod interruptions;
 mod isolation;
@@ -114,6 +115,8 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More failures::rollback_removes_only_what_is_new,
     Core adoption::a_handmade_slurm_keeps_its_key_and_queue,
     More maintenance::nodes_are_drained_rebooted_and_forgotten,
+    Api formats::tags_of_format_1_are_recognised,
+    More formats::a_backup_of_format_1_is_restored,
     More backups::a_new_controller_gets_the_queue_and_history,
     More doctor::each_fault_is_named,
     More evidence::logs_events_and_a_bundle,

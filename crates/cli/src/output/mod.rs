@@ -9,7 +9,9 @@ mod summary;
 mod timeline;
 mod watch;
 
+use clap::error::{ContextKind, ErrorKind};
 use std::{
+    ffi::OsString,
     io::{IsTerminal, Write, stderr, stdout},
     path::Path,
     process::ExitCode,
@@ -81,6 +83,15 @@ fn print_json(report: &Report) {
 /// For what clap reports, which includes `--help`.
 pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
     let _ = error.print();
+    let words: Vec<_> = std::env::args_os().collect();
+    let is_spaced = |words: &[OsString]| {
+        let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+        words[0] == "--hosts" && stray.as_deref() == words[2].to_str()
+    };
+    if error.kind() == ErrorKind::UnknownArgument && words.windows(3).any(is_spaced) {
+        let _ =
+            writeln!(stderr(), "Put commas between the hosts, and no spaces: --hosts head,gpu1");
+    }
     let wants_json =
         std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
     if wants_json && error.use_stderr() {

@@ -52,10 +52,9 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
                 format!(" -c {}", shlex::try_quote(&path.to_string_lossy()).unwrap_or_default())
             });
             let path = global.config_path();
+            let (path, config) = (path.display(), config.collect::<String>());
             format!(
-                "Wrote {}. Check it, then run:\n  cluster up{}\n",
-                path.display(),
-                config.collect::<String>()
+                "Wrote {path}. Edit it, then run:\n  cluster plan{config}\n  cluster up{config}\n"
             )
         }
         Summary::Valid(spec) => format!(

@@ -12,7 +12,7 @@ mod network;
 mod people;
 mod proxy;
 mod site;
-mod steward;
+pub(crate) mod steward;
 mod storage;
 
 #[cfg(test)]

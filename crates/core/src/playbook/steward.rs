@@ -4,12 +4,17 @@ use super::{Context, HEADER, Play, file, settings_file};
 use crate::{
     names::{PackageName, fixed},
     resource::{Access, Content, Directory, Resource, Service, ServiceState},
-    run::steward::{DIRECTORY, DIRECTORY_PASSWORD, LOG, MATERIALS, PROGRAM, STARTER},
     secret::PasswordName,
     slurm::{self, AWAIT_NODES, Benching, RESUME_PROGRAM, SUSPEND_PROGRAM},
     spec::Role,
 };
 
+pub(crate) const PROGRAM: &str = "/usr/local/lib/cluster/cluster";
+pub(crate) const STARTER: &str = "/usr/local/sbin/cluster-steward";
+pub(crate) const LOG: &str = "/var/log/cluster-steward.log";
+pub(crate) const DIRECTORY: &str = "/var/lib/cluster/steward";
+pub(crate) const MATERIALS: &str = "/var/lib/cluster/steward/materials.json";
+pub(crate) const DIRECTORY_PASSWORD: &str = "/var/lib/cluster/steward/directory-password";
 const GUARD: &str = "cluster-guard";
 const WATCHDOG: &str = "cluster-watchdog";
 const AT_BOOT: &str = "[Install]\nWantedBy=multi-user.target\n";

@@ -92,6 +92,9 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
     })
 }
 
+/// What `cluster init` writes.
+const STARTER_ADDRESS: &str = "203.0.113.7/32";
+
 fn ssh_sources(reader: &mut Reader, node: Option<&Node>) -> Vec<SshSource> {
     let Some(node) = node else { return Vec::new() };
     if items(Some(node)).is_empty() {
@@ -101,6 +104,11 @@ fn ssh_sources(reader: &mut Reader, node: Option<&Node>) -> Vec<SshSource> {
     if sources.iter().any(|source| matches!(source, SshSource::Network(n) if n.prefix_len() == 0)) {
         let finding = Finding::warning(Code::OpenToAll, "the whole internet may try to log in");
         reader.report(node, finding.remedy("list only your own networks"));
+    }
+    if sources.iter().any(|source| source.to_string() == STARTER_ADDRESS) {
+        let message = format!("{STARTER_ADDRESS} is only an example, and lets nobody in");
+        let remedy = "put your own address here; `curl https://checkip.amazonaws.com` prints it";
+        reader.report(node, Finding::warning(Code::Placeholder, message).remedy(remedy));
     }
     sources
 }

@@ -5,8 +5,9 @@ use crate::{
     cluster::Cluster,
     engine::Lock,
     finding::{Code, Finding},
+    playbook::steward,
     record::Record,
-    run::{Stopped, steward},
+    run::Stopped,
     script::{self, Script},
     spec::Role,
 };

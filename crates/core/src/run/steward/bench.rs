@@ -29,16 +29,19 @@ impl Run<'_> {
         let snapshot = self.running_slurm(controller).await?;
         let is_awake =
             |name: &&&NodeName| snapshot.nodes.get(name.as_str()).is_some_and(|it| !it.is_asleep());
-        // A drain is someone's word, and keeps its reason.
-        let is_open =
-            |name: &&&NodeName| snapshot.nodes.get(name.as_str()).is_some_and(|it| !it.is("drain"));
-        let all = hostlist::fold(names.iter().filter(is_open));
-        let awake = hostlist::fold(names.iter().filter(is_awake));
-        if !all.is_empty() {
-            let reason = why.reason(cause);
-            let doing = format!("taking {all} out of service: {reason}");
-            self.order_slurm(controller, &doing, "bench_nodes", [&all, &reason]).await?;
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for name in names {
+            // A drain is someone's word, and keeps its reason.
+            let drained = snapshot.nodes.get(name.as_str()).filter(|it| it.is("drain"));
+            let reason = drained.and_then(|it| it.reason.clone());
+            by_reason.entry(reason.unwrap_or_else(|| why.reason(cause))).or_default().push(name);
         }
+        for (reason, names) in by_reason {
+            let names = hostlist::fold(names);
+            let doing = format!("taking {names} out of service: {reason}");
+            self.order_slurm(controller, &doing, "bench_nodes", [&names, &reason]).await?;
+        }
+        let awake = hostlist::fold(names.iter().filter(is_awake));
         if !awake.is_empty() {
             self.order_slurm(controller, &format!("powering {awake} down"), "power_down", [&awake])
                 .await?;

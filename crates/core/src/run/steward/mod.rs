@@ -21,6 +21,7 @@ use crate::{
     elastic::OnDemand,
     finding::{Code, Finding, Result},
     names::{NodeName, fixed},
+    playbook::steward::{DIRECTORY, DIRECTORY_PASSWORD, MATERIALS, PROGRAM, STARTER},
     record::Record,
     remote::Remote,
     script::{self, Script},
@@ -28,12 +29,6 @@ use crate::{
     spec::{CONTROLLER_NAME, LocalPath, Login, Spec},
 };
 
-pub(crate) const PROGRAM: &str = "/usr/local/lib/cluster/cluster";
-pub(crate) const STARTER: &str = "/usr/local/sbin/cluster-steward";
-pub(crate) const LOG: &str = "/var/log/cluster-steward.log";
-pub(crate) const DIRECTORY: &str = "/var/lib/cluster/steward";
-pub(crate) const MATERIALS: &str = "/var/lib/cluster/steward/materials.json";
-pub(crate) const DIRECTORY_PASSWORD: &str = "/var/lib/cluster/steward/directory-password";
 /// Only root can write there, and a boot empties it.
 pub const RUN_DIRECTORY: &str = "/run/cluster";
 const RECORD: &str = "/var/lib/cluster/record.json";

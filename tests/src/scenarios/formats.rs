@@ -1,0 +1,64 @@
+//! What a release left in an account or a backup, in the hands of today's `cluster`.
+
+use serde_json::{Value, json};
+
+use super::{
+    account::{config_with_everything, text},
+    accounting::jobs,
+    await_completion,
+};
+use crate::bed::{Cloud, Lab, Machines};
+
+/// By kind and name. `*` stands for a value that differs with each cluster.
+const TAGS: &str = include_str!("../../../crates/aws/formats/1/tags.json");
+/// From Ubuntu 24.04, with a job in the history, a held one, and a password for bob.
+const BACKUP: &[u8] = include_bytes!("../../../crates/core/formats/1/backup.tar.gz");
+
+pub(super) fn tags_of_format_1_are_recognised(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::None);
+    config_with_everything(lab);
+    cloud.provision();
+    let mut sample: Value = serde_json::from_str(TAGS).unwrap();
+    let all = cloud.aws("ec2", "describe_tags", json!({}))["Tags"].take();
+    let all = all.as_array().unwrap();
+    let key = |tag: &Value| match text(&tag["Key"]) {
+        key if key.starts_with("cluster:uses:") => "cluster:uses:*".into(),
+        key => key,
+    };
+    for named in all.iter().filter(|tag| tag["Key"] == "Name") {
+        let id = &named["ResourceId"];
+        let kind = format!("{} {}", text(&named["ResourceType"]), text(&named["Value"]));
+        let Some(Value::Object(old)) = sample.as_object_mut().unwrap().remove(&kind) else {
+            continue;
+        };
+        let own = all.iter().filter(|tag| tag["ResourceId"] == *id);
+        for newer in own.filter(|tag| !old.contains_key(&key(tag))) {
+            let tags = json!({ "Resources": [id], "Tags": [{ "Key": newer["Key"] }] });
+            cloud.aws("ec2", "delete_tags", tags);
+        }
+        let fixed = old.iter().filter(|(_, value)| *value != "*");
+        let tags: Vec<_> =
+            fixed.map(|(key, value)| json!({ "Key": key, "Value": value })).collect();
+        cloud.aws("ec2", "create_tags", json!({ "Resources": [id], "Tags": tags }));
+    }
+    assert_eq!(sample, json!({}), "these are not made any more");
+    cloud.take_calls();
+    cloud.provision();
+    assert_eq!(cloud.mutations(), [""; 0]);
+    cloud.cluster("down --yes --delete-data").succeeded();
+    assert_eq!(cloud.census(), "");
+}
+
+pub(super) fn a_backup_of_format_1_is_restored(lab: &Lab) {
+    let [head] = lab.hosts(["head"]);
+    lab.config(&[super::HEAD], "accounting: {}\nusers: { directory: ldap, accounts: { bob: {} } }");
+    fs_err::write(lab.home.join("backup"), BACKUP).unwrap();
+    lab.cluster("restore backup --yes").succeeded();
+    let held = head.sh("squeue -h -o %i -n held");
+    head.sh(&format!("scontrol release {held}"));
+    await_completion(&head, &held);
+    assert_eq!(jobs(&head, ""), "lab|held lab|old");
+    let search = "ldapsearch -Q -Y EXTERNAL -H ldapi:/// -o ldif-wrap=no -b dc=cluster uid=bob";
+    let hash = head.sh(&format!("{search} | sed -n 's/^userPassword:: //p' | base64 -d"));
+    assert!(hash.starts_with("{CRYPT}$6$rounds=100000$.cQBnqWKv/wAzR$VHzFAvM2"), "{hash}");
+}
