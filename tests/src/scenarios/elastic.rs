@@ -273,7 +273,7 @@ pub(super) fn changes_spare_jobs(lab: &Lab) {
     cloud.aws("ec2", "terminate_instances", json!({ "InstanceIds": [instance["InstanceId"]] }));
     wait_until("it is off", || {
         tend(&controller);
-        state("job-1").starts_with("drain~")
+        state("job-1").starts_with("down~")
     });
     tend(&controller);
     assert!(state("job-1").ends_with("suspect"));
