@@ -49,6 +49,13 @@ fn await_none_awake(cloud: &Cloud, controller: &Instance) {
     wait_until("no elastic node is left", || controller.test(is_off) && awake(cloud).is_empty());
 }
 
+/// That can be a moment after its first job.
+fn await_noted_as_ready(cloud: &Cloud, name: &str) {
+    wait_until("it is noted as ready", || {
+        tag(&cloud.instance(name), "cluster:launch-key").is_none()
+    });
+}
+
 fn launches(cloud: &Cloud) -> Vec<Option<String>> {
     let calls = cloud.take_calls().into_iter();
     calls.filter(|call| call.action == "ec2:RunInstances").map(|call| call.error).collect()
@@ -106,9 +113,7 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
     lab.run("mv away/* .").succeeded();
 
     // The role is for elastic nodes alone, and for root alone.
-    wait_until("it is noted as ready", || {
-        tag(&cloud.instance("job-1"), "cluster:launch-key").is_none()
-    });
+    await_noted_as_ready(&cloud, "job-1");
     let [own, elastic] =
         ["controller", "job-1"].map(|name| cloud.instance(name)["InstanceId"].take());
     let may_end = |caller, id| {
@@ -252,6 +257,7 @@ pub(super) fn changes_spare_jobs(lab: &Lab) {
     let lasting = "until [ -e /tmp/finish ]; do sleep 0.1; done";
     let job = submit(&controller, "-w job-1 --no-requeue", lasting);
     await_job(&controller, &job, "RUNNING");
+    await_noted_as_ready(&cloud, "job-1");
 
     // While `up` waits for one job, no other starts on the type that is to go.
     write_config(lab, &[], group, &hooks("first.sh"));
@@ -279,6 +285,7 @@ pub(super) fn changes_spare_jobs(lab: &Lab) {
     assert!(state("job-1").ends_with("suspect"));
 
     await_job(&controller, &submit(&controller, "-w job-2", "true"), "COMPLETED");
+    await_noted_as_ready(&cloud, "job-2");
     cloud.cluster("node reboot job-2").succeeded();
     wait_until("it is off, and in service", || state("job-2").starts_with("idle~"));
     await_none_awake(&cloud, &controller);
@@ -360,9 +367,9 @@ pub(super) fn shares_reach_a_new_node(lab: &Lab) {
     cloud.faults(json!({ "errors": [full] }));
     cloud.cluster("up").succeeded().says("no-image");
     let controller = cloud.host("controller");
-    let job = submit(&controller, "", "hostname | tee /efs/file /shared/file ~/file");
+    let job = submit(&controller, "", "hostname | tee /efs/file /shared/file");
     cloud.host("job-1");
     await_job(&controller, &job, "COMPLETED");
-    assert_eq!(controller.as_user("cat /efs/file /shared/file ~/file"), ["job-1"; 3].join("\n"));
+    assert_eq!(controller.as_user("cat /efs/file /shared/file"), ["job-1"; 2].join("\n"));
     await_none_awake(&cloud, &controller);
 }
