@@ -55,6 +55,8 @@ reboot_host() { systemd-run --quiet --on-active=1 --timer-property=AccuracySec=1
 
 show_boot() { section boot; cat /proc/sys/kernel/random/boot_id; }
 
+restart_slurmd() { systemctl try-restart slurmd; }
+
 await_service() { wait_until 300 systemctl is-active --quiet "$1"; }
 
 cancel_jobs() {

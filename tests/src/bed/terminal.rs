@@ -25,12 +25,19 @@ impl<'a> Terminal<'a> {
     /// Returns the screen that showed it.
     #[track_caller]
     pub(crate) fn wait_for(&self, text: &str) -> String {
+        self.wait_for_all(&[text])
+    }
+
+    /// On one screen, since a look can fall in the middle of a redraw.
+    #[track_caller]
+    pub(crate) fn wait_for_all(&self, texts: &[&str]) -> String {
         let mut screen = String::new();
-        wait_until(&format!("the terminal shows `{text}`"), || {
+        wait_until(&format!("the terminal shows {texts:?}"), || {
             screen = self.screen();
             let has_ended = screen.lines().any(|line| line.starts_with("status "));
-            assert!(screen.contains(text) || !has_ended, "it ended without `{text}`:\n{screen}");
-            screen.contains(text)
+            let is_shown = texts.iter().all(|text| screen.contains(text));
+            assert!(is_shown || !has_ended, "it ended without {texts:?}:\n{screen}");
+            is_shown
         });
         screen
     }

@@ -71,11 +71,7 @@ pub(super) fn watch_shows_who_holds_each_gpu(lab: &Lab) {
     let job = submit();
     submit();
     terminal.wait_for("1 running, 1 pending");
-    let screen = terminal.wait_for("0:free 1:alice");
-    assert!(
-        screen.contains("alice  main       pending") && screen.contains("1/2 GPUs"),
-        "{screen}"
-    );
+    terminal.wait_for_all(&["0:free 1:alice", "alice  main       pending", "1/2 GPUs"]);
     let cards = lab.cluster("status").json()["nodes"][0]["cards"].take();
     assert_eq!(cards[1], json!({ "index": 1, "type": "rtx3080", "job": job, "user": "alice" }));
 
@@ -91,9 +87,8 @@ pub(super) fn watch_shows_who_holds_each_gpu(lab: &Lab) {
     }));
     head.write("/var/lib/cluster/record.json.new", &record.to_string());
     head.sh("mv /var/lib/cluster/record.json.new /var/lib/cluster/record.json");
-    let screen = terminal.wait_for("64 nodes");
-    let shown = ["head  + _A", "gpu63 ! ________", "A alice (1)", "main       pending"];
-    assert!(shown.iter().all(|it| screen.contains(it)), "{screen}");
+    let shown = ["64 nodes", "head  + _A", "gpu63 ! ________", "A alice (1)", "main       pending"];
+    terminal.wait_for_all(&shown);
     terminal.tmux("send-keys C-c");
     assert!(!terminal.wait_for("status 0").contains("64 nodes"));
 }

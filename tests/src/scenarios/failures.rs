@@ -167,6 +167,7 @@ pub(super) fn blocked_port_is_not_success(lab: &Lab) {
     gpu1.sh("iptables -A INPUT -p tcp --dport 6818 -j REJECT");
     lab.config(&[HEAD, "gpu1"], "");
     lab.cluster("up").exited(1).has_errors(&["gpu1 node-not-ready"]).says("6818");
+    wait_until("Slurm has given up on it", || head.test("sinfo -h -n gpu1 -o %t | grep '[*]'"));
     // Nothing is left to change, and yet the node is not taken on trust.
     gpu1.sh("iptables -F");
     lab.run("cluster up").succeeded().says("gpu1: verifying");

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(45);
+/// For a slurmd that has just been started.
+const SILENCE_ALLOWED: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const JOBS_AT_ONCE: usize = 32;
 
@@ -104,6 +106,7 @@ impl Run<'_> {
         members: Vec<&'m Member>,
     ) -> Outcome<(Vec<&'m Member>, Snapshot)> {
         let deadline = Instant::now() + REGISTRATION_DEADLINE;
+        let mut prompt_at = Some(Instant::now() + SILENCE_ALLOWED);
         let mut resumed = BTreeSet::new();
         let is_ready = |snapshot: &Snapshot, member: &Member| {
             !matches!(health(snapshot, member), Health::NotReady | Health::Resumable)
@@ -128,6 +131,9 @@ impl Run<'_> {
                     .changes
                     .extend(names.iter().map(|name| Change::new(name, Action::Resume, "node")));
             }
+            if prompt_at.take_if(|at| Instant::now() > *at).is_some() {
+                self.prompt_silent(&members, &snapshot).await;
+            }
             tokio::time::sleep(POLL_INTERVAL).await;
         };
         let results = in_parallel(&members, async |member| match is_ready(&snapshot, member) {
@@ -136,6 +142,19 @@ impl Run<'_> {
         });
         let results = results.await;
         Ok((self.those_that_pass(members, results), snapshot))
+    }
+
+    /// slurmctld takes minutes to try a silent node again, but slurmd reports as it starts. Jobs
+    /// outlive that, and if it fails the node is reported as not ready.
+    async fn prompt_silent(&self, members: &[&Member], snapshot: &Snapshot) {
+        let is_silent =
+            |it: &&&Member| state(snapshot, it).is_some_and(|it| it.is("not_responding"));
+        let restarts = in_parallel(members.iter().filter(is_silent), async |member| {
+            self.working(&member.remote.label, "restarting slurmd");
+            let script = Script::strict(script::SLURM).run("restart_slurmd");
+            member.remote.query("restarting slurmd", script).await
+        });
+        restarts.await;
     }
 
     /// Only on free nodes, and with `--immediate`, so it never queues behind a user's job.
