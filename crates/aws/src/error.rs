@@ -248,10 +248,10 @@ impl From<Error> for Finding {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    fn refusal(code: &str, is_server_error: bool) -> Refusal {
+    pub(crate) fn refusal(code: &str, is_server_error: bool) -> Refusal {
         Refusal {
             call: Call::RunInstances,
             code: code.into(),
@@ -274,6 +274,7 @@ mod tests {
             ("VcpuLimitExceeded", Code::Quota),
             ("InsufficientFreeAddressesInSubnet", Code::Quota),
             ("Unsupported", Code::NoCapacity),
+            ("Server.SpotInstanceTermination", Code::NoCapacity),
             ("ExpiredToken", Code::Credentials),
             ("UnauthorizedOperation", Code::AccessDenied),
             ("Anything", Code::CloudFailed),

@@ -20,6 +20,8 @@ mod provider;
 mod resources;
 mod tags;
 mod testimony;
+#[cfg(test)]
+mod tests;
 mod work;
 
 pub use self::{

@@ -224,3 +224,26 @@ pub(crate) async fn all<F: Future<Output = Result<()>>>(
 ) -> Result<()> {
     futures::future::join_all(steps).await.into_iter().collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::tests::refusal;
+
+    #[test]
+    fn a_denied_removal_stands_only_after_another_look() {
+        let denied = refusal("UnauthorizedOperation", false);
+        let first = judge(&denied, Action::Remove, None);
+        assert!(matches!(first, Some(Sent::Doubtful(..))));
+        assert!(judge(&denied, Action::Remove, first).is_none());
+        assert!(judge(&denied, Action::Create, None).is_none());
+    }
+
+    #[test]
+    fn a_change_that_meets_another_is_sent_again() {
+        for code in ["OperationAbortedException", "ConcurrentModification"] {
+            let sent = judge(&refusal(code, false), Action::Update, None);
+            assert!(matches!(sent, Some(Sent::Blocked(_))), "{code}");
+        }
+    }
+}

@@ -283,3 +283,26 @@ async fn recipe(
         architecture: architecture.into(),
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_ec2::types::VCpuInfo;
+
+    use super::*;
+    use crate::tests::spec;
+
+    #[test]
+    fn a_type_that_keeps_its_threads_is_named() {
+        let spec = spec("count: 1, hyperthreading: false", "");
+        let node = spec.aws.as_ref().unwrap().nodes().pop().unwrap();
+        let codes = |default, valid: &[i32]| {
+            let cpus = VCpuInfo::builder().default_threads_per_core(default);
+            let cpus = cpus.set_valid_threads_per_core(Some(valid.into())).build();
+            let info = InstanceTypeInfo::builder().v_cpu_info(cpus).build();
+            Vec::from_iter(unfit(&info, &node, false).into_iter().map(|(_, finding)| finding.code))
+        };
+        assert_eq!(codes(2, &[]), [Code::Unsuitable]);
+        assert_eq!(codes(2, &[1, 2]), []);
+        assert_eq!(codes(1, &[]), []);
+    }
+}
