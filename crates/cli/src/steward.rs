@@ -17,6 +17,14 @@ use crate::{
 
 #[derive(Subcommand)]
 pub(crate) enum Task {
+    #[command(flatten)]
+    Duty(Duty),
+    /// Succeed if this build can be a steward
+    Check,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Duty {
     /// Launch these nodes and set them up
     Resume(Nodes),
     /// End their instances
@@ -25,8 +33,6 @@ pub(crate) enum Task {
     Tend,
     /// Send what is new in the nodes' logs to the cloud
     ShipLogs,
-    /// Succeed if this build can be a steward
-    Check,
 }
 
 /// Returns the exit status.
@@ -42,9 +48,9 @@ pub(crate) async fn run(task: &Task, console: &Console) -> u8 {
 }
 
 async fn work(task: &Task, console: &Console) -> Result<Outcome> {
-    if let Task::Check = task {
+    let Task::Duty(duty) = task else {
         return backend::iam_policy(None).map(|_| Outcome::Done);
-    }
+    };
     let spec = steward::spec()?;
     let ssh = SshConnector::new(
         spec.ssh.connection.clone(),
@@ -53,11 +59,11 @@ async fn work(task: &Task, console: &Console) -> Result<Outcome> {
     );
     let (connector, provider) = (OnController(ssh?), backend::provider_for_steward(&spec).await?);
     let context = Context::new(&*provider, &connector, &Logbook);
-    let report = match task {
-        Task::Resume(nodes) => steward::resume(&context, &spec, &Names::all(&nodes.names)).await,
-        Task::Suspend(nodes) => steward::suspend(&context, &spec, &Names::all(&nodes.names)).await,
-        Task::Tend => steward::tend(&context, &spec).await,
-        Task::ShipLogs | Task::Check => steward::ship_logs(&context, &spec).await,
+    let report = match duty {
+        Duty::Resume(nodes) => steward::resume(&context, &spec, &Names::all(&nodes.names)).await,
+        Duty::Suspend(nodes) => steward::suspend(&context, &spec, &Names::all(&nodes.names)).await,
+        Duty::Tend => steward::tend(&context, &spec).await,
+        Duty::ShipLogs => steward::ship_logs(&context, &spec).await,
     };
     Ok(report.outcome)
 }

@@ -151,9 +151,24 @@ impl Run<'_> {
     }
 
     pub(super) fn host_failed(&mut self, host: &Host, finding: Finding) {
-        let is_excused = host.is_elastic() && !self.spec.scope.is_steward;
-        self.found([if is_excused { super::converge::excused(finding) } else { finding }]);
+        self.found([self.excused(host, finding)]);
         self.finished(&host.label(), false);
+    }
+
+    /// An elastic node may be ended at any moment, which is no failure of an operator's run.
+    pub(super) fn excused(&self, host: &Host, finding: Finding) -> Finding {
+        if !host.is_elastic() || self.spec.scope.is_steward || finding.code != Code::HostUnreachable
+        {
+            return finding;
+        }
+        let note = Finding::info(
+            Code::LeftOut,
+            "it does not answer, and may just have been ended for being idle",
+        );
+        Finding {
+            host: finding.host,
+            ..note.remedy("none is needed: the controller brings it up to date, or ends it")
+        }
     }
 
     /// See [`Plan::remote_unmounts`]. The plans themselves report the changes, and any failure.

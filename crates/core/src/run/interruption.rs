@@ -256,9 +256,7 @@ impl Run<'_> {
         }
         let snapshot = Snapshot::take(controller, Privilege::Root).await;
         let nodes = self.or_stop(snapshot)?.map(|it| it.nodes).unwrap_or_default();
-        let ours = nodes
-            .values()
-            .filter(|it| it.reason.as_ref().is_some_and(|it| it.starts_with(OUR_REASON)));
+        let ours = nodes.values().filter(|it| it.is_held_for_a_change());
         match hostlist::fold(ours.map(|node| &node.name).collect::<BTreeSet<_>>()) {
             nodes if nodes.is_empty() => Ok(()),
             nodes => {

@@ -133,9 +133,7 @@ async fn reboot(
     if node.has(Role::Compute) {
         let names = [name.clone()];
         run.or_stop(await_registration(&controller, &names).await)?;
-        let snapshot = run.running_slurm(&controller).await?;
-        if snapshot.nodes.get(&name).is_some_and(|it| it.reason.as_deref() == Some(REASON)) {
-            run.order_slurm(&controller, "resuming", "resume_nodes", [&name]).await?;
+        if end_own_drain(run, &controller, &name).await? {
             run.or_stop(await_registration(&controller, &names).await)?;
         }
     }
@@ -149,11 +147,21 @@ async fn end_elastic(run: &mut Run<'_>, controller: &Remote, name: &str) -> Resu
         impact: Impact::InterruptsJobs,
         ..Change::new(name, Action::Remove, "instance")
     });
+    end_own_drain(run, controller, name).await.map(drop)
+}
+
+/// Returns whether the drain was for the reboot, and not someone else's.
+async fn end_own_drain(
+    run: &mut Run<'_>,
+    controller: &Remote,
+    name: &str,
+) -> Result<bool, Stopped> {
     let snapshot = run.running_slurm(controller).await?;
-    if snapshot.nodes.get(name).is_some_and(|it| it.reason.as_deref() == Some(REASON)) {
+    let is_own = snapshot.nodes.get(name).is_some_and(|it| it.reason.as_deref() == Some(REASON));
+    if is_own {
         run.order_slurm(controller, "resuming", "resume_nodes", [name]).await?;
     }
-    Ok(())
+    Ok(is_own)
 }
 
 async fn await_return(

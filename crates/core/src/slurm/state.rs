@@ -80,6 +80,10 @@ impl NodeState {
         self.is("down") || self.is("drain") || self.is("fail")
     }
 
+    pub(crate) fn is_held_for_a_change(&self) -> bool {
+        self.reason.as_deref().is_some_and(|it| it.starts_with(OUR_REASON))
+    }
+
     pub(crate) fn is(&self, word: &str) -> bool {
         self.state.iter().any(|part| part == word)
     }

@@ -7,12 +7,11 @@ use tokio::time::Instant;
 use super::{Member, Target, Up, missing_shares};
 use crate::{
     cluster::Cluster,
-    finding::{Code, Finding},
     hostlist,
     names::NodeName,
     remote::Remote,
     run::{Action, Change, Stopped, steward, verify::not_ready},
-    slurm::{Benching, NodeState, OUR_REASON},
+    slurm::{Benching, NodeState},
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(60);
@@ -89,7 +88,7 @@ impl Up<'_, '_> {
             Some((why, _)) => {
                 state.is_asleep() && [Benching::Paused, Benching::NotLaunched].contains(&why)
             }
-            None => state.reason.as_deref().is_some_and(|it| it.starts_with(OUR_REASON)),
+            None => state.is_held_for_a_change(),
         };
         let elastic =
             cluster.nodes.iter().filter(|node| node.elastic.is_some()).map(|node| &node.name);
@@ -116,20 +115,5 @@ impl Up<'_, '_> {
                 .extend(due.iter().map(|name| Change::new(name, Action::Resume, "node")));
         }
         Ok(())
-    }
-}
-
-/// An elastic node may be ended at any moment, which is no failure of the run's.
-pub(in crate::run) fn excused(finding: Finding) -> Finding {
-    if finding.code != Code::HostUnreachable {
-        return finding;
-    }
-    let note = Finding::info(
-        Code::LeftOut,
-        "it does not answer, and may just have been ended for being idle",
-    );
-    Finding {
-        host: finding.host,
-        ..note.remedy("none is needed: the controller brings it up to date, or ends it")
     }
 }

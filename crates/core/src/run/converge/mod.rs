@@ -6,7 +6,6 @@ mod consent;
 mod elastic;
 mod preview;
 
-pub(super) use self::elastic::excused;
 use super::{
     Run, Stopped,
     down::Departure,
@@ -120,8 +119,7 @@ impl<'a, 'c> Up<'a, 'c> {
     /// Leaves a host out of the rest of the run. Without the controller there is no rest.
     fn drop_host(&mut self, index: usize, finding: Option<Finding>) -> Result<(), Stopped> {
         let machine = &mut self.machines[index];
-        let is_excused = machine.host.is_elastic() && !self.spec.scope.is_steward;
-        self.run.found(finding.map(|it| if is_excused { excused(it) } else { it }));
+        self.run.found(finding.map(|it| self.run.excused(&machine.host, it)));
         if machine.live.take().is_some() {
             self.run.finished(&machine.host.label(), false);
         }
