@@ -29,13 +29,20 @@ pub(crate) use self::{
 
 /// Generous, because only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(240);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
-    while !condition() {
+    loop {
+        let asked_at = Instant::now();
+        if condition() {
+            return;
+        }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        // A question that starts programs must leave the processors to what it waits for.
+        std::thread::sleep((asked_at.elapsed() * 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
 }
 
