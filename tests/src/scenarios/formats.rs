@@ -7,7 +7,7 @@ use super::{
     accounting::jobs,
     await_completion,
 };
-use crate::bed::{Cloud, Lab, Machines};
+use crate::bed::{Cloud, Lab, Machines, wait_until};
 
 /// By kind and name. `*` stands for a value that differs with each cluster.
 const TAGS: &str = include_str!("../../../crates/aws/formats/1/tags.json");
@@ -57,6 +57,7 @@ pub(super) fn a_backup_of_format_1_is_restored(lab: &Lab) {
     let held = head.sh("squeue -h -o %i -n held");
     head.sh(&format!("scontrol release {held}"));
     await_completion(&head, &held);
+    wait_until("the job is in the database", || jobs(&head, "").contains("held"));
     assert_eq!(jobs(&head, ""), "lab|held lab|old");
     let search = "ldapsearch -Q -Y EXTERNAL -H ldapi:/// -o ldif-wrap=no -b dc=cluster uid=bob";
     let hash = head.sh(&format!("{search} | sed -n 's/^userPassword:: //p' | base64 -d"));
