@@ -42,8 +42,10 @@ set_fstab_line() {
 start_mount() {
     began=$(date +%s)
     unit=$(systemd-escape --path --suffix=mount "$1")
-    until systemctl start "$unit" 2>/dev/null; do
+    until refusal=$(systemctl start "$unit" 2>&1); do
         if [ "$(date +%s)" -gt $((began + 45)) ]; then
+            # One that systemd never tried has nothing in its journal.
+            printf '%s\n' "$refusal" >&2
             explain_service "$unit" "$began" >&2
             return 1
         fi
