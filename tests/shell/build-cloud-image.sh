@@ -5,7 +5,8 @@ cloud=$1 image=$2
 root=$cloud/root
 cp -a "$image/root" "$root"
 
-install_into "$root" "$image/sources.list" cloud-init e2fsprogs iproute2 libnss-myhostname
+install_into "$root" "$image/sources.list" cloud-init e2fsprogs iproute2 libnss-myhostname \
+    lsb-release
 rm "$root"/var/cache/apt/archives/*.deb
 chroot "$root" systemctl --quiet mask docker.service docker.socket containerd.service \
     systemd-networkd-wait-online.service sshd-keygen.service e2scrub_reap.service e2scrub_all.timer

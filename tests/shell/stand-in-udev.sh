@@ -21,12 +21,15 @@ install_all() {
         dpkg-divert --quiet --local --rename --add "$program"
         install "$0" "$program"
     done
-    # In a container systemd skips the devices in fstab, and has no device unit for fsck to wait for.
+    # systemd skips the devices in fstab where /sys is read-only, and has no device unit for fsck
+    # to wait for.
     cd /etc/systemd
     mkdir -p system-generators system/sysinit.target.wants
-    printf '#!/bin/sh\nSYSTEMD_SYSFS_CHECK=0 exec %s "$@"\n' \
-        /usr/lib/systemd/system-generators/systemd-fstab-generator \
-        >system-generators/systemd-fstab-generator
+    cat >system-generators/systemd-fstab-generator <<'END'
+#!/bin/sh
+exec unshare --mount sh -c 'mount -t tmpfs none /sys && exec "$@"' sh \
+    /usr/lib/systemd/system-generators/systemd-fstab-generator "$@"
+END
     chmod +x system-generators/systemd-fstab-generator
     unit='[Unit]\nDefaultDependencies=no\n%s\n[Service]\nType=oneshot\nExecStart=%s\n'
     # shellcheck disable=SC2059

@@ -33,6 +33,8 @@ pub(super) fn a_node_can_not_reach_the_operator(lab: &Lab) {
         node.write(&format!("/usr/local/bin/{program}"), &format!("#!/bin/sh\n{script}\n"));
         node.sh(&format!("chmod 755 /usr/local/bin/{program}"));
     };
+    // These would run the stand-ins at each login, before `cluster` has asked anything.
+    node.sh("rm -rf /etc/update-motd.d");
     let noise = r"printf '\033]0;title\007\302\2332J ../../.ssh/config\nSlurmUser=root\n'";
     for program in ["journalctl", "tail", "df"] {
         stand_in(program, noise);
