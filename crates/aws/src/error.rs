@@ -187,6 +187,9 @@ impl Refusal {
                 format!("the account's limit on {} is reached", quota(code)),
                 remedy.into(),
             )
+        } else if *call == Call::RunInstances && code == "InvalidIPAddress.InUse" {
+            let remedy = "run `cluster up`, which gives it another";
+            (Code::NoAddress, "something else has taken its address".into(), remedy.into())
         } else if code == NO_REPLY {
             let remedy = "check your network, the region's name and AWS_ENDPOINT_URL, then run the command again";
             (Code::CloudFailed, format!("AWS did not answer {action}"), remedy.into())
@@ -277,6 +280,7 @@ pub(crate) mod tests {
             ("Server.SpotInstanceTermination", Code::NoCapacity),
             ("ExpiredToken", Code::Credentials),
             ("UnauthorizedOperation", Code::AccessDenied),
+            ("InvalidIPAddress.InUse", Code::NoAddress),
             ("Anything", Code::CloudFailed),
         ] {
             assert_eq!(refusal(code, false).finding().code, kind, "{code}");

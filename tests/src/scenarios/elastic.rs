@@ -102,12 +102,12 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
     let first = submit(
         &controller,
         "-w job-1",
-        "echo $(id -un; which make; cat /etc/early /etc/late) >/tmp/seen",
+        "echo $(id -un; which make | xargs basename; cat /etc/early /etc/late) >/tmp/seen",
     );
     controller.sh("/usr/local/sbin/cluster-steward resume job-1; /usr/local/sbin/cluster-steward resume job-1");
     await_job(&controller, &first, "COMPLETED");
     let node = cloud.host("job-1");
-    assert_eq!(node.sh("cat /tmp/seen"), "alice /usr/bin/make job-0 one job-1");
+    assert_eq!(node.sh("cat /tmp/seen"), "alice make job-0 one job-1");
     assert_eq!(launches(&cloud), [None]);
     assert!(!controller.test("grep 'job-1: installing' /var/log/cluster-steward.log"));
     lab.run("mv away/* .").succeeded();
@@ -289,6 +289,64 @@ pub(super) fn changes_spare_jobs(lab: &Lab) {
     cloud.cluster("node reboot job-2").succeeded();
     wait_until("it is off, and in service", || state("job-2").starts_with("idle~"));
     await_none_awake(&cloud, &controller);
+}
+
+/// A taken address, a change that fails on a node in service, and a node that does not answer.
+pub(super) fn one_nodes_trouble_stays_its_own(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let hook = "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }";
+    lab.write("hook.sh", "#!/bin/sh\n");
+    write_config(lab, &[], "max: 2, idle_timeout: 1h", hook);
+    cloud.cluster("up").succeeded();
+    let controller = cloud.host("controller");
+    let state = |name| controller.sh(&format!("sinfo -h -N -n {name} -o '%t %E'"));
+
+    let taken = controller.sh("getent hosts job-1 | cut -d ' ' -f 1");
+    let subnet = cloud.instance("controller")["SubnetId"].take();
+    let theirs = json!({ "SubnetId": subnet, "PrivateIpAddress": taken });
+    cloud.aws("ec2", "create_network_interface", theirs);
+    let lasting = "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done";
+    let job = submit(&controller, "-w job-1", lasting);
+    wait_until("it is down", || state("job-1").contains("taken its address"));
+    assert!(state("job-2").starts_with("idle~"), "{}", state("job-2"));
+    cloud.cluster("up").succeeded();
+    await_job(&controller, &job, "RUNNING");
+    await_noted_as_ready(&cloud, "job-1");
+    let node = cloud.host("job-1");
+    wait_until("the job has started", || node.test("[ -e /tmp/started ]"));
+    assert_ne!(cloud.instance("job-1")["PrivateIpAddress"], taken);
+
+    lab.write("hook.sh", "#!/bin/sh\necho >>/run/tries; [ -e /run/mended ]\n");
+    cloud.cluster("up").says("hook.sh");
+    let claim = "/run/cluster/node-job-1.lock";
+    let await_steward = || {
+        tend(&controller);
+        let is_at_work = "systemctl list-units | grep 'cluster steward resume'";
+        wait_until("the steward is done", || !controller.test(is_at_work));
+    };
+    let has_failed = || {
+        await_steward();
+        controller.sh(&format!("cat {claim}")).ends_with("failed")
+    };
+    wait_until("the steward has tried too", has_failed);
+    await_steward();
+    assert_eq!(node.sh("wc -l </run/tries"), "2", "once by `up`, and once by the steward");
+    node.sh("touch /run/mended");
+    controller.sh(&format!("touch -d '10 minutes ago' {claim}"));
+    wait_until("it has tried again", || !has_failed());
+    assert_eq!(node.sh("wc -l </run/tries"), "3");
+
+    node.sh("systemctl disable --now ssh.socket ssh");
+    cloud.cluster("users align --yes").succeeded().says("left-out");
+    node.sh("touch /tmp/finish");
+    await_job(&controller, &job, "COMPLETED");
+
+    // The next machine is not taken for set up because the last one was.
+    controller.sh("scontrol update NodeName=job-1 State=POWER_DOWN");
+    await_none_awake(&cloud, &controller);
+    cloud.boot_no_more();
+    controller.sh(&format!("[ -s {claim} ] && scontrol update NodeName=job-1 State=POWER_UP"));
+    wait_until("its note is gone", || !controller.test(&format!("[ -s {claim} ]")));
 }
 
 pub(super) fn failed_set_ups_pause_the_group(lab: &Lab) {

@@ -160,6 +160,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Cloud elastic::a_job_brings_its_node,
     Cloud elastic::no_room_and_lost_instances,
     Slow elastic::changes_spare_jobs,
+    Slow elastic::one_nodes_trouble_stays_its_own,
     Slow elastic::failed_set_ups_pause_the_group,
     Slow elastic::a_hundred_at_once,
     Api aws_failures::all_findings_come_in_one_pass,

@@ -81,12 +81,17 @@ impl Options {
         }
     }
 
+    /// As [`Self::set`], but a list keeps the items that it has.
+    pub(super) fn add(&mut self, key: &str, value: &str) {
+        let is_list = LISTS.iter().any(|list| list.eq_ignore_ascii_case(key));
+        let ours = self.0.iter().find(|(known, _)| is_list && known.eq_ignore_ascii_case(key));
+        let value = ours.map_or_else(|| value.to_owned(), |(_, ours)| merge(ours, value));
+        self.set(key, value);
+    }
+
     fn apply(&mut self, settings: &Settings) {
         for (key, value) in settings.iter() {
-            let is_list = LISTS.iter().any(|list| list.eq_ignore_ascii_case(key));
-            let ours = self.0.iter().find(|(known, _)| is_list && known.eq_ignore_ascii_case(key));
-            let value = ours.map_or_else(|| value.to_owned(), |(_, ours)| merge(ours, value));
-            self.set(key, value);
+            self.add(key, value);
         }
     }
 

@@ -89,6 +89,10 @@ pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
     if awaits_nodes(&cluster.spec) {
         options.set("PrologSlurmctld", AWAIT_NODES);
     }
+    if cluster.controller.slurm < Version(23, 11) {
+        // Or it keeps a node's first address for good, whatever slurm.conf says.
+        options.add("SlurmctldParameters", "cloud_reg_addrs");
+    }
     if cluster.controller.slurm < Version(23, 2) {
         // Despite its name, this shows the nodes that are off.
         options.set("PrivateData", "cloud");
