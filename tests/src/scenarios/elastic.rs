@@ -104,6 +104,10 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
         "-w job-1",
         "echo $(id -un; which make | xargs basename; cat /etc/early /etc/late) >/tmp/seen",
     );
+    // Slurm does not listen to a machine that booted before it was asked for.
+    wait_until("Slurm has asked for it", || {
+        !controller.sh("scontrol show node job-1").contains("POWERED_DOWN")
+    });
     controller.sh("/usr/local/sbin/cluster-steward resume job-1; /usr/local/sbin/cluster-steward resume job-1");
     await_job(&controller, &first, "COMPLETED");
     let node = cloud.host("job-1");
