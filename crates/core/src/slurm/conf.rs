@@ -18,8 +18,9 @@ pub(super) const HEADER: &str =
     "# Written by `cluster up`, which undoes edits. Change cluster.yaml instead.\n";
 
 /// Options whose values are lists, so that a user's items add to ours.
-const LISTS: [&str; 7] = [
+const LISTS: [&str; 8] = [
     "PrivateData",
+    "SchedulerParameters",
     "SlurmctldParameters",
     "GresTypes",
     "SelectTypeParameters",
@@ -109,10 +110,11 @@ fn merge(ours: &str, theirs: &str) -> String {
     let theirs: Vec<&str> = theirs.split(',').map(str::trim).collect();
     let is_consumable =
         |item: &str| CONSUMABLES.iter().any(|known| known.eq_ignore_ascii_case(item));
+    let name = |item: &str| item.split('=').next().map(str::to_ascii_lowercase);
     let is_overridden = |item: &&str| {
-        theirs.iter().any(|other| {
-            other.eq_ignore_ascii_case(item) || (is_consumable(item) && is_consumable(other))
-        })
+        theirs
+            .iter()
+            .any(|other| name(other) == name(item) || (is_consumable(item) && is_consumable(other)))
     };
     join(ours.split(',').filter(|item| !is_overridden(item)).chain(theirs.iter().copied()), ",")
 }
@@ -176,6 +178,11 @@ fn general(cluster: &Cluster) -> Options {
 fn accounting(cluster: &Cluster, options: &mut Options) {
     let Cluster { spec, controller, history, .. } = cluster;
     if spec.accounting.is_none() {
+        // With no database, the main scheduler of these releases takes every account for invalid.
+        // Only backfill starts queued jobs, and by itself it looks every 30 s.
+        if (Version(23, 11)..Version(24, 11)).contains(&controller.slurm) {
+            options.set("SchedulerParameters", "bf_interval=2");
+        }
         return;
     }
     options.set("AccountingStorageType", "accounting_storage/slurmdbd");

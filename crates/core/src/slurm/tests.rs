@@ -50,6 +50,25 @@ fn settings_override_and_merge() {
 }
 
 #[test]
+fn backfill_is_brisk_where_it_alone_starts_jobs() {
+    let theirs = |items| format!("slurm: {{settings: {{SchedulerParameters: {items}}}}}");
+    for (slurm, more, expected) in [
+        (Version(23, 11), "", Some("bf_interval=2")),
+        (Version(23, 11), &theirs("bf_continue"), Some("bf_interval=2,bf_continue")),
+        (Version(23, 11), &theirs("BF_interval=9"), Some("BF_interval=9")),
+        (Version(23, 11), "accounting: {}", None),
+        (Version(22, 5), "", None),
+        (Version(24, 11), "", None),
+    ] {
+        let mut cluster = cluster_of(&spec_with("", more), &plain_boxes(1));
+        cluster.controller.slurm = slurm;
+        let conf = Config::new(&cluster).slurm;
+        let found = conf.lines().find_map(|line| line.strip_prefix("SchedulerParameters="));
+        assert_eq!(found, expected, "{slurm} {more}");
+    }
+}
+
+#[test]
 fn the_order_of_hosts_restarts_nothing() {
     let mut facts = plain_boxes(3);
     let first = Config::new(&cluster_of(&spec_with("box2, box3", ""), &facts));
