@@ -8,6 +8,9 @@ create_person() {
         --shell /bin/bash --password '*' --expiredate "$5" "$1"
 }
 
+# await_directory PERSON: SSSD says that it has started before it can answer.
+await_directory() { wait_until 60 getent -s sss passwd "$1" >/dev/null || true; }
+
 # A package may have made it since the plan. One that a directory has gets a local line with that
 # gid, to hold the members; with a prefix, groupadd does not ask the directory.
 create_group() {

@@ -167,6 +167,8 @@ pub(crate) struct Person {
 pub(crate) struct Group {
     pub(crate) name: AccountName,
     pub(crate) gid: PersonId,
+    /// Someone in the directory, if there is one. Until it shows them, it shows no group either.
+    pub(crate) witness: Option<AccountName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]

@@ -100,7 +100,7 @@ access to * by users read by * auth
 ";
 
 pub(super) fn an_outside_directory(lab: &Lab) {
-    let [head, _node, server] = lab.hosts(["head", "node", "server"]);
+    let [head, node, server] = lab.hosts(["head", "node", "server"]);
     server.install("--no-install-recommends slapd");
     server.write("/srv/server.pem", &lab.make_certificate(&server.address));
     server.write("/srv/slapd.conf", SERVER);
@@ -141,7 +141,9 @@ pub(super) fn an_outside_directory(lab: &Lab) {
         config("ca: ca.pem", right, "bobby").exited(1).says("does not show bobby"),
         config("ca: ca.pem", right, "bob").succeeded().says("`alice` has uid 2001 here, and 70003"),
     ];
-    assert_eq!(head.sh("grep ^team: /etc/group"), "team:x:70100:bob");
+    for host in [&head, &node] {
+        assert_eq!(host.sh("grep ^team: /etc/group"), "team:x:70100:bob");
+    }
     lab.assert_kept_secret(&runs, &["s3cret", "wr0ng"]);
     lab.assert_settled();
     lab.log_in("bob", "node", "sudo -n true").succeeded();

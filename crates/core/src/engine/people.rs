@@ -44,11 +44,12 @@ pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     steps
 }
 
-pub(super) fn group(Group { name, gid }: &Group, observed: &Observed) -> Option<Step> {
+pub(super) fn group(Group { name, gid, witness }: &Group, observed: &Observed) -> Option<Step> {
+    let wait = witness.iter().map(|person| call("await_directory", [person]));
     (!observed.people.groups.contains_key(name.as_str())).then(|| Step {
         action: Action::Create,
         resource: format!("group {name}"),
-        calls: vec![call("create_group", [name.as_str(), &gid.to_string()])],
+        calls: wait.chain([call("create_group", [name.as_str(), &gid.to_string()])]).collect(),
     })
 }
 

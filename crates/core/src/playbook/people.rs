@@ -55,8 +55,11 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         play.services.push(Resource::Person(Person { name, new, home, locked }));
     }
     let groups: BTreeSet<_> = roster.unlocked().flat_map(|member| &member.person.groups).collect();
+    let is_outside = cluster.spec.users.outside().is_some();
+    let witness = roster.unlocked().find(|it| !is_local && (is_outside || it.ids.is_some()));
     play.services.extend(groups.into_iter().filter_map(|name| {
-        Some(Resource::Group(Group { name: name.clone(), gid: *roster.gids.get(name)? }))
+        let (gid, witness) = (*roster.gids.get(name)?, witness.map(|it| it.name.clone()));
+        Some(Resource::Group(Group { name: name.clone(), gid, witness }))
     }));
     for Member { name, person, ids } in roster.unlocked() {
         let home = ids.clone().filter(|ids| context.makes(&ids.home));
