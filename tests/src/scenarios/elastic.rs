@@ -8,6 +8,7 @@ use crate::bed::{Cloud, Instance, Lab, Machines, Output, wait_until};
 /// Slurm's own pauses, cut short: before a requeued job may start, and after a node is ended.
 const IMPATIENT: &str = "settings: { AuthInfo: cred_expire=5, SuspendTimeout: 5, SlurmctldParameters: power_save_interval=1 }";
 const PEOPLE: &str = "users: { accounts: { alice: { uid: 2001 } } }";
+const HOOK: &str = "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }";
 
 /// `group` are further keys of the elastic group `job`.
 pub(crate) fn write_config(lab: &Lab, aws: &[&str], group: &str, more: &str) {
@@ -32,6 +33,11 @@ fn await_job(controller: &Instance, id: &str, state: &str) -> String {
         shown.contains(&format!("JobState={state}"))
     });
     shown
+}
+
+/// With its reason.
+fn state(controller: &Instance, name: &str) -> String {
+    controller.sh(&format!("sinfo -h -N -n {name} -o '%t %E'"))
 }
 
 fn awake(cloud: &Cloud) -> Vec<Value> {
@@ -102,7 +108,7 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
     let first = submit(
         &controller,
         "-w job-1",
-        "echo $(id -un; which make | xargs basename; cat /etc/early /etc/late) >/tmp/seen",
+        "echo $(id -un; which make | xargs realpath; cat /etc/early /etc/late) >/tmp/seen",
     );
     // Slurm does not listen to a machine that booted before it was asked for.
     wait_until("Slurm has asked for it", || {
@@ -111,7 +117,7 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
     controller.sh("/usr/local/sbin/cluster-steward resume job-1; /usr/local/sbin/cluster-steward resume job-1");
     await_job(&controller, &first, "COMPLETED");
     let node = cloud.host("job-1");
-    assert_eq!(node.sh("cat /tmp/seen"), "alice make job-0 one job-1");
+    assert_eq!(node.sh("cat /tmp/seen"), "alice /usr/bin/make job-0 one job-1");
     assert_eq!(launches(&cloud), [None]);
     assert!(!controller.test("grep 'job-1: installing' /var/log/cluster-steward.log"));
     lab.run("mv away/* .").succeeded();
@@ -244,7 +250,6 @@ pub(super) fn changes_spare_jobs(lab: &Lab) {
     cloud.cluster("up").succeeded();
     let controller = cloud.host("controller");
     let edit = |from, to| lab.write("cluster.yaml", &lab.read("cluster.yaml").replace(from, to));
-    let state = |name| controller.sh(&format!("sinfo -h -N -n {name} -o '%t %E'"));
     let roles = cloud.aws("iam", "list_roles", json!({ "PathPrefix": "/cluster/" }));
     let asked = json!({ "RoleName": roles["Roles"][0]["RoleName"] });
     let name = cloud.aws("iam", "list_role_policies", asked.clone())["PolicyNames"][0].take();
@@ -268,8 +273,8 @@ pub(super) fn changes_spare_jobs(lab: &Lab) {
     edit("[m7i-flex.large, m5.large]", "m5.large");
     let mut up = cloud.command("exec cluster up --yes");
     let up = std::thread::spawn(move || Output::of(&mut up, ""));
-    wait_until("it waits", || state("job-1").starts_with("drng"));
-    assert!(state("job-2").starts_with("drain"));
+    wait_until("it waits", || state(&controller, "job-1").starts_with("drng"));
+    assert!(state(&controller, "job-2").starts_with("drain"));
     let queued = submit(&controller, "-w job-1 --no-requeue", lasting);
     cloud.host("job-1").sh("touch /tmp/finish");
     up.join().unwrap().succeeded();
@@ -283,27 +288,25 @@ pub(super) fn changes_spare_jobs(lab: &Lab) {
     cloud.aws("ec2", "terminate_instances", json!({ "InstanceIds": [instance["InstanceId"]] }));
     wait_until("it is off", || {
         tend(&controller);
-        state("job-1").starts_with("down~")
+        state(&controller, "job-1").starts_with("down~")
     });
     tend(&controller);
-    assert!(state("job-1").ends_with("suspect"));
+    assert!(state(&controller, "job-1").ends_with("suspect"));
 
     await_job(&controller, &submit(&controller, "-w job-2", "true"), "COMPLETED");
     await_noted_as_ready(&cloud, "job-2");
     cloud.cluster("node reboot job-2").succeeded();
-    wait_until("it is off, and in service", || state("job-2").starts_with("idle~"));
+    wait_until("it is off, and in service", || state(&controller, "job-2").starts_with("idle~"));
     await_none_awake(&cloud, &controller);
 }
 
 /// A taken address, a change that fails on a node in service, and a node that does not answer.
 pub(super) fn one_nodes_trouble_stays_its_own(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
-    let hook = "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }";
     lab.write("hook.sh", "#!/bin/sh\n");
-    write_config(lab, &[], "max: 2, idle_timeout: 1h", hook);
+    write_config(lab, &[], "max: 2, idle_timeout: 1h", HOOK);
     cloud.cluster("up").succeeded();
     let controller = cloud.host("controller");
-    let state = |name| controller.sh(&format!("sinfo -h -N -n {name} -o '%t %E'"));
 
     let taken = controller.sh("getent hosts job-1 | cut -d ' ' -f 1");
     let subnet = cloud.instance("controller")["SubnetId"].take();
@@ -311,8 +314,8 @@ pub(super) fn one_nodes_trouble_stays_its_own(lab: &Lab) {
     cloud.aws("ec2", "create_network_interface", theirs);
     let lasting = "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done";
     let job = submit(&controller, "-w job-1", lasting);
-    wait_until("it is down", || state("job-1").contains("taken its address"));
-    assert!(state("job-2").starts_with("idle~"), "{}", state("job-2"));
+    wait_until("it is down", || state(&controller, "job-1").contains("taken its address"));
+    assert!(state(&controller, "job-2").starts_with("idle~"), "{}", state(&controller, "job-2"));
     cloud.cluster("up").succeeded();
     await_job(&controller, &job, "RUNNING");
     await_noted_as_ready(&cloud, "job-1");
@@ -355,9 +358,8 @@ pub(super) fn one_nodes_trouble_stays_its_own(lab: &Lab) {
 
 pub(super) fn failed_set_ups_pause_the_group(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
-    let hook = "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }";
     lab.write("hook.sh", "#!/bin/sh\necho the licence server is away; exit 7\n");
-    write_config(lab, &[], "max: 4, idle_timeout: 1h", hook);
+    write_config(lab, &[], "max: 4, idle_timeout: 1h", HOOK);
     cloud.cluster("up").succeeded();
     let controller = cloud.host("controller");
     cloud.take_calls();
