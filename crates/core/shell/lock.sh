@@ -17,5 +17,11 @@ hold_lock() {
     done
     echo "$1, since $(date '+%F %T %Z')" >/run/cluster/cluster.lock
     section held
-    while [ "$(timeout "$2" head -n 1 <&3 9>&-)" = alive ]; do touch /run/cluster/cluster.lock; done
+    while [ "$(next_line "$2" <&3 9>&-)" = alive ]; do touch /run/cluster/cluster.lock; done
+}
+
+# next_line SECONDS: `head` would also swallow the lines that have come with it.
+next_line() {
+    # shellcheck disable=SC2016
+    timeout "$1" sh -c 'read -r line && echo "$line"'
 }

@@ -157,6 +157,12 @@ mod tests {
     }
 
     #[test]
+    fn the_lock_hears_a_release_that_comes_with_a_heartbeat() {
+        let script = format!("{LOCK}printf 'alive\\ndone\\n' | {{ next_line 60; next_line 60; }}");
+        assert_eq!(run(script.as_bytes()), "alive\ndone\n");
+    }
+
+    #[test]
     fn a_script_cut_short_does_nothing() {
         let script = Script::new("").call("echo", ["ran"]).call("echo", ["also"]).into_bytes();
         assert_eq!(run(&script), "ran\nalso\n");
