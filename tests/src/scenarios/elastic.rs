@@ -436,4 +436,14 @@ pub(super) fn shares_reach_a_new_node(lab: &Lab) {
     await_job(&controller, &job, "COMPLETED");
     assert_eq!(controller.as_user("cat /efs/file /shared/file"), ["job-1"; 2].join("\n"));
     await_none_awake(&cloud, &controller);
+
+    // Without a share, a job would write to the node's own disk.
+    let id = cloud.aws("efs", "describe_file_systems", json!({}))["FileSystems"][0]["FileSystemId"]
+        .take();
+    let theirs = json!({ "ResourceId": id, "Tags": [{ "Key": "cluster:name", "Value": "other" }] });
+    cloud.aws("efs", "tag_resource", theirs);
+    let job = submit(&controller, "", "true");
+    wait_until("it is down", || state(&controller, "job-1").contains("/efs is left out"));
+    await_job(&controller, &job, "PENDING");
+    await_none_awake(&cloud, &controller);
 }
