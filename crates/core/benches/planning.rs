@@ -83,8 +83,7 @@ impl Transport for BareHost {
             ("clock", "0"),
             ("content /etc/hosts", &BASE64.encode(format!("127.0.1.1 {name}\n"))),
         ];
-        let text = sections.map(|(name, text)| format!("\n\u{1e}{name}\n{text}")).concat();
-        Ok(Box::new(Reply([Output::Stdout(text.into())].into())))
+        Ok(Box::new(Reply(sections.map(|(name, text)| format!("{name}\n{text}\n")).into())))
     }
 
     fn address(&self) -> Option<IpAddr> {
@@ -92,16 +91,19 @@ impl Transport for BareHost {
     }
 }
 
-struct Reply(VecDeque<Output>);
+/// The sections that it has yet to send.
+struct Reply(VecDeque<String>);
 
 #[async_trait]
 impl Shell for Reply {
-    async fn send(&mut self, _: &[u8]) -> Result<()> {
+    async fn send(&mut self, script: &[u8]) -> Result<()> {
+        let mark = script.split(|byte| b"=\n".contains(byte)).nth(1).unwrap();
+        self.0.iter_mut().for_each(|section| section.insert_str(0, str::from_utf8(mark).unwrap()));
         Ok(())
     }
 
     async fn receive(&mut self) -> Result<Output> {
-        Ok(self.0.pop_front().unwrap_or(Output::Exit(0)))
+        Ok(self.0.pop_front().map_or(Output::Exit(0), |text| Output::Stdout(text.into())))
     }
 }
 

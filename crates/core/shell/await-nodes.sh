@@ -4,7 +4,7 @@
 PATH=/usr/bin:/bin
 
 is_waiting() {
-    scontrol show nodes "$SLURM_JOB_NODELIST" | grep -q 'State=\(ALLOC\|MIX\).*POWER\(ING_UP\|ED_DOWN\)'
+    scontrol show nodes "$SLURM_JOB_NODELIST" | grep -q '^   State=\(ALLOC\|MIX\).*POWER\(ING_UP\|ED_DOWN\)'
 }
 
 is_waiting || exit 0

@@ -12,8 +12,9 @@ STATE=/var/lib/cluster
 # shellcheck disable=SC2034
 WRITTEN=/var/cache/cluster-written
 
-# Begins a named part of the answer.
-section() { printf '\n\036%s\n' "$1"; }
+# Begins a named part of the answer. The mark is random and reaches no process list, so no text of a
+# user's, such as a job's name or a log line, can begin one.
+section() { printf '\n%s%s\n' "${SECTION_MARK:-}" "$1"; }
 
 has() { command -v "$1" >/dev/null; }
 

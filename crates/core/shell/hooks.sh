@@ -30,7 +30,7 @@ run_hook() {
         sync -f "$hook"
         return 0
     fi
-    tail -c 20000 "$hook/log" | tr -d '\036' | tail -n 10
+    tail -c 20000 "$hook/log" | tail -n 10
     if [ "$(date +%s)" -ge $((began + seconds)) ]; then
         # `timeout` spares children that outlive the script by ignoring its first signal.
         kill -s KILL -- "-$group" 2>/dev/null || true

@@ -31,16 +31,13 @@ read_log() {
     esac 2>/dev/null
 }
 
-read_files() { [ ! -e "$3" ] || tail -n "$1" ${2:+-F} "$3" | tr_marks; }
+read_files() { [ ! -e "$3" ] || tail -n "$1" ${2:+-F} "$3"; }
 
 read_journal() {
     unit=$1 lines=$2 follow=${3:-}
     shift "$(($# < 3 ? $# : 3))"
-    journalctl --quiet --no-pager --output short-iso --lines "$lines" ${follow:+--follow} --unit "$unit" "$@" | tr_marks
+    journalctl --quiet --no-pager --output short-iso --lines "$lines" ${follow:+--follow} --unit "$unit" "$@"
 }
-
-# A log must not be able to begin a section.
-tr_marks() { stdbuf -oL tr -d '\036'; }
 
 label() { while IFS= read -r line; do printf '%s: %s\n' "$1" "$line"; done; }
 

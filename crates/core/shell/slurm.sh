@@ -1,7 +1,9 @@
 # shellcheck shell=sh
 # Questions to a running Slurm, and the proofs that it works.
 
-unset SLURM_CONF SLURM_CLUSTERS SQUEUE_PARTITION SQUEUE_STATES SQUEUE_USERS SQUEUE_ACCOUNT
+# An admin's own settings would filter or reshape the answers.
+# shellcheck disable=SC2046
+unset SLURM_CONF SLURM_CLUSTERS $(env | sed -n 's/^\(S\(QUEUE\|INFO\|CONTROL\)_[A-Z0-9_]*\)=.*/\1/p')
 
 # Slurm's own clients would go on trying for many seconds.
 require_controller() {
@@ -12,8 +14,22 @@ require_controller() {
 
 show_nodes() { section nodes; SLURM_TIME_FORMAT=%s scontrol --all show nodes || exit 1; }
 
-# Not their names, in which a user could forge a line.
-show_jobs() { section jobs; squeue --all --noheader --format '%T|%P|%N|%i|%u|%M|%r' || exit 1; }
+# Each job is a section, and its one free text comes last.
+show_jobs() { SQUEUE_FORMAT="${SECTION_MARK}job %T|%P|%N|%i|%u|%M|%r" squeue --all --noheader || exit 1; }
+
+# describe_jobs SQUEUE_OPTION...: scontrol prints names, comments and paths as they are, line ends
+# too, so a list of jobs can't be told apart. It is asked about one at a time, and each time that it
+# prints begins a section, which shows where the job's name has ended.
+describe_jobs() {
+    listed=$(squeue --all --noheader --format '%A %i %u' "$@") || exit 1
+    [ -n "$listed" ] || return 0
+    section owners; printf '%s\n' "$listed"
+    printf '%s\n' "$listed" | while read -r id task _; do
+        # The id of an array's last task also means all of them.
+        case $task in *_[0-9]*) ;; *) task=$id ;; esac
+        printf 'show hostnames %sdetails-%s\nshow job %s\n' "$SECTION_MARK" "$id" "$task"
+    done | SLURM_TIME_FORMAT=$SECTION_MARK%s scontrol --all --details 2>/dev/null || true
+}
 
 # RESUME would cut a power-down short, and mark a node that is off as not responding, which keeps
 # jobs from it after slurmctld's next start.
@@ -45,9 +61,9 @@ close_partitions() {
     done
 }
 
-show_gpu_holders() {
-    section holders
-    scontrol --all --details show jobs | grep '^JobId=\|^   UserId=\|^     Nodes=.*IDX:'
+describe_jobs_on_gpu_nodes() {
+    nodes=$(sinfo --all --noheader --format '%N %G' | awk '$2 ~ /gpu/ { print $1 }' | paste -sd,)
+    [ -z "$nodes" ] || describe_jobs --nodelist "$nodes"
 }
 
 # A moment later, so that this script's end still gets through.

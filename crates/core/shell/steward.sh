@@ -57,7 +57,7 @@ show_new_logs() {
         end=$((end - offset > 2000000 ? offset + 2000000 : end))
         name=$(basename "$log" .log)
         [ "$name" != log ] || name=hook-$(cat "${log%/*}/name")
-        section "log $name"; head -c "$end" "$log" | tail -c "+$((offset + 1))" | tr -d '\036'
+        section "log $name"; head -c "$end" "$log" | tail -c "+$((offset + 1))"
         echo "$end $(sum_before "$log" "$end")" >"$mark.next"
     done
 }

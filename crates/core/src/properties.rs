@@ -21,7 +21,7 @@ use crate::{
     spec::{self, Flags, Spec},
 };
 
-fn cases(cases: u32) -> ProptestConfig {
+pub(crate) fn cases(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(1),
@@ -121,9 +121,11 @@ fn sections() -> Vec<(&'static str, String)> {
         ("hooks", "on_node_start/ab-cd-1 succeeded a.sh"),
         ("associations", "people|bob|0|gres/gpu=2"),
         ("content /etc/hosts", "MTI3LjAuMS4xIGJveDIK"),
-        ("nodes", "NodeName=a CPUAlloc=1\n State=IDLE* SlurmdStartTime=None\n Reason=x [y]"),
-        ("jobs", "RUNNING|p|a[1-2]|7|bob|0:01|None"),
-        ("holders", "JobId=1\n UserId=bob(1)\n Nodes=a[1-2] GRES=gpu:2(IDX:0-1)"),
+        ("nodes", "NodeName=a CPUAlloc=1\n State=IDLE* SlurmdStartTime=None\n   Reason=x [y]"),
+        ("job RUNNING|p|a[1-2]|7|bob|0:01|None", "more"),
+        ("owners", "1 1 bob"),
+        ("details-1", "JobId=1 JobName=a"),
+        ("1000", "Socks/Node=*\n JOB_GRES=gpu:2\n Nodes=a[1-2] GRES=gpu:2(IDX:0-1)"),
         ("clusters", "name\tid\trpc_version\nlab\t7\t10240"),
         ("last-job", "41"),
         ("slurm-conf", "NodeName=a[1-2] Weight=1\nProlog=\"/a b\""),
@@ -195,7 +197,7 @@ proptest! {
         let answer = Answer::of(&sections);
         let spec = spec_with("box2", "accounting:\nstorage: { /a: {} }\nusers: { accounts: { bob: {} } }");
         slurm::parse_nodes(answer.text("nodes")).iter().for_each(|node| _ = node.health());
-        let _ = (slurm::parse_jobs(answer.text("jobs")), slurm::parse_holders(answer.text("holders")));
+        let _ = (slurm::parse_jobs(&answer), slurm::holders(&slurm::parse_details(&answer)));
         let _ = Handmade::parse(answer.text("slurm-conf")).lacking_in("");
         let _ = History::parse(&answer, &spec.name, &spec.accounting.as_ref().unwrap().database).release();
         let Ok(facts) = Facts::parse(&answer, &Questions::default(), 1000) else { return Ok(()) };

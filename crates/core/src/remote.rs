@@ -1,6 +1,11 @@
 //! Running scripts on a host, within a deadline and a limit on what it may answer.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use crate::{
     finding::{Code, Finding, Result},
@@ -10,7 +15,7 @@ use crate::{
 };
 
 const MAX_ANSWER_BYTES: usize = 32 << 20;
-/// Begins the line that `section` in common.sh prints.
+/// Stands in an [`Answer`] where the host printed its random mark, and nowhere else.
 const SECTION_MARK: char = '\u{1e}';
 pub(crate) const QUERY_DEADLINE: Duration = Duration::from_secs(120);
 
@@ -19,6 +24,8 @@ pub(crate) struct Remote {
     /// What messages call the host.
     pub(crate) label: String,
     transport: Arc<dyn Transport>,
+    /// What `section` in common.sh prints. Slurm takes it as a host name and as a time format.
+    mark: String,
 }
 
 /// What a script printed. Has no `Debug`, because it can hold a secret.
@@ -31,7 +38,8 @@ pub(crate) struct Answer {
 
 impl Remote {
     pub(crate) fn new(label: String, transport: Arc<dyn Transport>) -> Self {
-        Self { label, transport }
+        let mark = format!("m{:016x}z", RandomState::new().hash_one(&label));
+        Self { label, transport, mark }
     }
 
     pub(crate) fn address(&self) -> Option<IpAddr> {
@@ -49,7 +57,8 @@ impl Remote {
     async fn send(&self, privilege: Privilege, input: &[u8]) -> Result<Box<dyn Shell>> {
         let on_host = |finding: Finding| finding.on(&self.label);
         let mut shell = self.transport.shell(privilege).await.map_err(on_host)?;
-        shell.send(input).await.map_err(on_host)?;
+        let mark = format!("SECTION_MARK={}\n", self.mark);
+        shell.send(&[mark.as_bytes(), input].concat()).await.map_err(on_host)?;
         Ok(shell)
     }
 
@@ -100,8 +109,9 @@ impl Remote {
             false
         };
         let end = format!("{end}\n");
-        let answer =
-            self.within(deadline, doing, read(&mut *shell, Some(&end), on_section)).await?;
+        let answer = self
+            .within(deadline, doing, read(&mut *shell, &self.mark, Some(&end), on_section))
+            .await?;
         if answer.succeeded && privilege == Privilege::Root {
             self.transport.keep(shell);
         }
@@ -116,7 +126,7 @@ impl Remote {
         deadline: Duration,
         on_section: impl FnMut(&str) -> bool,
     ) -> Result<Answer> {
-        self.within(deadline, doing, read(shell, None, on_section)).await
+        self.within(deadline, doing, read(shell, &self.mark, None, on_section)).await
     }
 
     async fn within(
@@ -137,6 +147,7 @@ impl Remote {
 
 async fn read(
     shell: &mut dyn Shell,
+    mark: &str,
     end: Option<&str>,
     mut on_section: impl FnMut(&str) -> bool,
 ) -> Result<Answer> {
@@ -149,7 +160,7 @@ async fn read(
                     stdout.extend_from_slice(piece);
                     if piece.ends_with(b"\n") {
                         let line = String::from_utf8_lossy(&stdout[line_start..]);
-                        if line.trim_end().strip_prefix(SECTION_MARK).is_some_and(&mut on_section) {
+                        if line.trim_end().strip_prefix(mark).is_some_and(&mut on_section) {
                             break 'reading true;
                         }
                         line_start = stdout.len();
@@ -172,7 +183,7 @@ async fn read(
         let text = String::from_utf8_lossy(&bytes);
         end.and_then(|end| text.rsplit_once(end)).map_or(&*text, |(text, _)| text).to_owned()
     };
-    Ok(Answer { stdout: text(stdout), stderr: text(stderr), succeeded })
+    Ok(Answer { stderr: text(stderr), succeeded, ..Answer::marked(&text(stdout), mark) })
 }
 
 /// A process that the script left behind may write a little after it.
@@ -181,6 +192,12 @@ fn has_near_end(bytes: &[u8], line: &str) -> bool {
 }
 
 impl Answer {
+    /// The answer in `stdout`, whose sections begin with `mark`.
+    pub(crate) fn marked(stdout: &str, mark: &str) -> Self {
+        let stdout = stdout.replace(SECTION_MARK, "\u{fffd}");
+        Self { stdout: stdout.replace(mark, &SECTION_MARK.to_string()), ..Self::default() }
+    }
+
     #[cfg(test)]
     pub(crate) fn of(sections: &[(&str, &str)]) -> Self {
         let text = sections.iter().map(|(name, text)| format!("\n{SECTION_MARK}{name}\n{text}"));

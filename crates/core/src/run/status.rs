@@ -93,8 +93,7 @@ impl Snapshot {
         let nodes = slurm::parse_nodes(answer.text("nodes"))
             .into_iter()
             .map(|node| (node.name.clone(), node));
-        let snapshot =
-            Self { nodes: nodes.collect(), jobs: slurm::parse_jobs(answer.text("jobs")) };
+        let snapshot = Self { nodes: nodes.collect(), jobs: slurm::parse_jobs(&answer) };
         Ok(answer.section("stopped").is_none().then_some(snapshot))
     }
 }
@@ -190,7 +189,7 @@ impl Report {
         let mut script = Script::new(script::SLURM).call("show_shares", shares.keys());
         let has_gpus = record.nodes.iter().any(|node| !node.gpus.is_empty());
         if has_gpus {
-            script = script.run("require_controller").run("show_gpu_holders");
+            script = script.run("require_controller").run("describe_jobs_on_gpu_nodes");
         }
         let usage = async {
             match shares.is_empty() && !has_gpus {
@@ -210,7 +209,7 @@ impl Report {
         let groups =
             snapshot.iter().flat_map(|it| steward::findings(&record.nodes, it, Level::Warning));
         self.findings.extend(groups);
-        let holders = slurm::parse_holders(usage.text("holders"));
+        let holders = slurm::holders(&slurm::parse_details(&usage));
         for (status, node) in self.nodes.iter_mut().zip(&record.nodes) {
             status.cards = cards(node, &holders);
         }

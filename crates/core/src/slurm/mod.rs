@@ -4,10 +4,13 @@ mod conf;
 mod gres;
 mod handmade;
 mod history;
+mod jobs;
 mod power;
 mod reasons;
 mod state;
 
+#[cfg(test)]
+mod free_text_tests;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +18,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::state::JobStatus;
+pub use self::jobs::JobStatus;
 pub(crate) use self::{
     conf::{
         CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
@@ -24,9 +27,10 @@ pub(crate) use self::{
     gres::{slurm_order, task_prolog},
     handmade::Handmade,
     history::{ACCOUNT, History, Start},
+    jobs::{Holder, Job, holders, parse_details, parse_jobs},
     power::{AWAIT_NODES, Benching, RESUME_PROGRAM, SUSPEND_PROGRAM, awaits_nodes, time_to_wake},
     reasons::explain_drain,
-    state::{Health, Holder, Job, NodeState, OUR_REASON, parse_holders, parse_jobs, parse_nodes},
+    state::{Health, NodeState, OUR_REASON, parse_nodes},
 };
 
 /// A major release: year and month.

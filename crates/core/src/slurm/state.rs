@@ -1,10 +1,6 @@
-//! What the controller says of its nodes and jobs.
+//! What the controller says of its nodes.
 
-use std::collections::HashMap;
-
-use serde::Serialize;
-
-use crate::hostlist;
+use crate::names::join;
 
 /// The starts of the reasons that Slurm, or a run of ours, gives for taking a node out of
 /// service, and that a good registration settles. Any other reason is someone's decision.
@@ -45,36 +41,6 @@ pub(crate) enum Health {
     NotReady,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Job {
-    pub(crate) pending: bool,
-    pub(crate) partitions: Vec<String>,
-    pub(crate) nodes: Vec<String>,
-    pub(crate) status: JobStatus,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct JobStatus {
-    pub id: String,
-    pub user: String,
-    /// Slurm's, in lower case.
-    pub state: String,
-    pub partition: String,
-    /// Folded into ranges.
-    pub nodes: String,
-    pub time: String,
-    /// Why it waits.
-    pub reason: Option<String>,
-}
-
-/// A running job's hold on one card.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Holder {
-    pub(crate) job: String,
-    pub(crate) user: String,
-}
-
 impl NodeState {
     pub(crate) fn is_out_of_service(&self) -> bool {
         self.is("down") || self.is("drain") || self.is("fail")
@@ -113,17 +79,20 @@ impl NodeState {
 /// Reads `scontrol show nodes`.
 pub(crate) fn parse_nodes(text: &str) -> Vec<NodeState> {
     let node = |block: &str| {
-        let value = |key: &str| block.split_whitespace().find_map(|word| word.strip_prefix(key));
+        // These two are an admin's free text, and come last.
+        let block = block.split("\n   Comment=").next()?.split("\n   Extra=").next()?;
+        let (fields, reason) = match block.split_once("\n   Reason=") {
+            Some((fields, reason)) => (fields, Some(parse_reason(reason))),
+            None => (block, None),
+        };
+        let value = |key: &str| fields.split_whitespace().find_map(|word| word.strip_prefix(key));
         let state = value("State=")?.to_lowercase().replace('*', "+not_responding");
-        let reason = block.lines().find_map(|line| line.trim().strip_prefix("Reason="));
+        let (reason, reason_time) = reason.unzip();
         Some(NodeState {
-            name: value("NodeName=")?.to_owned(),
+            name: fields.trim_start().strip_prefix("NodeName=")?.split_whitespace().next()?.into(),
             state: state.split('+').map(str::to_owned).collect(),
-            // It ends in "[who@when]".
-            reason: reason
-                .map(|text| text.rsplit_once(" [").map_or(text, |(text, _)| text).to_owned()),
-            reason_time: reason
-                .and_then(|it| it.rsplit_once('@')?.1.strip_suffix(']')?.parse().ok()),
+            reason,
+            reason_time: reason_time.flatten(),
             cpus_in_use: value("CPUAlloc=")?.parse().ok()?,
             has_registered: value("SlurmdStartTime=")? != "None",
         })
@@ -131,51 +100,13 @@ pub(crate) fn parse_nodes(text: &str) -> Vec<NodeState> {
     text.split("\n\n").filter_map(node).collect()
 }
 
-fn expand(list: &str) -> impl Iterator<Item = String> {
-    let patterns = hostlist::split(list).into_iter();
-    patterns.flat_map(|pattern| hostlist::expand(pattern).unwrap_or_default())
-}
-
-/// Reads what `show_jobs` prints.
-pub(crate) fn parse_jobs(text: &str) -> Vec<Job> {
-    let job = |line: &str| {
-        let fields: Vec<_> = line.splitn(7, '|').map(str::to_owned).collect();
-        let [state, partition, nodes, id, user, time, reason] = fields.try_into().ok()?;
-        let (pending, state) = (state == "PENDING", state.to_lowercase());
-        let reason = pending.then_some(reason);
-        let status = JobStatus { id, user, state, partition, nodes, time, reason };
-        Some(Job {
-            pending,
-            partitions: status.partition.split(',').map(str::to_owned).collect(),
-            nodes: expand(&status.nodes).collect(),
-            status,
-        })
-    };
-    text.lines().filter_map(job).collect()
-}
-
-/// Reads what `show_gpu_holders` prints, by node and Slurm's number for the card.
-pub(crate) fn parse_holders(text: &str) -> HashMap<(String, usize), Holder> {
-    let mut holders = HashMap::new();
-    let mut holder = Holder { job: String::new(), user: String::new() };
-    for line in text.lines() {
-        let first = line.split_whitespace().next().and_then(|word| word.split_once('='));
-        match first {
-            Some(("JobId", id)) => id.clone_into(&mut holder.job),
-            Some(("UserId", user)) => {
-                user.split('(').take(1).for_each(|name| name.clone_into(&mut holder.user))
-            }
-            Some(("Nodes", nodes)) => {
-                // As in `GRES=gpu:a100:2(IDX:0,3),gpu:t4:1(IDX:4)`.
-                let lists = line.split("(IDX:").skip(1).filter_map(|rest| rest.split(')').next());
-                let numbers = lists
-                    .flat_map(|list| hostlist::expand(&format!("[{list}]")).unwrap_or_default());
-                for number in numbers.filter_map(|number| number.parse().ok()) {
-                    holders.extend(expand(nodes).map(|node| ((node, number), holder.clone())));
-                }
-            }
-            _ => {}
-        }
-    }
-    holders
+/// The reason as one line, and its time. Its first line ends in "[who@when]", and further ones are
+/// indented more deeply than the fields that follow.
+fn parse_reason(text: &str) -> (String, Option<u64>) {
+    let mut lines = text.lines();
+    let first = lines.next().unwrap_or_default();
+    let (first, stamp) = first.rsplit_once(" [").unwrap_or((first, ""));
+    let further = lines.map_while(|line| line.strip_prefix("          "));
+    let time = || stamp.rsplit_once('@')?.1.strip_suffix(']')?.parse().ok();
+    (join([first].into_iter().chain(further), " "), time())
 }

@@ -1,0 +1,123 @@
+//! What the controller says of its jobs. Users write their names, comments and paths, so nothing
+//! here trusts a line that one of those could have begun.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::{hostlist, remote::Answer};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Job {
+    pub(crate) pending: bool,
+    pub(crate) partitions: Vec<String>,
+    pub(crate) nodes: Vec<String>,
+    pub(crate) status: JobStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct JobStatus {
+    pub id: String,
+    pub user: String,
+    /// Slurm's, in lower case.
+    pub state: String,
+    pub partition: String,
+    /// Folded into ranges.
+    pub nodes: String,
+    pub time: String,
+    /// Why it waits.
+    pub reason: Option<String>,
+}
+
+/// A running job's hold on one card.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Holder {
+    pub(crate) job: String,
+    pub(crate) user: String,
+}
+
+/// One job as `scontrol show job` describes it, from where its name has ended.
+pub(crate) struct JobDetails<'a> {
+    pub(crate) id: &'a str,
+    user: &'a str,
+    /// Slurm's own fields, and after them free text.
+    lines: Vec<&'a str>,
+}
+
+fn expand(list: &str) -> impl Iterator<Item = String> {
+    let patterns = hostlist::split(list).into_iter();
+    patterns.flat_map(|pattern| hostlist::expand(pattern).unwrap_or_default())
+}
+
+/// Reads what `show_jobs` prints.
+pub(crate) fn parse_jobs(answer: &Answer) -> Vec<Job> {
+    let job = |(first_line, more): (&str, &str)| {
+        let fields = first_line.strip_prefix("job ")?.splitn(7, '|').map(str::to_owned);
+        let [state, partition, nodes, id, user, time, reason] =
+            Vec::from_iter(fields).try_into().ok()?;
+        let (pending, state) = (state == "PENDING", state.to_lowercase());
+        let reason = pending.then(|| more.lines().fold(reason, |reason, line| reason + " " + line));
+        let status = JobStatus { id, user, state, partition, nodes, time, reason };
+        Some(Job {
+            pending,
+            partitions: status.partition.split(',').map(str::to_owned).collect(),
+            nodes: expand(&status.nodes).collect(),
+            status,
+        })
+    };
+    answer.sections().filter_map(job).collect()
+}
+
+/// Reads what `describe_jobs` prints.
+pub(crate) fn parse_details(answer: &Answer) -> Vec<JobDetails<'_>> {
+    let owners = answer.text("owners").lines().filter_map(|line| {
+        let mut words = line.splitn(3, ' ');
+        words.next().zip(words.nth(1))
+    });
+    let owners: HashMap<_, _> = owners.collect();
+    let mut jobs = Vec::new();
+    for (name, text) in answer.sections() {
+        if let Some((id, user)) =
+            name.strip_prefix("details-").and_then(|id| owners.get_key_value(id))
+        {
+            // This section has the job's name.
+            jobs.push(JobDetails { id, user, lines: Vec::new() });
+        } else if let Some(job) = jobs.last_mut() {
+            job.lines.extend(text.lines().map(str::trim_start));
+        }
+    }
+    jobs
+}
+
+/// The job on each card, by node and Slurm's number for the card.
+pub(crate) fn holders(jobs: &[JobDetails]) -> HashMap<(String, usize), Holder> {
+    let held = jobs.iter().flat_map(|job| {
+        let holder = Holder { job: job.id.to_owned(), user: job.user.to_owned() };
+        job.cards().into_iter().map(move |card| (card, holder.clone()))
+    });
+    held.collect()
+}
+
+impl JobDetails<'_> {
+    fn cards(&self) -> Vec<(String, usize)> {
+        // `Socks/Node` is the last line before them that every job has.
+        let lines = self.lines.iter().skip_while(|line| !line.starts_with("Socks/Node=")).skip(1);
+        let lines = lines.skip_while(|line| line.starts_with("JOB_GRES="));
+        let mut cards = Vec::new();
+        // As in `Nodes=a[1-2] CPU_IDs=0 Mem=1 GRES=gpu:a100:2(IDX:0,3),gpu:t4:1(IDX:4)`.
+        for line in lines.map_while(|line| line.strip_prefix("Nodes=")) {
+            let nodes = line.split(' ').next().unwrap_or_default();
+            let resources = line.split_once(" GRES=").unwrap_or_default().1;
+            let resources = resources.split("),").filter_map(|it| it.split_once("(IDX:"));
+            let of_gpus = resources.filter(|(name, _)| name.split(':').next() == Some("gpu"));
+            let numbers = of_gpus.flat_map(|(_, list)| {
+                hostlist::expand(&format!("[{}]", list.trim_end_matches(')'))).unwrap_or_default()
+            });
+            for number in numbers.filter_map(|number| number.parse().ok()) {
+                cards.extend(expand(nodes).map(|node| (node, number)));
+            }
+        }
+        cards
+    }
+}
