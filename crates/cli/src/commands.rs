@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use cluster_core::{
     finding::{Code, Finding, Policy, Result},
-    materials,
     provider::{Data, Provider},
     run::{self, Context, LogQuery, Outcome, Report},
     spec::{Backend, Region, Spec},
@@ -87,7 +86,7 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         return Ok(console.finish(&early, Summary::Nothing));
     };
     if let Command::Validate(_) = command {
-        let report = Report::of([early.findings, materials::check(&spec).await].concat(), &policy);
+        let report = Report::of([early.findings, run::validate(&spec).await].concat(), &policy);
         let summary =
             if report.outcome == Outcome::Done { Summary::Valid(&spec) } else { Summary::Nothing };
         return Ok(console.finish(&report, summary));

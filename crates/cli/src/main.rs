@@ -43,7 +43,7 @@ fn main() -> ExitCode {
             console.fail(Finding::error(Code::StepFailed, format!("can't start: {error}")))
         }
     };
-    ExitCode::from(status)
+    ExitCode::from(output::exit_status(status))
 }
 
 /// Each host takes an open file or two, and a shell allows as few as 256 unless it is asked.

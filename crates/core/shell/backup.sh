@@ -39,7 +39,7 @@ make_backup() {
     printf '{ "format": %s, "made": "%s" }\n' "$1" "$(date -u '+%F %T UTC')" >backup.json
     cp -aH "$STATE/record.json" /etc/munge/munge.key .
     cp -aH "$2" state
-    for path in "$STATE/people.json" "$STATE/accounting" "$STATE/directory" /etc/ldap/cluster-key.pem; do
+    for path in "$STATE/people.json" "$STATE/urls.json" "$STATE/accounting" "$STATE/directory" /etc/ldap/cluster-key.pem; do
         [ ! -e "$path" ] || cp -aH "$path" .
     done
     start_keepers
@@ -88,3 +88,9 @@ place_key() {
 }
 
 place_ledger() { [ -e "$STATE/people.json" ] || place_data people.json "$STATE/people.json" 0; }
+
+place_urls() {
+    [ -e "$stage/cluster-backup/urls.json" ] || return 0
+    use_content "$(base64 -w0 "$stage/cluster-backup/urls.json")"
+    save_urls
+}

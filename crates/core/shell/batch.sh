@@ -32,6 +32,8 @@ mark_restart() {
 # save_state NAME: the record or the manifest. Neither holds a secret.
 save_state() { write_file "$STATE/$1.json" root 644; }
 
+save_urls() { write_file "$STATE/urls.json" root 600; }
+
 forget_host() {
     rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json" \
         "$STATE/previous" "$WRITTEN"
@@ -39,7 +41,7 @@ forget_host() {
 }
 
 forget_record() {
-    rm -f "$STATE/record.json"
+    rm -f "$STATE/urls.json" "$STATE/record.json"
     remove_state_directory
 }
 

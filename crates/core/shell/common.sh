@@ -25,6 +25,8 @@ show_state() {
     cat "$STATE/$1.json" || exit 1
 }
 
+show_record() { show_state record; show_state urls; }
+
 # recent_errors DAEMON: without those that a healthy Slurm logs at every start.
 recent_errors() {
     tail -n 200 "/var/log/slurm/$1.log" 2>/dev/null | grep 'error\|fatal' |

@@ -38,3 +38,9 @@ is_untouched() {
     [ "$(timeout 10 stat -c '%u %g %a' "$1")" = '0 0 755' ] &&
         [ -z "$(timeout 10 find "$1" -mindepth 1 -maxdepth 1 ! -name lost+found -print -quit)" ]
 }
+
+# first_with_wrong_access PATH OWNER NEEDED READ_ONLY_FOR: root writes MariaDB's upgrade_info itself.
+first_with_wrong_access() {
+    find "$1" ! -type l ! -name '*upgrade_info' \
+        \( ! -user "$2" -o ! -perm "-$3" -o -perm "/$4+w" \) -print -quit 2>/dev/null
+}

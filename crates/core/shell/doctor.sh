@@ -43,41 +43,26 @@ check_disks() {
     done 2>/dev/null
 }
 
-# check_ports NAME ADDRESS PORT [NAME ADDRESS PORT]...: all at once.
-check_ports() {
-    section ports
-    while [ $# -gt 0 ]; do
-        try_port "$1" "$2" "$3" &
-        shift 3
-    done
-    wait
-}
-
-try_port() {
-    # shellcheck disable=SC2016
-    words=$(timeout 4 bash -c 'exec 4<>"/dev/tcp/$0/$1"' "$2" "$3" 2>&1) && return 0
-    case $words in *refused*) echo "$1 $3 refused" ;; *) echo "$1 $3 silent" ;; esac
-}
-
 # What lies in wait for users, though Slurm itself works.
 check_pitfalls() {
     section munge-versions
     apt-cache policy munge | sed -n 's/^ *\(Installed\|Candidate\): //p' | uniq
     section docker-users
     [ ! -S /run/docker.sock ] || getent group docker | cut -d: -f4
+    section shared-memory; df --block-size=1M --output=size /dev/shm | tail -n +2
     section pitfalls
     [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
     readlink -f /usr/bin/mpirun | grep -q 'mpich\|hydra' &&
         dpkg-query -W -f '${Depends}' libmpich12 | grep -q libpmix && echo mpich-with-pmix
-    has mpirun && [ -z "$(find /usr/lib/ -maxdepth 2 -name "$(pmix_name)")" ] && echo no-pmix
+    systemctl is-active --quiet systemd-logind && busctl get-property org.freedesktop.login1 \
+        /org/freedesktop/login1 org.freedesktop.login1.Manager RemoveIPC | grep -q true && echo remove-ipc
+    [ "$(unit_property slurmd LimitMEMLOCK)" = infinity ] || echo memlock
+    findmnt --noheadings --output OPTIONS --target /var/spool/cluster-slurmd | grep -qw noexec && echo noexec-spool
     grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns || return 0
     for program in apptainer singularity enroot; do
         has "$program" && ! grep -rqs "$program" /etc/apparmor.d && echo "no-profile-$program"
     done
 } 2>/dev/null
-
-# The name by which this Slurm loads the library.
-pmix_name() { case $(slurmd -V) in *' 22.'*) echo libpmix.so ;; *) echo libpmix.so.2 ;; esac; }
 
 # With what slurmdbd itself has been told.
 use_stored_password() {

@@ -23,7 +23,7 @@ write_file() {
     chmod "$3" "$staged"
     chown -h "$2:$2" "$staged"
     # systemd 255 does not notice that a loaded unit has its first drop-in.
-    case $1 in /etc/systemd/*) : >/run/cluster/reload-due ;; esac
+    case $1 in /etc/systemd/system*) mark_reload ;; esac
     commit_file "$1"
 }
 
@@ -98,34 +98,50 @@ keep_original() {
 restore_original() {
     original=$STATE/originals/$(flat_name "$1")
     rm -f "$WRITTEN/$(flat_name "$1")"
+    case $1 in /etc/systemd/system*) mark_reload ;; esac
     if is_there "$original"; then mv -fT "$original" "$1"; fi
 }
 
 remove_file() {
     rm -f "$1" "${1%/*}/.${1##*/}.cluster-new" "$WRITTEN/$(flat_name "$1")"
     case ${1%/*} in
-    *.service.d)
-        [ ! -d "${1%/*}" ] || rmdir --ignore-fail-on-non-empty "${1%/*}"
-        systemctl daemon-reload
+    /etc/systemd/system*)
+        case ${1%/*} in *.service.d) [ ! -d "${1%/*}" ] || rmdir --ignore-fail-on-non-empty "${1%/*}" ;; esac
+        mark_reload
         ;;
-    /etc/systemd/system) systemctl daemon-reload ;;
     # SSSD is stopped, but programs would go on finding people in these.
     /etc/sssd) rm -f /var/lib/sss/mc/* /var/lib/sss/db/*_cluster-*.ldb ;;
     /etc/exports.d) exportfs -ra || true ;;
     /etc/ssh/sshd_config.d) reload_service ssh ;;
+    /etc/systemd/logind.conf.d) reload_service systemd-logind ;;
     esac
 }
 
 # make_directory PATH OWNER MODE
 make_directory() {
+    is_there "$1" || mkdir -p "$1"
+    set_access "$@"
+}
+
+# set_access PATH OWNER MODE
+set_access() {
     # Some of these lie in directories that a service account can write.
     if [ -L "$1" ] && [ "$(stat -c %u "$1")" != 0 ]; then
         echo "$1 is a link that root did not make"
         return 1
     fi
-    mkdir -p "$1"
+    # What lies in /run goes when its daemon stops.
+    is_there "$1" || return 0
     chown "$2:$2" "$1"
-    chmod "0$3" "$1"
+    chmod "00$3" "$1"
+}
+
+# set_tree_access PATH OWNER NEEDED READ_ONLY_FOR: a running daemon's files come and go, so only what
+# is still wrong afterwards is a failure. chmod follows links, so it runs as the owner.
+set_tree_access() {
+    chown -hR "$2:$2" "$1" || true
+    setpriv --reuid "$2" --regid "$2" --clear-groups chmod -R "$3,$4-w" "$1" || true
+    [ -z "$(first_with_wrong_access "$@")" ]
 }
 
 remove_directory() { rm -rf --one-file-system "$1"; }

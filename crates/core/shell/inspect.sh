@@ -24,13 +24,18 @@ use_own_database() {
     connection="--socket=$1"
 }
 
+database_client() { command -v mariadb || command -v mysql; }
+
 # use_database HOST PORT USER TLS: none has a space.
 use_database() {
-    connection="--protocol=tcp --host=$1 --port=$2 --user=$3 --skip-ssl"
+    plain=--skip-ssl verified=--ssl-verify-server-cert
+    has mariadb || plain='--ssl-mode=DISABLED --get-server-public-key' verified=--ssl-mode=VERIFY_IDENTITY
+    security=$plain
     if [ "$4" = true ]; then
         [ -e "$authorities" ] || exit 0
-        connection="${connection% *} --ssl-ca=$authorities --ssl-verify-server-cert"
+        security="--ssl-ca=$authorities $verified"
     fi
+    connection="--protocol=tcp --host=$1 --port=$2 --user=$3 $security"
     MYSQL_PWD=$(decoded)
     export MYSQL_PWD
 }
@@ -38,7 +43,7 @@ use_database() {
 # ask DATABASE SQL: what is not there yet is no failure.
 ask() {
     # shellcheck disable=SC2086
-    rows=$(timeout 60 mariadb --no-defaults $connection --connect-timeout=10 --batch \
+    rows=$(timeout 60 "$(database_client)" --no-defaults $connection --connect-timeout=10 --batch \
         --execute="$2" ${1:+"$1"} 2>&1) && return 0
     case $rows in
     *'ERROR 1049'*) section absent; rows= ;;
@@ -51,7 +56,7 @@ add_database() { ask '' "CREATE DATABASE IF NOT EXISTS \`$1\`"; }
 
 # inspect_database DATABASE CLUSTER STATE_DIRECTORY
 inspect_database() {
-    has mariadb || exit 0
+    database_client >/dev/null || exit 0
     ask "$1" 'SELECT * FROM cluster_table WHERE deleted = 0'
     section clusters; printf '%s\n' "$rows" | grep '	'
     ask "$1" "SELECT MAX(id_job) FROM \`${2}_job_table\`"

@@ -35,11 +35,12 @@ set_fstab_line() {
     others=$(awk -v path="$1" -v mark=",$2\$" '$1 ~ /^#/ || $2 != path || $4 !~ mark' /etc/fstab)
     use_content "$(printf '%s\n' ${others:+"$others"} ${3:+"$3"} | base64 -w0)"
     edit_file /etc/fstab "${before%% *}"
-    systemctl daemon-reload
+    [ "$(sha256sum </etc/fstab)" = "$before" ] || mark_reload
 }
 
 # Through systemd, as a boot will. A server that was only just made may need a moment.
 start_mount() {
+    reload_if_due
     began=$(date +%s)
     unit=$(systemd-escape --path --suffix=mount "$1")
     until refusal=$(systemctl start "$unit" 2>&1); do
@@ -108,7 +109,13 @@ unmount_share() {
     set_fstab_line "$1" x-cluster
 }
 
-is_remote() { our_fstab_line "$1" | cut -d' ' -f3 | grep -q '^nfs'; }
+# By `_netdev`, or by the types that systemd takes for network file systems.
+is_remote() {
+    our_fstab_line "$1" | awk '
+        $4 ~ /(^|,)_netdev,/ { found = 1 }
+        $3 ~ /^(fuse\.)?(nfs4?|cifs|smb3|smbfs|sshfs|lustre|beegfs|ceph|glusterfs|gfs2?|ocfs2|afs|davfs|pvfs2|orangefs)$/ { found = 1 }
+        END { exit !found }'
+}
 
 unmount_if_remote() { ! is_remote "$1" || unmount_share "$1"; }
 

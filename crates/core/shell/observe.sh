@@ -20,6 +20,14 @@ observe_paths() {
     section written; cat "$WRITTEN"/*
 }
 
+# observe_tree PATH OWNER NEEDED READ_ONLY_FOR
+observe_tree() {
+    [ -e "$1" ] || return 0
+    if ! getent passwd "$2" >/dev/null || [ -n "$(first_with_wrong_access "$@")" ]; then
+        section "wrong tree $1"
+    fi
+}
+
 observe_contents() {
     for path in "$@"; do
         [ -f "$path" ] || continue

@@ -13,10 +13,17 @@ install_packages() {
     fi
     patiently apt-get install --yes --no-install-recommends --no-remove \
         -o APT::Cmd::Pattern-Only=true -o DPkg::Lock::Timeout=2 -o Dpkg::Use-Pty=0 \
-        -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@" || {
+        -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@" ||
+        # apt also fails when it tries again to set up another package, such as a DKMS module.
+        { grep -q '^Errors were encountered' "$log" && are_installed "$@"; } || {
         grep '^E:\|^dpkg:\|Depends:' "$log" || tail -n 10 "$log"
         return 1
     }
+}
+
+are_installed() {
+    names=$(dpkg-query -W -f '${db:Status-Status} ${Package} ${Provides}\n' | sed -n 's/^installed //p' | tr ' ,' '\n')
+    for package in "$@"; do printf '%s\n' "$names" | grep -qxF "$package" || return 1; done
 }
 
 # Waits up to 15 minutes for another apt, such as unattended-upgrades. Output goes to a file, so

@@ -10,13 +10,14 @@ probe() {
     section routes; cat /proc/net/route
     section cgroup; cat /sys/fs/cgroup/cgroup.controllers
     section cpus; getconf _NPROCESSORS_ONLN
+    section cores; cat /sys/devices/system/cpu/cpu*/topology/core_cpus_list
     section memory; grep '^MemTotal:' /proc/meminfo
     probe_traits
     probe_accounts "$@"
     probe_slurm
     probe_gpus
     show_state manifest
-    show_state record
+    show_record
     show_state people
     section directory-certificate
     sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /etc/ldap/cluster-key.pem
@@ -34,7 +35,9 @@ probe_traits() {
     [ -d /etc/needrestart/conf.d ] && echo needrestart
     [ -e /etc/cloud/templates/hosts.debian.tmpl ] && grep -qs manage_etc_hosts /etc/hosts &&
         echo cloud-init-hosts
-    dpkg-query -W -f '${db:Status-Status}' docker-ce | grep -qx installed && echo docker-ce
+    has mpirun && echo mpirun
+    has_pmix && echo pmix
+    grep -qs '^[[:space:]]*RemoveIPC' /etc/systemd/logind.conf && echo own-remove-ipc
     is_mounted /var/lib/cluster-data && echo data-disk
     [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
     systemctl is-active --quiet slurmd slurmctld && echo slurm-running
@@ -50,10 +53,16 @@ probe_traits() {
     may_suspend && echo may-suspend
     [ -d "$STATE/accounting" ] && echo accounting-data
     [ -d "$STATE/directory" ] && echo directory-data
-    section time-daemon
-    for daemon in chrony ntpsec openntpd; do
-        dpkg-query -W -f '${db:Status-Status}' "$daemon" | grep -qx installed && echo "$daemon"
-    done
+    section installed
+    dpkg-query -W -f '${db:Status-Status} ${Package}\n' chrony ntpsec openntpd docker-ce \
+        'mysql-*client*' 'mysql-*server*' 'percona-*client*' 'percona-*server*' | sed -n 's/^installed //p'
+}
+
+# Slurm lists its PMIx plugin whether or not the library that the plugin names is there.
+has_pmix() {
+    library=$(grep -ahos -m1 'libpmix\.so[.0-9]*' /usr/lib/*/slurm-wlm/mpi_pmix.so) || return 1
+    set -- /usr/lib/*/"$library"
+    [ -e "$1" ]
 }
 
 # A desktop's login screen suspends it when nobody types, however busy its jobs are.
@@ -107,11 +116,16 @@ probe_slurm() {
 }
 
 probe_gpus() {
-    section nvidia-cards
-    grep -ls 0x10de /sys/bus/pci/devices/*/vendor | while read -r vendor; do
+    cards=$(grep -ls 0x10de /sys/bus/pci/devices/*/vendor | while read -r vendor; do
         card=${vendor%/vendor}
         grep -q '^0x03' "$card/class" && echo "${card##*/}"
-    done
+    done)
+    section nvidia-cards; echo "$cards"
     has nvidia-smi || return 0
     section nvidia-smi; timeout -k 5 60 nvidia-smi -q -x 2>&1
+    case $? in 0 | 124 | 137) return 0 ;; esac
+    # One card that has fallen off the bus ends the report on all of them.
+    for card in $cards; do
+        section nvidia-smi; timeout -k 1 5 nvidia-smi -q -x -i "$card" 2>&1
+    done
 }

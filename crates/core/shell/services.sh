@@ -5,7 +5,7 @@
 start_service() {
     began=$(date +%s)
     [ "$(unit_property "$1" UnitFileState)" = enabled ] || switch_at_boot enable "$1"
-    [ "$(unit_property "$1" NeedDaemonReload)" = no ] || : >/run/cluster/reload-due
+    [ "$(unit_property "$1" NeedDaemonReload)" = no ] || mark_reload
     reload_if_due
     # These two may have tables to make or to convert first.
     case $1 in slurmdbd | cluster-database) patience=900 ;; *) patience=60 ;; esac
@@ -22,8 +22,11 @@ start_service() {
 # switch_at_boot enable|disable UNIT: left to itself, systemctl would reload three times.
 switch_at_boot() {
     SYSTEMCTL_SKIP_SYSV=1 systemctl "$1" --quiet --no-reload "$2"
-    : >/run/cluster/reload-due
+    mark_reload
 }
+
+# A reload takes their GPUs from running Docker containers, so changes share one where they can.
+mark_reload() { : >/run/cluster/reload-due; }
 
 reload_if_due() {
     [ -e /run/cluster/reload-due ] || return 0
@@ -31,11 +34,15 @@ reload_if_due() {
     rm -f /run/cluster/reload-due
 }
 
-enable_service() { systemctl enable --quiet "$1"; }
+enable_service() { switch_at_boot enable "$1"; }
 
 # For a service whose clients would notice a restart. One that is not running stays so.
 reload_service() {
-    systemctl try-reload-or-restart "$1"
+    case $1 in
+    # Debian 12's unit can't reload, and a restart would end the sessions of a desktop.
+    systemd-logind) ! systemctl is-active --quiet "$1" || systemctl kill --kill-whom=main --signal=HUP "$1" ;;
+    *) systemctl try-reload-or-restart "$1" ;;
+    esac
     rm -f "$STATE/restart/$1"
 }
 

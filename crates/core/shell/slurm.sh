@@ -93,24 +93,13 @@ check_credential() { section "munge $1"; { printf '%s\n' "$2" | unmunge >/dev/nu
 
 require_credential() { printf '%s\n' "$1" | unmunge >/dev/null || exit 1; }
 
-# try_jobs NODE PARTITION [NODE PARTITION]...: all at once, as the one ordinary user every host has.
-try_jobs() {
-    results=$(mktemp -d) || exit 1
-    while [ $# -gt 0 ]; do
-        timeout 40 setpriv --reuid nobody --regid nogroup --clear-groups \
-            srun --job-name cluster-verify --nodelist "$1" --partition "$2" --nodes 1 --time 1 \
-            --immediate=5 --chdir / echo job-ran >"$results/$1" 2>&1 &
-        shift 2
-    done
-    wait
-    wait_until 10 has_no_test_jobs
-    for result in "$results"/*; do
-        section "job ${result##*/}"; cat "$result"
-    done
-    rm -r "$results"
+# as_user NAME SECONDS COMMAND...: with none of root's environment.
+as_user() {
+    user=$1 seconds=$2
+    shift 2
+    timeout -k 2 "$seconds" setpriv --reuid "$user" --regid "$(id -g "$user")" --init-groups \
+        env -i "PATH=$PATH" LC_ALL=C "$@"
 }
-
-has_no_test_jobs() { [ -z "$(squeue --all --noheader --name cluster-verify --user nobody)" ]; }
 
 show_log() { section log; recent_errors "$1"; }
 

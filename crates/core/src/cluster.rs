@@ -1,6 +1,6 @@
 //! The cluster that a run aims at: the spec's wishes joined with the hosts' facts.
 
-use std::{collections::BTreeSet, fmt, net::Ipv4Addr, sync::Arc};
+use std::{collections::BTreeSet, fmt, net::Ipv4Addr, ops::Not, sync::Arc};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use crate::{
     },
     people::Roster,
     provider::Admin,
-    slurm::{History, Version},
+    slurm::{CpusPerGpu, History, Version},
     spec::{
         AccountId, Elastic, GroupName, Login, NfsLocation, Partition, PciAddress, Role, Share, Spec,
     },
@@ -32,6 +32,7 @@ pub(crate) struct Cluster {
     pub(crate) templates: Vec<Node>,
     /// Exactly one is the default.
     pub(crate) partitions: IndexMap<PartitionName, Partition>,
+    pub(crate) cpus_per_gpu: CpusPerGpu,
     pub(crate) shares: Vec<SharedDirectory>,
     pub(crate) admin: Option<Admin>,
     /// The nodes that have no way to the internet but the controller.
@@ -69,8 +70,20 @@ pub(crate) struct Node {
     pub(crate) roles: BTreeSet<Role>,
     pub(crate) hostname: ShortHostName,
     pub(crate) address: Ipv4Addr,
+    /// Its packets to other nodes can come from these too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_addresses: Vec<Ipv4Addr>,
     pub(crate) slurm: Version,
+    /// Its Slurm can start MPI programs with PMIx.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) has_pmix: bool,
+    /// False for one that no run has reached since format 1.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) has_task_prolog: bool,
     pub(crate) cpus: Cpus,
+    /// `cpus` counts efficiency cores, which Slurm must be told to use.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) efficiency_cores: bool,
     pub(crate) memory: Size,
     pub(crate) reserved_memory: Size,
     pub(crate) reserved_cores: u16,
@@ -143,6 +156,11 @@ impl Node {
         self.roles.contains(&role)
     }
 
+    /// All that a server must let in.
+    pub(crate) fn source_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        std::iter::once(self.address).chain(self.other_addresses.iter().copied())
+    }
+
     /// `None` unless it is elastic.
     pub(crate) fn group(&self) -> Option<&GroupName> {
         self.elastic.as_ref().map(|it| &it.group)
@@ -174,14 +192,25 @@ impl Node {
 impl Cpus {
     /// Reads the node line of `slurmd -C`, which is what Slurm will check a config against.
     pub(crate) fn from_slurmd(output: &str) -> Option<Self> {
-        let number = |key: &str| {
-            let value = output.split_whitespace().find_map(|word| word.strip_prefix(key))?;
-            value.parse().ok().filter(|count: &u16| *count > 0)
-        };
+        let number = |key| slurmd_number(output, key);
         Some(Self {
             sockets: number("Boards=")?.checked_mul(number("SocketsPerBoard=")?)?,
             cores_per_socket: number("CoresPerSocket=")?,
             threads_per_core: number("ThreadsPerCore=")?,
+        })
+    }
+
+    /// The layout with the efficiency cores, if `slurmd -C` has left any out. It has no switch to
+    /// show that, so this follows its arithmetic from the kernel's counts.
+    pub(crate) fn with_efficiency_cores(output: &str, online: u32, cores: usize) -> Option<Self> {
+        let (seen, online) = (Self::from_slurmd(output)?, u16::try_from(online).ok()?);
+        // Efficiency cores never have a second thread.
+        let cores = if seen.threads_per_core == 1 { online } else { u16::try_from(cores).ok()? };
+        let threads_per_core = online.checked_div(cores).filter(|threads| *threads > 0)?;
+        (seen.sockets == 1 && slurmd_number(output, "CPUs=")? < online).then_some(Self {
+            sockets: 1,
+            cores_per_socket: cores,
+            threads_per_core,
         })
     }
 
@@ -198,6 +227,11 @@ impl Cpus {
     pub(crate) fn total(self) -> u64 {
         self.cores() * u64::from(self.threads_per_core)
     }
+}
+
+fn slurmd_number(output: &str, key: &str) -> Option<u16> {
+    let value = output.split_whitespace().find_map(|word| word.strip_prefix(key))?;
+    value.parse().ok().filter(|count| *count > 0)
 }
 
 impl Ids {

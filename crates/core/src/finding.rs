@@ -177,6 +177,25 @@ pub enum Code {
     // Importing.
     NotImported,
     Placeholder,
+    // Later ones come last, so that each keeps its number.
+    DefaultDeferred,
+    UnknownOption,
+    ServiceMasked,
+    PortInUse,
+    NotWritable,
+    UnsafeDirectory,
+    MissingProgram,
+    PackageConflict,
+    UnknownPackage,
+    BrokenPackage,
+    ContainersLoseGpus,
+    WrongOwner,
+    UserBlocked,
+    SharedMemoryRemoved,
+    LowLimit,
+    LargePacketsLost,
+    WrongAddress,
+    OutputFailed,
 }
 
 impl Code {

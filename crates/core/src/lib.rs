@@ -29,6 +29,7 @@ mod slurm;
 pub mod spec;
 pub mod transport;
 pub mod units;
+mod withheld;
 
 #[cfg(test)]
 mod fixtures;

@@ -108,7 +108,7 @@ fn sections() -> Vec<(&'static str, String)> {
         ("slurmd", "Boards=1 SocketsPerBoard=1 CoresPerSocket=8 ThreadsPerCore=2"),
         ("slurm-installed", "slurm-wlm 23.11.4"),
         ("clock", "1000"),
-        ("time-daemon", "chrony"),
+        ("installed", "chrony\nmysql-server"),
         ("local-users", "bob:1001:1001:/home/bob:/bin/bash"),
         ("users", "slurm:64030:64030"),
         ("groups", "bob:1001"),
@@ -177,7 +177,7 @@ proptest! {
         let lines = |all: &str| all.split(['\n', '\r']).count();
         prop_assert_eq!(lines(&odd), lines(&usual));
         if slot.contains("Prolog") || slot.contains("AllowGroups") {
-            let line = odd.lines().find(|line| line.contains("Prolog=") || line.contains("AllowGroups=")).unwrap();
+            let line = odd.lines().find(|line| line.starts_with("Prolog=") || line.contains("AllowGroups=")).unwrap();
             let value = line.split_once(if slot.contains("Prolog") { "Prolog=" } else { "AllowGroups=" }).unwrap().1;
             // As Slurm reads it: up to a bare `#`, and then the quoted text or the first word.
             let value = value.replace("\\#", "\0").split('#').next().unwrap().replace('\0', "#");

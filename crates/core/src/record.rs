@@ -1,7 +1,7 @@
 //! The record: what the cluster knows of itself, kept on the controller.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::{Duration, SystemTime},
 };
 
@@ -14,23 +14,31 @@ use crate::{
     remote::{Answer, Remote, bad_answer},
     run::ConfigFile,
     script::{self, Script},
-    slurm::Start,
+    slurm::{CpusPerGpu, Start},
     spec::{self, Login, Spec},
     transport::Privilege,
+    withheld::{self, WithheldUrls},
 };
 
-/// Of the record, the ledger and manifests.
+/// Of the ledger and manifests.
 pub(crate) const FORMAT: u32 = 1;
+/// Of the record, its withheld URLs and backups. Format 2 only adds keys, so format 1 reads as it.
+pub(crate) const RECORD_FORMAT: u32 = 2;
 const REVISIONS_KEPT: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
-    format: u32,
+    /// An older one stays until [`Self::adopt`], by when the controller's steward has been replaced.
+    pub(crate) format: u32,
     pub(crate) id: ClusterId,
     pub(crate) name: ClusterName,
     /// Counts the configs that the cluster has been given.
     revision: u64,
+    /// With placeholders for its URLs.
     config: serde_json::Value,
+    /// Empty unless root read the record.
+    #[serde(skip)]
+    urls: WithheldUrls,
     pub(crate) ids: Ids,
     /// The nodes that the controller has been told of.
     pub(crate) nodes: Vec<Node>,
@@ -40,6 +48,8 @@ pub(crate) struct Record {
     pub(crate) unverified: BTreeSet<NodeName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) accounting: Option<Start>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) cpus_per_gpu: CpusPerGpu,
     /// The last few that came from a file, the newest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     revisions: Vec<Revision>,
@@ -57,17 +67,20 @@ struct Revision {
 
 impl Record {
     pub(crate) fn new(cluster: &Cluster) -> Self {
+        let mut urls = WithheldUrls::default();
         Self {
-            format: FORMAT,
+            format: RECORD_FORMAT,
             id: cluster.id.clone(),
             name: cluster.spec.name.clone(),
             revision: 1,
-            config: serde_json::json!(cluster.spec),
+            config: urls.withhold(serde_json::json!(cluster.spec)),
+            urls,
             ids: cluster.ids,
             nodes: Vec::new(),
             hosts: Vec::new(),
             unverified: BTreeSet::new(),
             accounting: None,
+            cpus_per_gpu: CpusPerGpu::new(),
             revisions: Vec::new(),
         }
     }
@@ -75,8 +88,14 @@ impl Record {
     /// Notes that the controller now runs `cluster`.
     pub(crate) fn adopt(&mut self, cluster: &Cluster) {
         let config = serde_json::json!(cluster.spec);
-        self.revision += u64::from(config != self.config);
-        self.config = config;
+        if config != self.whole_config() {
+            self.revision += 1;
+            // Those of the outgoing config are needed until the record is saved.
+            self.urls.keep_only(&self.config);
+        }
+        self.format = RECORD_FORMAT;
+        self.config = self.urls.withhold(config);
+        self.cpus_per_gpu.clone_from(&cluster.cpus_per_gpu);
         self.accounting.clone_from(&cluster.history.start);
         self.nodes.clone_from(&cluster.nodes);
         self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
@@ -95,7 +114,7 @@ impl Record {
     /// The warning, if `file` would undo what someone has applied since it was saved.
     pub(crate) fn outdates(&self, file: &ConfigFile, spec: &Spec) -> Option<Finding> {
         let (Revision { number, at, by, digest }, earlier) = self.revisions.split_last()?;
-        if *digest == file.digest || serde_json::json!(spec) == self.config {
+        if *digest == file.digest || serde_json::json!(spec) == self.whole_config() {
             return None;
         }
         // Past the year 9999 it could not be printed.
@@ -118,7 +137,7 @@ impl Record {
         let gone: Vec<_> = self.nodes.extract_if(.., |node| names.contains(&node.name)).collect();
         self.hosts.retain(|login| gone.iter().all(|node| !node.login.is_same_place(login)));
         self.unverified.retain(|name| !names.contains(name));
-        self.config = serde_json::json!(self.spec()?);
+        self.config = serde_json::json!(self.spec_from(&self.config)?);
         self.revision += 1;
         Ok(())
     }
@@ -137,7 +156,15 @@ impl Record {
 
     /// The recorded config, less hosts that were never reached, such as a mistyped one.
     pub(crate) fn spec(&self) -> Result<Spec> {
-        let mut spec = spec::from_record(&self.config)?;
+        self.spec_from(&self.whole_config())
+    }
+
+    fn whole_config(&self) -> serde_json::Value {
+        self.urls.restore(self.config.clone())
+    }
+
+    fn spec_from(&self, config: &serde_json::Value) -> Result<Spec> {
+        let mut spec = spec::from_record(config)?;
         spec.ssh.hosts.retain(|host| self.knows(&host.login));
         Ok(spec)
     }
@@ -160,8 +187,43 @@ impl Record {
         read_stored(&answer, "record").map_err(|finding| finding.on(&controller.label))
     }
 
+    /// Reads the record and its URLs from what `show_record` printed.
+    pub(crate) fn read(answer: &Answer) -> Result<Option<Self>> {
+        let record: Option<Self> = read_stored(answer, "record")?;
+        let urls = read_stored(answer, "urls")?.unwrap_or_default();
+        Ok(record.map(|record| record.with_urls(urls)))
+    }
+
+    pub(crate) fn with_urls(self, urls: WithheldUrls) -> Self {
+        Self { urls, ..self }
+    }
+
+    /// As [`Self::fetch`], for a run that will download what the config refers to. Needs sudo if
+    /// there is any such thing.
+    pub(crate) async fn fetch_with_urls(controller: &Remote) -> Result<Option<Self>> {
+        let lacks_urls = |record: &Self| !withheld::placeholders(&record.whole_config()).is_empty();
+        let mut record = Self::fetch(controller).await?;
+        if record.as_ref().is_some_and(lacks_urls) {
+            let script = Script::new("").run("show_record");
+            record = Self::read(&controller.query("reading the record", script).await?)?;
+        }
+        if record.as_ref().is_some_and(lacks_urls) {
+            let message = "the config's URLs are missing from /var/lib/cluster/urls.json";
+            let finding = Finding::error(Code::SourceUnreadable, message);
+            return Err(finding
+                .remedy("run `cluster up` with the config file")
+                .on(&controller.label));
+        }
+        Ok(record)
+    }
+
     pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
-        let script = store(Script::strict(script::APPLY), "record", self);
+        let mut script = Script::strict(script::APPLY);
+        if !self.urls.is_empty() {
+            let urls = format!("{:#}\n", serde_json::json!(self.urls));
+            script = script.content(urls).run("save_urls");
+        }
+        let script = store(script, "record", self);
         controller.query("saving the record", script).await.map(drop)
     }
 }
@@ -186,9 +248,10 @@ pub(crate) fn parse_stored<T: DeserializeOwned>(text: &str, name: &str) -> Resul
         bad_answer(&format!("/var/lib/cluster/{name}.json"), &error.to_string())
     };
     let Header { format } = serde_json::from_str(text).map_err(damaged)?;
-    if format > FORMAT {
+    let newest = if ["manifest", "people"].contains(&name) { FORMAT } else { RECORD_FORMAT };
+    if format > newest {
         let message =
-            format!("the {name} has format {format}, and this program knows up to {FORMAT}");
+            format!("the {name} has format {format}, and this program knows up to {newest}");
         return Err(Finding::error(Code::NewerFormat, message).remedy("use a newer `cluster`"));
     }
     serde_json::from_str(text).map_err(damaged)
@@ -201,7 +264,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_whatever_it_holds() {
-        let answer = Answer::of(&[("record", r#"{"format": 2, "nodes": "other"}"#)]);
+        let answer = Answer::of(&[("record", r#"{"format": 3, "nodes": "other"}"#)]);
         assert_eq!(read_stored::<Record>(&answer, "record").unwrap_err().code, Code::NewerFormat);
     }
 

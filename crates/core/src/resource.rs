@@ -18,6 +18,8 @@ pub(crate) enum Resource {
     Packages(Vec<PackageName>),
     Directory(Directory),
     File(File),
+    Permissions(Permissions),
+    TreePermissions(TreePermissions),
     HostNames(HostNames),
     /// ufw lets everything from this address in.
     FirewallPeer(Ipv4Addr),
@@ -67,6 +69,24 @@ pub(crate) struct File {
     pub(crate) access: Access,
     /// What must restart when it changes.
     pub(crate) restarts: Vec<Unit>,
+}
+
+/// The owner and mode of something that a daemon or a package makes, if it is there. Never undone.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Permissions {
+    pub(crate) path: HostPath,
+    pub(crate) access: Access,
+}
+
+/// The owner of a path and of all under it, and some bits of their modes. Never undone.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TreePermissions {
+    pub(crate) path: HostPath,
+    pub(crate) owner: &'static str,
+    /// As `chmod` adds it, such as `u+rwX`.
+    pub(crate) needed: &'static str,
+    /// Who must not write, such as `go`.
+    pub(crate) read_only_for: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -241,6 +261,13 @@ impl Hook {
     /// Those of the shell function that runs it.
     pub(crate) fn arguments(&self) -> Vec<String> {
         [&[self.id.clone(), self.timeout.as_secs().to_string()], self.args.as_slice()].concat()
+    }
+}
+
+impl TreePermissions {
+    /// Those of the shell functions that check and set them.
+    pub(crate) fn arguments(&self) -> [&str; 4] {
+        [self.path.as_str(), self.owner, self.needed, self.read_only_for]
     }
 }
 

@@ -22,6 +22,10 @@ pub(crate) const INSPECT: &str = include_str!("../shell/inspect.sh");
 pub(crate) const LOCK: &str = include_str!("../shell/lock.sh");
 pub(crate) const SLURM: &str =
     concat!(include_str!("../shell/disks.sh"), include_str!("../shell/slurm.sh"));
+pub(crate) const VERIFY: &str =
+    concat!(include_str!("../shell/slurm.sh"), include_str!("../shell/verify.sh"));
+pub(crate) const PREFLIGHT: &str =
+    concat!(include_str!("../shell/services.sh"), include_str!("../shell/preflight.sh"));
 pub(crate) const APPLY: &str = concat!(
     include_str!("../shell/batch.sh"),
     include_str!("../shell/files.sh"),
@@ -45,7 +49,11 @@ pub(crate) const DOCTOR: &str = concat!(
     include_str!("../shell/disks.sh"),
     include_str!("../shell/slurm.sh"),
     include_str!("../shell/inspect.sh"),
+    include_str!("../shell/services.sh"),
+    include_str!("../shell/preflight.sh"),
     include_str!("../shell/doctor.sh"),
+    include_str!("../shell/doctor-paths.sh"),
+    include_str!("../shell/doctor-users.sh"),
 );
 
 pub(crate) fn quote(text: &str) -> String {
@@ -160,6 +168,26 @@ mod tests {
     fn the_lock_hears_a_release_that_comes_with_a_heartbeat() {
         let script = format!("{LOCK}printf 'alive\\ndone\\n' | {{ next_line 60; next_line 60; }}");
         assert_eq!(run(script.as_bytes()), "alive\ndone\n");
+    }
+
+    #[test]
+    fn any_network_file_system_is_remote() {
+        for (kind, expected) in [
+            ("nfs4 hard", "yes"),
+            ("lustre flock", "yes"),
+            ("fuse.x _netdev", "yes"),
+            ("ext4 nofail", "no"),
+            ("none bind", "no"),
+        ] {
+            let stand_in = format!(
+                "our_fstab_line() {{ echo 'a /a {kind},x-cluster 0 0'; }}; is_remote /a && printf yes || printf no"
+            );
+            assert_eq!(
+                run(&Script::new(APPLY).call("eval", [stand_in]).into_bytes()),
+                expected,
+                "{kind}"
+            );
+        }
     }
 
     #[test]

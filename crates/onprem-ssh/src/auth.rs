@@ -41,6 +41,8 @@ pub(crate) struct Login<'a> {
     /// For the message if nothing works.
     tried: Vec<String>,
     locked_key: Option<&'a Path>,
+    /// A FIDO key that the agent does not hold. Its file has no secret, so only an agent can use it.
+    security_key: Option<&'a Path>,
 }
 
 /// The server hung up or fell silent, most often after too many tries.
@@ -66,6 +68,7 @@ impl<'a> Login<'a> {
             methods: MethodSet::empty(),
             tried: Vec::new(),
             locked_key: None,
+            security_key: None,
         }
     }
 
@@ -130,11 +133,18 @@ impl<'a> Login<'a> {
         };
         let mut locked = Vec::new();
         for path in settings.identity_files.iter().filter(|path| path.exists()) {
-            let held = public_half(path)
+            let public = public_half(path);
+            let is_security_key =
+                public.as_ref().is_some_and(|key| key.algorithm().as_str().starts_with("sk-"));
+            let held = public
                 .and_then(|key| in_agent.iter().position(|held| held.key_data() == key.key_data()));
             let accepted = match (held.zip(agent.as_mut()), keys::load_secret_key(path, None)) {
                 (Some((index, agent)), _) => {
                     self.try_agent_key(agent, in_agent.remove(index)).await?
+                }
+                (None, _) if is_security_key => {
+                    self.security_key = self.security_key.or(Some(path));
+                    false
                 }
                 (None, Ok(key)) => self.try_key(Arc::new(key), path).await?,
                 (None, Err(keys::Error::KeyIsEncrypted)) => {
@@ -246,11 +256,13 @@ impl<'a> Login<'a> {
         };
         let takes_password =
             self.allows(MethodKind::Password) || self.allows(MethodKind::KeyboardInteractive);
-        let remedy = match self.locked_key {
-            Some(path) => format!(
-                "{0} needs its passphrase: use a terminal, or run `ssh-add {0}`",
-                path.display()
-            ),
+        let security_key = self.security_key.map(|path| {
+            (path, "is on a security key, which only ssh-agent can ask: plug it in, and")
+        });
+        let locked_key =
+            self.locked_key.map(|path| (path, "needs its passphrase: use a terminal, or"));
+        let remedy = match security_key.or(locked_key) {
+            Some((path, why)) => format!("{0} {why} run `ssh-add {0}`", path.display()),
             None if self.settings.host_keys.is_some() => {
                 "name your key in `aws.identity_file`; or have an admin add it to `aws.admin_keys`, \
                  and run `cluster up`"

@@ -15,13 +15,15 @@ use tokio::{
 
 use crate::{SshConnector, connection::lost};
 
-/// For a process that runs as root. Every node but the controller is reached through that.
+/// For a process that runs as root on the controller. Only a login that `is_local` leads there.
 pub struct OnController(pub SshConnector);
 
+/// `None` for this machine. A way that passes through this machine begins here.
 fn direct(login: &Login) -> Option<Login> {
-    let mut login = login.clone();
-    login.via.take()?;
-    login.jump = "none".parse().ok();
+    let mut login = Some(login.clone()).filter(|login| !login.is_local)?;
+    if login.via.take_if(|via| via.is_local).is_some() {
+        login.jump = "none".parse().ok();
+    }
     Some(login)
 }
 
@@ -91,5 +93,21 @@ impl Shell for LocalShell {
                 Ok(Output::Exit(status.code().map_or(255, i32::unsigned_abs)))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_login_that_says_so_is_local() {
+        let mut node: Login = "10.0.0.5".parse().unwrap();
+        assert_eq!(direct(&Login::local()), None);
+        assert_eq!(direct(&node), Some(node.clone()));
+        node.via = Some(Box::new("gateway".parse().unwrap()));
+        assert_eq!(direct(&node), Some(node.clone()));
+        node.via = Some(Box::new(Login::local()));
+        assert_eq!(direct(&node).map(|it| (it.host, it.via)), Some((node.host, None)));
     }
 }

@@ -154,6 +154,42 @@ impl<'a> Host<'a> {
         self.sh("chmod 755 /usr/bin/nvidia-smi");
     }
 
+    /// Has Slurm find the processor that hwloc reads from `variable`, such as `HWLOC_XMLFILE=/a`.
+    /// Comes after the first `up`.
+    pub(crate) fn set_processor(&self, variable: &str) {
+        self.write(
+            "/usr/local/sbin/slurmd",
+            &format!("#!/bin/sh\nexec env '{variable}' /usr/sbin/slurmd \"$@\"\n"),
+        );
+        self.write(
+            "/etc/systemd/system/slurmd.service.d/processor.conf",
+            &format!("[Service]\nEnvironment=\"{variable}\"\n"),
+        );
+        self.sh("chmod 755 /usr/local/sbin/slurmd; systemctl daemon-reload");
+    }
+
+    /// For a container: sets the MTU of its card, and that of its port on the switch.
+    pub(crate) fn set_mtu(&self, own: u16, switch: u16) {
+        let (id, lab, number) = (container::id(self), &self.lab.name, self.number);
+        // Segmentation offload would carry a packet of any size across the bridge.
+        super::local(&format!(
+            "ip -n {id} link set eth0 mtu {own} gso_max_segs 1; ip -n {lab} link set host{number} mtu {switch}"
+        ));
+    }
+
+    /// Builds a package with no files from further lines of its control file, and installs it as far
+    /// as `postinst` lets it.
+    pub(crate) fn add_package(&self, name: &str, fields: &str, postinst: &str) {
+        let control = format!(
+            "Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: none\n{fields}\n"
+        );
+        self.write(&format!("/root/{name}/DEBIAN/control"), &control);
+        self.write(&format!("/root/{name}/DEBIAN/postinst"), &format!("#!/bin/sh\n{postinst}\n"));
+        self.sh(&format!(
+            "cd /root; chmod -R 755 {name}; dpkg-deb -b {name}; dpkg -i {name}.deb || true"
+        ));
+    }
+
     /// The container's files, from outside.
     pub(crate) fn root_directory(&self) -> PathBuf {
         let pid = container::init_pid(&container::cgroup(self.lab, self.number));

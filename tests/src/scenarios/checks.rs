@@ -127,6 +127,23 @@ pub(super) fn gpus_never_shrink_in_silence(lab: &Lab) {
     lab.up();
     let gpus = || lab.cluster("status").rows("nodes", &["gpus"]);
 
+    // Neither a process name nor a failed card spoils the report on the other cards.
+    gpu1.sh("printf 'a\\033[2J & <b' >/etc/stand-in-process");
+    lab.assert_settled();
+    gpu1.sh("echo 01 >/etc/stand-in-lost-gpu");
+    let only_first = "driver for the card at 0000:01:00.0\"";
+    lab.cluster("up")
+        .exited(1)
+        .has_errors(&["gpu1 gpu-driver"])
+        .says(only_first)
+        .says("Unknown Error");
+    lab.config(&[HEAD, "gpu1, gpus: { exclude: ['0000:01:00.0'] }"], "");
+    lab.up();
+    assert_eq!(gpus(), ["0", "1"]);
+    lab.config(&[HEAD, "gpu1"], "");
+    gpu1.sh("rm /etc/stand-in-lost-gpu");
+    lab.up();
+
     // The driver loses a card, and then the bus does.
     gpu1.sh("sed -i 2d /etc/stand-in-gpus");
     lab.cluster("up").exited(1).has_errors(&["gpu1 gpu-driver"]).says("0000:02:00.0");

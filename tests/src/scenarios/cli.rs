@@ -27,6 +27,19 @@ pub(super) fn describes_itself(lab: &Lab) {
     lab.run("cluster up --hosts head, gpu1").exited(2).says("Put commas between the hosts");
     let complete = "cluster completions bash >script; bash -c '. ./script; COMP_WORDS=(cluster st); COMP_CWORD=1; _cluster cluster st; echo ${COMPREPLY[@]}'";
     assert_eq!(lab.run(complete).succeeded().stdout, "status stop start");
+    lab.run("cluster init --hosts head").succeeded();
+    for command in [
+        "schema",
+        "man",
+        "completions bash",
+        "--json validate",
+        "--json nonsense",
+        "--help",
+        "--version",
+    ] {
+        lab.run(&format!("cluster {command} >/dev/full")).exited(1).says("error[output-failed]");
+    }
+    lab.run("bash -o pipefail -c 'cluster completions bash | true'").succeeded();
     lab.run("cluster man").succeeded().says(".TH cluster 1");
     lab.run("cluster man --into pages; cat pages/cluster-node-drain.1").succeeded().says("reason");
     let schema = lab.run("cluster schema").succeeded().json();

@@ -4,7 +4,7 @@ use super::HEAD;
 use crate::bed::{Gpu, Lab, Output, wait_until};
 
 #[track_caller]
-fn finds(lab: &Lab, expected: &[&str]) -> Output {
+pub(super) fn finds(lab: &Lab, expected: &[&str]) -> Output {
     let doctor = lab.cluster("doctor");
     assert_eq!(doctor.rows("findings", &["host", "code"]), expected, "{doctor}");
     doctor
@@ -28,7 +28,7 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
     let mismatch = "echo 'Failed to initialize NVML: Driver/library version mismatch' >/etc/stand-in-driver-error";
     let docker = "groupadd -r -U alice docker; ln -s /run/systemd/private /run/docker.sock";
     let old_munge = "cp /var/lib/dpkg/status /; sed -i '/^Package: munge$/,/^$/s/^Version:.*/Version: 0.1/' /var/lib/dpkg/status";
-    let no_pmix = "ln -s true /usr/bin/mpirun; rm -f /usr/lib/*/libpmix.so /usr/lib/*/libpmix.so.2";
+    let no_pmix = "cd /usr/lib/*-linux-gnu; mv libpmix.so.2 away";
     // With no cure, `up` must mend it.
     for (host, fault, code, words, cure) in [
         (
@@ -70,7 +70,13 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
             "rm /etc/slurm/slurm.conf",
         ),
         (&node, docker, "limits-bypassed", "containers of alice", "groupdel docker"),
-        (&node, no_pmix, "mpi-broken", "libpmix-dev", "rm /usr/bin/mpirun"),
+        (
+            &node,
+            no_pmix,
+            "mpi-broken",
+            "every `srun` fails",
+            "cd /usr/lib/*-linux-gnu; mv away libpmix.so.2",
+        ),
         (&node, old_munge, "update-waiting", "is at 0.1", "mv /status /var/lib/dpkg/status"),
     ] {
         host.sh(fault);
@@ -120,6 +126,78 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
     finds(lab, &[]);
     node.cut_power();
     finds(lab, &["node host-unreachable"]).exited(2);
+}
+
+pub(super) fn what_only_users_meet_is_named(lab: &Lab) {
+    let [head] = lab.hosts(["head"]);
+    head.set_gpus(&[Gpu("RTX 3080", 0)]);
+    lab.config(&[HEAD], "users: { accounts: { bob: {} } }");
+    lab.up();
+    finds(lab, &[]);
+    let logind = "systemctl kill --kill-whom=main --signal=HUP systemd-logind";
+    let remove_ipc = format!(
+        "printf '[Login]\\nRemoveIPC=yes\\n' >/etc/systemd/logind.conf.d/site.conf; {logind}"
+    );
+    let keep_ipc = format!("rm /etc/systemd/logind.conf.d/site.conf; {logind}");
+    let (noexec, exec) = ("mount --bind -o noexec /var/spool /var/spool", "umount -l /var/spool");
+    // With words for it, `up` must not take the node for proven either.
+    for (fault, code, words, of_up, cure) in [
+        (
+            "chmod 755 /tmp",
+            "user-blocked",
+            "write in /tmp",
+            "can't write in /tmp",
+            "chmod 1777 /tmp",
+        ),
+        (
+            "chmod 755 /dev/shm",
+            "user-blocked",
+            "write in /dev/shm",
+            "can't write in /dev/shm",
+            "chmod 1777 /dev/shm",
+        ),
+        (
+            "chmod 600 /dev/nvidia0",
+            "user-blocked",
+            "/dev/nvidia0",
+            "can't use its GPU",
+            "chmod 666 /dev/nvidia0",
+        ),
+        (
+            "chmod 700 /usr/bin/nvidia-smi",
+            "user-blocked",
+            "list its GPUs",
+            "",
+            "chmod 755 /usr/bin/nvidia-smi",
+        ),
+        (noexec, "user-blocked", "noexec", "batch job does not run", exec),
+        ("chown root /home/bob", "user-blocked", "`bob` can't write", "", "chown bob /home/bob"),
+        (
+            "echo required absent.so >/etc/slurm/plugstack.conf.d/a.conf",
+            "user-blocked",
+            "absent.so",
+            "",
+            "rm /etc/slurm/plugstack.conf.d/a.conf",
+        ),
+        (
+            "mount -t tmpfs -o size=64m,mode=1777 small /dev/shm",
+            "low-limit",
+            "64 MiB",
+            "",
+            "umount /dev/shm",
+        ),
+        (&remove_ipc, "shared-memory-removed", "RemoveIPC", "", &keep_ipc),
+    ] {
+        head.sh(fault);
+        finds(lab, &[&format!("head {code}")]).says(words);
+        if !of_up.is_empty() {
+            head.sh("touch /var/lib/cluster/restart/slurmd");
+            lab.cluster("up").exited(1).has_errors(&["head node-not-ready"]).says(of_up);
+        }
+        head.sh(cure);
+    }
+    lab.up();
+    finds(lab, &[]);
 }
 
 pub(super) fn a_stale_mount(lab: &Lab) {

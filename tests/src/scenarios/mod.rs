@@ -19,11 +19,15 @@ mod formats;
 mod hostile;
 mod interruptions;
 mod isolation;
+mod jobs;
 mod ldap;
 mod lifecycle;
 mod machines;
 mod maintenance;
+mod network;
+mod ownership;
 mod people;
+mod preflight;
 pub(crate) mod real_aws;
 mod simulation;
 mod site;
@@ -83,6 +87,17 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Core lifecycle::comes_back_after_a_power_cut,
     Core lifecycle::munge_key_stays_secret,
     Core lifecycle::down_takes_everything_back,
+    Core jobs::gpu_and_mpi_jobs_run,
+    Core jobs::new_defaults_spare_every_job,
+    Core jobs::a_jobs_text_deceives_nobody,
+    More jobs::efficiency_cores_are_used,
+    More ownership::owners_and_modes_are_mended,
+    More preflight::a_bare_host_is_left_bare,
+    More preflight::mysql_is_never_removed,
+    More preflight::containers_keep_their_gpus_or_are_named,
+    More network::a_host_with_two_addresses,
+    More network::doctor_tries_the_paths_between_nodes,
+    More doctor::what_only_users_meet_is_named,
     Core failures::wrong_host_key_and_refused_login,
     Core failures::bad_config,
     Core failures::failed_apt,
@@ -171,6 +186,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Api simulation::faults_and_kills,
     Cloud simulation::containers_follow_the_api,
     Vm isolation::jobs_are_confined,
+    SlowVm jobs::gpu_and_mpi_jobs_run_confined,
     SlowVm doctor::a_stale_mount,
     SlowVm storage::lab_shares_outlive_reboots,
     SlowVm storage::disks_homes_and_other_servers,

@@ -181,6 +181,30 @@ slurm:
     );
     assert_eq!(take_runs(&head), "<s3-2>\n<web-2>");
 
+    // Only root can read a URL, and a run with no file still has it.
+    lab.write("web.sh?token=s3cret", &script("web-3"));
+    lab.config(
+        &[HEAD],
+        "hooks: { on_node_configured: 'https://127.0.0.1:8443/web.sh?token=s3cret' }",
+    );
+    let mut runs = vec![cluster("up").succeeded(), cluster("backup saved").succeeded()];
+    let readable = "grep -rls s3cret /etc /var/lib /var/log /var/cache/cluster* /run || true";
+    assert_eq!(head.as_user(readable), "");
+    runs.push(cluster("down --yes").succeeded());
+    assert_eq!(head.sh(readable), "");
+    lab.run("rm cluster.yaml").succeeded();
+    runs.push(cluster("restore saved --hosts head --yes").succeeded());
+    assert_eq!(take_runs(&head), "<web-3>\n<web-3>");
+    for url in [
+        "https://ada:s3cret@example.org/a",
+        "https://example.org/a b?token=s3cret",
+        "http://ada:s3cret@example.org/a",
+    ] {
+        lab.config(&[HEAD], &format!("hooks: {{ on_node_start: '{url}' }}"));
+        runs.push(lab.run("cluster up").exited(2).says("example.org"));
+    }
+    lab.assert_kept_secret(&runs, &["s3cret"]);
+
     lab.config(&[HEAD], "hooks: { on_node_start: 's3://site/absent' }");
     cluster("up").exited(1).has_errors(&["download-failed"]).says("NoSuchKey");
     lab.config(&[HEAD], "files: { /home/alice/.config/x: { source: binary } }");

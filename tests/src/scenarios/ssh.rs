@@ -1,5 +1,7 @@
 //! SSH as people have it. `plan` stands for a run, since it logs in and becomes root.
 
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+
 use super::HEAD;
 use crate::bed::{Host, Lab, Output, Terminal, wait_until};
 
@@ -11,6 +13,24 @@ fn require_sudo_password(host: &Host, password: &str) {
     host.sh(&format!(
         "echo lab:{password} | chpasswd; echo 'lab ALL=(ALL) ALL' >/etc/sudoers.d/lab"
     ));
+}
+
+/// The file that `ssh-keygen -t ed25519-sk` writes, which holds only a handle for the device.
+fn security_key() -> String {
+    let string = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let public =
+        [string(b"sk-ssh-ed25519@openssh.com"), string(&[7; 32]), string(b"ssh:")].concat();
+    let mut private =
+        [&[1; 8][..], &public, &[1], &string(&[9; 64]), &string(b""), &string(b"fido")].concat();
+    private.extend((1..).take(private.len().next_multiple_of(8) - private.len()));
+    let header =
+        [&b"openssh-key-v1\0"[..], &string(b"none"), &string(b"none"), &string(b""), &[0, 0, 0, 1]];
+    let text = BASE64.encode([header.concat(), string(&public), string(&private)].concat());
+    let lines: Vec<_> = text.as_bytes().chunks(70).map(String::from_utf8_lossy).collect();
+    format!(
+        "-----BEGIN OPENSSH PRIVATE KEY-----\n{}\n-----END OPENSSH PRIVATE KEY-----\n",
+        lines.join("\n")
+    )
 }
 
 pub(super) fn key_types_and_agent(lab: &Lab) {
@@ -47,6 +67,14 @@ pub(super) fn key_types_and_agent(lab: &Lab) {
         "SSH_ASKPASS=false ssh-agent sh -c 'ssh-add -q -c spare1; ssh-add -q pem; cluster plan'",
     )
     .succeeded();
+
+    lab.write(".ssh/id_ed25519_sk", &security_key());
+    lab.cluster("plan")
+        .exited(1)
+        .has_errors(&["head login-refused"])
+        .says("is on a security key")
+        .says("ssh-add");
+    lab.run("ssh-keygen -l -f .ssh/id_ed25519_sk; rm .ssh/id_ed25519_sk").says("(ED25519-SK)");
 
     lab.run("ssh-keygen -q -p -N secret -f pem; mv pem .ssh/id_rsa").succeeded();
     lab.cluster("plan").exited(1).has_errors(&["head login-refused"]).says("ssh-add");

@@ -5,6 +5,7 @@ use std::path::Path;
 use cluster_core::{
     finding::{Finding, Level, Position},
     run::ConfigFile,
+    spec::mask_urls,
 };
 use console::{Style, measure_text_width};
 
@@ -31,6 +32,7 @@ impl Source {
         let mut text = format!("  --> {}:{line}:{column}\n", self.name);
         let quoted = self.lines.get((line as usize).saturating_sub(1));
         if let Some(quoted) = quoted.filter(|quoted| quoted.chars().count() <= MAX_QUOTED_CHARS) {
+            let quoted = mask_urls(quoted);
             let before: String = quoted.chars().take((column as usize).saturating_sub(1)).collect();
             text += &format!("  | {quoted}\n  | {}^\n", " ".repeat(measure_text_width(&before)));
         }

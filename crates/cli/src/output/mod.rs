@@ -5,6 +5,7 @@ mod finding;
 mod logbook;
 mod progress;
 mod prompt;
+mod stdout;
 mod summary;
 mod timeline;
 mod watch;
@@ -12,7 +13,7 @@ mod watch;
 use clap::error::{ContextKind, ErrorKind};
 use std::{
     ffi::OsString,
-    io::{IsTerminal, Write, stderr, stdout},
+    io::{IsTerminal, Write, stderr},
     path::Path,
     process::ExitCode,
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -26,8 +27,8 @@ use cluster_core::{
     spec::Imported,
 };
 
-use self::{finding::Source, progress::Progress};
-pub(crate) use self::{logbook::Logbook, summary::Summary, watch::Screen};
+use self::{finding::Source, progress::Progress, stdout::print_result};
+pub(crate) use self::{logbook::Logbook, stdout::exit_status, summary::Summary, watch::Screen};
 use crate::{
     args::Global,
     bundle,
@@ -64,11 +65,6 @@ fn printable(text: &str) -> String {
         .collect()
 }
 
-/// A reader that has gone away, as after `| head`, is no reason to stop halfway.
-fn print_result(text: &str) {
-    let _ = stdout().write_all(text.as_bytes());
-}
-
 /// JSON escapes only the first 32 control codes, and a terminal obeys the others too.
 pub(crate) fn escaped(json: &str) -> String {
     let escape =
@@ -82,7 +78,10 @@ fn print_json(report: &Report) {
 
 /// For what clap reports, which includes `--help`.
 pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
-    let _ = error.print();
+    let printed = error.print();
+    if !error.use_stderr() {
+        stdout::note(printed);
+    }
     let words: Vec<_> = std::env::args_os().collect();
     let is_spaced = |words: &[OsString]| {
         let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string);
@@ -99,7 +98,7 @@ pub(crate) fn usage_error(error: &clap::Error) -> ExitCode {
         let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
         print_json(&Report::of(vec![Finding::error(Code::Usage, message)], &Policy::default()));
     }
-    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+    ExitCode::from(exit_status(if error.use_stderr() { 2 } else { 0 }))
 }
 
 impl Console {
@@ -221,11 +220,8 @@ impl Operator for Console {
             Event::Found(finding) => return self.show_finding(finding),
             Event::Logged(log) => {
                 let line = printable(&format!("{} {}: {}", log.node, log.service, log.text));
-                // With its reader gone, as after `| head`, following has no point.
-                if writeln!(stdout(), "{line}").is_err() {
-                    std::process::exit(0);
-                }
-                return;
+                print_result(&format!("{line}\n"));
+                return stdout::exit_if_failed();
             }
             _ => tracing::debug!(?event),
         }

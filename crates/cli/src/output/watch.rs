@@ -43,7 +43,7 @@ impl Screen {
         };
         if self.last.as_ref() != Some(&text) {
             print_result(&text);
-            let _ = std::io::Write::flush(&mut stdout());
+            super::stdout::exit_if_failed();
         }
         self.last = Some(text);
     }
@@ -53,7 +53,6 @@ impl Drop for Screen {
     fn drop(&mut self) {
         if self.last.is_some() && stdout().is_terminal() {
             print_result("\x1b[?7h\x1b[?25h\x1b[?1049l");
-            let _ = std::io::Write::flush(&mut stdout());
         }
     }
 }

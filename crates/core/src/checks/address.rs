@@ -1,7 +1,7 @@
 //! The address at which the other nodes reach each host.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     net::{IpAddr, Ipv4Addr},
 };
 
@@ -14,8 +14,15 @@ use crate::{
     spec::Role,
 };
 
+/// Where a host is reached, and where else its packets can come from.
+#[derive(Clone)]
+pub(super) struct Addresses {
+    pub(super) main: Ipv4Addr,
+    pub(super) others: Vec<Ipv4Addr>,
+}
+
 /// One result for each host.
-pub(super) fn choose(hosts: &[Seen], recorded: &[Option<&Node>]) -> Vec<Result<Ipv4Addr>> {
+pub(super) fn choose(hosts: &[Seen], recorded: &[Option<&Node>]) -> Vec<Result<Addresses>> {
     // Counted by machine, since one that is listed twice has its own finding.
     let machines: HashMap<_, _> =
         hosts.iter().filter_map(|s| s.facts).map(|f| (&f.boot_id, f)).collect();
@@ -23,9 +30,10 @@ pub(super) fn choose(hosts: &[Seen], recorded: &[Option<&Node>]) -> Vec<Result<I
     for address in machines.values().flat_map(|facts| &facts.addresses) {
         *holders.entry(address.ip).or_default() += 1;
     }
+    let is_unique = |ip| holders.get(&ip) == Some(&1);
     let one = |index: usize, peers: &[Ipv4Addr]| {
         let recorded = recorded[index].map(|node| node.address);
-        choose_one(&hosts[index], recorded, peers, |ip| holders.get(&ip) == Some(&1))
+        choose_one(&hosts[index], recorded, peers, is_unique)
     };
 
     let controller = hosts.iter().position(|seen| seen.host.roles.contains(&Role::Controller));
@@ -40,7 +48,28 @@ pub(super) fn choose(hosts: &[Seen], recorded: &[Option<&Node>]) -> Vec<Result<I
         Some(address) if Some(index) == controller => Ok(address),
         _ => one(index, controller_address.as_slice()),
     };
-    (0..hosts.len()).map(address).collect()
+    let chosen: Vec<_> = (0..hosts.len()).map(address).collect();
+    let all: Vec<_> = chosen.iter().flatten().copied().collect();
+    let with_others = |(index, main): (usize, Result<Ipv4Addr>)| {
+        let (main, own) = (main?, hosts[index].facts.map_or(&[][..], |facts| &facts.addresses));
+        let mut others = other_sources(own, main, &all);
+        others.retain(|ip| is_unique(*ip));
+        Ok(Addresses { main, others })
+    };
+    chosen.into_iter().enumerate().map(with_others).collect()
+}
+
+/// The kernel sends from an address on the peer's network, or else from one on the default route's,
+/// whichever address the cluster knows the host by. With two there, it depends on which link is up.
+pub(crate) fn other_sources(own: &[Address], main: Ipv4Addr, nodes: &[Ipv4Addr]) -> Vec<Ipv4Addr> {
+    let is_routed = |peer: &Ipv4Addr| own.iter().all(|it| !it.is_on_link_with(*peer));
+    let is_source = |it: &&Address| {
+        let mut peers = nodes.iter().filter(|peer| **peer != main);
+        // The controller's own LDAP server sees `main`, so a cluster of one needs no other.
+        peers.any(|peer| it.is_on_link_with(*peer) || (it.has_default_route && is_routed(peer)))
+    };
+    let others = own.iter().filter(|it| it.ip != main && !it.on_local_bridge).filter(is_source);
+    Vec::from_iter(others.map(|it| it.ip).collect::<BTreeSet<_>>())
 }
 
 fn own_addresses(seen: &Seen) -> Vec<Ipv4Addr> {

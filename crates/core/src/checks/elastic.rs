@@ -51,7 +51,6 @@ pub(super) fn dormant(
         .collect();
     let in_use: HashSet<_> = held.values().chain(taken).collect();
     let mut free = network.hosts().skip(KEPT_ADDRESSES).collect::<Vec<_>>().into_iter().rev();
-    let slurm = reference.controller.and_then(|facts| facts.slurm).unwrap_or(Version(23, 11));
 
     let mut dormant = Dormant::default();
     for wanted in aws.nodes_that_live(&[Life::Elastic, Life::Template]) {
@@ -62,7 +61,7 @@ pub(super) fn dormant(
             break;
         };
         let pool = wanted.group.and_then(|(name, _)| pools.get(name));
-        let node = pool.and_then(|pool| node(&wanted, pool, address, slurm));
+        let node = pool.and_then(|pool| node(&wanted, pool, address, reference.controller));
         match wanted.life {
             Life::Template => dormant.templates.extend(node),
             _ => dormant.nodes.extend(node),
@@ -71,8 +70,13 @@ pub(super) fn dormant(
     dormant
 }
 
-/// With the least of each part that any of the pool's machines has.
-fn node(wanted: &AwsNode, pool: &Pool, address: Ipv4Addr, slurm: Version) -> Option<Node> {
+/// With the least of each part that any of the pool's machines has, and the controller's software.
+fn node(
+    wanted: &AwsNode,
+    pool: &Pool,
+    address: Ipv4Addr,
+    controller: Option<&Facts>,
+) -> Option<Node> {
     let (group, settings) = wanted.group?;
     let cpus = |it: &Hardware| Cpus {
         sockets: 1,
@@ -101,7 +105,11 @@ fn node(wanted: &AwsNode, pool: &Pool, address: Ipv4Addr, slurm: Version) -> Opt
         roles: [Role::Compute].into(),
         hostname: fixed(wanted.name.as_str()),
         address,
-        slurm,
+        other_addresses: Vec::new(),
+        slurm: controller.and_then(|facts| facts.slurm).unwrap_or(Version(23, 11)),
+        has_pmix: controller.is_some_and(|facts| facts.traits.pmix),
+        has_task_prolog: true,
+        efficiency_cores: false,
         cpus: pool.hardware.iter().map(cpus).min_by_key(|it| it.total())?,
         memory,
         reserved_memory: usual_reserve(memory),

@@ -1,31 +1,55 @@
 //! The CPUs, memory and GPUs that a node offers.
 
-use super::gpus;
+use super::{Seen, gpus};
 use crate::{
     cluster::{Cpus, Gpu, Node},
     facts::Facts,
     finding::{Code, Finding},
-    spec::{Host, Role},
+    spec::{Host, Role, Spec},
     units::Size,
 };
 
 pub(super) struct Hardware {
     pub(super) cpus: Cpus,
+    pub(super) efficiency_cores: bool,
     pub(super) memory: Size,
     pub(super) reserved_memory: Size,
     pub(super) gpus: Vec<Gpu>,
+}
+
+/// Whether Slurm is to use efficiency cores, which it can only be told for all nodes at once. It
+/// then gives up second threads, so that is done only for a processor that has none to lose.
+pub(super) fn allows_efficiency_cores(
+    spec: &Spec,
+    hosts: &[Seen],
+    recorded: &[Option<&Node>],
+) -> bool {
+    if let Some(theirs) = spec.slurm.settings.get("SlurmdParameters") {
+        return theirs.to_lowercase().contains("allow_ecores");
+    }
+    let gains = |facts: &Facts| {
+        facts.all_cpus.is_some() && facts.cpus.is_some_and(|cpus| cpus.threads_per_core == 1)
+    };
+    let mut compute =
+        hosts.iter().zip(recorded).filter(|(seen, _)| seen.host.roles.contains(&Role::Compute));
+    compute
+        .any(|(seen, was)| seen.facts.map_or(was.is_some_and(|node| node.efficiency_cores), gains))
 }
 
 pub(super) fn measure(
     host: &Host,
     facts: &Facts,
     recorded: Option<&Node>,
+    allows_efficiency_cores: bool,
     found: &mut Vec<Finding>,
 ) -> Hardware {
-    let cpus = facts.cpus.unwrap_or(Cpus::estimate(facts.online_cpus));
+    let efficiency_cores =
+        allows_efficiency_cores && facts.all_cpus.is_some() && host.roles.contains(&Role::Compute);
+    let cpus = facts.cpus_counting(efficiency_cores).unwrap_or(Cpus::estimate(facts.online_cpus));
     let memory = steady_memory(facts.memory, recorded.map(|node| node.memory));
     let reserved_memory = host.reserved_memory.unwrap_or(usual_reserve(memory));
-    let mut hardware = Hardware { cpus, memory, reserved_memory, gpus: Vec::new() };
+    let mut hardware =
+        Hardware { cpus, efficiency_cores, memory, reserved_memory, gpus: Vec::new() };
     if !host.roles.contains(&Role::Compute) {
         return hardware;
     }
@@ -42,12 +66,15 @@ pub(super) fn measure(
         found.push(Finding::error(Code::ReservedTooMuch, message).remedy("reserve fewer"));
     }
     if cpus.total() < facts.online_cpus.into() {
-        let message = format!(
-            "Slurm uses {} of its {} CPUs; it leaves out efficiency cores",
-            cpus.total(),
-            facts.online_cpus
-        );
-        found.push(Finding::info(Code::CpusLeftOut, message));
+        let message = format!("Slurm uses {} of its {} CPUs", cpus.total(), facts.online_cpus);
+        found.push(match facts.all_cpus.filter(|_| !efficiency_cores) {
+            Some(all) => Finding::info(Code::CpusLeftOut, message + "; it leaves out efficiency cores")
+                .remedy(format!(
+                    "for {} cores with one thread each, add `SlurmdParameters: allow_ecores` to `slurm.settings`",
+                    all.cores()
+                )),
+            None => Finding::info(Code::CpusLeftOut, message + ", since not all of its cores are alike"),
+        });
     }
     let recorded_gpus = recorded.map(|node| node.gpus.as_slice()).unwrap_or_default();
     hardware.gpus = gpus::select(&facts.gpus, &host.gpus.exclude, recorded_gpus, found);

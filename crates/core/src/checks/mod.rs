@@ -23,6 +23,7 @@ use std::{
 
 pub use self::storage::moved_share;
 pub(crate) use self::{
+    address::other_sources,
     gpus::select as select_gpus,
     ids::wanted_ids,
     people::{reused_uids, warning as mismatch_warning},
@@ -35,7 +36,7 @@ use crate::{
     names::{ClusterId, NodeName},
     provider::Inventory,
     record::Record,
-    slurm::{History, Version},
+    slurm::{self, History, Version},
     spec::{Host, Role, Source, Spec},
 };
 
@@ -85,6 +86,11 @@ pub(crate) fn assess(
     findings.extend(of_people);
     let slurm = controller.and_then(|facts| facts.slurm);
     findings.extend(slurm.into_iter().flat_map(|slurm| options::dropped(spec, slurm)));
+    if let Some((slurm, seen)) = slurm.zip(hosts.iter().find(is_controller)) {
+        findings.extend(
+            options::unreadable(spec, slurm).into_iter().map(|it| it.on(seen.host.label())),
+        );
+    }
     let dormant = elastic::dormant(&reference, inventory, &mut findings);
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
@@ -96,6 +102,7 @@ pub(crate) fn assess(
     let addresses = address::choose(hosts, &recorded);
     let (partitions, memberships) = partitions::assign(spec, hosts.iter().map(|seen| seen.host));
     let partitions = partitions::of_all_groups(spec).unwrap_or(partitions);
+    let allows_efficiency_cores = hardware::allows_efficiency_cores(spec, hosts, &recorded);
     let mut unique = Unique::default();
     let mut members = Vec::new();
     for (index, seen) in hosts.iter().enumerate() {
@@ -107,24 +114,35 @@ pub(crate) fn assess(
             people::check(spec, &roster, seen, facts, &mut found);
             found.extend(errors.remove(&seen.host.label()).unwrap_or_default());
             ids.inspect(|ids| ids::check(*ids, facts, &mut found));
-            let hardware = hardware::measure(seen.host, facts, recorded[index], &mut found);
-            let address = addresses[index].clone().map_err(|finding| found.push(finding));
-            found.extend(unique.claim(seen.host, facts, name, address.ok()));
+            let hardware = hardware::measure(
+                seen.host,
+                facts,
+                recorded[index],
+                allows_efficiency_cores,
+                &mut found,
+            );
+            let address = addresses[index].clone().map_err(|finding| found.push(finding)).ok();
+            found.extend(unique.claim(seen.host, facts, name, address.as_ref().map(|it| it.main)));
             if seen.host.is_elastic() {
                 let node = *asleep.get(name?)?;
                 found.extend(elastic::shortfall(node, facts, hardware.gpus.len()));
                 return Some(node.clone());
             }
+            let address = address?;
             Some(Node {
                 name: name?.clone(),
                 login: seen.host.lasting_login(),
                 machine: seen.host.machine_id().cloned(),
                 roles: seen.host.roles.clone(),
                 hostname: facts.hostname.clone(),
-                address: address.ok()?,
+                address: address.main,
+                other_addresses: address.others,
                 // Unknown only on an unsupported system, and only until it is installed.
                 slurm: facts.slurm.unwrap_or(Version(23, 11)),
+                has_pmix: facts.traits.pmix,
+                has_task_prolog: seen.host.roles.contains(&Role::Compute),
                 cpus: hardware.cpus,
+                efficiency_cores: hardware.efficiency_cores,
                 memory: hardware.memory,
                 reserved_memory: hardware.reserved_memory,
                 reserved_cores: seen.host.reserved_cores,
@@ -173,6 +191,11 @@ pub(crate) fn assess(
     let proxy_clients = others.filter_map(|host| host.address).chain(elastic).collect();
     let cluster = controller.zip(ids).filter(|_| !blocked).map(|(controller, ids)| {
         let partitions = partitions::covering(partitions, &nodes);
+        // The steward changes nothing in slurm.conf.
+        let cpus_per_gpu = match record.filter(|_| spec.scope.is_steward) {
+            Some(record) => record.cpus_per_gpu.clone(),
+            None => slurm::cpus_per_gpu(spec, &partitions, &nodes),
+        };
         let shares = storage::resolve(spec, inventory, hosts, &nodes);
         let (spec, id) = (spec.clone(), id.clone());
         let certificate = reference.controller.map(|facts| facts.directory_certificate.clone());
@@ -184,6 +207,7 @@ pub(crate) fn assess(
             nodes,
             templates: dormant.templates,
             partitions,
+            cpus_per_gpu,
             shares,
             admin,
             proxy_clients,
@@ -194,6 +218,11 @@ pub(crate) fn assess(
         }
     });
     Assessment { findings, cluster, members }
+}
+
+/// The settings that no supported Slurm can read.
+pub(crate) fn unreadable_settings(spec: &Spec) -> Vec<Finding> {
+    options::unreadable(spec, options::NEWEST_LISTED)
 }
 
 /// What would keep the nodes that are made from this machine out of the cluster.
@@ -208,7 +237,7 @@ pub(crate) fn of_template(
     let mut found = Vec::new();
     system::check(&reference, host, facts, &mut found);
     ids::check(cluster.ids, facts, &mut found);
-    let cards = hardware::measure(host, facts, None, &mut found).gpus.len();
+    let cards = hardware::measure(host, facts, None, false, &mut found).gpus.len();
     found.extend(elastic::shortfall(node, facts, cards));
     found.retain(Finding::is_error);
     found
@@ -227,6 +256,7 @@ pub(crate) fn recorded(record: &Record, spec: Spec) -> Option<Cluster> {
         nodes: record.nodes.clone(),
         templates: Vec::new(),
         partitions: partitions::covering(partitions, &record.nodes),
+        cpus_per_gpu: record.cpus_per_gpu.clone(),
         shares: Vec::new(),
         admin: None,
         proxy_clients: Vec::new(),

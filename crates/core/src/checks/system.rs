@@ -4,6 +4,7 @@ use super::Reference;
 use crate::{
     facts::Facts,
     finding::{Code, Finding},
+    names::join,
     spec::{Host, Isolation, Role},
 };
 
@@ -18,6 +19,7 @@ pub(super) fn check(reference: &Reference, host: &Host, facts: &Facts, found: &m
     found.extend(facts.traits.may_suspend.then(may_suspend));
     if host.roles.contains(&Role::Controller) {
         found.extend(unused_gpus(host, facts));
+        found.extend(mysql_in_the_way(reference, facts));
     }
     if let Some(controller) = reference.controller {
         found.extend(slurm_version(controller, facts));
@@ -93,6 +95,18 @@ fn unused_gpus(host: &Host, facts: &Facts) -> Option<Finding> {
         };
         let message = "the controller has GPUs, and no job can use them";
         Finding::warning(Code::GpusUnused, message).remedy(remedy)
+    })
+}
+
+fn mysql_in_the_way(Reference { spec, .. }: &Reference, facts: &Facts) -> Option<Finding> {
+    let has_own_database = spec.accounting.is_some() && spec.database_server().is_none();
+    (has_own_database && !facts.mysql_packages.is_empty()).then(|| {
+        let packages = join(&facts.mysql_packages, ", ");
+        let message = format!("`accounting` needs MariaDB, and apt would remove MySQL for it ({packages})");
+        Finding::error(Code::PackageConflict, message).about(spec, "accounting").remedy(
+            "keep the history in a MySQL server: make a user there, and write `accounting: { database: \
+             { host: localhost, user: NAME, password: { env: VARIABLE }, tls: false } }`; or remove MySQL yourself",
+        )
     })
 }
 

@@ -94,7 +94,10 @@ fn the_address_is_one_that_the_controller_shares_and_then_stays() {
         &[host(1, "192.168.1.1"), host(2, "192.168.1.77 192.168.1.2")],
         Some(&cluster),
     );
-    assert_eq!(later.cluster.unwrap().nodes, cluster.nodes);
+    let later = later.cluster.unwrap().nodes;
+    assert_eq!(later[0], cluster.nodes[0]);
+    // Its packets may come from the new one.
+    assert_eq!(join(later[1].source_addresses(), " "), "192.168.1.2 192.168.1.77");
 }
 
 #[test]
@@ -131,4 +134,33 @@ fn partitions_of_hosts_that_name_none() {
         "gpu: gpu gpu"
     );
     assert_eq!(layout("box2", "partitions: {short: {}, long: {}}"), "short: short,long short,long");
+}
+
+#[test]
+fn efficiency_cores_are_used_where_no_second_thread_is_lost() {
+    let hybrid = |number, seen: &str, online: &str, cores: usize| {
+        let (slurmd, cores) = (format!("Boards=1 SocketsPerBoard=1 {seen}"), join(0..cores, "\n"));
+        Some(facts_with(number, &[("slurmd", &slurmd), ("cpus", online), ("cores", &cores)]))
+    };
+    let ultra = || hybrid(2, "CPUs=8 CoresPerSocket=8 ThreadsPerCore=1", "24", 24);
+    let core_i5 = || hybrid(1, "CPUs=12 CoresPerSocket=6 ThreadsPerCore=2", "16", 10);
+    let layout = |more: &str, facts: &[Option<_>], before: Option<&Cluster>| {
+        let cluster = assess(&spec_with("box2", more), facts, before).cluster.unwrap();
+        let is_allowed = crate::slurm::Config::new(&cluster).slurm.contains("allow_ecores");
+        (join(cluster.nodes.iter().map(|node| node.cpus.total()), " "), is_allowed)
+    };
+    let plain = || Some(facts_with(2, &[]));
+    assert_eq!(layout("", &[core_i5(), plain()], None), ("12 16".into(), false));
+    assert_eq!(layout("", &[core_i5(), ultra()], None), ("10 24".into(), true));
+    let both = cluster_of(&spec_with("box2", ""), &[core_i5(), ultra()]);
+    assert_eq!(layout("", &[core_i5(), None], Some(&both)), ("10 24".into(), true));
+    let theirs = |value| format!("slurm: {{ settings: {{ SlurmdParameters: {value} }} }}");
+    assert_eq!(
+        layout(&theirs("config_overrides"), &[core_i5(), ultra()], None),
+        ("12 8".into(), false)
+    );
+    assert_eq!(
+        layout(&theirs("allow_ecores"), &[core_i5(), plain()], None),
+        ("10 16".into(), true)
+    );
 }

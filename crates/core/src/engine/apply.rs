@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{
+    apt,
     plan::{Call, Ending, Plan, Step},
     secrets::Secrets,
 };
@@ -79,7 +80,7 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
             };
         }
     }
-    if plan.steps.iter().any(|step| step.calls("stop_service")) {
+    if plan.ends_with_reload() {
         script = script.run("reload_if_due");
     }
     // One past the last step says that all were made.
@@ -107,10 +108,12 @@ fn failure(step: Option<&Step>, words: &str) -> Finding {
     if calls("check_slurm_conf") {
         return unreadable_config();
     }
-    let remedy = if calls("install_packages") {
-        "check the names under `packages`, and that `sudo apt-get update` works there; \
-         apt's whole output is in /var/lib/cluster/apt.log"
-    } else if calls("mount_share") {
+    if calls("install_packages") {
+        let remedy =
+            format!("{}; apt's whole output is in /var/lib/cluster/apt.log", apt::remedy(words));
+        return Finding::error(Code::StepFailed, format!("{doing} failed")).remedy(remedy);
+    }
+    let remedy = if calls("mount_share") {
         "check that the server is up, exports this path to this host, and lets port 2049 in"
     } else if calls("start_service") {
         "mend what the log names, then run the command again; `cluster logs` has more"
@@ -123,7 +126,7 @@ fn failure(step: Option<&Step>, words: &str) -> Finding {
     Finding::error(code, format!("{doing} failed")).remedy(remedy)
 }
 
-pub(crate) fn unreadable_config() -> Finding {
+pub(super) fn unreadable_config() -> Finding {
     Finding::error(Code::ConfigRejected, "Slurm can't read the new slurm.conf").remedy(
         "correct `slurm.settings` or the partition's `settings`; the old slurm.conf is still in place",
     )

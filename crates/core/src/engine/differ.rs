@@ -12,8 +12,8 @@ use super::{
 use crate::{
     names::{HostPath, Unit, fixed, join},
     resource::{
-        Access, Account, Chore, Content, Directory, File, HostNames, Resource, Service,
-        ServiceState,
+        Access, Account, Chore, Content, Directory, File, HostNames, Permissions, Resource,
+        Service, ServiceState,
     },
     secret::digest,
 };
@@ -90,6 +90,11 @@ impl<'a> Differ<'a> {
                 resource: format!("directory {path}"),
                 calls: vec![with_access("make_directory", path, *access)],
             }),
+            Resource::Permissions(Permissions { path, access }) => (observed.exists(path)
+                && !observed.has_access(path, *access))
+            .then(|| permissions(path, with_access("set_access", path, *access))),
+            Resource::TreePermissions(tree) => (observed.wrong_trees.contains(tree.path.as_str()))
+                .then(|| permissions(&tree.path, call("set_tree_access", tree.arguments()))),
             Resource::File(file) => self.file(file, listed, existed),
             Resource::HostNames(names) => self.host_names(names),
             Resource::FirewallPeer(address) => (!self.is_there(resource)).then(|| Step {
@@ -238,6 +243,14 @@ impl<'a> Differ<'a> {
             resource: format!("service {unit}"),
             calls: vec![call(function, [unit])],
         })
+    }
+}
+
+fn permissions(path: &HostPath, call: Call) -> Step {
+    Step {
+        action: Action::Update,
+        resource: format!("owner and mode of {path}"),
+        calls: vec![call],
     }
 }
 

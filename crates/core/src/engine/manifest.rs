@@ -73,6 +73,8 @@ impl Item {
         match resource {
             Resource::Account(_)
             | Resource::Packages(_)
+            | Resource::Permissions(_)
+            | Resource::TreePermissions(_)
             | Resource::Format(_)
             | Resource::ShareRoot(_)
             | Resource::Person(_)

@@ -4,6 +4,7 @@
 //! the differences as one batch.
 
 mod apply;
+mod apt;
 mod block;
 mod change;
 mod differ;
@@ -14,6 +15,7 @@ mod observe;
 mod observe_people;
 mod people;
 mod plan;
+mod preflight;
 mod preview;
 mod revert;
 mod secrets;
@@ -24,11 +26,12 @@ mod tests;
 
 pub use self::change::{Action, Change, Impact};
 pub(crate) use self::{
-    apply::{Applied, apply, unreadable_config},
+    apply::{Applied, apply},
     lock::Lock,
     manifest::Manifest,
     observe::{Observed, observe},
     plan::{Baseline, Plan},
+    preflight::{check_parents, preflight},
     preview::preview,
     secrets::Secrets,
 };

@@ -33,6 +33,8 @@ pub(crate) struct Observed {
     groups: HashMap<String, u32>,
     /// "owner group mode".
     paths: HashMap<String, String>,
+    /// The trees in which something has the wrong owner or mode.
+    pub(super) wrong_trees: HashSet<String>,
     digests: HashMap<String, String>,
     /// The digests of files as we left them.
     written: HashMap<String, String>,
@@ -86,6 +88,7 @@ pub(crate) async fn observe<'a>(
 
 fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest) -> Script {
     let mut calls = indexmap::IndexMap::<&'static str, BTreeSet<&str>>::new();
+    let mut script = Script::new(script::OBSERVE);
     let mut ask = |function, argument| calls.entry(function).or_default().extend([argument]);
     for resource in resources {
         match resource {
@@ -95,6 +98,10 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             }
             Resource::Directory(directory) => ask("observe_paths", directory.path.as_str()),
             Resource::File(file) => ask("observe_paths", file.path.as_str()),
+            Resource::Permissions(wanted) => ask("observe_paths", wanted.path.as_str()),
+            Resource::TreePermissions(tree) => {
+                script = script.call("observe_tree", tree.arguments())
+            }
             Resource::HostNames(names) => ask("observe_contents", names.path.as_str()),
             Resource::FirewallPeer(_) => ask("observe_firewall", ""),
             Resource::Service(service) => ask("observe_services", service.unit.as_str()),
@@ -117,7 +124,6 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             ask("observe_contents", path.as_str());
         }
     }
-    let script = Script::new(script::OBSERVE);
     calls.into_iter().fold(script, |script, (function, arguments)| script.call(function, arguments))
 }
 
@@ -144,6 +150,10 @@ impl Observed {
             users: entries("users").map(|user| (user.name, (user.id, user.group))).collect(),
             groups: entries("groups").map(|group| (group.name, group.id)).collect(),
             paths: pairs("paths", " ").map(|(path, access)| (path.into(), access.into())).collect(),
+            wrong_trees: answer
+                .sections()
+                .filter_map(|(name, _)| Some(name.strip_prefix("wrong tree ")?.to_owned()))
+                .collect(),
             digests: digests("digests"),
             written: digests("written"),
             contents: contents.collect(),

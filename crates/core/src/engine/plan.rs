@@ -72,6 +72,10 @@ pub(super) fn call<T: ToString>(
     Call::Function(function, arguments.into_iter().map(|argument| argument.to_string()).collect())
 }
 
+fn is_unit_file(path: &str) -> bool {
+    path.starts_with("/etc/systemd/system")
+}
+
 impl Step {
     /// Empty if it does not call `function`.
     pub(super) fn arguments(&self, function: &str) -> &[String] {
@@ -159,7 +163,7 @@ impl Plan {
         Self::of(data.iter().map(revert::remove_directory).collect())
     }
 
-    /// Only the NFS mounts among what this plan takes back. They go first on all hosts, since a
+    /// Only the network mounts among what this plan takes back. They go first on all hosts, since a
     /// server can neither finish its clients' writes nor unmount its disk once it has let go.
     pub(crate) fn remote_unmounts(&self) -> Self {
         let steps =
@@ -191,6 +195,29 @@ impl Plan {
     /// Whether it does anything whose effects on the host can't be foreseen.
     pub(crate) fn installs(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.action, Action::Install | Action::Run))
+    }
+
+    /// The first argument of each call of `function`.
+    pub(super) fn subjects(&self, function: &'static str) -> impl Iterator<Item = &String> {
+        self.steps.iter().filter_map(move |step| step.arguments(function).first())
+    }
+
+    /// Whether it makes systemd read its units again. The scripts of packages do that too.
+    pub(super) fn reloads_systemd(&self) -> bool {
+        self.ends_with_reload()
+            || self.calls_any(&["install_packages", "mount_share"])
+            || self.subjects("manage_file").any(|path| is_unit_file(path))
+    }
+
+    /// Starting a unit reloads if that is due. What is switched or taken back needs a reload of its own.
+    pub(super) fn ends_with_reload(&self) -> bool {
+        let mut taken_back = self.subjects("remove_file").chain(self.subjects("restore_original"));
+        self.calls_any(&["enable_service", "stop_service", "unmount_share"])
+            || taken_back.any(|path| is_unit_file(path))
+    }
+
+    fn calls_any(&self, functions: &[&str]) -> bool {
+        self.steps.iter().any(|step| functions.iter().any(|it| step.calls(it)))
     }
 
     pub(crate) fn unmounts(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    names::{GpuType, GpuUuid, fixed},
+    names::{GpuType, GpuUuid, fixed, join},
     spec::PciAddress,
 };
 
@@ -12,7 +12,7 @@ pub(crate) struct GpuFacts {
     /// Every card on the bus, with what the driver knows of it, if anything.
     pub(crate) cards: BTreeMap<PciAddress, Option<Card>>,
     pub(crate) has_driver_tools: bool,
-    /// What nvidia-smi printed in place of a report.
+    /// What nvidia-smi printed beside its report, or in its place.
     pub(crate) complaint: String,
 }
 
@@ -26,36 +26,52 @@ pub(crate) struct Card {
 }
 
 impl GpuFacts {
-    /// `report` is the output of `nvidia-smi -q -x`.
-    pub(super) fn parse(on_bus: &str, report: Option<&str>) -> Self {
+    /// `reports` are outputs of `nvidia-smi -q -x`: for all cards, and if that failed for each.
+    pub(super) fn parse<'a>(on_bus: &str, reports: impl IntoIterator<Item = &'a str>) -> Self {
         let on_bus = on_bus.lines().filter_map(|line| line.parse().ok());
-        let mut cards: BTreeMap<_, _> = on_bus.map(|address| (address, None)).collect();
-        let text = report.unwrap_or_default();
-        // Warnings, about a corrupt infoROM for one, can stand before and after the XML.
-        let start = text.find("<nvidia_smi_log>").unwrap_or(0);
-        let xml = text[start..].split_inclusive("</nvidia_smi_log>").next().unwrap_or_default();
-        let complaint = match roxmltree::Document::parse(xml) {
-            Ok(document) => {
-                for gpu in document.root_element().children().filter(|n| n.has_tag_name("gpu")) {
-                    let address = gpu.attribute("id").and_then(|id| id.parse().ok());
-                    cards.extend(address.map(|address| (address, card(gpu))));
-                }
-                String::new()
+        let mut facts = Self { cards: on_bus.map(|it| (it, None)).collect(), ..Self::default() };
+        for report in reports {
+            facts.has_driver_tools = true;
+            for (address, card) in report.split("<gpu ").skip(1).filter_map(card) {
+                let known = facts.cards.entry(address).or_default();
+                *known = known.take().or(card);
             }
-            Err(_) => text.to_owned(),
-        };
-        Self { cards, has_driver_tools: report.is_some(), complaint }
+            if facts.complaint.is_empty() {
+                facts.complaint = complaint(report);
+            }
+        }
+        facts
     }
 }
 
-fn card(gpu: roxmltree::Node) -> Option<Card> {
-    let text = |tag: &str| Some(gpu.descendants().find(|n| n.has_tag_name(tag))?.text()?.trim());
-    Some(Card {
-        uuid: text("uuid")?.parse().ok()?,
-        kind: kind(text("product_name")?),
-        minor: text("minor_number")?.parse().ok()?,
-        mig: text("current_mig") == Some("Enabled"),
-    })
+/// Reads one card's part of a report. The whole is often not valid XML: process names hold what
+/// their users like, a failed card's error lands in the middle, and some drivers leave tags open.
+/// So only the few elements that we need are parsed, which all come before the processes.
+fn card(text: &str) -> Option<(PciAddress, Option<Card>)> {
+    let address = text.strip_prefix("id=\"")?.split('"').next()?.parse().ok()?;
+    let text = text.split("<processes>").next()?;
+    let value = |tag: &str| {
+        let (start, end) = (text.find(&format!("<{tag}>"))?, format!("</{tag}>"));
+        let element =
+            roxmltree::Document::parse(text[start..].split_inclusive(&end).next()?).ok()?;
+        Some(element.root_element().text()?.trim().to_owned())
+    };
+    let card = || {
+        Some(Card {
+            uuid: value("uuid")?.parse().ok()?,
+            kind: kind(&value("product_name")?),
+            minor: value("minor_number")?.parse().ok()?,
+            mig: value("current_mig").is_some_and(|mode| mode == "Enabled"),
+        })
+    };
+    Some((address, card()))
+}
+
+/// The lines that are not XML.
+fn complaint(report: &str) -> String {
+    let lines =
+        report.lines().map(str::trim).filter(|it| !it.is_empty() && !it.contains(['<', '>']));
+    join(lines, "\n")
 }
 
 /// The short name that people type: "NVIDIA GeForce RTX 3080 Ti" is `rtx3080ti`.
@@ -113,9 +129,36 @@ mod tests {
     #[test]
     fn joins_the_bus_and_the_driver_by_address() {
         let report = format!("WARNING: x\n{}\nWARNING: y", nvidia_report(&[(0x0c, "RTX 3060", 1)]));
-        let facts = GpuFacts::parse("0000:0c:00.0\n0000:01:00.0", Some(&report));
+        let facts = GpuFacts::parse("0000:0c:00.0\n0000:01:00.0", Some(report.as_str()));
         let minors: Vec<_> = facts.cards.values().map(|card| Some(card.as_ref()?.minor)).collect();
         assert_eq!(minors, [None, Some(1)]);
+    }
+
+    #[test]
+    fn one_cards_trouble_stays_its_own() {
+        let minors = |reports: &[&str]| -> Vec<_> {
+            let facts = GpuFacts::parse("0000:01:00.0\n0000:02:00.0", reports.iter().copied());
+            facts.cards.values().map(|card| Some(card.as_ref()?.minor)).collect()
+        };
+        let both = nvidia_report(&[(1, "A", 0), (2, "B", 1)]);
+        for name in
+            ["\u{1b}[2J\0", "a & <b>", "</nvidia_smi_log>", "<current_mig>Enabled</current_mig>"]
+        {
+            let process =
+                format!("<processes><process_name>{name}</process_name></processes></gpu>");
+            assert_eq!(
+                minors(&[&both.replace("</gpu>", &process)]),
+                [Some(0), Some(1)],
+                "{name:?}"
+            );
+        }
+        let lost = "Unable to determine the device handle for GPU0000:01:00.0: Unknown Error";
+        let second = nvidia_report(&[(2, "B", 1)]);
+        assert_eq!(minors(&[lost, lost, &second]), [None, Some(1)]);
+        assert_eq!(
+            minors(&[&second.replace("<gpu ", &format!("\n{lost}\n<gpu "))]),
+            [None, Some(1)]
+        );
     }
 
     #[test]

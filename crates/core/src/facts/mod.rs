@@ -5,19 +5,19 @@ mod gpu;
 mod network;
 mod storage;
 
-use std::time::SystemTime;
+use std::{collections::HashSet, time::SystemTime};
 
 pub(crate) use self::{
     accounts::{Accounts, parse_entries},
     gpu::{Card, GpuFacts, kind as gpu_type},
-    network::Address,
+    network::{Address, LOCAL_BRIDGES},
     storage::{Contents, Obstacle, Questions, Storage},
 };
 use crate::{
     cluster::Cpus,
     engine::Manifest,
     finding::Result,
-    names::{HostPath, ShortHostName, Unit},
+    names::{HostPath, PackageName, ShortHostName, Unit, fixed},
     people::{Ids, Ledger},
     record::{self, Record},
     remote::{Answer, Remote, bad_answer},
@@ -31,6 +31,8 @@ use crate::{
 const RELEASES: [(&str, Version); 3] =
     [("noble", Version(23, 11)), ("bookworm", Version(22, 5)), ("trixie", Version(24, 11))];
 
+const TIME_DAEMONS: [&str; 3] = ["chrony", "ntpsec", "openntpd"];
+
 #[derive(Clone, Debug)]
 pub(crate) struct Facts {
     pub(crate) os_name: String,
@@ -41,9 +43,13 @@ pub(crate) struct Facts {
     pub(crate) addresses: Vec<Address>,
     pub(crate) traits: Traits,
     pub(crate) time_daemon: Option<Unit>,
+    /// The installed packages of Oracle's or Percona's MySQL, which MariaDB's conflict with.
+    pub(crate) mysql_packages: Vec<PackageName>,
     pub(crate) online_cpus: u32,
     /// As Slurm sees them, once it is installed.
     pub(crate) cpus: Option<Cpus>,
+    /// As Slurm would see them with `allow_ecores`, if it leaves efficiency cores out.
+    pub(crate) all_cpus: Option<Cpus>,
     pub(crate) memory: Size,
     pub(crate) gpus: GpuFacts,
     pub(crate) accounts: Accounts,
@@ -76,6 +82,11 @@ pub(crate) struct Traits {
     /// A disk that outlives the machine is mounted.
     pub(crate) data_disk: bool,
     pub(crate) docker_ce: bool,
+    pub(crate) mpirun: bool,
+    /// Slurm's PMIx plugin is there, with its library.
+    pub(crate) pmix: bool,
+    /// logind.conf sets `RemoveIPC`.
+    pub(crate) own_remove_ipc: bool,
     pub(crate) may_suspend: bool,
     pub(crate) our_sssd: bool,
     pub(crate) other_sssd: bool,
@@ -115,6 +126,11 @@ pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<F
 }
 
 impl Facts {
+    /// As Slurm sees them, once it is installed.
+    pub(crate) fn cpus_counting(&self, efficiency_cores: bool) -> Option<Cpus> {
+        self.all_cpus.filter(|_| efficiency_cores).or(self.cpus)
+    }
+
     /// Whether a plain shared directory is bound from the data disk. /home is there already.
     pub(crate) fn keeps_on_data_disk(&self, path: &HostPath) -> bool {
         self.traits.data_disk && !path.is_in("/home")
@@ -150,6 +166,10 @@ impl Facts {
         let cpus = answer.section("slurmd").map(|text| {
             Cpus::from_slurmd(text).ok_or_else(|| bad_answer("output of `slurmd -C`", text))
         });
+        let online_cpus = field(answer, "cpus", |text| Some(text))?;
+        let cores = HashSet::<&str>::from_iter(answer.text("cores").lines()).len();
+        let installed = || answer.text("installed").lines();
+        let is_mysql = |name: &&str| name.starts_with("mysql-") || name.starts_with("percona-");
         Ok(Self {
             os_name: os("PRETTY_NAME").unwrap_or("an unknown system").to_owned(),
             os_supported: shipped.is_some(),
@@ -157,11 +177,16 @@ impl Facts {
             boot_id: answer.text("boot").to_owned(),
             addresses: network::parse(answer.text("addresses"), answer.text("routes")),
             traits: Traits::parse(answer),
-            time_daemon: answer.text("time-daemon").lines().next().and_then(|l| l.parse().ok()),
-            online_cpus: field(answer, "cpus", |text| Some(text))?,
+            time_daemon: installed().find(|name| TIME_DAEMONS.contains(name)).map(fixed),
+            mysql_packages: installed().filter(is_mysql).filter_map(|it| it.parse().ok()).collect(),
+            online_cpus,
+            all_cpus: Cpus::with_efficiency_cores(answer.text("slurmd"), online_cpus, cores),
             cpus: cpus.transpose()?,
             memory: Size::from_mib(memory_kib / 1024),
-            gpus: GpuFacts::parse(answer.text("nvidia-cards"), answer.section("nvidia-smi")),
+            gpus: GpuFacts::parse(
+                answer.text("nvidia-cards"),
+                answer.sections().filter(|(name, _)| *name == "nvidia-smi").map(|(_, text)| text),
+            ),
             accounts: Accounts::parse(answer),
             slurm: slurm.and_then(Version::find).or(shipped),
             slurm_conf: answer.text("slurm-conf").to_owned(),
@@ -169,7 +194,7 @@ impl Facts {
             clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
             storage: Storage::parse(answer, questions),
             manifest: record::read_stored(answer, "manifest")?,
-            record: record::read_stored(answer, "record")?,
+            record: Record::read(answer)?,
             ledger: record::read_stored(answer, "people")?,
             directory_certificate: answer.text("directory-certificate").to_owned(),
         })
@@ -199,7 +224,10 @@ impl Traits {
             slurm_configured: has("slurm-conf") || has("slurm-running"),
             data_disk: has("data-disk"),
             may_suspend: has("may-suspend"),
-            docker_ce: has("docker-ce"),
+            docker_ce: lists("installed", "docker-ce"),
+            mpirun: has("mpirun"),
+            pmix: has("pmix"),
+            own_remove_ipc: has("own-remove-ipc"),
             our_sssd: has("our-sssd"),
             other_sssd: has("sssd") && !has("our-sssd"),
             other_slapd: has("other-slapd"),
@@ -240,7 +268,11 @@ mod tests {
 
     #[test]
     fn a_host_name_can_not_inject_config() {
-        let answer = Answer::of(&[("memory", "MemTotal: 1 kB"), ("hostname", "a\nSlurmUser=root")]);
+        let answer = Answer::of(&[
+            ("memory", "MemTotal: 1 kB"),
+            ("cpus", "1"),
+            ("hostname", "a\nSlurmUser=root"),
+        ]);
         assert_eq!(
             Facts::parse(&answer, &Questions::default(), 0).unwrap_err().message,
             "the host's hostname can't be read"

@@ -2,14 +2,19 @@
 
 use std::net::Ipv4Addr;
 
-/// Bridges for containers and virtual machines have the same address on many hosts.
-const LOCAL_BRIDGES: [&str; 8] =
-    ["docker", "br-", "virbr", "lxcbr", "lxdbr", "cni", "podman", "vmnet"];
+/// The starts of the names of bridges for containers and virtual machines, which have the same
+/// address on many hosts.
+pub(crate) const LOCAL_BRIDGES: [&str; 11] = [
+    "docker", "br-", "virbr", "lxcbr", "lxdbr", "incusbr", "cni", "podman", "vmnet", "vboxnet",
+    "mpqemubr",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Address {
     pub(crate) ip: Ipv4Addr,
     mask: Ipv4Addr,
+    /// Empty if no route shows it.
+    pub(crate) interface: String,
     pub(crate) has_default_route: bool,
     pub(crate) on_local_bridge: bool,
 }
@@ -37,6 +42,7 @@ pub(super) fn parse(addresses: &str, routes: &str) -> Vec<Address> {
         let interface = link.map(|route| route.interface).unwrap_or_default();
         Address {
             ip,
+            interface: interface.to_owned(),
             mask: link.map_or(Ipv4Addr::BROADCAST, |route| route.mask),
             has_default_route: routes
                 .iter()

@@ -27,7 +27,10 @@ impl Context<'_> {
 pub(super) fn packages(context: &Context) -> Vec<PackageName> {
     let Some(database) = context.database() else { return Vec::new() };
     let storage = if database.server.is_some() { "ca-certificates" } else { "mariadb-server-core" };
-    [UNIT, "slurm-wlm-mysql-plugin", "mariadb-client-core", storage].map(fixed).into()
+    // MySQL's client does as well, and conflicts with MariaDB's.
+    let has_client = context.facts.mysql_packages.iter().any(|it| it.as_str().contains("client"));
+    let client = (!has_client).then_some("mariadb-client-core");
+    [UNIT, "slurm-wlm-mysql-plugin"].into_iter().chain(client).chain([storage]).map(fixed).collect()
 }
 
 /// Comes after the packages. It is a server of its own, so that a MariaDB which the host has

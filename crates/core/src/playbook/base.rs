@@ -1,12 +1,12 @@
 //! What every node has, whatever its roles.
 
 use super::{
-    Context, Play, accounting, directory, ldap, people, proxy, settings_file, steward, storage,
+    Context, Play, accounting, jobs, ldap, people, proxy, settings_file, steward, storage,
 };
 use crate::{
     cluster::ServiceAccount,
     names::{PackageName, fixed},
-    resource::{Access, Account, Resource, ServiceState},
+    resource::{Account, Resource, ServiceState},
     slurm::LOG_DIRECTORY,
 };
 
@@ -27,7 +27,6 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         directories: directories.map(fixed).into(),
         services: ["slurmctld", "slurmd", accounting::UNIT, accounting::SERVER].map(fixed).into(),
     }));
-    play.configure.push(directory(LOG_DIRECTORY, Access { owner: "slurm", mode: 0o755 }));
 
     if context.facts.traits.needrestart {
         // Ubuntu restarts daemons by itself after a library is updated.
@@ -47,6 +46,7 @@ pub(super) fn add_packages(context: &Context, play: &mut Play) {
     if !context.facts.traits.container && context.facts.time_daemon.is_none() {
         packages.push(fixed(TIME_DAEMON));
     }
+    packages.extend(jobs::pmix_package(context));
     packages.extend(storage::packages(context));
     packages.extend(proxy::package(context));
     packages.extend(steward::packages(context));

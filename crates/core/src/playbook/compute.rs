@@ -1,12 +1,7 @@
 //! The compute role: slurmd, which fetches its config from the controller.
 
-use super::{Context, Play, drop_in, file, log_rotation, settings_file};
-use crate::{
-    names::fixed,
-    resource::{Access, Content, Directory, Resource, ServiceState},
-    slurm::{self, CONTROLLER_PORT, SPOOL_DIRECTORY, TASK_PROLOG},
-    spec::Role,
-};
+use super::{Context, Play, drop_in, log_rotation, settings_file};
+use crate::{names::fixed, resource::ServiceState, slurm::CONTROLLER_PORT, spec::Role};
 
 const UNIT: &str = "slurmd";
 const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
@@ -33,15 +28,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         "# For the config {}\nSLURMD_OPTIONS=\"--conf-server {}:{CONTROLLER_PORT} -N {}\"\n",
         config.digest, cluster.controller.address, node.name
     );
-    let spool = Directory {
-        path: fixed(SPOOL_DIRECTORY),
-        access: Access::ROOT_EXECUTABLE,
-        disposable: true,
-    };
-    play.configure.extend([Resource::Directory(spool), log_rotation(UNIT)]);
-    if let Some(prolog) = slurm::task_prolog(cluster, node) {
-        play.configure.push(file(TASK_PROLOG, Content::Text(prolog), Access::ROOT_EXECUTABLE, &[]));
-    }
+    play.configure.push(log_rotation(UNIT));
     play.configure.push(settings_file(OPTIONS_FILE, &options, &[UNIT]));
     play.service(fixed(UNIT), ServiceState::Running);
 }

@@ -1,10 +1,10 @@
 //! The controller role: slurmctld, and the config that it serves to the nodes.
 
-use super::{Context, Play, directory, drop_in, file, log_rotation};
+use super::{Context, Play, drop_in, file, log_rotation};
 use crate::{
     names::fixed,
     resource::{Access, Content, Resource, ServiceState},
-    slurm::{Config, state_directory},
+    slurm::Config,
     spec::Role,
 };
 
@@ -24,10 +24,6 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         needs += &format!("# For the database {}\nAfter=slurmdbd.service\n", database.label());
     }
     play.configure.extend([
-        directory(
-            &state_directory(&context.cluster.spec.name),
-            Access { owner: "slurm", mode: 0o700 },
-        ),
         // Debian 12's unit makes no directory for the pid file.
         drop_in(UNIT, &needs, "PIDFile=\nRuntimeDirectory=slurmctld\n"),
         log_rotation(UNIT),

@@ -120,8 +120,8 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
 fn server_config(context: &Context) -> String {
     let key = SecretName::DirectoryKey.path();
     let nodes = |who: &str, right: &str| {
-        let nodes = context.cluster.nodes.iter();
-        join(nodes.map(|node| format!("  by {who}peername.ip={} {right}\n", node.address)), "")
+        let nodes = context.cluster.nodes.iter().flat_map(|node| node.source_addresses());
+        join(nodes.map(|address| format!("  by {who}peername.ip={address} {right}\n")), "")
     };
     format!(
         "include /etc/ldap/schema/core.schema\ninclude /etc/ldap/schema/cosine.schema\n\

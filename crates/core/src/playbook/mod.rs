@@ -5,10 +5,12 @@ mod admin;
 mod base;
 mod compute;
 mod controller;
+mod jobs;
 mod ldap;
 mod login;
 mod munge;
 mod network;
+mod ownership;
 mod people;
 mod proxy;
 mod site;
@@ -22,6 +24,7 @@ pub(crate) use self::{
     accounting::{DATA as DATABASE_DATA, SOCKET as DATABASE_SOCKET},
     controller::served_files,
     ldap::DATA as DIRECTORY_DATA,
+    ownership::needed_permissions,
     site::is_reserved,
 };
 use crate::{
@@ -57,8 +60,10 @@ pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Fact
     let parts = [
         proxy::add_client,
         site::add_start,
-        munge::add,
+        munge::add_account,
         base::add,
+        ownership::add,
+        munge::add,
         network::add,
         admin::add,
         storage::add_client,
@@ -71,6 +76,7 @@ pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Fact
         controller::add,
         accounting::add_limits,
         site::add_configured,
+        jobs::add,
         compute::add,
         steward::add_watchdog,
         login::add,

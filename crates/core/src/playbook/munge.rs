@@ -1,6 +1,6 @@
 //! munge, on every node. The key is in place before the package, so munged never runs without it.
 
-use super::{Context, Play, directory, drop_in, file};
+use super::{Context, Play, drop_in, file};
 use crate::{
     cluster::ServiceAccount,
     names::fixed,
@@ -8,20 +8,22 @@ use crate::{
     secret::SecretName,
 };
 
-pub(super) fn add(context: &Context, play: &mut Play) {
+pub(super) fn add_account(context: &Context, play: &mut Play) {
     let id = context.cluster.ids.munge;
     let is_free = context.facts.accounts.other_owner(id, ServiceAccount::Munge).is_none();
+    play.prepare.push(Resource::Account(Account {
+        name: ServiceAccount::Munge,
+        id: is_free.then_some(id),
+        directories: ["/etc/munge", "/var/lib/munge", "/var/log/munge", "/run/munge"]
+            .map(fixed)
+            .into(),
+        services: vec![fixed("munge")],
+    }));
+}
+
+pub(super) fn add(_: &Context, play: &mut Play) {
     let key = SecretName::MungeKey;
     play.prepare.extend([
-        Resource::Account(Account {
-            name: ServiceAccount::Munge,
-            id: is_free.then_some(id),
-            directories: ["/etc/munge", "/var/lib/munge", "/var/log/munge", "/run/munge"]
-                .map(fixed)
-                .into(),
-            services: vec![fixed("munge")],
-        }),
-        directory("/etc/munge", Access { owner: "munge", mode: 0o700 }),
         file(
             key.path().as_str(),
             Content::Secret(key),

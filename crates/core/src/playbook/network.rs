@@ -30,7 +30,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         let peers = cluster.nodes.iter().filter(|peer| peer.address != node.address);
         let is_needed_early = context.exports() || context.is_proxy();
         let round = if is_needed_early { &mut play.prepare } else { &mut play.configure };
-        round.extend(peers.map(|peer| Resource::FirewallPeer(peer.address)));
+        round.extend(peers.flat_map(Node::source_addresses).map(Resource::FirewallPeer));
     }
 }
 

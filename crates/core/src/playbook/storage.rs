@@ -129,7 +129,8 @@ fn export(context: &Context, shared: &SharedDirectory) -> String {
     // `secure` keeps out users who tunnel to the server over SSH.
     let options = format!("rw,sync,secure,no_subtree_check,{squash},fsid={id}{guard}");
     let clients = context.cluster.nodes.iter().filter(|node| node.address != context.node.address);
-    format!("{path} {}\n", join(clients.map(|node| format!("{}({options})", node.address)), " "))
+    let clients = clients.flat_map(|node| node.source_addresses());
+    format!("{path} {}\n", join(clients.map(|address| format!("{address}({options})")), " "))
 }
 
 fn root(SharedDirectory { path, share, .. }: &SharedDirectory) -> Resource {

@@ -25,12 +25,13 @@ fn packages_and_services(play: &Play) -> String {
 fn a_time_daemon_that_is_there_is_used() {
     assert_eq!(
         packages_and_services(&play_of(&[])),
-        "munge slurm-wlm logrotate systemd-timesyncd make \
-         munge.service systemd-timesyncd.service slurmctld.service slurmd.service"
+        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 make systemd-timesyncd.service \
+         munge.service slurmctld.service systemd-logind.service slurmd.service"
     );
     assert_eq!(
-        packages_and_services(&play_of(&[("time-daemon", "chrony")])),
-        "munge slurm-wlm logrotate make munge.service chrony.service slurmctld.service slurmd.service"
+        packages_and_services(&play_of(&[("installed", "chrony")])),
+        "munge slurm-wlm logrotate libpmix2t64 make chrony.service \
+         munge.service slurmctld.service systemd-logind.service slurmd.service"
     );
 }
 
@@ -143,9 +144,28 @@ fn sshd_is_left_alone_if_it_does_not_say_where_keys_are() {
 fn dockers_own_package_stands_in_for_ubuntus() {
     let spec = spec_with("", "packages: [docker.io]");
     let inventory = Inventory::new(spec.ssh.hosts.clone());
-    let installs = |traits| {
-        packages_and_services(&plays(&spec, &inventory, &[("traits", traits)])[0])
+    let installs = |installed| {
+        packages_and_services(&plays(&spec, &inventory, &[("installed", installed)])[0])
             .contains("docker.io")
     };
-    assert!(installs("systemd apt") && !installs("systemd apt docker-ce"));
+    assert!(installs("") && !installs("docker-ce"));
+}
+
+#[test]
+fn every_server_lets_in_each_address_that_a_node_sends_from() {
+    let spec = spec_with(
+        "{host: box2, address: 192.168.1.20}",
+        "storage: {/a: }\nusers: {directory: ldap}",
+    );
+    let head = facts_with(1, &[("traits", "systemd apt sshd-drop-ins ufw")]);
+    let node = facts_with(2, &[("addresses", "192.168.1.2 192.168.1.20 100.64.0.2")]);
+    let cluster = cluster_of(&spec, &[Some(head.clone()), Some(node)]);
+    let play = play(&cluster, &Config::new(&cluster), &cluster.controller, &head);
+    let everything = format!("{play:?}");
+    for address in ["192.168.1.2", "192.168.1.20"] {
+        assert!(text_of(&play, "/etc/exports.d/cluster.exports").contains(&format!(" {address}(")));
+        assert!(everything.contains(&format!("peername.ip={address} ")));
+        assert!(everything.contains(&format!("FirewallPeer({address})")));
+    }
+    assert!(!everything.contains("100.64.0.2"));
 }

@@ -5,7 +5,6 @@ use std::{io::Write, path::Path, time::Duration};
 use super::{Context, Report, Run, Stopped, installed::Installed};
 use crate::{
     finding::{Code, Finding, Result},
-    record::FORMAT,
     remote::Remote,
     script::{self, Script},
     slurm,
@@ -41,7 +40,7 @@ async fn make(
     let directory = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
     let mut file = run.or_stop(tempfile::NamedTempFile::new_in(directory).map_err(unwritable))?;
     run.working(&controller.label, "making the backup");
-    let arguments = [FORMAT.to_string(), slurm::state_directory(&record.name)];
+    let arguments = [record.format.to_string(), slurm::state_directory(&record.name)];
     let script = Script::new(script::APPLY).call("make_backup", arguments);
     let copied =
         receive(controller, script, |bytes| file.write_all(bytes).map_err(unwritable)).await;

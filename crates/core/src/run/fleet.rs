@@ -72,7 +72,7 @@ pub(super) async fn completed(context: &Context<'_>, spec: &Spec) -> Result<Spec
     let Ok(controller) = connect(context, &host.login, host.label()).await else {
         return Ok(spec.clone());
     };
-    match Record::fetch(&controller).await? {
+    match Record::fetch_with_urls(&controller).await? {
         Some(record) => Ok(spec.completed_by(&record.spec()?)),
         None => Ok(spec.clone()),
     }

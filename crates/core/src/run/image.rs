@@ -21,6 +21,9 @@ use crate::{
     spec::{GroupName, Role, Spec, UserDirectory},
 };
 
+/// Raised when every node needs another package.
+const PLAYBOOK_EDITION: u32 = 2;
+
 /// Changes with whatever an image should hold. A node from an older one is slower, and as right.
 fn recipe(spec: &Spec, materials: &Materials) -> String {
     let hooks = spec.hooks.on_node_start.iter();
@@ -34,7 +37,7 @@ fn recipe(spec: &Spec, materials: &Materials) -> String {
         spec.users.directory != UserDirectory::Files,
         spec.users.accounts.values().any(|person| person.sudo),
     ];
-    digest(json!([spec.packages, hooks, needs]).to_string())
+    digest(json!([spec.packages, hooks, needs, PLAYBOOK_EDITION]).to_string())
 }
 
 pub(super) fn change(group: &GroupName) -> Change {

@@ -39,7 +39,7 @@ impl Disruption {
         Self { nodes: nodes.into_iter().map(|name| name.to_string()).collect(), ..Self::default() }
     }
 
-    /// Nodes that stop computing or whose GPUs, isolation or shares change, and partitions that go.
+    /// Nodes that stop computing or whose GPUs, cores, isolation or shares change, and partitions that go.
     pub(super) fn between(record: &Record, cluster: &Cluster) -> Self {
         let hits_all = record.spec().is_ok_and(|old| {
             let is_unmounted = |(path, old): (&HostPath, &Share)| {
@@ -51,8 +51,11 @@ impl Disruption {
         });
         let new: HashMap<_, _> = cluster.compute_nodes().map(|node| (&node.name, node)).collect();
         let is_disrupted = |old: &&Node| {
-            new.get(&old.name)
-                .is_none_or(|new| hits_all || !new.usable_gpus().eq(old.usable_gpus()))
+            new.get(&old.name).is_none_or(|new| {
+                hits_all
+                    || new.efficiency_cores != old.efficiency_cores
+                    || !new.usable_gpus().eq(old.usable_gpus())
+            })
         };
         let old_nodes = || record.nodes.iter().filter(|node| node.has(Role::Compute));
         let old_partitions = old_nodes().flat_map(|node| &node.partitions);

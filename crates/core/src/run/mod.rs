@@ -21,6 +21,7 @@ mod rollback;
 mod rotate;
 mod status;
 pub mod steward;
+mod test_jobs;
 mod up;
 mod users;
 mod verify;
@@ -41,7 +42,7 @@ pub use self::{
     restore::restore,
     rotate::rotate_key,
     status::{CardStatus, NodeStatus, Queue, ShareStatus, status, watch},
-    up::{plan, up},
+    up::{plan, up, validate},
     users::{align_users, audit_users},
 };
 pub use crate::{

@@ -100,7 +100,7 @@ async fn place(
                 ("cluster-key.pem", SecretName::DirectoryKey, "slapd"),
             ];
             keys.iter().for_each(|(_, key, _)| manifest.add_file(key.path()));
-            script = record::store(script, "manifest", &manifest);
+            script = record::store(script, "manifest", &manifest).run("place_urls");
             for (name, key, unit) in keys {
                 script = script.call("place_key", [name, key.path().as_str(), unit]);
             }

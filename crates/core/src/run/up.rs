@@ -11,12 +11,22 @@ use super::{
     steward::Program,
 };
 use crate::{
+    checks,
     engine::Lock,
-    finding::{Code, Finding},
-    hostlist,
+    finding::{Code, Finding, Level},
+    hostlist, materials,
     provider::{Cloud, Proposal},
     spec::{Host, Role, Spec},
 };
+
+/// What can be said of `spec` with no host at hand, beyond what reading it has found.
+pub async fn validate(spec: &Spec) -> Vec<Finding> {
+    // The hosts might have a Slurm that is newer than any that we know.
+    let settings = checks::unreadable_settings(spec).into_iter();
+    let settings =
+        settings.map(|it| Finding { level: Level::Warning, code: Code::UnknownOption, ..it });
+    settings.chain(materials::check(spec).await).collect()
+}
 
 /// Checks the hosts and reports what `up` would change. Writes nothing.
 pub async fn plan(context: &Context<'_>, spec: &Spec) -> Report {
@@ -73,6 +83,10 @@ async fn proposed(run: &mut Run<'_>, spec: &Spec) -> Result<(Spec, Supplies, Pro
     let program = spec.has_steward().then(|| Program::read(&spec, architecture)).transpose();
     let unfit = program.as_ref().err().map(|it| it.clone().about(&spec, "aws.controller.binary"));
     run.heed(proposal.inventory.findings.iter().cloned().chain(unfit).collect())?;
+    // Otherwise the controller's own release is asked, before anything changes.
+    if !proposal.changes.is_empty() {
+        run.heed(checks::unreadable_settings(&spec))?;
+    }
     proposal.inventory.hosts.retain(|host| !host.is_waking());
     if !run.context.options.limit.is_empty() {
         spec.scope.limit = Some(run.or_stop(limit(run.context, &spec, &proposal).await)?);

@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Action, Change, Run, Stopped, converge::Member, fleet::in_parallel, status::Snapshot};
+use super::{
+    Action, Change, Run, Stopped, converge::Member, fleet::in_parallel, status::Snapshot, test_jobs,
+};
 use crate::{
     cluster::Cluster,
     finding::{Code, Finding, Result},
@@ -14,12 +16,15 @@ use crate::{
     script::{self, Script},
     slurm::{Health, NodeState},
     spec::Role,
+    transport::Privilege,
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(45);
 /// For a slurmd that has just been started.
 const SILENCE_ALLOWED: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Longer than all the waits in shell/verify.sh.
+const JOBS_DEADLINE: Duration = Duration::from_secs(180);
 const JOBS_AT_ONCE: usize = 32;
 
 type Outcome<T> = std::result::Result<T, Stopped>;
@@ -157,7 +162,7 @@ impl Run<'_> {
         restarts.await;
     }
 
-    /// Only on free nodes, and with `--immediate`, so it never queues behind a user's job.
+    /// Only on free nodes, so that none queues behind a user's job.
     async fn try_jobs<'m>(
         &mut self,
         controller: &Remote,
@@ -167,14 +172,16 @@ impl Run<'_> {
         let (free, mut passing): (Vec<_>, Vec<_>) =
             members.into_iter().partition(|m| health(snapshot, m) == Health::Free);
         for batch in free.chunks(JOBS_AT_ONCE) {
-            let jobs = batch.iter().flat_map(|member| {
-                self.working(&member.remote.label, "running a test job");
-                [member.node.name.to_string(), crate::names::join(&member.node.partitions, ",")]
-            });
-            let script = Script::new(script::SLURM).call("try_jobs", jobs);
-            let answer = self.or_stop(controller.query("running test jobs", script).await)?;
+            batch
+                .iter()
+                .for_each(|member| self.working(&member.remote.label, "running a test job"));
+            let script = test_jobs::script(batch.iter().map(|member| &member.node));
+            let answer = controller
+                .query_within(JOBS_DEADLINE, Privilege::Root, "running test jobs", script)
+                .await;
+            let answer = self.or_stop(answer)?;
             for member in batch {
-                let finding = job_verdict(answer.text(&format!("job {}", member.node.name)));
+                let finding = test_jobs::verdict(&answer, &member.node);
                 if !finding.as_ref().is_some_and(Finding::is_error) {
                     passing.push(member);
                 }
@@ -234,23 +241,4 @@ pub(super) async fn not_ready(
         .log(&log)
         .remedy(format!("check that it and the controller reach each other on ports 6817 and 6818; its address is {}", member.node.address))
         .on(&member.remote.label)
-}
-
-fn job_verdict(output: &str) -> Option<Finding> {
-    if output.lines().any(|line| line == "job-ran") {
-        None
-    } else if output.contains("Unable to allocate resources") {
-        // A user's job got there first, or the partition is closed to `nobody`.
-        Some(
-            Finding::info(Code::JobNotTried, "Slurm would not start a test job there just now")
-                .log(output),
-        )
-    } else {
-        let remedy = "check that its port 6818 and the controller's ports 61001 to 63000 are open, and see `cluster doctor`";
-        Some(
-            Finding::error(Code::NodeNotReady, "a test job failed there")
-                .log(output)
-                .remedy(remedy),
-        )
-    }
 }

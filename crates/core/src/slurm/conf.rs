@@ -1,6 +1,6 @@
 //! slurm.conf and cgroup.conf, in terms that 22.05, 23.11 and 24.11 all accept.
 
-use super::{Version, gres, power};
+use super::{Version, defaults, gres, power};
 use crate::{
     cluster::{Cluster, Node},
     hostlist,
@@ -167,8 +167,10 @@ fn general(cluster: &Cluster) -> Options {
     }
     accounting(cluster, &mut options);
     power::add_general(cluster, &mut options);
+    defaults::add(cluster, &mut options);
     options.apply(&spec.slurm.settings);
-    if gres::needs_task_prolog(cluster) {
+    // A node that lacks the file would fail every job.
+    if cluster.compute_nodes().all(|node| node.has_task_prolog) || gres::renumbers_cards(cluster) {
         // Ours goes on to the user's own.
         options.set("TaskProlog", TASK_PROLOG);
     }
@@ -259,6 +261,9 @@ fn partition_line(cluster: &Cluster, name: &PartitionName, partition: &Partition
         let cap =
             caps.into_iter().flatten().find_map(|cap| cap.parse().ok()).filter(|cap| *cap > 0);
         options.set("DefMemPerCPU", share.min(cap.unwrap_or(u64::MAX)));
+    }
+    if let Some(cpus) = cluster.cpus_per_gpu.get(name) {
+        options.set("DefCpuPerGPU", cpus);
     }
     // Slurm counts only CPUs as use. Here all of the GPUs weigh as much as all of the CPUs.
     let cpus: u64 = nodes.iter().map(|node| node.usable_cpus()).sum();

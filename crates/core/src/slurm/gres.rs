@@ -3,14 +3,14 @@
 use super::{Version, conf::HEADER};
 use crate::{
     cluster::{Cluster, Gpu, Node},
-    names::join,
-    script,
     spec::Isolation,
 };
 
 /// A cgroup hides only the devices that Slurm knows. A card that it did not know would be open
 /// to every job, and take the index that the job's own card was promised.
 const EXCLUDED: &str = "excluded_card";
+/// Slurm would set AMD's and Intel's variables too, and some ML libraries refuse the mixture.
+const ONLY_NVIDIA: &str = "Flags=nvidia_gpu_env";
 
 fn hidden<'a>(cluster: &Cluster, node: &'a Node) -> impl Iterator<Item = &'a Gpu> {
     let isolated = cluster.spec.slurm.isolation == Isolation::Cgroup;
@@ -48,7 +48,9 @@ pub(super) fn conf(cluster: &Cluster) -> String {
     for node in cluster.compute_nodes() {
         let name = &node.name;
         for Gpu { kind, minor, .. } in slurm_order(node) {
-            text += &format!("NodeName={name} Name=gpu Type={kind} File=/dev/nvidia{minor}\n");
+            text += &format!(
+                "NodeName={name} Name=gpu Type={kind} File=/dev/nvidia{minor} {ONLY_NVIDIA}\n"
+            );
         }
         for Gpu { minor, .. } in hidden(cluster, node) {
             text += &format!("NodeName={name} Name={EXCLUDED} File=/dev/nvidia{minor}{flags}\n");
@@ -57,20 +59,14 @@ pub(super) fn conf(cluster: &Cluster) -> String {
     text
 }
 
-pub(super) fn needs_task_prolog(cluster: &Cluster) -> bool {
+pub(super) fn renumbers_cards(cluster: &Cluster) -> bool {
     cluster.spec.slurm.isolation == Isolation::None
         && cluster.compute_nodes().any(|node| node.gpus.len() > 1)
 }
 
-/// The script says why it is needed.
-pub(crate) fn task_prolog(cluster: &Cluster, node: &Node) -> Option<String> {
-    needs_task_prolog(cluster).then(|| {
-        let indexes = slurm_order(node)
-            .into_iter()
-            .filter_map(|gpu| node.gpus.iter().position(|other| other == gpu));
-        let site_prolog = cluster.spec.slurm.settings.get("TaskProlog").unwrap_or_default();
-        include_str!("../../shell/task-prolog.sh")
-            .replace("@CUDA_INDEXES@", &script::quote(&join(indexes, ",")))
-            .replace("@SITE_PROLOG@", &script::quote(site_prolog))
-    })
+/// nvidia-smi's index for each of Slurm's numbers. Empty where a job sees only its own cards, or
+/// there is nothing to mix up.
+pub(crate) fn cuda_indexes(cluster: &Cluster, node: &Node) -> Vec<usize> {
+    let cards = slurm_order(node).into_iter().filter(|_| renumbers_cards(cluster));
+    cards.filter_map(|gpu| node.gpus.iter().position(|other| other == gpu)).collect()
 }

@@ -100,6 +100,24 @@ pub(crate) fn holders(jobs: &[JobDetails]) -> HashMap<(String, usize), Holder> {
 }
 
 impl JobDetails<'_> {
+    /// Only for a key that every job has, since free text comes after those.
+    pub(super) fn field(&self, key: &str) -> Option<&str> {
+        let mut words = self.lines.iter().flat_map(|line| line.split(' '));
+        words.find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    /// In MiB. `None` if it asks for memory by the node.
+    pub(super) fn memory_per_cpu(&self) -> Option<u64> {
+        let line = self.lines.iter().find(|line| line.starts_with("MinCPUsNode="))?;
+        let size = line.split(' ').find_map(|word| word.strip_prefix("MinMemoryCPU="))?;
+        Some(format!("{size}iB").parse::<bytesize::ByteSize>().ok()?.as_u64() >> 20)
+    }
+
+    /// A job's own text can make this true, and never false.
+    pub(super) fn asks_for_gpus(&self) -> bool {
+        self.lines.iter().any(|line| line.starts_with("TresPer") && line.contains("gpu"))
+    }
+
     fn cards(&self) -> Vec<(String, usize)> {
         // `Socks/Node` is the last line before them that every job has.
         let lines = self.lines.iter().skip_while(|line| !line.starts_with("Socks/Node=")).skip(1);

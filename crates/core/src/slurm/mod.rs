@@ -1,6 +1,7 @@
 //! Slurm itself: the config files that we write and the answers that we read.
 
 mod conf;
+mod defaults;
 mod gres;
 mod handmade;
 mod history;
@@ -24,10 +25,11 @@ pub(crate) use self::{
         CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
         state_directory,
     },
-    gres::{slurm_order, task_prolog},
+    defaults::{CpusPerGpu, cpus_per_gpu, strands, uses_pmix},
+    gres::{cuda_indexes, slurm_order},
     handmade::Handmade,
     history::{ACCOUNT, History, Start},
-    jobs::{Holder, Job, holders, parse_details, parse_jobs},
+    jobs::{Holder, Job, JobDetails, holders, parse_details, parse_jobs},
     power::{AWAIT_NODES, Benching, RESUME_PROGRAM, SUSPEND_PROGRAM, awaits_nodes, time_to_wake},
     reasons::explain_drain,
     state::{Health, NodeState, OUR_REASON, parse_nodes},

@@ -25,14 +25,14 @@ fn nodes_partitions_and_gpus() {
     );
     assert_eq!(
         lines_with(&config.slurm, "Partition"),
-        ["PartitionName=main Nodes=box[1-2] Default=YES DefMemPerCPU=3724"]
+        ["PartitionName=main Nodes=box[1-2] Default=YES DefMemPerCPU=3724 DefCpuPerGPU=2"]
     );
     assert_eq!(
         lines_with(&config.gres, "NodeName"),
         [
-            "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia0",
-            "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia3",
-            "NodeName=box2 Name=gpu Type=rtx3060 File=/dev/nvidia1",
+            "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia0 Flags=nvidia_gpu_env",
+            "NodeName=box2 Name=gpu Type=rtx3080 File=/dev/nvidia3 Flags=nvidia_gpu_env",
+            "NodeName=box2 Name=gpu Type=rtx3060 File=/dev/nvidia1 Flags=nvidia_gpu_env",
             "NodeName=box2 Name=excluded_card File=/dev/nvidia2 Flags=explicit",
         ]
     );
@@ -53,18 +53,18 @@ fn settings_override_and_merge() {
 fn backfill_is_brisk_where_it_alone_starts_jobs() {
     let theirs = |items| format!("slurm: {{settings: {{SchedulerParameters: {items}}}}}");
     for (slurm, more, expected) in [
-        (Version(23, 11), "", Some("bf_interval=2")),
-        (Version(23, 11), &theirs("bf_continue"), Some("bf_interval=2,bf_continue")),
-        (Version(23, 11), &theirs("BF_interval=9"), Some("BF_interval=9")),
-        (Version(23, 11), "accounting: {}", None),
-        (Version(22, 5), "", None),
-        (Version(24, 11), "", None),
+        (Version(23, 11), "", "bf_interval=2,batch_sched_delay=0"),
+        (Version(23, 11), &theirs("bf_continue"), "bf_interval=2,batch_sched_delay=0,bf_continue"),
+        (Version(23, 11), &theirs("BF_interval=9"), "batch_sched_delay=0,BF_interval=9"),
+        (Version(23, 11), "accounting: {}", "batch_sched_delay=0"),
+        (Version(22, 5), "", "batch_sched_delay=0"),
+        (Version(24, 11), "", "batch_sched_delay=0"),
     ] {
         let mut cluster = cluster_of(&spec_with("", more), &plain_boxes(1));
         cluster.controller.slurm = slurm;
         let conf = Config::new(&cluster).slurm;
         let found = conf.lines().find_map(|line| line.strip_prefix("SchedulerParameters="));
-        assert_eq!(found, expected, "{slurm} {more}");
+        assert_eq!(found, Some(expected), "{slurm} {more}");
     }
 }
 
@@ -101,4 +101,81 @@ fn only_slurms_own_drains_are_resumable() {
     );
     assert_eq!(health("IDLE+DRAIN", "Reason=Low RealMemory [slurm@now]"), Health::Resumable);
     assert_eq!(health("IDLE+DRAIN", "Reason=State=IDLE fan [root@now]"), Health::Held);
+}
+
+/// The value of `key` in the slurm.conf of `cluster`.
+fn option(cluster: &crate::cluster::Cluster, key: &str) -> Option<String> {
+    let conf = Config::new(cluster).slurm;
+    let values = conf.split_whitespace().filter_map(|word| word.split_once('='));
+    values
+        .filter(|(name, _)| name.eq_ignore_ascii_case(key))
+        .map(|it| it.1.into())
+        .reduce(|a, b| format!("{a} {b}"))
+}
+
+#[test]
+fn every_card_can_start_beside_a_small_job() {
+    let cards = [1, 2, 3, 4, 5, 6, 7, 8].map(|bus| (bus, "A100", bus));
+    let cpus = |cores: u16, threads: u16, gpus: usize, more: &str| {
+        let slurmd =
+            format!("Boards=1 SocketsPerBoard=1 CoresPerSocket={cores} ThreadsPerCore={threads}");
+        let node =
+            facts_with(1, &[("slurmd", &slurmd), ("nvidia-smi", &nvidia_report(&cards[..gpus]))]);
+        let large = facts_with(
+            2,
+            &[
+                ("slurmd", "Boards=1 SocketsPerBoard=2 CoresPerSocket=64 ThreadsPerCore=2"),
+                ("nvidia-smi", &nvidia_report(&cards[..1])),
+            ],
+        );
+        let cluster = cluster_of(
+            &spec_with("box2, box3", more),
+            &[Some(node), Some(large), Some(facts_with(3, &[]))],
+        );
+        option(&cluster, "DefCpuPerGPU").unwrap_or_default()
+    };
+    assert_eq!(cpus(16, 2, 1, ""), "28");
+    assert_eq!(cpus(8, 1, 1, ""), "6");
+    assert_eq!(cpus(64, 2, 8, ""), "14");
+    assert_eq!(cpus(2, 1, 1, ""), "");
+    assert_eq!(cpus(4, 2, 8, ""), "");
+    // The node has memory for 7 such CPUs.
+    assert_eq!(cpus(16, 1, 1, "slurm: { settings: { DefMemPerCPU: 8000 } }"), "4");
+    assert_eq!(cpus(16, 2, 1, "slurm: { settings: { defcpupergpu: 3 } }"), "3");
+    assert_eq!(cpus(16, 2, 1, "partitions: { p: { settings: { DefCpuPerGPU: 0 } } }"), "0");
+}
+
+#[test]
+fn a_default_that_needs_every_node_waits_for_the_last_one() {
+    let with_pmix = |number| Some(facts_with(number, &[("traits", "systemd apt pmix")]));
+    let mut cluster = cluster_of(&spec_with("box2", ""), &[with_pmix(1), with_pmix(2)]);
+    let both = |cluster: &_| ["MpiDefault", "TaskProlog"].map(|key| option(cluster, key).is_some());
+    assert_eq!(both(&cluster), [true, true]);
+    cluster.nodes[1].slurm = Version(22, 5);
+    assert_eq!(both(&cluster), [false, true]);
+    // As format 1 recorded it.
+    let node = &mut cluster.nodes[1];
+    (node.slurm, node.has_pmix, node.has_task_prolog) = (Version(23, 11), false, false);
+    assert_eq!(both(&cluster), [false, false]);
+}
+
+#[test]
+fn a_sites_setting_replaces_each_default() {
+    let settings = "slurm: { settings: { MpiDefault: none, PropagateResourceLimits: ALL, \
+        UnkillableStepTimeout: 60, LaunchParameters: test_exec, SchedulerParameters: batch_sched_delay=9 } }";
+    let cluster = cluster_of(
+        &spec_with("", settings),
+        &[Some(facts_with(1, &[("traits", "systemd apt pmix")]))],
+    );
+    let keys = [
+        "MpiDefault",
+        "PropagateResourceLimitsExcept",
+        "UnkillableStepTimeout",
+        "LaunchParameters",
+        "SchedulerParameters",
+    ];
+    assert_eq!(
+        keys.map(|key| option(&cluster, key).unwrap_or_default()),
+        ["none", "", "60", "test_exec", "bf_interval=2,batch_sched_delay=9"]
+    );
 }

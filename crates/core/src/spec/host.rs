@@ -56,6 +56,9 @@ pub struct Login {
     /// Another host of the cluster to go through, in place of any `jump`.
     #[serde(skip)]
     pub via: Option<Box<Login>>,
+    /// It is the machine that this program runs on, and needs no SSH.
+    #[serde(skip)]
+    pub is_local: bool,
     /// The only keys that the host may show. `None` leaves it to known_hosts.
     #[serde(skip)]
     pub host_keys: Option<Vec<SshKey>>,
@@ -150,8 +153,14 @@ impl Login {
             identity_file: None,
             jump: None,
             via: None,
+            is_local: false,
             host_keys: None,
         }
+    }
+
+    /// The machine that this program runs on.
+    pub fn local() -> Self {
+        Self { is_local: true, ..Self::new(crate::names::fixed("localhost")) }
     }
 
     /// Reads `[user@]host[:port]`, where the host may be a range.

@@ -24,6 +24,7 @@ mod reader;
 mod settings;
 mod site;
 mod storage;
+mod urls;
 mod users;
 mod yaml;
 
@@ -53,6 +54,7 @@ pub use self::{
     settings::Settings,
     site::{Hook, HookPhase, HookRun, Hooks, SiteFile, Timeout},
     storage::{Backing, Days, Ebs, Efs, Mode, NfsLocation, Owner, Share, VolumeType},
+    urls::mask_urls,
     users::{
         AccountName, ComputeLogin, DistinguishedName, LdapFilter, LdapSchema, LdapUri,
         OutsideDirectory, Person, PersonId, UserDirectory, Users,
@@ -266,6 +268,11 @@ impl SshSpec {
 }
 
 impl Spec {
+    /// Whether this is the recorded config, as the controller's own `cluster` reads it.
+    pub fn is_on_controller(&self) -> bool {
+        self.scope.is_steward
+    }
+
     pub fn backend(&self) -> Backend {
         if self.aws.is_some() { Backend::Aws } else { Backend::Ssh }
     }

@@ -101,12 +101,12 @@ impl Location {
     }
 }
 
-/// Without a URL's query, which can hold a token.
+/// Without a URL's query or fragment, which can hold a token.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Path(path) => path.resolve().display().fmt(f),
-            Self::Https(url) => f.write_str(url.0.split('?').next().unwrap_or_default()),
+            Self::Https(url) => f.write_str(url.0.split(['?', '#']).next().unwrap_or_default()),
             Self::S3(url) => url.fmt(f),
         }
     }

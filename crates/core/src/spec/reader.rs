@@ -58,7 +58,8 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn report(&mut self, node: &Node, finding: Finding) {
-        self.findings.push(finding.at(node.position));
+        let message = super::mask_urls(&finding.message);
+        self.findings.push(Finding { message, ..finding }.at(node.position));
     }
 
     pub(super) fn invalid(&mut self, node: &Node, message: impl Into<String>) {

@@ -3,12 +3,9 @@
 use super::{Member, Up};
 use crate::{
     cluster::Cluster,
-    engine,
     finding::{Code, Finding},
     hostlist,
     run::{Stopped, interruption::Disruption, status::Snapshot},
-    script::{self, Script},
-    slurm::Config,
     spec::Role,
     transport::Privilege,
 };
@@ -59,7 +56,6 @@ impl Up<'_, '_> {
         let Some((disruption, snapshot)) = self.disruption(cluster, members).await? else {
             return Ok(Disruption::default());
         };
-        self.try_config(cluster, &members[0]).await?;
         if let Some(consequence) =
             disruption.consequence(snapshot.as_ref()).filter(|_| !self.run.confirmed)
         {
@@ -67,23 +63,6 @@ impl Up<'_, '_> {
             self.run.confirmed = true;
         }
         Ok(if snapshot.is_some() { disruption } else { Disruption::default() })
-    }
-
-    /// Nothing is drained or unmounted for a config that Slurm can't read.
-    async fn try_config(&mut self, cluster: &Cluster, controller: &Member) -> Result<(), Stopped> {
-        if !controller.measured {
-            return Ok(());
-        }
-        let script =
-            Script::new(script::APPLY).run("lock_host").content(Config::new(cluster).slurm);
-        let tried =
-            controller.remote.query("trying slurm.conf", script.run("check_slurm_conf")).await;
-        self.run.or_stop(tried.map(drop).map_err(|it| match it.code {
-            Code::StepFailed => {
-                engine::unreadable_config().log(&it.log.join("\n")).on(&controller.remote.label)
-            }
-            _ => it,
-        }))
     }
 
     /// What slurmdbd is about to do to a database that an older Slurm made, in words.

@@ -4,7 +4,11 @@ mod adopt;
 mod configure;
 mod consent;
 mod elastic;
+mod preflight;
 mod preview;
+mod queue;
+
+use std::collections::BTreeSet;
 
 use super::{
     Run, Stopped,
@@ -18,7 +22,7 @@ use crate::{
     engine::{self, Baseline, Lock, Manifest, Plan},
     facts::{self, Contents},
     finding::{Code, Finding},
-    names::{ClusterId, MachineId},
+    names::{ClusterId, MachineId, PartitionName},
     people::Ledger,
     playbook,
     provider::{Inventory, Milestone},
@@ -42,6 +46,8 @@ pub(super) struct Up<'a, 'c> {
     /// As it is on the controller.
     ledger: Ledger,
     may_convert: bool,
+    /// Those that keep their `DefCpuPerGPU` in this run.
+    deferred_partitions: BTreeSet<PartitionName>,
 }
 
 /// The cluster to be, and the way there from the hosts' present state.
@@ -84,6 +90,7 @@ impl<'a, 'c> Up<'a, 'c> {
             history,
             ledger,
             may_convert: false,
+            deferred_partitions: BTreeSet::new(),
         };
         up.ledger = up.controller().and_then(|live| live.facts.ledger.clone()).unwrap_or_default();
         up.record = up.controller().and_then(|live| live.facts.record.clone());
@@ -161,7 +168,8 @@ impl<'a, 'c> Up<'a, 'c> {
     /// others are looked at again.
     async fn target(&mut self) -> Result<Target, Stopped> {
         loop {
-            let (cluster, nodes) = self.assess()?;
+            let (mut cluster, nodes) = self.assess()?;
+            self.spare_queued_jobs(&mut cluster).await?;
             let config = Config::new(&cluster);
             let live = nodes.into_iter().filter_map(|(index, node)| {
                 Some((index, node, self.machines[index].live.as_ref()?))
@@ -199,7 +207,7 @@ impl<'a, 'c> Up<'a, 'c> {
     }
 
     pub(super) async fn converge(mut self, lock: Option<&Lock>) -> Result<(), Stopped> {
-        let mut target = self.target().await?;
+        let mut target = self.checked_target().await?;
         let lock = self.run.or_stop(Lock::required(lock))?;
         self.run.heed(self.cautions(&target))?;
         let mut disruption = self.confirm(&target.cluster, &target.members).await?;

@@ -11,7 +11,7 @@ use crate::{
 
 impl Up<'_, '_> {
     pub(in crate::run) async fn preview(mut self) -> Result<(), Stopped> {
-        let target = self.target().await?;
+        let target = self.checked_target().await?;
         let Target { cluster, members } = &target;
         let departures = self.departures(cluster).await;
         let adoption = self.adoption(&target);

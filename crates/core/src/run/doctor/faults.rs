@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::{SLURMD_PORT, SLURMDBD_PORT, SRUN_PORT, pitfalls};
+use super::pitfalls;
 use crate::{
     checks,
     cluster::{Node, ServiceAccount},
+    engine::{self, Action, Change},
     facts::Facts,
-    finding::{Code, Finding},
-    hostlist,
+    finding::{Code, Finding, Level},
     names::join,
     record::Record,
-    remote::Answer,
+    remote::{Answer, Remote},
     run::reboot::broken_gpus,
     secret::SecretName,
-    spec::{Host, Role},
+    spec::{Host, Role, Spec},
 };
 
 const UP: &str = "run `cluster up`";
@@ -23,19 +23,25 @@ pub(super) struct Patient<'a> {
     pub(super) node: &'a Node,
     pub(super) host: &'a Host,
     pub(super) facts: &'a Facts,
+    /// It has this cluster's manifest.
+    pub(super) is_member: bool,
     pub(super) answer: Answer,
+    /// What `up` would change about owners and modes.
+    pub(super) wrong_permissions: Vec<Change>,
+    pub(super) remote: &'a Remote,
 }
 
 /// The controller is the first. `database` is why it can't use its database.
 pub(super) fn of_all(
     record: &Record,
+    spec: &Spec,
     patients: &[Patient],
     database: Option<Finding>,
 ) -> Vec<Finding> {
     let controller = &patients[0];
     let mut all = Vec::new();
     for patient in patients {
-        if patient.facts.manifest.as_ref().is_none_or(|it| it.cluster_id != record.id) {
+        if !patient.is_member {
             let finding = Finding::error(
                 Code::ForeignCluster,
                 "the machine at its address is not set up as this node",
@@ -48,22 +54,34 @@ pub(super) fn of_all(
         let mut found = Vec::from_iter(checks::clock(controller.facts, patient.facts));
         let is_in_time = !found.iter().any(Finding::is_error);
         found.extend(patient.key(controller, is_in_time));
-        found.extend(patient.address().into_iter().chain(patient.slurm_id(record)));
+        found.extend(
+            patient
+                .address()
+                .or_else(|| patient.new_source(record))
+                .into_iter()
+                .chain(patient.slurm_id(record)),
+        );
+        found.extend(patient.permissions(&found));
         found.extend(patient.hardware().into_iter().chain(patient.mounts()).chain(patient.disks()));
         if patient.node.has(Role::Controller) && !patient.has_stopped("cluster-database") {
             found.extend(database.clone());
         }
         found.extend(patient.daemons(&found));
-        found.extend(patient.leftovers().into_iter().chain(pitfalls::of(patient)));
+        found.extend(patient.leftovers().into_iter().chain(pitfalls::of(record, spec, patient)));
         found.extend(patient.facts.traits.may_suspend.then(checks::may_suspend));
         all.extend(found.into_iter().map(|finding| finding.on(&patient.node.name)));
     }
-    all.extend(ports(patients));
+    all.extend(pitfalls::shared_addresses(patients));
     all
 }
 
 impl Patient<'_> {
-    fn has_stopped(&self, unit: &str) -> bool {
+    /// Whether it is the node that the record has, at the address that the record has.
+    pub(super) fn is_in_place(&self) -> bool {
+        self.is_member && self.address().is_none()
+    }
+
+    pub(super) fn has_stopped(&self, unit: &str) -> bool {
         self.answer.section(&format!("stopped {unit}")).is_some()
     }
 
@@ -100,6 +118,18 @@ impl Patient<'_> {
         })
     }
 
+    fn new_source(&self, record: &Record) -> Option<Finding> {
+        let nodes: Vec<_> = record.nodes.iter().map(|node| node.address).collect();
+        let sources = checks::other_sources(&self.facts.addresses, self.node.address, &nodes);
+        let new = join(sources.iter().filter(|it| !self.node.other_addresses.contains(it)), ", ");
+        (!new.is_empty() && self.node.elastic.is_none()).then(|| {
+            let message = format!(
+                "its packets can come from {new}, which shares, ufw and the directory do not let in"
+            );
+            Finding::warning(Code::AddressChanged, message).remedy(UP)
+        })
+    }
+
     fn slurm_id(&self, record: &Record) -> Option<Finding> {
         let uid = self.facts.accounts.uid_of(ServiceAccount::Slurm);
         (uid != Some(record.ids.slurm.0)).then(|| {
@@ -108,6 +138,21 @@ impl Patient<'_> {
                 format!("`slurm` has {has} here, and uid {} in the cluster", record.ids.slurm);
             Finding::error(Code::UidMismatch, message).remedy(UP)
         })
+    }
+
+    /// With another uid, all of an account's files have the wrong owner.
+    fn permissions(&self, causes: &[Finding]) -> Vec<Finding> {
+        let mut found = engine::check_parents(&self.answer, Level::Error);
+        let changes = self.wrong_permissions.iter().filter(|it| it.action == Action::Update);
+        let paths = join(
+            changes.filter_map(|it| it.resource.rsplit(' ').next()).collect::<BTreeSet<_>>(),
+            ", ",
+        );
+        if !paths.is_empty() && causes.iter().all(|it| it.code != Code::UidMismatch) {
+            let message = format!("munge or Slurm needs another owner or mode in {paths}");
+            found.push(Finding::error(Code::WrongOwner, message).remedy(UP));
+        }
+        found
     }
 
     fn hardware(&self) -> Vec<Finding> {
@@ -126,7 +171,10 @@ impl Patient<'_> {
                 facts.memory, node.memory
             )));
         }
-        if let Some(cpus) = facts.cpus.filter(|cpus| cpus.total() < node.cpus.total()) {
+        if let Some(cpus) = facts
+            .cpus_counting(node.efficiency_cores)
+            .filter(|cpus| cpus.total() < node.cpus.total())
+        {
             found.push(less(format!(
                 "it has {} CPUs, and Slurm expects {}",
                 cpus.total(),
@@ -226,32 +274,4 @@ impl Patient<'_> {
         }));
         found
     }
-}
-
-/// A port is blocked if its daemon runs at the address that was tried.
-fn ports(patients: &[Patient]) -> Vec<Finding> {
-    let mut blocked = indexmap::IndexMap::<_, Vec<_>>::new();
-    for from in patients.iter().filter(|it| it.address().is_none()) {
-        for line in from.answer.text("ports").lines() {
-            let [name, port, how] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
-            let Some(to) = patients.iter().find(|it| it.node.name.as_str() == name) else {
-                continue;
-            };
-            let (is_blocked, port) = match port.parse() {
-                Ok(SRUN_PORT) => (how == "silent", "ports 61001 to 63000 (srun)"),
-                Ok(SLURMD_PORT) => (!to.has_stopped("slurmd"), "port 6818 (slurmd)"),
-                Ok(SLURMDBD_PORT) => (!to.has_stopped("slurmdbd"), "port 6819 (slurmdbd)"),
-                _ => (!to.has_stopped("slurmctld"), "port 6817 (slurmctld)"),
-            };
-            if is_blocked && to.address().is_none() {
-                blocked.entry((&to.node.name, port)).or_default().push(&from.node.name);
-            }
-        }
-    }
-    let findings = blocked.into_iter().map(|((to, port), from)| {
-        Finding::error(Code::PortBlocked, format!("{} can't reach its {port}", hostlist::fold(from)))
-            .remedy("open it in the firewall of either side, or in between; `cluster up` does that only for ufw")
-            .on(to)
-    });
-    findings.collect()
 }

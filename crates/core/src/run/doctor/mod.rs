@@ -1,7 +1,9 @@
 //! `doctor`: looks at a running cluster, names causes rather than symptoms, and changes nothing.
 
 mod faults;
+mod paths;
 mod pitfalls;
+mod users;
 
 use self::faults::Patient;
 use super::{
@@ -15,17 +17,16 @@ use super::{
 use crate::{
     checks,
     cluster::Node,
-    finding::{Code, Finding, Level},
+    engine::{self, Baseline, Change, Manifest, Plan, Secrets},
+    finding::{self, Code, Finding, Level},
+    playbook,
+    record::Record,
+    remote::Remote,
     script::{self, Script},
-    slurm::{self, Benching, CONTROLLER_PORT, LOG_DIRECTORY, NodeState},
+    slurm::{self, Benching, LOG_DIRECTORY, NodeState},
     spec::{Role, Spec},
     transport::Privilege,
 };
-
-const SLURMD_PORT: u16 = 6818;
-const SLURMDBD_PORT: u16 = 6819;
-/// Nothing listens there, so only silence tells of a firewall.
-const SRUN_PORT: u16 = 61001;
 
 pub async fn doctor(context: &Context<'_>, spec: &Spec) -> Report {
     let mut run = Run::new(context, spec);
@@ -55,14 +56,14 @@ async fn examine(run: &mut Run<'_>) -> Result<(), Stopped> {
     let made =
         controller.query("asking munge", Script::new(script::DOCTOR).run("try_credential")).await;
     let made = run.or_stop(made)?;
-    let nodes: Vec<_> = live.iter().map(|(node, ..)| *node).collect();
     let shared = &*run;
     let (answers, snapshot, database) = tokio::join!(
         in_parallel(&live, async |(node, _, live)| {
             shared.working(&live.remote.label, "examining");
-            live.remote
-                .query("examining", questions(&spec, node, live, &nodes, made.text("credential")))
-                .await
+            let script = questions(&spec, node, live, made.text("credential"));
+            let permissions =
+                wrong_permissions(&installed.record, &spec, node, &live.remote).await?;
+            Ok((live.remote.query("examining", script).await?, permissions))
         }),
         Snapshot::take(controller, Privilege::Root),
         try_stored_password(controller, &spec),
@@ -70,13 +71,28 @@ async fn examine(run: &mut Run<'_>) -> Result<(), Stopped> {
     let mut patients = Vec::new();
     for ((node, host, live), answer) in live.into_iter().zip(answers) {
         match run.or_stop(answer) {
-            Ok(answer) => patients.push(Patient { node, host, facts: &live.facts, answer }),
+            Ok((answer, wrong_permissions)) => {
+                let Live { remote, facts } = live;
+                let is_member =
+                    facts.manifest.as_ref().is_some_and(|it| it.cluster_id == installed.record.id);
+                patients.push(Patient {
+                    node,
+                    host,
+                    facts,
+                    is_member,
+                    answer,
+                    wrong_permissions,
+                    remote,
+                });
+            }
             Err(stopped) if patients.is_empty() => return Err(stopped),
             Err(Stopped) => {}
         }
     }
 
-    let mut findings = faults::of_all(&installed.record, &patients, database.err());
+    let mut findings = faults::of_all(&installed.record, &spec, &patients, database.err());
+    findings.extend(try_paths(&spec, &patients).await);
+    findings.extend(try_as_users(&spec, &patients, &findings).await);
     findings.extend(people(&spec, &machines));
     let has_cause = |name: &str| {
         let all = findings.iter().chain(&run.report.findings);
@@ -105,35 +121,68 @@ async fn examine(run: &mut Run<'_>) -> Result<(), Stopped> {
     Ok(())
 }
 
-/// `nodes` are those that answer; the controller is the first.
-fn questions(spec: &Spec, node: &Node, live: &Live, nodes: &[&Node], credential: &str) -> Script {
+async fn wrong_permissions(
+    record: &Record,
+    spec: &Spec,
+    node: &Node,
+    remote: &Remote,
+) -> finding::Result<Vec<Change>> {
+    let needed = playbook::needed_permissions(spec, node);
+    let (manifest, secrets) =
+        (Manifest::new(record.id.clone(), record.name.clone()), Secrets::default());
+    let observed = engine::observe(remote, needed.iter(), &manifest).await?;
+    let baseline = Baseline { controller: &observed, secrets: &secrets };
+    Ok(Plan::adding(needed.iter(), &manifest, &observed, baseline).changes(&node.name))
+}
+
+async fn try_paths(spec: &Spec, patients: &[Patient<'_>]) -> Vec<Finding> {
+    let tries = in_parallel(patients.iter().enumerate(), async |(index, patient)| {
+        let paths = paths::from(spec, patients, index);
+        let answer =
+            patient.remote.query("trying its paths", paths::script(patients, &paths)).await;
+        (paths, answer)
+    });
+    let mut failures = Vec::new();
+    let tried = tries.await.into_iter();
+    let tried: Vec<_> = tried
+        .map(|(paths, answer)| (paths, answer.map_err(|it| failures.push(it)).unwrap_or_default()))
+        .collect();
+    let closed = in_parallel(patients, async |it| {
+        it.remote.query("closing its test ports", paths::close(it)).await
+    });
+    failures.extend(closed.await.into_iter().filter_map(Result::err));
+    [paths::findings(spec, patients, &tried), failures].concat()
+}
+
+async fn try_as_users(spec: &Spec, patients: &[Patient<'_>], known: &[Finding]) -> Vec<Finding> {
+    let members = patients.iter().enumerate().filter(|(_, patient)| patient.is_member);
+    let tries = in_parallel(members, async |(index, patient)| {
+        let script = users::script(spec, patients, index, known);
+        match patient.remote.query("looking as an ordinary user", script).await {
+            Ok(answer) => users::findings(patients, index, &answer),
+            Err(finding) => vec![finding],
+        }
+    });
+    tries.await.concat()
+}
+
+fn questions(spec: &Spec, node: &Node, live: &Live, credential: &str) -> Script {
     let services = live.facts.manifest.iter().flat_map(|manifest| manifest.services());
     // These two end when their work is done, and what they fail at is found by itself.
     let services =
         services.filter(|unit| !["cluster-hooks", "cluster-mounts"].contains(&unit.as_str()));
-    let mut ports = Vec::new();
-    if node.has(Role::Controller) {
-        ports.extend(
-            nodes[1..].iter().filter(|it| it.has(Role::Compute)).map(|it| (*it, SLURMD_PORT)),
-        );
-    } else {
-        ports.extend([(nodes[0], CONTROLLER_PORT), (nodes[0], SRUN_PORT)]);
-        ports.extend(spec.accounting.as_ref().map(|_| (nodes[0], SLURMDBD_PORT)));
-    }
-    let ports = ports
-        .iter()
-        .flat_map(|(it, port)| [it.name.to_string(), it.address.to_string(), port.to_string()]);
     let shares =
         spec.storage.keys().filter(|_| node.has(Role::Controller)).map(|path| path.as_str());
     let places = ["/", "/tmp", "/var/lib/slurm", "/var/lib/cluster", "/var/spool", LOG_DIRECTORY];
-    Script::new(script::DOCTOR)
+    let script = Script::new(script::DOCTOR)
         .call("check_services", services)
         .run("check_files")
+        .run("check_parents")
         .run("check_mounts")
         .run("check_pitfalls")
         .call("check_disks", places.into_iter().chain(shares))
-        .call("check_credential", ["controller", credential])
-        .call("check_ports", ports)
+        .call("check_credential", ["controller", credential]);
+    paths::listen(script, spec, node, &live.facts)
 }
 
 fn people(spec: &Spec, machines: &[Machine]) -> Vec<Finding> {

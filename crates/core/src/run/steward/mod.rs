@@ -20,9 +20,9 @@ use super::{Action, Change, Context, Report, Run, Stopped, fleet};
 use crate::{
     elastic::OnDemand,
     finding::{Code, Finding, Result},
-    names::{NodeName, fixed},
+    names::NodeName,
     playbook::steward::{DIRECTORY, DIRECTORY_PASSWORD, MATERIALS, PROGRAM, STARTER},
-    record::Record,
+    record::{Record, parse_stored},
     remote::Remote,
     script::{self, Script},
     secret::{SecretName, digest},
@@ -32,6 +32,7 @@ use crate::{
 /// Only root can write there, and a boot empties it.
 pub const RUN_DIRECTORY: &str = "/run/cluster";
 const RECORD: &str = "/var/lib/cluster/record.json";
+const URLS: &str = "/var/lib/cluster/urls.json";
 /// The nodes let the controller in by its host key, so there is no further secret.
 const IDENTITY: &str = "/etc/ssh/ssh_host_ed25519_key";
 /// After the stamp of a refresh that failed.
@@ -112,7 +113,9 @@ fn make_private(directory: &str) -> Result<()> {
 }
 
 fn record() -> Result<Record> {
-    crate::record::parse_stored(&fs_err::read_to_string(RECORD).map_err(failed)?, "record")
+    let record: Record = parse_stored(&fs_err::read_to_string(RECORD).map_err(failed)?, "record")?;
+    let urls = std::fs::read_to_string(URLS).ok().map(|text| parse_stored(&text, "urls"));
+    Ok(record.with_urls(urls.transpose()?.unwrap_or_default()))
 }
 
 pub(super) fn on_demand<'a>(context: &Context<'a>) -> Result<&'a dyn OnDemand> {
@@ -121,7 +124,7 @@ pub(super) fn on_demand<'a>(context: &Context<'a>) -> Result<&'a dyn OnDemand> {
 }
 
 async fn controller(context: &Context<'_>) -> Result<Remote> {
-    fleet::connect(context, &Login::new(fixed("localhost")), CONTROLLER_NAME.into()).await
+    fleet::connect(context, &Login::local(), CONTROLLER_NAME.into()).await
 }
 
 /// Changes with all that a node is set up from.

@@ -178,7 +178,7 @@ mod tests {
         ] {
             let reason = if reason.is_empty() { String::new() } else { format!("Reason={reason}") };
             let text =
-                format!("NodeName=a State={state} CPUAlloc=0 SlurmdStartTime=None\n{reason}");
+                format!("NodeName=a State={state} CPUAlloc=0 SlurmdStartTime=None\n   {reason}");
             let node = &crate::slurm::parse_nodes(&text)[0];
             assert_eq!(duty(node, has_machine, Duration::from_secs(60), 1000), expected, "{text}");
         }

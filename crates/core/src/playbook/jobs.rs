@@ -1,0 +1,53 @@
+//! What a node needs so that people's GPU and MPI jobs run well.
+
+use super::{Context, Play, file, settings_file};
+use crate::{
+    facts::LOCAL_BRIDGES,
+    names::{PackageName, fixed, join},
+    resource::{Access, Content, ServiceState},
+    script::quote,
+    slurm::{self, TASK_PROLOG, Version},
+    spec::Role,
+};
+
+const LOGIND: &str = "systemd-logind";
+
+/// The library that Slurm's PMIx plugin loads. From 24.11 on, its package depends on it.
+pub(super) fn pmix_package(Context { cluster, node, facts, .. }: &Context) -> Option<PackageName> {
+    let has_mpi =
+        facts.traits.mpirun || cluster.spec.packages.iter().any(|it| it.as_str().contains("mpi"));
+    match node.slurm {
+        // This one brings the C library's headers, so it is only for those who need it.
+        Version(22, 5) => has_mpi.then(|| fixed("libpmix-dev")),
+        Version(23, 11) => Some(fixed("libpmix2t64")),
+        _ => None,
+    }
+}
+
+pub(super) fn add(context: &Context, play: &mut Play) {
+    if !context.node.has(Role::Compute) {
+        return;
+    }
+    // In the first round, so that every node has it before slurm.conf names it.
+    let prolog = Content::Text(task_prolog(context));
+    play.prepare.push(file(TASK_PROLOG, prolog, Access::ROOT_EXECUTABLE, &[]));
+
+    // At a person's last logout, logind would delete the shared memory of their running jobs. The
+    // name sorts first, so that a site's own drop-in wins.
+    if !context.facts.traits.own_remove_ipc {
+        let path = "/etc/systemd/logind.conf.d/00-cluster.conf";
+        play.configure.push(settings_file(path, "[Login]\nRemoveIPC=no\n", &[LOGIND]));
+        play.service(fixed(LOGIND), ServiceState::Reloaded);
+    }
+}
+
+fn task_prolog(Context { cluster, node, facts, .. }: &Context) -> String {
+    // A host's own way to the others can be a bridge too. With loopback it has no other way.
+    let own = facts.addresses.iter().find(|it| it.ip == node.address);
+    let is_local = |prefix: &&str| own.is_some_and(|it| !it.interface.starts_with(prefix));
+    let site_prolog = cluster.spec.slurm.settings.get("TaskProlog").unwrap_or_default();
+    include_str!("../../shell/task-prolog.sh")
+        .replace("@CUDA_INDEXES@", &quote(&join(slurm::cuda_indexes(cluster, node), ",")))
+        .replace("@BRIDGES@", &quote(&join(LOCAL_BRIDGES.into_iter().filter(is_local), ",")))
+        .replace("@SITE_PROLOG@", &quote(site_prolog))
+}

@@ -1,0 +1,38 @@
+//! Keeps the passwords and tokens in URLs out of messages.
+
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
+
+/// `text` with a `*` for each character of a URL's user, password, query and fragment, so that
+/// columns stay where they are.
+pub fn mask_urls(text: &str) -> String {
+    // A refused URL can have a space or a slash where none belongs.
+    static PARTS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+        let shapes =
+            [r#"(://)([^"'`]*)(@)"#, r#"(://[^"'`?#]*[?#])((?:[^"'`,} ]|,[^ ]| [^"'`,}# ])*)()"#];
+        shapes.iter().filter_map(|shape| Regex::new(shape).ok()).collect()
+    });
+    let mask = |found: &Captures| {
+        format!("{}{}{}", &found[1], "*".repeat(found[2].chars().count()), &found[3])
+    };
+    PARTS
+        .iter()
+        .rev()
+        .fold(text.to_owned(), |text, shape| shape.replace_all(&text, mask).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_host_and_the_path_stay() {
+        for (text, expected) in [
+            ("`https://me:p/w@h/a` is", "`https://******@h/a` is"),
+            ("{ script: http://h/a?t=1 2, run: x }", "{ script: http://h/a?*****, run: x }"),
+            ("a: 'https://h/a#t=1'", "a: 'https://h/a#***'"),
+            ("me@host: why?", "me@host: why?"),
+        ] {
+            assert_eq!(super::mask_urls(text), expected);
+        }
+    }
+}
