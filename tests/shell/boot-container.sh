@@ -8,8 +8,9 @@ mkdir -p "$group"
 echo $$ >"$group/cgroup.procs"
 export SYSTEMD_NSPAWN_LOCK=0 SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1
 # setsid keeps a Ctrl-C at the demo's terminal from reaching the host. The PCI bus of its own also
-# hides any real cards of this machine.
-exec setsid unshare --mount systemd-nspawn --boot --register=no --keep-unit --console=pipe \
+# hides any real cards of this machine. /sys lists the interfaces of whoever mounts it, hence nsenter.
+exec setsid nsenter --net="/run/netns/$name" unshare --mount \
+    systemd-nspawn --boot --register=no --keep-unit --console=pipe \
     --resolv-conf=off --timezone=off --link-journal=no --capability=CAP_NET_ADMIN \
     --machine="$name" --network-namespace-path="/run/netns/$name" --directory="$directory/root" \
     --bind-ro="$directory/pci:/sys/bus/pci/devices" "$@"

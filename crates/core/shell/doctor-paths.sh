@@ -38,8 +38,9 @@ try_path() {
     if ! timeout 5 bash -c 'exec 4<>"/dev/tcp/$0/$1"' "$2" "$3" 2>/dev/null; then
         echo "$1 blocked"
     elif [ "$4" = true ]; then
-        timeout 8 bash -c 'exec 4<>"/dev/tcp/$0/$1" && head -c "$2" /dev/zero >&4 && head -c "$2" <&4' \
-            "$2" "$3" "$ECHO_BYTES" >/dev/null 2>&1
-        [ $? != 124 ] || echo "$1 stalled"
+        words=$(timeout 8 bash -c 'exec 4<>"/dev/tcp/$0/$1" && head -c "$2" /dev/zero >&4 && head -c "$2" <&4' \
+            "$2" "$3" "$ECHO_BYTES" 2>&1 >/dev/null)
+        # A kernel with a low tcp_retries2 gives up before we do.
+        case "$? $words" in '124 '* | *'timed out'*) echo "$1 stalled" ;; esac
     fi
 }

@@ -79,6 +79,7 @@ fn after_packages(spec: &Spec, node: &Node) -> Vec<Resource> {
             public(&format!("{SPOOL_DIRECTORY}/conf-cache")),
             permissions("/run/slurm", "root", 0o755),
             tree(&format!("{SPOOL_DIRECTORY}/cred_state"), "root", "u+rw", "go"),
+            public(&format!("{SPOOL_DIRECTORY}/hwloc_topo_whole.xml")),
             tree(&format!("{LOG_DIRECTORY}/slurmd.log"), "root", "u+rw", "go"),
         ]);
     }
