@@ -3,13 +3,14 @@
 use crate::{
     checks::{self, Assessment, Seen},
     cluster::Cluster,
-    facts::{Facts, Questions},
-    finding::Policy,
-    names::fixed,
-    provider::Inventory,
-    record::Record,
-    remote::Answer,
+    host::{
+        facts::{Facts, Questions},
+        remote::Answer,
+    },
+    model::{finding::Policy, names::fixed},
+    sites::provider::Inventory,
     spec::{self, Flags, Spec},
+    store::record::Record,
 };
 
 pub(crate) const SSH_KEY: &str =

@@ -6,32 +6,41 @@
 
 mod checks;
 mod cluster;
-mod elastic;
 mod engine;
-pub mod event;
-mod facts;
-pub mod finding;
-pub mod hostlist;
-pub mod materials;
-mod name_table;
-pub mod names;
-mod passwords;
-mod people;
+mod host;
+mod model;
 mod playbook;
-pub mod provider;
-mod record;
-mod remote;
-mod resource;
 pub mod run;
-mod script;
-mod secret;
+mod sites;
 mod slurm;
 pub mod spec;
-pub mod transport;
-pub mod units;
-mod withheld;
+mod store;
 
 #[cfg(test)]
 mod fixtures;
 #[cfg(test)]
 mod properties;
+
+pub use self::{
+    model::{event, finding, hostlist, names, units},
+    sites::transport,
+};
+
+/// The files that a config refers to, and how they are downloaded.
+pub mod materials {
+    pub use crate::spec::inputs::materials::{Fetcher, MAX_FILE_BYTES, check};
+}
+
+/// Where machines come from. A provider knows nothing of Slurm.
+pub mod provider {
+    pub use crate::{
+        sites::{
+            on_demand::{Awake, Hardware, OnDemand, Pool, Reserve},
+            provider::{
+                ADMIN_KEYS_DIRECTORY, Admin, Cloud, Data, Inventory, Keyring, Listing, Milestone,
+                Proposal, Provider, SSHD_DROP_IN, Testimony, moved_share,
+            },
+        },
+        spec::instance::{DATA_DIRECTORY, Disk, Instance},
+    };
+}

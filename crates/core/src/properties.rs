@@ -8,16 +8,20 @@ use std::{
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 use crate::{
+    cluster::History,
     engine::{Baseline, Manifest, Observed, Plan, Secrets},
-    facts::{Facts, Questions},
     fixtures::*,
-    hostlist,
-    names::join,
-    playbook,
-    remote::Answer,
-    resource::{Content, Resource},
-    script::Script,
-    slurm::{self, Config, Handmade, History},
+    host::{
+        facts::{Facts, Questions},
+        remote::Answer,
+        script::Script,
+    },
+    model::{hostlist, names::join},
+    playbook::{
+        self,
+        resource::{Content, Resource},
+    },
+    slurm::{self, Config, Handmade},
     spec::{self, Flags, Spec},
 };
 

@@ -8,9 +8,11 @@ use std::{
 use super::Seen;
 use crate::{
     cluster::Node,
-    facts::Address,
-    finding::{Code, Finding, Result},
-    names::join,
+    host::facts::Address,
+    model::{
+        finding::{Code, Finding, Result},
+        names::join,
+    },
     spec::Role,
 };
 

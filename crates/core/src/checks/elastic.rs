@@ -7,15 +7,19 @@ use std::{collections::HashSet, net::Ipv4Addr};
 
 use super::{Reference, hardware::usual_reserve};
 use crate::{
-    cluster::{Cpus, ElasticNode, Gpu, Node},
-    elastic::{Hardware, Pool, Reserve},
-    facts::{self, Facts},
-    finding::{Code, Finding},
-    names::{GpuType, fixed},
-    provider::Inventory,
-    slurm::Version,
+    cluster::{ElasticNode, Gpu, Node},
+    host::facts::{self, Cpus, Facts},
+    model::{
+        finding::{Code, Finding},
+        names::{GpuType, fixed},
+        slurm_version::Version,
+        units::Size,
+    },
+    sites::{
+        on_demand::{Hardware, Pool, Reserve},
+        provider::Inventory,
+    },
     spec::{AwsNode, Life, Login, Role},
-    units::Size,
 };
 
 /// The type of a group's cards where its instance types have different ones.

@@ -2,9 +2,11 @@
 
 use crate::{
     cluster::Gpu,
-    facts::{Card, GpuFacts},
-    finding::{Code, Finding},
-    names::{GpuUuid, join},
+    host::facts::{Card, GpuFacts},
+    model::{
+        finding::{Code, Finding},
+        names::{GpuUuid, join},
+    },
     spec::{GpuSelector, PciAddress},
 };
 

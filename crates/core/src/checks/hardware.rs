@@ -2,11 +2,13 @@
 
 use super::{Seen, gpus};
 use crate::{
-    cluster::{Cpus, Gpu, Node},
-    facts::Facts,
-    finding::{Code, Finding},
+    cluster::{Gpu, Node},
+    host::facts::{Cpus, Facts},
+    model::{
+        finding::{Code, Finding},
+        units::Size,
+    },
     spec::{Host, Role, Spec},
-    units::Size,
 };
 
 pub(super) struct Hardware {

@@ -2,41 +2,27 @@
 
 use super::{Reference, Seen};
 use crate::{
-    cluster::{Ids, ServiceAccount},
-    facts::Facts,
-    finding::{Code, Finding},
-    spec::{AccountId, Spec},
+    host::facts::Facts,
+    model::finding::{Code, Finding},
+    spec::{AccountId, ServiceAccount, ServiceIds, Spec},
 };
 
-const USUAL: Ids = Ids { slurm: AccountId(64030), munge: AccountId(990) };
 /// Systems hand out ids upward from 100 and downward from 999, so the middle stays free longest.
 const SPARE: std::ops::RangeInclusive<u32> = 600..=800;
-
-/// The ids whose owners a probe should look up.
-pub(crate) fn wanted_ids(spec: &Spec) -> [AccountId; 2] {
-    ServiceAccount::ALL.map(|account| pinned(spec, account).unwrap_or(USUAL.of(account)))
-}
-
-fn pinned(spec: &Spec, account: ServiceAccount) -> Option<AccountId> {
-    match account {
-        ServiceAccount::Munge => spec.ids.munge,
-        ServiceAccount::Slurm => spec.ids.slurm,
-    }
-}
 
 /// `None` if a finding says why there are none.
 pub(super) fn choose(
     reference: &Reference,
     hosts: &[Seen],
     found: &mut Vec<Finding>,
-) -> Option<Ids> {
+) -> Option<ServiceIds> {
     let mut choose = |account, not| match reference.record {
         Some(record) => keep(reference.spec, account, record.ids.of(account), found),
         None => choose_first(reference.spec, hosts, account, not, found),
     };
     let slurm = choose(ServiceAccount::Slurm, reference.spec.ids.munge);
     let munge = choose(ServiceAccount::Munge, slurm);
-    Some(Ids { slurm: slurm?, munge: munge? })
+    Some(ServiceIds { slurm: slurm?, munge: munge? })
 }
 
 fn keep(
@@ -45,7 +31,7 @@ fn keep(
     id: AccountId,
     found: &mut Vec<Finding>,
 ) -> Option<AccountId> {
-    if pinned(spec, account).is_some_and(|pinned| pinned != id) {
+    if spec.ids.of(account).is_some_and(|pinned| pinned != id) {
         let message = format!("`ids.{account}` can't change: this cluster was made with {id}");
         let remedy = format!("remove `ids.{account}`, or run `cluster down` first");
         found.push(Finding::error(Code::RefusedChange, message).remedy(remedy));
@@ -66,7 +52,7 @@ fn choose_first(
             Some((seen.host.label(), seen.facts?.accounts.other_owner(id, account)?))
         })
     };
-    if let Some(id) = pinned(spec, account) {
+    if let Some(id) = spec.ids.of(account) {
         let before = found.len();
         found.extend(owners(id).map(|(host, owner)| {
             Finding::error(Code::IdCollision, format!("`ids.{account}` is {id}, which {owner} has"))
@@ -75,7 +61,7 @@ fn choose_first(
         }));
         return (found.len() == before).then_some(id);
     }
-    let usual = USUAL.of(account);
+    let usual = ServiceIds::USUAL.of(account);
     let mut candidates = std::iter::once(usual).chain(SPARE.rev().map(AccountId));
     let chosen = candidates.find(|id| Some(*id) != not && owners(*id).next().is_none());
     match (chosen, owners(usual).next()) {
@@ -98,7 +84,7 @@ fn choose_first(
 }
 
 /// Whether one host can take the cluster's ids.
-pub(super) fn check(ids: Ids, facts: &Facts, found: &mut Vec<Finding>) {
+pub(super) fn check(ids: ServiceIds, facts: &Facts, found: &mut Vec<Finding>) {
     for account in ServiceAccount::ALL {
         let id = ids.of(account);
         if let Some(owner) = facts.accounts.other_owner(id, account) {

@@ -21,23 +21,25 @@ use std::{
     net::IpAddr,
 };
 
-pub use self::storage::moved_share;
+use crate::{
+    cluster::{Cluster, History, Node},
+    host::facts::Facts,
+    model::{
+        finding::{Code, Finding, Policy},
+        names::{ClusterId, NodeName},
+        slurm_version::Version,
+    },
+    sites::provider::Inventory,
+    slurm,
+    spec::{Host, Role, Source, Spec},
+    store::record::Record,
+};
+
 pub(crate) use self::{
     address::other_sources,
     gpus::select as select_gpus,
-    ids::wanted_ids,
     people::{reused_uids, warning as mismatch_warning},
     system::{clock, may_suspend},
-};
-use crate::{
-    cluster::{Cluster, Node},
-    facts::Facts,
-    finding::{Code, Finding, Policy},
-    names::{ClusterId, NodeName},
-    provider::Inventory,
-    record::Record,
-    slurm::{self, History, Version},
-    spec::{Host, Role, Source, Spec},
 };
 
 /// A host of the inventory.
@@ -260,7 +262,7 @@ pub(crate) fn recorded(record: &Record, spec: Spec) -> Option<Cluster> {
         shares: Vec::new(),
         admin: None,
         proxy_clients: Vec::new(),
-        roster: crate::people::Roster::default(),
+        roster: crate::cluster::people::Roster::default(),
         directory_certificate: String::new(),
         materials: std::sync::Arc::default(),
         history,
@@ -303,7 +305,7 @@ fn kept_nodes(
     reference: &Reference,
     hosts: &[Seen],
     names: &[Option<NodeName>],
-    memberships: &[Vec<crate::names::PartitionName>],
+    memberships: &[Vec<crate::model::names::PartitionName>],
     members: &[Node],
 ) -> Vec<Node> {
     // A host whose name is unknown could be any of the recorded nodes.

@@ -1,9 +1,11 @@
 //! Options in `settings` that the controller's Slurm would not read, known before it is installed.
 
 use crate::{
-    finding::{Code, Finding},
-    names::closest,
-    slurm::Version,
+    model::{
+        finding::{Code, Finding},
+        names::closest,
+        slurm_version::Version,
+    },
     spec::Spec,
 };
 

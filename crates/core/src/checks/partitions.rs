@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use crate::{
     cluster::Node,
-    names::{PartitionName, fixed},
+    model::names::{PartitionName, fixed},
     spec::{Host, Login, Partition, Role, Spec},
 };
 

@@ -4,10 +4,12 @@ use std::{collections::BTreeMap, path::Path};
 
 use super::Seen;
 use crate::{
-    facts::Facts,
-    finding::{Code, Finding},
-    names::{ClusterId, join},
-    people::{Census, Kind, Ledger, Mismatch, Roster, Settled, settle},
+    cluster::people::{Census, Ledger, Mismatch, Roster, Settled, settle},
+    host::facts::{Facts, Kind},
+    model::{
+        finding::{Code, Finding},
+        names::{ClusterId, join},
+    },
     spec::{AccountName, Role, Spec, UserDirectory},
 };
 

@@ -3,10 +3,12 @@
 use super::Seen;
 use crate::{
     cluster::{Node, Origin, SharedDirectory},
-    facts::{Contents, Facts, Obstacle},
-    finding::{Code, Finding},
-    names::HostPath,
-    provider::Inventory,
+    host::facts::{Contents, Facts, Obstacle},
+    model::{
+        finding::{Code, Finding},
+        names::HostPath,
+    },
+    sites::provider::{Inventory, moved_share},
     spec::{Backing, Host, Role, Share, Spec},
 };
 
@@ -65,12 +67,6 @@ pub(super) fn moved_shares(spec: &Spec, recorded: &Spec) -> Vec<Finding> {
         recorded.storage.get(*path).is_some_and(|old| source(old) != source(share))
     });
     moved.map(|(path, _)| moved_share(path)).collect()
-}
-
-/// The refusal of a share that would come from elsewhere.
-pub fn moved_share(path: &HostPath) -> Finding {
-    Finding::error(Code::RefusedChange, format!("{path} would come from another place than now"))
-        .remedy("no data is moved for you: take the share out, run `cluster up`, then add it anew")
 }
 
 /// Leaves out those whose server, disk or file system is not there yet.

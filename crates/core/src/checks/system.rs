@@ -2,9 +2,11 @@
 
 use super::Reference;
 use crate::{
-    facts::Facts,
-    finding::{Code, Finding},
-    names::join,
+    host::facts::Facts,
+    model::{
+        finding::{Code, Finding},
+        names::join,
+    },
     spec::{Host, Isolation, Role},
 };
 

@@ -1,8 +1,8 @@
 use super::Assessment;
-use crate::{fixtures::*, names::join};
+use crate::{cluster::Cluster, fixtures::*, model::names::join};
 
 fn findings(assessment: &Assessment) -> Vec<String> {
-    let describe = |f: &crate::finding::Finding| {
+    let describe = |f: &crate::model::finding::Finding| {
         format!("{:?} {} {}", f.level, f.code, f.host.as_deref().unwrap_or("-"))
     };
     assessment.findings.iter().map(describe).collect()

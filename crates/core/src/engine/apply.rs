@@ -8,12 +8,16 @@ use super::{
     secrets::Secrets,
 };
 use crate::{
-    event::{Event, Operator},
-    finding::{Code, Finding, Result},
-    record,
-    remote::Remote,
-    script::{self, Script},
-    transport::Privilege,
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        event::{Event, Operator},
+        finding::{Code, Finding, Result},
+    },
+    sites::transport::Privilege,
+    store::record,
 };
 
 /// Long enough for a wait on another apt and then large packages over a slow line.

@@ -1,9 +1,11 @@
 //! What apt's words mean for the user, before an installation and after one that failed.
 
 use crate::{
-    finding::{Code, Finding},
-    names::join,
-    remote::Answer,
+    host::remote::Answer,
+    model::{
+        finding::{Code, Finding},
+        names::join,
+    },
 };
 
 const FIX_BROKEN: &str =

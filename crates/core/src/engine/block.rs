@@ -1,7 +1,10 @@
 //! Our block in /etc/hosts, or in another file that is not ours. Taking it out gives back the file
 //! byte for byte, but for a missing final newline.
 
-use crate::{names::join, resource::HostNames, secret::digest};
+use crate::{
+    model::{names::join, secret::digest},
+    playbook::resource::HostNames,
+};
 
 const BEGIN: &str = "# BEGIN cluster: written by `cluster up`";
 const END: &str = "# END cluster";
@@ -95,7 +98,7 @@ fn move_off_loopback(line: &str, wanted: &HostNames) -> Option<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::names::fixed;
+    use crate::model::names::fixed;
 
     fn with_block(file: &[u8], wanted: &HostNames) -> Vec<u8> {
         let start = head(&NamesFile::new(file, wanted).outside, wanted);

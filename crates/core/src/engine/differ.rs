@@ -3,19 +3,22 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    Action, block, hooks,
+    block, hooks,
     observe::Observed,
     people,
     plan::{Baseline, Call, Step, call},
     revert, storage,
 };
 use crate::{
-    names::{HostPath, Unit, fixed, join},
-    resource::{
+    model::{
+        change::Action,
+        names::{HostPath, Unit, fixed, join},
+        secret::digest,
+    },
+    playbook::resource::{
         Access, Account, Chore, Content, Directory, File, HostNames, Permissions, Resource,
         Service, ServiceState,
     },
-    secret::digest,
 };
 
 pub(super) struct Differ<'a> {

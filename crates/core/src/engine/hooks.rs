@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Action,
-    plan::{Call, Step, call},
-};
+use super::plan::{Call, Step, call};
 use crate::{
-    remote::Answer,
-    resource::{Hook, Hooks},
+    host::remote::Answer,
+    model::change::Action,
+    playbook::resource::{Hook, Hooks},
 };
 
 /// The hooks that a host knows, by "phase/fingerprint".

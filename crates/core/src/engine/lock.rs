@@ -5,11 +5,15 @@ use std::time::Duration;
 use tokio::{sync::oneshot, task::JoinHandle};
 
 use crate::{
-    event::{Event, Operator},
-    finding::{Code, Finding, Result},
-    remote::{QUERY_DEADLINE, Remote},
-    script::{self, Script},
-    transport::{Output, Privilege, Shell},
+    host::{
+        remote::{QUERY_DEADLINE, Remote},
+        script::{self, Script},
+    },
+    model::{
+        event::{Event, Operator},
+        finding::{Code, Finding, Result},
+    },
+    sites::transport::{Output, Privilege, Shell},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);

@@ -7,9 +7,9 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    names::{ClusterId, ClusterName, HostPath, Unit},
-    record::FORMAT,
-    resource::{Membership, Resource, ServiceState},
+    model::names::{ClusterId, ClusterName, HostPath, Unit},
+    playbook::resource::{Membership, Resource, ServiceState},
+    store::record::FORMAT,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

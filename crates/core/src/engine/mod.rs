@@ -6,7 +6,6 @@
 mod apply;
 mod apt;
 mod block;
-mod change;
 mod differ;
 mod hooks;
 mod lock;
@@ -24,7 +23,6 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
-pub use self::change::{Action, Change, Impact};
 pub(crate) use self::{
     apply::{Applied, apply},
     lock::Lock,

@@ -14,14 +14,18 @@ use super::{
     observe_people::People,
 };
 use crate::{
-    cluster::ServiceAccount,
-    facts::parse_entries,
-    finding::Result,
-    names::{HostPath, Unit},
-    remote::{Answer, Remote},
-    resource::{Access, Resource},
-    script::{self, Script},
-    secret::SecretName,
+    host::{
+        facts::parse_entries,
+        remote::{Answer, Remote},
+        script::{self, Script},
+    },
+    model::{
+        finding::Result,
+        names::{HostPath, Unit},
+        secret::SecretName,
+    },
+    playbook::resource::{Access, Resource},
+    spec::ServiceAccount,
 };
 
 /// Has no `Debug`, because it holds the digests of secrets.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::{remote::Answer, resource::Membership, slurm::ACCOUNT};
+use crate::{host::remote::Answer, playbook::resource::Membership, slurm::ACCOUNT};
 
 #[derive(Default)]
 pub(super) struct People {

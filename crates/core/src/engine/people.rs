@@ -1,14 +1,16 @@
 //! The steps for people: their accounts, homes, directory entries and associations.
 
 use super::{
-    Action,
     observe::Observed,
     plan::{Step, call},
 };
 use crate::{
-    names::{HostPath, join},
-    people::{Ids, Kind, Move},
-    resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person},
+    host::facts::{Kind, Move, PersonIds},
+    model::{
+        change::Action,
+        names::{HostPath, join},
+    },
+    playbook::resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person},
     slurm::ACCOUNT,
 };
 
@@ -21,7 +23,7 @@ pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
         |action, call| Step { action, resource: format!("account {name}"), calls: vec![call] };
     let expiry = if *locked { LOCKED } else { "" };
     let Some(found) = observed.people.accounts.get(name.as_str()) else {
-        let create = |Ids { uid, gid, home }: &Ids| {
+        let create = |PersonIds { uid, gid, home }: &PersonIds| {
             let arguments =
                 [name.as_str(), &uid.to_string(), &gid.to_string(), home.as_str(), expiry];
             Step {
@@ -64,7 +66,7 @@ pub(super) fn membership(membership: &Membership, action: Action) -> Step {
 }
 
 /// One that is someone else's gets a step too, which fails and says so.
-pub(super) fn home(Ids { uid, gid, home }: &Ids, observed: &Observed) -> Option<Step> {
+pub(super) fn home(PersonIds { uid, gid, home }: &PersonIds, observed: &Observed) -> Option<Step> {
     (observed.people.home_owners.get(home.as_str()) != Some(&uid.0)).then(|| Step {
         action: Action::Create,
         resource: format!("home {home}"),

@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::{
-    change::{Action, Change, Impact},
     differ::Differ,
     manifest::{Entry, Item, Manifest},
     observe::Observed,
@@ -15,10 +14,13 @@ use super::{
     secrets::Secrets,
 };
 use crate::{
-    names::HostPath,
-    people::Move,
-    resource::Resource,
-    secret::{PasswordName, SecretName},
+    host::facts::Move,
+    model::{
+        change::{Action, Change, Impact},
+        names::HostPath,
+        secret::{PasswordName, SecretName},
+    },
+    playbook::resource::Resource,
 };
 
 #[derive(Debug, Default)]

@@ -1,14 +1,19 @@
 //! Finds what would make a plan fail halfway, or harm something, before its first change.
 
 use super::{
-    Action, Plan, apply, apt,
+    Plan, apply, apt,
     plan::{Call, Step},
 };
 use crate::{
-    finding::{Code, Finding, Level, Result},
-    names::join,
-    remote::{Answer, Remote},
-    script::{self, Script},
+    host::{
+        remote::{Answer, Remote},
+        script::{self, Script},
+    },
+    model::{
+        change::Action,
+        finding::{Code, Finding, Level, Result},
+        names::join,
+    },
 };
 
 const PORTS: [(&str, &str); 3] = [("slurmctld", "6817"), ("slurmd", "6818"), ("slurmdbd", "6819")];

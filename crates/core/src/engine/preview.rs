@@ -5,13 +5,18 @@ use std::time::Duration;
 use similar::{ChangeTag, TextDiff};
 
 use super::{
-    Action, Change, Observed, Plan,
+    Observed, Plan,
     plan::{Call, Step},
 };
 use crate::{
-    finding::Result,
-    remote::Remote,
-    script::{self, Script},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change},
+        finding::Result,
+    },
 };
 
 const MAX_LINES: usize = 200;

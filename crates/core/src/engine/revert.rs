@@ -1,14 +1,17 @@
 //! The steps that take manifest entries back.
 
 use super::{
-    Action, block,
+    block,
     differ::edit_block,
     manifest::{Entry, Item},
     observe::Observed,
     people,
     plan::{Step, call},
 };
-use crate::names::{HostPath, Unit};
+use crate::model::{
+    change::Action,
+    names::{HostPath, Unit},
+};
 
 /// Services stop first, so that none sees its files go, and Slurm's before what they write to.
 /// Mounts go next, before the keys that they hide lose their copies. Otherwise the last made goes

@@ -7,13 +7,19 @@ use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
 use super::plan::{Call, Plan};
 use crate::{
-    finding::{Code, Finding, Result},
-    materials::Fetcher,
-    passwords, record,
-    remote::{Remote, bad_answer},
-    script::{self, Script},
-    secret::{PasswordName, Secret, SecretName},
-    spec::Spec,
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding, Result, bad_answer},
+        secret::{PasswordName, Secret, SecretName},
+    },
+    spec::{
+        Spec,
+        inputs::{materials::Fetcher, passwords},
+    },
+    store::record,
 };
 
 #[derive(Default)]

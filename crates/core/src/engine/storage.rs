@@ -1,11 +1,13 @@
 //! The steps for disks, mounts and the roots of shares.
 
 use super::{
-    Action,
     observe::Observed,
     plan::{Step, call},
 };
-use crate::resource::{Format, Mount, ShareRoot};
+use crate::{
+    model::change::Action,
+    playbook::resource::{Format, Mount, ShareRoot},
+};
 
 /// Anyone may make files there, and remove only their own.
 const OPEN_MODE: &str = "1777";

@@ -4,10 +4,9 @@ use super::{
     *,
 };
 use crate::{
-    names::fixed,
-    remote::Answer,
-    resource::{Access, Content, File, Resource, Service, ServiceState},
-    secret::digest,
+    host::remote::Answer,
+    model::{change::Impact, names::fixed, secret::digest},
+    playbook::resource::{Access, Content, File, Resource, Service, ServiceState},
 };
 
 const RUNNING: &str = "Id=d.service\nLoadState=loaded\nActiveState=active\nUnitFileState=enabled";

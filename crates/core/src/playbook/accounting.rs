@@ -1,10 +1,15 @@
 //! Job history and limits: slurmdbd on the controller, and a MariaDB unless the site has one.
 
-use super::{Context, HEADER, Play, drop_in, file, log_rotation, settings_file};
-use crate::{
-    names::{PackageName, fixed, join},
+use super::{
+    Context, HEADER, Play, drop_in, file, log_rotation,
     resource::{Access, Associations, Chore, Content, GpuLimit, Resource, Service, ServiceState},
-    secret::PasswordName,
+    settings_file,
+};
+use crate::{
+    model::{
+        names::{PackageName, fixed, join},
+        secret::PasswordName,
+    },
     slurm::{LOG_DIRECTORY, state_directory},
     spec::{Database, Role},
 };

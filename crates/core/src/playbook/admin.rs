@@ -1,10 +1,13 @@
 //! What sshd is told: where keys are that no mount can hide, and who is locked out.
 
-use super::{Context, Play, settings_file};
-use crate::{
-    names::{fixed, join},
-    provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
+use super::{
+    Context, Play,
     resource::{Access, Directory, Resource, Service, ServiceState},
+    settings_file,
+};
+use crate::{
+    model::names::{fixed, join},
+    sites::provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
 };
 
 pub(super) fn add(context: &Context, play: &mut Play) {

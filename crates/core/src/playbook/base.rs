@@ -1,13 +1,14 @@
 //! What every node has, whatever its roles.
 
 use super::{
-    Context, Play, accounting, jobs, ldap, people, proxy, settings_file, steward, storage,
+    Context, Play, accounting, jobs, ldap, people, proxy,
+    resource::{Account, Resource, ServiceState},
+    settings_file, steward, storage,
 };
 use crate::{
-    cluster::ServiceAccount,
-    names::{PackageName, fixed},
-    resource::{Account, Resource, ServiceState},
+    model::names::{PackageName, fixed},
     slurm::LOG_DIRECTORY,
+    spec::ServiceAccount,
 };
 
 const TIME_DAEMON: &str = "systemd-timesyncd";

@@ -1,7 +1,7 @@
 //! The compute role: slurmd, which fetches its config from the controller.
 
-use super::{Context, Play, drop_in, log_rotation, settings_file};
-use crate::{names::fixed, resource::ServiceState, slurm::CONTROLLER_PORT, spec::Role};
+use super::{Context, Play, drop_in, log_rotation, resource::ServiceState, settings_file};
+use crate::{model::names::fixed, slurm::CONTROLLER_PORT, spec::Role};
 
 const UNIT: &str = "slurmd";
 const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";

@@ -1,12 +1,10 @@
 //! The controller role: slurmctld, and the config that it serves to the nodes.
 
-use super::{Context, Play, drop_in, file, log_rotation};
-use crate::{
-    names::fixed,
+use super::{
+    Context, Play, drop_in, file, log_rotation,
     resource::{Access, Content, Resource, ServiceState},
-    slurm::Config,
-    spec::Role,
 };
+use crate::{model::names::fixed, slurm::Config, spec::Role};
 
 const UNIT: &str = "slurmctld";
 

@@ -1,12 +1,17 @@
 //! What a node needs so that people's GPU and MPI jobs run well.
 
-use super::{Context, Play, file, settings_file};
-use crate::{
-    facts::LOCAL_BRIDGES,
-    names::{PackageName, fixed, join},
+use super::{
+    Context, Play, file,
     resource::{Access, Content, ServiceState},
-    script::quote,
-    slurm::{self, TASK_PROLOG, Version},
+    settings_file,
+};
+use crate::{
+    host::{facts::LOCAL_BRIDGES, script::quote},
+    model::{
+        names::{PackageName, fixed, join},
+        slurm_version::Version,
+    },
+    slurm::{self, TASK_PROLOG},
     spec::Role,
 };
 

@@ -1,11 +1,17 @@
 //! A directory of people: OpenLDAP on the controller, and SSSD on every node.
 
-use super::{Context, HEADER, Play, directory, drop_in, file, settings_file};
-use crate::{
-    names::{PackageName, fixed, join},
-    people::{Ids, Member},
+use super::{
+    Context, HEADER, Play, directory, drop_in, file,
     resource::{Access, Content, DirectoryEntry, Resource, Service, ServiceState},
-    secret::{DIRECTORY_HOST, PasswordName, SecretName, digest},
+    settings_file,
+};
+use crate::{
+    cluster::people::RosterEntry,
+    host::facts::PersonIds,
+    model::{
+        names::{PackageName, fixed, join},
+        secret::{DIRECTORY_HOST, PasswordName, SecretName, digest},
+    },
     spec::{LdapSchema, OutsideDirectory, Role, UserDirectory},
 };
 
@@ -94,8 +100,8 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
             vec![("ou", unit.into())],
         ));
     }
-    for member @ Member { name, ids, .. } in &context.cluster.roster.members {
-        let Some(Ids { uid, gid, home }) = ids else { continue };
+    for member @ RosterEntry { name, ids, .. } in &context.cluster.roster.members {
+        let Some(PersonIds { uid, gid, home }) = ids else { continue };
         let group = vec![("cn", name.to_string()), ("gidNumber", gid.to_string())];
         let person = [
             ("uid", name.to_string()),

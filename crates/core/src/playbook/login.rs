@@ -1,10 +1,10 @@
 //! The login role: Slurm's commands, and no daemon of Slurm's.
 
-use super::{Context, Play, file};
-use crate::{
+use super::{
+    Context, Play, file,
     resource::{Access, Content},
-    spec::Role,
 };
+use crate::spec::Role;
 
 pub(super) fn add(context: &Context, play: &mut Play) {
     // The other roles bring the config with them. Here a copy would hide the one that is served.

@@ -13,6 +13,7 @@ mod network;
 mod ownership;
 mod people;
 mod proxy;
+pub(crate) mod resource;
 mod site;
 pub(crate) mod steward;
 mod storage;
@@ -20,18 +21,17 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
+use self::resource::{Access, Content, Directory, File, Resource, Service, ServiceState};
 pub(crate) use self::{
     accounting::{DATA as DATABASE_DATA, SOCKET as DATABASE_SOCKET},
     controller::served_files,
     ldap::DATA as DIRECTORY_DATA,
     ownership::needed_permissions,
-    site::is_reserved,
 };
 use crate::{
     cluster::{Cluster, Node},
-    facts::Facts,
-    names::{ClusterName, HostPath, Unit, fixed},
-    resource::{Access, Content, Directory, File, Resource, Service, ServiceState},
+    host::facts::Facts,
+    model::names::{ClusterName, HostPath, Unit, fixed},
     slurm::{self, Config},
 };
 

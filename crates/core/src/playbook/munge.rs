@@ -1,11 +1,12 @@
 //! munge, on every node. The key is in place before the package, so munged never runs without it.
 
-use super::{Context, Play, drop_in, file};
-use crate::{
-    cluster::ServiceAccount,
-    names::fixed,
+use super::{
+    Context, Play, drop_in, file,
     resource::{Access, Account, Content, Resource, ServiceState},
-    secret::SecretName,
+};
+use crate::{
+    model::{names::fixed, secret::SecretName},
+    spec::ServiceAccount,
 };
 
 pub(super) fn add_account(context: &Context, play: &mut Play) {

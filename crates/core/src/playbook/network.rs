@@ -1,11 +1,10 @@
 //! Names that resolve on every node, and a firewall that lets the nodes talk.
 
-use super::{Context, Play};
-use crate::{
-    cluster::Node,
-    names::fixed,
+use super::{
+    Context, Play,
     resource::{HostNames, Resource},
 };
+use crate::{cluster::Node, model::names::fixed};
 
 pub(super) fn add(context: &Context, play: &mut Play) {
     let Context { cluster, config, node, facts } = context;

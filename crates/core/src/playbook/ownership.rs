@@ -1,11 +1,12 @@
 //! The owners and modes that munge and Slurm need, whatever an earlier install or a hand has left.
 
-use super::{Context, Play, accounting, directory};
+use super::{
+    Context, Play, accounting, directory,
+    resource::{Access, Directory, Permissions, Resource, TreePermissions},
+};
 use crate::{
     cluster::Node,
-    names::fixed,
-    resource::{Access, Directory, Permissions, Resource, TreePermissions},
-    secret::SecretName,
+    model::{names::fixed, secret::SecretName},
     slurm::{LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, state_directory},
     spec::{Role, Spec},
 };

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::{Context, HEADER, Play, file, settings_file};
-use crate::{
-    names::{HostPath, PackageName, fixed, join},
-    people::Member,
-    provider::ADMIN_KEYS_DIRECTORY,
+use super::{
+    Context, HEADER, Play, file,
     resource::{Access, Block, Content, Group, Membership, Person, Resource},
-    script,
+    settings_file,
+};
+use crate::{
+    cluster::people::RosterEntry,
+    host::script,
+    model::names::{HostPath, PackageName, fixed, join},
+    sites::provider::ADMIN_KEYS_DIRECTORY,
     spec::{AccountName, ComputeLogin, Role, UserDirectory},
 };
 
@@ -16,7 +19,7 @@ const GATE: &str = "/etc/slurm/cluster-login-gate";
 
 impl Context<'_> {
     /// Never the admin whose login this is.
-    pub(super) fn is_locked(&self, member: &Member) -> bool {
+    pub(super) fn is_locked(&self, member: &RosterEntry) -> bool {
         member.person.locked && member.name.as_str() != self.facts.accounts.login
     }
 
@@ -48,7 +51,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     let Context { cluster, facts, .. } = context;
     let roster = &cluster.roster;
     let is_local = cluster.spec.users.directory == UserDirectory::Files;
-    for member @ Member { name, person, ids } in &roster.members {
+    for member @ RosterEntry { name, person, ids } in &roster.members {
         let new = ids.clone().filter(|ids| is_local && facts.has_room_for(name, ids));
         let (name, home) = (name.clone(), person.home.clone());
         let locked = context.is_locked(member);
@@ -61,7 +64,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         let (gid, witness) = (*roster.gids.get(name)?, witness.map(|it| it.name.clone()));
         Some(Resource::Group(Group { name: name.clone(), gid, witness }))
     }));
-    for Member { name, person, ids } in roster.unlocked() {
+    for RosterEntry { name, person, ids } in roster.unlocked() {
         let home = ids.clone().filter(|ids| context.makes(&ids.home));
         play.services.extend(home.map(Resource::Home));
         play.services.extend(person.groups.iter().map(|group| {

@@ -1,9 +1,12 @@
 //! Packages for nodes with no way to the internet, through a proxy on the controller.
 
-use super::{Context, Play, settings_file};
-use crate::{
-    names::{PackageName, fixed, join},
+use super::{
+    Context, Play,
     resource::{Resource, Service, ServiceState},
+    settings_file,
+};
+use crate::{
+    model::names::{PackageName, fixed, join},
     spec::Role,
 };
 

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Context, Play, file, settings_file};
-use crate::{
-    names::{HostPath, fixed, join},
+use super::{
+    Context, Play, file,
     resource::{Access, Content, Directory, Hook, Hooks, Resource, Service, ServiceState},
-    script::{self, Script},
+    settings_file,
+};
+use crate::{
+    host::script::{self, Script},
+    model::names::{HostPath, fixed, join},
     slurm::{self, CONTROLLER_PORT},
     spec::{HookPhase, HookRun, Role},
 };
@@ -14,24 +17,6 @@ use crate::{
 /// On the root disk, so that a new machine runs its hooks anew. shell/hooks.sh has it too.
 const HOOKS: &str = "/var/lib/cluster-hooks";
 const BOOT_UNIT: &str = "cluster-hooks";
-
-/// Whether a site's file there would fight with ours, or lock the admin out.
-pub(crate) fn is_reserved(path: &HostPath) -> bool {
-    let places = "/proc /sys /dev /run /etc/munge /var/lib/slurm /etc/hosts /etc/fstab /etc/passwd \
-        /etc/shadow /etc/group /etc/gshadow /etc/pam.d/sshd /etc/sssd/sssd.conf /etc/slurm/slurm.conf \
-        /etc/slurm/slurmdbd.conf /etc/slurm/cgroup.conf /etc/slurm/gres.conf /etc/logrotate.d/slurmd \
-        /etc/logrotate.d/slurmctld /etc/logrotate.d/slurmdbd /etc/systemd/system/slapd.service \
-        /var/lib/cluster /var/lib/cluster-data /var/lib/cluster-hooks /var/cache/cluster-written /etc/ssh/cluster-keys \
-        /etc/ssh/sshd_config.d/10-cluster.conf /etc/apt/apt.conf.d/90cluster-proxy \
-        /etc/cluster-proxy.conf /etc/exports.d/cluster.exports /etc/sudoers.d/cluster \
-        /etc/needrestart/conf.d/cluster.conf /etc/systemd/logind.conf.d/00-cluster.conf /usr/local/sbin/cluster-passwd \
-        /usr/local/sbin/cluster-steward /etc/sudoers.d/cluster-steward /etc/logrotate.d/cluster-steward";
-    let name = path.as_str().rsplit('/').next().unwrap_or_default();
-    let has_our_name = name == "cluster.conf" || name.starts_with("cluster-");
-    let our_directories = ["/etc/slurm", "/etc/systemd/system", "/etc/ldap"];
-    places.split(' ').any(|place| path.is_in(place))
-        || (has_our_name && our_directories.iter().any(|place| path.is_in(place)))
-}
 
 impl Context<'_> {
     fn has_any(&self, roles: Option<&BTreeSet<Role>>) -> bool {

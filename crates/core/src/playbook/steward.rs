@@ -1,10 +1,15 @@
 //! The steward, which is the controller's own `cluster`, and what an elastic node does for itself.
 
-use super::{Context, HEADER, Play, file, settings_file};
-use crate::{
-    names::{PackageName, fixed},
+use super::{
+    Context, HEADER, Play, file,
     resource::{Access, Content, Directory, Resource, Service, ServiceState},
-    secret::PasswordName,
+    settings_file,
+};
+use crate::{
+    model::{
+        names::{PackageName, fixed},
+        secret::PasswordName,
+    },
     slurm::{self, AWAIT_NODES, Benching, RESUME_PROGRAM, SUSPEND_PROGRAM},
     spec::Role,
 };

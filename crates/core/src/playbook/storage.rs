@@ -1,14 +1,18 @@
 //! Shares. A server is ready by the end of the first round, so every mount in the second finds it.
 
-use super::{Context, Play, directory, settings_file};
+use super::{
+    Context, Play, directory,
+    resource::{Access, Format, Mount, Resource, Service, ServiceState, ShareRoot},
+    settings_file,
+};
 use crate::{
     cluster::{Origin, SharedDirectory},
-    facts::Contents,
-    names::{FileSystemUuid, HostPath, PackageName, fixed, join},
-    provider::DATA_DIRECTORY,
-    resource::{Access, Format, Mount, Resource, Service, ServiceState, ShareRoot},
-    secret::digest,
-    spec::Role,
+    host::facts::Contents,
+    model::{
+        names::{FileSystemUuid, HostPath, PackageName, fixed, join},
+        secret::digest,
+    },
+    spec::{Role, instance::DATA_DIRECTORY},
 };
 
 const SERVER: &str = "nfs-server";

@@ -1,9 +1,9 @@
 use super::*;
 use crate::{
-    facts::Questions,
     fixtures::*,
-    provider::{Instance, Inventory},
-    spec::{self, Flags, Spec},
+    host::facts::Questions,
+    sites::provider::Inventory,
+    spec::{self, Flags, Spec, instance::Instance},
 };
 
 fn play_of(changes: &[(&str, &str)]) -> Play {
@@ -18,7 +18,7 @@ fn packages_and_services(play: &Play) -> String {
         Resource::Service(service) => vec![format!("{}.service", service.unit)],
         _ => Vec::new(),
     });
-    crate::names::join(names, " ")
+    crate::model::names::join(names, " ")
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn equal_inventories_from_the_two_providers_give_equal_resources() {
         let disk = node
             .group
             .is_none()
-            .then(|| (fixed("/big"), crate::provider::Disk::new(fixed("vol1"), false)));
+            .then(|| (fixed("/big"), crate::spec::instance::Disk::new(fixed("vol1"), false)));
         let disks = disk.into_iter().collect();
         host.instance =
             Some(Instance { running: true, reaches_internet: true, disks, ..Instance::default() });
@@ -127,9 +127,9 @@ fn an_export_names_the_other_nodes_and_never_nobody() {
 fn a_mount_over_homes_adds_to_the_places_where_sshd_looks_for_keys() {
     let sections = [("place /home", "homes"), ("key-files", "/etc/ssh/cluster-keys/%u /site/%u")];
     let plays = lab_plays("box2", "{/home: }", &sections);
-    assert_eq!(text_of(&plays[0], crate::provider::SSHD_DROP_IN), "");
+    assert_eq!(text_of(&plays[0], crate::sites::provider::SSHD_DROP_IN), "");
     assert_eq!(
-        text_of(&plays[1], crate::provider::SSHD_DROP_IN),
+        text_of(&plays[1], crate::sites::provider::SSHD_DROP_IN),
         "AuthorizedKeysFile /etc/ssh/cluster-keys/%u /etc/ssh/cluster-keys/%u.kept /etc/ssh/cluster-keys/%u+listed /site/%u\n"
     );
 }
@@ -137,7 +137,7 @@ fn a_mount_over_homes_adds_to_the_places_where_sshd_looks_for_keys() {
 #[test]
 fn sshd_is_left_alone_if_it_does_not_say_where_keys_are() {
     let plays = lab_plays("box2", "{/home: }", &[("place /home", "homes")]);
-    assert_eq!(text_of(&plays[1], crate::provider::SSHD_DROP_IN), "");
+    assert_eq!(text_of(&plays[1], crate::sites::provider::SSHD_DROP_IN), "");
 }
 
 #[test]

@@ -10,14 +10,23 @@ use super::{
     fleet::{self, in_parallel},
 };
 use crate::{
-    event::Event,
-    finding::{Code, Finding, Result},
-    names::{ClusterId, FileSystemUuid, SshKey},
-    provider::{Cloud, DATA_DIRECTORY, Disk, Instance, Inventory, Milestone},
-    remote::{Remote, bad_answer},
-    script::{self, Script},
-    spec::{Host, Role, Spec},
-    transport::Privilege,
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        event::Event,
+        finding::{Code, Finding, Result, bad_answer},
+        names::{ClusterId, FileSystemUuid, SshKey},
+    },
+    sites::{
+        provider::{Cloud, Inventory, Milestone},
+        transport::Privilege,
+    },
+    spec::{
+        Host, Role, Spec,
+        instance::{DATA_DIRECTORY, Disk, Instance},
+    },
 };
 
 pub(super) const BOOT_DEADLINE: Duration = Duration::from_secs(8 * 60);

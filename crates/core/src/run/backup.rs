@@ -4,12 +4,14 @@ use std::{io::Write, path::Path, time::Duration};
 
 use super::{Context, Report, Run, Stopped, installed::Installed};
 use crate::{
-    finding::{Code, Finding, Result},
-    remote::Remote,
-    script::{self, Script},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::finding::{Code, Finding, Result},
+    sites::transport::{Output, Privilege},
     slurm,
     spec::Spec,
-    transport::{Output, Privilege},
 };
 
 /// Copying a large database comes before the first byte.

@@ -11,17 +11,23 @@ use super::{
 };
 use crate::{
     engine::Lock,
-    event::Event,
-    finding::{Code, Finding},
-    hostlist,
-    names::NodeName,
-    provider::{Cloud, Data, Inventory, Proposal},
-    record::Record,
-    remote::Remote,
-    script::{self, Script},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        event::Event,
+        finding::{Code, Finding},
+        hostlist,
+        names::NodeName,
+    },
+    sites::{
+        provider::{Cloud, Data, Inventory, Proposal},
+        transport::Privilege,
+    },
     slurm::NodeState,
     spec::{AwsNode, Host, Life, Spec},
-    transport::Privilege,
+    store::record::Record,
 };
 
 /// What `up` must ask about. A machine's own disk may hold work, whether or not a job runs.
@@ -55,7 +61,7 @@ async fn changing_sleepers(
     controller: &Remote,
     spec: &Spec,
     snapshot: Option<&Snapshot>,
-) -> crate::finding::Result<Disruption> {
+) -> crate::model::finding::Result<Disruption> {
     let old = Record::fetch(controller).await?.map(|record| record.spec()).transpose()?;
     let launches = |spec: &Spec| -> HashMap<_, _> {
         let nodes = spec.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic]));
@@ -95,7 +101,7 @@ impl Run<'_> {
             let lock = Lock::take(&remote, &self.context.who, self.context.operator).await?;
             Ok((remote, lock))
         };
-        let attempt: crate::finding::Result<_> = attempt.await;
+        let attempt: crate::model::finding::Result<_> = attempt.await;
         self.context.operator.tell(Event::Waiting { host: host.label() });
         match attempt {
             Err(finding) if finding.code != Code::Locked => {
@@ -167,7 +173,7 @@ impl Run<'_> {
     }
 
     /// Brings back a controller that was stopped for a change which then failed.
-    async fn revive(&self, cloud: &dyn Cloud, spec: &Spec) -> crate::finding::Result<()> {
+    async fn revive(&self, cloud: &dyn Cloud, spec: &Spec) -> crate::model::finding::Result<()> {
         let hosts = cloud.start(spec).await?.hosts;
         let controller = await_login(self.context, fleet::controller_of(&hosts)?, true).await?;
         controller

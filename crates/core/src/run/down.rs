@@ -8,17 +8,20 @@ use super::{
 };
 use crate::{
     engine::{self, Manifest, Observed, Plan, Secrets},
-    finding::{Code, Finding},
-    hostlist,
-    names::{HostPath, join},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+        names::{HostPath, join},
+        secret::SecretName,
+    },
     playbook,
-    provider::Data,
-    record::Record,
-    remote::Remote,
-    script::{self, Script},
-    secret::SecretName,
+    sites::{provider::Data, transport::Privilege},
     spec::{Host, Login, Role, Source, Spec},
-    transport::Privilege,
+    store::record::Record,
 };
 
 /// A host that is about to lose everything of ours.
@@ -183,7 +186,7 @@ async fn removal(
     remote: &Remote,
     manifest: &Manifest,
     data: &[HostPath],
-) -> crate::finding::Result<Plan> {
+) -> crate::model::finding::Result<Plan> {
     let observed: Observed = engine::observe(remote, [].iter(), manifest).await?;
     Ok(Plan::removing(manifest, &observed, data))
 }

@@ -5,13 +5,18 @@ use futures::{StreamExt, stream};
 use super::{Context, Run, Stopped};
 use crate::{
     engine::{self, Applied, Lock, Plan, Secrets},
-    event::Event,
-    facts::{self, Facts},
-    finding::{Code, Finding, Result},
-    provider::Testimony,
-    record::Record,
-    remote::Remote,
+    host::{
+        facts::{self, Facts},
+        remote::Remote,
+    },
+    model::{
+        event::Event,
+        finding::{Code, Finding, Result},
+        redaction::blot_secrets,
+    },
+    sites::provider::Testimony,
     spec::{Host, Login, Role, Source, Spec},
+    store::record::Record,
 };
 
 /// Bounds the work in flight, such as logins through one jump host.
@@ -146,7 +151,7 @@ impl Run<'_> {
         }
         match console.trim() {
             "" => finding,
-            console => finding.log(&super::logs::blot_secrets(console, &[])),
+            console => finding.log(&blot_secrets(console, &[])),
         }
     }
 

@@ -6,19 +6,21 @@
 use futures::future::join_all;
 use serde_json::json;
 
-use super::{Action, Change, Context, Run, arrival, fleet, steward};
+use super::{Context, Run, arrival, fleet, steward};
 use crate::{
     checks,
     cluster::{Cluster, Node},
     engine::{self, Baseline, Manifest, Plan, Secrets},
-    finding::{Code, Finding, Level, Result},
-    materials::Materials,
+    host::script::{self, Script},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Level, Result},
+        secret::digest,
+    },
     playbook,
-    provider::Inventory,
-    script::{self, Script},
-    secret::digest,
+    sites::provider::Inventory,
     slurm::Config,
-    spec::{GroupName, Role, Spec, UserDirectory},
+    spec::{GroupName, Role, Spec, UserDirectory, inputs::materials::Materials},
 };
 
 /// Raised when every node needs another package.

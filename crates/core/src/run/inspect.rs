@@ -3,19 +3,22 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Action, Change, Run, Stopped, steward::Program};
+use super::{Run, Stopped, steward::Program};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, History, Start},
     engine::Secrets,
-    finding::{Code, Finding, Result},
-    materials::Materials,
-    names::join,
-    playbook,
-    remote::{Answer, Remote},
-    script::{self, Script},
-    secret::PasswordName,
-    slurm::{self, History, Start},
-    spec::{Database, LdapSchema, Location, OutsideDirectory, Spec},
+    host::{
+        remote::{Answer, Remote},
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Result},
+        names::join,
+        secret::PasswordName,
+    },
+    playbook, slurm,
+    spec::{Database, LdapSchema, Location, OutsideDirectory, Spec, inputs::materials::Materials},
 };
 
 pub(super) struct Supplies {

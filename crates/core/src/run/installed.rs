@@ -4,12 +4,14 @@ use super::{Context, Run, Stopped, fleet};
 use crate::{
     cluster::Node,
     engine::Lock,
-    finding::{Code, Finding, Result},
-    hostlist,
-    names::closest,
-    record::Record,
-    remote::Remote,
+    host::remote::Remote,
+    model::{
+        finding::{Code, Finding, Result},
+        hostlist,
+        names::closest,
+    },
     spec::{Host, Role, Source, Spec},
+    store::record::Record,
 };
 
 pub(super) struct Installed {

@@ -7,18 +7,23 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Action, Change, Impact, Run, Stopped, status::Snapshot};
+use super::{Run, Stopped, status::Snapshot};
 use crate::{
     cluster::{Cluster, Node},
-    finding::{Code, Finding},
-    hostlist,
-    names::{HostPath, join},
-    record::Record,
-    remote::Remote,
-    script::{self, Script},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding},
+        hostlist,
+        names::{HostPath, join},
+    },
+    sites::transport::Privilege,
     slurm::{Job, OUR_REASON},
     spec::{Role, Share},
-    transport::Privilege,
+    store::record::Record,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);

@@ -7,8 +7,10 @@ use super::{
     installed::{Installed, asleep},
 };
 use crate::{
-    finding::{Code, Finding, Result},
-    names::{closest, join},
+    model::{
+        finding::{Code, Finding, Result},
+        names::{closest, join},
+    },
     spec::{Host, Life, Login, Source, Spec},
 };
 

@@ -1,23 +1,25 @@
 //! `logs`. It needs no record, so it works on a cluster that was never finished.
 
-use std::sync::LazyLock;
-
-use regex_lite::Regex;
-
 use super::{
     Context, Report, Run, Stopped,
     fleet::{self, in_parallel},
     installed::{Installed, require_known},
 };
 use crate::{
-    event::{Event, Log},
-    finding::{Code, Finding, Result},
-    passwords,
-    provider::Testimony,
-    remote::Answer,
-    script::{self, Script},
-    spec::{Host, Spec},
-    transport::{Output, Privilege},
+    host::{
+        remote::Answer,
+        script::{self, Script},
+    },
+    model::{
+        event::{Event, Log},
+        finding::{Code, Finding, Result},
+        redaction::blot_secrets,
+    },
+    sites::{
+        provider::Testimony,
+        transport::{Output, Privilege},
+    },
+    spec::{Host, Spec, inputs::passwords},
 };
 
 pub const LOG_SERVICES: [&str; 11] = [
@@ -33,7 +35,6 @@ pub const LOG_SERVICES: [&str; 11] = [
     "directory",
     "config",
 ];
-const BLOT: &str = "[secret]";
 const MAX_LINE_BYTES: usize = 16 << 10;
 
 /// [`LOG_SERVICES`], and those that only a controller with a steward has.
@@ -221,37 +222,4 @@ async fn supplied_secrets(context: &Context<'_>, spec: &Spec) -> Vec<String> {
 pub(super) fn stored_secrets(answer: &Answer) -> Vec<String> {
     let plain = |line: &str| line.trim_matches('"').replace("\\#", "#").replace("\\\\", "\\");
     answer.text("secrets").lines().flat_map(|line| [line.to_owned(), plain(line)]).collect()
-}
-
-/// Takes out `secrets`, and whatever looks like one.
-pub fn blot_secrets(text: &str, secrets: &[String]) -> String {
-    static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-        let shapes = [
-            r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
-            r#"(?i)((?:pass(?:word|wd|phrase)?|secret|token|authtok|api_?key|access_?key|signature)["']?[ \t]*[=:][ \t]*)(?:"[^"\n]*"|'[^'\n]*'|[^\s&]+)"#,
-            r"(?i)(--(?:password|token|secret)[ \t]+|bearer[ \t]+)\S+",
-            r"(://[^/\s:@]*:)[^/\s]+@",
-            r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:ghp|hf|glpat)[_-][A-Za-z0-9_-]{20,})",
-            r"()[A-Za-z0-9+/]{64,}=*",
-        ];
-        shapes.iter().filter_map(|shape| Regex::new(shape).ok()).collect()
-    });
-    let known = secrets.iter().filter(|secret| secret.len() >= 4);
-    let text = known.fold(text.to_owned(), |text, secret| text.replace(secret, BLOT));
-    SHAPES
-        .iter()
-        .fold(text, |text, shape| shape.replace_all(&text, format!("${{1}}{BLOT}")).into_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn secrets_go_and_the_rest_stays() {
-        let text = "a hunter2 b\nDB_PASSWORD='x y' ok\ncurl --token t0 https://me:pw@h/p\nAKIAABCDEFGHIJKLMNOP\n\
-            -----BEGIN OPENSSH PRIVATE KEY-----\nabc\n-----END OPENSSH PRIVATE KEY-----\nerror: Invalid credential";
-        let expected = "a [secret] b\nDB_PASSWORD=[secret] ok\ncurl --token [secret] https://me:[secret]h/p\n[secret]\n\
-            [secret]\nerror: Invalid credential";
-        assert_eq!(super::blot_secrets(text, &["hunter2".into()]), expected);
-        assert_eq!(super::blot_secrets(&"Ab1/".repeat(16), &[]), "[secret]");
-    }
 }

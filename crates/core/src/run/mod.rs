@@ -30,12 +30,25 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
+use crate::{
+    model::{
+        event::{Event, Log, Operator},
+        finding::{Code, Finding, Policy},
+        names::ClusterName,
+    },
+    sites::{
+        provider::{Listing, Provider},
+        transport::Connector,
+    },
+    spec::{Spec, inputs::materials::Fetcher},
+};
+
 pub use self::{
     backup::backup,
     doctor::doctor,
     down::down,
     login::login,
-    logs::{LOG_SERVICES, LogQuery, blot_secrets, log_services, logs},
+    logs::{LOG_SERVICES, LogQuery, log_services, logs},
     node::{drain_nodes, forget_nodes, resume_nodes},
     power::{start, stop},
     reboot::reboot_nodes,
@@ -46,18 +59,12 @@ pub use self::{
     users::{align_users, audit_users},
 };
 pub use crate::{
-    engine::{Action, Change, Impact},
-    people::{HostIds, Mismatch},
+    cluster::people::{HostIds, Mismatch},
+    model::{
+        change::{Action, Change, Impact},
+        redaction::blot_secrets,
+    },
     slurm::JobStatus,
-};
-use crate::{
-    event::{Event, Log, Operator},
-    finding::{Code, Finding, Policy},
-    materials::Fetcher,
-    names::ClusterName,
-    provider::{Listing, Provider},
-    spec::Spec,
-    transport::Connector,
 };
 
 /// What a command works with.
@@ -96,7 +103,7 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn new(text: &str, modified: SystemTime) -> Self {
-        Self { digest: crate::secret::digest(text), modified }
+        Self { digest: crate::model::secret::digest(text), modified }
     }
 }
 
@@ -222,7 +229,7 @@ impl<'a> Run<'a> {
         if blocked { Err(Stopped) } else { Ok(()) }
     }
 
-    fn or_stop<T>(&mut self, result: crate::finding::Result<T>) -> Result<T, Stopped> {
+    fn or_stop<T>(&mut self, result: crate::model::finding::Result<T>) -> Result<T, Stopped> {
         result.map_err(|finding| {
             self.found([finding]);
             Stopped

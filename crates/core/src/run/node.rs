@@ -1,7 +1,7 @@
 //! `node drain`, `node resume` and `node forget`.
 
 use super::{
-    Action, Change, Context, Report, Run, Stopped,
+    Context, Report, Run, Stopped,
     installed::Installed,
     interruption::Disruption,
     status::{Snapshot, controller_stopped},
@@ -9,14 +9,20 @@ use super::{
 use crate::{
     checks,
     engine::{self, Baseline, Manifest, Plan, Secrets},
-    finding::{Code, Finding},
-    hostlist, playbook, record,
-    remote::Remote,
-    resource::{Resource, Service, ServiceState},
-    script::Script,
+    host::{remote::Remote, script::Script},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        hostlist,
+    },
+    playbook::{
+        self,
+        resource::{Resource, Service, ServiceState},
+    },
+    sites::transport::Privilege,
     slurm::Config,
     spec::{Role, Spec},
-    transport::Privilege,
+    store::record,
 };
 
 /// Lets no new job start on the nodes. `up` leaves that as it is.
@@ -140,7 +146,7 @@ async fn forget(run: &mut Run<'_>, installed: Installed, names: &[String]) -> Re
 }
 
 /// The plan that has the controller serve `config`.
-async fn serving(controller: &Remote, config: &Config) -> crate::finding::Result<Plan> {
+async fn serving(controller: &Remote, config: &Config) -> crate::model::finding::Result<Plan> {
     let answer = controller
         .query("reading the manifest", Script::new("").call("show_state", ["manifest"]))
         .await?;
@@ -149,7 +155,7 @@ async fn serving(controller: &Remote, config: &Config) -> crate::finding::Result
     };
     let manifest: Manifest = record::read_stored(&answer, "manifest")?.ok_or_else(missing)?;
     let mut resources = Vec::from(playbook::served_files(config));
-    let unit = crate::names::fixed("slurmctld");
+    let unit = crate::model::names::fixed("slurmctld");
     resources.push(Resource::Service(Service { unit, state: ServiceState::Running }));
     let observed = engine::observe(controller, resources.iter(), &manifest).await?;
     let baseline = Baseline { controller: &observed, secrets: &Secrets::default() };

@@ -12,15 +12,18 @@ use super::{
     status::Snapshot,
 };
 use crate::{
-    event::Event,
-    finding::{Code, Finding},
-    hostlist,
-    provider::Cloud,
-    remote::Remote,
-    script::{self, Script},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        event::Event,
+        finding::{Code, Finding},
+        hostlist,
+    },
+    sites::{provider::Cloud, transport::Privilege},
     slurm::Health,
     spec::{Host, Spec},
-    transport::Privilege,
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(180);
@@ -117,7 +120,7 @@ async fn turn_on(run: &mut Run<'_>, cloud: &dyn Cloud, spec: &Spec) -> Result<()
 pub(super) async fn await_registration(
     controller: &Remote,
     nodes: &[String],
-) -> crate::finding::Result<()> {
+) -> crate::model::finding::Result<()> {
     let deadline = Instant::now() + REGISTRATION_DEADLINE;
     loop {
         // slurmctld refuses questions for a moment as it starts.

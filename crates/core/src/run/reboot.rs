@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    Action, Change, Context, Impact, Report, Run, Stopped,
+    Context, Report, Run, Stopped,
     arrival::BOOT_DEADLINE,
     fleet::{self, Live},
     installed::Installed,
@@ -15,12 +15,17 @@ use super::{
 use crate::{
     checks,
     cluster::Node,
-    finding::{Code, Finding},
-    hostlist,
-    remote::Remote,
-    script::{self, Script},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding},
+        hostlist,
+    },
+    sites::transport::Privilege,
     spec::{GpuSelector, Host, Role, Spec},
-    transport::Privilege,
 };
 
 /// Not one that `up` would end. A second `node reboot` knows it for its own.
@@ -178,7 +183,7 @@ async fn await_return(
             let remote = fleet::connect(context, &host.login, host.label()).await?;
             let answer =
                 remote.query("logging in", Script::new(script::SLURM).run("show_boot")).await?;
-            crate::finding::Result::Ok(answer.text("boot") != old_boot)
+            crate::model::finding::Result::Ok(answer.text("boot") != old_boot)
         };
         if let Ok(Ok(true)) = tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await
             && let Ok(live) = fleet::reach(context, spec, host).await
@@ -190,7 +195,11 @@ async fn await_return(
 }
 
 /// The errors about cards that `node` offers to jobs.
-pub(super) fn broken_gpus(node: &Node, host: &Host, facts: &crate::facts::Facts) -> Vec<Finding> {
+pub(super) fn broken_gpus(
+    node: &Node,
+    host: &Host,
+    facts: &crate::host::facts::Facts,
+) -> Vec<Finding> {
     let recorded =
         node.gpus.iter().filter(|gpu| gpu.excluded).map(|gpu| GpuSelector::Uuid(gpu.uuid.clone()));
     let excluded: Vec<_> = recorded.chain(host.gpus.exclude.iter().cloned()).collect();

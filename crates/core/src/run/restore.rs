@@ -5,24 +5,29 @@ use std::{io::Read, path::Path};
 use serde::Deserialize;
 
 use super::{
-    Action, Change, Context, Impact, Report, Run, Stopped,
+    Context, Report, Run, Stopped,
     backup::SILENCE,
     fleet::{self, Live},
 };
 use crate::{
+    cluster::people::Ledger,
     engine::{Lock, Manifest},
-    facts::Facts,
-    finding::{Code, Finding, Result},
-    names::join,
-    people::Ledger,
+    host::{
+        facts::Facts,
+        remote::{QUERY_DEADLINE, Remote},
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding, Result},
+        names::join,
+        secret::SecretName,
+    },
     playbook,
-    record::{self, Record},
-    remote::{QUERY_DEADLINE, Remote},
-    script::{self, Script},
-    secret::SecretName,
+    sites::transport::Privilege,
     slurm,
     spec::{Role, Source, Spec},
-    transport::Privilege,
+    store::record::{self, Record},
 };
 
 #[derive(Deserialize)]

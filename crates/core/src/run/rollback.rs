@@ -10,13 +10,14 @@ use super::{
 };
 use crate::{
     engine::Lock,
-    finding::{Code, Finding},
-    provider::Data,
-    record::Record,
-    remote::{QUERY_DEADLINE, Remote},
-    script::{self, Script},
+    host::{
+        remote::{QUERY_DEADLINE, Remote},
+        script::{self, Script},
+    },
+    model::finding::{Code, Finding},
+    sites::{provider::Data, transport::Privilege},
     spec::{Host, Role, Spec},
-    transport::Privilege,
+    store::record::Record,
 };
 
 /// How things were before a run.

@@ -1,14 +1,17 @@
 //! `rotate-key`.
 
 use super::{
-    Action, Change, Context, Impact, Report, Run, Stopped,
+    Context, Report, Run, Stopped,
     fleet::{Live, in_parallel},
     installed::Installed,
 };
 use crate::{
-    finding::{Code, Finding},
-    script::{self, Script},
-    secret::SecretName,
+    host::script::{self, Script},
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding},
+        secret::SecretName,
+    },
     spec::Spec,
 };
 
@@ -35,7 +38,7 @@ async fn rotate(run: &mut Run<'_>, installed: Installed) -> Result<(), Stopped> 
         }
     }
     if !missed.is_empty() {
-        let missed = crate::hostlist::fold(missed);
+        let missed = crate::model::hostlist::fold(missed);
         run.confirm(&format!(
             "this cuts {missed} off, with any job there, until the next `cluster up`"
         ))

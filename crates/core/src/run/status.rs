@@ -12,13 +12,17 @@ use serde::Serialize;
 use super::{Context, Report, Run, fleet, installed::Installed, steward};
 use crate::{
     cluster::Node,
-    finding::{Code, Finding, Level, Result},
-    names::{GpuType, HostPath, NodeName, PartitionName},
-    remote::{Answer, Remote},
-    script::{self, Script},
+    host::{
+        remote::{Answer, Remote},
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding, Level, Result},
+        names::{GpuType, HostPath, NodeName, PartitionName},
+    },
+    sites::transport::Privilege,
     slurm::{self, Holder, Job, NodeState},
     spec::{Backing, Host, Role, Share, Spec},
-    transport::Privilege,
 };
 
 #[derive(Clone, Debug, Serialize)]

@@ -2,10 +2,14 @@
 
 use crate::{
     cluster::Node,
-    finding::{Code, Finding},
-    names::join,
-    remote::Answer,
-    script::{self, Script},
+    host::{
+        remote::Answer,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding},
+        names::join,
+    },
 };
 
 const BATCH_SCRIPT: &str = include_str!("../../shell/test-job.sh");
@@ -88,7 +92,7 @@ fn batch_verdict(output: &str) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::Level;
+    use crate::model::finding::Level;
 
     #[test]
     fn only_a_batch_job_that_started_can_fail_its_node() {

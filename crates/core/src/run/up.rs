@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Action, Change, Context, Report, Run, Stopped, cloud,
+    Context, Report, Run, Stopped, cloud,
     converge::Up,
     fleet, image,
     inspect::Supplies,
@@ -13,10 +13,13 @@ use super::{
 use crate::{
     checks,
     engine::Lock,
-    finding::{Code, Finding, Level},
-    hostlist, materials,
-    provider::{Cloud, Proposal},
-    spec::{Host, Role, Spec},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Level},
+        hostlist,
+    },
+    sites::provider::{Cloud, Proposal},
+    spec::{Host, Role, Spec, inputs::materials},
 };
 
 /// What can be said of `spec` with no host at hand, beyond what reading it has found.
@@ -101,7 +104,7 @@ async fn limit(
     context: &Context<'_>,
     spec: &Spec,
     proposal: &Proposal,
-) -> crate::finding::Result<BTreeSet<String>> {
+) -> crate::model::finding::Result<BTreeSet<String>> {
     let (wanted, hosts) = (&context.options.limit, &proposal.inventory.hosts);
     let recorded =
         Installed::open(context, spec, hosts).await.map(|it| it.hosts()).unwrap_or_default();

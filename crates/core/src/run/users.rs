@@ -8,10 +8,13 @@ use super::{
 };
 use crate::{
     checks,
+    cluster::people::{self, Census, Ledger, Settled},
     engine::{Lock, Plan, Secrets},
-    finding::{Code, Finding},
-    people::{self, Census, Kind, Ledger, Move, Settled},
-    script::{self, Script},
+    host::{
+        facts::{Kind, Move},
+        script::{self, Script},
+    },
+    model::finding::{Code, Finding},
     spec::{AccountName, Host, Role, Spec},
 };
 

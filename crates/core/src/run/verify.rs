@@ -4,19 +4,22 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    Action, Change, Run, Stopped, converge::Member, fleet::in_parallel, status::Snapshot, test_jobs,
-};
+use super::{Run, Stopped, converge::Member, fleet::in_parallel, status::Snapshot, test_jobs};
 use crate::{
     cluster::Cluster,
-    finding::{Code, Finding, Result},
-    hostlist,
-    names::NodeName,
-    remote::Remote,
-    script::{self, Script},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Result},
+        hostlist,
+        names::NodeName,
+    },
+    sites::transport::Privilege,
     slurm::{Health, NodeState},
     spec::Role,
-    transport::Privilege,
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(45);

@@ -1,12 +1,14 @@
 //! slurm.conf and cgroup.conf, in terms that 22.05, 23.11 and 24.11 all accept.
 
-use super::{Version, defaults, gres, power};
+use super::{defaults, gres, power};
 use crate::{
-    cluster::{Cluster, Node},
-    hostlist,
-    name_table::NameTable,
-    names::{ClusterName, HostPath, PartitionName, join},
-    secret::digest,
+    cluster::{Cluster, NameTable, Node},
+    model::{
+        hostlist,
+        names::{ClusterName, HostPath, PartitionName, join},
+        secret::digest,
+        slurm_version::Version,
+    },
     spec::{Isolation, Partition, Settings},
 };
 

@@ -1,18 +1,13 @@
 //! What a lab's ML and MPI jobs need, and Slurm does not do by itself. docs/jobs.md has the reasons.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexMap;
 
 use super::{JobDetails, conf::Options};
 use crate::{
-    cluster::{Cluster, Node},
-    names::PartitionName,
+    cluster::{Cluster, CpusPerGpu, Node},
+    model::names::PartitionName,
     spec::{Partition, Settings, Spec},
 };
-
-/// Our `DefCpuPerGPU` for each partition that has one.
-pub(crate) type CpusPerGpu = BTreeMap<PartitionName, u64>;
 
 pub(super) fn add(cluster: &Cluster, options: &mut Options) {
     let is_set = |key| cluster.spec.slurm.settings.get(key).is_some();

@@ -11,9 +11,11 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::*;
 use crate::{
+    host::{
+        remote::Answer,
+        script::{self, Script},
+    },
     properties::cases,
-    remote::Answer,
-    script::{self, Script},
 };
 
 const MARK: &str = "m0123456789abcdefz";

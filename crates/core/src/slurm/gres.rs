@@ -1,8 +1,9 @@
 //! GPUs as Slurm's generic resources. Explicit device files need no NVML plugin.
 
-use super::{Version, conf::HEADER};
+use super::conf::HEADER;
 use crate::{
     cluster::{Cluster, Gpu, Node},
+    model::slurm_version::Version,
     spec::Isolation,
 };
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{hostlist, names::HostPath};
+use crate::model::{hostlist, names::HostPath};
 
 /// Where things are and who runs them. Ours differ, and nobody will miss theirs.
 const PLUMBING: &str = "ClusterName SlurmctldHost ControlMachine ControlAddr SlurmUser SlurmdUser \

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::{hostlist, remote::Answer};
+use crate::{host::remote::Answer, model::hostlist};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Job {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{NodeState, Version, conf::Options};
+use super::{NodeState, conf::Options};
 use crate::{
     cluster::{Cluster, Node},
-    hostlist,
+    model::{hostlist, slurm_version::Version},
     spec::Spec,
 };
 

@@ -1,6 +1,6 @@
 //! What the controller says of its nodes.
 
-use crate::names::join;
+use crate::model::names::join;
 
 /// The starts of the reasons that Slurm, or a run of ours, gives for taking a node out of
 /// service, and that a good registration settles. Any other reason is someone's decision.

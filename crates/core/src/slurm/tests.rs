@@ -1,5 +1,5 @@
 use super::*;
-use crate::fixtures::*;
+use crate::{fixtures::*, model::slurm_version::Version};
 
 fn lines_with<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
     text.lines().filter(|line| line.starts_with(start)).collect()

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use serde::Serialize;
 
 use super::{Location, PasswordSource};
-use crate::names::{HostName, checked_text, fixed, is_word};
+use crate::model::names::{HostName, checked_text, fixed, is_word};
 
 checked_text!(
     /// slurmdbd puts it into SQL with no quotes.
@@ -64,5 +64,15 @@ impl DatabaseServer {
         let is_rds = host.ends_with(".rds.amazonaws.com") && !host.contains(".us-gov-");
         let bundle = "https://truststore.pki.rds.amazonaws.com/global/global-bundle.pem";
         self.ca.clone().or((self.tls && is_rds).then(|| Location::Https(fixed(bundle))))
+    }
+}
+
+impl Database {
+    /// Differs between databases, and can be shown.
+    pub(crate) fn label(&self) -> String {
+        match &self.server {
+            Some(server) => format!("{} at {}:{}", self.name, server.host, server.port),
+            None => format!("{} on the controller", self.name),
+        }
     }
 }

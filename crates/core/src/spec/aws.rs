@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer};
 
 use super::{CloudWatchLogs, Elastic, Host, LocalPath, Login, Role};
-use crate::{
+use crate::model::{
     names::{Feature, Jump, NodeName, PartitionName, SshKey, checked_text, fixed, is_word},
     units::Size,
 };

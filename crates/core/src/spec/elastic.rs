@@ -59,7 +59,7 @@ impl FromStr for Retention {
         let seconds = humantime::parse_duration(text).ok().map(|period| period.as_secs());
         let mut known = Self::KNOWN.into_iter();
         known.find(|days| seconds == Some(u64::from(*days) * 86_400)).map(Self).ok_or_else(|| {
-            format!("`{text}` is not one of {}d", crate::names::join(Self::KNOWN, "d, "))
+            format!("`{text}` is not one of {}d", crate::model::names::join(Self::KNOWN, "d, "))
         })
     }
 }

@@ -10,13 +10,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{LocalPath, keywords};
-use crate::{
+use super::{LocalPath, instance::Instance, keywords};
+use crate::model::{
     hostlist,
     names::{
         Feature, GpuUuid, HostName, Jump, MachineId, NodeName, PartitionName, SshKey, UserName,
     },
-    provider::Instance,
     units::Size,
 };
 
@@ -133,7 +132,7 @@ impl Host {
     /// What the record keeps. A cloud tells the way to its machines afresh, and to each admin.
     pub(crate) fn lasting_login(&self) -> Login {
         match self.instance.as_ref().and(self.address) {
-            Some(address) => Login::new(crate::names::fixed(&address.to_string())),
+            Some(address) => Login::new(crate::model::names::fixed(&address.to_string())),
             None => self.login.clone(),
         }
     }
@@ -160,7 +159,7 @@ impl Login {
 
     /// The machine that this program runs on.
     pub fn local() -> Self {
-        Self { is_local: true, ..Self::new(crate::names::fixed("localhost")) }
+        Self { is_local: true, ..Self::new(crate::model::names::fixed("localhost")) }
     }
 
     /// Reads `[user@]host[:port]`, where the host may be a range.

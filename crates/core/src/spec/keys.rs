@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::names::join;
+use crate::model::names::join;
 
 const INTRODUCTION: &str = "\
 # Config reference
@@ -141,7 +141,7 @@ mod tests {
     use std::{collections::BTreeSet, path::Path};
 
     use super::*;
-    use crate::{finding::Code, spec::read::read};
+    use crate::{model::finding::Code, spec::read::read};
 
     /// The reader names the keys of a section when it meets one that it does not know.
     fn keys_read_at(place: &str) -> BTreeSet<String> {

@@ -8,25 +8,18 @@ mod aws;
 mod elastic;
 mod host;
 mod import;
+pub(crate) mod inputs;
+pub(crate) mod instance;
 mod keys;
-mod layers;
 mod outside;
 mod places;
 mod read;
-mod read_accounting;
-mod read_aws;
-mod read_hosts;
-mod read_outside;
-mod read_site;
-mod read_storage;
-mod read_users;
-mod reader;
+mod service_accounts;
 mod settings;
 mod site;
 mod storage;
 mod urls;
 mod users;
-mod yaml;
 
 #[cfg(test)]
 mod tests;
@@ -36,7 +29,11 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::read::from_record;
+use crate::model::{
+    names::{ClusterName, HostPath, Jump, PackageName, PartitionName, UserName, fixed},
+    units::TimeLimit,
+};
+
 pub use self::{
     accounting::{Accounting, Database, DatabaseName, DatabaseServer, DatabaseUser, Limits},
     aws::{
@@ -48,9 +45,9 @@ pub use self::{
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role},
     import::{Imported, import},
     keys::{reference, schema},
-    layers::Flags,
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
-    read::{Loaded, MAX_CONFIG_BYTES, load},
+    read::{Loaded, MAX_CONFIG_BYTES, layers::Flags, load},
+    service_accounts::{AccountId, PinnedIds},
     settings::Settings,
     site::{Hook, HookPhase, HookRun, Hooks, SiteFile, Timeout},
     storage::{Backing, Days, Ebs, Efs, Mode, NfsLocation, Owner, Share, VolumeType},
@@ -60,9 +57,9 @@ pub use self::{
         OutsideDirectory, Person, PersonId, UserDirectory, Users,
     },
 };
-use crate::{
-    names::{ClusterName, HostPath, Jump, PackageName, PartitionName, UserName, fixed},
-    units::TimeLimit,
+pub(crate) use self::{
+    read::from_record,
+    service_accounts::{ServiceAccount, ServiceIds},
 };
 
 /// Defines an enum whose values are written as fixed words.
@@ -97,7 +94,7 @@ macro_rules! keywords {
 use keywords;
 
 fn not_one_of(text: &str, words: &[&str]) -> String {
-    let guess = crate::names::closest(text, words.iter().copied());
+    let guess = crate::model::names::closest(text, words.iter().copied());
     let guess = guess.map(|word| format!("; did you mean `{word}`?")).unwrap_or_default();
     format!("`{text}` is not one of {}{guess}", words.join(", "))
 }
@@ -229,36 +226,6 @@ pub struct Partition {
 pub struct SlurmSpec {
     pub isolation: Isolation,
     pub settings: Settings,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct PinnedIds {
-    pub slurm: Option<AccountId>,
-    pub munge: Option<AccountId>,
-}
-
-/// A service account's uid, which is its gid too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct AccountId(pub(crate) u32);
-
-impl std::str::FromStr for AccountId {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse() {
-            Ok(id @ (100..=65_533 | 65_536..=0x7fff_ffff)) => Ok(Self(id)),
-            _ => {
-                Err(format!("`{text}` is not an id for a service: use a number from 100 to 65533"))
-            }
-        }
-    }
-}
-
-impl std::fmt::Display for AccountId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
 }
 
 impl SshSpec {

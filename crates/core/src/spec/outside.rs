@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::Serialize;
 
 use super::LocalPath;
-use crate::names::{checked_text, is_word};
+use crate::model::names::{checked_text, is_word};
 
 checked_text!(
     HttpsUrl,

@@ -4,9 +4,9 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{
     Spec,
-    yaml::{Node, Value},
+    read::yaml::{Node, Value},
 };
-use crate::finding::{Finding, Position};
+use crate::model::finding::{Finding, Position};
 
 /// Two specs that differ only in this are equal.
 #[derive(Clone, Debug, Default)]

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, str::FromStr, time::Duration};
 use serde::{Serialize, Serializer};
 
 use super::{Location, Mode, Role, keywords};
-use crate::names::PartitionName;
+use crate::model::names::PartitionName;
 
 keywords!(#[derive(Default)] HookRun { #[default] OnChange = "on_change", EveryBoot = "every_boot" });
 keywords!(HookPhase { Start = "on_node_start", Configured = "on_node_configured" });

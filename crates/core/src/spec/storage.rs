@@ -4,8 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
-use super::{FileSystemId, SnapshotId, VolumeId, keywords};
-use crate::{
+use super::{FileSystemId, Host, Role, SnapshotId, VolumeId, keywords};
+use crate::model::{
     names::{DiskSerial, HostName, NodeName, checked_text, is_word},
     units::Size,
 };
@@ -105,6 +105,14 @@ impl Share {
     /// Whether one of the cluster's nodes exports it.
     pub(crate) fn is_served(&self) -> bool {
         !matches!(self.backing, Some(Backing::Efs(_) | Backing::Nfs(_)))
+    }
+
+    pub(crate) fn is_served_by(&self, host: &Host) -> bool {
+        self.is_served()
+            && match &self.server {
+                Some(server) => host.node_name().as_ref() == Some(server),
+                None => host.roles.contains(&Role::Controller),
+            }
     }
 }
 

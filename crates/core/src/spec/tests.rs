@@ -12,7 +12,7 @@ fn spec(text: &str) -> Spec {
 
 /// Each is "line:column code: message (remedy)".
 fn findings(text: &str) -> Vec<String> {
-    let describe = |finding: crate::finding::Finding| {
+    let describe = |finding: crate::model::finding::Finding| {
         let at = finding.position.unwrap();
         let remedy = finding.remedy.map(|remedy| format!(" ({remedy})")).unwrap_or_default();
         format!("{}:{} {}: {}{remedy}", at.line, at.column, finding.code, finding.message)
@@ -57,7 +57,7 @@ fn values_stay_as_written() {
         "{host: no, features: [1.10, 0x10, true]}",
         "slurm: {settings: {A: 010, B: [x, 2], C: NO}}",
     );
-    assert_eq!(crate::names::join(&spec.ssh.hosts[1].features, " "), "1.10 0x10 true");
+    assert_eq!(crate::model::names::join(&spec.ssh.hosts[1].features, " "), "1.10 0x10 true");
     assert_eq!(
         spec.slurm.settings.iter().collect::<Vec<_>>(),
         [("A", "010"), ("B", "x,2"), ("C", "NO")]
@@ -157,7 +157,7 @@ fn machines_inherit_and_groups_are_partitions() {
     let aws = spec(AWS_EXAMPLE).aws.unwrap();
     let describe = |node: &AwsNode| {
         let partitions = node.host("x".parse().unwrap()).partitions;
-        format!("{} {}", node.name, crate::names::join(partitions, ","))
+        format!("{} {}", node.name, crate::model::names::join(partitions, ","))
     };
     let nodes: Vec<_> = aws.nodes().iter().map(describe).collect();
     assert_eq!(nodes[..2], ["controller ", "mpi-1 mpi"]);
@@ -178,7 +178,7 @@ fn the_flag_then_the_key_then_the_only_section_choose_the_backend() {
     let spec = spec.unwrap();
     assert!(spec.aws.is_none() && spec.storage.values().all(|share| share.backing.is_none()));
     assert_eq!(
-        crate::names::join(findings.iter().map(|f| f.code), " "),
+        crate::model::names::join(findings.iter().map(|f| f.code), " "),
         "plain-directory plain-directory"
     );
 }

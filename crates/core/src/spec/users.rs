@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{KeySource, Location, PasswordSource, keywords};
-use crate::names::{HostPath, checked_text, is_word};
+use crate::model::names::{HostPath, checked_text, is_word};
 
 keywords!(#[derive(Default)] ComputeLogin { #[default] Any = "any", WithJob = "with-job" });
 keywords!(

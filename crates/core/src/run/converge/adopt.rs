@@ -4,18 +4,18 @@ use super::{Member, Target, Up};
 use crate::{
     cluster::Cluster,
     engine::Manifest,
-    finding::{Code, Finding},
-    hostlist,
-    names::join,
-    record,
-    run::{
-        Action, Change, Impact, Stopped, fleet::in_parallel, interruption::Disruption,
-        status::Snapshot,
+    host::script::{self, Script},
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding},
+        hostlist,
+        names::join,
     },
-    script::{self, Script},
+    run::{Stopped, fleet::in_parallel, interruption::Disruption, status::Snapshot},
+    sites::transport::Privilege,
     slurm::{self, Config, Handmade},
     spec::Role,
-    transport::Privilege,
+    store::record,
 };
 
 #[derive(Default)]

@@ -4,12 +4,12 @@ use super::{Member, Up};
 use crate::{
     cluster::Cluster,
     engine::Lock,
-    finding::{Code, Finding},
+    host::script::{self, Script},
+    model::finding::{Code, Finding},
     playbook::steward,
-    record::Record,
     run::Stopped,
-    script::{self, Script},
     spec::Role,
+    store::record::Record,
 };
 
 impl Up<'_, '_> {

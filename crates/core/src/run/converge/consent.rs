@@ -3,11 +3,13 @@
 use super::{Member, Up};
 use crate::{
     cluster::Cluster,
-    finding::{Code, Finding},
-    hostlist,
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+    },
     run::{Stopped, interruption::Disruption, status::Snapshot},
+    sites::transport::Privilege,
     spec::Role,
-    transport::Privilege,
 };
 
 impl Up<'_, '_> {

@@ -7,10 +7,13 @@ use tokio::time::Instant;
 use super::{Member, Target, Up, missing_shares};
 use crate::{
     cluster::Cluster,
-    hostlist,
-    names::NodeName,
-    remote::Remote,
-    run::{Action, Change, Stopped, steward, verify::not_ready},
+    host::remote::Remote,
+    model::{
+        change::{Action, Change},
+        hostlist,
+        names::NodeName,
+    },
+    run::{Stopped, steward, verify::not_ready},
     slurm::{Benching, NodeState},
 };
 

@@ -18,18 +18,21 @@ use super::{
 };
 use crate::{
     checks::{self, Seen},
-    cluster::{Cluster, Node},
+    cluster::{Cluster, History, Node, people::Ledger},
     engine::{self, Baseline, Lock, Manifest, Plan},
-    facts::{self, Contents},
-    finding::{Code, Finding},
-    names::{ClusterId, MachineId, PartitionName},
-    people::Ledger,
+    host::{
+        facts::{self, Contents},
+        remote::Remote,
+    },
+    model::{
+        finding::{Code, Finding},
+        names::{ClusterId, MachineId, PartitionName},
+    },
     playbook,
-    provider::{Inventory, Milestone},
-    record::Record,
-    remote::Remote,
-    slurm::{Config, History},
+    sites::provider::{Inventory, Milestone},
+    slurm::Config,
     spec::{Role, Spec},
+    store::record::Record,
 };
 
 pub(super) struct Up<'a, 'c> {

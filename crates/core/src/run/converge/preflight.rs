@@ -4,7 +4,7 @@ use super::{Target, Up};
 use crate::{
     cluster::Node,
     engine,
-    finding::Code,
+    model::finding::Code,
     run::{Stopped, fleet::in_parallel},
     spec::{Role, Spec},
 };

@@ -3,9 +3,12 @@
 use super::{Target, Up};
 use crate::{
     engine,
-    finding::{Code, Finding},
-    hostlist,
-    run::{Action, Change, Stopped, fleet::in_parallel, inspect::absent_database, will_ask},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        hostlist,
+    },
+    run::{Stopped, fleet::in_parallel, inspect::absent_database, will_ask},
     spec::Role,
 };
 

@@ -3,10 +3,12 @@
 use super::Up;
 use crate::{
     cluster::Cluster,
-    finding::{Code, Finding},
-    names::join,
+    host::script::{self, Script},
+    model::{
+        finding::{Code, Finding},
+        names::join,
+    },
     run::Stopped,
-    script::{self, Script},
     slurm,
 };
 

@@ -5,16 +5,21 @@ use std::collections::BTreeSet;
 use super::pitfalls;
 use crate::{
     checks,
-    cluster::{Node, ServiceAccount},
-    engine::{self, Action, Change},
-    facts::Facts,
-    finding::{Code, Finding, Level},
-    names::join,
-    record::Record,
-    remote::{Answer, Remote},
+    cluster::Node,
+    engine,
+    host::{
+        facts::Facts,
+        remote::{Answer, Remote},
+    },
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Level},
+        names::join,
+        secret::SecretName,
+    },
     run::reboot::broken_gpus,
-    secret::SecretName,
-    spec::{Host, Role, Spec},
+    spec::{Host, Role, ServiceAccount, Spec},
+    store::record::Record,
 };
 
 const UP: &str = "run `cluster up`";

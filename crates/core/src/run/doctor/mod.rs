@@ -17,15 +17,20 @@ use super::{
 use crate::{
     checks,
     cluster::Node,
-    engine::{self, Baseline, Change, Manifest, Plan, Secrets},
-    finding::{self, Code, Finding, Level},
+    engine::{self, Baseline, Manifest, Plan, Secrets},
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        change::Change,
+        finding::{self, Code, Finding, Level},
+    },
     playbook,
-    record::Record,
-    remote::Remote,
-    script::{self, Script},
+    sites::transport::Privilege,
     slurm::{self, Benching, LOG_DIRECTORY, NodeState},
     spec::{Role, Spec},
-    transport::Privilege,
+    store::record::Record,
 };
 
 pub async fn doctor(context: &Context<'_>, spec: &Spec) -> Report {

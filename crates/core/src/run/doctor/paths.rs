@@ -7,12 +7,16 @@ use indexmap::IndexMap;
 use super::faults::Patient;
 use crate::{
     cluster::Node,
-    facts::Facts,
-    finding::{Code, Finding, Level},
-    hostlist,
-    names::join,
-    remote::Answer,
-    script::{self, Script},
+    host::{
+        facts::Facts,
+        remote::Answer,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding, Level},
+        hostlist,
+        names::join,
+    },
     slurm::CONTROLLER_PORT,
     spec::{Role, Spec},
 };

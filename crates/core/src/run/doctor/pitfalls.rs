@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use super::faults::Patient;
 use crate::{
-    finding::{Code, Finding},
-    hostlist,
-    names::join,
-    record::Record,
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+        names::join,
+    },
     slurm,
     spec::{Role, Spec},
+    store::record::Record,
 };
 
 pub(super) fn of(record: &Record, spec: &Spec, patient: &Patient) -> Vec<Finding> {

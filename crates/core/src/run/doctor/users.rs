@@ -4,9 +4,11 @@ use std::net::Ipv4Addr;
 
 use super::{faults::Patient, paths};
 use crate::{
-    finding::{Code, Finding},
-    remote::Answer,
-    script::{self, Script},
+    host::{
+        remote::Answer,
+        script::{self, Script},
+    },
+    model::finding::{Code, Finding},
     spec::{Role, Spec, UserDirectory},
 };
 

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use super::{DIRECTORY, failed};
 use crate::{
     cluster::Node,
-    finding::{Code, Finding, Level, Result},
-    hostlist,
-    names::NodeName,
-    remote::Remote,
+    host::remote::Remote,
+    model::{
+        finding::{Code, Finding, Level, Result},
+        hostlist,
+        names::NodeName,
+    },
     run::{Run, Stopped, status::Snapshot},
     slurm::Benching,
     spec::GroupName,

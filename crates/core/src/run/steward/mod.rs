@@ -14,20 +14,26 @@ use std::{
     time::Duration,
 };
 
+use super::{Context, Report, Run, Stopped, fleet};
+use crate::{
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Result},
+        names::NodeName,
+        secret::{SecretName, digest},
+    },
+    playbook::steward::{DIRECTORY, DIRECTORY_PASSWORD, MATERIALS, PROGRAM, STARTER},
+    sites::on_demand::OnDemand,
+    spec::{CONTROLLER_NAME, LocalPath, Login, Spec},
+    store::record::{Record, parse_stored},
+};
+
 pub(super) use self::{bench::findings, program::Program};
 pub use self::{resume::resume, ship::ship_logs, tend::tend};
-use super::{Action, Change, Context, Report, Run, Stopped, fleet};
-use crate::{
-    elastic::OnDemand,
-    finding::{Code, Finding, Result},
-    names::NodeName,
-    playbook::steward::{DIRECTORY, DIRECTORY_PASSWORD, MATERIALS, PROGRAM, STARTER},
-    record::{Record, parse_stored},
-    remote::Remote,
-    script::{self, Script},
-    secret::{SecretName, digest},
-    spec::{CONTROLLER_NAME, LocalPath, Login, Spec},
-};
 
 /// Only root can write there, and a boot empties it.
 pub const RUN_DIRECTORY: &str = "/run/cluster";

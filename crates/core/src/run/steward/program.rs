@@ -4,13 +4,17 @@ use std::path::PathBuf;
 
 use super::PROGRAM;
 use crate::{
-    finding::{Code, Finding, Result},
-    remote::{QUERY_DEADLINE, Remote},
-    run::{Action, Change},
-    script::{self, Script},
-    secret::digest,
+    host::{
+        remote::{QUERY_DEADLINE, Remote},
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Result},
+        secret::digest,
+    },
+    sites::transport::Privilege,
     spec::Spec,
-    transport::Privilege,
 };
 
 /// That of Ubuntu 24.04.

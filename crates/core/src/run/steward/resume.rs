@@ -12,16 +12,18 @@ use super::{
 use crate::{
     cluster::Node,
     engine::Secrets,
-    finding::{Code, Finding, Result},
-    materials::Materials,
-    names::{NodeName, join},
-    provider::{Cloud, Inventory, Milestone},
-    remote::Remote,
+    host::remote::Remote,
+    model::{
+        finding::{Code, Finding, Result},
+        names::{NodeName, join},
+        redaction::blot_secrets,
+    },
     run::{
         Context, LogQuery, Report, Run, Stopped, arrival, converge::Up, inspect::Supplies, logs,
     },
+    sites::provider::{Cloud, Inventory, Milestone},
     slurm::{self, Benching, NodeState},
-    spec::{GroupName, Host, Spec},
+    spec::{GroupName, Host, Spec, inputs::materials::Materials},
 };
 
 const FAILED_LOGS: &str = "/var/log/cluster-failed";
@@ -146,7 +148,7 @@ async fn claim<'n>(
 
 /// In one line, with the host's last words.
 fn cause(finding: &Finding) -> String {
-    logs::blot_secrets(&join([&finding.message].into_iter().chain(finding.log.last()), ": "), &[])
+    blot_secrets(&join([&finding.message].into_iter().chain(finding.log.last()), ": "), &[])
 }
 
 fn supplies(spec: &Spec) -> Result<Supplies> {
@@ -266,8 +268,7 @@ impl Call<'_> {
         let (logs, _) =
             logs::collect(self.context, self.spec, std::slice::from_ref(host), &query).await;
         let parts = logs.iter().map(|log| format!("--- {}\n{}\n", log.service, log.text));
-        let end =
-            logs::blot_secrets(&format!("{}\n{}", finding.message, finding.log.join("\n")), &[]);
+        let end = blot_secrets(&format!("{}\n{}", finding.message, finding.log.join("\n")), &[]);
         let text = format!("{}--- the failure\n{end}\n", join(parts, ""));
         make_private(FAILED_LOGS)?;
         fs_err::write(format!("{FAILED_LOGS}/{}", host.label()), text).map_err(failed)?;

@@ -2,14 +2,13 @@
 
 use super::{Claim, on_demand};
 use crate::{
-    event::Log,
-    finding::Result,
+    host::script::{self, Script},
+    model::{event::Log, finding::Result, redaction::blot_secrets},
     run::{
         Context, Report, Run, Stopped,
         fleet::{self, in_parallel},
-        logs::{blot_secrets, stored_secrets},
+        logs::stored_secrets,
     },
-    script::{self, Script},
     spec::{Host, Spec},
 };
 

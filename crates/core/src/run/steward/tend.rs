@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use super::{Claim, STARTER, controller, on_demand, record, stamp};
 use crate::{
-    hostlist,
+    host::script::Script,
+    model::hostlist,
     run::{Context, Report, Run, Stopped, status::Snapshot},
-    script::Script,
+    sites::transport::Privilege,
     slurm::{Benching, NodeState},
     spec::Spec,
-    transport::Privilege,
 };
 
 pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {

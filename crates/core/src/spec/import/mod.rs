@@ -14,8 +14,8 @@ use self::{
     source::{Key, Unused, Used},
     writer::Writer,
 };
-use super::{read::read, yaml};
-use crate::{
+use super::read::{read, yaml};
+use crate::model::{
     finding::{Code, Finding, Result},
     names::join,
 };

@@ -5,7 +5,7 @@ use super::{
     writer::{Writer, list, scalar},
 };
 use crate::{
-    names::join,
+    model::names::join,
     spec::{
         LdapSchema, Settings, VolumeType,
         settings::{OWNED_BY_CLUSTER, OWNED_IF_ELASTIC, OWNED_IN_PARTITION},

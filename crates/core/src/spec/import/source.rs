@@ -5,8 +5,8 @@ use std::{cell::RefCell, collections::HashSet};
 use indexmap::IndexSet;
 
 use crate::{
-    finding::Position,
-    spec::yaml::{Node, Value},
+    model::finding::Position,
+    spec::read::yaml::{Node, Value},
 };
 
 #[derive(Default)]

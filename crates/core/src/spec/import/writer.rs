@@ -1,6 +1,6 @@
 //! YAML with comments, in which any text stays that text.
 
-use crate::names::{is_word, join};
+use crate::model::names::{is_word, join};
 
 #[derive(Default)]
 pub(super) struct Writer {

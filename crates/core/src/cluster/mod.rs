@@ -1,0 +1,93 @@
+//! The cluster that a run aims at: the spec's wishes joined with the hosts' facts.
+
+mod history;
+mod name_table;
+mod node;
+pub(crate) mod people;
+
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+
+use indexmap::IndexMap;
+
+use self::people::Roster;
+use crate::{
+    model::{
+        names::{ClusterId, HostPath, PartitionName},
+        slurm_version::Version,
+    },
+    sites::provider::Admin,
+    spec::{
+        Elastic, NfsLocation, Partition, Role, ServiceIds, Share, Spec,
+        inputs::materials::Materials,
+    },
+};
+
+pub(crate) use self::{
+    history::{History, Start},
+    name_table::NameTable,
+    node::{ElasticNode, Gpu, Node},
+};
+
+/// Our `DefCpuPerGPU` for each partition that has one.
+pub(crate) type CpusPerGpu = BTreeMap<PartitionName, u64>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cluster {
+    pub(crate) spec: Spec,
+    pub(crate) id: ClusterId,
+    pub(crate) ids: ServiceIds,
+    pub(crate) controller: Node,
+    /// The controller too.
+    pub(crate) nodes: Vec<Node>,
+    /// What each elastic group's image is made from. Slurm does not know them.
+    pub(crate) templates: Vec<Node>,
+    /// Exactly one is the default.
+    pub(crate) partitions: IndexMap<PartitionName, Partition>,
+    pub(crate) cpus_per_gpu: CpusPerGpu,
+    pub(crate) shares: Vec<SharedDirectory>,
+    pub(crate) admin: Option<Admin>,
+    /// The nodes that have no way to the internet but the controller.
+    pub(crate) proxy_clients: Vec<Ipv4Addr>,
+    pub(crate) roster: Roster,
+    /// Empty until the controller has one.
+    pub(crate) directory_certificate: String,
+    /// The run adds these two to what the checks yield.
+    pub(crate) materials: Arc<Materials>,
+    pub(crate) history: History,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SharedDirectory {
+    pub(crate) path: HostPath,
+    pub(crate) share: Share,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// The node at this address exports it.
+    Node(Ipv4Addr),
+    Efs(NfsLocation),
+    Server(NfsLocation),
+}
+
+impl Cluster {
+    pub(crate) fn compute_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.has(Role::Compute))
+    }
+
+    /// `None` unless `node` is elastic.
+    pub(crate) fn terms(&self, node: &Node) -> Option<&Elastic> {
+        self.spec.terms(node.group()?)
+    }
+
+    /// Those in the spec whose server, disk or file system is not there.
+    pub(crate) fn missing_shares(&self) -> impl Iterator<Item = &HostPath> {
+        self.spec.storage.keys().filter(|path| self.shares.iter().all(|s| s.path != **path))
+    }
+
+    /// The config files must suit it.
+    pub(crate) fn oldest_slurm(&self) -> Version {
+        self.nodes.iter().map(|node| node.slurm).fold(self.controller.slurm, Version::min)
+    }
+}

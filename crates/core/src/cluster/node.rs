@@ -1,0 +1,105 @@
+//! One node, as the other nodes and the record know it.
+
+use std::{collections::BTreeSet, net::Ipv4Addr, ops::Not};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    host::facts::Cpus,
+    model::{
+        names::{Feature, GpuType, GpuUuid, MachineId, NodeName, PartitionName, ShortHostName},
+        slurm_version::Version,
+        units::Size,
+    },
+    spec::{GroupName, Login, PciAddress, Role},
+};
+
+/// All that other hosts need to know of a node. The record keeps it for when the node is off.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Node {
+    pub(crate) name: NodeName,
+    pub(crate) login: Login,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) machine: Option<MachineId>,
+    pub(crate) roles: BTreeSet<Role>,
+    pub(crate) hostname: ShortHostName,
+    pub(crate) address: Ipv4Addr,
+    /// Its packets to other nodes can come from these too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_addresses: Vec<Ipv4Addr>,
+    pub(crate) slurm: Version,
+    /// Its Slurm can start MPI programs with PMIx.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) has_pmix: bool,
+    /// False for one that no run has reached since format 1.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) has_task_prolog: bool,
+    pub(crate) cpus: Cpus,
+    /// `cpus` counts efficiency cores, which Slurm must be told to use.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) efficiency_cores: bool,
+    pub(crate) memory: Size,
+    pub(crate) reserved_memory: Size,
+    pub(crate) reserved_cores: u16,
+    /// The working cards in PCI order, excluded ones too.
+    pub(crate) gpus: Vec<Gpu>,
+    pub(crate) features: Vec<Feature>,
+    pub(crate) partitions: Vec<PartitionName>,
+    /// An elastic node is the same here whether or not it has a machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) elastic: Option<ElasticNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ElasticNode {
+    pub(crate) group: GroupName,
+    pub(crate) reaches_internet: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Gpu {
+    pub(crate) uuid: GpuUuid,
+    pub(crate) address: PciAddress,
+    pub(crate) kind: GpuType,
+    pub(crate) minor: u16,
+    pub(crate) excluded: bool,
+}
+
+impl Node {
+    pub(crate) fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    /// All that a server must let in.
+    pub(crate) fn source_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        std::iter::once(self.address).chain(self.other_addresses.iter().copied())
+    }
+
+    /// `None` unless it is elastic.
+    pub(crate) fn group(&self) -> Option<&GroupName> {
+        self.elastic.as_ref().map(|it| &it.group)
+    }
+
+    pub(crate) fn usable_gpus(&self) -> impl Iterator<Item = &Gpu> {
+        self.gpus.iter().filter(|gpu| !gpu.excluded)
+    }
+
+    pub(crate) fn gpu_counts(&self) -> IndexMap<GpuType, u32> {
+        let mut counts = IndexMap::new();
+        for gpu in self.usable_gpus() {
+            *counts.entry(gpu.kind.clone()).or_default() += 1;
+        }
+        counts
+    }
+
+    /// The CPUs that jobs can have.
+    pub(crate) fn usable_cpus(&self) -> u64 {
+        let cores = self.cpus.cores().saturating_sub(self.reserved_cores.into());
+        cores * u64::from(self.cpus.threads_per_core)
+    }
+
+    pub(crate) fn usable_memory(&self) -> Size {
+        Size::from_mib(self.memory.mib().saturating_sub(self.reserved_memory.mib()))
+    }
+}

@@ -1,0 +1,169 @@
+//! Who has which id on which host.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Serialize;
+
+use super::Settled;
+use crate::{
+    host::facts::{Facts, Kind},
+    model::{hostlist, names::join},
+    spec::{AccountName, PersonId, Users},
+};
+
+/// More than that many hosts are folded into ranges.
+const HOSTS_NAMED: usize = 8;
+
+/// One account on one host.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sighting<'a> {
+    pub(crate) host: usize,
+    pub(crate) kind: Kind,
+    pub(crate) name: &'a str,
+    pub(crate) id: u32,
+    /// A person's local account, or their own group.
+    pub(crate) movable: bool,
+}
+
+pub(crate) struct Census<'a> {
+    /// What messages call each host.
+    pub(crate) labels: Vec<String>,
+    /// `None` for a host that is off.
+    pub(super) facts: Vec<Option<&'a Facts>>,
+    pub(super) by_name: BTreeMap<(Kind, &'a str), Vec<Sighting<'a>>>,
+    by_id: HashMap<(Kind, u32), Vec<Sighting<'a>>>,
+}
+
+/// A person whose ids are not the same, and theirs alone, on every host.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Mismatch {
+    pub name: AccountName,
+    /// What `users align` gives them.
+    pub uid: PersonId,
+    pub gid: PersonId,
+    pub hosts: Vec<HostIds>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct HostIds {
+    pub host: String,
+    pub uid: u32,
+    /// Of their own group, if they have one there.
+    pub gid: Option<u32>,
+}
+
+impl<'a> Census<'a> {
+    /// The controller should be the first: its ids win a tie.
+    pub(crate) fn new(users: &Users, hosts: Vec<(String, Option<&'a Facts>)>) -> Self {
+        let (labels, facts): (Vec<_>, Vec<_>) = hosts.into_iter().unzip();
+        let mut census = Self { labels, facts, by_name: BTreeMap::new(), by_id: HashMap::new() };
+        for (host, facts) in census.facts.iter().enumerate() {
+            for sighting in facts.map(|facts| sightings(users, host, facts)).unwrap_or_default() {
+                census.by_name.entry((sighting.kind, sighting.name)).or_default().push(sighting);
+                census.by_id.entry((sighting.kind, sighting.id)).or_default().push(sighting);
+            }
+        }
+        census
+    }
+
+    pub(crate) fn named<'s>(&'s self, kind: Kind, name: &'s AccountName) -> &'s [Sighting<'s>] {
+        let by_name: &BTreeMap<(Kind, &str), Vec<Sighting>> = &self.by_name;
+        by_name.get(&(kind, name.as_str())).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn holders(&self, kind: Kind, id: u32) -> &[Sighting<'a>] {
+        self.by_id.get(&(kind, id)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Everyone with a local account on some host.
+    pub(crate) fn people(&self) -> BTreeSet<AccountName> {
+        let is_person = |seen: &Sighting| seen.kind == Kind::User && seen.movable;
+        let people = self.by_name.iter().filter(|(_, seen)| seen.iter().any(is_person));
+        people.filter_map(|((_, name), _)| name.parse().ok()).collect()
+    }
+
+    /// The accounts of `name` that have another id than the settled one.
+    pub(crate) fn strays<'s>(
+        &'s self,
+        name: &'s AccountName,
+        settled: &'s Settled,
+    ) -> impl Iterator<Item = &'s Sighting<'s>> {
+        let seen = self.named(Kind::User, name).iter().chain(self.named(Kind::Group, name));
+        seen.filter(|seen| seen.kind == Kind::User || seen.movable)
+            .filter(|seen| settled.of(seen.kind, name).is_some_and(|id| id.0 != seen.id))
+    }
+
+    pub(crate) fn mismatch(&self, name: &AccountName, settled: &Settled) -> Option<Mismatch> {
+        self.strays(name, settled).next()?;
+        let groups = self.named(Kind::Group, name).iter().filter(|group| group.movable);
+        let gids: HashMap<_, _> = groups.map(|group| (group.host, group.id)).collect();
+        let ids = |user: &Sighting| HostIds {
+            host: self.labels[user.host].clone(),
+            uid: user.id,
+            gid: gids.get(&user.host).copied(),
+        };
+        Some(Mismatch {
+            name: name.clone(),
+            uid: settled.of(Kind::User, name)?,
+            gid: settled.of(Kind::Group, name)?,
+            hosts: self.named(Kind::User, name).iter().map(ids).collect(),
+        })
+    }
+
+    /// As in "`bob` has uid 1001 on a and 1002 on b; `eve` has 1002 on a".
+    pub(crate) fn describe(&self, kind: Kind, name: &AccountName) -> String {
+        let own = self.named(kind, name);
+        let ids: BTreeSet<_> = own.iter().map(|seen| seen.id).collect();
+        let place = |id: &u32, name: &str| {
+            let hosts = self.holders(kind, *id).iter().filter(|seen| seen.name == name);
+            format!("{id} on {}", self.hosts(hosts))
+        };
+        let places = join(ids.iter().map(|id| place(id, name.as_str())), " and ");
+        let others = ids.iter().flat_map(|id| self.holders(kind, *id));
+        let others: BTreeSet<_> = others
+            .filter(|seen| seen.name != name.as_str())
+            .map(|seen| (seen.name, seen.id))
+            .collect();
+        let others = others
+            .iter()
+            .take(3)
+            .map(|(other, id)| format!("; `{other}` has {}", place(id, other)));
+        format!("`{name}` has {kind} {places}{}", join(others, ""))
+    }
+
+    pub(crate) fn hosts<'s>(&self, seen: impl Iterator<Item = &'s Sighting<'s>>) -> String {
+        let labels: Vec<_> = seen.map(|seen| &self.labels[seen.host]).collect();
+        if labels.len() > HOSTS_NAMED { hostlist::fold(labels) } else { join(labels, ", ") }
+    }
+}
+
+fn sightings<'a>(users: &Users, host: usize, facts: &'a Facts) -> Vec<Sighting<'a>> {
+    let accounts = &facts.accounts;
+    let mut sharers = HashMap::<u32, usize>::new();
+    accounts.local_users.iter().for_each(|user| *sharers.entry(user.id).or_default() += 1);
+    let mut seen = indexmap::IndexMap::new();
+    let mut own_groups = HashMap::new();
+    for user in &accounts.local_users {
+        let is_person = user.name.parse::<AccountName>().is_ok_and(|name| {
+            PersonId::new(user.id).is_some()
+                && (user.has_shell || users.accounts.contains_key(&name))
+        });
+        // Two names for one uid share their files, so neither can move alone.
+        let movable = is_person && sharers.get(&user.id) == Some(&1);
+        own_groups.extend(user.group.filter(|_| movable).map(|gid| (user.name.as_str(), gid)));
+        seen.entry((Kind::User, user.name.as_str())).or_insert((user.id, movable));
+    }
+    // What our own SSSD says is only what the ledger says.
+    for user in accounts.asked_users.iter().filter(|_| !facts.traits.our_sssd) {
+        seen.entry((Kind::User, user.name.as_str())).or_insert((user.id, false));
+    }
+    for group in &accounts.groups {
+        let is_own = own_groups.get(group.name.as_str()) == Some(&group.id);
+        let movable = is_own && PersonId::new(group.id).is_some();
+        seen.entry((Kind::Group, group.name.as_str())).or_insert((group.id, movable));
+    }
+    let sighting = |((kind, name), (id, movable))| Sighting { host, kind, name, id, movable };
+    seen.into_iter().map(sighting).collect()
+}

@@ -1,0 +1,61 @@
+//! The ledger: every id that a person was given. It is kept on the controller, and outlives the
+//! cluster, because people's files do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Settled;
+use crate::{
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        finding::Result,
+        names::{ClusterId, HostPath},
+    },
+    spec::{AccountName, PersonId},
+    store::record::{self, FORMAT},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    format: u32,
+    pub(crate) uids: BTreeMap<AccountName, PersonId>,
+    pub(crate) gids: BTreeMap<AccountName, PersonId>,
+    /// Once someone's uid, before they were renumbered.
+    pub(crate) retired: BTreeSet<PersonId>,
+    pub(super) homes: BTreeMap<AccountName, HostPath>,
+    /// The last cluster whose config had them.
+    pub(super) listed_by: BTreeMap<AccountName, ClusterId>,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self {
+            format: FORMAT,
+            uids: BTreeMap::new(),
+            gids: BTreeMap::new(),
+            retired: BTreeSet::new(),
+            homes: BTreeMap::new(),
+            listed_by: BTreeMap::new(),
+        }
+    }
+}
+
+impl Ledger {
+    /// Notes the ids of the person or group `name`.
+    pub(crate) fn enter(&mut self, name: &AccountName, settled: &Settled) {
+        if let Some(&uid) = settled.uids.get(name) {
+            let old = self.uids.insert(name.clone(), uid);
+            self.retired.extend(old.filter(|old| *old != uid));
+        }
+        self.gids.extend(settled.gids.get(name).map(|gid| (name.clone(), *gid)));
+    }
+
+    pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
+        let script = record::store(Script::strict(script::APPLY), "people", self);
+        controller.query("saving people's ids", script).await.map(drop)
+    }
+}

@@ -1,0 +1,74 @@
+//! The people of a cluster, as the playbook needs them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Census, Ledger, Settled};
+use crate::{
+    host::facts::{Kind, PersonIds},
+    model::names::ClusterId,
+    spec::{AccountName, Person, PersonId, Spec, UserDirectory},
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Roster {
+    /// Those in the config, and those who have left it.
+    pub(crate) members: Vec<RosterEntry>,
+    /// For a host that does not have the group.
+    pub(crate) gids: BTreeMap<AccountName, PersonId>,
+    /// Everyone with a local account on some node.
+    pub(crate) locals: BTreeSet<AccountName>,
+    /// With this run's choices.
+    pub(crate) ledger: Ledger,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RosterEntry {
+    pub(crate) name: AccountName,
+    /// One who has left is locked, and has nothing else.
+    pub(crate) person: Person,
+    /// `None` where an outside directory decides.
+    pub(crate) ids: Option<PersonIds>,
+}
+
+impl Roster {
+    pub(crate) fn new(
+        spec: &Spec,
+        id: &ClusterId,
+        mut ledger: Ledger,
+        census: &Census,
+        settled: &Settled,
+    ) -> Self {
+        let users = &spec.users;
+        for (name, person) in &users.accounts {
+            ledger.listed_by.insert(name.clone(), id.clone());
+            person.groups.iter().for_each(|group| ledger.enter(group, settled));
+            if users.outside().is_none() {
+                ledger.enter(name, settled);
+                let usual = || format!("{}/{name}", spec.homes()).parse().ok();
+                let home = person.home.clone().or(ledger.homes.get(name).cloned()).or_else(usual);
+                ledger.homes.extend(home.map(|home| (name.clone(), home)));
+            }
+        }
+        // The directory outlives a cluster, with the passwords of an earlier one's people.
+        let is_ours = |by: &ClusterId| by == id || users.directory == UserDirectory::Ldap;
+        let member = |name: &AccountName| {
+            let ids = || {
+                let (uid, gid) = (settled.of(Kind::User, name)?, settled.of(Kind::Group, name)?);
+                Some(PersonIds { uid, gid, home: ledger.homes.get(name)?.clone() })
+            };
+            let gone = || Person { locked: true, ..Person::default() };
+            RosterEntry {
+                name: name.clone(),
+                person: users.accounts.get(name).cloned().unwrap_or_else(gone),
+                ids: ids().filter(|_| users.outside().is_none()),
+            }
+        };
+        let names = ledger.listed_by.iter().filter(|(_, by)| is_ours(by));
+        let members = names.map(|(name, _)| member(name)).collect();
+        Self { members, gids: ledger.gids.clone(), locals: census.people(), ledger }
+    }
+
+    pub(crate) fn unlocked(&self) -> impl Iterator<Item = &RosterEntry> {
+        self.members.iter().filter(|member| !member.person.locked)
+    }
+}

@@ -1,0 +1,132 @@
+//! The users and groups of a host.
+
+use crate::{
+    host::remote::Answer,
+    model::names::HostPath,
+    spec::{AccountId, AccountName, PersonId, ServiceAccount},
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Accounts {
+    pub(crate) local_users: Vec<Entry>,
+    /// Those asked for by name or id, which a directory service may have supplied.
+    pub(crate) asked_users: Vec<Entry>,
+    pub(crate) groups: Vec<Entry>,
+    processes: Vec<(ServiceAccount, String)>,
+    /// The directories where new homes go, each with its owner and group.
+    pub(crate) homes: Vec<Entry>,
+    /// The account that this run logged in to.
+    pub(crate) login: String,
+    /// One that `users align` began here.
+    pub(crate) unfinished: Option<Move>,
+}
+
+/// A line of passwd (name, uid, gid, perhaps home and shell) or of group (name, gid).
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) id: u32,
+    pub(crate) group: Option<u32>,
+    pub(crate) home: String,
+    pub(crate) has_shell: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Kind {
+    User,
+    Group,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Move {
+    pub(crate) kind: Kind,
+    pub(crate) name: AccountName,
+    pub(crate) from: u32,
+    pub(crate) to: u32,
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::User => "uid",
+            Self::Group => "gid",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PersonIds {
+    pub(crate) uid: PersonId,
+    pub(crate) gid: PersonId,
+    pub(crate) home: HostPath,
+}
+
+pub(crate) fn parse_entries(text: &str) -> Vec<Entry> {
+    let entry = |line: &str| {
+        let mut fields = line.split(':');
+        let name = fields.next()?.to_owned();
+        let id = fields.next()?.parse().ok()?;
+        let group = fields.next().and_then(|gid| gid.parse().ok());
+        let home = fields.next().unwrap_or_default().to_owned();
+        let has_shell =
+            fields.next().is_some_and(|it| !it.ends_with("/nologin") && !it.ends_with("/false"));
+        Some(Entry { name, id, group, home, has_shell })
+    };
+    text.lines().filter_map(entry).collect()
+}
+
+fn unfinished(note: &str) -> Option<Move> {
+    let [kind, name, from, to] = note.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let kind = if kind == "user" { Kind::User } else { Kind::Group };
+    Some(Move { kind, name: name.parse().ok()?, from: from.parse().ok()?, to: to.parse().ok()? })
+}
+
+impl Accounts {
+    pub(super) fn parse(answer: &Answer) -> Self {
+        let processes = ServiceAccount::ALL.into_iter().flat_map(|account| {
+            let names = answer.text(&format!("processes-of-{account}")).lines();
+            names.map(move |name| (account, name.to_owned()))
+        });
+        Self {
+            local_users: parse_entries(answer.text("local-users")),
+            asked_users: parse_entries(answer.text("users")),
+            groups: parse_entries(answer.text("groups")),
+            processes: processes.collect(),
+            homes: parse_entries(answer.text("homes")),
+            login: answer.text("login").to_owned(),
+            unfinished: unfinished(answer.text("renumbering")),
+        }
+    }
+
+    pub(crate) fn local(&self, name: &AccountName) -> Option<&Entry> {
+        self.local_users.iter().find(|user| user.name == name.as_str())
+    }
+
+    fn users(&self) -> impl Iterator<Item = &Entry> {
+        self.local_users.iter().chain(&self.asked_users)
+    }
+
+    pub(crate) fn uid_of(&self, account: ServiceAccount) -> Option<u32> {
+        self.users().find(|user| user.name == account.name()).map(|user| user.id)
+    }
+
+    pub(crate) fn is_local(&self, account: ServiceAccount) -> bool {
+        self.local_users.iter().any(|user| user.name == account.name())
+    }
+
+    /// Who keeps `account` from having `id`, as in "the user `polkitd`".
+    pub(crate) fn other_owner(&self, id: AccountId, account: ServiceAccount) -> Option<String> {
+        let holds = |entry: &&Entry| entry.id == id.0 && entry.name != account.name();
+        let user = self.users().find(holds).map(|user| format!("the user `{}`", user.name));
+        user.or_else(|| self.groups.iter().find(holds).map(|g| format!("the group `{}`", g.name)))
+    }
+
+    /// A process of `account` that is not one of the daemons that we can stop.
+    pub(crate) fn foreign_process(&self, account: ServiceAccount) -> Option<&str> {
+        // The last two linger for a while after `su munge`, which the package runs.
+        let ours =
+            ["munged", "slurmctld", "slurmscriptd", "slurmdbd", "mariadbd", "systemd", "(sd-pam)"];
+        let names = self.processes.iter().filter(|(owner, _)| *owner == account);
+        names.map(|(_, name)| name.as_str()).find(|name| !ours.contains(name))
+    }
+}

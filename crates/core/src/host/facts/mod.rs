@@ -1,0 +1,287 @@
+//! What one probe learns about a host.
+
+mod accounts;
+mod cpus;
+mod gpu;
+mod network;
+mod storage;
+
+use std::{collections::HashSet, time::SystemTime};
+
+use super::{
+    remote::{Answer, Remote},
+    script::{self, Script},
+};
+use crate::{
+    cluster::people::Ledger,
+    engine::Manifest,
+    model::{
+        finding::{Result, bad_answer},
+        names::{HostPath, PackageName, ShortHostName, Unit, fixed},
+        slurm_version::Version,
+        units::Size,
+    },
+    spec::{AccountName, Host, Role, Spec, UserDirectory},
+    store::record::{self, Record},
+};
+
+pub(crate) use self::{
+    accounts::{Accounts, Kind, Move, PersonIds, parse_entries},
+    cpus::Cpus,
+    gpu::{Card, GpuFacts, kind as gpu_type},
+    network::{Address, LOCAL_BRIDGES},
+    storage::{Contents, Obstacle, Questions, Storage},
+};
+
+/// Each supported release, with the Slurm that it ships.
+const RELEASES: [(&str, Version); 3] =
+    [("noble", Version(23, 11)), ("bookworm", Version(22, 5)), ("trixie", Version(24, 11))];
+
+const TIME_DAEMONS: [&str; 3] = ["chrony", "ntpsec", "openntpd"];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Facts {
+    pub(crate) os_name: String,
+    pub(crate) os_supported: bool,
+    pub(crate) hostname: ShortHostName,
+    /// Equal for two logins that lead to one machine.
+    pub(crate) boot_id: String,
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) traits: Traits,
+    pub(crate) time_daemon: Option<Unit>,
+    /// The installed packages of Oracle's or Percona's MySQL, which MariaDB's conflict with.
+    pub(crate) mysql_packages: Vec<PackageName>,
+    pub(crate) online_cpus: u32,
+    /// As Slurm sees them, once it is installed.
+    pub(crate) cpus: Option<Cpus>,
+    /// As Slurm would see them with `allow_ecores`, if it leaves efficiency cores out.
+    pub(crate) all_cpus: Option<Cpus>,
+    pub(crate) memory: Size,
+    pub(crate) gpus: GpuFacts,
+    pub(crate) accounts: Accounts,
+    /// Installed, or else what apt would install.
+    pub(crate) slurm: Option<Version>,
+    /// The slurm.conf of a host that is not ours.
+    pub(crate) slurm_conf: String,
+    /// Where a slurmd is that does not come from apt.
+    pub(crate) other_slurm: Option<String>,
+    /// Seconds by which the host's clock is ahead of the operator's.
+    pub(crate) clock_ahead: i64,
+    pub(crate) storage: Storage,
+    pub(crate) manifest: Option<Manifest>,
+    pub(crate) record: Option<Record>,
+    pub(crate) ledger: Option<Ledger>,
+    /// That of our own LDAP server, if it is here.
+    pub(crate) directory_certificate: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Traits {
+    pub(crate) systemd_and_apt: bool,
+    pub(crate) container: bool,
+    pub(crate) cgroup_v2: bool,
+    pub(crate) ufw: bool,
+    pub(crate) needrestart: bool,
+    /// cloud-init writes /etc/hosts anew at each boot.
+    pub(crate) cloud_init_hosts: bool,
+    pub(crate) slurm_configured: bool,
+    /// A disk that outlives the machine is mounted.
+    pub(crate) data_disk: bool,
+    pub(crate) docker_ce: bool,
+    pub(crate) mpirun: bool,
+    /// Slurm's PMIx plugin is there, with its library.
+    pub(crate) pmix: bool,
+    /// logind.conf sets `RemoveIPC`.
+    pub(crate) own_remove_ipc: bool,
+    pub(crate) may_suspend: bool,
+    pub(crate) our_sssd: bool,
+    pub(crate) other_sssd: bool,
+    pub(crate) other_slapd: bool,
+    /// People also come from a directory that we did not set up.
+    pub(crate) other_directory: bool,
+    /// The login has no key but those in `users.accounts`.
+    pub(crate) login_key_is_ours: bool,
+    pub(crate) login_sudo_is_ours: bool,
+    /// sshd has an `AuthorizedKeysCommand` that people may depend on.
+    pub(crate) other_key_command: bool,
+    pub(crate) sshd_drop_ins: bool,
+    pub(crate) sshd_allow_list: bool,
+    pub(crate) accounting_data: bool,
+    pub(crate) directory_data: bool,
+}
+
+pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<Facts> {
+    let ids = spec.ids.or_usual().into_iter().map(|id| id.to_string());
+    // With a directory of our setting up, the answer would only be what we put there.
+    let listed =
+        spec.users.accounts.keys().filter(|_| spec.users.directory == UserDirectory::Files);
+    let mut script =
+        Script::new(script::PROBE).call("probe", ids.chain(listed.map(ToString::to_string)));
+    let homes = spec.homes();
+    let sees_homes = host.roles.contains(&Role::Controller)
+        || spec.storage.iter().any(|(path, share)| homes.is_in(path) && share.is_served_by(host));
+    if !spec.users.accounts.is_empty() && sees_homes {
+        script = script.call("probe_homes", [homes]);
+    }
+    let questions = Questions::new(spec, host);
+    let script = questions.ask(script).run("probe_clock");
+    let answer = remote.query("probing", script).await?;
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    Facts::parse(&answer, &questions, now.cast_signed())
+        .map_err(|finding| finding.on(&remote.label))
+}
+
+impl Facts {
+    /// As Slurm sees them, once it is installed.
+    pub(crate) fn cpus_counting(&self, efficiency_cores: bool) -> Option<Cpus> {
+        self.all_cpus.filter(|_| efficiency_cores).or(self.cpus)
+    }
+
+    /// Whether a plain shared directory is bound from the data disk. /home is there already.
+    pub(crate) fn keeps_on_data_disk(&self, path: &HostPath) -> bool {
+        self.traits.data_disk && !path.is_in("/home")
+    }
+
+    pub(crate) fn has_handmade_slurm(&self) -> bool {
+        self.manifest.is_none() && self.traits.slurm_configured
+    }
+
+    /// Whether a local account can be made: no directory has the name, and nobody else the ids.
+    pub(crate) fn has_room_for(&self, name: &AccountName, ids: &PersonIds) -> bool {
+        let accounts = &self.accounts;
+        let asked = accounts.asked_users.iter().filter(|_| !self.traits.our_sssd);
+        let mut users = accounts.local_users.iter().chain(asked);
+        users.all(|user| user.name != name.as_str() && user.id != ids.uid.0)
+            && accounts
+                .groups
+                .iter()
+                .all(|group| (group.name == name.as_str()) == (group.id == ids.gid.0))
+    }
+
+    pub(crate) fn parse(answer: &Answer, questions: &Questions, now: i64) -> Result<Self> {
+        let os = |key: &str| {
+            let mut lines = answer.text("os").lines();
+            lines
+                .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim_matches('"')))
+        };
+        // Mint and Pop!_OS name the Ubuntu that they are built on.
+        let codename = os("UBUNTU_CODENAME").or(os("VERSION_CODENAME"));
+        let shipped = RELEASES.iter().find(|(name, _)| Some(*name) == codename).map(|(_, v)| *v);
+        let slurm = answer.section("slurm-installed").or(answer.section("slurm-offered"));
+        let memory_kib: u64 = field(answer, "memory", |text| text.split_whitespace().nth(1))?;
+        let cpus = answer.section("slurmd").map(|text| {
+            Cpus::from_slurmd(text).ok_or_else(|| bad_answer("output of `slurmd -C`", text))
+        });
+        let online_cpus = field(answer, "cpus", |text| Some(text))?;
+        let cores = HashSet::<&str>::from_iter(answer.text("cores").lines()).len();
+        let installed = || answer.text("installed").lines();
+        let is_mysql = |name: &&str| name.starts_with("mysql-") || name.starts_with("percona-");
+        Ok(Self {
+            os_name: os("PRETTY_NAME").unwrap_or("an unknown system").to_owned(),
+            os_supported: shipped.is_some(),
+            hostname: field(answer, "hostname", |text| text.split('.').next())?,
+            boot_id: answer.text("boot").to_owned(),
+            addresses: network::parse(answer.text("addresses"), answer.text("routes")),
+            traits: Traits::parse(answer),
+            time_daemon: installed().find(|name| TIME_DAEMONS.contains(name)).map(fixed),
+            mysql_packages: installed().filter(is_mysql).filter_map(|it| it.parse().ok()).collect(),
+            online_cpus,
+            all_cpus: Cpus::with_efficiency_cores(answer.text("slurmd"), online_cpus, cores),
+            cpus: cpus.transpose()?,
+            memory: Size::from_mib(memory_kib / 1024),
+            gpus: GpuFacts::parse(
+                answer.text("nvidia-cards"),
+                answer.sections().filter(|(name, _)| *name == "nvidia-smi").map(|(_, text)| text),
+            ),
+            accounts: Accounts::parse(answer),
+            slurm: slurm.and_then(Version::find).or(shipped),
+            slurm_conf: answer.text("slurm-conf").to_owned(),
+            other_slurm: answer.text("other-slurm").lines().next().map(str::to_owned),
+            clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
+            storage: Storage::parse(answer, questions),
+            manifest: record::read_stored(answer, "manifest")?,
+            record: Record::read(answer)?,
+            ledger: record::read_stored(answer, "people")?,
+            directory_certificate: answer.text("directory-certificate").to_owned(),
+        })
+    }
+}
+
+fn field<T: std::str::FromStr>(
+    answer: &Answer,
+    section: &str,
+    pick: impl Fn(&str) -> Option<&str>,
+) -> Result<T> {
+    let text = answer.text(section);
+    pick(text).and_then(|value| value.parse().ok()).ok_or_else(|| bad_answer(section, text))
+}
+
+impl Traits {
+    fn parse(answer: &Answer) -> Self {
+        let lists = |section, word| answer.text(section).split_whitespace().any(|w| w == word);
+        let has = |word| lists("traits", word);
+        Self {
+            systemd_and_apt: has("systemd") && has("apt"),
+            container: has("container"),
+            cgroup_v2: lists("cgroup", "cpuset") && lists("cgroup", "memory"),
+            ufw: has("ufw"),
+            needrestart: has("needrestart"),
+            cloud_init_hosts: has("cloud-init-hosts"),
+            slurm_configured: has("slurm-conf") || has("slurm-running"),
+            data_disk: has("data-disk"),
+            may_suspend: has("may-suspend"),
+            docker_ce: lists("installed", "docker-ce"),
+            mpirun: has("mpirun"),
+            pmix: has("pmix"),
+            own_remove_ipc: has("own-remove-ipc"),
+            our_sssd: has("our-sssd"),
+            other_sssd: has("sssd") && !has("our-sssd"),
+            other_slapd: has("other-slapd"),
+            other_directory: has("name-service") || (has("sssd") && !has("our-sssd")),
+            login_key_is_ours: has("login-key-is-ours"),
+            login_sudo_is_ours: has("login-sudo-is-ours"),
+            other_key_command: answer.text("key-command").lines().any(|command| {
+                !["none", "/usr/bin/sss_ssh", "/usr/share/ec2-instance-connect/"]
+                    .iter()
+                    .any(|harmless| command.starts_with(harmless))
+            }),
+            sshd_drop_ins: has("sshd-drop-ins"),
+            sshd_allow_list: !answer.text("allow-lists").is_empty(),
+            accounting_data: has("accounting-data"),
+            directory_data: has("directory-data"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::facts_with;
+
+    #[test]
+    fn an_empty_apt_cache_falls_back_on_the_release() {
+        assert_eq!(facts_with(1, &[("slurm-offered", "")]).slurm, Some(Version(23, 11)));
+        let offered = facts_with(1, &[("slurm-offered", "1:25.05.2-1")]);
+        assert_eq!(offered.slurm, Some(Version(25, 5)));
+    }
+
+    #[test]
+    fn a_derivative_of_noble_is_supported() {
+        let os = "PRETTY_NAME=\"Linux Mint 22\"\nVERSION_CODENAME=wilma\nUBUNTU_CODENAME=noble";
+        assert!(facts_with(1, &[("os", os)]).os_supported);
+        assert!(!facts_with(1, &[("os", "VERSION_CODENAME=jammy")]).os_supported);
+    }
+
+    #[test]
+    fn a_host_name_can_not_inject_config() {
+        let answer = Answer::of(&[
+            ("memory", "MemTotal: 1 kB"),
+            ("cpus", "1"),
+            ("hostname", "a\nSlurmUser=root"),
+        ]);
+        assert_eq!(
+            Facts::parse(&answer, &Questions::default(), 0).unwrap_err().message,
+            "the host's hostname can't be read"
+        );
+    }
+}

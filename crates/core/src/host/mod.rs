@@ -1,0 +1,5 @@
+//! One machine: the scripts that it runs, their answers, and the facts read from those.
+
+pub(crate) mod facts;
+pub(crate) mod remote;
+pub(crate) mod script;

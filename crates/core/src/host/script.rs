@@ -1,0 +1,199 @@
+//! The one layer through which values reach a shell.
+//!
+//! A script is a few files of functions from `shell/`, then calls to them with quoted arguments.
+
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+
+use crate::model::secret::Secret;
+
+const COMMON: &str = include_str!("../../shell/common.sh");
+pub(crate) const PROBE: &str = concat!(
+    include_str!("../../shell/disks.sh"),
+    include_str!("../../shell/probe.sh"),
+    include_str!("../../shell/probe-storage.sh"),
+);
+pub(crate) const OBSERVE: &str = concat!(
+    include_str!("../../shell/disks.sh"),
+    include_str!("../../shell/observe.sh"),
+    include_str!("../../shell/hooks.sh"),
+);
+pub(crate) const HOOKS: &str = include_str!("../../shell/hooks.sh");
+pub(crate) const INSPECT: &str = include_str!("../../shell/inspect.sh");
+pub(crate) const LOCK: &str = include_str!("../../shell/lock.sh");
+pub(crate) const SLURM: &str =
+    concat!(include_str!("../../shell/disks.sh"), include_str!("../../shell/slurm.sh"));
+pub(crate) const VERIFY: &str =
+    concat!(include_str!("../../shell/slurm.sh"), include_str!("../../shell/verify.sh"));
+pub(crate) const PREFLIGHT: &str =
+    concat!(include_str!("../../shell/services.sh"), include_str!("../../shell/preflight.sh"));
+pub(crate) const APPLY: &str = concat!(
+    include_str!("../../shell/batch.sh"),
+    include_str!("../../shell/files.sh"),
+    include_str!("../../shell/accounts.sh"),
+    include_str!("../../shell/packages.sh"),
+    include_str!("../../shell/services.sh"),
+    include_str!("../../shell/disks.sh"),
+    include_str!("../../shell/mounts.sh"),
+    include_str!("../../shell/arrival.sh"),
+    include_str!("../../shell/people.sh"),
+    include_str!("../../shell/renumber.sh"),
+    include_str!("../../shell/hooks.sh"),
+    include_str!("../../shell/take-back.sh"),
+    include_str!("../../shell/adopt.sh"),
+    include_str!("../../shell/backup.sh"),
+);
+pub(crate) const LOGS: &str = include_str!("../../shell/logs.sh");
+pub(crate) const STEWARD: &str =
+    concat!(include_str!("../../shell/logs.sh"), include_str!("../../shell/steward.sh"));
+pub(crate) const DOCTOR: &str = concat!(
+    include_str!("../../shell/disks.sh"),
+    include_str!("../../shell/slurm.sh"),
+    include_str!("../../shell/inspect.sh"),
+    include_str!("../../shell/services.sh"),
+    include_str!("../../shell/preflight.sh"),
+    include_str!("../../shell/doctor.sh"),
+    include_str!("../../shell/doctor-paths.sh"),
+    include_str!("../../shell/doctor-users.sh"),
+);
+
+pub(crate) fn quote(text: &str) -> String {
+    // A NUL is all that the quoter refuses, and only a host's own answer could hold one.
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
+/// Has no `Debug`, because it can hold a secret.
+pub(crate) struct Script {
+    functions: &'static str,
+    calls: String,
+}
+
+impl Script {
+    pub(crate) fn new(functions: &'static str) -> Self {
+        Self { functions, calls: String::new() }
+    }
+
+    /// Ends at the first command that fails.
+    pub(crate) fn strict(functions: &'static str) -> Self {
+        Self::new(functions).call("set", ["-e"])
+    }
+
+    #[must_use]
+    pub(crate) fn call<T: AsRef<str>>(
+        mut self,
+        function: &'static str,
+        arguments: impl IntoIterator<Item = T>,
+    ) -> Self {
+        self.calls.push_str(function);
+        for argument in arguments {
+            self.calls.push(' ');
+            self.calls.push_str(&quote(argument.as_ref()));
+        }
+        self.calls.push('\n');
+        self
+    }
+
+    #[must_use]
+    pub(crate) fn run(self, function: &'static str) -> Self {
+        self.call::<&str>(function, [])
+    }
+
+    /// Sets what the next function that writes a file will write.
+    #[must_use]
+    pub(crate) fn content(self, bytes: impl AsRef<[u8]>) -> Self {
+        self.call("use_content", [BASE64.encode(bytes)])
+    }
+
+    /// As [`Self::content`]. Shell functions and `printf` start no process, so no process list
+    /// shows the secret.
+    #[must_use]
+    pub(crate) fn secret_content(self, secret: &Secret) -> Self {
+        self.content(secret.expose())
+    }
+
+    /// The braces make the shell read all of it first: a script cut short runs not at all, and no
+    /// command can swallow the rest. The real standard input stays open as descriptor 3.
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        let Self { functions, calls } = self;
+        format!("{{\n{COMMON}{functions}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
+    }
+
+    /// As [`Self::into_bytes`], in a subshell. If it succeeds, the shell ends both of its streams
+    /// with the line `end`, and is as it was. A `||` on the subshell would turn `set -e` off.
+    pub(crate) fn into_repeatable(self, end: &str) -> Vec<u8> {
+        let (Self { functions, calls }, end) = (self, quote(end));
+        let after = format!("s=$?; [ $s = 0 ] || exit $s; echo {end}; echo {end} >&2");
+        format!("{{ (\n{COMMON}{functions}{calls}exit 0\n) </dev/null; {after}; }}\n").into_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Write,
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    fn run(script: &[u8]) -> String {
+        let mut command = Command::new("sh");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(script).unwrap();
+        String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
+    }
+
+    #[test]
+    fn any_text_arrives_as_that_text() {
+        let texts =
+            ["", "a b", "it's", "$(echo x) `y` $HOME", "\\n\"", "a\n}\nb", "*", "日本語", "~"];
+        let script = Script::new("show() { printf '<%s>' \"$@\"; }\n").call("show", texts);
+        let expected: String = texts.iter().map(|text| format!("<{text}>")).collect();
+        assert_eq!(run(&script.into_bytes()), expected);
+    }
+
+    #[test]
+    fn a_shell_goes_on_unchanged_until_a_script_fails() {
+        let scripts = [
+            Script::strict("x=1\n").call("echo", ["one"]),
+            Script::new("echo \"x is $x\"\n").run("false").call("echo", ["two"]),
+            Script::strict("").run("false").call("echo", ["three"]),
+            Script::new("").call("echo", ["four"]),
+        ];
+        let input = scripts.map(|script| script.into_repeatable("end")).concat();
+        assert_eq!(run(&input), "one\nend\nx is \ntwo\nend\n");
+    }
+
+    #[test]
+    fn the_lock_hears_a_release_that_comes_with_a_heartbeat() {
+        let script = format!("{LOCK}printf 'alive\\ndone\\n' | {{ next_line 60; next_line 60; }}");
+        assert_eq!(run(script.as_bytes()), "alive\ndone\n");
+    }
+
+    #[test]
+    fn any_network_file_system_is_remote() {
+        for (kind, expected) in [
+            ("nfs4 hard", "yes"),
+            ("lustre flock", "yes"),
+            ("fuse.x _netdev", "yes"),
+            ("ext4 nofail", "no"),
+            ("none bind", "no"),
+        ] {
+            let stand_in = format!(
+                "our_fstab_line() {{ echo 'a /a {kind},x-cluster 0 0'; }}; is_remote /a && printf yes || printf no"
+            );
+            assert_eq!(
+                run(&Script::new(APPLY).call("eval", [stand_in]).into_bytes()),
+                expected,
+                "{kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_script_cut_short_does_nothing() {
+        let script = Script::new("").call("echo", ["ran"]).call("echo", ["also"]).into_bytes();
+        assert_eq!(run(&script), "ran\nalso\n");
+        assert_eq!(run(&script[..script.len() - 30]), "");
+    }
+}

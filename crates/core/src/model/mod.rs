@@ -1,0 +1,11 @@
+//! The vocabulary of every other layer: names, units, secrets, findings, events and changes.
+
+pub(crate) mod change;
+pub mod event;
+pub mod finding;
+pub mod hostlist;
+pub mod names;
+pub(crate) mod redaction;
+pub(crate) mod secret;
+pub(crate) mod slurm_version;
+pub mod units;

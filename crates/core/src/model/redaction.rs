@@ -1,0 +1,40 @@
+//! Takes secrets out of logs.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+const BLOT: &str = "[secret]";
+
+/// Takes out `secrets`, and whatever looks like one.
+pub fn blot_secrets(text: &str, secrets: &[String]) -> String {
+    static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+        let shapes = [
+            r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
+            r#"(?i)((?:pass(?:word|wd|phrase)?|secret|token|authtok|api_?key|access_?key|signature)["']?[ \t]*[=:][ \t]*)(?:"[^"\n]*"|'[^'\n]*'|[^\s&]+)"#,
+            r"(?i)(--(?:password|token|secret)[ \t]+|bearer[ \t]+)\S+",
+            r"(://[^/\s:@]*:)[^/\s]+@",
+            r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:ghp|hf|glpat)[_-][A-Za-z0-9_-]{20,})",
+            r"()[A-Za-z0-9+/]{64,}=*",
+        ];
+        shapes.iter().filter_map(|shape| Regex::new(shape).ok()).collect()
+    });
+    let known = secrets.iter().filter(|secret| secret.len() >= 4);
+    let text = known.fold(text.to_owned(), |text, secret| text.replace(secret, BLOT));
+    SHAPES
+        .iter()
+        .fold(text, |text, shape| shape.replace_all(&text, format!("${{1}}{BLOT}")).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn secrets_go_and_the_rest_stays() {
+        let text = "a hunter2 b\nDB_PASSWORD='x y' ok\ncurl --token t0 https://me:pw@h/p\nAKIAABCDEFGHIJKLMNOP\n\
+            -----BEGIN OPENSSH PRIVATE KEY-----\nabc\n-----END OPENSSH PRIVATE KEY-----\nerror: Invalid credential";
+        let expected = "a [secret] b\nDB_PASSWORD=[secret] ok\ncurl --token [secret] https://me:[secret]h/p\n[secret]\n\
+            [secret]\nerror: Invalid credential";
+        assert_eq!(super::blot_secrets(text, &["hunter2".into()]), expected);
+        assert_eq!(super::blot_secrets(&"Ab1/".repeat(16), &[]), "[secret]");
+    }
+}

@@ -1,0 +1,285 @@
+//! The kinds of thing that the playbook can want on a host.
+
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
+
+use crate::{
+    host::facts::PersonIds,
+    model::{
+        names::{ClusterName, FileSystemUuid, HostPath, PackageName, Unit},
+        secret::{PasswordName, SecretName, digest},
+    },
+    spec::{
+        AccountId, AccountName, HookPhase, Mode, Owner, PersonId, ServiceAccount, instance::Disk,
+    },
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Resource {
+    Account(Account),
+    /// Installed together, and never removed.
+    Packages(Vec<PackageName>),
+    Directory(Directory),
+    File(File),
+    Permissions(Permissions),
+    TreePermissions(TreePermissions),
+    HostNames(HostNames),
+    /// ufw lets everything from this address in.
+    FirewallPeer(Ipv4Addr),
+    Service(Service),
+    Format(Format),
+    Mount(Mount),
+    ShareRoot(ShareRoot),
+    Block(Block),
+    Person(Person),
+    Group(Group),
+    Membership(Membership),
+    /// Never removed.
+    Home(PersonIds),
+    /// The directory in which homes are made at a first login. Never removed.
+    Homes(HostPath),
+    DirectoryEntry(DirectoryEntry),
+    Associations(Associations),
+    GpuLimit(GpuLimit),
+    Hooks(Hooks),
+    Chore(Chore),
+}
+
+/// A user and a group of one name. Never removed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Account {
+    pub(crate) name: ServiceAccount,
+    /// `None` leaves the choice to the host.
+    pub(crate) id: Option<AccountId>,
+    /// Where its files are, should it be renumbered.
+    pub(crate) directories: Vec<HostPath>,
+    /// What must stop while it is renumbered.
+    pub(crate) services: Vec<Unit>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Directory {
+    pub(crate) path: HostPath,
+    pub(crate) access: Access,
+    /// Whether it goes, with all in it, once it is not wanted.
+    pub(crate) disposable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct File {
+    pub(crate) path: HostPath,
+    pub(crate) content: Content,
+    pub(crate) access: Access,
+    /// What must restart when it changes.
+    pub(crate) restarts: Vec<Unit>,
+}
+
+/// The owner and mode of something that a daemon or a package makes, if it is there. Never undone.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Permissions {
+    pub(crate) path: HostPath,
+    pub(crate) access: Access,
+}
+
+/// The owner of a path and of all under it, and some bits of their modes. Never undone.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TreePermissions {
+    pub(crate) path: HostPath,
+    pub(crate) owner: &'static str,
+    /// As `chmod` adds it, such as `u+rwX`.
+    pub(crate) needed: &'static str,
+    /// Who must not write, such as `go`.
+    pub(crate) read_only_for: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Content {
+    Text(String),
+    /// Slurm must be able to read it before it replaces the old one.
+    SlurmConf(String),
+    Bytes(Arc<[u8]>),
+    Secret(SecretName),
+    /// The text, then the password and a line end.
+    WithPassword(String, PasswordName),
+}
+
+/// The owner is the group too.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Access {
+    pub(crate) owner: &'static str,
+    pub(crate) mode: u32,
+}
+
+/// A marked block in /etc/hosts, or in a template of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HostNames {
+    pub(crate) path: HostPath,
+    /// The same for all nodes.
+    pub(crate) common_lines: Arc<str>,
+    pub(crate) own_lines: Vec<String>,
+    pub(crate) own_address: Ipv4Addr,
+    /// These must not lead to loopback, or the host would hand that address to its peers.
+    pub(crate) own_names: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Service {
+    pub(crate) unit: Unit,
+    pub(crate) state: ServiceState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ServiceState {
+    /// Now and after a boot, for as long as the host is in the cluster.
+    Running,
+    /// As `Running`, but it serves the host too, so we never stop it.
+    RunningForGood,
+    /// Not ours to start or stop. It is told when its files change.
+    Reloaded,
+    /// It runs at each boot, and not now.
+    AtBoot,
+    Off,
+}
+
+/// ext4 on a blank disk.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Format {
+    pub(crate) disk: Disk,
+    pub(crate) uuid: FileSystemUuid,
+}
+
+/// A line in /etc/fstab that is in force.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Mount {
+    pub(crate) source: String,
+    pub(crate) path: HostPath,
+    pub(crate) kind: &'static str,
+    pub(crate) options: String,
+}
+
+/// A directory of users' data. Never removed, and what is `None` is left as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ShareRoot {
+    pub(crate) path: HostPath,
+    pub(crate) mode: Option<Mode>,
+    pub(crate) owner: Option<Owner>,
+    /// While it is empty and root's, it is opened to everyone.
+    pub(crate) open_if_new: bool,
+}
+
+/// Marked lines at the top of a file that is not ours.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Block {
+    pub(crate) path: HostPath,
+    pub(crate) lines: Vec<String>,
+}
+
+/// A person's local account. Never removed, and renumbered only by `users align`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Person {
+    pub(crate) name: AccountName,
+    /// How to make it if there is none. `None` where a directory has it.
+    pub(crate) new: Option<PersonIds>,
+    /// `None` leaves an account's home as it is.
+    pub(crate) home: Option<HostPath>,
+    pub(crate) locked: bool,
+}
+
+/// One that the host has already keeps its gid. Never removed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Group {
+    pub(crate) name: AccountName,
+    pub(crate) gid: PersonId,
+    /// Someone in the directory, if there is one. Until it shows them, it shows no group either.
+    pub(crate) witness: Option<AccountName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Membership {
+    pub(crate) person: AccountName,
+    pub(crate) group: AccountName,
+}
+
+/// In our own LDAP server. Its other attributes, such as a password, stay. Never removed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DirectoryEntry {
+    pub(crate) name: String,
+    pub(crate) classes: &'static [&'static str],
+    pub(crate) attributes: Vec<(&'static str, String)>,
+}
+
+/// Who may submit jobs. Never removed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Associations {
+    pub(crate) cluster: ClusterName,
+    pub(crate) allowed: BTreeSet<AccountName>,
+    pub(crate) barred: BTreeSet<AccountName>,
+}
+
+/// On each of those associations.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GpuLimit {
+    pub(crate) cluster: ClusterName,
+    pub(crate) gpus: Option<u32>,
+}
+
+/// All that one node has in one phase, in order.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Hooks {
+    pub(crate) phase: HookPhase,
+    pub(crate) hooks: Vec<Hook>,
+    /// Each is `NAME=VALUE`.
+    pub(crate) environment: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Hook {
+    /// Its fingerprint, and a number that tells equal hooks apart.
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) script: Arc<[u8]>,
+    pub(crate) args: Vec<String>,
+    pub(crate) timeout: Duration,
+    pub(crate) every_boot: bool,
+}
+
+/// The playbook asks for one only while the facts call for it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Chore {
+    CreateDatabase(HostPath),
+    /// The file in which slurmctld has saved it.
+    ForgetClusterId(HostPath),
+}
+
+impl Hook {
+    pub(crate) fn fingerprint(phase: HookPhase, script: &[u8], args: &[String]) -> String {
+        let args = digest(serde_json::json!(args).to_string());
+        format!("{phase}/{}-{}", &digest(script)[..24], &args[..24])
+    }
+
+    pub(crate) fn has_same_script(id: &str, other: &str) -> bool {
+        id.split('-').next() == other.split('-').next()
+    }
+
+    /// Those of the shell function that runs it.
+    pub(crate) fn arguments(&self) -> Vec<String> {
+        [&[self.id.clone(), self.timeout.as_secs().to_string()], self.args.as_slice()].concat()
+    }
+}
+
+impl TreePermissions {
+    /// Those of the shell functions that check and set them.
+    pub(crate) fn arguments(&self) -> [&str; 4] {
+        [self.path.as_str(), self.owner, self.needed, self.read_only_for]
+    }
+}
+
+impl ShareRoot {
+    pub(crate) fn as_it_is(path: HostPath) -> Self {
+        Self { path, mode: None, owner: None, open_if_new: false }
+    }
+}
+
+impl Access {
+    pub(crate) const ROOT_FILE: Self = Self { owner: "root", mode: 0o644 };
+    pub(crate) const ROOT_EXECUTABLE: Self = Self { owner: "root", mode: 0o755 };
+}

@@ -1,0 +1,5 @@
+//! Where a cluster's machines come from, and how they are reached. Backends implement these traits.
+
+pub(crate) mod on_demand;
+pub(crate) mod provider;
+pub mod transport;

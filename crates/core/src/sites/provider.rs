@@ -1,0 +1,219 @@
+//! Where machines come from. A provider knows nothing of Slurm.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    path::Path,
+};
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde::Serialize;
+
+use super::on_demand::{OnDemand, Reserve};
+use crate::{
+    model::{
+        change::Change,
+        finding::{Code, Finding, Result},
+        names::{
+            ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName,
+        },
+    },
+    spec::{Host, NfsLocation, Spec},
+};
+
+/// Holds a file of keys for each admin, out of the way of whatever is mounted on /home.
+pub const ADMIN_KEYS_DIRECTORY: &str = "/etc/ssh/cluster-keys";
+/// Tells sshd of that directory. Of two drop-ins, the first wins.
+pub const SSHD_DROP_IN: &str = "/etc/ssh/sshd_config.d/10-cluster.conf";
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// What would keep `up` from working, as far as can be told offline.
+    async fn check(&self, spec: &Spec) -> Vec<Finding>;
+
+    /// The machines that exist now. Changes nothing.
+    async fn find(&self, spec: &Spec) -> Result<Inventory>;
+
+    /// `None` if the machines are only lent to the cluster.
+    fn cloud(&self) -> Option<&dyn Cloud> {
+        None
+    }
+}
+
+/// The life of machines that exist for the cluster alone. Every method can be cut short and run
+/// again.
+#[async_trait]
+pub trait Cloud: Send + Sync {
+    /// What [`Self::create`] and [`Self::prune`] would do. Changes nothing.
+    async fn plan(&self, spec: &Spec) -> Result<Proposal>;
+
+    /// Makes, starts and removes machines until exactly those of `spec` are running.
+    async fn create(&self, spec: &Spec) -> Result<Inventory>;
+
+    /// Lets go of what the hosts had to stop using first, such as disks. Keeps all data.
+    async fn prune(&self, spec: &Spec) -> Result<()>;
+
+    /// What [`Self::destroy`] would do. Changes nothing.
+    async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal>;
+
+    async fn destroy(&self, spec: &Spec, data: Data) -> Result<()>;
+
+    async fn stop(&self, spec: &Spec) -> Result<()>;
+
+    async fn start(&self, spec: &Spec) -> Result<Inventory>;
+
+    /// Stores something that the next run must know.
+    async fn note(&self, milestone: Milestone<'_>) -> Result<()>;
+
+    /// Each thing that costs money now, in words.
+    async fn billed(&self, spec: &Spec) -> Result<Vec<String>>;
+
+    /// What the cloud itself can tell of a machine that does not answer.
+    async fn testimony(&self, _node: &NodeName) -> Result<Testimony> {
+        Ok(Testimony::default())
+    }
+
+    /// Whether it has stopped or gone. It is asked often, of every machine that boots.
+    async fn has_ended(&self, node: &NodeName) -> Result<bool> {
+        let state = self.testimony(node).await?.state;
+        Ok(["stopping", "stopped", "shutting-down", "terminated"].contains(&state.as_str()))
+    }
+
+    /// Removes what [`Self::create`] has made through this value, and nothing that was there before.
+    async fn roll_back(&self, _spec: &Spec) -> Result<()> {
+        Err(Finding::error(Code::NotSupportedYet, "this backend can't roll back"))
+    }
+
+    /// `None` if all of its machines are always on.
+    fn on_demand(&self) -> Option<&dyn OnDemand> {
+        None
+    }
+
+    /// The changes made since the last call, also by a method that then failed.
+    fn take_changes(&self) -> Vec<Change>;
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Milestone<'a> {
+    /// The machine is about to show this host key.
+    HostKeyMade(&'a MachineId, &'a SshKey),
+    /// It no longer shows the one that it was launched with.
+    LaunchKeyGone(&'a MachineId),
+    /// It holds a file system, and must never be taken for blank again.
+    DiskUsed(&'a DiskSerial),
+}
+
+/// Of a node's newest machine, even if that has ended. All is empty if it never had one.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Testimony {
+    /// Such as `running` or `terminated`.
+    pub state: String,
+    /// Why it is in that state, if the cloud says.
+    pub reason: Option<String>,
+    /// The end of what it wrote to its console.
+    pub console: String,
+}
+
+/// The operator's SSH keys.
+pub trait Keyring: Send + Sync {
+    /// `file` is either half of a key.
+    fn public_key(&self, file: &Path) -> Result<SshKey>;
+
+    /// Writes a new private key to `file`, which does not exist.
+    fn make_key(&self, file: &Path) -> Result<SshKey>;
+
+    /// A new ed25519 key that is stored nowhere, in OpenSSH's forms.
+    fn throwaway_key(&self) -> Result<(SecretString, SshKey)>;
+}
+
+/// What happens to data when a cluster is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Data {
+    Keep,
+    Delete,
+}
+
+/// Machines, each with its roles and its own way to be reached.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inventory {
+    pub hosts: Vec<Host>,
+    /// The id that the machines are tagged with.
+    pub cluster_id: Option<ClusterId>,
+    /// Where the file systems are that the provider supplies for shares.
+    pub file_systems: BTreeMap<HostPath, NfsLocation>,
+    pub admin: Option<Admin>,
+    /// For the elastic nodes. Those that have a machine now are among the hosts too.
+    pub reserve: Option<Reserve>,
+    /// Such as why a machine is missing.
+    pub findings: Vec<Finding>,
+}
+
+/// The account that admins log in to, on machines that came with none of the operator's own.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Admin {
+    pub user: UserName,
+    pub keys: BTreeSet<SshKey>,
+    /// Some key could not be read here, so none that the cluster has may be dropped.
+    pub keys_missing: bool,
+}
+
+/// What a cloud is about to do.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Proposal {
+    /// As it is now.
+    pub inventory: Inventory,
+    pub changes: Vec<Change>,
+    /// Machines that go, and are made anew under the same name.
+    pub replaced: Vec<NodeName>,
+    /// Machines that go for good.
+    pub surplus: Vec<NodeName>,
+    /// Machines that are turned off and on again, with their disks and their private address.
+    pub restarted: Vec<NodeName>,
+    /// What else can't be got back, as in "releases the address 192.0.2.1".
+    pub losses: Vec<String>,
+    /// The controller will answer at another address, or will be off for a moment.
+    pub moves_controller: bool,
+}
+
+/// One line of `list`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listing {
+    pub name: ClusterName,
+    /// `running`, `stopped`, `partial` or `down`.
+    pub state: &'static str,
+    pub instances: usize,
+    /// The controller's.
+    pub address: Option<Ipv4Addr>,
+    pub billed: Vec<String>,
+}
+
+impl Inventory {
+    pub fn new(hosts: Vec<Host>) -> Self {
+        Self { hosts, ..Self::default() }
+    }
+}
+
+impl Admin {
+    pub fn new(user: UserName) -> Self {
+        Self { user, keys: BTreeSet::new(), keys_missing: false }
+    }
+}
+
+impl Listing {
+    pub fn new(name: ClusterName, state: &'static str) -> Self {
+        Self { name, state, instances: 0, address: None, billed: Vec::new() }
+    }
+}
+
+/// The refusal of a share that would come from elsewhere.
+pub fn moved_share(path: &HostPath) -> Finding {
+    Finding::error(Code::RefusedChange, format!("{path} would come from another place than now"))
+        .remedy("no data is moved for you: take the share out, run `cluster up`, then add it anew")
+}

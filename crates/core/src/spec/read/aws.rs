@@ -1,0 +1,290 @@
+//! Reads the `aws:` section.
+
+use indexmap::IndexMap;
+
+use super::{
+    hosts::{Partitions, partitions},
+    outside,
+    reader::{Reader, Section, items},
+    yaml::{Node, Value},
+};
+use crate::{
+    model::{
+        finding::{Code, Finding},
+        hostlist::MAX_HOSTS,
+        names::fixed,
+        units::Size,
+    },
+    spec::{
+        AwsSpec, CloudWatchLogs, Controller, Elastic, Group, GroupName, ImageId, MachineSpec,
+        PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue,
+    },
+};
+
+const USUAL_DATA_VOLUME: Size = Size::from_mib(50 << 10);
+/// AWS allows 50 on a resource, and the rest are ours.
+const MAX_TAGS: usize = 20;
+/// AWS allows five on an interface, and one is ours.
+const MAX_SECURITY_GROUPS: usize = 4;
+
+/// What can be set for all machines, or for some.
+#[derive(Default)]
+struct Inherited {
+    ami: Option<ImageId>,
+    root_volume: Option<Size>,
+    security_groups: Vec<SecurityGroupId>,
+    iam_policies: Vec<PolicyArn>,
+    instance_profile: Option<ProfileName>,
+}
+
+pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Option<AwsSpec> {
+    reader.section(Some(node), |reader, keys| {
+        let region = reader.required(node, keys, "region", "region: us-east-1");
+        let region: Option<Region> = reader.parse(region);
+        let zone = reader.parse_with(keys.get("zone"), |text| match &region {
+            Some(region) if !text.starts_with(region.as_str()) => {
+                Err(format!("`{text}` is not a zone of {region}, such as `{region}a`"))
+            }
+            _ => text.parse(),
+        });
+        let (vpc_node, subnet_node) = (keys.get("vpc"), keys.get("subnet"));
+        if let (Some(vpc), None) = (vpc_node, subnet_node) {
+            let finding = Finding::error(Code::MissingKey, "`vpc` needs a `subnet` too");
+            reader.report(
+                vpc,
+                finding.remedy("leave both out to get a network of the cluster's own"),
+            );
+        }
+        let (vpc, subnet) = (reader.parse(vpc_node), reader.parse(subnet_node));
+        let sources = reader.required(
+            node,
+            keys,
+            "ssh_allowed_cidrs",
+            "ssh_allowed_cidrs: [YOUR.ADDRESS/32]",
+        );
+        let ssh_allowed_cidrs = ssh_sources(reader, sources);
+        let identity_file = reader.path(keys.get("identity_file"));
+        let admin_keys = items(keys.get("admin_keys"))
+            .iter()
+            .filter_map(|key| outside::key(reader, key))
+            .collect();
+        let jump = reader.parse(keys.get("jump"));
+        let tags = tags(reader, keys.get("tags"));
+        let cloudwatch_logs = cloudwatch_logs(reader, keys.get("cloudwatch_logs"));
+        let shared = inherited(reader, keys, &Inherited::default());
+
+        let controller =
+            reader.required(node, keys, "controller", "controller: { instance_type: m7i.large }");
+        let controller = controller.map(|node| self::controller(reader, node, &shared));
+        let example = "groups: { cpu: { instance_type: c7i.xlarge, count: 2 } }";
+        let groups = reader.required(node, keys, "groups", example);
+        let groups = groups.map(|node| self::groups(reader, node, &shared, defined));
+        Some(AwsSpec {
+            region: region?,
+            zone,
+            vpc,
+            subnet,
+            ssh_allowed_cidrs,
+            identity_file,
+            admin_keys,
+            jump,
+            tags,
+            cloudwatch_logs,
+            controller: controller?,
+            groups: groups?,
+        })
+    })
+}
+
+/// What `cluster init` writes.
+const STARTER_ADDRESS: &str = "203.0.113.7/32";
+
+fn ssh_sources(reader: &mut Reader, node: Option<&Node>) -> Vec<SshSource> {
+    let Some(node) = node else { return Vec::new() };
+    if items(Some(node)).is_empty() {
+        reader.invalid(node, "with no network listed, nobody could log in");
+    }
+    let sources = reader.list(Some(node));
+    if sources.iter().any(|source| matches!(source, SshSource::Network(n) if n.prefix_len() == 0)) {
+        let finding = Finding::warning(Code::OpenToAll, "the whole internet may try to log in");
+        reader.report(node, finding.remedy("list only your own networks"));
+    }
+    if sources.iter().any(|source| source.to_string() == STARTER_ADDRESS) {
+        let message = format!("{STARTER_ADDRESS} is only an example, and lets nobody in");
+        let remedy = "put your own address here; `curl https://checkip.amazonaws.com` prints it";
+        reader.report(node, Finding::warning(Code::Placeholder, message).remedy(remedy));
+    }
+    sources
+}
+
+fn cloudwatch_logs(reader: &mut Reader, node: Option<&Node>) -> Option<CloudWatchLogs> {
+    let retention = match node?.value {
+        Value::Map(_) => reader.section(node, |reader, keys| reader.parse(keys.get("retention"))),
+        _ => reader.flag(node).then_some(None)?,
+    };
+    Some(CloudWatchLogs { retention: retention.unwrap_or_default() })
+}
+
+fn tags(reader: &mut Reader, node: Option<&Node>) -> IndexMap<TagKey, TagValue> {
+    let entries = reader.entries(node);
+    if let Some(entry) = entries.get(MAX_TAGS) {
+        reader.invalid(entry.key_node, format!("there can be at most {MAX_TAGS} tags"));
+    }
+    let tag = |entry: &super::reader::Entry| {
+        reader.parse(Some(entry.key_node)).zip(reader.parse(Some(entry.value)))
+    };
+    entries.iter().filter_map(tag).collect()
+}
+
+/// Lists add to those of `outer`, and single values replace them.
+fn inherited(reader: &mut Reader, keys: &mut Section, outer: &Inherited) -> Inherited {
+    fn joined<T: Clone + PartialEq>(outer: &[T], own: Vec<T>) -> Vec<T> {
+        outer.iter().cloned().chain(own.into_iter().filter(|item| !outer.contains(item))).collect()
+    }
+    Inherited {
+        ami: reader.parse(keys.get("ami")).or_else(|| outer.ami.clone()),
+        root_volume: reader.volume_size(keys.get("root_volume")).or(outer.root_volume),
+        security_groups: joined(&outer.security_groups, reader.list(keys.get("security_groups"))),
+        iam_policies: joined(&outer.iam_policies, reader.list(keys.get("iam_policies"))),
+        instance_profile: reader
+            .parse(keys.get("instance_profile"))
+            .or_else(|| outer.instance_profile.clone()),
+    }
+}
+
+fn machine(
+    reader: &mut Reader,
+    node: &Node,
+    keys: &mut Section,
+    shared: &Inherited,
+) -> MachineSpec {
+    let types = reader.required(node, keys, "instance_type", "instance_type: m7i.large");
+    if let Some(types) = types.filter(|types| items(Some(types)).is_empty()) {
+        reader.invalid(types, "name at least one instance type");
+    }
+    let instance_type = reader.list(types);
+    let Inherited { ami, root_volume, security_groups, iam_policies, instance_profile } =
+        inherited(reader, keys, shared);
+    if security_groups.len() > MAX_SECURITY_GROUPS {
+        let message = format!("a machine can have at most {MAX_SECURITY_GROUPS} `security_groups`");
+        reader.invalid(node, message);
+    }
+    if instance_profile.is_some() && !iam_policies.is_empty() {
+        let finding = Finding::error(
+            Code::InvalidValue,
+            "this machine has both `instance_profile` and `iam_policies`",
+        );
+        reader.report(node, finding.remedy("attach the policies to that profile's role yourself"));
+    }
+    let hyperthreading = keys.get("hyperthreading").is_none_or(|node| reader.flag(Some(node)));
+    MachineSpec {
+        instance_type,
+        ami,
+        root_volume,
+        security_groups,
+        iam_policies,
+        instance_profile,
+        public_ip: keys.get("public_ip").map(|node| reader.flag(Some(node))),
+        hyperthreading,
+    }
+}
+
+fn controller(reader: &mut Reader, node: &Node, shared: &Inherited) -> Controller {
+    reader.section(Some(node), |reader, keys| Controller {
+        machine: machine(reader, node, keys, shared),
+        elastic_ip: reader.flag(keys.get("elastic_ip")),
+        data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
+        binary: reader.path(keys.get("binary")),
+    })
+}
+
+fn groups(
+    reader: &mut Reader,
+    node: &Node,
+    shared: &Inherited,
+    defined: &Partitions,
+) -> IndexMap<GroupName, Group> {
+    let reported = reader.findings.len();
+    let mut groups = IndexMap::new();
+    for entry in reader.entries(Some(node)) {
+        let name: Option<GroupName> = reader.parse(Some(entry.key_node));
+        let mut group = reader.section(Some(entry.value), |reader, keys| {
+            group(reader, entry.key_node, keys, shared, defined)
+        });
+        let Some(name) = name else { continue };
+        if group.partitions.is_empty() {
+            group.partitions.push(fixed(name.as_str()));
+        }
+        groups.insert(name, group);
+    }
+    match groups
+        .values()
+        .map(|group| usize::from(group.elastic.as_ref().map_or(group.count, |it| it.max)))
+        .sum()
+    {
+        0 if reader.findings.len() == reported => {
+            let finding = Finding::error(Code::MissingKey, "no group has a node to run jobs");
+            reader.report(node, finding.remedy("give one a `count` or a `max` of 1 or more"));
+        }
+        MAX_HOSTS.. => {
+            reader.invalid(node, format!("a cluster can have at most {MAX_HOSTS} hosts"))
+        }
+        _ => {}
+    }
+    groups
+}
+
+fn group(
+    reader: &mut Reader,
+    node: &Node,
+    keys: &mut Section,
+    shared: &Inherited,
+    defined: &Partitions,
+) -> Group {
+    let (count, elastic) = size(reader, node, keys);
+    Group {
+        count,
+        elastic,
+        machine: machine(reader, node, keys, shared),
+        efa: reader.flag(keys.get("efa")),
+        placement_group: reader.flag(keys.get("placement_group")),
+        partitions: partitions(reader, keys.get("partitions"), defined),
+        features: reader.list(keys.get("features")),
+    }
+}
+
+/// With a `max`, `count` is another word for `min`.
+fn size(reader: &mut Reader, node: &Node, keys: &mut Section) -> (u16, Option<Elastic>) {
+    let [count, min, max] = ["count", "min", "max"].map(|key| keys.get(key));
+    let spot = keys.get("spot").filter(|node| reader.flag(Some(node)));
+    let times = ["idle_timeout", "retry_after", "orphan_timeout"].map(|key| keys.get(key));
+    let number = |reader: &mut Reader, node| reader.parse_as::<u16>(node, "a number of nodes");
+    if max.is_none() {
+        if min.or(spot).or(times.into_iter().flatten().next()).is_some() {
+            reader.required(node, keys, "max", "max: 8");
+            return (0, None);
+        }
+        let count = reader.required(node, keys, "count", "count: 2");
+        return (number(reader, count).unwrap_or(0), None);
+    }
+    if let Some((_, min)) = count.zip(min) {
+        reader.invalid(min, "`count` and `min` mean the same; keep one");
+    }
+    let least = number(reader, min.or(count)).unwrap_or(0);
+    let Some((most, max)) = number(reader, max).zip(max) else { return (0, None) };
+    if most < least {
+        reader.invalid(max, format!("`max` is below the {least} nodes that are always on"));
+    } else if let Some(spot) = spot.filter(|_| most == least) {
+        reader
+            .invalid(spot, "only the nodes above `min` can be spot instances, and there are none");
+    }
+    let [idle, retry, orphan] = times.map(|node| reader.parse(node));
+    let elastic = Elastic {
+        max: most,
+        spot: spot.is_some(),
+        idle_timeout: idle.unwrap_or(Elastic::IDLE_TIMEOUT),
+        retry_after: retry.unwrap_or(Elastic::RETRY_AFTER),
+        orphan_timeout: orphan.unwrap_or(Elastic::ORPHAN_TIMEOUT),
+    };
+    (least, (most > least).then_some(elastic))
+}

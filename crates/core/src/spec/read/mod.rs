@@ -1,0 +1,255 @@
+//! From the config file, variables and flags to a [`Spec`].
+
+mod accounting;
+mod aws;
+mod hosts;
+pub(super) mod layers;
+mod outside;
+pub(super) mod reader;
+mod reserved;
+mod site;
+mod storage;
+mod users;
+pub(super) mod yaml;
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use self::{
+    reader::{Reader, Section, items},
+    storage::Setting,
+    yaml::{Node, Value},
+};
+use super::{
+    AwsSpec, Backend, Flags, Host, Login, Partition, PinnedIds, Settings, SlurmSpec, Source, Spec,
+    SshSpec,
+    places::Places,
+    settings::{OWNED_BY_CLUSTER, OWNED_IF_ELASTIC, OWNED_IN_PARTITION},
+};
+use crate::model::{
+    finding::{Code, Finding, Result},
+    names::{PartitionName, fixed},
+};
+
+pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
+const NAME_WITHOUT_FILE: &str = "cluster";
+
+#[non_exhaustive]
+pub struct Loaded {
+    /// `None` if any finding is an error.
+    pub spec: Option<Spec>,
+    pub findings: Vec<Finding>,
+}
+
+/// Reads `text`, the config file if there is one, which lies in the directory `base`.
+pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &Flags) -> Loaded {
+    let mut loaded = read(text, base, hosts, flags.backend);
+    if let Some(spec) = &mut loaded.spec {
+        match layers::connection(&spec.ssh.connection, flags) {
+            Ok(connection) => spec.ssh.connection = connection,
+            Err(finding) => return Loaded { spec: None, findings: vec![finding] },
+        }
+    }
+    loaded
+}
+
+pub(crate) fn from_record(config: &serde_json::Value) -> Result<Spec> {
+    let Loaded { spec, findings } = read(Some(&config.to_string()), Path::new(""), &[], None);
+    // The record is no file that a finding could point into.
+    let spec = spec.map(|spec| Spec { places: Places::default(), ..spec });
+    spec.ok_or_else(|| {
+        let reasons =
+            crate::model::names::join(findings.iter().map(|finding| &finding.message), "\n");
+        crate::model::finding::bad_answer("recorded config", &reasons)
+    })
+}
+
+pub(in crate::spec) fn read(
+    text: Option<&str>,
+    base: &Path,
+    named: &[Login],
+    flag: Option<Backend>,
+) -> Loaded {
+    let root = match text.map(yaml::parse).transpose() {
+        Ok(root) => root,
+        Err(finding) => return Loaded { spec: None, findings: vec![finding] },
+    };
+    let mut reader = Reader::new(base);
+    let spec = match &root {
+        Some(node) if !matches!(node.value, Value::Map(_)) => {
+            let finding = Finding::error(Code::MissingKey, "the file has no `key: value` lines");
+            reader.report(node, finding.remedy("`cluster init` writes a file to start from"));
+            None
+        }
+        _ => reader
+            .section(root.as_ref(), |reader, top| spec(reader, top, root.as_ref(), named, flag)),
+    };
+    let mut findings = reader.findings;
+    findings.sort_by_key(|finding| finding.position);
+    findings.dedup();
+    Loaded { spec: spec.filter(|_| !findings.iter().any(Finding::is_error)), findings }
+}
+
+fn spec(
+    reader: &mut Reader,
+    top: &mut Section,
+    root: Option<&Node>,
+    named: &[Login],
+    flag: Option<Backend>,
+) -> Option<Spec> {
+    let name_node = top.get("name");
+    let name = match (root, name_node) {
+        (None, _) => Some(fixed(NAME_WITHOUT_FILE)),
+        (Some(root), None) => {
+            if !top.has_slip_for("name") {
+                let finding = Finding::error(Code::MissingKey, "the cluster has no `name`");
+                reader.report(root, finding.remedy("add a line such as `name: lab`"));
+            }
+            None
+        }
+        (Some(_), Some(_)) => reader.parse(name_node),
+    };
+    let partitions = partitions(reader, top.get("partitions"));
+
+    // Both sections are checked, and only the chosen one is kept.
+    let backend = backend(reader, top, root, named, flag);
+    let mut ssh = hosts::ssh(reader, top.get("ssh"), &partitions, named);
+    let mut aws = top.get("aws").and_then(|node| aws::aws(reader, node, &partitions));
+    let nodes = match backend {
+        Backend::Ssh => {
+            aws = None;
+            named.is_empty().then(|| ssh.hosts.iter().filter_map(Host::node_name).collect())
+        }
+        Backend::Aws => {
+            ssh = SshSpec::default();
+            let names = |aws: &AwsSpec| aws.nodes().into_iter().map(|node| node.name).collect();
+            aws.as_ref().filter(|_| !reader.findings.iter().any(Finding::is_error)).map(names)
+        }
+    };
+    let storage = storage::storage(reader, top.get("storage"), &Setting { backend, nodes });
+
+    let groups = aws.iter().flat_map(|aws| aws.groups.values());
+    let for_elastic = groups.filter_map(|it| it.elastic.as_ref().map(|_| OWNED_IF_ELASTIC)).next();
+    let owned = [OWNED_BY_CLUSTER, for_elastic.unwrap_or_default()].concat();
+    let slurm = reader.section(top.get("slurm"), |reader, slurm| SlurmSpec {
+        isolation: reader.parse(slurm.get("isolation")).unwrap_or_default(),
+        settings: settings(reader, slurm.get("settings"), &owned),
+    });
+    let ids = ids(reader, top.get("ids"));
+    let packages = reader.list(top.get("packages"));
+    let users = users::users(reader, top.get("users"));
+    // With nothing after it, it means the same as `accounting: {}`.
+    let accounting = top.entry("accounting").map(|entry| entry.value);
+    let accounting = accounting.map(|node| accounting::accounting(reader, node, &slurm.settings));
+    let limits = accounting::limits(reader, top.get("limits"), accounting.is_some());
+    let files = site::files(reader, top.get("files"), &storage);
+    let hooks = site::hooks(reader, top.get("hooks"));
+    let source = match (root, named) {
+        (None, _) => Source::HostsFlag,
+        (Some(_), []) => Source::File,
+        (Some(_), _) => Source::FileAndHostsFlag,
+    };
+    Some(Spec {
+        name: name?,
+        ssh,
+        aws,
+        partitions,
+        slurm,
+        ids,
+        storage,
+        packages,
+        users,
+        accounting,
+        limits,
+        files,
+        hooks,
+        source,
+        scope: super::Scope::default(),
+        places: Places::new(root, std::mem::take(&mut reader.hosts)),
+    })
+}
+
+/// The flag decides, then the key, then which section there is.
+fn backend(
+    reader: &mut Reader,
+    top: &mut Section,
+    root: Option<&Node>,
+    named: &[Login],
+    flag: Option<Backend>,
+) -> Backend {
+    let in_file = reader.parse(top.get("backend"));
+    let (ssh, aws) = (top.get("ssh"), top.get("aws"));
+    let chosen = flag.or(in_file).or((!named.is_empty()).then_some(Backend::Ssh));
+    let backend = chosen.unwrap_or(if aws.is_some() { Backend::Aws } else { Backend::Ssh });
+    let is_misspelt = top.has_slip_for(&backend.to_string());
+    let (code, message, remedy) = match (backend, ssh, aws) {
+        (Backend::Aws, ..) if !named.is_empty() => (
+            Code::Usage,
+            "`--hosts` is for the backend `ssh`",
+            "add `--backend ssh`, or leave it out",
+        ),
+        (_, Some(_), Some(_)) if chosen.is_none() && top.get("backend").is_none() => (
+            Code::MissingKey,
+            "there is both an `ssh` and an `aws` section",
+            "choose with `--backend`, or add a line such as `backend: ssh`",
+        ),
+        (Backend::Ssh, None, _) if named.is_empty() && !is_misspelt => (
+            Code::MissingKey,
+            "there is no `ssh` section",
+            "list the machines under `ssh:` and `hosts:`",
+        ),
+        (Backend::Aws, _, None) if !is_misspelt => (
+            Code::MissingKey,
+            "there is no `aws` section",
+            "`cluster init --backend aws -c FILE` writes one to start from",
+        ),
+        _ => return backend,
+    };
+    let mut finding = Finding::error(code, message).remedy(remedy);
+    finding.position = root.filter(|_| code != Code::Usage).map(|root| root.position);
+    reader.findings.push(finding);
+    backend
+}
+
+fn partitions(reader: &mut Reader, node: Option<&Node>) -> IndexMap<PartitionName, Partition> {
+    let mut partitions = IndexMap::<PartitionName, Partition>::new();
+    for entry in reader.entries(node) {
+        let name = reader.parse(Some(entry.key_node));
+        let partition = reader.section(Some(entry.value), |reader, keys| Partition {
+            default: reader.flag(keys.get("default")),
+            max_time: reader.parse(keys.get("max_time")),
+            settings: settings(reader, keys.get("settings"), OWNED_IN_PARTITION),
+        });
+        if partition.default
+            && let Some((other, _)) = partitions.iter().find(|(_, other)| other.default)
+        {
+            reader.invalid(entry.key_node, format!("`{other}` is the default partition already"));
+        }
+        partitions.extend(name.map(|name| (name, partition)));
+    }
+    partitions
+}
+
+fn settings(reader: &mut Reader, node: Option<&Node>, owned: &[(&str, &str)]) -> Settings {
+    let mut settings = Settings::default();
+    for entry in reader.entries(node) {
+        let parts = items(Some(entry.value)).iter().map(|item| reader.text(item));
+        let Some(parts) = parts.collect::<Option<Vec<_>>>() else { continue };
+        if let Err(message) = settings.insert(entry.key, parts.join(","), owned) {
+            reader.invalid(entry.key_node, message);
+        }
+    }
+    settings
+}
+
+fn ids(reader: &mut Reader, node: Option<&Node>) -> PinnedIds {
+    let ids = reader.section(node, |reader, ids| PinnedIds {
+        slurm: reader.parse(ids.get("slurm")),
+        munge: reader.parse(ids.get("munge")),
+    });
+    if let Some(node) = node.filter(|_| ids.slurm.is_some() && ids.slurm == ids.munge) {
+        reader.invalid(node, "`slurm` and `munge` need different ids");
+    }
+    ids
+}

@@ -1,0 +1,111 @@
+//! Reads the `users:` section.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::{
+    outside,
+    reader::{Reader, Section, items},
+    yaml::{Node, Value},
+};
+use crate::spec::{AccountName, OutsideDirectory, Person, UserDirectory, Users, not_one_of};
+
+const MAX_ACCOUNTS: usize = 5000;
+
+pub(super) fn users(reader: &mut Reader, node: Option<&Node>) -> Users {
+    reader.section(node, |reader, keys| {
+        let directory = keys.get("directory").and_then(|node| directory(reader, node));
+        let directory = directory.unwrap_or_default();
+        let is_outside = matches!(directory, UserDirectory::Outside(_));
+        Users {
+            home: reader.host_path(keys.get("home")),
+            compute_login: reader.parse(keys.get("compute_login")).unwrap_or_default(),
+            accounts: accounts(reader, keys.get("accounts"), is_outside),
+            directory,
+        }
+    })
+}
+
+fn directory(reader: &mut Reader, node: &Node) -> Option<UserDirectory> {
+    if !matches!(node.value, Value::Map(_)) {
+        return reader.parse_with(Some(node), |text| match text {
+            "files" => Ok(UserDirectory::Files),
+            "ldap" => Ok(UserDirectory::Ldap),
+            _ => Err(not_one_of(text, &["files", "ldap", "{ uri: ..., base: ... }"])),
+        });
+    }
+    reader.section(Some(node), |reader, keys| {
+        let uri = reader.required(node, keys, "uri", "uri: ldaps://ldap.example.org");
+        let base = reader.required(node, keys, "base", "base: dc=example,dc=org");
+        if let Some(uri) = uri.filter(|_| items(uri).is_empty()) {
+            reader.invalid(uri, "`uri` needs at least one server");
+        }
+        if keys.get("bind_dn").is_some() != keys.get("bind_password").is_some() {
+            reader.invalid(node, "`bind_dn` and `bind_password` go together");
+        }
+        let (uri, base) = (reader.list(uri), reader.parse(base));
+        let bind_dn = reader.parse(keys.get("bind_dn"));
+        let bind_password = outside::password(reader, keys.get("bind_password"));
+        let ca = outside::location(reader, keys.get("ca"));
+        let schema = reader.parse(keys.get("schema")).unwrap_or_default();
+        let access_filter = reader.parse(keys.get("access_filter"));
+        let directory = OutsideDirectory {
+            uri,
+            base: base?,
+            bind_dn,
+            bind_password,
+            ca,
+            schema,
+            access_filter,
+        };
+        Some(UserDirectory::Outside(Box::new(directory)))
+    })
+}
+
+fn accounts(
+    reader: &mut Reader,
+    node: Option<&Node>,
+    is_outside: bool,
+) -> IndexMap<AccountName, Person> {
+    let entries = reader.entries(node);
+    if let Some(entry) = entries.get(MAX_ACCOUNTS) {
+        reader.invalid(entry.key_node, format!("there can be at most {MAX_ACCOUNTS} accounts"));
+    }
+    let mut accounts = IndexMap::new();
+    let mut holders = HashMap::new();
+    for entry in entries.iter().take(MAX_ACCOUNTS) {
+        let name = reader.parse_with(Some(entry.key_node), |text| match text {
+            "root" | "nobody" | "munge" | "slurm" => {
+                Err(format!("`{text}` is the system's account"))
+            }
+            // Ubuntu refuses capitals, and LDAP takes `Bob` for `bob`.
+            _ if text != text.to_lowercase() => Err(format!("write `{text}` in lower case")),
+            _ => text.parse(),
+        });
+        let person =
+            reader.section(Some(entry.value), |reader, keys| person(reader, keys, is_outside));
+        if let Some(other) = person.uid.and_then(|uid| holders.insert(uid, entry.key)) {
+            reader.invalid(entry.key_node, format!("`{other}` has this uid too"));
+        }
+        accounts.extend(name.map(|name| (name, person)));
+    }
+    accounts
+}
+
+fn person(reader: &mut Reader, keys: &mut Section, is_outside: bool) -> Person {
+    for key in ["uid", "home"] {
+        if let Some(node) = keys.get(key).filter(|_| is_outside) {
+            reader.invalid(node, format!("`{key}` comes from your directory, and can't be set"));
+        }
+    }
+    let ssh_keys = items(keys.get("ssh_keys")).iter();
+    Person {
+        uid: reader.parse(keys.get("uid")),
+        home: reader.host_path(keys.get("home")),
+        ssh_keys: ssh_keys.filter_map(|node| outside::key(reader, node)).collect(),
+        groups: reader.list(keys.get("groups")),
+        sudo: reader.flag(keys.get("sudo")),
+        locked: reader.flag(keys.get("locked")),
+    }
+}
