@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{
     apt,
-    plan::{Call, Ending, Plan, Step},
+    operation::Operation,
+    plan::{Ending, Plan, Step},
     secrets::Secrets,
 };
 use crate::{
@@ -72,19 +73,11 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     }
     for (index, step) in plan.steps.iter().enumerate() {
         script = script.call("step", [index.to_string()]);
-        for call in &step.calls {
-            script = match call {
-                Call::Function(function, arguments) => script.call(function, arguments),
-                Call::Content(bytes) => script.content(bytes),
-                Call::Joined(parts) => script.content(parts.concat()),
-                Call::Secret(name) => script.secret_content(secrets.get(*name)?),
-                Call::WithPassword(text, name) => {
-                    script.secret_content(&secrets.ending_in(text, *name)?)
-                }
-            };
+        for operation in &step.operations {
+            script = operation.add_to(script, secrets)?;
         }
     }
-    if plan.ends_with_reload() {
+    if plan.operations().any(Operation::leaves_reload_due) {
         script = script.run("reload_if_due");
     }
     // One past the last step says that all were made.
@@ -98,33 +91,34 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
 
 fn failure(step: Option<&Step>, words: &str) -> Finding {
     let doing = step.map_or_else(|| "saving the manifest".to_owned(), Step::activity);
-    let calls = |name: &str| step.is_some_and(|step| step.calls(name));
+    let has =
+        |is_it: fn(&Operation) -> bool| step.is_some_and(|it| it.operations.iter().any(is_it));
+    let unit = step.and_then(Step::started_unit);
     if FULL_DISK.iter().any(|sign| words.contains(sign)) {
         return Finding::error(Code::DiskFull, format!("{doing} failed: a disk is full")).remedy(
             "make room (`df -h` and `df -i` there show which), then run the command again",
         );
     }
-    if calls("run_hook") {
+    if has(|it| matches!(it, Operation::RunHook { .. })) {
         let remedy = "mend the script, and run the command again. It gets no input, so whatever \
             asks a question needs a flag, as in `apt-get install -y`; a slow one needs a `timeout`";
         return Finding::error(Code::HookFailed, format!("{doing} failed")).remedy(remedy);
     }
-    if calls("check_slurm_conf") {
+    if has(|it| *it == Operation::CheckSlurmConf) {
         return unreadable_config();
     }
-    if calls("install_packages") {
+    if step.and_then(Step::installed_packages).is_some() {
         let remedy =
             format!("{}; apt's whole output is in /var/lib/cluster/apt.log", apt::remedy(words));
         return Finding::error(Code::StepFailed, format!("{doing} failed")).remedy(remedy);
     }
-    let remedy = if calls("mount_share") {
+    let remedy = if has(|it| matches!(it, Operation::Mount(_))) {
         "check that the server is up, exports this path to this host, and lets port 2049 in"
-    } else if calls("start_service") {
+    } else if unit.is_some() {
         "mend what the log names, then run the command again; `cluster logs` has more"
     } else {
         "mend what the log names, then run the command again; it goes on from here"
     };
-    let unit = step.and_then(|step| step.arguments("start_service").first());
     let is_slurms = unit.is_some_and(|unit| ["slurmctld", "slurmd"].contains(&unit.as_str()));
     let code = if is_slurms { Code::DaemonFailed } else { Code::StepFailed };
     Finding::error(code, format!("{doing} failed")).remedy(remedy)

@@ -5,8 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use super::{
     block, hooks,
     observe::Observed,
+    operation::{Operation, Payload},
     people,
-    plan::{Baseline, Call, Step, call},
+    plan::{Baseline, Step},
     revert, storage,
 };
 use crate::{
@@ -78,11 +79,12 @@ impl<'a> Differ<'a> {
                 let missing: Vec<_> = names
                     .iter()
                     .filter(|name| !self.observed.packages.contains(name.as_str()))
+                    .cloned()
                     .collect();
                 (!missing.is_empty()).then(|| Step {
                     action: Action::Install,
                     resource: format!("packages {}", join(&missing, ", ")),
-                    calls: vec![call("install_packages", missing)],
+                    operations: vec![Operation::InstallPackages(missing)],
                 })
             }
             Resource::Directory(Directory { path, access, .. }) => (!self
@@ -91,19 +93,19 @@ impl<'a> Differ<'a> {
             .then(|| Step {
                 action: if self.observed.exists(path) { Action::Update } else { Action::Create },
                 resource: format!("directory {path}"),
-                calls: vec![with_access("make_directory", path, *access)],
+                operations: vec![Operation::MakeDirectory(path.clone(), *access)],
             }),
             Resource::Permissions(Permissions { path, access }) => (observed.exists(path)
                 && !observed.has_access(path, *access))
-            .then(|| permissions(path, with_access("set_access", path, *access))),
+            .then(|| permissions(path, Operation::SetAccess(path.clone(), *access))),
             Resource::TreePermissions(tree) => (observed.wrong_trees.contains(tree.path.as_str()))
-                .then(|| permissions(&tree.path, call("set_tree_access", tree.arguments()))),
+                .then(|| permissions(&tree.path, Operation::SetTreeAccess(tree.clone()))),
             Resource::File(file) => self.file(file, listed, existed),
             Resource::HostNames(names) => self.host_names(names),
             Resource::FirewallPeer(address) => (!self.is_there(resource)).then(|| Step {
                 action: Action::Create,
                 resource: format!("ufw rule for {address}"),
-                calls: vec![call("allow_peer", [address])],
+                operations: vec![Operation::AllowPeer(*address)],
             }),
             Resource::Service(service) => self.service(service),
             Resource::Format(format) => Some(storage::format(format)),
@@ -119,16 +121,16 @@ impl<'a> Differ<'a> {
         let path = &names.path;
         let (outside, write) = match self.observed.names.get(path) {
             Some(old) => {
-                (&*old.outside, call("edit_file", [path.as_str(), old.stale_digest.as_ref()?]))
+                (&*old.outside, Operation::EditFile(path.clone(), old.stale_digest.clone()?))
             }
-            None => (&[][..], with_access("write_file", path, Access::ROOT_FILE)),
+            None => (&[][..], Operation::WriteFile(path.clone(), Access::ROOT_FILE)),
         };
         let common = names.common_lines.clone().into();
         let parts = [block::head(outside, names).into(), common, block::tail().into()];
         Some(Step {
             action: Action::Update,
             resource: format!("names in {path}"),
-            calls: vec![Call::Joined(parts), write],
+            operations: vec![Operation::UseContent(Payload::Joined(parts)), write],
         })
     }
 
@@ -137,61 +139,57 @@ impl<'a> Differ<'a> {
             Chore::CreateDatabase(path) => Step {
                 action: Action::Create,
                 resource: format!("directory {path}"),
-                calls: vec![call("create_database", [path])],
+                operations: vec![Operation::CreateDatabase(path.clone())],
             },
             Chore::ForgetClusterId(path) => Step {
                 action: Action::Remove,
                 resource: format!("file {path}"),
-                calls: self
+                operations: self
                     .mark(&[fixed("slurmctld")])
                     .into_iter()
-                    .chain([call("remove_file", [path])])
+                    .chain([Operation::RemoveFile(path.clone())])
                     .collect(),
             },
         }
     }
 
-    fn mark(&mut self, units: &[Unit]) -> Option<Call> {
+    fn mark(&mut self, units: &[Unit]) -> Option<Operation> {
         self.restarts.extend(units.iter().cloned());
-        (!units.is_empty()).then(|| call("mark_restart", units))
+        (!units.is_empty()).then(|| Operation::MarkRestart(units.to_vec()))
     }
 
     fn account(&mut self, account: &Account) -> Option<Step> {
-        let mut calls = Vec::new();
+        let mut operations = Vec::new();
         let action = match self.observed.account(account.name) {
             None => Action::Create,
             Some([_, primary, group]) if account.id.is_none() && primary == group => return None,
             Some(ids) if ids == [account.id.map(|id| id.0); 3] => return None,
             Some(_) => {
-                calls.extend(self.mark(&account.services));
-                calls.push(call("pause_services", &account.services));
+                operations.extend(self.mark(&account.services));
+                operations.push(Operation::PauseServices(account.services.clone()));
                 Action::Renumber
             }
         };
         let id = account.id.map(|id| id.to_string()).unwrap_or_default();
-        let directories = account.directories.iter().map(HostPath::as_str);
-        calls.push(call(
-            "ensure_account",
-            [account.name.name(), &id].into_iter().chain(directories),
-        ));
+        operations.push(Operation::EnsureAccount(account.clone()));
         let resource = format!("account {} {id}", account.name).trim_end().to_owned();
-        Some(Step { action, resource, calls })
+        Some(Step { action, resource, operations })
     }
 
     fn file(&mut self, file: &File, listed: bool, existed: bool) -> Option<Step> {
         let File { path, content, access, restarts } = file;
         let (wanted, source) = match content {
             Content::Text(text) | Content::SlurmConf(text) => {
-                (Some(digest(text)), Call::Content(text.as_bytes().into()))
+                (Some(digest(text)), Payload::Bytes(text.as_bytes().into()))
             }
-            Content::Bytes(bytes) => (Some(digest(bytes)), Call::Content(bytes.clone())),
+            Content::Bytes(bytes) => (Some(digest(bytes)), Payload::Bytes(bytes.clone())),
             Content::WithPassword(text, name) => {
                 let whole = self.baseline.secrets.ending_in(text, *name).ok();
-                (whole.map(|it| digest(it.expose())), Call::WithPassword(text.clone(), *name))
+                (whole.map(|it| digest(it.expose())), Payload::WithPassword(text.clone(), *name))
             }
             Content::Secret(name) => (
                 self.baseline.controller.secret_digest(*name).map(str::to_owned),
-                Call::Secret(*name),
+                Payload::Secret(*name),
             ),
         };
         let is_edited = listed && self.observed.is_edited(path);
@@ -201,25 +199,24 @@ impl<'a> Differ<'a> {
         if same_content && self.observed.has_access(path, *access) {
             return None;
         }
-        let mut calls = vec![source];
-        calls.extend(
-            matches!(content, Content::SlurmConf(_)).then(|| call::<&str>("check_slurm_conf", [])),
-        );
-        calls.extend(
-            matches!(content, Content::Bytes(_)).then(|| call("require_safe_place", [path])),
+        let mut operations = vec![Operation::UseContent(source)];
+        operations
+            .extend(matches!(content, Content::SlurmConf(_)).then_some(Operation::CheckSlurmConf));
+        operations.extend(
+            matches!(content, Content::Bytes(_)).then(|| Operation::RequireSafePlace(path.clone())),
         );
         if !same_content {
-            calls.extend(self.mark(restarts));
+            operations.extend(self.mark(restarts));
         }
-        calls.extend(existed.then(|| call("keep_original", [path])));
-        calls.extend(is_edited.then(|| call("keep_edited", [path])));
-        calls.push(with_access("manage_file", path, *access));
+        operations.extend(existed.then(|| Operation::KeepOriginal(path.clone())));
+        operations.extend(is_edited.then(|| Operation::KeepEdited(path.clone())));
+        operations.push(Operation::ManageFile(path.clone(), *access));
         let action = match self.observed.exists(path) {
             false => Action::Create,
             true if listed || same_content => Action::Update,
             true => Action::Replace,
         };
-        Some(Step { action, resource: format!("file {path}"), calls })
+        Some(Step { action, resource: format!("file {path}"), operations })
     }
 
     fn service(&mut self, Service { unit, state }: &Service) -> Option<Step> {
@@ -236,29 +233,17 @@ impl<'a> Differ<'a> {
             _ if !facts.enabled || self.restarts.contains(unit) => Action::Restart,
             _ => return None,
         };
-        let function = match action {
-            Action::Reload => "reload_service",
-            Action::Enable => "enable_service",
-            _ => "start_service",
+        let operation = match action {
+            Action::Reload => Operation::ReloadService,
+            Action::Enable => Operation::EnableService,
+            _ => Operation::StartService,
         };
-        Some(Step {
-            action,
-            resource: format!("service {unit}"),
-            calls: vec![call(function, [unit])],
-        })
+        Some(Step::new(action, format!("service {unit}"), [operation(unit.clone())]))
     }
 }
 
-fn permissions(path: &HostPath, call: Call) -> Step {
-    Step {
-        action: Action::Update,
-        resource: format!("owner and mode of {path}"),
-        calls: vec![call],
-    }
-}
-
-fn with_access(function: &'static str, path: &HostPath, Access { owner, mode }: Access) -> Call {
-    call(function, [path.as_str(), owner, &format!("{mode:o}")])
+fn permissions(path: &HostPath, operation: Operation) -> Step {
+    Step::new(Action::Update, format!("owner and mode of {path}"), [operation])
 }
 
 pub(super) fn edit_block(
@@ -271,6 +256,9 @@ pub(super) fn edit_block(
     (old != new).then(|| Step {
         action,
         resource: format!("{what} in {path}"),
-        calls: vec![Call::Content(new.into()), call("edit_file", [path.as_str(), &digest(old)])],
+        operations: vec![
+            Operation::UseContent(Payload::Bytes(new.into())),
+            Operation::EditFile(path.clone(), digest(old)),
+        ],
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::{Call, Step, call};
+use super::{operation::Operation, plan::Step};
 use crate::{
     host::remote::Answer,
     model::change::Action,
@@ -38,8 +38,8 @@ pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &Known) 
         |id: &String| id.starts_with(&phase.to_string()) && hooks.iter().all(|hook| hook.id != *id);
     let mut stale: Vec<_> = known.0.iter().filter(|(id, _)| is_stale(id)).collect();
     // All go first, so that a hook which comes back after a failed run is not taken for done.
-    let mut forget =
-        Some(call("forget_hooks", stale.iter().map(|(id, _)| id))).filter(|_| !stale.is_empty());
+    let mut forget = (!stale.is_empty())
+        .then(|| Operation::ForgetHooks(stale.iter().map(|it| it.0.clone()).collect()));
     let mut steps = Vec::new();
     for hook in hooks {
         let earlier = |found: &(&String, &Found)| found.1.name == hook.name;
@@ -55,22 +55,17 @@ pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &Known) 
                 None => "",
             },
         };
-        let run = [
-            call("use_hook_environment", environment),
-            Call::Content(hook.script.clone()),
-            call("store_hook", [&hook.id, &hook.name]),
-            call("run_hook", hook.arguments()),
-        ];
+        let run = Operation::RunHook { hook: hook.clone(), environment: environment.clone() };
         steps.push(Step {
             action: Action::Run,
             resource: format!("hook {phase} {}{why}", hook.name),
-            calls: forget.take().into_iter().chain(run).collect(),
+            operations: forget.take().into_iter().chain([run]).collect(),
         });
     }
     let removals = stale.iter().map(|(id, found)| Step {
         action: Action::Remove,
         resource: format!("hook {phase} {}", found.name),
-        calls: vec![call("forget_hooks", [id])],
+        operations: vec![Operation::ForgetHooks(vec![(*id).clone()])],
     });
     removals.chain(steps).collect()
 }

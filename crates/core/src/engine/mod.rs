@@ -12,6 +12,7 @@ mod lock;
 mod manifest;
 mod observe;
 mod observe_people;
+mod operation;
 mod people;
 mod plan;
 mod preflight;

@@ -2,34 +2,26 @@
 
 use super::{
     observe::Observed,
-    plan::{Step, call},
+    operation::{LOCKED, Operation},
+    plan::Step,
 };
 use crate::{
-    host::facts::{Kind, Move, PersonIds},
+    host::facts::{Move, PersonIds},
     model::{
         change::Action,
         names::{HostPath, join},
     },
     playbook::resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person},
-    slurm::ACCOUNT,
 };
-
-/// The day on which an account that we locked has expired.
-const LOCKED: &str = "1";
 
 pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     let Person { name, new, home, locked } = person;
-    let step =
-        |action, call| Step { action, resource: format!("account {name}"), calls: vec![call] };
-    let expiry = if *locked { LOCKED } else { "" };
+    let step = |action, operation| Step::new(action, format!("account {name}"), [operation]);
     let Some(found) = observed.people.accounts.get(name.as_str()) else {
-        let create = |PersonIds { uid, gid, home }: &PersonIds| {
-            let arguments =
-                [name.as_str(), &uid.to_string(), &gid.to_string(), home.as_str(), expiry];
-            Step {
-                resource: format!("account {name} {uid}"),
-                ..step(Action::Create, call("create_person", arguments))
-            }
+        let create = |ids: &PersonIds| {
+            let operation =
+                Operation::CreatePerson { name: name.clone(), ids: ids.clone(), locked: *locked };
+            Step::new(Action::Create, format!("account {name} {}", ids.uid), [operation])
         };
         return new.iter().map(create).collect();
     };
@@ -37,40 +29,40 @@ pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     // Any other date is the admin's, and stays.
     if *locked != (found.expiry == LOCKED) {
         let action = if *locked { Action::Lock } else { Action::Unlock };
-        steps.push(step(action, call("set_expiry", [name.as_str(), expiry])));
+        steps.push(step(action, Operation::SetLocked(name.clone(), *locked)));
     }
     if let Some(home) = home.as_ref().filter(|home| home.as_str() != found.home) {
-        let step = step(Action::Update, call("set_home", [name.as_str(), home.as_str()]));
+        let step = step(Action::Update, Operation::SetHome(name.clone(), home.clone()));
         steps.push(Step { resource: format!("account {name}: home {home}"), ..step });
     }
     steps
 }
 
 pub(super) fn group(Group { name, gid, witness }: &Group, observed: &Observed) -> Option<Step> {
-    let wait = witness.iter().map(|person| call("await_directory", [person]));
+    let wait = witness.iter().cloned().map(Operation::AwaitDirectory);
     (!observed.people.groups.contains_key(name.as_str())).then(|| Step {
         action: Action::Create,
         resource: format!("group {name}"),
-        calls: wait.chain([call("create_group", [name.as_str(), &gid.to_string()])]).collect(),
+        operations: wait.chain([Operation::CreateGroup(name.clone(), *gid)]).collect(),
     })
 }
 
 pub(super) fn membership(membership: &Membership, action: Action) -> Step {
     let Membership { person, group } = membership;
-    let function = if action == Action::Remove { "leave_group" } else { "join_group" };
-    Step {
-        action,
-        resource: format!("membership of {person} in {group}"),
-        calls: vec![call(function, [person, group])],
-    }
+    let operation =
+        if action == Action::Remove { Operation::LeaveGroup } else { Operation::JoinGroup };
+    Step::new(action, format!("membership of {person} in {group}"), [operation(membership.clone())])
 }
 
 /// One that is someone else's gets a step too, which fails and says so.
-pub(super) fn home(PersonIds { uid, gid, home }: &PersonIds, observed: &Observed) -> Option<Step> {
+pub(super) fn home(
+    ids @ PersonIds { uid, home, .. }: &PersonIds,
+    observed: &Observed,
+) -> Option<Step> {
     (observed.people.home_owners.get(home.as_str()) != Some(&uid.0)).then(|| Step {
         action: Action::Create,
         resource: format!("home {home}"),
-        calls: vec![call("make_home", [home.to_string(), uid.to_string(), gid.to_string()])],
+        operations: vec![Operation::MakeHome(ids.clone())],
     })
 }
 
@@ -78,7 +70,7 @@ pub(super) fn homes(path: &HostPath, observed: &Observed) -> Option<Step> {
     (observed.people.home_owners.get(path.as_str()) != Some(&0)).then(|| Step {
         action: Action::Create,
         resource: format!("directory {path}"),
-        calls: vec![call("make_homes", [path])],
+        operations: vec![Operation::MakeHomes(path.clone())],
     })
 }
 
@@ -100,7 +92,7 @@ pub(super) fn entry(entry: &DirectoryEntry, observed: &Observed) -> Option<Step>
     Some(Step {
         action: if found.is_some() { Action::Update } else { Action::Create },
         resource: format!("LDAP entry {name}"),
-        calls: vec![call("put_entry", [add, modify])],
+        operations: vec![Operation::PutEntry { add, modify }],
     })
 }
 
@@ -112,41 +104,37 @@ pub(super) fn associations(
 ) -> Option<Step> {
     let Associations { cluster, allowed, barred } = wanted;
     let found = |name: &str| observed.people.associations.get(name).filter(|_| !is_stale);
-    let allow: Vec<_> =
-        allowed.iter().filter(|name| found(name.as_str()).is_none_or(|it| it.barred)).collect();
+    let allow: Vec<_> = allowed
+        .iter()
+        .filter(|name| found(name.as_str()).is_none_or(|it| it.barred))
+        .cloned()
+        .collect();
     let bar: Vec<_> = barred
         .iter()
         .filter(|name| is_stale || found(name.as_str()).is_some_and(|it| !it.barred))
+        .cloned()
         .collect();
     let names = join(allow.iter().chain(&bar), ", ");
     (!names.is_empty()).then(|| Step {
         action: Action::Update,
         resource: format!("associations of {names}"),
-        calls: vec![call(
-            "set_associations",
-            [cluster.as_str(), ACCOUNT, &join(allow, ","), &join(bar, ",")],
-        )],
+        operations: vec![Operation::SetAssociations { cluster: cluster.clone(), allow, bar }],
     })
 }
 
 /// `is_stale` if the associations are about to change.
 pub(super) fn gpu_limit(limit: &GpuLimit, observed: &Observed, is_stale: bool) -> Option<Step> {
-    let GpuLimit { cluster, gpus } = limit;
+    let gpus = &limit.gpus;
     let differs = observed.people.associations.values().any(|found| found.gpus != *gpus);
-    let count = gpus.map_or(-1, i64::from).to_string();
     (differs || (is_stale && gpus.is_some())).then(|| Step {
         action: if gpus.is_some() { Action::Update } else { Action::Remove },
         resource: format!("GPU limit {}", join(gpus, "")).trim_end().to_owned(),
-        calls: vec![call("set_gpu_limit", [cluster.as_str(), ACCOUNT, &count])],
+        operations: vec![Operation::SetGpuLimit(limit.clone())],
     })
 }
 
-pub(super) fn renumbering(Move { kind, name, from, to }: &Move) -> Step {
-    let what = if *kind == Kind::User { "user" } else { "group" };
-    let call = call("renumber", [what, name.as_str(), &from.to_string(), &to.to_string()]);
-    Step {
-        action: Action::Renumber,
-        resource: format!("{what} {name} from {from} to {to}"),
-        calls: vec![call],
-    }
+pub(super) fn renumbering(wanted: &Move) -> Step {
+    let Move { kind, name, from, to } = wanted;
+    let resource = format!("{} {name} from {from} to {to}", kind.noun());
+    Step::new(Action::Renumber, resource, [Operation::Renumber(wanted.clone())])
 }

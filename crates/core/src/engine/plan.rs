@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
     time::Duration,
 };
 
@@ -10,6 +9,7 @@ use super::{
     differ::Differ,
     manifest::{Entry, Item, Manifest},
     observe::Observed,
+    operation::{Operation, Payload},
     people, revert,
     secrets::Secrets,
 };
@@ -17,8 +17,7 @@ use crate::{
     host::facts::Move,
     model::{
         change::{Action, Change, Impact},
-        names::HostPath,
-        secret::{PasswordName, SecretName},
+        names::{HostPath, PackageName, Unit},
     },
     playbook::resource::Resource,
 };
@@ -49,47 +48,62 @@ pub(super) enum Ending {
     ForgetHost,
 }
 
+/// One change as the user is told of it, with the operations that make it.
 #[derive(Debug)]
 pub(super) struct Step {
     pub(super) action: Action,
     pub(super) resource: String,
-    pub(super) calls: Vec<Call>,
-}
-
-/// A piece of a script. The functions are in `shell/`.
-#[derive(Debug, PartialEq)]
-pub(super) enum Call {
-    Function(&'static str, Vec<String>),
-    Content(Arc<[u8]>),
-    /// Content of which a large part is the same for all hosts.
-    Joined([Arc<[u8]>; 3]),
-    Secret(SecretName),
-    WithPassword(String, PasswordName),
-}
-
-pub(super) fn call<T: ToString>(
-    function: &'static str,
-    arguments: impl IntoIterator<Item = T>,
-) -> Call {
-    Call::Function(function, arguments.into_iter().map(|argument| argument.to_string()).collect())
-}
-
-fn is_unit_file(path: &str) -> bool {
-    path.starts_with("/etc/systemd/system")
+    pub(super) operations: Vec<Operation>,
 }
 
 impl Step {
-    /// Empty if it does not call `function`.
-    pub(super) fn arguments(&self, function: &str) -> &[String] {
-        let found = self.calls.iter().find_map(|call| match call {
-            Call::Function(name, arguments) if *name == function => Some(arguments.as_slice()),
-            _ => None,
-        });
-        found.unwrap_or_default()
+    pub(super) fn new(
+        action: Action,
+        resource: impl ToString,
+        operations: impl IntoIterator<Item = Operation>,
+    ) -> Self {
+        Self { action, resource: resource.to_string(), operations: Vec::from_iter(operations) }
     }
 
-    pub(super) fn calls(&self, function: &str) -> bool {
-        self.calls.iter().any(|call| matches!(call, Call::Function(name, _) if *name == function))
+    /// The units that it marks for a restart.
+    fn marked_units(&self) -> impl Iterator<Item = &Unit> {
+        self.operations.iter().flat_map(|it| match it {
+            Operation::MarkRestart(units) => units.as_slice(),
+            _ => &[],
+        })
+    }
+
+    pub(super) fn started_unit(&self) -> Option<&Unit> {
+        self.operations.iter().find_map(|it| match it {
+            Operation::StartService(unit) => Some(unit),
+            _ => None,
+        })
+    }
+
+    pub(super) fn installed_packages(&self) -> Option<&[PackageName]> {
+        self.operations.iter().find_map(|it| match it {
+            Operation::InstallPackages(names) => Some(names.as_slice()),
+            _ => None,
+        })
+    }
+
+    pub(super) fn written_file(&self) -> Option<&HostPath> {
+        self.operations.iter().find_map(Operation::written_file)
+    }
+
+    pub(super) fn payload(&self) -> Option<&Payload> {
+        self.operations.iter().find_map(|it| match it {
+            Operation::UseContent(payload) => Some(payload),
+            _ => None,
+        })
+    }
+
+    /// The file whose edits by hand it undoes.
+    fn edited_file(&self) -> Option<&HostPath> {
+        self.operations.iter().find_map(|it| match it {
+            Operation::KeepEdited(path) => Some(path),
+            _ => None,
+        })
     }
 }
 
@@ -146,7 +160,8 @@ impl Plan {
             closing.entries.extract_if(.., |entry| !wanted.contains(&entry.item)).collect();
         if !stale.is_empty() {
             let reverts = revert::steps(&stale, observed);
-            plan.steps.retain(|step| !reverts.iter().any(|other| other.calls == step.calls));
+            plan.steps
+                .retain(|step| !reverts.iter().any(|other| other.operations == step.operations));
             plan.steps.splice(..0, reverts);
             plan.ending = Ending::Save(closing);
         }
@@ -168,26 +183,25 @@ impl Plan {
     /// Only the network mounts among what this plan takes back. They go first on all hosts, since a
     /// server can neither finish its clients' writes nor unmount its disk once it has let go.
     pub(crate) fn remote_unmounts(&self) -> Self {
-        let steps =
-            self.steps.iter().filter(|step| step.action == Action::Unmount).map(|step| Step {
-                action: step.action,
-                resource: step.resource.clone(),
-                calls: vec![call("unmount_if_remote", [&step.resource])],
-            });
+        let steps = self.operations().filter_map(|it| match it {
+            Operation::Unmount(path) => {
+                Some(Step::new(Action::Unmount, path, [Operation::UnmountIfRemote(path.clone())]))
+            }
+            _ => None,
+        });
         Self::of(steps.collect())
     }
 
     pub(crate) fn changes(&self, target: impl ToString) -> Vec<Change> {
         let target = target.to_string();
         let restarted = self.steps.iter().filter(|step| step.action == Action::Restart);
-        let restarted: Vec<_> =
-            restarted.flat_map(|step| step.arguments("start_service")).collect();
+        let restarted: Vec<_> = restarted.filter_map(Step::started_unit).collect();
         let change = |step: &Step| {
             let restarts = step.action == Action::Restart
-                || step.arguments("mark_restart").iter().any(|unit| restarted.contains(&unit));
+                || step.marked_units().any(|unit| restarted.contains(&unit));
             Change {
                 impact: if restarts { Impact::Restart } else { Impact::Live },
-                drift: step.calls("keep_edited"),
+                drift: step.edited_file().is_some(),
                 ..Change::new(&target, step.action, &step.resource)
             }
         };
@@ -199,27 +213,8 @@ impl Plan {
         self.steps.iter().any(|step| matches!(step.action, Action::Install | Action::Run))
     }
 
-    /// The first argument of each call of `function`.
-    pub(super) fn subjects(&self, function: &'static str) -> impl Iterator<Item = &String> {
-        self.steps.iter().filter_map(move |step| step.arguments(function).first())
-    }
-
-    /// Whether it makes systemd read its units again. The scripts of packages do that too.
-    pub(super) fn reloads_systemd(&self) -> bool {
-        self.ends_with_reload()
-            || self.calls_any(&["install_packages", "mount_share"])
-            || self.subjects("manage_file").any(|path| is_unit_file(path))
-    }
-
-    /// Starting a unit reloads if that is due. What is switched or taken back needs a reload of its own.
-    pub(super) fn ends_with_reload(&self) -> bool {
-        let mut taken_back = self.subjects("remove_file").chain(self.subjects("restore_original"));
-        self.calls_any(&["enable_service", "stop_service", "unmount_share"])
-            || taken_back.any(|path| is_unit_file(path))
-    }
-
-    fn calls_any(&self, functions: &[&str]) -> bool {
-        self.steps.iter().any(|step| functions.iter().any(|it| step.calls(it)))
+    pub(super) fn operations(&self) -> impl Iterator<Item = &Operation> {
+        self.steps.iter().flat_map(|step| &step.operations)
     }
 
     pub(crate) fn unmounts(&self) -> bool {
@@ -227,17 +222,17 @@ impl Plan {
     }
 
     pub(crate) fn starts(&self, unit: &str) -> bool {
-        self.steps.iter().any(|step| step.arguments("start_service") == [unit])
+        self.steps.iter().filter_map(Step::started_unit).any(|it| it.as_str() == unit)
     }
 
     /// Whether it changes a file that `unit` reads.
     pub(crate) fn reconfigures(&self, unit: &str) -> bool {
-        self.steps.iter().flat_map(|step| step.arguments("mark_restart")).any(|it| it == unit)
+        self.steps.iter().flat_map(Step::marked_units).any(|it| it.as_str() == unit)
     }
 
     /// The files whose edits by hand it undoes.
-    pub(crate) fn edited_files(&self) -> impl Iterator<Item = &String> {
-        self.steps.iter().flat_map(|step| step.arguments("keep_edited"))
+    pub(crate) fn edited_files(&self) -> impl Iterator<Item = &HostPath> {
+        self.steps.iter().filter_map(Step::edited_file)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -2,7 +2,8 @@
 
 use super::{
     Plan, apply, apt,
-    plan::{Call, Step},
+    operation::{Operation, Payload},
+    plan::Step,
 };
 use crate::{
     host::{
@@ -12,7 +13,7 @@ use crate::{
     model::{
         change::Action,
         finding::{Code, Finding, Level, Result},
-        names::join,
+        names::{PackageName, join},
     },
 };
 
@@ -33,42 +34,42 @@ pub(crate) async fn preflight(
 }
 
 fn script(plan: &Plan, programs: &[&str]) -> Script {
-    let written =
-        ["manage_file", "write_file", "edit_file"].into_iter().flat_map(|it| plan.subjects(it));
+    let written = || plan.steps.iter().filter_map(Step::written_file);
+    let started: Vec<_> = plan.steps.iter().filter_map(Step::started_unit).collect();
     let mut script =
-        Script::new(script::PREFLIGHT).call("check_writable", written).run("check_parents");
-    if plan.subjects("start_service").next().is_some() {
-        script = script.call("check_masks", plan.subjects("start_service"));
+        Script::new(script::PREFLIGHT).call("check_writable", written()).run("check_parents");
+    if !started.is_empty() {
+        script = script.call("check_masks", started);
     }
     for (unit, port) in PORTS.into_iter().filter(|(unit, _)| plan.starts(unit)) {
         script = script.call("check_port", [unit, port]);
     }
-    if let Some(step) = unprepared_install(plan) {
-        script = script.call("try_install", step.arguments("install_packages"));
+    if let Some(packages) = unprepared_install(plan) {
+        script = script.call("try_install", packages);
     }
     // A package or a hook may bring them.
     if !plan.installs() {
-        let is_written = |path: &&&str| plan.subjects("manage_file").any(|it| it == **path);
+        let is_written = |path: &&&str| written().any(|it| it.as_str() == **path);
         script = script.call("check_programs", programs.iter().filter(|path| !is_written(path)));
     }
-    if plan.reloads_systemd() {
+    if plan.operations().any(Operation::reloads_systemd) {
         script = script.run("show_gpu_containers");
     }
-    let slurm_conf = plan.steps.iter().find(|step| step.calls("check_slurm_conf"));
-    if let Some(Call::Content(text)) = slurm_conf.and_then(|step| step.calls.first()) {
+    let slurm_conf =
+        plan.steps.iter().find(|it| it.operations.contains(&Operation::CheckSlurmConf));
+    if let Some(Payload::Bytes(text)) = slurm_conf.and_then(Step::payload) {
         script = script.call("try_slurm_conf", [String::from_utf8_lossy(text)]);
     }
     script
 }
 
-/// The step that installs packages, unless a hook or a file for apt comes first and may change
+/// The packages that the plan installs, unless a hook or a file for apt comes first and may change
 /// what apt does.
-fn unprepared_install(plan: &Plan) -> Option<&Step> {
-    let is_for_apt =
-        |step: &Step| step.arguments("manage_file").iter().any(|it| it.starts_with("/etc/apt/"));
+fn unprepared_install(plan: &Plan) -> Option<&[PackageName]> {
+    let is_for_apt = |step: &Step| step.written_file().is_some_and(|it| it.is_in("/etc/apt"));
     let mut steps =
         plan.steps.iter().take_while(|step| step.action != Action::Run && !is_for_apt(step));
-    steps.find(|step| step.calls("install_packages"))
+    steps.find_map(Step::installed_packages)
 }
 
 fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {

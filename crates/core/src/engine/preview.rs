@@ -6,7 +6,8 @@ use similar::{ChangeTag, TextDiff};
 
 use super::{
     Observed, Plan,
-    plan::{Call, Step},
+    operation::{Operation, Payload},
+    plan::Step,
 };
 use crate::{
     host::{
@@ -16,6 +17,7 @@ use crate::{
     model::{
         change::{Action, Change},
         finding::Result,
+        names::HostPath,
     },
 };
 
@@ -34,8 +36,7 @@ pub(crate) async fn preview(remote: &Remote, plan: &Plan, target: &str) -> Resul
     }
     let lines = |step: &Step| {
         let (path, new) = public_text(step)?;
-        let old =
-            if step.action == Action::Create { &[] } else { old.content(&path.parse().ok()?)? };
+        let old = if step.action == Action::Create { &[] } else { old.content(path)? };
         Some(diff(str::from_utf8(old).ok()?, &new))
     };
     let changes = plan.changes(target).into_iter().zip(&plan.steps);
@@ -45,17 +46,17 @@ pub(crate) async fn preview(remote: &Remote, plan: &Plan, target: &str) -> Resul
 }
 
 /// The path that `step` writes and its text, unless a secret could be in it.
-fn public_text(step: &Step) -> Option<(&str, String)> {
-    let bytes = match step.calls.first()? {
-        Call::Content(bytes) => bytes.to_vec(),
-        Call::Joined(parts) if parts[1].len() <= MAX_COMMON_BYTES => parts.concat(),
+fn public_text(step: &Step) -> Option<(&HostPath, String)> {
+    let bytes = match step.payload()? {
+        Payload::Bytes(bytes) => bytes.to_vec(),
+        Payload::Joined(parts) if parts[1].len() <= MAX_COMMON_BYTES => parts.concat(),
         _ => return None,
     };
-    let path = match (step.arguments("manage_file"), step.arguments("edit_file")) {
-        ([path, _, mode], _) if mode.ends_with(['4', '5', '6', '7']) => path,
-        (_, [path, _]) => path,
-        _ => return None,
-    };
+    let path = step.operations.iter().find_map(|it| match it {
+        Operation::ManageFile(path, access) if access.mode & 0o004 != 0 => Some(path),
+        Operation::EditFile(path, _) => Some(path),
+        _ => None,
+    })?;
     Some((path, String::from_utf8(bytes).ok()?))
 }
 

@@ -5,8 +5,9 @@ use super::{
     differ::edit_block,
     manifest::{Entry, Item},
     observe::Observed,
+    operation::Operation,
     people,
-    plan::{Step, call},
+    plan::Step,
 };
 use crate::model::{
     change::Action,
@@ -28,10 +29,10 @@ pub(super) fn steps(entries: &[Entry], observed: &Observed) -> Vec<Step> {
 }
 
 fn step(entry: &Entry, observed: &Observed) -> Option<Step> {
-    let (action, resource, call) = match (&entry.item, entry.existed) {
+    let (action, resource, operation) = match (&entry.item, entry.existed) {
         (Item::Service(unit), _) => return Some(stop_service(unit)),
         (Item::Mount(path), _) => {
-            (Action::Unmount, path.to_string(), call("unmount_share", [path]))
+            (Action::Unmount, path.to_string(), Operation::Unmount(path.clone()))
         }
         (Item::HostNames(path) | Item::Block(path), _) => {
             let what = if matches!(entry.item, Item::Block(_)) { "lines" } else { "names" };
@@ -44,30 +45,26 @@ fn step(entry: &Entry, observed: &Observed) -> Option<Step> {
         (Item::Directory(_) | Item::FirewallPeer(_) | Item::Membership(_), true) => return None,
         (Item::Directory(path), false) => return Some(remove_directory(path)),
         (Item::FirewallPeer(address), false) => {
-            (Action::Remove, format!("ufw rule for {address}"), call("forget_peer", [address]))
+            (Action::Remove, format!("ufw rule for {address}"), Operation::ForgetPeer(*address))
         }
         (Item::File(path), true) => {
-            (Action::Restore, format!("file {path}"), call("restore_original", [path]))
+            (Action::Restore, format!("file {path}"), Operation::RestoreOriginal(path.clone()))
         }
         (Item::File(path), false) => {
-            (Action::Remove, format!("file {path}"), call("remove_file", [path]))
+            (Action::Remove, format!("file {path}"), Operation::RemoveFile(path.clone()))
         }
     };
-    Some(Step { action, resource, calls: vec![call] })
+    Some(Step::new(action, resource, [operation]))
 }
 
 pub(super) fn stop_service(unit: &Unit) -> Step {
-    Step {
-        action: Action::Stop,
-        resource: format!("service {unit}"),
-        calls: vec![call("stop_service", [unit])],
-    }
+    Step::new(Action::Stop, format!("service {unit}"), [Operation::StopService(unit.clone())])
 }
 
 pub(super) fn remove_directory(path: &HostPath) -> Step {
-    Step {
-        action: Action::Remove,
-        resource: format!("directory {path}"),
-        calls: vec![call("remove_directory", [path])],
-    }
+    Step::new(
+        Action::Remove,
+        format!("directory {path}"),
+        [Operation::RemoveDirectory(path.clone())],
+    )
 }

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
-use super::plan::{Call, Plan};
+use super::{
+    operation::{Operation, Payload},
+    plan::Plan,
+};
 use crate::{
     host::{
         remote::Remote,
@@ -79,10 +82,11 @@ impl Secrets {
         controller_plan: &Plan,
         plans: impl Iterator<Item = &'a Plan>,
     ) -> Result<()> {
-        let calls = plans.flat_map(|plan| &plan.steps).flat_map(|step| &step.calls);
-        let names: BTreeSet<_> = calls
-            .filter_map(|call| if let Call::Secret(name) = call { Some(*name) } else { None })
-            .collect();
+        let secret = |operation: &Operation| match operation {
+            Operation::UseContent(Payload::Secret(name)) => Some(*name),
+            _ => None,
+        };
+        let names: BTreeSet<_> = plans.flat_map(Plan::operations).filter_map(secret).collect();
         for name in names {
             let mut script = Script::strict(script::APPLY);
             // Or a later run would take the new secret for one that was there before us.

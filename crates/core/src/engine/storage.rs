@@ -1,27 +1,15 @@
 //! The steps for disks, mounts and the roots of shares.
 
-use super::{
-    observe::Observed,
-    plan::{Step, call},
-};
+use super::{observe::Observed, operation::Operation, plan::Step};
 use crate::{
     model::change::Action,
     playbook::resource::{Format, Mount, ShareRoot},
 };
 
-/// Anyone may make files there, and remove only their own.
-const OPEN_MODE: &str = "1777";
-
-/// The playbook asks for it only while the disk is blank.
-pub(super) fn format(Format { disk, uuid }: &Format) -> Step {
-    Step {
-        action: Action::Format,
-        resource: format!("blank disk {}", disk.serial),
-        calls: vec![call(
-            "format_disk",
-            [disk.serial.as_str(), &disk.new.to_string(), uuid.as_str()],
-        )],
-    }
+/// The step that formats a disk. The playbook asks for it only while the disk is blank.
+pub(super) fn format(format: &Format) -> Step {
+    let resource = format!("blank disk {}", format.disk.serial);
+    Step::new(Action::Format, resource, [Operation::FormatDisk(format.clone())])
 }
 
 pub(super) fn mount(mount: &Mount, observed: &Observed) -> Option<Step> {
@@ -30,7 +18,7 @@ pub(super) fn mount(mount: &Mount, observed: &Observed) -> Option<Step> {
     (!observed.fstab.contains(&line) || !observed.mounted.contains(path.as_str())).then(|| Step {
         action: Action::Mount,
         resource: path.to_string(),
-        calls: vec![call("mount_share", [source, path.as_str(), kind, options])],
+        operations: vec![Operation::Mount(mount.clone())],
     })
 }
 
@@ -51,11 +39,10 @@ pub(super) fn root(root: &ShareRoot, observed: &Observed, is_remounted: bool) ->
         // A mount whose server does not answer is no reason to hang on it.
         None => observed.mounted.contains(path.as_str()),
     };
-    let usual = if *open_if_new { OPEN_MODE } else { "" };
     let exists = is_remounted || observed.roots.contains_key(path.as_str());
     (!is_right).then(|| Step {
         action: if exists { Action::Update } else { Action::Create },
         resource: format!("directory {path}"),
-        calls: vec![call("set_share_root", [path.as_str(), &mode, &owner, usual])],
+        operations: vec![Operation::SetShareRoot(root.clone())],
     })
 }

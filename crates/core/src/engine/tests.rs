@@ -1,10 +1,9 @@
-use super::{
-    manifest::Manifest,
-    plan::{Call, Ending},
-    *,
-};
+use super::{manifest::Manifest, operation::Operation, plan::Ending, *};
 use crate::{
-    host::remote::Answer,
+    host::{
+        remote::Answer,
+        script::{self, Script},
+    },
     model::{change::Impact, names::fixed, secret::digest},
     playbook::resource::{Access, Content, File, Resource, Service, ServiceState},
 };
@@ -44,10 +43,16 @@ fn plan(resources: &[Resource], manifest: &Manifest, observed: &Observed) -> Pla
     Plan::exactly(resources.iter(), manifest, observed, baseline)
 }
 
-fn functions(plan: &Plan) -> Vec<&str> {
-    let calls = plan.steps.iter().flat_map(|step| &step.calls);
+/// The shell functions that the steps call.
+fn functions(plan: &Plan) -> Vec<String> {
+    let add =
+        |script, operation: &Operation| operation.add_to(script, &Secrets::default()).unwrap();
+    let text =
+        String::from_utf8(plan.operations().fold(Script::new(""), add).into_bytes()).unwrap();
+    let calls = text.split_once(script::CALLS).unwrap().1.lines().take_while(|it| *it != "exit 0");
     calls
-        .filter_map(|call| if let Call::Function(name, _) = call { Some(*name) } else { None })
+        .map(|it| it.split(' ').next().unwrap().to_owned())
+        .filter(|it| it != "use_content")
         .collect()
 }
 

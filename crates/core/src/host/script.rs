@@ -7,6 +7,8 @@ use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use crate::model::secret::Secret;
 
 const COMMON: &str = include_str!("../../shell/common.sh");
+/// The line between a script's functions and its calls.
+pub(crate) const CALLS: &str = "# The calls:\n";
 pub(crate) const PROBE: &str = concat!(
     include_str!("../../shell/disks.sh"),
     include_str!("../../shell/probe.sh"),
@@ -114,7 +116,7 @@ impl Script {
     /// command can swallow the rest. The real standard input stays open as descriptor 3.
     pub(crate) fn into_bytes(self) -> Vec<u8> {
         let Self { functions, calls } = self;
-        format!("{{\n{COMMON}{functions}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
+        format!("{{\n{COMMON}{functions}{CALLS}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
     }
 
     /// As [`Self::into_bytes`], in a subshell. If it succeeds, the shell ends both of its streams
@@ -122,7 +124,8 @@ impl Script {
     pub(crate) fn into_repeatable(self, end: &str) -> Vec<u8> {
         let (Self { functions, calls }, end) = (self, quote(end));
         let after = format!("s=$?; [ $s = 0 ] || exit $s; echo {end}; echo {end} >&2");
-        format!("{{ (\n{COMMON}{functions}{calls}exit 0\n) </dev/null; {after}; }}\n").into_bytes()
+        format!("{{ (\n{COMMON}{functions}{CALLS}{calls}exit 0\n) </dev/null; {after}; }}\n")
+            .into_bytes()
     }
 }
 

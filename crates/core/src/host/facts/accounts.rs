@@ -61,6 +61,12 @@ pub(crate) struct PersonIds {
     pub(crate) home: HostPath,
 }
 
+impl Kind {
+    pub(crate) fn noun(self) -> &'static str {
+        if self == Self::User { "user" } else { "group" }
+    }
+}
+
 pub(crate) fn parse_entries(text: &str) -> Vec<Entry> {
     let entry = |line: &str| {
         let mut fields = line.split(':');
