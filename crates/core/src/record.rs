@@ -293,6 +293,14 @@ mod tests {
         assert_eq!(format!("{:#}\n", serde_json::json!(ledger)), text);
     }
 
+    #[test]
+    fn format_2_opens_whole() {
+        assert_opens_whole(
+            include_str!("../formats/2/record.json"),
+            include_str!("../formats/1/manifest.json"),
+        );
+    }
+
     fn assert_opens_whole(record_text: &str, manifest_text: &str) {
         let answer = Answer::of(&[("record", record_text), ("manifest", manifest_text)]);
         let record: Record = read_stored(&answer, "record").unwrap().unwrap();

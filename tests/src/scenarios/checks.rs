@@ -110,7 +110,7 @@ pub(super) fn other_clusters_are_left_alone(lab: &Lab) {
     lab.run("sed 's/^name: lab/name: other/' cluster.yaml >other.yaml").succeeded();
     lab.cluster("up -c other.yaml").exited(2).says("refused-change");
     lab.cluster("down --yes -c other.yaml").exited(2).has_errors(&["head foreign-cluster"]);
-    head.sh("cp /var/lib/cluster/record.json /root; sed -i 's/\"format\": 1/\"format\": 2/' /var/lib/cluster/record.json");
+    head.sh("cp /var/lib/cluster/record.json /root; sed -i 's/\"format\": [0-9]*/\"format\": 99/' /var/lib/cluster/record.json");
     lab.cluster("status").exited(1).has_errors(&["head newer-format"]);
     head.sh("cp /root/record.json /var/lib/cluster");
 

@@ -24,7 +24,10 @@ pub(super) fn script(spec: &Spec, patients: &[Patient], index: usize, known: &[F
     };
     let mut script = Script::new(script::DOCTOR).run("try_scratch");
     let is_cut_off = known.iter().any(|it| it.code == Code::LargePacketsLost);
-    if !has_error(&[0, index], &[]) && !is_cut_off {
+    let has_stray_config = known
+        .iter()
+        .any(|it| it.code == Code::StrayConfig && it.host.as_deref() == Some(node.name.as_str()));
+    if !has_error(&[0, index], &[]) && !is_cut_off && !has_stray_config {
         script = script.run("try_slurm_commands");
     }
     let devices: Vec<_> =
