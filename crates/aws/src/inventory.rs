@@ -33,7 +33,7 @@ pub(crate) fn machines(spec: &Spec, aws: &AwsSpec, held: &Holdings, memory: &Mem
         match hosts.first() {
             // Then only the controller need be open to the operator, and one login is asked for.
             Some(controller) => host.login.via = Some(Box::new(controller.login.clone())),
-            None if spec.is_on_controller() => host.login.is_local = true,
+            None if spec.is_on_controller() => host.login = Login::local(),
             None => host.login.jump.clone_from(&aws.jump),
         }
         hosts.push(host);

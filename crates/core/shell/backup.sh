@@ -13,11 +13,11 @@ begin_stage() {
 }
 
 end_stage() {
-    start_keepers
+    start_paused_services
     rm -rf --one-file-system "$stage"
 }
 
-start_keepers() {
+start_paused_services() {
     # shellcheck disable=SC2086
     [ -z "${paused:-}" ] || systemctl start $paused >&2
     for unit in ${paused:-}; do wait_until 60 has_settled "$unit" || true; done
@@ -33,7 +33,7 @@ make_backup() {
         ! systemctl is-active --quiet "$unit" || paused="${paused:-} $unit"
     done
     if [ -d "$STATE/directory" ] && systemctl is-active --quiet slapd; then paused="${paused:-} slapd"; fi
-    pause_keepers
+    pause_stateful_services
     mkdir "$stage/cluster-backup"
     cd "$stage/cluster-backup" || return
     printf '{ "format": %s, "made": "%s" }\n' "$1" "$(date -u '+%F %T UTC')" >backup.json
@@ -42,7 +42,7 @@ make_backup() {
     for path in "$STATE/people.json" "$STATE/urls.json" "$STATE/accounting" "$STATE/directory" /etc/ldap/cluster-key.pem; do
         [ ! -e "$path" ] || cp -aH "$path" .
     done
-    start_keepers
+    start_paused_services
     tar -cz -C "$stage" cluster-backup
 }
 

@@ -51,6 +51,7 @@ probe_traits() {
     grep -qs "^\"$(admin_name)\" " /etc/sudoers.d/cluster &&
         [ "$(sudo -l -U "$(admin_name)" | grep -c '^ *(')" = 1 ] && echo login-sudo-is-ours
     may_suspend && echo may-suspend
+    [ -e /run/cluster/reboot ] && echo wants-reboot
     [ -d "$STATE/accounting" ] && echo accounting-data
     [ -d "$STATE/directory" ] && echo directory-data
     section installed

@@ -79,13 +79,13 @@ pause_services() {
 }
 
 # The controller's daemons that hold data, each before the one that it writes to.
-pause_keepers() {
+pause_stateful_services() {
     pause_services slurmctld slurmdbd cluster-database
     [ ! -d "$STATE/directory" ] || pause_services slapd
     [ ! -d "$STATE" ] || sync -f "$STATE"
 }
 
-resume_keepers() {
+resume_stateful_services() {
     for unit in slapd cluster-database slurmdbd slurmctld; do
         ! systemctl is-enabled --quiet "$unit" 2>/dev/null || systemctl start "$unit" || exit 1
     done

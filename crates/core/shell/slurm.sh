@@ -45,8 +45,8 @@ resume_nodes() {
 # drain_nodes NODES REASON
 drain_nodes() { scontrol update "NodeName=$1" State=DRAIN "Reason=$2"; }
 
-# bench_nodes NODES REASON: their jobs go back to the queue.
-bench_nodes() { scontrol update "NodeName=$1" State=DOWN "Reason=$2"; }
+# set_nodes_down NODES REASON: their jobs go back to the queue.
+set_nodes_down() { scontrol update "NodeName=$1" State=DOWN "Reason=$2"; }
 
 power_down() { scontrol update "NodeName=$1" State=POWER_DOWN_FORCE; }
 

@@ -86,18 +86,24 @@ pub(crate) fn assess_inventory(
 ) -> Assessment {
     let hosts = inventory.hosts.iter().zip(facts);
     let seen: Vec<_> = hosts
-        .map(|(host, facts)| Seen { host, facts: facts.as_ref(), answered_at: None })
+        .map(|(host, facts)| Seen {
+            host,
+            facts: facts.as_ref(),
+            answered_at: None,
+            owner: None,
+            ledger: None,
+        })
         .collect();
     let record = before.map(|cluster| {
-        let mut record = Record::new(cluster);
-        record.adopt(cluster);
+        let mut record = Record::new(cluster).unwrap();
+        record.update(cluster).unwrap();
         record
     });
     checks::assess(
         spec,
         inventory,
         &seen,
-        record.as_ref(),
+        record.as_ref().map(Record::recorded),
         &fixed(&"a".repeat(32)),
         &Policy::default(),
     )

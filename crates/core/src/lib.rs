@@ -4,13 +4,16 @@
 //! [`transport::Transport`], and applies what the playbook wants and the hosts lack. The commands
 //! are in [`run`].
 
+mod autoscale;
 mod checks;
 mod cluster;
+mod commands;
+mod converge;
 mod engine;
 mod host;
 mod model;
 mod playbook;
-pub mod run;
+mod session;
 mod sites;
 mod slurm;
 pub mod spec;
@@ -43,4 +46,48 @@ pub mod provider {
         },
         spec::instance::{DATA_DIRECTORY, Disk, Instance},
     };
+}
+
+/// The commands, from a spec to a report. They print nothing.
+pub mod run {
+    pub use crate::{
+        cluster::people::{HostIds, Mismatch},
+        commands::{
+            backup::backup,
+            doctor::doctor,
+            down::down,
+            drain::{drain_nodes, resume_nodes},
+            forget::forget_nodes,
+            login::login,
+            logs::logs,
+            plan::plan,
+            power::{start, stop},
+            reboot::reboot_nodes,
+            restore::restore,
+            rotate_key::rotate_key,
+            status::{status, watch},
+            up::up,
+            users::{align_users, audit_users},
+            validate::validate,
+        },
+        model::{
+            change::{Action, Change, Impact},
+            redaction::blot_secrets,
+        },
+        session::{
+            context::{Context, Options},
+            logs::{LOG_SERVICES, LogQuery, log_services},
+            report::{CardStatus, NodeStatus, Outcome, Queue, Report, ShareStatus},
+        },
+        slurm::JobStatus,
+        store::record::ConfigFile,
+    };
+
+    /// The commands of the steward, which is the controller's own `cluster`.
+    pub mod steward {
+        pub use crate::{
+            autoscale::files::RUN_DIRECTORY,
+            commands::steward::{resume, ship_logs, spec, suspend, tend},
+        };
+    }
 }

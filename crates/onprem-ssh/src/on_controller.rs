@@ -5,7 +5,7 @@ use std::{net::IpAddr, process::Stdio, sync::Arc};
 use async_trait::async_trait;
 use cluster_core::{
     finding::Result,
-    spec::Login,
+    spec::{Login, Route},
     transport::{Connector, Output, Privilege, Shell, Transport},
 };
 use tokio::{
@@ -15,16 +15,20 @@ use tokio::{
 
 use crate::{SshConnector, connection::lost};
 
-/// For a process that runs as root on the controller. Only a login that `is_local` leads there.
+/// For a process that runs as root on the controller. Only [`Route::Local`] leads there.
 pub struct OnController(pub SshConnector);
 
-/// `None` for this machine. A way that passes through this machine begins here.
+/// The login to connect by, or `None` for this machine. A way that passes through this machine begins here.
 fn direct(login: &Login) -> Option<Login> {
-    let mut login = Some(login.clone()).filter(|login| !login.is_local)?;
-    if login.via.take_if(|via| via.is_local).is_some() {
-        login.jump = "none".parse().ok();
+    let mut direct = login.clone();
+    match login.route() {
+        Route::Local => return None,
+        Route::Via(gateway) if gateway.route() == Route::Local => {
+            (direct.via, direct.jump) = (None, "none".parse().ok());
+        }
+        _ => {}
     }
-    Some(login)
+    Some(direct)
 }
 
 #[async_trait]

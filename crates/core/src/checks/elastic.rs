@@ -19,7 +19,7 @@ use crate::{
         on_demand::{Hardware, Pool, Reserve},
         provider::Inventory,
     },
-    spec::{AwsNode, Life, Login, Role},
+    spec::{Login, PoolNode, Role},
 };
 
 /// The type of a group's cards where its instance types have different ones.
@@ -39,10 +39,10 @@ pub(super) fn dormant(
     inventory: &Inventory,
     found: &mut Vec<Finding>,
 ) -> Dormant {
-    let Some(aws) = reference.spec.aws.as_ref().filter(|_| reference.spec.is_elastic()) else {
+    if !reference.spec.is_elastic() {
         return Dormant::default();
-    };
-    let recorded = reference.record.iter().flat_map(|record| &record.nodes);
+    }
+    let recorded = reference.record.iter().flat_map(|record| record.nodes);
     let recorded = recorded.filter(|node| node.elastic.is_some());
     let Some(Reserve { pools, network, taken }) = &inventory.reserve else {
         return Dormant { nodes: recorded.cloned().collect(), templates: Vec::new() };
@@ -57,18 +57,18 @@ pub(super) fn dormant(
     let mut free = network.hosts().skip(KEPT_ADDRESSES).collect::<Vec<_>>().into_iter().rev();
 
     let mut dormant = Dormant::default();
-    for wanted in aws.nodes_that_live(&[Life::Elastic, Life::Template]) {
+    for wanted in reference.spec.pool_nodes() {
         let address = held.get(&wanted.name).copied();
         let Some(address) = address.or_else(|| free.find(|it| !in_use.contains(it))) else {
             let message = format!("the subnet {network} has no address left for {}", wanted.name);
             found.push(Finding::error(Code::NoAddress, message).remedy("lower `max`"));
             break;
         };
-        let pool = wanted.group.and_then(|(name, _)| pools.get(name));
+        let pool = pools.get(wanted.group);
         let node = pool.and_then(|pool| node(&wanted, pool, address, reference.controller));
-        match wanted.life {
-            Life::Template => dormant.templates.extend(node),
-            _ => dormant.nodes.extend(node),
+        match wanted.is_template {
+            true => dormant.templates.extend(node),
+            false => dormant.nodes.extend(node),
         }
     }
     dormant
@@ -76,12 +76,11 @@ pub(super) fn dormant(
 
 /// With the least of each part that any of the pool's machines has, and the controller's software.
 fn node(
-    wanted: &AwsNode,
+    wanted: &PoolNode,
     pool: &Pool,
     address: Ipv4Addr,
     controller: Option<&Facts>,
 ) -> Option<Node> {
-    let (group, settings) = wanted.group?;
     let cpus = |it: &Hardware| Cpus {
         sockets: 1,
         cores_per_socket: it.cores,
@@ -119,10 +118,10 @@ fn node(
         reserved_memory: usual_reserve(memory),
         reserved_cores: 0,
         gpus: (0..).take(cards).filter_map(gpu).collect(),
-        features: settings.features.clone(),
-        partitions: settings.partitions.clone(),
+        features: wanted.features.to_vec(),
+        partitions: wanted.partitions.to_vec(),
         elastic: Some(ElasticNode {
-            group: group.clone(),
+            group: wanted.group.clone(),
             reaches_internet: pool.reaches_internet,
         }),
     })

@@ -1,16 +1,16 @@
 //! Which cards a node offers. A card that does not work is an error, never a smaller node.
 
 use crate::{
-    cluster::Gpu,
-    host::facts::{Card, GpuFacts},
+    cluster::{Gpu, Node},
+    host::facts::{Card, Facts, GpuFacts},
     model::{
         finding::{Code, Finding},
         names::{GpuUuid, join},
     },
-    spec::{GpuSelector, PciAddress},
+    spec::{GpuSelector, Host, PciAddress},
 };
 
-pub(crate) fn select(
+pub(super) fn select(
     facts: &GpuFacts,
     exclude: &[GpuSelector],
     recorded: &[Gpu],
@@ -105,4 +105,15 @@ fn missing(gone: &[&Gpu]) -> Finding {
         .remedy(format!(
             "try a power cycle; if it was taken out, run once with `gpus: {{ exclude: [{uuids}] }}`"
         ))
+}
+
+/// The errors about cards that `node` offers to jobs.
+pub(crate) fn broken_gpus(node: &Node, host: &Host, facts: &Facts) -> Vec<Finding> {
+    let recorded =
+        node.gpus.iter().filter(|gpu| gpu.excluded).map(|gpu| GpuSelector::Uuid(gpu.uuid.clone()));
+    let excluded: Vec<_> = recorded.chain(host.gpus.exclude.iter().cloned()).collect();
+    let mut findings = Vec::new();
+    select(&facts.gpus, &excluded, &node.gpus, &mut findings);
+    findings.retain(Finding::is_error);
+    findings
 }

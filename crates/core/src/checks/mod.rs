@@ -22,22 +22,21 @@ use std::{
 };
 
 use crate::{
-    cluster::{Cluster, History, Node},
+    cluster::{Cluster, History, Node, Recorded, people::Ledger},
     host::facts::Facts,
     model::{
         finding::{Code, Finding, Policy},
-        names::{ClusterId, NodeName},
+        names::{ClusterId, ClusterName, NodeName},
         slurm_version::Version,
     },
     sites::provider::Inventory,
     slurm,
     spec::{Host, Role, Source, Spec},
-    store::record::Record,
 };
 
 pub(crate) use self::{
     address::other_sources,
-    gpus::select as select_gpus,
+    gpus::broken_gpus,
     people::{reused_uids, warning as mismatch_warning},
     system::{clock, may_suspend},
 };
@@ -49,6 +48,18 @@ pub(crate) struct Seen<'a> {
     /// `None` if it could not be reached, or has failed.
     pub(crate) facts: Option<&'a Facts>,
     pub(crate) answered_at: Option<IpAddr>,
+    pub(crate) owner: Option<HostOwner<'a>>,
+    /// Only the controller's counts.
+    pub(crate) ledger: Option<&'a Ledger>,
+}
+
+/// The cluster that a host belongs to, by its manifest.
+#[derive(Clone, Copy)]
+pub(crate) struct HostOwner<'a> {
+    pub(crate) id: &'a ClusterId,
+    pub(crate) name: &'a ClusterName,
+    /// It has that cluster's record.
+    pub(crate) is_controller: bool,
 }
 
 pub(crate) struct Assessment {
@@ -63,7 +74,7 @@ pub(crate) struct Assessment {
 struct Reference<'a> {
     spec: &'a Spec,
     id: &'a ClusterId,
-    record: Option<&'a Record>,
+    record: Option<Recorded<'a>>,
     controller: Option<&'a Facts>,
 }
 
@@ -72,13 +83,13 @@ pub(crate) fn assess(
     spec: &Spec,
     inventory: &Inventory,
     hosts: &[Seen],
-    record: Option<&Record>,
+    record: Option<Recorded>,
     new_id: &ClusterId,
     policy: &Policy,
 ) -> Assessment {
     let is_controller = |seen: &&Seen| seen.host.roles.contains(&Role::Controller);
     let controller = hosts.iter().find(is_controller).and_then(|seen| seen.facts);
-    let id = record.map_or(new_id, |record| &record.id);
+    let id = record.map_or(new_id, |record| record.id);
     let reference = Reference { spec, id, record, controller };
 
     let mut findings = record.map(|record| refused_changes(spec, record)).unwrap_or_default();
@@ -97,8 +108,8 @@ pub(crate) fn assess(
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
     let names: Vec<_> = hosts.iter().map(|seen| name(seen, record)).collect();
-    let mut by_name = record.map(Record::nodes_by_name).unwrap_or_default();
-    by_name.retain(|_, node| node.elastic.is_none());
+    let lasting = record.iter().flat_map(|it| it.nodes).filter(|node| node.elastic.is_none());
+    let by_name: HashMap<_, _> = lasting.map(|node| (&node.name, node)).collect();
     let asleep: HashMap<_, _> = dormant.nodes.iter().map(|node| (&node.name, node)).collect();
     let recorded: Vec<_> = names.iter().map(|name| by_name.get(name.as_ref()?).copied()).collect();
     let addresses = address::choose(hosts, &recorded);
@@ -111,7 +122,7 @@ pub(crate) fn assess(
         let mut found = Vec::new();
         let node = seen.facts.and_then(|facts| {
             let name = names[index].as_ref();
-            system::check(&reference, seen.host, facts, &mut found);
+            system::check(&reference, seen.host, seen.owner, facts, &mut found);
             storage::check(spec, seen.host, facts, &mut found);
             people::check(spec, &roster, seen, facts, &mut found);
             found.extend(errors.remove(&seen.host.label()).unwrap_or_default());
@@ -237,7 +248,7 @@ pub(crate) fn of_template(
     let reference =
         Reference { spec: &cluster.spec, id: &cluster.id, record: None, controller: None };
     let mut found = Vec::new();
-    system::check(&reference, host, facts, &mut found);
+    system::check(&reference, host, None, facts, &mut found);
     ids::check(cluster.ids, facts, &mut found);
     let cards = hardware::measure(host, facts, None, false, &mut found).gpus.len();
     found.extend(elastic::shortfall(node, facts, cards));
@@ -246,18 +257,18 @@ pub(crate) fn of_template(
 }
 
 /// The cluster as `record` has it, which is enough to write Slurm's files again.
-pub(crate) fn recorded(record: &Record, spec: Spec) -> Option<Cluster> {
+pub(crate) fn recorded(record: Recorded, spec: Spec) -> Option<Cluster> {
     let (partitions, _) = partitions::assign(&spec, spec.ssh.hosts.iter());
     let mut history = History::default();
-    history.start.clone_from(&record.accounting);
+    history.start = record.accounting.cloned();
     Some(Cluster {
         spec,
         id: record.id.clone(),
         ids: record.ids,
         controller: record.nodes.iter().find(|node| node.has(Role::Controller))?.clone(),
-        nodes: record.nodes.clone(),
+        nodes: record.nodes.to_vec(),
         templates: Vec::new(),
-        partitions: partitions::covering(partitions, &record.nodes),
+        partitions: partitions::covering(partitions, record.nodes),
         cpus_per_gpu: record.cpus_per_gpu.clone(),
         shares: Vec::new(),
         admin: None,
@@ -276,25 +287,25 @@ fn sort_key(node: &Node) -> (bool, String, usize, NodeName) {
     (!node.has(Role::Controller), stem.to_owned(), name.len(), node.name.clone())
 }
 
-fn refused_changes(spec: &Spec, record: &Record) -> Vec<Finding> {
+fn refused_changes(spec: &Spec, record: Recorded) -> Vec<Finding> {
     let mut findings = Vec::from_iter(renamed_cluster(spec, record));
     findings.extend(record.other_backend(spec));
-    findings.extend(record.spec().iter().flat_map(|old| storage::moved_shares(spec, old)));
+    findings.extend(storage::moved_shares(spec, record.spec));
     findings
 }
 
-fn renamed_cluster(spec: &Spec, record: &Record) -> Option<Finding> {
-    (spec.name != record.name).then(|| {
+fn renamed_cluster(spec: &Spec, record: Recorded) -> Option<Finding> {
+    (spec.name != record.spec.name).then(|| {
         let message =
-            format!("the controller runs the cluster `{}`, not `{}`", record.name, spec.name);
+            format!("the controller runs the cluster `{}`, not `{}`", record.spec.name, spec.name);
         let remedy =
-            format!("write `name: {}`; to rename it, run `cluster down` first", record.name);
+            format!("write `name: {}`; to rename it, run `cluster down` first", record.spec.name);
         Finding::error(Code::RefusedChange, message).remedy(remedy)
     })
 }
 
 /// Once recorded, a name stays even if the host's own name changes.
-fn name(seen: &Seen, record: Option<&Record>) -> Option<NodeName> {
+fn name(seen: &Seen, record: Option<Recorded>) -> Option<NodeName> {
     let recorded = || record?.nodes.iter().find(|node| node.login.is_same_place(&seen.host.login));
     let name = seen.host.node_name().or_else(|| Some(recorded()?.name.clone()));
     name.or_else(|| seen.facts?.hostname.as_str().parse().ok())
@@ -314,7 +325,7 @@ fn kept_nodes(
         names.iter().zip(0..).filter_map(|(n, i)| Some((n.as_ref()?, i))).collect();
     let set_up: HashSet<_> = members.iter().map(|node| &node.name).collect();
     let in_use: HashSet<_> = members.iter().map(|node| node.address).collect();
-    let recorded = reference.record.iter().flat_map(|record| &record.nodes);
+    let recorded = reference.record.iter().flat_map(|record| record.nodes);
     let kept = recorded.filter(|node| !set_up.contains(&node.name)).filter_map(|node| {
         let Some(&index) = listed.get(&node.name) else {
             let renamed = in_use.contains(&node.address);

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use crate::{
     cluster::Node,
     model::names::{PartitionName, fixed},
-    spec::{Host, Login, Partition, Role, Spec},
+    spec::{Host, Partition, Role, Spec},
 };
 
 type Partitions = IndexMap<PartitionName, Partition>;
@@ -48,9 +48,7 @@ pub(super) fn assign<'a>(
 
 /// `None` unless some nodes are elastic, and so not always among the hosts.
 pub(super) fn of_all_groups(spec: &Spec) -> Option<Partitions> {
-    let nodes = spec.aws.as_ref().filter(|_| spec.is_elastic())?.samples();
-    let hosts: Vec<_> = nodes.iter().map(|node| node.host(Login::new(fixed("any")))).collect();
-    Some(assign(spec, hosts.iter()).0)
+    spec.is_elastic().then(|| assign(spec, spec.sample_hosts().iter()).0)
 }
 
 /// Adds those that only a node kept from the record is in.

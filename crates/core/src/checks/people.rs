@@ -25,7 +25,7 @@ pub(super) struct Verdict {
 pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[Seen]) -> Verdict {
     let mut hosts = hosts.to_vec();
     hosts.sort_by_key(|seen| !seen.host.roles.contains(&Role::Controller));
-    let ledger = hosts.first().and_then(|seen| seen.facts?.ledger.clone()).unwrap_or_default();
+    let ledger = hosts.first().and_then(|seen| seen.ledger.cloned()).unwrap_or_default();
     let users = &spec.users;
     let census =
         Census::new(users, hosts.iter().map(|seen| (seen.host.label(), seen.facts)).collect());

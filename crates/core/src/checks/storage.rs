@@ -78,7 +78,7 @@ pub(super) fn resolve(
 ) -> Vec<SharedDirectory> {
     let origin = |path: &HostPath, share: &Share| match &share.backing {
         Some(Backing::Nfs(location)) => Some(Origin::Server(location.clone())),
-        Some(Backing::Efs(_)) => inventory.file_systems.get(path).cloned().map(Origin::Efs),
+        _ if share.is_managed() => inventory.file_systems.get(path).cloned().map(Origin::Managed),
         backing => {
             let serves = |node: &&Node| match &share.server {
                 Some(name) => node.name == *name,

@@ -1,6 +1,6 @@
 //! Whether a host's system can carry a node of this cluster.
 
-use super::Reference;
+use super::{HostOwner, Reference};
 use crate::{
     host::facts::Facts,
     model::{
@@ -14,9 +14,15 @@ use crate::{
 const MAX_CLOCK_SKEW: u64 = 150;
 const NOTABLE_CLOCK_SKEW: u64 = 30;
 
-pub(super) fn check(reference: &Reference, host: &Host, facts: &Facts, found: &mut Vec<Finding>) {
+pub(super) fn check(
+    reference: &Reference,
+    host: &Host,
+    owner: Option<HostOwner>,
+    facts: &Facts,
+    found: &mut Vec<Finding>,
+) {
     found.extend(os(facts));
-    found.extend(owner(reference, host, facts));
+    found.extend(other_owner(reference, host, owner, facts));
     found.extend(isolation(reference, host, facts));
     found.extend(facts.traits.may_suspend.then(may_suspend));
     if host.roles.contains(&Role::Controller) {
@@ -41,7 +47,12 @@ fn os(facts: &Facts) -> Option<Finding> {
     })
 }
 
-fn owner(reference: &Reference, host: &Host, facts: &Facts) -> Option<Finding> {
+fn other_owner(
+    reference: &Reference,
+    host: &Host,
+    owner: Option<HostOwner>,
+    facts: &Facts,
+) -> Option<Finding> {
     let is_controller = host.roles.contains(&Role::Controller);
     let adopts = reference.spec.scope.adopt;
     if let Some(path) = &facts.other_slurm {
@@ -49,14 +60,12 @@ fn owner(reference: &Reference, host: &Host, facts: &Facts) -> Option<Finding> {
             format!("{path} is a Slurm that does not come from apt, and would hide apt's");
         return Some(Finding::error(Code::ExistingSlurm, message).remedy("uninstall it first"));
     }
-    match &facts.manifest {
+    match owner {
         // With no controller to ask, nobody knows which cluster this is meant to be.
-        Some(manifest)
-            if manifest.cluster_id != *reference.id && reference.controller.is_some() =>
-        {
-            let name = &manifest.cluster_name;
+        Some(owner) if owner.id != reference.id && reference.controller.is_some() => {
+            let name = owner.name;
             let down = format!("`cluster down --hosts {}`", host.login);
-            let (message, remedy) = match (facts.record.is_some(), is_controller) {
+            let (message, remedy) = match (owner.is_controller, is_controller) {
                 (true, _) => (
                     format!("this host is the controller of another cluster, named `{name}`"),
                     format!("to remove that cluster, run {down}"),

@@ -4,6 +4,7 @@ mod history;
 mod name_table;
 mod node;
 pub(crate) mod people;
+mod recorded;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
@@ -26,6 +27,7 @@ pub(crate) use self::{
     history::{History, Start},
     name_table::NameTable,
     node::{ElasticNode, Gpu, Node},
+    recorded::Recorded,
 };
 
 /// Our `DefCpuPerGPU` for each partition that has one.
@@ -67,7 +69,8 @@ pub(crate) struct SharedDirectory {
 pub(crate) enum Origin {
     /// The node at this address exports it.
     Node(Ipv4Addr),
-    Efs(NfsLocation),
+    /// A file system that a cloud runs.
+    Managed(NfsLocation),
     Server(NfsLocation),
 }
 

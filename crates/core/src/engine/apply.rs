@@ -12,13 +12,13 @@ use crate::{
     host::{
         remote::Remote,
         script::{self, Script},
+        stored,
     },
     model::{
         event::{Event, Operator},
         finding::{Code, Finding, Result},
     },
     sites::transport::Privilege,
-    store::record,
 };
 
 /// Long enough for a wait on another apt and then large packages over a slow line.
@@ -69,7 +69,7 @@ pub(crate) async fn apply(
 fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     let mut script = Script::new(script::APPLY).run("begin_batch");
     if let Some(manifest) = &plan.opening_manifest {
-        script = record::store(script, "manifest", manifest);
+        script = stored::save(script, manifest);
     }
     for (index, step) in plan.steps.iter().enumerate() {
         script = script.call("step", [index.to_string()]);
@@ -84,7 +84,7 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     script = script.call("step", [plan.steps.len().to_string()]);
     Ok(match &plan.ending {
         Ending::Nothing => script,
-        Ending::Save(manifest) => record::store(script, "manifest", manifest),
+        Ending::Save(manifest) => stored::save(script, manifest),
         Ending::ForgetHost => script.run("forget_host"),
     })
 }

@@ -7,14 +7,13 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    host::stored::Stored,
     model::names::{ClusterId, ClusterName, HostPath, Unit},
     playbook::resource::{Membership, Resource, ServiceState},
-    store::record::FORMAT,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    format: u32,
     pub(crate) cluster_id: ClusterId,
     pub(crate) cluster_name: ClusterName,
     pub(super) entries: Vec<Entry>,
@@ -41,9 +40,14 @@ pub(super) enum Item {
     Membership(Membership),
 }
 
+impl Stored for Manifest {
+    const NAME: &'static str = "manifest";
+    const FORMAT: u32 = 1;
+}
+
 impl Manifest {
     pub(crate) fn new(cluster_id: ClusterId, cluster_name: ClusterName) -> Self {
-        Self { format: FORMAT, cluster_id, cluster_name, entries: Vec::new() }
+        Self { cluster_id, cluster_name, entries: Vec::new() }
     }
 
     pub(crate) fn services(&self) -> impl Iterator<Item = &Unit> {

@@ -8,7 +8,6 @@ mod apt;
 mod block;
 mod differ;
 mod hooks;
-mod lock;
 mod manifest;
 mod observe;
 mod observe_people;
@@ -26,7 +25,6 @@ mod tests;
 
 pub(crate) use self::{
     apply::{Applied, apply},
-    lock::Lock,
     manifest::Manifest,
     observe::{Observed, observe},
     plan::{Baseline, Plan},

@@ -208,9 +208,15 @@ impl Plan {
         self.steps.iter().map(change).collect()
     }
 
-    /// Whether it does anything whose effects on the host can't be foreseen.
+    /// What it installs or runs. The effects of those on the host can't be foreseen.
+    pub(crate) fn installations(&self) -> impl Iterator<Item = &str> {
+        let steps =
+            self.steps.iter().filter(|it| matches!(it.action, Action::Install | Action::Run));
+        steps.map(|step| step.resource.as_str())
+    }
+
     pub(crate) fn installs(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::Install | Action::Run))
+        self.installations().next().is_some()
     }
 
     pub(super) fn operations(&self) -> impl Iterator<Item = &Operation> {

@@ -13,6 +13,7 @@ use crate::{
     host::{
         remote::Remote,
         script::{self, Script},
+        stored,
     },
     model::{
         finding::{Code, Finding, Result, bad_answer},
@@ -22,7 +23,6 @@ use crate::{
         Spec,
         inputs::{materials::Fetcher, passwords},
     },
-    store::record,
 };
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Secrets {
             let mut script = Script::strict(script::APPLY);
             // Or a later run would take the new secret for one that was there before us.
             if let Some(manifest) = &controller_plan.opening_manifest {
-                script = record::store(script, "manifest", manifest);
+                script = stored::save(script, manifest);
             }
             let script =
                 script.secret_content(&name.generate()?).call("ensure_secret", [name.path()]);

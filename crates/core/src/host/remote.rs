@@ -3,7 +3,10 @@
 use std::{
     hash::{BuildHasher, RandomState},
     net::IpAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -28,6 +31,25 @@ pub(crate) struct Remote {
     transport: Arc<dyn Transport>,
     /// What `section` in common.sh prints. Slurm takes it as a host name and as a time format.
     mark: String,
+    lock: LockWatch,
+}
+
+/// Tells all of a run's connections that its lock is lost, after which they send nothing more.
+#[derive(Clone, Default)]
+pub(crate) struct LockWatch(Arc<AtomicBool>);
+
+impl LockWatch {
+    pub(crate) fn note_loss(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn ensure_not_lost(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) {
+            let finding = Finding::error(Code::Locked, "the lock on the controller was lost");
+            return Err(finding.remedy("run the command again; it goes on from here"));
+        }
+        Ok(())
+    }
 }
 
 /// What a script printed. Has no `Debug`, because it can hold a secret.
@@ -39,9 +61,9 @@ pub(crate) struct Answer {
 }
 
 impl Remote {
-    pub(crate) fn new(label: String, transport: Arc<dyn Transport>) -> Self {
+    pub(crate) fn new(label: String, transport: Arc<dyn Transport>, lock: LockWatch) -> Self {
         let mark = format!("m{:016x}z", RandomState::new().hash_one(&label));
-        Self { label, transport, mark }
+        Self { label, transport, mark, lock }
     }
 
     pub(crate) fn address(&self) -> Option<IpAddr> {
@@ -59,6 +81,7 @@ impl Remote {
     async fn send(&self, privilege: Privilege, input: &[u8]) -> Result<Box<dyn Shell>> {
         let on_host = |finding: Finding| finding.on(&self.label);
         let mut shell = self.transport.shell(privilege).await.map_err(on_host)?;
+        self.lock.ensure_not_lost()?;
         let mark = format!("SECTION_MARK={}\n", self.mark);
         shell.send(&[mark.as_bytes(), input].concat()).await.map_err(on_host)?;
         Ok(shell)

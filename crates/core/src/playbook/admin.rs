@@ -15,7 +15,8 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     let hides_homes = context
         .mounts()
         .any(|mount| storage.places.get(&mount.path).is_some_and(|place| place.holds_homes));
-    let admin = context.cluster.admin.as_ref();
+    let is_of_cloud = context.node.machine.is_some() || context.node.elastic.is_some();
+    let admin = context.cluster.admin.as_ref().filter(|_| is_of_cloud);
     let members = &context.cluster.roster.members;
     let has_outside_people = context.cluster.spec.users.outside().is_some();
     if admin.is_none() && !hides_homes && members.is_empty() && !has_outside_people {

@@ -10,7 +10,7 @@ use crate::{
         names::{PackageName, fixed},
         secret::PasswordName,
     },
-    slurm::{self, AWAIT_NODES, Benching, RESUME_PROGRAM, SUSPEND_PROGRAM},
+    slurm::{self, AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable},
     spec::Role,
 };
 
@@ -124,7 +124,7 @@ pub(super) fn add_watchdog(context: &Context, play: &mut Play) {
     let Some(terms) = context.cluster.terms(context.node) else { return };
     let (path, name) = ("/etc/slurm/cluster-watchdog", &context.node.name);
     let reason =
-        Benching::Lost.reason("it was shut down, as a spot instance is when AWS takes it back");
+        Unavailable::Lost.reason("it was shut down, as a spot instance is when AWS takes it back");
     // At a shutdown it stops before all that it comes after.
     let text = format!(
         "[Unit]\nDescription=Ends this node if it loses its controller\n\

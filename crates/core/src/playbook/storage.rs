@@ -19,8 +19,9 @@ const SERVER: &str = "nfs-server";
 const RETRIES: &str = "cluster-mounts";
 /// With `nofail` a boot does not wait for a server that is away.
 const NFS_OPTIONS: &str = "hard,_netdev,nofail,retry=0,x-systemd.mount-timeout=30";
-/// What AWS advises.
-const EFS_OPTIONS: &str = "nfsvers=4.1,rsize=1048576,wsize=1048576,timeo=600,retrans=2,noresvport";
+/// For a file system that a cloud runs. They are those that AWS advises for EFS.
+const MANAGED_OPTIONS: &str =
+    "nfsvers=4.1,rsize=1048576,wsize=1048576,timeo=600,retrans=2,noresvport";
 
 impl Context<'_> {
     fn serves(&self, shared: &SharedDirectory) -> bool {
@@ -69,8 +70,8 @@ impl Context<'_> {
                 None => return None,
             },
             Origin::Node(address) => (format!("{address}:{path}"), "nfs4", NFS_OPTIONS.into()),
-            Origin::Efs(place) => {
-                (place.to_string(), "nfs4", format!("{EFS_OPTIONS},{NFS_OPTIONS}"))
+            Origin::Managed(place) => {
+                (place.to_string(), "nfs4", format!("{MANAGED_OPTIONS},{NFS_OPTIONS}"))
             }
             Origin::Server(place) => (place.to_string(), "nfs", NFS_OPTIONS.into()),
         };
@@ -151,7 +152,7 @@ pub(super) fn add_client(context: &Context, play: &mut Play) {
     for shared in context.cluster.shares.iter().filter(|shared| !context.serves(shared)) {
         let mount = context.mount(shared).filter(|_| !context.mounts_early(shared));
         play.configure.extend(mount.map(Resource::Mount));
-        if matches!(shared.origin, Origin::Efs(_)) && context.node.has(Role::Controller) {
+        if matches!(shared.origin, Origin::Managed(_)) && context.node.has(Role::Controller) {
             play.configure.push(root(shared));
         }
     }

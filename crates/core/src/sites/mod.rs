@@ -2,4 +2,5 @@
 
 pub(crate) mod on_demand;
 pub(crate) mod provider;
+pub(crate) mod topology;
 pub mod transport;

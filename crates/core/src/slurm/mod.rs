@@ -24,7 +24,9 @@ pub(crate) use self::{
     gres::{cuda_indexes, slurm_order},
     handmade::Handmade,
     jobs::{Holder, Job, JobDetails, holders, parse_details, parse_jobs},
-    power::{AWAIT_NODES, Benching, RESUME_PROGRAM, SUSPEND_PROGRAM, awaits_nodes, time_to_wake},
+    power::{
+        AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes, time_to_wake,
+    },
     reasons::explain_drain,
     state::{Health, NodeState, OUR_REASON, parse_nodes},
 };

@@ -18,7 +18,7 @@ const TIME_TO_WAKE: Duration = Duration::from_secs(25 * 60);
 
 /// Why the steward has taken a node out of service. Slurm's state is the only record of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Benching {
+pub(crate) enum Unavailable {
     /// For the group's `retry_after`.
     NotLaunched,
     /// Until its machine is gone, like the next.
@@ -28,7 +28,7 @@ pub(crate) enum Benching {
     Paused,
 }
 
-impl Benching {
+impl Unavailable {
     const ALL: [Self; 4] = [Self::NotLaunched, Self::NotSetUp, Self::Lost, Self::Paused];
 
     fn prefix(self) -> &'static str {

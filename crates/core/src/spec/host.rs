@@ -38,6 +38,8 @@ pub struct Host {
     /// `None` for a machine that is only lent to the cluster.
     #[serde(skip)]
     pub instance: Option<Instance>,
+    #[serde(skip)]
+    pub(crate) site: SiteId,
     /// It came from `--hosts`, so all but its login is a default.
     #[serde(skip)]
     pub(super) only_named: bool,
@@ -57,11 +59,27 @@ pub struct Login {
     pub via: Option<Box<Login>>,
     /// It is the machine that this program runs on, and needs no SSH.
     #[serde(skip)]
-    pub is_local: bool,
+    pub(super) is_local: bool,
     /// The only keys that the host may show. `None` leaves it to known_hosts.
     #[serde(skip)]
     pub host_keys: Option<Vec<SshKey>>,
 }
+
+/// How a host is reached from the machine that this program runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route<'a> {
+    /// It is that machine.
+    Local,
+    /// By its own login, and any jump host that the user has set.
+    Direct,
+    /// Through another host of the cluster.
+    Via(&'a Login),
+}
+
+/// Which of the cluster's sites a host is at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SiteId(pub(crate) usize);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -95,6 +113,7 @@ impl Host {
             reserved_cores: 0,
             gpus: Gpus::default(),
             instance: None,
+            site: SiteId::default(),
             only_named: false,
         }
     }
@@ -160,6 +179,15 @@ impl Login {
     /// The machine that this program runs on.
     pub fn local() -> Self {
         Self { is_local: true, ..Self::new(crate::model::names::fixed("localhost")) }
+    }
+
+    /// The way to the host.
+    pub fn route(&self) -> Route<'_> {
+        match &self.via {
+            Some(gateway) => Route::Via(gateway),
+            None if self.is_local => Route::Local,
+            None => Route::Direct,
+        }
     }
 
     /// Reads `[user@]host[:port]`, where the host may be a range.

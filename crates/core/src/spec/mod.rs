@@ -13,6 +13,7 @@ pub(crate) mod instance;
 mod keys;
 mod outside;
 mod places;
+mod pools;
 mod read;
 mod service_accounts;
 mod settings;
@@ -42,7 +43,7 @@ pub use self::{
         SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
     elastic::{CloudWatchLogs, Elastic, Retention},
-    host::{GpuSelector, Gpus, Host, Login, PciAddress, Role},
+    host::{GpuSelector, Gpus, Host, Login, PciAddress, Role, Route},
     import::{Imported, import},
     keys::{reference, schema},
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
@@ -58,6 +59,8 @@ pub use self::{
     },
 };
 pub(crate) use self::{
+    host::SiteId,
+    pools::{PoolNode, StewardSource},
     read::from_record,
     service_accounts::{ServiceAccount, ServiceIds},
 };

@@ -102,6 +102,11 @@ impl Share {
         }
     }
 
+    /// Whether it is a file system that a cloud runs, which grows as it is filled.
+    pub(crate) fn is_managed(&self) -> bool {
+        matches!(self.backing, Some(Backing::Efs(_)))
+    }
+
     /// Whether one of the cluster's nodes exports it.
     pub(crate) fn is_served(&self) -> bool {
         !matches!(self.backing, Some(Backing::Efs(_) | Backing::Nfs(_)))

@@ -1,4 +1,12 @@
 //! What the controller stores: the record, people's ids and backups.
+//!
+//! Each format has its own number. crates/core/formats has a sample of each released one.
 
+pub(crate) mod backup;
+mod config;
+pub(crate) mod ledger;
 pub(crate) mod record;
-pub(crate) mod urls;
+mod urls;
+
+#[cfg(test)]
+mod tests;

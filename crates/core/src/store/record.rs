@@ -1,47 +1,41 @@
 //! The record: what the cluster knows of itself, kept on the controller.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, SystemTime},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::urls::{self, WithheldUrls};
+use super::{config::RecordedConfig, urls::WithheldUrls};
 use crate::{
-    cluster::{Cluster, CpusPerGpu, Node, Start},
+    cluster::{Cluster, CpusPerGpu, Node, Recorded, Start},
     host::{
         remote::{Answer, Remote},
         script::{self, Script},
+        stored::{self, Stored},
     },
     model::{
-        finding::{Code, Finding, Result, bad_answer},
+        finding::{Code, Finding, Result},
         names::{ClusterId, ClusterName, NodeName},
     },
-    run::ConfigFile,
     sites::transport::Privilege,
-    spec::{self, Login, ServiceIds, Spec},
+    spec::{Login, ServiceIds, Spec},
 };
 
-/// Of the ledger and manifests.
-pub(crate) const FORMAT: u32 = 1;
-/// Of the record, its withheld URLs and backups. Format 2 only adds keys, so format 1 reads as it.
-pub(crate) const RECORD_FORMAT: u32 = 2;
 const REVISIONS_KEPT: usize = 20;
 
+/// The content of `record.json`. `C` is plain JSON until [`Record::open`] has read the config.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Record {
-    /// An older one stays until [`Self::adopt`], by when the controller's steward has been replaced.
-    pub(crate) format: u32,
+pub(crate) struct Record<C = RecordedConfig> {
+    /// An older one stays until [`Record::update`], by when the controller's steward has been replaced.
+    format: u32,
     pub(crate) id: ClusterId,
     pub(crate) name: ClusterName,
     /// Counts the configs that the cluster has been given.
     revision: u64,
-    /// With placeholders for its URLs.
-    config: serde_json::Value,
-    /// Empty unless root read the record.
-    #[serde(skip)]
-    urls: WithheldUrls,
+    config: C,
     pub(crate) ids: ServiceIds,
     /// The nodes that the controller has been told of.
     pub(crate) nodes: Vec<Node>,
@@ -68,16 +62,53 @@ struct Revision {
     digest: String,
 }
 
+/// Lets a cluster tell a file that is older than its own config.
+#[derive(Clone, Debug)]
+pub struct ConfigFile {
+    pub(crate) digest: String,
+    pub(crate) modified: SystemTime,
+}
+
+impl ConfigFile {
+    pub fn new(text: &str, modified: SystemTime) -> Self {
+        Self { digest: crate::model::secret::digest(text), modified }
+    }
+}
+
+/// Format 2 only adds keys to format 1, so that reads as it is.
+impl<C: Serialize> Stored for Record<C> {
+    const NAME: &'static str = "record";
+    const FORMAT: u32 = 2;
+}
+
+impl Record<Value> {
+    /// Reads the config, so that nothing later can fail to.
+    fn open(self, urls: WithheldUrls) -> Result<Record> {
+        Ok(Record {
+            format: self.format,
+            id: self.id,
+            name: self.name,
+            revision: self.revision,
+            config: RecordedConfig::open(self.config, urls)?,
+            ids: self.ids,
+            nodes: self.nodes,
+            hosts: self.hosts,
+            unverified: self.unverified,
+            accounting: self.accounting,
+            cpus_per_gpu: self.cpus_per_gpu,
+            revisions: self.revisions,
+        })
+    }
+}
+
 impl Record {
-    pub(crate) fn new(cluster: &Cluster) -> Self {
-        let mut urls = WithheldUrls::default();
-        Self {
-            format: RECORD_FORMAT,
+    pub(crate) fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self {
+            format: Self::FORMAT,
             id: cluster.id.clone(),
             name: cluster.spec.name.clone(),
             revision: 1,
-            config: urls.withhold(serde_json::json!(cluster.spec)),
-            urls,
+            config: RecordedConfig::new(&cluster.spec)?,
             ids: cluster.ids,
             nodes: Vec::new(),
             hosts: Vec::new(),
@@ -85,23 +116,19 @@ impl Record {
             accounting: None,
             cpus_per_gpu: CpusPerGpu::new(),
             revisions: Vec::new(),
-        }
+        })
     }
 
     /// Notes that the controller now runs `cluster`.
-    pub(crate) fn adopt(&mut self, cluster: &Cluster) {
-        let config = serde_json::json!(cluster.spec);
-        if config != self.whole_config() {
-            self.revision += 1;
-            // Those of the outgoing config are needed until the record is saved.
-            self.urls.keep_only(&self.config);
-        }
-        self.format = RECORD_FORMAT;
-        self.config = self.urls.withhold(config);
+    pub(crate) fn update(&mut self, cluster: &Cluster) -> Result<()> {
+        self.revision += u64::from(!self.config.equals(&cluster.spec));
+        self.config.replace(&cluster.spec)?;
+        self.format = Self::FORMAT;
         self.cpus_per_gpu.clone_from(&cluster.cpus_per_gpu);
         self.accounting.clone_from(&cluster.history.start);
         self.nodes.clone_from(&cluster.nodes);
         self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
+        Ok(())
     }
 
     /// Notes where the present revision came from.
@@ -117,7 +144,7 @@ impl Record {
     /// The warning, if `file` would undo what someone has applied since it was saved.
     pub(crate) fn outdates(&self, file: &ConfigFile, spec: &Spec) -> Option<Finding> {
         let (Revision { number, at, by, digest }, earlier) = self.revisions.split_last()?;
-        if *digest == file.digest || serde_json::json!(spec) == self.whole_config() {
+        if *digest == file.digest || self.config.equals(spec) {
             return None;
         }
         // Past the year 9999 it could not be printed.
@@ -140,7 +167,8 @@ impl Record {
         let gone: Vec<_> = self.nodes.extract_if(.., |node| names.contains(&node.name)).collect();
         self.hosts.retain(|login| gone.iter().all(|node| !node.login.is_same_place(login)));
         self.unverified.retain(|name| !names.contains(name));
-        self.config = serde_json::json!(self.spec_from(&self.config)?);
+        let hosts = self.hosts.clone();
+        self.config.retain_hosts(|login| hosts.iter().any(|it| it.is_same_place(login)))?;
         self.revision += 1;
         Ok(())
     }
@@ -153,33 +181,23 @@ impl Record {
         self.nodes.iter().find(|node| node.name == *name)
     }
 
-    pub(crate) fn nodes_by_name(&self) -> HashMap<&NodeName, &Node> {
-        self.nodes.iter().map(|node| (&node.name, node)).collect()
-    }
-
     /// The recorded config, less hosts that were never reached, such as a mistyped one.
-    pub(crate) fn spec(&self) -> Result<Spec> {
-        self.spec_from(&self.whole_config())
-    }
-
-    fn whole_config(&self) -> serde_json::Value {
-        self.urls.restore(self.config.clone())
-    }
-
-    fn spec_from(&self, config: &serde_json::Value) -> Result<Spec> {
-        let mut spec = spec::from_record(config)?;
+    pub(crate) fn spec(&self) -> Spec {
+        let mut spec = self.config.spec().clone();
         spec.ssh.hosts.retain(|host| self.knows(&host.login));
-        Ok(spec)
+        spec
     }
 
-    /// The refusal, if the cluster was made by another backend than that of `spec`.
-    pub(crate) fn other_backend(&self, spec: &Spec) -> Option<Finding> {
-        let backend = self.spec().ok()?.backend();
-        (backend != spec.backend()).then(|| {
-            let message =
-                format!("the cluster `{}` was made with the backend `{backend}`", self.name);
-            Finding::error(Code::RefusedChange, message).remedy("use the config that made it")
-        })
+    /// The part of it that the checks compare a config with.
+    pub(crate) fn recorded(&self) -> Recorded<'_> {
+        Recorded {
+            id: &self.id,
+            spec: self.config.spec(),
+            ids: self.ids,
+            nodes: &self.nodes,
+            accounting: self.accounting.as_ref(),
+            cpus_per_gpu: &self.cpus_per_gpu,
+        }
     }
 
     /// Needs no sudo.
@@ -187,24 +205,24 @@ impl Record {
         let script = Script::new("").call("show_state", ["record"]);
         let answer =
             controller.query_as(Privilege::LoginUser, "reading the record", script).await?;
-        read_stored(&answer, "record").map_err(|finding| finding.on(&controller.label))
+        Self::read(&answer).map_err(|finding| finding.on(&controller.label))
     }
 
     /// Reads the record and its URLs from what `show_record` printed.
     pub(crate) fn read(answer: &Answer) -> Result<Option<Self>> {
-        let record: Option<Self> = read_stored(answer, "record")?;
-        let urls = read_stored(answer, "urls")?.unwrap_or_default();
-        Ok(record.map(|record| record.with_urls(urls)))
+        answer.section("record").map(|text| Self::parse(text, answer.section("urls"))).transpose()
     }
 
-    pub(crate) fn with_urls(self, urls: WithheldUrls) -> Self {
-        Self { urls, ..self }
+    /// Reads the texts of `record.json` and `urls.json`.
+    pub(crate) fn parse(record: &str, urls: Option<&str>) -> Result<Self> {
+        let record: Record<Value> = stored::parse(record)?;
+        record.open(urls.map(stored::parse).transpose()?.unwrap_or_default())
     }
 
     /// As [`Self::fetch`], for a run that will download what the config refers to. Needs sudo if
     /// there is any such thing.
     pub(crate) async fn fetch_with_urls(controller: &Remote) -> Result<Option<Self>> {
-        let lacks_urls = |record: &Self| !urls::placeholders(&record.whole_config()).is_empty();
+        let lacks_urls = |record: &Self| record.config.lacks_urls();
         let mut record = Self::fetch(controller).await?;
         if record.as_ref().is_some_and(lacks_urls) {
             let script = Script::new("").run("show_record");
@@ -221,96 +239,7 @@ impl Record {
     }
 
     pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
-        let mut script = Script::strict(script::APPLY);
-        if !self.urls.is_empty() {
-            let urls = format!("{:#}\n", serde_json::json!(self.urls));
-            script = script.content(urls).run("save_urls");
-        }
-        let script = store(script, "record", self);
-        controller.query("saving the record", script).await.map(drop)
-    }
-}
-
-/// Adds to `script` the saving of the record or of a manifest.
-pub(crate) fn store(script: Script, name: &str, value: &impl Serialize) -> Script {
-    script.content(format!("{:#}\n", serde_json::json!(value))).call("save_state", [name])
-}
-
-/// Reads the section that `show_state` printed.
-pub(crate) fn read_stored<T: DeserializeOwned>(answer: &Answer, name: &str) -> Result<Option<T>> {
-    answer.section(name).map(|text| parse_stored(text, name)).transpose()
-}
-
-pub(crate) fn parse_stored<T: DeserializeOwned>(text: &str, name: &str) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
-
-    let damaged = |error: serde_json::Error| {
-        bad_answer(&format!("/var/lib/cluster/{name}.json"), &error.to_string())
-    };
-    let Header { format } = serde_json::from_str(text).map_err(damaged)?;
-    let newest = if ["manifest", "people"].contains(&name) { FORMAT } else { RECORD_FORMAT };
-    if format > newest {
-        let message =
-            format!("the {name} has format {format}, and this program knows up to {newest}");
-        return Err(Finding::error(Code::NewerFormat, message).remedy("use a newer `cluster`"));
-    }
-    serde_json::from_str(text).map_err(damaged)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{cluster::people::Ledger, engine::Manifest};
-
-    #[test]
-    fn a_newer_format_is_refused_whatever_it_holds() {
-        let answer = Answer::of(&[("record", r#"{"format": 3, "nodes": "other"}"#)]);
-        assert_eq!(read_stored::<Record>(&answer, "record").unwrap_err().code, Code::NewerFormat);
-    }
-
-    /// The samples were written by the release that brought the format in, and never change.
-    #[test]
-    fn format_1_opens_whole() {
-        assert_opens_whole(
-            include_str!("../../formats/1/record.json"),
-            include_str!("../../formats/1/manifest.json"),
-        );
-        assert_opens_whole(
-            include_str!("../../formats/1/aws-record.json"),
-            include_str!("../../formats/1/aws-manifest.json"),
-        );
-        assert_opens_whole(
-            include_str!("../../formats/1/site-record.json"),
-            include_str!("../../formats/1/site-manifest.json"),
-        );
-        assert_opens_whole(
-            include_str!("../../formats/1/elastic-record.json"),
-            include_str!("../../formats/1/elastic-manifest.json"),
-        );
-        let text = include_str!("../../formats/1/people.json");
-        let ledger: Option<Ledger> =
-            read_stored(&Answer::of(&[("people", text)]), "people").unwrap();
-        assert_eq!(format!("{:#}\n", serde_json::json!(ledger)), text);
-    }
-
-    #[test]
-    fn format_2_opens_whole() {
-        assert_opens_whole(
-            include_str!("../formats/2/record.json"),
-            include_str!("../formats/1/manifest.json"),
-        );
-    }
-
-    fn assert_opens_whole(record_text: &str, manifest_text: &str) {
-        let answer = Answer::of(&[("record", record_text), ("manifest", manifest_text)]);
-        let record: Record = read_stored(&answer, "record").unwrap().unwrap();
-        let manifest: Manifest = read_stored(&answer, "manifest").unwrap().unwrap();
-        let json = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(serde_json::json!(record), json(record_text));
-        assert_eq!(serde_json::json!(manifest), json(manifest_text));
-        assert_eq!(serde_json::json!(record.spec().unwrap()), record.config);
+        let script = self.config.save_urls(Script::strict(script::APPLY));
+        controller.query("saving the record", stored::save(script, self)).await.map(drop)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::record::RECORD_FORMAT;
+use crate::host::stored::Stored;
 
 /// No such host can exist.
 const PLACEHOLDER: &str = "https://withheld.invalid/";
@@ -14,16 +14,14 @@ const PLACEHOLDER: &str = "https://withheld.invalid/";
 const SECTIONS: [&str; 4] = ["hooks", "files", "users", "accounting"];
 
 /// The content of `urls.json`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct WithheldUrls {
-    format: u32,
     urls: BTreeMap<u64, String>,
 }
 
-impl Default for WithheldUrls {
-    fn default() -> Self {
-        Self { format: RECORD_FORMAT, urls: BTreeMap::new() }
-    }
+impl Stored for WithheldUrls {
+    const NAME: &'static str = "urls";
+    const FORMAT: u32 = 1;
 }
 
 impl std::fmt::Debug for WithheldUrls {

@@ -7,21 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Settled;
 use crate::{
-    host::{
-        remote::Remote,
-        script::{self, Script},
-    },
-    model::{
-        finding::Result,
-        names::{ClusterId, HostPath},
-    },
+    model::names::{ClusterId, HostPath},
     spec::{AccountName, PersonId},
-    store::record::{self, FORMAT},
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
-    format: u32,
     pub(crate) uids: BTreeMap<AccountName, PersonId>,
     pub(crate) gids: BTreeMap<AccountName, PersonId>,
     /// Once someone's uid, before they were renumbered.
@@ -29,19 +20,6 @@ pub(crate) struct Ledger {
     pub(super) homes: BTreeMap<AccountName, HostPath>,
     /// The last cluster whose config had them.
     pub(super) listed_by: BTreeMap<AccountName, ClusterId>,
-}
-
-impl Default for Ledger {
-    fn default() -> Self {
-        Self {
-            format: FORMAT,
-            uids: BTreeMap::new(),
-            gids: BTreeMap::new(),
-            retired: BTreeSet::new(),
-            homes: BTreeMap::new(),
-            listed_by: BTreeMap::new(),
-        }
-    }
 }
 
 impl Ledger {
@@ -52,10 +30,5 @@ impl Ledger {
             self.retired.extend(old.filter(|old| *old != uid));
         }
         self.gids.extend(settled.gids.get(name).map(|gid| (name.clone(), *gid)));
-    }
-
-    pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
-        let script = record::store(Script::strict(script::APPLY), "people", self);
-        controller.query("saving people's ids", script).await.map(drop)
     }
 }

@@ -13,8 +13,6 @@ use super::{
     script::{self, Script},
 };
 use crate::{
-    cluster::people::Ledger,
-    engine::Manifest,
     model::{
         finding::{Result, bad_answer},
         names::{HostPath, PackageName, ShortHostName, Unit, fixed},
@@ -22,7 +20,6 @@ use crate::{
         units::Size,
     },
     spec::{AccountName, Host, Role, Spec, UserDirectory},
-    store::record::{self, Record},
 };
 
 pub(crate) use self::{
@@ -68,9 +65,8 @@ pub(crate) struct Facts {
     /// Seconds by which the host's clock is ahead of the operator's.
     pub(crate) clock_ahead: i64,
     pub(crate) storage: Storage,
-    pub(crate) manifest: Option<Manifest>,
-    pub(crate) record: Option<Record>,
-    pub(crate) ledger: Option<Ledger>,
+    /// It has been a node of some cluster since its last `down`.
+    has_manifest: bool,
     /// That of our own LDAP server, if it is here.
     pub(crate) directory_certificate: String,
 }
@@ -94,6 +90,8 @@ pub(crate) struct Traits {
     /// logind.conf sets `RemoveIPC`.
     pub(crate) own_remove_ipc: bool,
     pub(crate) may_suspend: bool,
+    /// A hook has asked for a reboot since the last boot.
+    pub(crate) wants_reboot: bool,
     pub(crate) our_sssd: bool,
     pub(crate) other_sssd: bool,
     pub(crate) other_slapd: bool,
@@ -110,7 +108,8 @@ pub(crate) struct Traits {
     pub(crate) directory_data: bool,
 }
 
-pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<Facts> {
+/// Reads the facts of a host. The answer also holds the files that a cluster has stored there.
+pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<(Facts, Answer)> {
     let ids = spec.ids.or_usual().into_iter().map(|id| id.to_string());
     // With a directory of our setting up, the answer would only be what we put there.
     let listed =
@@ -127,8 +126,8 @@ pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<F
     let script = questions.ask(script).run("probe_clock");
     let answer = remote.query("probing", script).await?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    Facts::parse(&answer, &questions, now.cast_signed())
-        .map_err(|finding| finding.on(&remote.label))
+    let facts = Facts::parse(&answer, &questions, now.cast_signed());
+    Ok((facts.map_err(|finding| finding.on(&remote.label))?, answer))
 }
 
 impl Facts {
@@ -143,7 +142,7 @@ impl Facts {
     }
 
     pub(crate) fn has_handmade_slurm(&self) -> bool {
-        self.manifest.is_none() && self.traits.slurm_configured
+        !self.has_manifest && self.traits.slurm_configured
     }
 
     /// Whether a local account can be made: no directory has the name, and nobody else the ids.
@@ -199,9 +198,7 @@ impl Facts {
             other_slurm: answer.text("other-slurm").lines().next().map(str::to_owned),
             clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
             storage: Storage::parse(answer, questions),
-            manifest: record::read_stored(answer, "manifest")?,
-            record: Record::read(answer)?,
-            ledger: record::read_stored(answer, "people")?,
+            has_manifest: answer.section("manifest").is_some(),
             directory_certificate: answer.text("directory-certificate").to_owned(),
         })
     }
@@ -230,6 +227,7 @@ impl Traits {
             slurm_configured: has("slurm-conf") || has("slurm-running"),
             data_disk: has("data-disk"),
             may_suspend: has("may-suspend"),
+            wants_reboot: has("wants-reboot"),
             docker_ce: lists("installed", "docker-ce"),
             mpirun: has("mpirun"),
             pmix: has("pmix"),

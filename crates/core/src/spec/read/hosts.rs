@@ -14,7 +14,7 @@ use crate::{
         hostlist::MAX_HOSTS,
         names::{PartitionName, closest},
     },
-    spec::{Connection, Gpus, Host, Login, Partition, Role, SshSpec},
+    spec::{Connection, Gpus, Host, Login, Partition, Role, SiteId, SshSpec},
 };
 
 pub(super) type Partitions = IndexMap<PartitionName, Partition>;
@@ -185,6 +185,7 @@ fn entry(reader: &mut Reader, item: &Node, keys: &mut Section, defined: &Partiti
         reserved_cores: reserved_cores.unwrap_or(0),
         gpus: gpus.clone(),
         instance: None,
+        site: SiteId::default(),
         only_named: false,
     };
     logins.into_iter().map(host).collect()

@@ -28,7 +28,7 @@ use super::{
     settings::{OWNED_BY_CLUSTER, OWNED_IF_ELASTIC, OWNED_IN_PARTITION},
 };
 use crate::model::{
-    finding::{Code, Finding, Result},
+    finding::{Code, Finding},
     names::{PartitionName, fixed},
 };
 
@@ -54,15 +54,12 @@ pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &Flags) -> 
     loaded
 }
 
-pub(crate) fn from_record(config: &serde_json::Value) -> Result<Spec> {
-    let Loaded { spec, findings } = read(Some(&config.to_string()), Path::new(""), &[], None);
+/// Reads the config that a record holds. Fails with the errors in it.
+pub(crate) fn from_record(config: &serde_json::Value) -> Result<Spec, Vec<Finding>> {
+    let Loaded { spec, mut findings } = read(Some(&config.to_string()), Path::new(""), &[], None);
+    findings.retain(Finding::is_error);
     // The record is no file that a finding could point into.
-    let spec = spec.map(|spec| Spec { places: Places::default(), ..spec });
-    spec.ok_or_else(|| {
-        let reasons =
-            crate::model::names::join(findings.iter().map(|finding| &finding.message), "\n");
-        crate::model::finding::bad_answer("recorded config", &reasons)
-    })
+    spec.map(|spec| Spec { places: Places::default(), ..spec }).ok_or(findings)
 }
 
 pub(in crate::spec) fn read(

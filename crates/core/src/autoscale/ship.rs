@@ -1,0 +1,43 @@
+//! Copies what is new in the nodes' logs to the cloud, where it outlives them.
+
+use super::files::StewardFiles;
+use crate::{
+    host::{
+        parallel::in_parallel,
+        script::{self, Script},
+    },
+    model::{event::Log, finding::Result, redaction::blot_secrets},
+    session::{OrStop, Session, logs::stored_secrets},
+    spec::Host,
+};
+
+pub(crate) async fn ship_hosts(
+    session: &mut Session<'_>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> OrStop {
+    let mut hosts = session.or_stop(session.sites.find(session.spec).await)?.hosts;
+    hosts.retain(|host| !host.is_off() && !host.is_waking() && is_wanted(&host.label()));
+    let results = in_parallel(&hosts, async |host| ship_host(session, host).await);
+    session.found(results.await.into_iter().filter_map(Result::err));
+    Ok(())
+}
+
+/// A run that is cut short sends some lines twice, and loses none.
+pub(super) async fn ship_host(session: &Session<'_>, host: &Host) -> Result<()> {
+    let lock = StewardFiles::of(session).try_lock(&format!("logs-{}", host.label()))?;
+    let (Some(machine), Some(_lock)) = (host.machine_id(), lock) else { return Ok(()) };
+    let remote = session.connect(host).await?;
+    let script = Script::new(script::STEWARD).run("show_new_logs").run("show_secrets");
+    let answer = remote.query("reading logs", script).await?;
+    let secrets = stored_secrets(&answer);
+    for (name, text) in answer.sections() {
+        let Some(service) = name.strip_prefix("log ") else { continue };
+        let log =
+            Log { node: host.label(), service: service.into(), text: blot_secrets(text, &secrets) };
+        session.sites.elastic_site()?.pools.store_log(machine, &log).await?;
+    }
+    remote
+        .query("marking logs", Script::strict(script::STEWARD).run("mark_logs_shipped"))
+        .await
+        .map(drop)
+}

@@ -1,0 +1,237 @@
+//! `doctor`: looks at a running cluster, names causes rather than symptoms, and changes nothing.
+
+mod faults;
+mod paths;
+mod pitfalls;
+mod users;
+
+use self::faults::ExaminedNode;
+use crate::{
+    autoscale::unavailable::group_findings,
+    checks,
+    cluster::Node,
+    converge::outside::try_stored_password,
+    engine::{self, Baseline, Manifest, Plan, Secrets},
+    host::{
+        parallel::in_parallel,
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        change::Change,
+        finding::{self, Code, Finding, Level, Result},
+    },
+    playbook,
+    session::{
+        OrStop, Session, Stopped,
+        context::Context,
+        hosts::{Live, Machine, survey, with_diagnostics},
+        installed::Installed,
+        people::PeopleIds,
+        report::{Outcome, Report},
+        slurmctld::Snapshot,
+    },
+    sites::transport::Privilege,
+    slurm::{self, LOG_DIRECTORY, NodeState, Unavailable},
+    spec::{Role, Spec},
+    store::record::Record,
+};
+
+/// Looks for what is wrong with a running cluster. Changes nothing.
+pub async fn doctor(context: &Context<'_>, spec: &Spec) -> Report {
+    let mut is_examined = false;
+    let command =
+        async |session: &mut Session<'_>| examine(session).await.map(|()| is_examined = true);
+    let mut report = Session::run(context, spec, command).await;
+    // Finding a fault is not failing.
+    if is_examined && report.outcome == Outcome::Failed {
+        report.outcome = Outcome::Refused;
+    }
+    report
+}
+
+async fn examine(session: &mut Session<'_>) -> OrStop {
+    let installed = Installed::open(session).await?;
+    let spec = installed.record.spec();
+    let machines = survey(session, &spec, installed.hosts()).await;
+    let controller = &machines[0].live.as_ref().ok_or(Stopped)?.remote;
+    for Machine { host, .. } in machines.iter().filter(|machine| machine.host.is_off()) {
+        let finding = Finding::error(Code::Stopped, "it is not running").remedy("run `cluster up`");
+        let finding = with_diagnostics(session, host, finding.on(host.label())).await;
+        session.found([finding]);
+    }
+    let live = installed.nodes.iter().zip(&machines);
+    let live: Vec<_> = live
+        .filter_map(|((node, host), machine)| Some((node, host, machine.live.as_ref()?)))
+        .collect();
+    let made =
+        controller.query("asking munge", Script::new(script::DOCTOR).run("try_credential")).await;
+    let made = session.or_stop(made)?;
+    let shared = &*session;
+    let (answers, snapshot, database) = tokio::join!(
+        in_parallel(&live, async |(node, _, live)| {
+            shared.working(&live.remote.label, "examining");
+            let script = questions(&spec, node, live, made.text("credential"));
+            let permissions =
+                wrong_permissions(&installed.record, &spec, node, &live.remote).await?;
+            Ok((live.remote.query("examining", script).await?, permissions))
+        }),
+        Snapshot::take(controller, Privilege::Root),
+        try_stored_password(controller, &spec),
+    );
+    let mut examined = Vec::new();
+    for ((node, host, live), answer) in live.into_iter().zip(answers) {
+        match session.or_stop(answer) {
+            Ok((answer, wrong_permissions)) => {
+                let (Live { remote, facts, .. }, manifest) =
+                    (live, live.manifest_of(&installed.record.id));
+                examined.push(ExaminedNode {
+                    node,
+                    host,
+                    facts,
+                    manifest,
+                    answer,
+                    wrong_permissions,
+                    remote,
+                });
+            }
+            Err(stopped) if examined.is_empty() => return Err(stopped),
+            Err(Stopped) => {}
+        }
+    }
+
+    let mut findings = faults::of_all(&installed.record, &spec, &examined, database.err());
+    findings.extend(try_paths(&spec, &examined).await);
+    findings.extend(try_as_users(&spec, &examined, &findings).await);
+    findings.extend(people(&spec, &machines));
+    let has_cause = |name: &str| {
+        let all = findings.iter().chain(&session.report.findings);
+        all.filter(|it| it.is_error()).any(|it| it.host.as_deref() == Some(name))
+    };
+    let symptoms = match snapshot {
+        Ok(Some(snapshot)) => {
+            let states = installed
+                .nodes
+                .iter()
+                .filter_map(|(node, _)| snapshot.nodes.get(node.name.as_str()));
+            let states = states.filter(|it| !has_cause(&it.name) && Unavailable::of(it).is_none());
+            let groups = group_findings(&installed.record.nodes, &snapshot, Level::Error);
+            states.filter_map(out_of_service).chain(groups).collect()
+        }
+        Err(finding) if !has_cause(&controller.label) => vec![finding],
+        _ => Vec::new(),
+    };
+    findings.extend(symptoms);
+    session.found(findings);
+    for ExaminedNode { host, .. } in &examined {
+        let is_well = !session
+            .report
+            .findings
+            .iter()
+            .any(|it| it.is_error() && it.host == Some(host.label()));
+        session.finished(&host.label(), is_well);
+    }
+    Ok(())
+}
+
+async fn wrong_permissions(
+    record: &Record,
+    spec: &Spec,
+    node: &Node,
+    remote: &Remote,
+) -> finding::Result<Vec<Change>> {
+    let needed = playbook::needed_permissions(spec, node);
+    let (manifest, secrets) =
+        (Manifest::new(record.id.clone(), record.name.clone()), Secrets::default());
+    let observed = engine::observe(remote, needed.iter(), &manifest).await?;
+    let baseline = Baseline { controller: &observed, secrets: &secrets };
+    Ok(Plan::adding(needed.iter(), &manifest, &observed, baseline).changes(&node.name))
+}
+
+async fn try_paths(spec: &Spec, examined: &[ExaminedNode<'_>]) -> Vec<Finding> {
+    let tries = in_parallel(examined.iter().enumerate(), async |(index, subject)| {
+        let paths = paths::from(spec, examined, index);
+        let answer =
+            subject.remote.query("trying its paths", paths::script(examined, &paths)).await;
+        (paths, answer)
+    });
+    let mut failures = Vec::new();
+    let tried = tries.await.into_iter();
+    let tried: Vec<_> = tried
+        .map(|(paths, answer)| (paths, answer.map_err(|it| failures.push(it)).unwrap_or_default()))
+        .collect();
+    let closed = in_parallel(examined, async |it| {
+        it.remote.query("closing its test ports", paths::close(it)).await
+    });
+    failures.extend(closed.await.into_iter().filter_map(Result::err));
+    [paths::findings(spec, examined, &tried), failures].concat()
+}
+
+async fn try_as_users(
+    spec: &Spec,
+    examined: &[ExaminedNode<'_>],
+    known: &[Finding],
+) -> Vec<Finding> {
+    let members = examined.iter().enumerate().filter(|(_, subject)| subject.manifest.is_some());
+    let tries = in_parallel(members, async |(index, subject)| {
+        let script = users::script(spec, examined, index, known);
+        match subject.remote.query("looking as an ordinary user", script).await {
+            Ok(answer) => users::findings(examined, index, &answer),
+            Err(finding) => vec![finding],
+        }
+    });
+    tries.await.concat()
+}
+
+fn questions(spec: &Spec, node: &Node, live: &Live, credential: &str) -> Script {
+    let services = live.manifest.iter().flat_map(|manifest| manifest.services());
+    // These two end when their work is done, and what they fail at is found by itself.
+    let services =
+        services.filter(|unit| !["cluster-hooks", "cluster-mounts"].contains(&unit.as_str()));
+    let shares =
+        spec.storage.keys().filter(|_| node.has(Role::Controller)).map(|path| path.as_str());
+    let places = ["/", "/tmp", "/var/lib/slurm", "/var/lib/cluster", "/var/spool", LOG_DIRECTORY];
+    let script = Script::new(script::DOCTOR)
+        .call("check_services", services)
+        .run("check_files")
+        .run("check_parents")
+        .run("check_mounts")
+        .run("check_pitfalls")
+        .call("check_disks", places.into_iter().chain(shares))
+        .call("check_credential", ["controller", credential]);
+    paths::listen(script, spec, node, &live.facts)
+}
+
+fn people(spec: &Spec, machines: &[Machine]) -> Vec<Finding> {
+    let PeopleIds { census, settled, .. } = PeopleIds::new(spec, machines);
+    let finding = |name| {
+        let host = census.strays(&name, &settled).next()?.host;
+        Some(
+            checks::mismatch_warning(&census, &census.mismatch(&name, &settled)?)
+                .on(&census.labels[host]),
+        )
+    };
+    census.people().into_iter().filter_map(finding).collect()
+}
+
+fn out_of_service(state: &NodeState) -> Option<Finding> {
+    let reason = state.reason.as_deref().filter(|_| state.is_out_of_service());
+    let finding = match (reason, reason.and_then(slurm::explain_drain)) {
+        (Some(reason), Some((cause, remedy))) => {
+            Finding::error(Code::NodeDrained, format!("it takes no jobs: {cause}"))
+                .log(reason)
+                .remedy(remedy)
+        }
+        (Some(reason), None) => {
+            Finding::info(Code::NodeDrained, format!("someone took it out of service: {reason}"))
+                .remedy(format!("to put it back, run `cluster node resume {}`", state.name))
+        }
+        (None, _) if state.is("not_responding") => Finding::error(
+            Code::NodeNotReady,
+            "slurmd runs there, and the controller does not hear from it",
+        )
+        .remedy("see `cluster logs --service slurmd,slurmctld`; `cluster up` tries it again"),
+        (None, _) => return None,
+    };
+    Some(finding.on(&state.name))
+}

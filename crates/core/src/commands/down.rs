@@ -1,0 +1,82 @@
+//! `down`.
+
+use crate::{
+    converge::removal::remove_cluster,
+    host::script::{self, Script},
+    session::{
+        OrStop, Session, Stopped,
+        cloud::{proposal_consequence, save_state, tell_bill},
+        context::Context,
+        disruption::count_jobs,
+        hosts::{completed_spec, survey},
+        lock::{lock_and_connect, lock_if_reachable},
+        report::Report,
+        slurmctld::Snapshot,
+    },
+    sites::provider::Data,
+    spec::Spec,
+};
+
+/// Removes a cloud's machines. On others it stops the daemons and takes back all that the
+/// manifests list; packages, accounts and shared files stay.
+pub async fn down(context: &Context<'_>, spec: &Spec, data: Data) -> Report {
+    Session::run(context, spec, async |session| {
+        if session.sites.has_cloud() {
+            destroy_machines(session, data).await?;
+        }
+        match session.sites.has_lab() {
+            true => take_off_hosts(session, data).await,
+            false => Ok(()),
+        }
+    })
+    .await
+}
+
+async fn take_off_hosts(session: &mut Session<'_>, data: Data) -> OrStop {
+    let spec = session.or_stop(completed_spec(session).await)?;
+    let hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
+    lock_and_connect(session, &hosts).await?;
+    let machines = survey(session, &spec, hosts).await;
+    match session.is_locked() {
+        true => remove_cluster(session, &spec, machines, data).await,
+        false => Err(Stopped),
+    }
+}
+
+async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
+    let spec = session.spec;
+    session.report.cluster = Some(spec.name.clone());
+    let proposal = session.or_stop(session.sites.plan_destroy(spec, data).await)?;
+    if !proposal.changes.is_empty() {
+        let controller = lock_if_reachable(session, &proposal.inventory.hosts).await?;
+        let jobs = Snapshot::if_available(controller.as_ref()).await.map_or(0, |it| it.jobs.len());
+        let mut text = proposal_consequence(&proposal)
+            .unwrap_or_else(|| format!("this removes what is left of `{}`", spec.name));
+        if jobs > 0 {
+            text += &format!(", and ends {}", count_jobs(jobs));
+        }
+        session.confirm(&text).await?;
+        if let Some(controller) = &controller {
+            if jobs > 0 {
+                // So that their files are closed, and they don't come back with the state.
+                session.working(&controller.label, &format!("ending {}", count_jobs(jobs)));
+                let _ = controller
+                    .query("ending jobs", Script::new(script::SLURM).run("cancel_jobs"))
+                    .await;
+            }
+            save_state(session, controller).await;
+        }
+    }
+    // Even if the lock is lost by now: a controller's trouble must not keep a bill going.
+    session.has_begun = true;
+    let destroyed = session.sites.destroy(spec, data).await;
+    session.abandon_lock();
+    session.report.changes = session.sites.take_changes();
+    let result = session.or_stop(destroyed);
+    let remedy = match result {
+        Ok(()) => "`cluster up` attaches it again, and `cluster down --delete-data` deletes it",
+        Err(Stopped) => "run `cluster down` again",
+    };
+    tell_bill(session, remedy).await;
+    result
+}

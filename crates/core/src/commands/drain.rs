@@ -1,0 +1,72 @@
+//! `node drain` and `node resume`.
+
+use crate::{
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        hostlist,
+    },
+    session::{
+        OrStop, Session,
+        context::Context,
+        installed::Installed,
+        report::Report,
+        slurmctld::{order_slurm, running_slurm},
+    },
+    spec::Spec,
+};
+
+/// Lets no new job start on the nodes. `up` leaves that as it is.
+pub async fn drain_nodes(
+    context: &Context<'_>,
+    spec: &Spec,
+    names: &[String],
+    reason: Option<&str>,
+) -> Report {
+    // Who did it comes first, so that no reason can pass for one of Slurm's own.
+    let reason =
+        format!("by {}{}", context.who, reason.map(|it| format!(": {it}")).unwrap_or_default());
+    let reason = reason.replace(char::is_control, " ");
+    Session::run(context, spec, async |session| switch(session, names, Some(&reason)).await).await
+}
+
+/// Puts the nodes back into service.
+pub async fn resume_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
+    Session::run(context, spec, async |session| switch(session, names, None).await).await
+}
+
+/// Drains if there is a `reason`, and otherwise resumes.
+async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str>) -> OrStop {
+    let installed = Installed::open(session).await?;
+    let (controller, nodes) = (&installed.controller, session.or_stop(installed.recorded(names))?);
+    let snapshot = running_slurm(session, controller).await?;
+    let mut changing = Vec::new();
+    for node in &nodes {
+        let Some(state) = snapshot.nodes.get(node.name.as_str()) else {
+            return session
+                .or_stop(Err(Finding::error(Code::Usage, "it runs no jobs").on(&node.name)));
+        };
+        changing.extend((reason.is_some() || state.is_out_of_service()).then_some(&node.name));
+    }
+    let list = hostlist::fold(&changing);
+    let (action, function) = if reason.is_some() {
+        (Action::Drain, "drain_nodes")
+    } else {
+        (Action::Resume, "resume_nodes")
+    };
+    if !changing.is_empty() {
+        order_slurm(
+            session,
+            controller,
+            &action.activity(&list),
+            function,
+            [&*list].into_iter().chain(reason),
+        )
+        .await?;
+    }
+    session.report.changes.extend(changing.iter().map(|name| Change::new(name, action, "node")));
+    let nodes: Vec<_> = nodes.into_iter().cloned().collect();
+    let snapshot = running_slurm(session, controller).await?;
+    session.report.describe(&nodes, Some(&snapshot));
+    Ok(())
+}

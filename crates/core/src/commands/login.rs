@@ -1,0 +1,59 @@
+//! The look-up behind `ssh`. It needs at most the controller, and no sudo.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{
+        finding::{Code, Finding, Result},
+        names::{closest, join},
+    },
+    session::{
+        Session,
+        context::Context,
+        hosts::controller_of,
+        installed::{Installed, asleep},
+    },
+    spec::{Host, Login, Source, Spec},
+};
+
+fn running(host: &Host) -> Result<Login> {
+    let (message, remedy) = match host.machine_id() {
+        _ if !host.is_off() => return Ok(host.login.clone()),
+        Some(_) => ("it is not running", "run `cluster start`"),
+        None => ("it does not exist", "run `cluster up`"),
+    };
+    Err(Finding::error(Code::Stopped, message).remedy(remedy).on(host.label()))
+}
+
+/// The way to the node named `wanted`, or to the controller.
+pub async fn login(context: &Context<'_>, spec: &Spec, wanted: Option<&str>) -> Result<Login> {
+    let session = &Session::new(context, spec);
+    let hosts = session.sites.find(spec).await?.hosts;
+    let controller = running(controller_of(&hosts)?)?;
+    let Some(wanted) = wanted else { return Ok(controller) };
+    if let Some(host) =
+        hosts.iter().find(|host| host.label() == wanted || host.login.host.as_str() == wanted)
+    {
+        return running(host);
+    }
+    if spec.pool_nodes().any(|node| !node.is_template && node.name.as_str() == wanted) {
+        return Err(asleep(wanted));
+    }
+    let mut names: BTreeSet<String> =
+        hosts.iter().filter_map(|host| Some(host.node_name()?.to_string())).collect();
+    // Only the cluster knows the names of hosts that were given by address, or by an earlier run.
+    if names.len() < hosts.len() || spec.source != Source::File {
+        let record = Installed::among(session, spec, &hosts).await?.record;
+        if let Some(node) = record.nodes.iter().find(|node| node.name.as_str() == wanted) {
+            let listed =
+                hosts.iter().map(|host| &host.login).find(|login| login.is_same_place(&node.login));
+            return Ok(listed.unwrap_or(&node.login).clone());
+        }
+        names.extend(record.nodes.iter().map(|node| node.name.to_string()));
+    }
+    let remedy = match closest(wanted, names.iter().map(String::as_str)) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("the nodes are {}; a command goes after `--`", join(&names, ", ")),
+    };
+    Err(Finding::error(Code::Usage, format!("there is no node `{wanted}`")).remedy(remedy))
+}

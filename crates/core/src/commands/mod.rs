@@ -1,0 +1,19 @@
+//! The commands, from a spec to a report. They print nothing.
+
+pub(crate) mod backup;
+pub(crate) mod doctor;
+pub(crate) mod down;
+pub(crate) mod drain;
+pub(crate) mod forget;
+pub(crate) mod login;
+pub(crate) mod logs;
+pub(crate) mod plan;
+pub(crate) mod power;
+pub(crate) mod reboot;
+pub(crate) mod restore;
+pub(crate) mod rotate_key;
+pub(crate) mod status;
+pub(crate) mod steward;
+pub(crate) mod up;
+pub(crate) mod users;
+pub(crate) mod validate;

@@ -1,0 +1,60 @@
+//! `plan`, which is `up` as far as the first change.
+
+use crate::{
+    converge::{
+        Convergence, image,
+        machines::ending_machines,
+        proposal::{Goal, propose},
+        rollback::RollbackLog,
+    },
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        hostlist,
+    },
+    session::{
+        OrStop, Session, cloud::proposal_consequence, context::Context, disruption::will_ask,
+        report::Report,
+    },
+    spec::{Host, Role, Spec},
+};
+
+/// Checks the hosts and reports what `up` would change. Writes nothing.
+pub async fn plan(context: &Context<'_>, spec: &Spec) -> Report {
+    Session::run(context, spec, preview).await
+}
+
+async fn preview(session: &mut Session<'_>) -> OrStop {
+    let Goal { spec, inputs, proposal } = propose(session).await?;
+    session.report.changes.clone_from(&proposal.changes);
+    ending_machines(&proposal).mark(&mut session.report.changes);
+    session.found(proposal_consequence(&proposal).as_deref().map(will_ask));
+
+    let mut inventory = proposal.inventory.clone();
+    let images = image::wanted(&spec, &inputs.materials, &inventory);
+    session.report.changes.extend(images.into_iter().map(image::change));
+    let mut unseen = Vec::new();
+    for Host { name, instance, .. } in &mut inventory.hosts {
+        let Some((name, instance)) = name.as_ref().zip(instance.as_mut()) else { continue };
+        let is_new = instance.id.is_none()
+            || instance.launch_key.is_some()
+            || proposal.replaced.contains(name);
+        if is_new {
+            session.report.changes.push(Change::new(name, Action::Install, "the node's software"));
+        }
+        instance.running &= !is_new;
+        unseen.extend((!instance.running).then(|| name.clone()));
+    }
+    if !unseen.is_empty() {
+        let message = format!("what {} will need is known once it runs", hostlist::fold(unseen));
+        session.found([Finding::info(Code::NotMeasuredYet, message)]);
+    }
+    let has_running = |role| inventory.hosts.iter().any(|h| h.roles.contains(&role) && !h.is_off());
+    if !has_running(Role::Controller) || !(has_running(Role::Compute) || spec.is_elastic()) {
+        return Ok(());
+    }
+    Convergence::begin(session, &mut RollbackLog::default(), spec, inputs, inventory)
+        .await?
+        .preview()
+        .await
+}

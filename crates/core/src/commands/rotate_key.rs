@@ -1,0 +1,97 @@
+//! `rotate-key`.
+
+use crate::{
+    host::{
+        parallel::in_parallel,
+        script::{self, Script},
+    },
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding, Result},
+        secret::SecretName,
+    },
+    session::{
+        OrStop, Session, Stopped,
+        context::Context,
+        hosts::{Live, survey},
+        installed::Installed,
+        report::Report,
+    },
+    spec::Spec,
+};
+
+/// Gives every node a new munge key. Running jobs go on.
+pub async fn rotate_key(context: &Context<'_>, spec: &Spec) -> Report {
+    Session::run(context, spec, rotate).await
+}
+
+async fn rotate(session: &mut Session<'_>) -> OrStop {
+    let installed = Installed::open_locked(session).await?;
+    let spec = installed.record.spec();
+    let machines = survey(session, &spec, installed.hosts()).await;
+    // Whatever answers at a node's address now does not get the key unless it is that node.
+    let is_ours = |live: &&Live| live.manifest_of(&installed.record.id).is_some();
+    let (mut live, mut missed) = (Vec::new(), Vec::new());
+    for machine in &machines {
+        match machine.live.as_ref().filter(is_ours) {
+            Some(found) => live.push(found),
+            None if live.is_empty() => return Err(Stopped),
+            None => missed.push(machine.host.label()),
+        }
+    }
+    if !missed.is_empty() {
+        let missed = crate::model::hostlist::fold(missed);
+        session
+            .confirm(&format!(
+                "this cuts {missed} off, with any job there, until the next `cluster up`"
+            ))
+            .await?;
+    }
+    let (name, locked) = (SecretName::MungeKey, || Script::new(script::APPLY).run("lock_host"));
+    let (path, key) = (name.path(), session.or_stop(name.generate())?);
+    session.has_begun = true;
+    let write = |live: &Live| {
+        let mut script = locked().call("mark_restart", ["munge"]);
+        if live.manifest.as_ref().is_some_and(|manifest| manifest.found_file(&path)) {
+            script = script.call("keep_original", [&path]);
+        }
+        script.secret_content(&key).call("manage_file", [path.as_str(), "munge", "400"])
+    };
+    // The controller's is the one that `up` hands out, should this run be cut short. munged reads
+    // the key only as it starts, so all can change over within a moment.
+    on_each(session, &live[..1], "writing the new key", write).await?;
+    let written = on_each(session, &live[1..], "writing the new key", write).await;
+    on_each(session, &live, "restarting munge", |_| locked().call("start_service", ["munge"]))
+        .await?;
+    let controller = &live[0].remote;
+    let made = controller
+        .query("making a munge credential", Script::new(script::SLURM).run("make_credential"))
+        .await;
+    let made = session.or_stop(made)?;
+    let check =
+        |_: &Live| Script::new(script::SLURM).call("require_credential", [made.text("credential")]);
+    on_each(session, &live, "checking munge", check).await.and(written)?;
+    for Live { remote, .. } in live {
+        let change = Change::new(&remote.label, Action::Update, format!("file {path}"));
+        session.report.changes.push(Change { impact: Impact::Restart, ..change });
+        session.finished(&remote.label, true);
+    }
+    Ok(())
+}
+
+async fn on_each(
+    session: &mut Session<'_>,
+    hosts: &[&Live],
+    doing: &str,
+    script: impl Fn(&Live) -> Script,
+) -> OrStop {
+    let results = in_parallel(hosts, async |live| {
+        session.working(&live.remote.label, doing);
+        live.remote.query(doing, script(live)).await
+    });
+    let failures = results.await.into_iter().filter_map(Result::err);
+    let with_remedy = |it: Finding| {
+        if it.code == Code::StepFailed { it.remedy("run `cluster up`") } else { it }
+    };
+    session.report_or_stop(failures.map(with_remedy))
+}

@@ -1,0 +1,147 @@
+//! `status`. It needs only the controller, and no sudo.
+
+use std::{collections::HashMap, time::Duration};
+
+use indexmap::IndexMap;
+
+use crate::{
+    autoscale::unavailable::group_findings,
+    cluster::Node,
+    host::{
+        remote::Answer,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Level, Result},
+        names::HostPath,
+    },
+    session::{
+        Session,
+        context::Context,
+        hosts::controller_of,
+        installed::Installed,
+        report::{CardStatus, NodeStatus, Report, ShareStatus},
+        slurmctld::{Snapshot, controller_stopped},
+    },
+    sites::transport::Privilege,
+    slurm::{self, Holder},
+    spec::{Host, Share, Spec},
+};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Reports the nodes, jobs and shares of the cluster.
+pub async fn status(context: &Context<'_>, spec: &Spec) -> Report {
+    Session::run(context, spec, async |session| {
+        let hosts = session.or_stop(session.sites.find(spec).await)?.hosts;
+        let described = describe(session, &hosts).await;
+        session.or_stop(described)
+    })
+    .await
+}
+
+/// Shows the status again and again, also after the controller has been away. Never returns.
+pub async fn watch(context: &Context<'_>, spec: &Spec, mut show: impl FnMut(&Report)) -> Report {
+    loop {
+        let mut session = Session::new(context, spec);
+        let described = async {
+            let hosts = session.sites.find(spec).await?.hosts;
+            let described = describe(&mut session, &hosts).await;
+            if described.as_ref().is_err_and(|finding| finding.code == Code::HostUnreachable) {
+                session.disconnect(controller_of(&hosts)?).await;
+            }
+            described
+        };
+        let failure = described.await.err();
+        session.report.findings.extend(failure);
+        show(&session.report);
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+/// Puts the state of the cluster into the session's report.
+pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Result<()> {
+    let spec = session.spec;
+    if controller_of(hosts)?.is_off() {
+        let report = &mut session.report;
+        report.cluster = Some(spec.name.clone());
+        report.nodes = hosts.iter().filter_map(unmeasured_status).collect();
+        report.describe_machines(hosts);
+        return Ok(());
+    }
+    let Installed { controller, record, .. } = Installed::among(session, spec, hosts).await?;
+    let shares = record.spec().storage;
+    let mut script = Script::new(script::SLURM).call("show_shares", shares.keys());
+    let has_gpus = record.nodes.iter().any(|node| !node.gpus.is_empty());
+    if has_gpus {
+        script = script.run("require_controller").run("describe_jobs_on_gpu_nodes");
+    }
+    let usage = async {
+        match shares.is_empty() && !has_gpus {
+            true => Ok(Answer::default()),
+            false => {
+                controller.query_as(Privilege::LoginUser, "measuring what is in use", script).await
+            }
+        }
+    };
+    let (snapshot, usage) =
+        tokio::try_join!(Snapshot::take(&controller, Privilege::LoginUser), usage)?;
+    let report = &mut session.report;
+    report.cluster = Some(record.name);
+    report.describe(&record.nodes, snapshot.as_ref());
+    report.describe_machines(hosts);
+    let groups = snapshot.iter().flat_map(|it| group_findings(&record.nodes, it, Level::Warning));
+    report.findings.extend(groups);
+    let holders = slurm::holders(&slurm::parse_details(&usage));
+    for (status, node) in report.nodes.iter_mut().zip(&record.nodes) {
+        status.cards = cards(node, &holders);
+    }
+    report.jobs =
+        snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
+    report.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
+    snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
+}
+
+fn cards(node: &Node, holders: &HashMap<(String, usize), Holder>) -> Vec<CardStatus> {
+    let order = slurm::slurm_order(node);
+    let card = |(index, gpu): (usize, &crate::cluster::Gpu)| {
+        let holder = holders.get(&(node.name.to_string(), order.iter().position(|it| *it == gpu)?));
+        let (job, user) = holder.map(|it| (it.job.clone(), it.user.clone())).unzip();
+        Some(CardStatus { index, kind: gpu.kind.clone(), job, user })
+    };
+    node.gpus.iter().enumerate().filter_map(card).collect()
+}
+
+/// For when the controller is not there to ask.
+fn unmeasured_status(host: &Host) -> Option<NodeStatus> {
+    Some(NodeStatus {
+        name: host.name.clone()?,
+        roles: host.roles.clone(),
+        state: "unknown".into(),
+        reason: None,
+        address: host.address?,
+        public_address: None,
+        cpus: 0,
+        cpus_in_use: 0,
+        memory_mib: 0,
+        gpus: 0,
+        gpu_types: IndexMap::new(),
+        partitions: host.partitions.clone(),
+        cards: Vec::new(),
+    })
+}
+
+fn share_status(path: &HostPath, share: &Share, usage: &Answer) -> ShareStatus {
+    let mut numbers = usage.text(&format!("share {path}")).split_whitespace().map(str::parse);
+    let (size, used_mib) =
+        (numbers.next().and_then(|n| n.ok()), numbers.next().and_then(|n| n.ok()));
+    // A file system that grows by itself reports a size such as 8 EiB.
+    let size_mib = size.filter(|_| !share.is_managed());
+    ShareStatus {
+        path: path.clone(),
+        kind: share.kind(),
+        available: size.is_some(),
+        size_mib,
+        used_mib,
+    }
+}

@@ -1,0 +1,56 @@
+//! The commands of the steward, which is the controller's own `cluster`.
+
+use std::time::Duration;
+
+use crate::{
+    autoscale::{
+        end_machine, files::StewardFiles, launch::launch, reconcile::reconcile, ship::ship_hosts,
+    },
+    model::finding::Result,
+    session::{Session, context::Context, report::Report},
+    spec::Spec,
+};
+
+/// The longest that an idle node is kept for its last logs.
+const SHIPPING_DEADLINE: Duration = Duration::from_secs(60);
+
+/// The recorded config of the controller that this runs on, as the steward must see it.
+pub fn spec() -> Result<Spec> {
+    StewardFiles("/".as_ref()).spec()
+}
+
+/// Launches the named elastic nodes and sets them up.
+///
+/// A node that has a machine already is brought up to date, and one that another process is at is
+/// left to that.
+pub async fn resume(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
+    Session::run(context, spec, async |session| launch(session, names).await).await
+}
+
+/// Ends the machines of nodes that have been idle for long enough.
+pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
+    let is_named = |name: &str| names.iter().any(|it| it == name);
+    Session::run(context, spec, async |session| {
+        let site = session.or_stop(session.sites.elastic_site())?;
+        if spec.ships_logs() {
+            let _ = tokio::time::timeout(SHIPPING_DEADLINE, ship_hosts(session, is_named)).await;
+        }
+        for awake in session.or_stop(site.pools.awake().await)? {
+            if is_named(awake.node.as_str()) {
+                end_machine(session, &awake.node, &awake.machine).await?;
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Compares Slurm with the cloud, and mends what differs.
+pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {
+    Session::run(context, spec, reconcile).await
+}
+
+/// Sends what is new in the nodes' logs to the cloud.
+pub async fn ship_logs(context: &Context<'_>, spec: &Spec) -> Report {
+    Session::run(context, spec, async |session| ship_hosts(session, |_| true).await).await
+}

@@ -1,0 +1,100 @@
+//! The making and replacing of a cloud's machines, with the lock and the questions around it.
+
+use crate::{
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{finding::Result, names::NodeName},
+    session::{
+        OrStop, Session,
+        cloud::{proposal_consequence, save_state},
+        disruption::{Disruption, drain_and_wait},
+        first_login::await_login,
+        hosts::controller_of,
+        lock::lock_if_reachable,
+        slurmctld::Snapshot,
+    },
+    sites::provider::{Inventory, Proposal},
+    slurm::NodeState,
+    spec::Spec,
+    store::record::Record,
+};
+
+/// The machines whose jobs must end first. A second one under a name that stays is not the one
+/// that Slurm knows.
+pub(crate) fn ending_machines(proposal: &Proposal) -> Disruption {
+    let stays = |name: &_| proposal.inventory.hosts.iter().any(|h| h.name.as_ref() == Some(name));
+    Disruption::of(
+        proposal.replaced.iter().chain(proposal.surplus.iter().filter(|name| !stays(name))),
+    )
+}
+
+/// The elastic nodes that are off, and that the controller would launch as they must not be.
+async fn outdated_powered_down(
+    controller: &Remote,
+    spec: &Spec,
+    snapshot: &Snapshot,
+) -> Result<Disruption> {
+    let record = Record::fetch(controller).await?;
+    let changed = record.iter().flat_map(|it| it.recorded().spec.elastic_nodes_changed_by(spec));
+    let is_off =
+        |name: &NodeName| snapshot.nodes.get(name.as_str()).is_some_and(NodeState::is_asleep);
+    Ok(Disruption::of(changed.filter(is_off)))
+}
+
+/// Carries out `proposal` once the jobs in its way have ended, and returns the machines of all sites.
+pub(crate) async fn provision(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    proposal: &Proposal,
+) -> OrStop<Inventory> {
+    let controller = lock_if_reachable(session, &proposal.inventory.hosts).await?;
+    let ending = ending_machines(proposal);
+    let snapshot = Snapshot::if_available(controller.as_ref()).await;
+    if let Some(mut consequence) = proposal_consequence(proposal) {
+        if snapshot.is_none() && !ending.is_empty() {
+            consequence += ", and can't wait for jobs, since slurmctld does not answer";
+        }
+        session.confirm(&consequence).await?;
+    }
+    session.has_begun = true;
+    if let Some((controller, snapshot)) = controller.as_ref().zip(snapshot.as_ref()) {
+        let outdated = session.or_stop(outdated_powered_down(controller, spec, snapshot).await)?;
+        drain_and_wait(session, controller, &outdated).await?;
+        drain_and_wait(session, controller, &ending).await?;
+        if spec.is_elastic() || !outdated.is_empty() {
+            // A job may have woken a node since the plan was made.
+            let latest = session.or_stop(session.sites.plan(spec).await)?;
+            drain_and_wait(session, controller, &ending_machines(&latest)).await?;
+        }
+    }
+    session.stop_if_lock_lost()?;
+    if proposal.moves_controller {
+        if let Some(controller) = controller.as_ref().filter(|_| !proposal.restarted.is_empty()) {
+            save_state(session, controller).await;
+        }
+        // Or it would stay taken for a minute, by a connection that is gone.
+        session.unlock().await;
+        for host in &proposal.inventory.hosts {
+            session.disconnect(host).await;
+        }
+    }
+    let created = session.sites.create(spec).await;
+    if created.is_err() && !proposal.restarted.is_empty() {
+        let failure = restart_controller(session, spec).await.err();
+        session.found(failure.map(|it| it.remedy("the controller is down; run `cluster up`")));
+    }
+    let mut inventory = session.or_stop(created)?;
+    session.found(inventory.findings.clone());
+    inventory.hosts.retain(|host| !host.is_waking());
+    Ok(inventory)
+}
+
+/// Brings back a controller that was stopped for a change which then failed.
+async fn restart_controller(session: &Session<'_>, spec: &Spec) -> Result<()> {
+    let hosts = session.sites.start(spec).await?.hosts;
+    let controller = await_login(session, controller_of(&hosts)?, true).await?;
+    let script = Script::new(script::APPLY).run("resume_stateful_services");
+    controller.query("starting Slurm", script).await.map(drop)
+}

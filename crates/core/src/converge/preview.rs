@@ -1,0 +1,84 @@
+//! `plan`: reports the changes, and makes none.
+
+use super::{Convergence, outside::absent_database, target::Target};
+use crate::{
+    engine,
+    host::parallel::in_parallel,
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        hostlist,
+    },
+    session::{OrStop, disruption::will_ask, reboot::reboot_change},
+    spec::Role,
+};
+
+impl Convergence<'_, '_> {
+    /// Reports what [`Self::converge`] would do.
+    pub(crate) async fn preview(mut self) -> OrStop {
+        let target = self.checked_target().await?;
+        let cluster = &target.cluster;
+        let departures = self.departures(cluster).await;
+        let adoption = self.adoption(&target);
+        let previews = in_parallel(target.members(), async |member| {
+            engine::preview(&member.remote, &member.whole, member.node.name.as_str()).await
+        });
+        let mut changes = Vec::from_iter(absent_database(cluster).map(|(_, change)| change));
+        changes.extend(adoption.changes());
+        if let Some(program) = &self.inputs.program {
+            changes.extend(self.session.or_stop(program.change(&target.controller.remote).await)?);
+        }
+        for (member, preview) in target.members().zip(previews.await) {
+            changes.extend(self.session.or_stop(preview)?);
+            let later = cluster.missing_shares();
+            changes.extend(
+                later.map(|path| Change::new(&member.node.name, Action::Mount, path.as_str())),
+            );
+        }
+        changes.extend(self.due_for_reboot(&target).iter().map(|it| reboot_change(&it.node.name)));
+        changes.extend(departures.iter().flat_map(|gone| gone.plan.changes(&gone.name)));
+        self.session.report.changes.extend(changes);
+
+        let unmeasured =
+            target.members().filter(|it| it.node.has(Role::Compute) && !it.is_measured);
+        let unmeasured = hostlist::fold(unmeasured.map(|member| &member.node.name));
+        if !unmeasured.is_empty() {
+            let message =
+                format!("the CPU layout of {unmeasured} is known once Slurm is installed");
+            self.session.found([Finding::info(Code::NotMeasuredYet, message)]);
+        }
+        self.session.found(self.cautions(&target));
+        let mut questions = Vec::from_iter(adoption.consequence());
+        if let Some((disruption, snapshot)) = self.disruption(&target).await? {
+            disruption.mark(&mut self.session.report.changes);
+            questions.extend(disruption.consequence(snapshot.as_ref()));
+            let awaited = snapshot.and_then(|snapshot| disruption.awaited(&snapshot));
+            self.session.found(awaited.map(|awaited| {
+                Finding::info(Code::WaitingForJobs, format!("`up` will wait for {awaited}"))
+            }));
+        }
+        questions.extend(self.conversion(cluster));
+        self.session.found(questions.iter().map(|it| will_ask(it)));
+        self.finish_hosts(&target);
+        Ok(())
+    }
+
+    /// What someone did before, and this run undoes.
+    pub(super) fn cautions(&self, target: &Target) -> Vec<Finding> {
+        let file = self.session.context.file.as_ref().zip(self.record.as_ref());
+        let mut findings =
+            Vec::from_iter(file.and_then(|(file, record)| record.outdates(file, &self.spec)));
+        findings.extend(self.adoption(target).dropped_settings(&target.cluster));
+        for member in target.members() {
+            findings.extend(member.whole.edited_files().map(|path| {
+                Finding::warning(
+                    Code::Drift,
+                    format!("{path} was changed by hand, and `up` undoes that"),
+                )
+                .remedy("put lasting changes in the config; a copy goes to /var/lib/cluster/edited")
+                .on(&member.remote.label)
+            }));
+        }
+        findings
+    }
+}

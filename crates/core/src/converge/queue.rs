@@ -1,0 +1,50 @@
+//! Keeps a new default from stranding the jobs that wait.
+
+use super::Convergence;
+use crate::{
+    cluster::Cluster,
+    host::script::{self, Script},
+    model::{
+        finding::{Code, Finding},
+        names::join,
+    },
+    session::OrStop,
+    slurm,
+};
+
+const JOBS_NAMED: usize = 5;
+
+impl Convergence<'_, '_> {
+    /// Leaves a partition its present `DefCpuPerGPU` while a queued job could not start with the new one.
+    pub(super) async fn spare_queued_jobs(&mut self, cluster: &mut Cluster) -> OrStop {
+        let present = self.record.as_ref().map(|it| it.cpus_per_gpu.clone()).unwrap_or_default();
+        let mut changing = cluster.cpus_per_gpu.clone();
+        changing.retain(|name, cpus| present.get(name) != Some(cpus));
+        let controller = self.controller().filter(|it| it.facts.traits.slurm_configured);
+        if let Some(controller) = controller.filter(|_| !changing.is_empty()) {
+            let script = Script::new(script::SLURM).run("require_controller");
+            let script = script.call("describe_jobs", ["--states=PENDING"]);
+            let answer = controller.remote.query("looking at the queue", script).await;
+            let answer = self.session.or_stop(answer)?;
+            let jobs = slurm::parse_details(&answer);
+            for (name, cpus) in &changing {
+                let stranded =
+                    jobs.iter().filter(|job| slurm::strands(job, name, *cpus, &cluster.nodes));
+                let ids = join(stranded.take(JOBS_NAMED).map(|job| job.id), ", ");
+                if !ids.is_empty() && self.deferred_partitions.insert(name.clone()) {
+                    let message = format!(
+                        "a job in `{name}` does not get {cpus} CPUs for each GPU yet, since these queued jobs might then never start: {ids}"
+                    );
+                    let finding = Finding::info(Code::DefaultDeferred, message);
+                    self.session
+                        .found([finding.remedy("run `cluster up` again once they have started")]);
+                }
+            }
+        }
+        for name in changing.into_keys().filter(|name| self.deferred_partitions.contains(name)) {
+            cluster.cpus_per_gpu.remove(&name);
+            cluster.cpus_per_gpu.extend(present.get(&name).map(|cpus| (name, *cpus)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! Takes a whole cluster off a lab's hosts.
+
+use super::departures::{Departure, clean, departure, plan_departures, removal_plan};
+use crate::{
+    engine::{Manifest, Plan},
+    host::{
+        parallel::in_parallel,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+        names::{HostPath, join},
+        secret::SecretName,
+    },
+    playbook,
+    session::{
+        OrStop, Session, Stopped,
+        disruption::count_jobs,
+        hosts::{Live, Machine, host_failed},
+        slurmctld::Snapshot,
+    },
+    sites::provider::Data,
+    spec::{Login, Role, Source, Spec},
+    store::record::Record,
+};
+
+/// Stops the daemons, and takes back all that the manifests list.
+pub(crate) async fn remove_cluster(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    mut machines: Vec<Machine>,
+    data: Data,
+) -> OrStop {
+    machines.sort_by_key(|machine| !machine.is_controller());
+    let Some(Machine { live: Some(controller), .. }) = machines.first() else {
+        return Err(Stopped);
+    };
+    let record = controller.record.as_ref();
+    if let Some(record) = record.filter(|record| record.name != spec.name) {
+        let message = format!("this host runs the cluster `{}`, not `{}`", record.name, spec.name);
+        let finding =
+            Finding::error(Code::ForeignCluster, message).remedy("check `name` and the hosts");
+        return session.or_stop(Err(finding.on(&controller.remote.label)));
+    }
+    session.report_or_stop(record.and_then(|record| record.recorded().other_backend(spec)))?;
+    session.report.cluster = Some(spec.name.clone());
+    let data_directories = playbook::data_directories(&spec.name, &controller.facts);
+    let doomed = if data == Data::Delete { data_directories.as_slice() } else { &[] };
+
+    let mut departures = plan_listed(session, spec, record, &machines, doomed).await;
+    if session.report.findings.iter().any(|finding| finding.code == Code::AdminLockout) {
+        return Err(Stopped);
+    }
+    if let Some(record) = record {
+        let is_listed =
+            |login: &&Login| machines.iter().any(|machine| machine.host.login.is_same_place(login));
+        let unlisted = record.hosts.iter().filter(|login| !is_listed(login)).cloned().collect();
+        let listed: Vec<_> =
+            machines.iter().filter_map(|m| Some(m.live.as_ref()?.facts.boot_id.as_str())).collect();
+        departures.extend(plan_departures(session, spec, record, unlisted, &listed).await);
+    }
+    if departures.is_empty() && record.is_none() {
+        return Ok(());
+    }
+
+    // A controller too broken to list its jobs must still be removable.
+    let snapshot = Snapshot::if_available(Some(&controller.remote)).await;
+    let jobs = snapshot.filter(|_| record.is_some()).map_or(0, |snapshot| snapshot.jobs.len());
+    let consequence = consequence(&departures, jobs, doomed);
+    if !session.may_end_jobs {
+        session.confirm(&consequence).await?;
+    }
+    session.has_begun = true;
+    if jobs > 0 {
+        session.working(&controller.remote.label, &format!("ending {}", count_jobs(jobs)));
+        session.or_stop(
+            controller
+                .remote
+                .query("ending jobs", Script::new(script::SLURM).run("cancel_jobs"))
+                .await,
+        )?;
+    }
+    clean(session, &departures).await;
+
+    // While any host may hold the key, the record is how the next `down` knows it for ours.
+    let unfinished = |finding: &Finding| finding.is_error() || finding.code == Code::HostNotCleaned;
+    if record.is_some() && !session.report.findings.iter().any(unfinished) {
+        let script = Script::strict(script::APPLY).run("forget_record");
+        session.or_stop(controller.remote.query("removing the record", script).await)?;
+    }
+    let kept_data =
+        if record.is_some() && data == Data::Keep { data_directories.as_slice() } else { &[] };
+    session.found(kept(controller, kept_data));
+    let shares =
+        join(spec.storage.iter().filter(|(_, s)| s.is_served()).map(|(path, _)| path), ", ");
+    if record.is_some() && !shares.is_empty() {
+        let message = format!("the files of {shares} stay on their server, and are never deleted");
+        session.found([Finding::info(Code::Kept, message)]);
+    }
+    Ok(())
+}
+
+async fn plan_listed(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    record: Option<&Record>,
+    machines: &[Machine],
+    doomed: &[HostPath],
+) -> Vec<Departure> {
+    let is_ours = |manifest: &Manifest| match record {
+        Some(record) => manifest.cluster_id == record.id,
+        // The controller is gone or clean. A host that is named outright may be of any cluster.
+        None => manifest.cluster_name == spec.name || spec.source != Source::File,
+    };
+    let live = machines.iter().filter_map(|machine| Some((&machine.host, machine.live.as_ref()?)));
+    let plans = in_parallel(live, async |(host, live)| {
+        let doomed = if host.roles.contains(&Role::Controller) { doomed } else { &[] };
+        let plan = match &live.manifest {
+            // Another cluster's controller is taken down only as that cluster, with its nodes.
+            Some(manifest) if !is_ours(manifest) || (record.is_none() && live.record.is_some()) => {
+                let message = format!(
+                    "it belongs to another cluster, named `{}`, and is left alone",
+                    manifest.cluster_name
+                );
+                return (host, Err(Finding::error(Code::ForeignCluster, message).on(host.label())));
+            }
+            Some(_)
+                if live.facts.traits.login_key_is_ours || live.facts.traits.login_sudo_is_ours =>
+            {
+                let login = &live.facts.accounts.login;
+                let message = format!(
+                    "you log in here as `{login}`, whose key or sudo goes with the cluster"
+                );
+                Err(Finding::error(Code::AdminLockout, message)
+                    .remedy("log in as another admin")
+                    .on(host.label()))
+            }
+            Some(manifest) => removal_plan(&live.remote, manifest, doomed).await.map(Some),
+            None => Ok((!doomed.is_empty()).then(|| Plan::deleting(doomed))),
+        };
+        (host, plan.map(|plan| plan.map(|plan| departure(host, record, live, plan))))
+    });
+    let mut departures = Vec::new();
+    for (host, result) in plans.await {
+        match result {
+            Ok(Some(departure)) => departures.push(departure),
+            Ok(None) => session.finished(&host.label(), true),
+            Err(finding) => host_failed(session, host, finding),
+        }
+    }
+    departures
+}
+
+fn consequence(departures: &[Departure], jobs: usize, doomed: &[HostPath]) -> String {
+    let hosts = hostlist::fold(departures.iter().map(|departure| &departure.name));
+    let mut text = format!("this stops Slurm and removes the cluster from {hosts}");
+    if jobs > 0 {
+        text += &format!(", and ends {}", count_jobs(jobs));
+    }
+    if !doomed.is_empty() {
+        text += &format!(", and deletes {}", join(doomed, ", "));
+    }
+    text
+}
+
+fn kept(controller: &Live, data: &[HostPath]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if !data.is_empty() {
+        let finding = Finding::info(
+            Code::Kept,
+            format!("the cluster's data is kept in {}", join(data, ", ")),
+        );
+        findings.push(finding.remedy("`cluster down --delete-data` deletes it"));
+    }
+    let key = SecretName::MungeKey.path();
+    if controller.record.is_some()
+        && controller.manifest.as_ref().is_some_and(|m| m.found_file(&key))
+    {
+        findings.push(Finding::info(
+            Code::Kept,
+            format!("{key} is kept: it was here before the cluster"),
+        ));
+    }
+    findings.into_iter().map(|finding| finding.on(&controller.remote.label)).collect()
+}

@@ -1,0 +1,230 @@
+//! Which jobs a change would end, and the wait that spares them.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    OrStop, Session,
+    slurmctld::{Snapshot, await_slurm, order_slurm},
+};
+use crate::{
+    cluster::{Cluster, Node},
+    host::remote::Remote,
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding},
+        hostlist,
+        names::{HostPath, join},
+    },
+    slurm::{Job, OUR_REASON},
+    spec::{Role, Share},
+    store::record::Record,
+};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+/// A job that has ended, and whose process can't be killed, can stay so for ever.
+const LONGEST_COMPLETION: Duration = Duration::from_secs(10 * 60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// The places where jobs would not survive what is about to happen.
+#[derive(Default)]
+pub(crate) struct Disruption {
+    pub(crate) nodes: Vec<String>,
+    partitions: BTreeSet<String>,
+}
+
+impl Disruption {
+    pub(crate) fn of<T: ToString>(nodes: impl IntoIterator<Item = T>) -> Self {
+        Self { nodes: nodes.into_iter().map(|name| name.to_string()).collect(), ..Self::default() }
+    }
+
+    /// Nodes that stop computing or whose GPUs, cores, isolation or shares change, and partitions that go.
+    pub(crate) fn between(record: &Record, cluster: &Cluster) -> Self {
+        let old = record.recorded().spec;
+        let is_unmounted = |(path, old): (&HostPath, &Share)| {
+            let new = cluster.spec.storage.get(path);
+            new.is_none_or(|new| old.is_borrowed() && new.backing != old.backing)
+        };
+        let hits_all = old.slurm.isolation != cluster.spec.slurm.isolation
+            || old.storage.iter().any(is_unmounted);
+        let new: HashMap<_, _> = cluster.compute_nodes().map(|node| (&node.name, node)).collect();
+        let is_disrupted = |old: &&Node| {
+            new.get(&old.name).is_none_or(|new| {
+                hits_all
+                    || new.efficiency_cores != old.efficiency_cores
+                    || !new.usable_gpus().eq(old.usable_gpus())
+            })
+        };
+        let old_nodes = || record.nodes.iter().filter(|node| node.has(Role::Compute));
+        let old_partitions = old_nodes().flat_map(|node| &node.partitions);
+        Self {
+            nodes: old_nodes().filter(is_disrupted).map(|old| old.name.to_string()).collect(),
+            partitions: old_partitions
+                .filter(|name| !cluster.partitions.contains_key(*name))
+                .map(ToString::to_string)
+                .collect(),
+        }
+    }
+
+    /// The nodes and partitions that `new` has, and `old` does not.
+    pub(crate) fn back_to(old: &Record, new: &Record) -> Self {
+        let is_new =
+            |node: &&Node| old.node(&node.name).is_none_or(|was| was.machine != node.machine);
+        let partitions = |record: &Record| -> BTreeSet<_> {
+            record.nodes.iter().flat_map(|node| &node.partitions).map(ToString::to_string).collect()
+        };
+        Self {
+            partitions: &partitions(new) - &partitions(old),
+            ..Self::of(new.nodes.iter().filter(is_new).map(|node| &node.name))
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.partitions.is_empty()
+    }
+
+    fn is_in_partition(&self, job: &Job) -> bool {
+        job.partitions.iter().any(|name| self.partitions.contains(name))
+    }
+
+    /// The running jobs that are in the way. One on a node that is off would never be seen to end.
+    fn obstacles<'s>(&self, snapshot: &'s Snapshot) -> Vec<&'s Job> {
+        let nodes: BTreeSet<_> = self.nodes.iter().collect();
+        let answers =
+            |node: &String| snapshot.nodes.get(node).is_some_and(|it| !it.is("not_responding"));
+        let is_in_the_way = |job: &&Job| {
+            job.nodes
+                .iter()
+                .any(|node| (nodes.contains(node) || self.is_in_partition(job)) && answers(node))
+        };
+        snapshot.jobs.iter().filter(|job| !job.pending).filter(is_in_the_way).collect()
+    }
+
+    /// As in "2 jobs on gpu[1-2]".
+    pub(crate) fn awaited(&self, snapshot: &Snapshot) -> Option<String> {
+        let jobs = self.obstacles(snapshot);
+        let nodes: BTreeSet<_> = jobs.iter().flat_map(|job| &job.nodes).collect();
+        (!jobs.is_empty())
+            .then(|| format!("{} on {}", count_jobs(jobs.len()), hostlist::fold(nodes)))
+    }
+
+    /// What to ask about: the jobs that no wait can save.
+    pub(crate) fn consequence(&self, snapshot: Option<&Snapshot>) -> Option<String> {
+        let Some(Snapshot { jobs, .. }) = snapshot else {
+            return Some(
+                "this change may end jobs, and slurmctld is not running to say which".into(),
+            );
+        };
+        let count = jobs.iter().filter(|job| job.pending && self.is_in_partition(job)).count();
+        (count > 0).then(|| {
+            format!(
+                "this change ends {} waiting in {}",
+                count_jobs(count),
+                join(&self.partitions, ", ")
+            )
+        })
+    }
+
+    /// Marks the changes that are the reason for it.
+    pub(crate) fn mark(&self, changes: &mut [Change]) {
+        let nodes: BTreeSet<_> = self.nodes.iter().collect();
+        for change in changes {
+            let is_cause = match change.resource.as_str() {
+                "file /etc/slurm/slurm.conf" => !self.partitions.is_empty(),
+                resource => {
+                    let is_machine =
+                        resource.starts_with("instance") && change.action == Action::Remove;
+                    nodes.contains(&change.target)
+                        && (is_machine
+                            || resource == "service slurmd"
+                            || change.action == Action::Unmount)
+                }
+            };
+            if is_cause {
+                change.impact = Impact::InterruptsJobs;
+            }
+        }
+    }
+}
+
+/// Lets no job start in those places, and waits until none runs there. A node that is out of
+/// service already keeps its reason.
+pub(crate) async fn drain_with_reason(
+    session: &mut Session<'_>,
+    controller: &Remote,
+    places: &Disruption,
+    reason: &str,
+) -> OrStop {
+    let (mut is_closed, mut is_told) = (places.partitions.is_empty(), false);
+    let (mut pause, mut last_ran) = (SHORTEST_PAUSE, Instant::now());
+    while !places.is_empty() {
+        let snapshot = await_slurm(session, controller).await?;
+        let is_open =
+            |name: &&String| snapshot.nodes.get(*name).is_some_and(|it| !it.is_out_of_service());
+        let open = hostlist::fold(places.nodes.iter().filter(is_open));
+        // After either, a job may have started since the look.
+        if !std::mem::replace(&mut is_closed, true) {
+            order_slurm(
+                session,
+                controller,
+                "closing partitions",
+                "close_partitions",
+                &places.partitions,
+            )
+            .await?;
+            continue;
+        } else if !open.is_empty() {
+            order_slurm(
+                session,
+                controller,
+                &format!("draining {open}"),
+                "drain_nodes",
+                [&open, reason],
+            )
+            .await?;
+            continue;
+        }
+        let Some(awaited) = places.awaited(&snapshot) else { break };
+        if places.obstacles(&snapshot).iter().any(|job| job.status.state != "completing") {
+            last_ran = Instant::now();
+        } else if last_ran.elapsed() > LONGEST_COMPLETION {
+            break;
+        }
+        if session.context.options.end_jobs {
+            let jobs = places.obstacles(&snapshot).into_iter().map(|job| &job.status.id);
+            order_slurm(session, controller, &format!("ending {awaited}"), "cancel_some", jobs)
+                .await?;
+        } else {
+            session.working(&controller.label, &format!("waiting for {awaited}"));
+            let note = Finding::info(Code::WaitingForJobs, format!("waiting for {awaited}"))
+                .remedy("it is safe to interrupt this and run it again; `--end-jobs` cancels them");
+            session.found((!std::mem::replace(&mut is_told, true)).then_some(note));
+        }
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause.mul_f32(1.2));
+    }
+    Ok(())
+}
+
+/// Drains the places and waits for their jobs, for a change after which `up` puts them back.
+pub(crate) async fn drain_and_wait(
+    session: &mut Session<'_>,
+    controller: &Remote,
+    places: &Disruption,
+) -> OrStop {
+    drain_with_reason(session, controller, places, &format!("{OUR_REASON}waiting to be changed"))
+        .await
+}
+
+pub(crate) fn count_jobs(count: usize) -> String {
+    format!("{count} job{}", if count == 1 { "" } else { "s" })
+}
+
+/// What `plan` says in place of a question.
+pub(crate) fn will_ask(consequence: &str) -> Finding {
+    Finding::warning(Code::ConfirmationNeeded, format!("{consequence}; `up` will ask first"))
+}

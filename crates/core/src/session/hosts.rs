@@ -1,0 +1,169 @@
+//! The hosts of one run. One that fails drops out, and the others go on.
+
+use super::Session;
+use crate::{
+    checks::{HostOwner, Seen},
+    cluster::people::Ledger,
+    engine::Manifest,
+    host::{
+        facts::{self, Facts},
+        parallel::in_parallel,
+        remote::Remote,
+        stored,
+    },
+    model::{
+        finding::{Code, Finding, Result},
+        names::ClusterId,
+        redaction::blot_secrets,
+    },
+    sites::provider::Testimony,
+    spec::{Host, Role, Source, Spec},
+    store::record::Record,
+};
+
+pub(crate) struct Machine {
+    pub(crate) host: Host,
+    /// `None` once it has failed.
+    pub(crate) live: Option<Live>,
+}
+
+/// A host that has answered its probe.
+pub(crate) struct Live {
+    pub(crate) remote: Remote,
+    pub(crate) facts: Facts,
+    pub(crate) manifest: Option<Manifest>,
+    /// Only a controller has this and the ledger.
+    pub(crate) record: Option<Record>,
+    pub(crate) ledger: Option<Ledger>,
+}
+
+impl Machine {
+    pub(crate) fn is_controller(&self) -> bool {
+        self.host.roles.contains(&Role::Controller)
+    }
+
+    /// What the checks judge.
+    pub(crate) fn seen(&self) -> Seen<'_> {
+        let live = self.live.as_ref();
+        let owner = live.and_then(|Live { manifest, record, .. }| {
+            let Manifest { cluster_id: id, cluster_name: name, .. } = manifest.as_ref()?;
+            Some(HostOwner { id, name, is_controller: record.is_some() })
+        });
+        Seen {
+            host: &self.host,
+            facts: live.map(|it| &it.facts),
+            answered_at: live.and_then(|it| it.remote.address()),
+            owner,
+            ledger: live.and_then(|it| it.ledger.as_ref()),
+        }
+    }
+}
+
+impl Live {
+    pub(crate) async fn probe(remote: Remote, spec: &Spec, host: &Host) -> Result<Self> {
+        let (facts, answer) = facts::probe(&remote, spec, host).await?;
+        let read = || Ok((stored::read(&answer)?, Record::read(&answer)?, stored::read(&answer)?));
+        let (manifest, record, ledger) = read().map_err(|it: Finding| it.on(&remote.label))?;
+        Ok(Self { remote, facts, manifest, record, ledger })
+    }
+
+    /// Its manifest, if that is of the cluster `id`.
+    pub(crate) fn manifest_of(&self, id: &ClusterId) -> Option<&Manifest> {
+        self.manifest.as_ref().filter(|manifest| manifest.cluster_id == *id)
+    }
+}
+
+pub(crate) fn controller_of(hosts: &[Host]) -> Result<&Host> {
+    let controller = hosts.iter().find(|host| host.roles.contains(&Role::Controller));
+    let exists = |host: &&Host| host.instance.as_ref().is_none_or(|instance| instance.id.is_some());
+    controller.filter(exists).ok_or_else(|| {
+        Finding::error(Code::NoCluster, "the cluster has no controller")
+            .remedy("`cluster up` makes one")
+    })
+}
+
+/// The session's spec. With `--hosts`, it gains the hosts and settings that the cluster has already.
+pub(crate) async fn completed_spec(session: &Session<'_>) -> Result<Spec> {
+    let spec = session.spec;
+    if spec.source == Source::File {
+        return Ok(spec.clone());
+    }
+    // A controller that can't be reached is reported later, along with the other hosts.
+    let Ok(controller) = session.connect(controller_of(&spec.ssh.hosts)?).await else {
+        return Ok(spec.clone());
+    };
+    let record = Record::fetch_with_urls(&controller).await?;
+    Ok(record.map_or_else(|| spec.clone(), |record| spec.completed_by(&record.spec())))
+}
+
+/// Connects and probes. Reports nothing, because what a failure means is for the caller to say.
+pub(crate) async fn reach(session: &Session<'_>, spec: &Spec, host: &Host) -> Result<Live> {
+    session.working(&host.label(), "connecting");
+    let remote = session.connect(host).await?;
+    session.working(&host.label(), "checking");
+    let live = Live::probe(remote, spec, host).await?;
+    session.waiting(&host.label());
+    Ok(live)
+}
+
+/// Probes those of `hosts` that are on and in scope, and reports those that fail.
+pub(crate) async fn survey(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    hosts: Vec<Host>,
+) -> Vec<Machine> {
+    // Why a host is off has been said already.
+    let results =
+        in_parallel(&hosts, async |host| match host.is_off() || !spec.scope.includes(host) {
+            true => None,
+            false => Some(reach(session, spec, host).await),
+        });
+    let results = results.await;
+    let mut machines = Vec::new();
+    for (host, result) in hosts.into_iter().zip(results) {
+        let live =
+            result.and_then(|live| live.map_err(|why| host_failed(session, &host, why)).ok());
+        machines.push(Machine { host, live });
+    }
+    machines
+}
+
+/// Adds what its cloud knows of a machine that does not answer.
+pub(crate) async fn with_diagnostics(
+    session: &Session<'_>,
+    host: &Host,
+    mut finding: Finding,
+) -> Finding {
+    let Ok(Testimony { state, reason, console }) = session.sites.diagnostics(host).await else {
+        return finding;
+    };
+    if !state.is_empty() {
+        let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        finding.message += &format!("; its instance is {state}{reason}");
+    }
+    match console.trim() {
+        "" => finding,
+        console => finding.log(&blot_secrets(console, &[])),
+    }
+}
+
+pub(crate) fn host_failed(session: &mut Session<'_>, host: &Host, finding: Finding) {
+    session.found([excused(session, host, finding)]);
+    session.finished(&host.label(), false);
+}
+
+/// An elastic node may be ended at any moment, which is no failure of an operator's run.
+pub(crate) fn excused(session: &Session<'_>, host: &Host, finding: Finding) -> Finding {
+    if !host.is_elastic() || session.spec.scope.is_steward || finding.code != Code::HostUnreachable
+    {
+        return finding;
+    }
+    let note = Finding::info(
+        Code::LeftOut,
+        "it does not answer, and may just have been ended for being idle",
+    );
+    Finding {
+        host: finding.host,
+        ..note.remedy("none is needed: the controller brings it up to date, or ends it")
+    }
+}

@@ -1,0 +1,127 @@
+//! One writer at a time: a lock on the controller that dies with its holder.
+
+use std::time::Duration;
+
+use tokio::{sync::oneshot, task::JoinHandle};
+
+use super::{OrStop, Session, hosts::controller_of};
+use crate::{
+    host::{
+        parallel::in_parallel,
+        remote::{LockWatch, QUERY_DEADLINE, Remote},
+        script::{self, Script},
+    },
+    model::finding::{Code, Finding, Result},
+    sites::transport::{Output, Privilege, Shell},
+    spec::Host,
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const RELEASE_DEADLINE: Duration = Duration::from_secs(10);
+/// After this the controller frees the lock of a laptop that was closed or lost its network.
+const SILENCE_SECONDS: &str = "60";
+
+pub(super) struct Lock {
+    release: oneshot::Sender<()>,
+    holder: JoinHandle<()>,
+}
+
+impl Lock {
+    pub(super) async fn take(session: &Session<'_>, controller: &Remote) -> Result<Self> {
+        let holder = session.context.who.as_str();
+        let script = Script::new(script::LOCK).call("hold_lock", [holder, SILENCE_SECONDS]);
+        let mut shell = controller.start(Privilege::Root, script).await?;
+        let mut note = Some("waiting for the lock of a run that has fallen silent");
+        let is_held = |section: &str| {
+            if let Some(activity) = note.take_if(|_| section == "silent") {
+                session.working(&controller.label, activity);
+            }
+            section == "held"
+        };
+        let answer =
+            controller.read_until(&mut *shell, "taking the lock", QUERY_DEADLINE, is_held).await?;
+        if answer.section("held").is_some() {
+            let (release, released) = oneshot::channel();
+            let holder = tokio::spawn(hold(shell, released, session.lock_watch.clone()));
+            return Ok(Self { release, holder });
+        }
+        let finding = match answer.section("busy") {
+            Some(other) => Finding::error(
+                Code::Locked,
+                format!("another run is changing this cluster: {other}"),
+            )
+            .remedy("wait for it to finish"),
+            None => {
+                Finding::error(Code::StepFailed, "taking the lock failed").log(&answer.last_words())
+            }
+        };
+        Err(finding.on(&controller.label))
+    }
+
+    /// Waits until the controller has let go, so that the next run never finds it taken.
+    pub(super) async fn release(self) {
+        drop(self.release);
+        let _ = tokio::time::timeout(RELEASE_DEADLINE, self.holder).await;
+    }
+}
+
+async fn hold(mut shell: Box<dyn Shell>, mut released: oneshot::Receiver<()>, watch: LockWatch) {
+    let ended = async |shell: &mut dyn Shell| {
+        while let Ok(Output::Stdout(_) | Output::Stderr(_)) = shell.receive().await {}
+    };
+    loop {
+        tokio::select! {
+            () = ended(&mut *shell) => return watch.note_loss(),
+            _ = &mut released => break,
+            () = tokio::time::sleep(HEARTBEAT) => {}
+        }
+        if shell.send(b"alive\n").await.is_err() {
+            return watch.note_loss();
+        }
+    }
+    if shell.send(b"done\n").await.is_ok() {
+        ended(&mut *shell).await;
+    }
+}
+
+/// Locks the controller among `hosts`. The others log in meanwhile, so that they can be probed as
+/// soon as nobody else can be changing them. A controller that can't be reached is left unlocked,
+/// for the survey to report.
+pub(crate) async fn lock_and_connect(session: &mut Session<'_>, hosts: &[Host]) -> OrStop {
+    let controller = session.or_stop(controller_of(hosts))?;
+    let attempts = in_parallel(hosts.iter().filter(|host| !host.is_off()), async |host| {
+        session.working(&host.label(), "connecting");
+        let remote = session.connect(host).await.ok().filter(|_| host == controller)?;
+        Some(Lock::take(session, &remote).await)
+    });
+    session.lock = match attempts.await.into_iter().flatten().next().transpose() {
+        Err(finding) if finding.code == Code::NoSudo => None,
+        other => session.or_stop(other)?,
+    };
+    Ok(())
+}
+
+/// Locks and returns the controller. `None` if it does not answer, which must not keep anyone from
+/// mending or removing a cloud's cluster.
+pub(crate) async fn lock_if_reachable(
+    session: &mut Session<'_>,
+    hosts: &[Host],
+) -> OrStop<Option<Remote>> {
+    let Some(host) = controller_of(hosts).ok().filter(|host| !host.is_off()) else {
+        return Ok(None);
+    };
+    session.working(&host.label(), "connecting");
+    let attempt = match session.connect(host).await {
+        Ok(remote) => session.lock(&remote).await.map(|()| remote),
+        Err(finding) => Err(finding),
+    };
+    session.waiting(&host.label());
+    match attempt {
+        Err(finding) if finding.code != Code::Locked => {
+            tracing::debug!(?finding, "going on without the controller");
+            session.disconnect(host).await;
+            Ok(None)
+        }
+        other => session.or_stop(other).map(Some),
+    }
+}

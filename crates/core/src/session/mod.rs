@@ -1,0 +1,171 @@
+//! An opened cluster: who answered, the lock, the wait that spares jobs, and the report.
+
+pub(crate) mod batches;
+pub(crate) mod cloud;
+pub(crate) mod context;
+pub(crate) mod disruption;
+pub(crate) mod first_login;
+pub(crate) mod hosts;
+pub(crate) mod installed;
+pub(crate) mod lock;
+pub(crate) mod logs;
+pub(crate) mod people;
+pub(crate) mod reboot;
+pub(crate) mod report;
+pub(crate) mod slurmctld;
+
+use self::{context::Context, lock::Lock, report::Report};
+use crate::{
+    host::remote::{LockWatch, Remote},
+    model::{
+        event::Event,
+        finding::{Code, Finding, Result},
+    },
+    sites::topology::Topology,
+    spec::{Host, Login, Spec},
+};
+
+/// A command under way.
+pub(crate) struct Session<'a> {
+    pub(crate) context: &'a Context<'a>,
+    pub(crate) spec: &'a Spec,
+    pub(crate) sites: Topology<'a>,
+    pub(crate) report: Report,
+    /// The command has passed its checks, so an error from here on is a failure and not a refusal.
+    pub(crate) has_begun: bool,
+    /// The operator has agreed to end jobs.
+    pub(crate) may_end_jobs: bool,
+    lock: Option<Lock>,
+    lock_watch: LockWatch,
+}
+
+/// Marks that a command can't go on. A finding in its report says why.
+pub(crate) struct Stopped;
+
+/// A value, unless the command has been stopped.
+pub(crate) type OrStop<T = ()> = std::result::Result<T, Stopped>;
+
+impl<'a> Session<'a> {
+    pub(crate) fn new(context: &'a Context<'a>, spec: &'a Spec) -> Self {
+        Self {
+            context,
+            spec,
+            sites: context.topology(),
+            report: Report::default(),
+            has_begun: false,
+            may_end_jobs: false,
+            lock: None,
+            lock_watch: LockWatch::default(),
+        }
+    }
+
+    /// Runs `command`, releases the lock if it took that, and returns its report.
+    pub(crate) async fn run(
+        context: &'a Context<'a>,
+        spec: &'a Spec,
+        command: impl AsyncFnOnce(&mut Self) -> OrStop,
+    ) -> Report {
+        let mut session = Self::new(context, spec);
+        let _ = command(&mut session).await;
+        session.unlock().await;
+        session.report.judge(&context.policy, session.has_begun);
+        session.report
+    }
+
+    /// Adds `findings` to the report, and tells the operator of them at once.
+    pub(crate) fn found(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for mut finding in findings {
+            // What a host's entry has no part in, such as a failed step, does not point at it.
+            let host = finding.host.as_deref().filter(|_| !finding.code.is_failure());
+            finding.position = finding.position.or_else(|| self.spec.place_of_host(host?));
+            if self.context.policy.keeps(&finding) && !self.report.findings.contains(&finding) {
+                self.context.operator.tell(Event::Found(finding.clone()));
+                self.report.findings.push(finding);
+            }
+        }
+    }
+
+    /// Reports `findings`, and stops if one is at the failure level.
+    pub(crate) fn report_or_stop(&mut self, findings: impl IntoIterator<Item = Finding>) -> OrStop {
+        let findings = Vec::from_iter(findings);
+        let is_blocked = findings.iter().any(|finding| self.context.policy.fails(finding));
+        self.found(findings);
+        if is_blocked { Err(Stopped) } else { Ok(()) }
+    }
+
+    /// The value of `result`. Its error is reported, and stops the command.
+    pub(crate) fn or_stop<T>(&mut self, result: Result<T>) -> OrStop<T> {
+        result.map_err(|finding| {
+            self.found([finding]);
+            Stopped
+        })
+    }
+
+    /// Asks the operator, and stops unless they agree.
+    pub(crate) async fn confirm(&mut self, consequence: &str) -> OrStop {
+        self.or_stop(self.context.operator.confirm(consequence).await)
+    }
+
+    pub(crate) fn working(&self, host: &str, activity: &str) {
+        self.context.operator.tell(Event::Working { host: host.into(), activity: activity.into() });
+    }
+
+    pub(crate) fn waiting(&self, host: &str) {
+        self.context.operator.tell(Event::Waiting { host: host.into() });
+    }
+
+    pub(crate) fn finished(&self, host: &str, succeeded: bool) {
+        self.context.operator.tell(Event::Finished { host: host.into(), succeeded });
+    }
+
+    pub(crate) async fn connect(&self, host: &Host) -> Result<Remote> {
+        self.connect_as(&host.login, host.label()).await
+    }
+
+    /// Connects by `login`. Messages call the host `label`.
+    pub(crate) async fn connect_as(&self, login: &Login, label: String) -> Result<Remote> {
+        match self.context.connector.connect(login).await {
+            Ok(transport) => Ok(Remote::new(label, transport, self.lock_watch.clone())),
+            Err(finding) => Err(finding.on(label)),
+        }
+    }
+
+    /// Makes the next connection to `host` a new one.
+    pub(crate) async fn disconnect(&self, host: &Host) {
+        self.context.connector.forget(&host.login).await;
+    }
+
+    /// Makes this session the cluster's one writer.
+    pub(crate) async fn lock(&mut self, controller: &Remote) -> Result<()> {
+        self.lock = Some(Lock::take(self, controller).await?);
+        Ok(())
+    }
+
+    pub(crate) fn is_locked(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Stops unless the lock has been taken, and is still held.
+    pub(crate) fn require_lock(&mut self) -> OrStop {
+        let missing = || Finding::error(Code::Locked, "the controller could not be locked");
+        self.report_or_stop((!self.is_locked()).then(|| missing().remedy("try again")))?;
+        self.stop_if_lock_lost()
+    }
+
+    /// Comes before a change that is not sent to a host. Those that are sent check by themselves.
+    pub(crate) fn stop_if_lock_lost(&mut self) -> OrStop {
+        self.or_stop(self.lock_watch.ensure_not_lost())
+    }
+
+    pub(crate) async fn unlock(&mut self) {
+        if let Some(lock) = self.lock.take() {
+            lock.release().await;
+        }
+    }
+
+    /// Forgets the lock of a controller that is gone, and so would never answer a release.
+    pub(crate) fn abandon_lock(&mut self) {
+        self.lock = None;
+        self.lock_watch = LockWatch::default();
+    }
+}

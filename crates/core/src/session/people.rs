@@ -1,0 +1,26 @@
+//! People's ids across the hosts that answered.
+
+use super::hosts::Machine;
+use crate::{
+    cluster::people::{self, Census, Ledger, Settled},
+    spec::Spec,
+};
+
+/// The ids that people have on the hosts, and those that they should have.
+pub(crate) struct PeopleIds<'a> {
+    pub(crate) census: Census<'a>,
+    pub(crate) ledger: Ledger,
+    pub(crate) settled: Settled,
+}
+
+impl<'a> PeopleIds<'a> {
+    /// The controller is the first of `machines`.
+    pub(crate) fn new(spec: &Spec, machines: &'a [Machine]) -> Self {
+        let facts = |machine: &'a Machine| machine.live.as_ref().map(|live| &live.facts);
+        let hosts = machines.iter().map(|machine| (machine.host.label(), facts(machine)));
+        let census = Census::new(&spec.users, hosts.collect());
+        let ledger =
+            machines.first().and_then(|it| it.live.as_ref()?.ledger.clone()).unwrap_or_default();
+        Self { settled: people::settle(&spec.users, &ledger, &census), census, ledger }
+    }
+}

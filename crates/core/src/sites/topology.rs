@@ -1,0 +1,215 @@
+//! The sites of one cluster, asked as one.
+//!
+//! A site is a provider with its hosts and elastic pools. A lab's machines exist already, and a
+//! cloud makes its own. Only this file tells the two apart.
+
+use std::net::Ipv4Addr;
+
+use futures::future::{join_all, try_join_all};
+
+use super::{
+    on_demand::OnDemand,
+    provider::{Cloud, Data, Inventory, Proposal, Provider, Testimony},
+};
+use crate::{
+    model::{
+        change::Change,
+        finding::{Code, Finding, Result},
+        names::NodeName,
+    },
+    spec::{Host, SiteId, Spec},
+};
+
+/// All the sites of a cluster.
+#[derive(Clone)]
+pub(crate) struct Topology<'a> {
+    /// Each is at the place of its [`SiteId`].
+    providers: Vec<&'a dyn Provider>,
+}
+
+/// The site whose machines come and go with the jobs.
+#[derive(Clone, Copy)]
+pub(crate) struct ElasticSite<'a> {
+    id: SiteId,
+    pub(crate) cloud: &'a dyn Cloud,
+    pub(crate) pools: &'a dyn OnDemand,
+}
+
+impl<'a> Topology<'a> {
+    pub(crate) fn new(providers: Vec<&'a dyn Provider>) -> Self {
+        Self { providers }
+    }
+
+    fn sites(&self) -> impl Iterator<Item = (SiteId, &'a dyn Provider)> {
+        (0..).map(SiteId).zip(self.providers.iter().copied())
+    }
+
+    fn clouds(&self) -> impl Iterator<Item = &'a dyn Cloud> {
+        self.providers.iter().filter_map(|provider| provider.cloud())
+    }
+
+    pub(crate) fn has_cloud(&self) -> bool {
+        self.clouds().next().is_some()
+    }
+
+    /// Whether some machines were there before the cluster, and stay after it.
+    pub(crate) fn has_lab(&self) -> bool {
+        self.clouds().count() < self.providers.len()
+    }
+
+    /// The cloud that made `host`, if one did.
+    pub(crate) fn cloud_of(&self, host: &Host) -> Option<&'a dyn Cloud> {
+        self.providers.get(host.site.0)?.cloud()
+    }
+
+    pub(crate) fn elastic_site(&self) -> Result<ElasticSite<'a>> {
+        let site = self.sites().find_map(|(id, provider)| {
+            let cloud = provider.cloud()?;
+            Some(ElasticSite { id, cloud, pools: cloud.on_demand()? })
+        });
+        site.ok_or_else(|| {
+            Finding::error(Code::NotSupportedYet, "this backend has no elastic nodes")
+        })
+    }
+
+    /// What would keep `up` from working, as far as can be told offline.
+    pub(crate) async fn check(&self, spec: &Spec) -> Vec<Finding> {
+        join_all(self.providers.iter().map(|provider| provider.check(spec))).await.concat()
+    }
+
+    /// The machines that exist now.
+    pub(crate) async fn find(&self, spec: &Spec) -> Result<Inventory> {
+        let mut all = Inventory::default();
+        for (id, provider) in self.sites() {
+            all.add(id, provider.find(spec).await?);
+        }
+        Ok(all)
+    }
+
+    /// What [`Self::create`] and [`Self::prune`] would do.
+    pub(crate) async fn plan(&self, spec: &Spec) -> Result<Proposal> {
+        let mut all = Proposal::default();
+        for (id, provider) in self.sites() {
+            match provider.cloud() {
+                Some(cloud) => all.add(id, cloud.plan(spec).await?),
+                None => all.inventory.add(id, provider.find(spec).await?),
+            }
+        }
+        Ok(all)
+    }
+
+    /// Has the clouds make the machines of `spec`, and returns those of all sites.
+    pub(crate) async fn create(&self, spec: &Spec) -> Result<Inventory> {
+        self.inventory_after(spec, async |cloud| cloud.create(spec).await).await
+    }
+
+    /// Turns the clouds' machines on, and returns those of all sites.
+    pub(crate) async fn start(&self, spec: &Spec) -> Result<Inventory> {
+        self.inventory_after(spec, async |cloud| cloud.start(spec).await).await
+    }
+
+    async fn inventory_after(
+        &self,
+        spec: &Spec,
+        change: impl AsyncFn(&'a dyn Cloud) -> Result<Inventory>,
+    ) -> Result<Inventory> {
+        let mut all = Inventory::default();
+        for (id, provider) in self.sites() {
+            let inventory = match provider.cloud() {
+                Some(cloud) => change(cloud).await,
+                None => provider.find(spec).await,
+            };
+            all.add(id, inventory?);
+        }
+        Ok(all)
+    }
+
+    pub(crate) async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal> {
+        let mut all = Proposal::default();
+        for (id, cloud) in self.sites().filter_map(|(id, it)| Some((id, it.cloud()?))) {
+            all.add(id, cloud.plan_destroy(spec, data).await?);
+        }
+        Ok(all)
+    }
+
+    // One cloud's failure must not keep another from ending its bill, so these four try them all.
+
+    pub(crate) async fn destroy(&self, spec: &Spec, data: Data) -> Result<()> {
+        join_all(self.clouds().map(|cloud| cloud.destroy(spec, data))).await.into_iter().collect()
+    }
+
+    pub(crate) async fn prune(&self, spec: &Spec) -> Result<()> {
+        join_all(self.clouds().map(|cloud| cloud.prune(spec))).await.into_iter().collect()
+    }
+
+    pub(crate) async fn stop(&self, spec: &Spec) -> Result<()> {
+        join_all(self.clouds().map(|cloud| cloud.stop(spec))).await.into_iter().collect()
+    }
+
+    pub(crate) async fn roll_back(&self, spec: &Spec) -> Result<()> {
+        join_all(self.clouds().map(|cloud| cloud.roll_back(spec))).await.into_iter().collect()
+    }
+
+    /// Each thing that costs money now, in words.
+    pub(crate) async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
+        Ok(try_join_all(self.clouds().map(|cloud| cloud.billed(spec))).await?.concat())
+    }
+
+    /// The clouds' changes since the last call.
+    pub(crate) fn take_changes(&self) -> Vec<Change> {
+        self.clouds().flat_map(Cloud::take_changes).collect()
+    }
+
+    /// What its cloud can tell of a host that does not answer. All is empty for a lab's host.
+    pub(crate) async fn diagnostics(&self, host: &Host) -> Result<Testimony> {
+        match self.cloud_of(host).zip(host.name.as_ref()) {
+            Some((cloud, name)) => cloud.testimony(name).await,
+            None => Ok(Testimony::default()),
+        }
+    }
+}
+
+impl ElasticSite<'_> {
+    /// Gives each of `nodes` a machine at its address, and returns the site's machines.
+    pub(crate) async fn wake(
+        &self,
+        spec: &Spec,
+        nodes: &[(NodeName, Ipv4Addr)],
+    ) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        inventory.add(self.id, self.pools.wake(spec, nodes).await?);
+        Ok(inventory)
+    }
+
+    /// Lets the controller launch and end this site's elastic nodes.
+    pub(crate) async fn grant_controller_role(&self, spec: &Spec) -> Result<()> {
+        self.pools.entrust(spec).await
+    }
+}
+
+impl Inventory {
+    fn add(&mut self, site: SiteId, other: Self) {
+        let Self { mut hosts, cluster_id, file_systems, admin, reserve, findings } = other;
+        hosts.iter_mut().for_each(|host| host.site = site);
+        self.hosts.append(&mut hosts);
+        self.cluster_id = self.cluster_id.take().or(cluster_id);
+        self.file_systems.extend(file_systems);
+        self.admin = self.admin.take().or(admin);
+        self.reserve = self.reserve.take().or(reserve);
+        self.findings.extend(findings);
+    }
+}
+
+impl Proposal {
+    fn add(&mut self, site: SiteId, other: Self) {
+        let Self { inventory, changes, replaced, surplus, restarted, losses, moves_controller } =
+            other;
+        self.inventory.add(site, inventory);
+        self.changes.extend(changes);
+        self.replaced.extend(replaced);
+        self.surplus.extend(surplus);
+        self.restarted.extend(restarted);
+        self.losses.extend(losses);
+        self.moves_controller |= moves_controller;
+    }
+}

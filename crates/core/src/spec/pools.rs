@@ -1,0 +1,90 @@
+//! What the rest of core needs to know of a cloud's section of the config, in terms that fit any cloud.
+
+use std::collections::HashMap;
+
+use super::{AwsNode, AwsSpec, Group, GroupName, Host, Life, LocalPath, Login, Spec};
+use crate::model::names::{Feature, NodeName, PartitionName, fixed};
+
+/// A node of an elastic group, or the machine from which the group's image is made.
+pub(crate) struct PoolNode<'a> {
+    pub(crate) name: NodeName,
+    pub(crate) group: &'a GroupName,
+    pub(crate) is_template: bool,
+    pub(crate) features: &'a [Feature],
+    pub(crate) partitions: &'a [PartitionName],
+}
+
+/// Where the `cluster` that the controller runs comes from.
+pub(crate) struct StewardSource<'a> {
+    /// `None` for the operator's own.
+    pub(crate) path: Option<&'a LocalPath>,
+    /// The controller's system is the user's choice, and so unknown until it runs.
+    pub(crate) has_own_image: bool,
+}
+
+impl StewardSource<'_> {
+    /// The key of the config that names the path.
+    pub(crate) const KEY: &'static str = "aws.controller.binary";
+}
+
+impl Spec {
+    /// The elastic nodes and their templates, in the order of the groups.
+    pub(crate) fn pool_nodes(&self) -> impl Iterator<Item = PoolNode<'_>> {
+        let nodes =
+            self.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic, Life::Template]));
+        nodes.filter_map(|AwsNode { name, group, life, .. }| {
+            let (group, Group { features, partitions, .. }) = group?;
+            Some(PoolNode {
+                name,
+                group,
+                is_template: life == Life::Template,
+                features,
+                partitions,
+            })
+        })
+    }
+
+    /// The listed hosts, and at least one made-up host of each group.
+    pub(crate) fn sample_hosts(&self) -> Vec<Host> {
+        let samples = self.aws.iter().flat_map(AwsSpec::samples);
+        let samples = samples.map(|node| node.host(Login::new(fixed("any"))));
+        self.ssh.hosts.iter().cloned().chain(samples).collect()
+    }
+
+    /// The elastic nodes that `new` drops, or launches as another kind of machine.
+    pub(crate) fn elastic_nodes_changed_by(&self, new: &Self) -> Vec<NodeName> {
+        let launches = |spec: &Self| -> HashMap<_, _> {
+            let nodes = spec.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic]));
+            let launch = |node: AwsNode| {
+                let group = node.group.map(|(_, it)| (it.efa, it.placement_group));
+                (node.name.clone(), (node.machine.clone(), node.is_spot(), group))
+            };
+            nodes.map(launch).collect()
+        };
+        let new = launches(new);
+        launches(self)
+            .into_iter()
+            .filter(|(name, was)| new.get(name) != Some(was))
+            .map(|it| it.0)
+            .collect()
+    }
+
+    pub(crate) fn steward_source(&self) -> StewardSource<'_> {
+        let controller = self.aws.as_ref().map(|aws| &aws.controller);
+        StewardSource {
+            path: controller.and_then(|it| it.binary.as_ref()),
+            has_own_image: controller.is_some_and(|it| it.machine.ami.is_some()),
+        }
+    }
+
+    /// This recorded config as the steward must see it. It logs in with `identity`.
+    pub(crate) fn for_steward(mut self, identity: &str) -> Self {
+        self.ssh.connection.identity_file = Some(LocalPath::new(identity, "/".as_ref()));
+        if let Some(aws) = &mut self.aws {
+            // These are paths on an admin's machine. Here a user could make a file at one.
+            aws.admin_keys.clear();
+        }
+        self.scope.is_steward = true;
+        self
+    }
+}
