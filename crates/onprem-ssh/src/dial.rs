@@ -4,7 +4,7 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     process::Stdio,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{FutureExt, StreamExt, future::select_ok, stream::FuturesUnordered};
@@ -18,11 +18,28 @@ use tokio::{
 const MDNS_WAIT_MILLIS: u64 = 4000;
 /// An address that does not answer holds the next one up for only this long.
 const HEAD_START: Duration = Duration::from_millis(300);
+/// sshd refuses connections while it reloads, as it may for the batch of a run that was just killed.
+const RELOAD_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 pub(crate) async fn direct(host: &str, port: u16) -> io::Result<(Box<dyn Stream>, IpAddr)> {
+    let deadline = Instant::now() + RELOAD_TIME;
+    loop {
+        match connect(host, port).await {
+            Err(error)
+                if error.kind() == io::ErrorKind::ConnectionRefused
+                    && Instant::now() < deadline =>
+            {
+                tokio::time::sleep(RELOAD_TIME / 10).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+async fn connect(host: &str, port: u16) -> io::Result<(Box<dyn Stream>, IpAddr)> {
     let mut addresses = resolve(host).await?;
     addresses.sort_by_key(IpAddr::is_ipv6);
     let attempt = async |(address, turn): (IpAddr, u32)| {
