@@ -4,6 +4,8 @@
 //! over them until nothing is left to do. [`work`] has the rules that make that safe, and each
 //! file in [`resources`] says what a pass does for one kind of resource.
 
+#![warn(missing_docs)]
+
 mod api;
 mod before;
 mod blueprint;

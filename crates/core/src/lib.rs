@@ -4,6 +4,8 @@
 //! [`transport::Transport`], and applies what the playbook wants and the hosts lack. The commands
 //! are in [`run`].
 
+#![warn(missing_docs)]
+
 mod autoscale;
 mod checks;
 mod cluster;
@@ -23,6 +25,8 @@ mod store;
 mod fixtures;
 #[cfg(test)]
 mod properties;
+#[cfg(test)]
+mod simulation;
 
 pub use self::{
     model::{event, finding, hostlist, names, units},

@@ -22,6 +22,7 @@ use crate::{
         reboot::{await_return, begin_reboot, reboot_change},
         slurmctld::Snapshot,
     },
+    sites::transport::Privilege,
     spec::{Host, Role, Route},
     store::record::Record,
 };
@@ -117,7 +118,7 @@ impl Convergence<'_, '_> {
         let busy = Disruption::of(due.iter().filter(may_have_jobs).map(|it| &it.node.name));
         if !busy.is_empty() {
             let controller = &target.controller.remote;
-            match Snapshot::if_available(Some(controller)).await {
+            match self.session.or_stop(Snapshot::take(controller, Privilege::Root).await)? {
                 Some(_) => drain_and_wait(self.session, controller, &busy).await?,
                 None => self.session.confirm(&join(busy.consequence(None), "")).await?,
             }

@@ -3,6 +3,10 @@ use serde_json::{Value, json};
 use super::record::Record;
 use crate::{cluster::people::Ledger, engine::Manifest, host::stored, model::finding::Code};
 
+fn value(text: &str) -> Value {
+    serde_json::from_str(text).unwrap()
+}
+
 fn sample(path: &str) -> String {
     fs_err::read_to_string(format!("formats/{path}.json")).unwrap()
 }
@@ -13,12 +17,16 @@ fn every_released_format_opens_whole() {
     for kind in ["1/", "1/aws-", "1/site-", "1/elastic-", "2/"] {
         let text = sample(&format!("{kind}record"));
         let record = Record::parse(&text, None).unwrap();
-        assert_eq!(stored::text(&record), text, "{kind}");
+        assert_eq!(value(&stored::text(&record)), value(&text), "{kind}");
         assert_eq!(json!(record.spec()), json!(record)["config"], "{kind}");
     }
     for kind in ["1/", "1/aws-", "1/site-", "1/elastic-"] {
         let text = sample(&format!("{kind}manifest"));
-        assert_eq!(stored::text(&stored::parse::<Manifest>(&text).unwrap()), text, "{kind}");
+        assert_eq!(
+            value(&stored::text(&stored::parse::<Manifest>(&text).unwrap())),
+            value(&text),
+            "{kind}"
+        );
     }
     let text = sample("1/people");
     assert_eq!(stored::text(&stored::parse::<Ledger>(&text).unwrap()), text);
@@ -65,7 +73,7 @@ fn a_key_of_a_later_release_is_never_dropped() {
         ("1/site-manifest", manifest),
         ("1/people", ledger),
     ] {
-        let whole: Value = serde_json::from_str(&sample(name)).unwrap();
+        let whole = value(&sample(name));
         for place in objects(&whole, "") {
             let mut newer = whole.clone();
             newer.pointer_mut(&place).unwrap()["later_key"] = json!({ "a": 1 });

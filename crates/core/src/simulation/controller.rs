@@ -1,0 +1,126 @@
+//! What only a controller is asked to do: copies of its config, backups, the steward, and `--adopt`.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{
+    machine::{File, MUNGE_KEY, Machine},
+    shell::Call,
+};
+use crate::{model::secret::digest, playbook::steward::PROGRAM};
+
+pub(super) const RECORD: &str = "/var/lib/cluster/record.json";
+pub(super) const LEDGER: &str = "/var/lib/cluster/people.json";
+/// Where a backup is unpacked.
+pub(super) const STAGE: &str = "/var/tmp/cluster-backup";
+/// Stands for the steward of the first release, which reads only format 1.
+pub(super) const FIRST_STEWARD: &str = "the first release";
+
+/// A backup, as the fake makes it: each file's bytes, by its path.
+type Archive = BTreeMap<String, Vec<u8>>;
+
+impl Machine {
+    /// A record that the installed steward can't read.
+    pub(super) fn outgrown_steward(&self) -> Option<String> {
+        self.files.get(PROGRAM).filter(|it| *it.bytes == *FIRST_STEWARD.as_bytes())?;
+        let record = self.files.get(RECORD)?.text();
+        let is_newer = !record.contains("\"format\": 1,") || record.contains("has_task_prolog");
+        is_newer.then(|| "the steward can't read the record".into())
+    }
+
+    fn unpacked(&self, path: &str) -> Option<Vec<u8>> {
+        serde_json::from_slice::<Archive>(&self.files[STAGE].bytes).unwrap().remove(path)
+    }
+
+    pub(super) fn answer_as_controller(&self, call: &mut Call) -> bool {
+        match call.function.as_str() {
+            "show_kept_config" if self.previous.1 => call.section("kept", ""),
+            "show_kept_config" => {}
+            "show_program" => {
+                call.section(
+                    "digest",
+                    self.files.get(PROGRAM).map_or(String::new(), |it| digest(&it.bytes)),
+                );
+                call.section("machine", "x86_64");
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    pub(super) fn change_as_controller(&mut self, call: &mut Call) -> bool {
+        let arguments = call.arguments.clone();
+        let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+        let is_config = |path: &String| path.starts_with("/etc/slurm/") && path.ends_with(".conf");
+        match (call.function.as_str(), arguments.as_slice()) {
+            ("forget_record", []) => self.remove(RECORD),
+            ("keep_slurm_config", []) if self.previous.1 => {}
+            ("keep_slurm_config", []) => {
+                self.previous =
+                    (self.files.clone().into_iter().filter(|it| is_config(&it.0)).collect(), true);
+            }
+            ("take_slurm_config_back", []) => {
+                for (path, file) in self.previous.0.clone() {
+                    self.manage(&path, file);
+                }
+                self.start("slurmctld");
+                self.restart_marks.remove("slurmctld");
+                self.previous.1 = false;
+            }
+            ("keep_copy", [path]) => {
+                let copy = self.files.get(*path).cloned();
+                self.files.extend(copy.map(|it| (format!("{path}.previous"), it)));
+            }
+            ("take_copy_back", [path]) => {
+                let copy = self.files.remove(&format!("{path}.previous"));
+                self.files.extend(copy.map(|it| ((*path).to_owned(), it)));
+            }
+            ("pause_stateful_services", []) => drop(self.running.remove("slurmctld")),
+            ("resume_stateful_services", []) => self.start_enabled(),
+            ("receive_program", _) => drop(
+                self.files.insert(PROGRAM.into(), File::new(call.input.clone(), "root", "755")),
+            ),
+            ("make_backup", [format, _]) => {
+                let saved = self
+                    .files
+                    .iter()
+                    .filter(|it| [RECORD, LEDGER, MUNGE_KEY].contains(&it.0.as_str()));
+                let mut archive: Archive =
+                    saved.map(|(path, it)| (path.clone(), it.bytes.to_vec())).collect();
+                archive.insert(
+                    "label".into(),
+                    format!(r#"{{"format": {format}, "made": "then"}}"#).into(),
+                );
+                call.stdout += &Value::from_iter(archive).to_string();
+            }
+            ("unpack_backup", _) => {
+                self.files.insert(STAGE.into(), File::new(call.input.clone(), "root", "700"));
+                for (name, path) in [("backup", "label"), ("record", RECORD), ("people", LEDGER)] {
+                    self.unpacked(path)
+                        .into_iter()
+                        .for_each(|it| call.section(name, String::from_utf8(it).unwrap()));
+                }
+            }
+            ("place_key", [_, path, unit]) => {
+                if let Some(key) = self.unpacked(path) {
+                    self.restart_marks.insert((*unit).into());
+                    self.manage(path, File::new(key, "root", "400"));
+                }
+            }
+            ("place_ledger", []) => {
+                let ledger = self.unpacked(LEDGER).filter(|_| !self.has_file(LEDGER));
+                self.files.extend(ledger.map(|it| (LEDGER.into(), File::new(it, "root", "644"))));
+            }
+            ("discard_backup", []) => self.remove(STAGE),
+            ("retire_slurm", _) => {
+                self.running.retain(|unit, _| !unit.starts_with("slurm"));
+                self.files.retain(|path, _| !is_config(path));
+            }
+            // What these change, nothing here reads.
+            ("place_urls" | "place_data" | "move_waiting_jobs", _) => {}
+            _ => return false,
+        }
+        true
+    }
+}

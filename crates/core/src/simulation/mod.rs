@@ -1,0 +1,14 @@
+//! The fast tier of tests: whole commands against hosts, a Slurm and a cloud that live in memory.
+//!
+//! The fakes answer the calls of `shell/` as the real functions do, which the scenarios in `tests/`
+//! prove on real hosts. A call that no fake knows fails the test.
+
+mod cloud;
+mod controller;
+mod faults;
+mod harness;
+mod machine;
+mod shell;
+mod sites;
+mod slurmctld;
+mod world;

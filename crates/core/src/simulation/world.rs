@@ -1,0 +1,138 @@
+//! All that a command can change, and the one fault that is planted in it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use tokio::sync::Notify;
+
+use super::{cloud::Account, machine::Machine, slurmctld::Slurm};
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct World {
+    /// By address.
+    pub(super) machines: BTreeMap<String, Machine>,
+    pub(super) account: Account,
+    pub(super) slurm: Slurm,
+    /// The nodes that the steward's timer has handed to a `resume` of their own.
+    pub(super) to_resume: BTreeSet<String>,
+    /// The admin has been asked about jobs, and has agreed.
+    pub(super) may_lose_jobs: bool,
+    /// The admin has been told that a host which left the config was not cleaned.
+    pub(super) knows_of_unclean_host: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fault {
+    /// The step fails, and changes nothing.
+    Fail,
+    /// The program ends just before the step.
+    Kill,
+    /// The controller takes the lock away just before the step.
+    LoseLock,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum LockState {
+    #[default]
+    Free,
+    Held,
+    /// The run can't know that yet.
+    Lost,
+    LossReported,
+}
+
+/// One command's run in a world.
+#[derive(Default)]
+pub(super) struct Run {
+    pub(super) world: World,
+    pub(super) lock: LockState,
+    /// What each step so far was.
+    pub(super) steps: Vec<String>,
+    /// With the number of its step.
+    pub(super) fault: Option<(usize, Fault)>,
+    /// The steps at which the lock was held.
+    pub(super) locked_steps: BTreeSet<usize>,
+    /// The changes to hosts that began without the lock.
+    pub(super) unlocked_changes: Vec<String>,
+    /// Each open connection's address, with the boot that it ends with.
+    pub(super) connections: BTreeMap<String, u32>,
+    pub(super) is_killed: bool,
+    pub(super) killed: Arc<Notify>,
+    pub(super) lock_ended: Arc<Notify>,
+}
+
+/// The fakes' common handle.
+#[derive(Clone)]
+pub(super) struct Shared(pub(super) Arc<Mutex<Run>>);
+
+/// A step must not take effect.
+pub(super) struct Failed;
+
+impl Shared {
+    pub(super) fn run(&self) -> MutexGuard<'_, Run> {
+        self.0.lock().unwrap()
+    }
+
+    /// Never returns in a run that has been killed.
+    pub(super) async fn stop_if_killed(&self) {
+        if self.run().is_killed {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Run {
+    /// Counts a step, and springs the fault if that is planted here.
+    pub(super) fn step(&mut self, name: String) -> Result<(), Failed> {
+        if self.is_killed {
+            return Err(Failed);
+        }
+        self.world.assert_safe(&self.steps);
+        let number = self.steps.len();
+        self.steps.push(name);
+        self.locked_steps.extend((self.lock == LockState::Held).then_some(number));
+        match self.fault.filter(|(at, _)| *at == number).map(|(_, fault)| fault) {
+            None => return Ok(()),
+            Some(Fault::Fail) => {}
+            Some(Fault::Kill) => {
+                self.is_killed = true;
+                self.killed.notify_one();
+            }
+            Some(Fault::LoseLock) => {
+                self.lock = LockState::Lost;
+                self.lock_ended.notify_one();
+                return Ok(());
+            }
+        }
+        Err(Failed)
+    }
+}
+
+impl World {
+    /// Lab machines at 10.0.0.1 and on.
+    pub(super) fn lab(names: &[&str]) -> Self {
+        let machines = names.iter().zip(1..).map(|(name, number): (_, u8)| {
+            let address = format!("10.0.0.{number}");
+            (address.clone(), Machine::new(name, &address))
+        });
+        Self { machines: machines.collect(), ..Self::default() }
+    }
+
+    pub(super) fn machine(&mut self, name: &str) -> &mut Machine {
+        self.machines.values_mut().find(|it| it.name == name).unwrap()
+    }
+
+    pub(super) fn controller(&self) -> Option<&Machine> {
+        self.machines.values().find(|it| it.has_file(super::controller::RECORD))
+    }
+
+    /// What must hold at every moment, since a run can end at any.
+    pub(super) fn assert_safe(&self, steps: &[String]) {
+        for machine in self.machines.values() {
+            let problem = machine.exposed_key().or_else(|| machine.outgrown_steward());
+            assert!(problem.is_none(), "{}: {problem:?}, after {:?}", machine.name, steps.last());
+        }
+    }
+}
