@@ -22,7 +22,7 @@ use crate::{
 /// It is asked when no region is set, and says where the bucket is.
 const ANY_REGION: &str = "us-east-1";
 
-/// `region` is a guess at the bucket's.
+/// Downloads an object from S3. `region` is a guess at the bucket's.
 pub async fn object(url: &S3Url, region: Option<&spec::Region>) -> Result<Vec<u8>> {
     let settings = settings(region.map(spec::Region::as_str)).await;
     let (bucket, key) = url.bucket_and_key();
@@ -54,6 +54,7 @@ pub async fn object(url: &S3Url, region: Option<&spec::Region>) -> Result<Vec<u8
     Ok(bytes)
 }
 
+/// Reads a secret from Secrets Manager.
 pub async fn secret(arn: &SecretArn) -> Result<SecretString> {
     let client = aws_sdk_secretsmanager::Client::new(&settings(Some(arn.region())).await);
     let reply = call!(GetSecretValue, client.get_secret_value().secret_id(arn.as_str())).await?;

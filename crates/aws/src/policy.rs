@@ -75,7 +75,8 @@ pub(crate) fn through_ec2_keys(region: &str) -> (&'static str, Vec<&'static str>
     ("EncryptVolumes", actions, json!("*"), via)
 }
 
-/// For the one cluster of `spec`; with none, for any cluster whose config names no object or secret.
+/// The IAM policy that an operator needs for the cluster of `spec`. With no spec, it is for any
+/// cluster whose config names no object or secret.
 pub fn iam_policy(spec: Option<&Spec>) -> Value {
     let aws = spec.and_then(|spec| spec.aws.as_ref());
     let wanted = |need| spec.is_none_or(|spec| needs(spec, need));

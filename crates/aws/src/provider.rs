@@ -35,6 +35,7 @@ use crate::{
 const SECOND_LOOK: Duration = Duration::from_secs(2);
 const LAUNCH_SHOWS_WITHIN: Duration = Duration::from_secs(20);
 
+/// The provider of one cluster's machines on EC2.
 pub struct Aws {
     pub(crate) api: Api,
     pub(crate) name: ClusterName,
@@ -50,7 +51,8 @@ pub(crate) fn section(spec: &Spec) -> Result<&AwsSpec> {
 }
 
 impl Aws {
-    /// Credentials and the endpoint come from the SDK's usual settings.
+    /// The provider of the cluster `name`. Credentials and the endpoint come from the SDK's usual
+    /// settings.
     pub async fn new(
         name: &ClusterName,
         region: &Region,
@@ -68,7 +70,7 @@ impl Aws {
         })
     }
 
-    /// For the steward, with the rights of the controller's role.
+    /// The provider for the steward, with the rights of the controller's role.
     pub async fn on_controller(
         spec: &Spec,
         keyring: Arc<dyn Keyring>,

@@ -38,6 +38,7 @@ struct Purpose {
 
 type Slot = Arc<OnceCell<Result<Arc<Connection>>>>;
 
+/// The [`Connector`] that logs in with SSH.
 pub struct SshConnector {
     config: SshConfig,
     shared: spec::Connection,
@@ -53,6 +54,7 @@ pub struct SshConnector {
 }
 
 impl SshConnector {
+    /// A connector that logs in as `defaults` says, where a host's own entry does not.
     pub fn new(
         shared: spec::Connection,
         passwords: Passwords,

@@ -15,7 +15,8 @@ use tokio::{
 
 use crate::{SshConnector, connection::lost};
 
-/// For a process that runs as root on the controller. Only [`Route::Local`] leads there.
+/// The connector of a process that runs as root on the controller. Only [`Route::Local`] leads
+/// there.
 pub struct OnController(pub SshConnector);
 
 /// The login to connect by, or `None` for this machine. A way that passes through this machine begins here.

@@ -4,11 +4,14 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use tokio::sync::Mutex;
 
-/// Both methods return `None` when there is nobody to ask.
+/// Someone who can be asked while a login is under way. Both methods return `None` when there is
+/// nobody.
 #[async_trait]
 pub trait Prompter: Send + Sync {
+    /// Asks for a password or a passphrase.
     async fn ask_secret(&self, question: &str) -> Option<SecretString>;
 
+    /// Asks whether to trust something, such as a new host key.
     async fn ask_yes_or_no(&self, question: &str) -> Option<bool>;
 }
 
@@ -16,7 +19,9 @@ pub trait Prompter: Send + Sync {
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Passwords {
+    /// The password for SSH.
     pub login: Option<SecretString>,
+    /// The password for sudo.
     pub sudo: Option<SecretString>,
 }
 

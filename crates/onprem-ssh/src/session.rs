@@ -14,14 +14,18 @@ const KILLED: u8 = 255;
 
 /// The operator's terminal, which the caller has put in raw mode.
 pub struct Terminal {
-    /// As in `$TERM`.
+    /// The terminal's type, as in `$TERM`.
     pub kind: String,
+    /// The terminal's size, whenever it changes.
     pub size: watch::Receiver<WindowSize>,
 }
 
+/// The size of a terminal, in characters.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowSize {
+    /// Its width.
     pub columns: u16,
+    /// Its height.
     pub rows: u16,
 }
 

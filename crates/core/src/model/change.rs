@@ -8,10 +8,13 @@ use serde::Serialize;
 pub struct Change {
     /// A node's name, a share's path or the cluster's name.
     pub target: String,
+    /// What is done.
     pub action: Action,
+    /// What it is done to, as in `file /etc/hosts`.
     pub resource: String,
+    /// What it means for running jobs.
     pub impact: Impact,
-    /// It undoes what someone did by hand.
+    /// Whether it undoes what someone did by hand.
     pub drift: bool,
     /// The lines that a file loses and gains, each after `-` or `+`. Only `plan` fills it, and
     /// only for text that everyone on the host may read.
@@ -19,51 +22,79 @@ pub struct Change {
     pub diff: Vec<String>,
 }
 
+/// What a change means for running jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Impact {
+    /// Nothing restarts.
     #[default]
     Live,
-    /// Of a daemon, or of the controller. Running jobs go on.
+    /// A daemon or the controller restarts. Running jobs go on.
     Restart,
     /// Jobs would not survive it, so `up` waits until there are none.
     InterruptsJobs,
 }
 
+/// The verb of a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Action {
+    /// Makes something that is not there.
     Create,
+    /// Changes something of ours.
     Update,
     /// Overwrites a file that is not ours, and keeps the original.
     Replace,
+    /// Installs packages or a program.
     Install,
+    /// Gives an account another id.
     Renumber,
+    /// Starts a service or a machine.
     Start,
+    /// Stops a service or a machine, and starts it again.
     Restart,
+    /// Stops a service or a machine.
     Stop,
+    /// Puts a node back into service.
     Resume,
+    /// Deletes something of ours.
     Remove,
+    /// Puts back an original or a backup.
     Restore,
+    /// Has a service read its files again.
     Reload,
+    /// Makes a file system on a blank disk.
     Format,
+    /// Mounts a share.
     Mount,
+    /// Unmounts a share.
     Unmount,
+    /// Attaches a disk, an address or a policy.
     Attach,
+    /// Detaches a disk, an address or a policy.
     Detach,
+    /// Keeps a person from logging in.
     Lock,
+    /// Lets a person log in again.
     Unlock,
+    /// Runs a hook.
     Run,
+    /// Has a service start at each boot.
     Enable,
+    /// Takes over a Slurm or a node that was not ours.
     Adopt,
+    /// Lets no new job start on a node.
     Drain,
+    /// Reboots a node.
     Reboot,
+    /// Drops a node without logging in to it.
     Forget,
 }
 
 impl Change {
+    /// A change that restarts nothing.
     pub fn new(target: impl ToString, action: Action, resource: impl Into<String>) -> Self {
         Self {
             target: target.to_string(),
@@ -77,7 +108,7 @@ impl Change {
 }
 
 impl Action {
-    /// As in "installing packages munge".
+    /// The words for this action under way, as in "installing packages munge".
     pub fn activity(self, resource: &str) -> String {
         let verb = match self {
             Self::Stop => "stopp".to_owned(),

@@ -5,39 +5,51 @@ use serde::Serialize;
 
 use super::finding::{Code, Finding, Result};
 
+/// Something that a run tells as it happens.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
     /// A host began something, described as in "installing packages".
     Working {
+        /// What messages call the host.
         host: String,
+        /// What it has begun.
         activity: String,
     },
     /// A host has nothing to do until the others catch up.
     Waiting {
+        /// What messages call the host.
         host: String,
     },
+    /// A host has nothing more to do in this run.
     Finished {
+        /// What messages call the host.
         host: String,
+        /// Whether all went well there.
         succeeded: bool,
     },
-    /// Sent as soon as it is known. It is in the final report as well.
+    /// A finding, sent as soon as it is known. It is in the final report as well.
     Found(Finding),
     /// A line of a log that is being followed.
     Logged(Log),
 }
 
-/// With known secrets blotted out.
+/// The text of one log of one node, with known secrets taken out.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Log {
+    /// The node's name.
     pub node: String,
+    /// Which log it is: one of [`crate::run::log_services`].
     pub service: String,
+    /// Its lines.
     pub text: String,
 }
 
+/// The person who started a run, or whatever stands in for them.
 #[async_trait]
 pub trait Operator: Send + Sync {
+    /// Shows an event.
     fn tell(&self, event: Event);
 
     /// Whether to go on with something that destroys data or interrupts jobs.

@@ -14,7 +14,7 @@ pub fn split(list: &str) -> Vec<&str> {
     parts.map(str::trim).filter(|part| !part.is_empty()).collect()
 }
 
-/// Every name that one pattern stands for, in order.
+/// The names that one pattern stands for, in order.
 pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(format!("a host pattern is longer than {MAX_PATTERN_BYTES} bytes"));

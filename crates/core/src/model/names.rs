@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 /// Defines a string type whose every value passed `$valid`.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $rule:literal, $valid:expr) => {
+        #[doc = concat!("Text that is ", $rule, ".")]
+        ///
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize)]
@@ -12,6 +14,7 @@ macro_rules! checked_text {
         pub struct $name(String);
 
         impl $name {
+            /// The text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -158,6 +161,7 @@ checked_text!(
 );
 
 impl ClusterId {
+    /// A new id.
     pub fn random() -> crate::model::finding::Result<Self> {
         Ok(fixed(&hex::encode(crate::model::secret::random::<16>()?)))
     }

@@ -10,15 +10,17 @@ use serde::{Deserialize, Serialize};
 pub struct Size(u64);
 
 impl Size {
+    /// A size of so many MiB.
     pub const fn from_mib(mib: u64) -> Self {
         Self(mib)
     }
 
+    /// The size in MiB.
     pub const fn mib(self) -> u64 {
         self.0
     }
 
-    /// Rounded up.
+    /// The size in GiB, rounded up.
     pub const fn gib(self) -> u64 {
         self.0.div_ceil(1024)
     }
@@ -64,7 +66,9 @@ impl fmt::Display for Size {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "String")]
 pub enum TimeLimit {
+    /// A limit of so many minutes.
     Minutes(u32),
+    /// No limit.
     Unlimited,
 }
 

@@ -12,15 +12,21 @@ use crate::{
 /// What a command works with.
 #[non_exhaustive]
 pub struct Context<'a> {
+    /// Where the cluster's machines come from.
     pub provider: &'a dyn Provider,
+    /// The way to their shells.
     pub connector: &'a dyn Connector,
+    /// Who is told of progress, and asked.
     pub operator: &'a dyn Operator,
-    /// Without one, a config can't refer to a URL or to a secret in a cloud.
+    /// The way to URLs and to a cloud's secrets. Without one, a config can't refer to those.
     pub fetcher: Option<&'a dyn Fetcher>,
+    /// Which findings count.
     pub policy: Policy,
-    /// Who is running it, for whoever else finds the cluster locked.
+    /// The name of whoever runs the command, for others who find the cluster locked.
     pub who: String,
+    /// The command's flags.
     pub options: Options,
+    /// The config file, if the spec came from one.
     pub file: Option<ConfigFile>,
     /// The providers of the cluster's other sites, if it has several.
     pub(crate) other_sites: Vec<&'a dyn Provider>,
@@ -28,19 +34,22 @@ pub struct Context<'a> {
     pub(crate) controller_root: PathBuf,
 }
 
+/// The flags of the commands that change a cluster.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// The only nodes that `up` touches, besides the controller. Empty for all.
     pub limit: Vec<String>,
-    /// Take over a Slurm that was set up by other means, and other clusters' nodes.
+    /// Whether to take over a Slurm that was set up by other means, and other clusters' nodes.
     pub adopt: bool,
+    /// Whether a run that fails removes what it created.
     pub roll_back: bool,
-    /// Cancel the jobs that would otherwise be waited for.
+    /// Whether to cancel the jobs that would otherwise be waited for.
     pub end_jobs: bool,
 }
 
 impl<'a> Context<'a> {
+    /// A context with the default policy and options.
     pub fn new(
         provider: &'a dyn Provider,
         connector: &'a dyn Connector,

@@ -16,6 +16,7 @@ use crate::{
     spec::{Host, Spec, inputs::passwords},
 };
 
+/// The logs that any node can have.
 pub const LOG_SERVICES: [&str; 11] = [
     "console",
     "cloud-init",
@@ -30,25 +31,28 @@ pub const LOG_SERVICES: [&str; 11] = [
     "config",
 ];
 
-/// [`LOG_SERVICES`], and those that only a controller with a steward has.
+/// The names of all logs: [`LOG_SERVICES`], and those that only a controller with a steward has.
 pub fn log_services() -> impl Iterator<Item = &'static str> {
     LOG_SERVICES.into_iter().chain(["steward", "failed-nodes"])
 }
 
+/// Which logs to read.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LogQuery {
-    /// Empty for all.
+    /// The nodes whose logs are read. Empty for all.
     pub nodes: Vec<String>,
-    /// Some of [`log_services`]. Empty for all but `config`, and `console` only if a node is silent.
+    /// The logs to read, out of [`log_services`]. Empty for all but `config`, and `console` only if
+    /// a node is silent.
     pub services: Vec<String>,
-    /// The last so many of each log.
+    /// How many lines to read from the end of each log.
     pub lines: u32,
-    /// Go on, with an [`Event::Logged`] for each line, until every connection is lost.
+    /// Whether to go on, with an [`Event::Logged`] for each line, until every connection is lost.
     pub follow: bool,
 }
 
 impl LogQuery {
+    /// The query for all that a helper would want to see.
     pub fn for_bundle() -> Self {
         Self {
             services: log_services().map(String::from).collect(),

@@ -22,33 +22,47 @@ use crate::{
     spec::{Host, Role},
 };
 
+/// What a command found and did. `--json` prints it.
 #[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
+    /// How the command ended.
     pub outcome: Outcome,
+    /// The cluster's name, once that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterName>,
+    /// The errors, warnings and notes, in the order in which they were found.
     pub findings: Vec<Finding>,
+    /// The changes that were made, or for `plan` would be.
     pub changes: Vec<Change>,
+    /// The state of the nodes.
     pub nodes: Vec<NodeStatus>,
+    /// The numbers of jobs, if slurmctld was asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Queue>,
+    /// The state of the shares. Only `status` fills it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub storage: Vec<ShareStatus>,
+    /// The clusters in a region. Only `list` fills it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clusters: Option<Vec<Listing>>,
+    /// The people whose ids differ. Only `users audit` fills it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub people: Option<Vec<Mismatch>>,
+    /// The jobs in the queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jobs: Option<Vec<JobStatus>>,
+    /// The logs that were read. Only `logs` fills it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<Log>>,
 }
 
+/// How a command ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Outcome {
+    /// It did all of its work.
     #[default]
     Done,
     /// Something was tried and failed, or a host was left out.
@@ -57,58 +71,80 @@ pub enum Outcome {
     Refused,
 }
 
+/// The state of one node.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct NodeStatus {
+    /// The node's name in Slurm.
     pub name: NodeName,
+    /// What it does in the cluster.
     pub roles: BTreeSet<Role>,
     /// Slurm's state in lower case, such as `idle` or `mixed+drain`. Slurm does not watch a node
     /// that runs no jobs: the controller is `up` or `down`, and a login node `unmonitored`.
     pub state: String,
+    /// Why it is out of service, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The address at which other nodes reach it.
     pub address: Ipv4Addr,
+    /// Its address on the internet, if a cloud gave it one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_address: Option<Ipv4Addr>,
-    /// Like the memory and the GPUs, this counts what jobs can have.
+    /// The CPUs that jobs can have.
     pub cpus: u64,
+    /// The CPUs that jobs have now.
     pub cpus_in_use: u64,
+    /// The memory that jobs can have.
     pub memory_mib: u64,
+    /// The GPUs that jobs can have.
     pub gpus: usize,
+    /// How many of those are of each type.
     pub gpu_types: IndexMap<GpuType, u32>,
+    /// The partitions that it is in.
     pub partitions: Vec<PartitionName>,
-    /// Only `status` fills it.
+    /// The state of each GPU. Only `status` fills it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cards: Vec<CardStatus>,
 }
 
+/// The state of one GPU.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct CardStatus {
-    /// As nvidia-smi numbers it.
+    /// Its number in nvidia-smi.
     pub index: usize,
+    /// Its type in Slurm.
     #[serde(rename = "type")]
     pub kind: GpuType,
+    /// The job that holds it, if any.
     pub job: Option<String>,
+    /// The owner of that job.
     pub user: Option<String>,
 }
 
+/// The numbers of jobs.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Queue {
+    /// The jobs that have started.
     pub running: usize,
+    /// The jobs that wait.
     pub pending: usize,
 }
 
-/// As the controller sees it.
+/// The state of one share, as the controller sees it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ShareStatus {
+    /// Where it is mounted.
     pub path: HostPath,
+    /// What is behind it, as [`crate::spec::Share::kind`] says.
     pub kind: &'static str,
+    /// Whether it answers.
     pub available: bool,
-    /// Of the whole file system that it is on.
+    /// The size of the whole file system that it is on.
     pub size_mib: Option<u64>,
+    /// How much of that file system is in use.
     pub used_mib: Option<u64>,
 }
 

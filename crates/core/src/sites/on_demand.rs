@@ -19,6 +19,7 @@ use crate::{
     spec::{GroupName, Spec},
 };
 
+/// The part of a cloud that launches and ends elastic nodes.
 #[async_trait]
 pub trait OnDemand: Send + Sync {
     /// Lets the controller launch and end elastic nodes, and store logs.
@@ -31,10 +32,11 @@ pub trait OnDemand: Send + Sync {
     /// The machines of elastic nodes that cost money.
     async fn awake(&self) -> Result<Vec<Awake>>;
 
-    /// Does not wait until it is gone.
+    /// Ends a machine, and does not wait until it is gone.
     async fn end(&self, machine: &MachineId) -> Result<()>;
 
-    /// From now on the group's nodes start from the disk of `template`. `recipe` is stored with it.
+    /// Makes the disk of `template` the image that the group's nodes start from. `recipe` is stored
+    /// with it.
     async fn make_image(
         &self,
         spec: &Spec,
@@ -47,12 +49,15 @@ pub trait OnDemand: Send + Sync {
     async fn store_log(&self, machine: &MachineId, log: &Log) -> Result<()>;
 }
 
+/// The machine of an elastic node.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Awake {
+    /// The node's name.
     pub node: NodeName,
+    /// The machine's id.
     pub machine: MachineId,
-    /// It is stopped, or the node has another.
+    /// Whether it is stopped, or the node has another.
     pub is_useless: bool,
 }
 
@@ -60,40 +65,49 @@ pub struct Awake {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Reserve {
+    /// The pool of each elastic group.
     pub pools: BTreeMap<GroupName, Pool>,
+    /// The network from which the nodes' addresses are chosen.
     pub network: Ipv4Net,
     /// The addresses that anything but an elastic node has.
     pub taken: BTreeSet<Ipv4Addr>,
 }
 
+/// The machines that one elastic group can get.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Pool {
     /// One for each kind of machine that a node may get.
     pub hardware: Vec<Hardware>,
+    /// Whether they reach the internet without the controller.
     pub reaches_internet: bool,
     /// The recipe of its image, if it has one.
     pub image: Option<String>,
 }
 
-/// As a catalogue has it.
+/// The parts of one kind of machine, as a catalogue lists them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Hardware {
+    /// The number of cores.
     pub cores: u16,
+    /// The number of threads on each core.
     pub threads_per_core: u16,
+    /// The memory, before the kernel takes its share.
     pub memory: Size,
     /// The product name of each NVIDIA card.
     pub gpus: Vec<String>,
 }
 
 impl Awake {
+    /// The machine `machine` of `node`.
     pub fn new(node: NodeName, machine: MachineId, is_useless: bool) -> Self {
         Self { node, machine, is_useless }
     }
 }
 
 impl Hardware {
+    /// A kind of machine with these parts.
     pub fn new(cores: u16, threads_per_core: u16, memory: Size, gpus: Vec<String>) -> Self {
         Self { cores, threads_per_core, memory, gpus }
     }

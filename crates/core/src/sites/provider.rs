@@ -22,11 +22,13 @@ use crate::{
     spec::{Host, NfsLocation, Spec},
 };
 
-/// Holds a file of keys for each admin, out of the way of whatever is mounted on /home.
+/// The directory with a file of keys for each admin. It is out of the way of whatever is mounted on
+/// /home.
 pub const ADMIN_KEYS_DIRECTORY: &str = "/etc/ssh/cluster-keys";
-/// Tells sshd of that directory. Of two drop-ins, the first wins.
+/// The file that tells sshd of [`ADMIN_KEYS_DIRECTORY`]. Of two drop-ins, the first wins.
 pub const SSHD_DROP_IN: &str = "/etc/ssh/sshd_config.d/10-cluster.conf";
 
+/// A source of machines: one site of a cluster.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// What would keep `up` from working, as far as can be told offline.
@@ -35,7 +37,7 @@ pub trait Provider: Send + Sync {
     /// The machines that exist now. Changes nothing.
     async fn find(&self, spec: &Spec) -> Result<Inventory>;
 
-    /// `None` if the machines are only lent to the cluster.
+    /// The life cycle of the machines, if this provider creates them.
     fn cloud(&self) -> Option<&dyn Cloud> {
         None
     }
@@ -57,10 +59,13 @@ pub trait Cloud: Send + Sync {
     /// What [`Self::destroy`] would do. Changes nothing.
     async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal>;
 
+    /// Removes all that the cluster has in the cloud, but for data that is to be kept.
     async fn destroy(&self, spec: &Spec, data: Data) -> Result<()>;
 
+    /// Turns the machines off, and keeps their disks.
     async fn stop(&self, spec: &Spec) -> Result<()>;
 
+    /// Turns the machines on.
     async fn start(&self, spec: &Spec) -> Result<Inventory>;
 
     /// Stores something that the next run must know.
@@ -85,7 +90,7 @@ pub trait Cloud: Send + Sync {
         Err(Finding::error(Code::NotSupportedYet, "this backend can't roll back"))
     }
 
-    /// `None` if all of its machines are always on.
+    /// The launching of elastic nodes, if this cloud has any.
     fn on_demand(&self) -> Option<&dyn OnDemand> {
         None
     }
@@ -94,22 +99,24 @@ pub trait Cloud: Send + Sync {
     fn take_changes(&self) -> Vec<Change>;
 }
 
+/// Something about a machine that its cloud must remember for the next run.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Milestone<'a> {
     /// The machine is about to show this host key.
     HostKeyMade(&'a MachineId, &'a SshKey),
-    /// It no longer shows the one that it was launched with.
+    /// The machine no longer shows the host key that it was launched with.
     LaunchKeyGone(&'a MachineId),
-    /// It holds a file system, and must never be taken for blank again.
+    /// The disk holds a file system, and must never be taken for blank again.
     DiskUsed(&'a DiskSerial),
 }
 
-/// Of a node's newest machine, even if that has ended. All is empty if it never had one.
+/// A cloud's diagnostics of a node's newest machine, even if that has ended. All is empty if it
+/// never had one.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Testimony {
-    /// Such as `running` or `terminated`.
+    /// The machine's state, such as `running` or `terminated`.
     pub state: String,
     /// Why it is in that state, if the cloud says.
     pub reason: Option<String>,
@@ -119,7 +126,7 @@ pub struct Testimony {
 
 /// The operator's SSH keys.
 pub trait Keyring: Send + Sync {
-    /// `file` is either half of a key.
+    /// Reads the public half of a key. `file` is either half.
     fn public_key(&self, file: &Path) -> Result<SshKey>;
 
     /// Writes a new private key to `file`, which does not exist.
@@ -132,23 +139,27 @@ pub trait Keyring: Send + Sync {
 /// What happens to data when a cluster is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Data {
+    /// It stays, for a later cluster of the same name.
     Keep,
+    /// It is deleted.
     Delete,
 }
 
-/// Machines, each with its roles and its own way to be reached.
+/// The machines of a site, each with its roles and its own way to be reached.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Inventory {
+    /// The machines, also those that should exist and do not.
     pub hosts: Vec<Host>,
     /// The id that the machines are tagged with.
     pub cluster_id: Option<ClusterId>,
     /// Where the file systems are that the provider supplies for shares.
     pub file_systems: BTreeMap<HostPath, NfsLocation>,
+    /// The admins' account, if the provider chooses it.
     pub admin: Option<Admin>,
-    /// For the elastic nodes. Those that have a machine now are among the hosts too.
+    /// What is known of the elastic nodes. Those that have a machine now are among the hosts too.
     pub reserve: Option<Reserve>,
-    /// Such as why a machine is missing.
+    /// What the provider has to say, such as why a machine is missing.
     pub findings: Vec<Finding>,
 }
 
@@ -156,9 +167,11 @@ pub struct Inventory {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Admin {
+    /// The account's name.
     pub user: UserName,
+    /// The keys that may log in to it.
     pub keys: BTreeSet<SshKey>,
-    /// Some key could not be read here, so none that the cluster has may be dropped.
+    /// Whether some key could not be read here. Then none that the cluster has may be dropped.
     pub keys_missing: bool,
 }
 
@@ -166,8 +179,9 @@ pub struct Admin {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Proposal {
-    /// As it is now.
+    /// The machines as they are now.
     pub inventory: Inventory,
+    /// The changes, as `plan` shows them.
     pub changes: Vec<Change>,
     /// Machines that go, and are made anew under the same name.
     pub replaced: Vec<NodeName>,
@@ -185,28 +199,34 @@ pub struct Proposal {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Listing {
+    /// The cluster's name.
     pub name: ClusterName,
-    /// `running`, `stopped`, `partial` or `down`.
+    /// Its state: `running`, `stopped`, `partial` or `down`.
     pub state: &'static str,
+    /// How many instances it has.
     pub instances: usize,
-    /// The controller's.
+    /// The controller's public address.
     pub address: Option<Ipv4Addr>,
+    /// Each thing that costs money now, in words.
     pub billed: Vec<String>,
 }
 
 impl Inventory {
+    /// An inventory of only these hosts.
     pub fn new(hosts: Vec<Host>) -> Self {
         Self { hosts, ..Self::default() }
     }
 }
 
 impl Admin {
+    /// The account `user`, with no keys yet.
     pub fn new(user: UserName) -> Self {
         Self { user, keys: BTreeSet::new(), keys_missing: false }
     }
 }
 
 impl Listing {
+    /// The line of a cluster with no instances.
     pub fn new(name: ClusterName, state: &'static str) -> Self {
         Self { name, state, instances: 0, address: None, billed: Vec::new() }
     }

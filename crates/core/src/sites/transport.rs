@@ -6,15 +6,17 @@ use async_trait::async_trait;
 
 use crate::{model::finding::Result, spec::Login};
 
+/// The maker of connections to hosts.
 #[async_trait]
 pub trait Connector: Send + Sync {
-    /// Connecting twice with one login gives the same connection.
+    /// Connects to a host. Connecting twice with one login gives the same connection.
     async fn connect(&self, login: &Login) -> Result<Arc<dyn Transport>>;
 
     /// Makes the next [`Self::connect`] try afresh.
     async fn forget(&self, _login: &Login) {}
 }
 
+/// A connection to one host.
 #[async_trait]
 pub trait Transport: Send + Sync {
     /// Starts a POSIX shell that reads its commands from standard input.
@@ -28,24 +30,32 @@ pub trait Transport: Send + Sync {
     fn address(&self) -> Option<IpAddr>;
 }
 
+/// Who a shell runs as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Privilege {
+    /// Root, through sudo if need be.
     Root,
+    /// The user who logged in.
     LoginUser,
 }
 
-/// Dropping it closes the shell's input.
+/// A shell that runs on a host. Dropping it closes its input.
 #[async_trait]
 pub trait Shell: Send {
+    /// Writes to its standard input.
     async fn send(&mut self, input: &[u8]) -> Result<()>;
 
-    /// Cancelling it loses no output. A connection that ends with no exit status is an error.
+    /// Waits for its next output. Cancelling that loses none. A connection that ends with no exit
+    /// status is an error.
     async fn receive(&mut self) -> Result<Output>;
 }
 
-/// Has no `Debug`, because output can hold a secret.
+/// What a shell sends back. It has no `Debug`, because it can hold a secret.
 pub enum Output {
+    /// A piece of its standard output.
     Stdout(Vec<u8>),
+    /// A piece of its standard error.
     Stderr(Vec<u8>),
+    /// Its exit status, which comes last.
     Exit(u32),
 }

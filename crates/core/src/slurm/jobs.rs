@@ -15,16 +15,21 @@ pub(crate) struct Job {
     pub(crate) status: JobStatus,
 }
 
+/// One job in the queue.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct JobStatus {
+    /// Its id, as `squeue` shows it.
     pub id: String,
+    /// Its owner.
     pub user: String,
-    /// Slurm's, in lower case.
+    /// Its state in Slurm, in lower case.
     pub state: String,
+    /// Its partition, or several with commas while it waits.
     pub partition: String,
-    /// Folded into ranges.
+    /// Its nodes, folded into ranges.
     pub nodes: String,
+    /// How long it has run, as `squeue` shows it.
     pub time: String,
     /// Why it waits.
     pub reason: Option<String>,

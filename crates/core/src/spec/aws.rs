@@ -73,24 +73,35 @@ checked_text!(
     |text| { is_tag_text(text, 256) }
 );
 
+/// The `aws` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct AwsSpec {
+    /// The region of the cluster.
     pub region: Region,
+    /// Its zone, if the config names one.
     pub zone: Option<Zone>,
+    /// The VPC that `subnet` must be in, if the config names one.
     pub vpc: Option<VpcId>,
-    /// `None` gives the cluster a network of its own.
+    /// The subnet to use. `None` gives the cluster a network of its own.
     pub subnet: Option<SubnetId>,
+    /// Where SSH may come from.
     pub ssh_allowed_cidrs: Vec<SshSource>,
-    /// Each admin has their own, so the record leaves it out.
+    /// The private key to log in with. Each admin has their own, so the record leaves it out.
     #[serde(skip)]
     pub identity_file: Option<LocalPath>,
+    /// The public keys of further admins.
     pub admin_keys: Vec<KeySource>,
+    /// The jump hosts on the way to the controller.
     pub jump: Option<Jump>,
+    /// The user's own tags, for all that is made.
     pub tags: IndexMap<TagKey, TagValue>,
+    /// How logs are kept in CloudWatch, if they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cloudwatch_logs: Option<CloudWatchLogs>,
+    /// The controller's instance.
     pub controller: Controller,
+    /// The groups of compute nodes.
     pub groups: IndexMap<GroupName, Group>,
 }
 
@@ -98,43 +109,59 @@ pub struct AwsSpec {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct MachineSpec {
-    /// Later types are fallbacks. Never empty.
+    /// The instance types to try, in order. Never empty.
     pub instance_type: Vec<InstanceType>,
+    /// The image, if not the default one.
     pub ami: Option<ImageId>,
+    /// The size of the root disk, if not the default one.
     pub root_volume: Option<Size>,
+    /// Further security groups.
     pub security_groups: Vec<SecurityGroupId>,
+    /// The policies of the role that is made for it.
     pub iam_policies: Vec<PolicyArn>,
+    /// An instance profile of the user's, in place of that role.
     pub instance_profile: Option<ProfileName>,
-    /// `None` leaves it to the subnet.
+    /// Whether it gets a public address. `None` leaves that to the subnet.
     pub public_ip: Option<bool>,
+    /// Whether its cores have their second threads.
     pub hyperthreading: bool,
 }
 
+/// The `aws.controller` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Controller {
+    /// What its instance is launched from.
     #[serde(flatten)]
     pub machine: MachineSpec,
+    /// Whether its public address outlives a stop.
     pub elastic_ip: bool,
-    /// Holds /home, Slurm's state, the record and plain shared directories.
+    /// The size of the disk for /home, Slurm's state, the record and plain shared directories.
     pub data_volume: Size,
     /// The `cluster` that it runs, where the operator's own does not fit. Each admin has their own.
     #[serde(skip)]
     pub binary: Option<LocalPath>,
 }
 
+/// One entry of `aws.groups`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Group {
+    /// What its instances are launched from.
     #[serde(flatten)]
     pub machine: MachineSpec,
-    /// The nodes that are always on.
+    /// The number of nodes that are always on.
     pub count: u16,
+    /// The settings of its elastic nodes, if it has any.
     #[serde(flatten)]
     pub elastic: Option<Elastic>,
+    /// Whether its instances get an Elastic Fabric Adapter.
     pub efa: bool,
+    /// Whether its instances are placed close together.
     pub placement_group: bool,
+    /// The partitions that its nodes are in.
     pub partitions: Vec<PartitionName>,
+    /// The Slurm features of its nodes.
     pub features: Vec<Feature>,
 }
 
@@ -142,14 +169,19 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SshSource {
+    /// A range of addresses.
     Network(Ipv4Net),
+    /// A managed prefix list.
     PrefixList(PrefixListId),
 }
 
+/// A public key, or where to read some.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum KeySource {
+    /// The key itself.
     Key(SshKey),
+    /// A file of keys on the operator's machine.
     File(LocalPath),
 }
 
@@ -157,16 +189,21 @@ pub enum KeySource {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AwsNode<'a> {
+    /// Its node name.
     pub name: NodeName,
+    /// What it is launched from.
     pub machine: &'a MachineSpec,
-    /// `None` for the controller.
+    /// Its group. `None` for the controller.
     pub group: Option<(&'a GroupName, &'a Group)>,
+    /// When it exists.
     pub life: Life,
 }
 
+/// When an instance exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Life {
+    /// As long as the cluster does.
     Always,
     /// While jobs need it.
     Elastic,
@@ -175,12 +212,12 @@ pub enum Life {
 }
 
 impl AwsSpec {
-    /// Those that are always on, the controller first.
+    /// The nodes that are always on, the controller first.
     pub fn nodes(&self) -> Vec<AwsNode<'_>> {
         self.nodes_that_live(&[Life::Always])
     }
 
-    /// In the order of the groups.
+    /// The nodes that have one of `lives`, in the order of the groups.
     pub fn nodes_that_live(&self, lives: &[Life]) -> Vec<AwsNode<'_>> {
         let controller = AwsNode {
             name: fixed(CONTROLLER_NAME),
@@ -217,6 +254,7 @@ impl AwsNode<'_> {
         self.group.map_or(CONTROLLER_NAME, |(name, _)| name.as_str())
     }
 
+    /// Whether it is a spot instance.
     pub fn is_spot(&self) -> bool {
         let terms = self.group.and_then(|(_, group)| group.elastic.as_ref());
         self.life != Life::Always && terms.is_some_and(|it| it.spot)

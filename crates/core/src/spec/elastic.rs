@@ -6,12 +6,15 @@ use serde::{Serialize, Serializer};
 
 use super::Timeout;
 
-/// Nodes beyond a group's `count`, which exist only while jobs need them.
+/// The settings of the nodes beyond a group's `count`, which exist only while jobs need them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Elastic {
+    /// The most nodes that the group may have, with those that are always on.
     pub max: u16,
+    /// Whether they are spot instances.
     pub spot: bool,
+    /// How long one may be idle before it is ended.
     pub idle_timeout: Timeout,
     /// How long the group rests after AWS has refused a launch.
     pub retry_after: Timeout,
@@ -19,9 +22,11 @@ pub struct Elastic {
     pub orphan_timeout: Timeout,
 }
 
+/// The `aws.cloudwatch_logs` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct CloudWatchLogs {
+    /// How long logs are kept.
     pub retention: Retention,
 }
 
@@ -41,6 +46,7 @@ impl Retention {
         2922, 3288, 3653,
     ];
 
+    /// The period in days.
     pub fn days(self) -> u16 {
         self.0
     }

@@ -19,23 +19,35 @@ use crate::model::{
     units::Size,
 };
 
-keywords!(Role { Controller = "controller", Compute = "compute", Login = "login" });
+keywords!(
+    /// What a host does in the cluster.
+    Role { Controller = "controller", Compute = "compute", Login = "login" }
+);
 
+/// One machine of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Host {
+    /// The way to it.
     #[serde(flatten)]
     pub login: Login,
+    /// Its node name, if the config gives one.
     pub name: Option<NodeName>,
     /// What the other nodes use to reach it.
     pub address: Option<Ipv4Addr>,
+    /// What it does in the cluster.
     pub roles: BTreeSet<Role>,
+    /// The partitions that it names.
     pub partitions: Vec<PartitionName>,
+    /// Its Slurm features.
     pub features: Vec<Feature>,
+    /// The memory that jobs can't have, if not the default amount.
     pub reserved_memory: Option<Size>,
+    /// The cores that jobs can't have.
     pub reserved_cores: u16,
+    /// Which of its GPUs jobs can have.
     pub gpus: Gpus,
-    /// `None` for a machine that is only lent to the cluster.
+    /// What its cloud knows of it. `None` for a machine that no cloud made.
     #[serde(skip)]
     pub instance: Option<Instance>,
     #[serde(skip)]
@@ -49,10 +61,15 @@ pub struct Host {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Login {
+    /// Its name, its address, or an alias from ~/.ssh/config.
     pub host: HostName,
+    /// The user to log in as.
     pub user: Option<UserName>,
+    /// The port of sshd.
     pub port: Option<NonZeroU16>,
+    /// The private key to try first.
     pub identity_file: Option<LocalPath>,
+    /// The jump hosts to go through.
     pub jump: Option<Jump>,
     /// Another host of the cluster to go through, in place of any `jump`.
     #[serde(skip)]
@@ -81,26 +98,33 @@ pub enum Route<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SiteId(pub(crate) usize);
 
+/// The `gpus` section of a host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Gpus {
+    /// The cards that jobs don't get.
     pub exclude: Vec<GpuSelector>,
 }
 
+/// A way to name one card of a host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum GpuSelector {
     /// The place in PCI order, which is nvidia-smi's index while every card works.
     Index(u16),
+    /// Its UUID.
     Uuid(GpuUuid),
+    /// Its address on the PCI bus.
     Pci(PciAddress),
 }
 
+/// An address on the PCI bus, such as `0000:01:00.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct PciAddress([u32; 4]);
 
 impl Host {
+    /// A host with these roles, and defaults for all else.
     pub fn new(login: Login, roles: impl IntoIterator<Item = Role>) -> Self {
         Self {
             login,
@@ -118,7 +142,7 @@ impl Host {
         }
     }
 
-    /// `None` where only the machine can tell: for an address, and for `localhost`.
+    /// Its node name. `None` where only the machine can tell: for an address, and for `localhost`.
     pub fn node_name(&self) -> Option<NodeName> {
         let host = self.login.host.as_str();
         let short = || host.split('.').next()?.parse().ok();
@@ -163,6 +187,7 @@ impl Host {
 }
 
 impl Login {
+    /// The way to `host`, with nothing else set.
     pub fn new(host: HostName) -> Self {
         Self {
             host,

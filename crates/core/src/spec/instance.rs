@@ -11,34 +11,41 @@ pub const DATA_DIRECTORY: &str = "/var/lib/cluster-data";
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Instance {
-    /// `None` if it does not exist.
+    /// The machine's id. `None` if it does not exist.
     pub id: Option<MachineId>,
+    /// Whether it is on.
     pub running: bool,
-    /// It exists only while jobs need it.
+    /// Whether it exists only while jobs need it.
     pub elastic: bool,
-    /// It was turned on by this run, so it is worth waiting for.
+    /// Whether this run turned it on, so that it is worth waiting for.
     pub booting: bool,
     /// The host key that it was launched with, until that is replaced. Others may know it.
     pub launch_key: Option<SshKey>,
+    /// Its address on the internet, if it has one.
     pub public_address: Option<Ipv4Addr>,
+    /// Whether it reaches the internet without the controller.
     pub reaches_internet: bool,
-    /// As `uname -m` has it, also before the machine exists.
+    /// Its processor as `uname -m` names it, also before the machine exists.
     pub architecture: Option<String>,
-    /// Outlives the machine, and holds what the cluster must not lose.
+    /// The disk that outlives the machine, and holds what the cluster must not lose.
     pub data_disk: Option<Disk>,
-    /// By share.
+    /// The disks of the shares that it serves.
     pub disks: BTreeMap<HostPath, Disk>,
 }
 
+/// A disk that a cloud has attached to a host.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Disk {
+    /// The serial by which the host finds it.
     pub serial: DiskSerial,
-    /// It was made empty and never used. When encrypted, such a disk need not read as zeros.
+    /// Whether it was made empty and never used. When encrypted, such a disk need not read as
+    /// zeros.
     pub new: bool,
 }
 
 impl Disk {
+    /// The disk with this serial.
     pub fn new(serial: DiskSerial, new: bool) -> Self {
         Self { serial, new }
     }

@@ -73,7 +73,7 @@ macro_rules! keywords {
         #[derive(serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum $name {
-            $($(#[$variant_meta])* #[serde(rename = $word)] $variant),+
+            $(#[doc = concat!("Written `", $word, "` in the config.")] $(#[$variant_meta])* #[serde(rename = $word)] $variant),+
         }
 
         impl std::str::FromStr for $name {
@@ -102,8 +102,15 @@ fn not_one_of(text: &str, words: &[&str]) -> String {
     format!("`{text}` is not one of {}{guess}", words.join(", "))
 }
 
-keywords!(Backend { Ssh = "ssh", Aws = "aws" });
-keywords!(#[derive(Default)] Isolation { #[default] Cgroup = "cgroup", None = "none" });
+keywords!(
+    /// Where a cluster's machines come from.
+    Backend { Ssh = "ssh", Aws = "aws" }
+);
+keywords!(
+    /// How jobs are kept to what they were given.
+    #[derive(Default)]
+    Isolation { #[default] Cgroup = "cgroup", None = "none" }
+);
 keywords!(
     /// What to do about a host that is not in known_hosts. A changed key is always refused.
     HostKeyChecking { Ask = "ask", AcceptNew = "accept-new", Strict = "strict" }

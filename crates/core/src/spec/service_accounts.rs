@@ -4,10 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// The `ids` section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct PinnedIds {
+    /// The id of the account `slurm`.
     pub slurm: Option<AccountId>,
+    /// The id of the account `munge`.
     pub munge: Option<AccountId>,
 }
 

@@ -44,16 +44,18 @@ pub(super) const OWNED_IN_PARTITION: &[(&str, &str)] = &[
     ("MaxTime", "`max_time`"),
 ];
 
-/// Keys are letters and digits, and differ in more than letter case. Values are one line.
+/// The user's own options for Slurm. Keys are letters and digits, and differ in more than letter
+/// case. Values are one line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Settings(IndexMap<String, String>);
 
 impl Settings {
+    /// Each key and value, in the config's order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    /// Slurm ignores the case of keys.
+    /// The value of `key`, in any letter case, as Slurm reads it.
     pub fn get(&self, wanted: &str) -> Option<&str> {
         self.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
     }

@@ -7,39 +7,58 @@ use serde::{Serialize, Serializer};
 use super::{Location, Mode, Role, keywords};
 use crate::model::names::PartitionName;
 
-keywords!(#[derive(Default)] HookRun { #[default] OnChange = "on_change", EveryBoot = "every_boot" });
-keywords!(HookPhase { Start = "on_node_start", Configured = "on_node_configured" });
+keywords!(
+    /// When a hook runs again.
+    #[derive(Default)]
+    HookRun { #[default] OnChange = "on_change", EveryBoot = "every_boot" }
+);
+keywords!(
+    /// The point in a set-up at which a hook runs.
+    HookPhase { Start = "on_node_start", Configured = "on_node_configured" }
+);
 
+/// One entry of `files`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SiteFile {
+    /// Where its content comes from.
     pub source: Location,
+    /// Its permissions, if not the default ones.
     pub mode: Option<Mode>,
-    /// `None` is every node.
+    /// The roles of the nodes that get it. `None` is every node.
     pub roles: Option<BTreeSet<Role>>,
 }
 
+/// The `hooks` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Hooks {
+    /// The hooks that run before anything is installed.
     pub on_node_start: Vec<Hook>,
+    /// The hooks that run once a node has its packages, shares and people.
     pub on_node_configured: Vec<Hook>,
 }
 
+/// One script of the site's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Hook {
+    /// Where the script comes from.
     pub script: Location,
+    /// Its arguments.
     pub args: Vec<String>,
-    /// `None` is every node.
+    /// The roles of the nodes that run it. `None` is every node.
     pub roles: Option<BTreeSet<Role>>,
-    /// Empty for any or none.
+    /// The partitions of the nodes that run it. Empty for any or none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<PartitionName>,
+    /// When it runs again.
     pub run: HookRun,
+    /// The longest that it may take.
     pub timeout: Timeout,
 }
 
+/// A length of time in the config, such as `10m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeout(pub(crate) Duration);
 

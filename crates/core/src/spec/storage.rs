@@ -10,9 +10,11 @@ use crate::model::{
     units::Size,
 };
 
-keywords!(#[derive(Default)] VolumeType {
-    #[default] Gp3 = "gp3", Gp2 = "gp2", Io2 = "io2", St1 = "st1", Sc1 = "sc1"
-});
+keywords!(
+    /// The type of an EBS volume.
+    #[derive(Default)]
+    VolumeType { #[default] Gp3 = "gp3", Gp2 = "gp2", Io2 = "io2", St1 = "st1", Sc1 = "sc1" }
+);
 
 checked_text!(Owner, "an owner: write `user` or `user:group`, as names or numbers", |text| {
     text.splitn(2, ':').all(|part| is_word(part.trim_start_matches('_'), 64, "-_."))
@@ -26,49 +28,64 @@ checked_text!(NfsLocation, "an NFS export such as `nas.example.org:/export/data`
     })
 });
 
+/// One entry of `storage`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Share {
-    /// `None` for a plain directory.
+    /// What is behind it. `None` for a plain directory.
     #[serde(flatten)]
     pub backing: Option<Backing>,
     /// The node that exports it, if that is not the controller.
     pub server: Option<NodeName>,
+    /// The permissions of its top directory.
     pub mode: Option<Mode>,
+    /// The owner of its top directory.
     pub owner: Option<Owner>,
-    /// By default, root on the other nodes is nobody there.
+    /// Whether root on the other nodes is nobody there, as it is by default.
     pub root_squash: Option<bool>,
 }
 
+/// What holds the files of a share.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backing {
+    /// A disk of its server's.
     Disk(DiskSerial),
+    /// An EBS volume.
     Ebs(Ebs),
+    /// An EFS file system.
     Efs(Efs),
+    /// An NFS server outside the cluster.
     Nfs(NfsLocation),
 }
 
+/// The `ebs` section of a share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Ebs {
     /// A volume that is only borrowed. Then nothing else is set.
     pub id: Option<VolumeId>,
+    /// The snapshot that a new volume is made from.
     pub snapshot: Option<SnapshotId>,
+    /// The size of a new volume.
     pub size: Option<Size>,
+    /// The type of a new volume.
     #[serde(rename = "type")]
     pub kind: Option<VolumeType>,
+    /// Its operations a second.
     pub iops: Option<u32>,
-    /// In MiB a second.
+    /// Its throughput, in MiB a second.
     pub throughput: Option<u32>,
 }
 
+/// The `efs` section of a share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Efs {
     /// A file system that is only borrowed. Then nothing else is set.
     pub id: Option<FileSystemId>,
+    /// How long a file is unused before it moves to cheaper storage.
     pub infrequent_access_after: Option<Days>,
 }
 
@@ -122,6 +139,7 @@ impl Share {
 }
 
 impl Days {
+    /// The period in days.
     pub fn count(self) -> u16 {
         self.0
     }

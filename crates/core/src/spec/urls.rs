@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
 
-/// `text` with a `*` for each character of a URL's user, password, query and fragment, so that
-/// columns stay where they are.
+/// Hides the secrets in the URLs of `text`. Each character of a user, password, query or fragment
+/// becomes a `*`, so that columns stay where they are.
 pub fn mask_urls(text: &str) -> String {
     // A refused URL can have a space or a slash where none belongs.
     static PARTS: LazyLock<Vec<Regex>> = LazyLock::new(|| {

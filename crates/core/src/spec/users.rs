@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::{KeySource, Location, PasswordSource, keywords};
 use crate::model::names::{HostPath, checked_text, is_word};
 
-keywords!(#[derive(Default)] ComputeLogin { #[default] Any = "any", WithJob = "with-job" });
 keywords!(
-    /// As SSSD names them.
+    /// Who may log in to a compute node.
+    #[derive(Default)]
+    ComputeLogin { #[default] Any = "any", WithJob = "with-job" }
+);
+keywords!(
+    /// The layout of a directory's entries, as SSSD names it.
     #[derive(Default)]
     LdapSchema { #[default] Rfc2307 = "rfc2307", Rfc2307bis = "rfc2307bis", Ad = "ad" }
 );
@@ -38,50 +42,70 @@ fn is_one_line(text: &str) -> bool {
     text.len() < 2048 && text == text.trim() && !text.contains(char::is_control)
 }
 
+/// The `users` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Users {
-    /// Holds the homes of new accounts.
+    /// The directory that holds the homes of new accounts.
     pub home: Option<HostPath>,
+    /// Where accounts are kept.
     pub directory: UserDirectory,
+    /// Who may log in to a compute node.
     pub compute_login: ComputeLogin,
+    /// The people, by their account names.
     pub accounts: IndexMap<AccountName, Person>,
 }
 
+/// Where people's accounts are kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum UserDirectory {
+    /// In each node's own /etc/passwd.
     #[default]
     Files,
+    /// In an LDAP server on the controller.
     Ldap,
+    /// In a directory of the user's.
     #[serde(untagged)]
     Outside(Box<OutsideDirectory>),
 }
 
+/// An LDAP or Active Directory service of the user's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct OutsideDirectory {
+    /// Its servers, in the order in which they are tried.
     pub uri: Vec<LdapUri>,
+    /// The entry under which people are looked for.
     pub base: DistinguishedName,
+    /// The name to log in with, unless anyone may read.
     pub bind_dn: Option<DistinguishedName>,
+    /// Where the password for that name is found.
     pub bind_password: Option<PasswordSource>,
-    /// `None` trusts what the system does.
+    /// The authorities to trust. `None` trusts what the system does.
     pub ca: Option<Location>,
+    /// The layout of its entries.
     pub schema: LdapSchema,
-    /// Whoever does not match can't log in.
+    /// The filter that a person must match to log in.
     pub access_filter: Option<LdapFilter>,
 }
 
+/// One entry of `users.accounts`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Person {
+    /// Their uid, if the config sets one.
     pub uid: Option<PersonId>,
-    /// Set only when asked for. No file moves.
+    /// Their home, if the config sets one. No file moves.
     pub home: Option<HostPath>,
+    /// The keys that they log in with.
     pub ssh_keys: Vec<KeySource>,
+    /// Their further groups.
     pub groups: Vec<AccountName>,
+    /// Whether they may use sudo.
     pub sudo: bool,
+    /// Whether they are kept from logging in.
     pub locked: bool,
 }
 

@@ -62,7 +62,8 @@ struct Revision {
     digest: String,
 }
 
-/// Lets a cluster tell a file that is older than its own config.
+/// The digest and age of a config file. They let a cluster tell one that is older than its own
+/// config.
 #[derive(Clone, Debug)]
 pub struct ConfigFile {
     pub(crate) digest: String,
@@ -70,6 +71,7 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
+    /// The file with this text, last saved at `modified`.
     pub fn new(text: &str, modified: SystemTime) -> Self {
         Self { digest: crate::model::secret::digest(text), modified }
     }

@@ -38,19 +38,25 @@ pub(crate) struct Census<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Mismatch {
+    /// The person's account name.
     pub name: AccountName,
     /// What `users align` gives them.
     pub uid: PersonId,
+    /// The gid that their own group should have.
     pub gid: PersonId,
+    /// The ids that they have on each host.
     pub hosts: Vec<HostIds>,
 }
 
+/// One person's ids on one host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HostIds {
+    /// What messages call the host.
     pub host: String,
+    /// The person's uid there.
     pub uid: u32,
-    /// Of their own group, if they have one there.
+    /// The gid of their own group, if they have one there.
     pub gid: Option<u32>,
 }
 

@@ -18,8 +18,10 @@ const PREFIX: &str = "CLUSTER_SSH__";
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Flags {
+    /// The value of `--backend`.
     #[serde(skip)]
     pub backend: Option<Backend>,
+    /// The value of `--host-key-checking`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_key_checking: Option<HostKeyChecking>,
 }

@@ -32,13 +32,16 @@ use crate::model::{
     names::{PartitionName, fixed},
 };
 
+/// The size limit of a config file.
 pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 const NAME_WITHOUT_FILE: &str = "cluster";
 
+/// The result of reading a config.
 #[non_exhaustive]
 pub struct Loaded {
-    /// `None` if any finding is an error.
+    /// The config. `None` if any finding is an error.
     pub spec: Option<Spec>,
+    /// What is wrong with it, or worth knowing.
     pub findings: Vec<Finding>,
 }
 
