@@ -190,7 +190,7 @@ impl Bench {
 
     fn elastic_node(&self) {
         let lab = Lab::new(DISTRO);
-        let cloud = Cloud::start(&lab, Machines::Containers);
+        let cloud = Cloud::start(&lab, Machines::BareContainers);
         elastic::write_config(&lab, &[], &format!("max: {REPEATS}"), "");
         cloud.run(&self.cluster("up")).succeeded();
         let controller = cloud.host("controller");

@@ -18,7 +18,7 @@ slurm:
 pub(crate) fn run(distro: Distro) -> ExitCode {
     println!("Booting three containers with sshd, systemd and apt, and no Slurm.");
     let lab = Lab::new(distro);
-    let [_head, gpu1, gpu2] = lab.hosts(["head", "gpu1", "gpu2"]);
+    let [_head, gpu1, gpu2] = lab.bare_hosts(["head", "gpu1", "gpu2"]);
     gpu1.set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1)]);
     gpu2.set_gpus(&[Gpu("RTX 3060", 0)]);
     println!(

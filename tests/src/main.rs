@@ -15,6 +15,15 @@ use clap::Parser;
 use crate::bed::{Distro, sandbox};
 
 #[derive(Parser)]
+struct Arguments {
+    /// Build the images that the task needs, and stop
+    #[arg(long)]
+    only_images: bool,
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(clap::Subcommand)]
 enum Task {
     E2e(scenarios::Selection),
     Bench(bench::Bench),
@@ -29,7 +38,7 @@ enum Task {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let task = Task::parse();
+    let Arguments { only_images, task } = Arguments::parse();
     if !sandbox::is_inside() {
         match &task {
             // Started from a lab's own environment, and so in its network.
@@ -45,7 +54,7 @@ fn main() -> anyhow::Result<ExitCode> {
             Task::E2e(selection) => selection.prepare_images()?,
             Task::Demo { distro } => distro.prepare_image()?,
         }
-        return sandbox::run_again_inside();
+        return if only_images { Ok(ExitCode::SUCCESS) } else { sandbox::run_again_inside() };
     }
     sandbox::furnish()?;
     Ok(match task {

@@ -2,6 +2,7 @@
 
 #![allow(clippy::print_stderr)]
 
+mod apt;
 mod dist;
 
 use std::{
@@ -12,13 +13,16 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::apt::install;
+
 const USAGE: &str = "\
-cargo xtask test [ARGS]   the unit tests, then e2e
+cargo xtask test [ARGS]   the unit tests, then interface, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
 cargo xtask demo          a throwaway cluster of three containers
 cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16`, `--rounds 1`, `--no-aws`
 cargo xtask codegen       writes the generated pages of the manual; `test` checks them
 cargo xtask dist          a release archive for this kind of machine, in target/dist
+cargo xtask interface     checks that the libraries still offer what was released
 cargo xtask lint          rustfmt, clippy, shellcheck, ruff and mypy";
 
 const CONTAINER_TOOLS: &[&str] = &[
@@ -32,6 +36,10 @@ const CONTAINER_TOOLS: &[&str] = &[
 const SCENARIO_TOOLS: &[&str] = &["nftables", "openssl", "python3-venv", "tmux"];
 const VM_TOOLS: &[&str] = &["e2fsprogs", "qemu-system-x86"];
 
+/// Which packages cargo builds.
+const EVERYTHING: &[&str] = &["--workspace"];
+const WITHOUT_AWS: &[&str] = &["-p", "cluster", "-p", "cluster-tests", "--no-default-features"];
+
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
@@ -43,29 +51,37 @@ fn run() -> Result<()> {
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
-        Some(("test", rest)) => {
-            cmd!(shell, "cargo test --locked --workspace").run()?;
-            for (path, text) in generated_pages(&shell)? {
-                ensure!(
-                    shell.read_file(&path)? == text,
-                    "{path} is out of date; run `cargo xtask codegen`"
-                );
-            }
-            e2e(&shell, rest)
-        }
+        Some(("test", rest)) => test(&shell, rest),
         Some(("e2e", rest)) => e2e(&shell, rest),
         Some(("demo", rest)) => {
-            install(&shell, CONTAINER_TOOLS)?;
-            testbed(&shell, "demo", rest)
+            build_with_images(&shell, WITHOUT_AWS, &[CONTAINER_TOOLS], "demo", rest)?;
+            testbed(&shell, &["demo"], rest)
         }
         Some(("bench", rest)) => bench(&shell, rest),
         Some(("codegen", [])) => Ok(generated_pages(&shell)?
             .into_iter()
             .try_for_each(|(path, text)| shell.write_file(path, text))?),
         Some(("dist", [])) => dist::dist(&shell),
+        Some(("interface", rest)) => check_interface(&shell, rest),
         Some(("lint", [])) => lint(&shell),
         _ => bail!("the tasks are\n{USAGE}"),
     }
+}
+
+fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
+    build_for_e2e(shell, arguments)?;
+    cmd!(shell, "cargo test --locked --workspace").run()?;
+    for (path, text) in generated_pages(shell)? {
+        ensure!(shell.read_file(&path)? == text, "{path} is out of date; run `cargo xtask codegen`");
+    }
+    check_interface(shell, &[])?;
+    testbed(shell, &["e2e"], arguments)
+}
+
+fn check_interface(shell: &Shell, arguments: &[String]) -> Result<()> {
+    cmd!(shell, "cargo build --locked --workspace").run()?;
+    let check = std::env::current_exe()?.with_file_name("interface-check");
+    Ok(cmd!(shell, "{check} {arguments...}").run()?)
 }
 
 /// Each path, with the text that it should have.
@@ -88,13 +104,52 @@ fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
         let testbed = std::env::current_exe()?.with_file_name("testbed");
         return Ok(cmd!(shell, "{testbed} e2e {arguments...}").run()?);
     }
-    install(shell, &[CONTAINER_TOOLS, SCENARIO_TOOLS].concat())?;
-    if !arguments.iter().any(|argument| argument == "--no-vm") {
-        install(shell, VM_TOOLS)?;
-        // Afterwards, since apt must be free to remove a qemu-utils of another version first.
-        install(shell, &["qemu-utils"])?;
+    if arguments.iter().any(|argument| ["--help", "-h", "--list"].contains(&argument.as_str())) {
+        cmd!(shell, "cargo build --locked --workspace --bin testbed").run()?;
+    } else {
+        build_for_e2e(shell, arguments)?;
     }
-    testbed(shell, "e2e", arguments)
+    testbed(shell, &["e2e"], arguments)
+}
+
+fn build_for_e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
+    let common = [CONTAINER_TOOLS, SCENARIO_TOOLS].concat();
+    let mut tools = vec![common.as_slice()];
+    if !arguments.iter().any(|argument| argument == "--no-vm") {
+        // One after the other, since apt must be free to remove a qemu-utils of another version.
+        tools.extend([VM_TOOLS, &["qemu-utils"]]);
+    }
+    build_with_images(shell, EVERYTHING, &tools, "e2e", arguments)
+}
+
+/// Builds `packages`, and meanwhile installs `tools` and builds the images that `task` needs.
+fn build_with_images(
+    shell: &Shell,
+    packages: &[&str],
+    tools: &[&[&str]],
+    task: &str,
+    arguments: &[String],
+) -> Result<()> {
+    let build = |more: &'static [&str]| {
+        move |shell: &Shell| Ok(cmd!(shell, "cargo build --locked {packages...} {more...}").run()?)
+    };
+    at_once(shell, build(&["--bin", "testbed"]), |shell| {
+        tools.iter().try_for_each(|group| install(shell, group))
+    })?;
+    at_once(shell, build(&[]), |shell| testbed(shell, &["--only-images", task], arguments))
+}
+
+fn at_once(
+    shell: &Shell,
+    first: impl FnOnce(&Shell) -> Result<()> + Send,
+    second: impl FnOnce(&Shell) -> Result<()>,
+) -> Result<()> {
+    let own_shell = shell.clone();
+    std::thread::scope(|scope| {
+        let first = scope.spawn(move || first(&own_shell));
+        let second = second(shell);
+        first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(second)
+    })
 }
 
 fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
@@ -102,7 +157,8 @@ fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
     let no_aws = arguments.iter().find(|it| *it == "--no-aws");
     let binary = dist::release_binary(shell, no_aws.map(|_| "--no-default-features"))?;
     let rest = [arguments, &[format!("--binary={}", binary.display())]].concat();
-    testbed(shell, "bench", &rest)?;
+    cmd!(shell, "cargo build --locked {WITHOUT_AWS...}").run()?;
+    testbed(shell, &["bench"], &rest)?;
     for nodes in ["500", "5000"] {
         cmd!(
             shell,
@@ -114,16 +170,13 @@ fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn testbed(shell: &Shell, task: &str, arguments: &[String]) -> Result<()> {
-    cmd!(shell, "cargo build --locked --workspace").run()?;
+fn testbed(shell: &Shell, task: &[&str], arguments: &[String]) -> Result<()> {
     // Cargo puts it beside this program.
     let testbed = std::env::current_exe()?.with_file_name("testbed");
     // xshell would close standard input, and the demo offers a shell.
     let status =
-        std::process::Command::from(as_root(shell, testbed).arg(task).args(arguments)).status()?;
-    if !status.success() {
-        bail!("{task} failed");
-    }
+        std::process::Command::from(as_root(shell, testbed).args(task).args(arguments)).status()?;
+    ensure!(status.success(), "`testbed {}` failed", task.join(" "));
     Ok(())
 }
 
@@ -131,7 +184,7 @@ fn lint(shell: &Shell) -> Result<()> {
     install(shell, &["python3-venv", "shellcheck"])?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
-    let mut scripts = vec![PathBuf::from(".ci/run")];
+    let mut scripts = [".ci/run", "tests/interface/rustdoc-json.sh"].map(PathBuf::from).to_vec();
     for directory in ["crates/core/shell", "examples/hooks", "tests/shell"] {
         scripts.extend(shell.read_dir(directory)?);
     }
@@ -144,25 +197,10 @@ fn lint(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "{python}/bin/mypy --cache-dir=/dev/null .").run()?)
 }
 
-fn install(shell: &Shell, packages: &[&str]) -> Result<()> {
-    let is_installed = |package: &&str| {
-        let query = cmd!(shell, "dpkg-query -W").args(["-f", "${db:Status-Status}", package]);
-        query.ignore_stderr().read().is_ok_and(|status| status == "installed")
-    };
-    if packages.iter().all(is_installed) {
-        return Ok(());
-    }
-    eprintln!("Installing {} with apt.", packages.join(", "));
-    let apt = || as_root(shell, "env").args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
-    // A source that has nothing to do with us may fail the update; the install decides.
-    apt().arg("update").ignore_status().run()?;
-    Ok(apt().args(["install", "--no-install-recommends"]).args(packages).ignore_stdout().run()?)
-}
-
 fn as_root(shell: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
     if rustix::process::geteuid().is_root() {
         shell.cmd(program)
     } else {
-        shell.cmd("sudo").arg("--preserve-env=CLUSTER_TESTBED_CACHE").arg(program.as_ref())
+        shell.cmd("sudo").arg("--preserve-env=CLUSTER_TESTBED_CACHE,UPDATE_EXPECT").arg(program.as_ref())
     }
 }

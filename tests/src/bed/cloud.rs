@@ -20,6 +20,9 @@ pub(crate) const TESTS: &str = env!("CARGO_MANIFEST_DIR");
 pub(crate) enum Machines {
     /// It exists only in the API, and its public address refuses connections.
     None,
+    /// With no Slurm on them, as a real image.
+    BareContainers,
+    /// With Slurm's packages, to save time.
     Containers,
     Vms,
 }
@@ -61,7 +64,10 @@ impl<'a> Cloud<'a> {
             "lab": lab.name,
             "directory": directory,
             "cgroup": sandbox::cgroup(),
-            "cloud_image": lab.distro.cloud_image(),
+            "cloud_image": match machines {
+                Machines::Containers => lab.distro.installed_cloud_image(),
+                _ => lab.distro.cloud_image(),
+            },
             "vm_image": lab.distro.vm_image(),
             "efs_image": lab.distro.efs_image(),
         });

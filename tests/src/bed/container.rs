@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use super::{Host, Lab, local, sandbox, wait_until};
+use super::{Host, Lab, host::Tier, local, sandbox, wait_until};
 
 pub(super) fn id(host: &Host) -> String {
     format!("{}-{}", host.lab.name, host.number)
@@ -18,7 +18,11 @@ pub(super) fn cgroup(lab: &Lab, number: u8) -> PathBuf {
 pub(super) fn create(host: &Host) {
     let Host { name, address, number, .. } = host;
     let (id, lab, directory) = (id(host), &host.lab.name, host.directory.display());
-    let image = super::quote(&host.distro.image().join("root").to_string_lossy());
+    let image = match host.tier {
+        Tier::BareContainer => host.distro.image(),
+        _ => host.distro.installed_image(),
+    };
+    let image = super::quote(&image.join("root").to_string_lossy());
     local(&format!(
         "cd {directory}
         mkdir upper work root

@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 const BUILD_IMAGE: &str = include_str!("../../shell/build-image.sh");
 const INSTALL_INTO: &str = include_str!("../../shell/install-into.sh");
 const BUILD_CLOUD_IMAGE: &str = include_str!("../../shell/build-cloud-image.sh");
+const BUILD_INSTALLED_IMAGE: &str = include_str!("../../shell/build-installed-image.sh");
 const BUILD_EFS_IMAGE: &str = include_str!("../../shell/build-efs-image.sh");
 const BUILD_VM_IMAGE: &str = include_str!("../../shell/build-vm-image.sh");
 
@@ -51,6 +52,16 @@ impl Distro {
         self.cached("cloud", &[BUILD_IMAGE, INSTALL_INTO, BUILD_CLOUD_IMAGE])
     }
 
+    /// The bare system with Slurm's packages.
+    pub(super) fn installed_image(self) -> PathBuf {
+        self.cached("installed", &[BUILD_IMAGE, INSTALL_INTO, BUILD_INSTALLED_IMAGE])
+    }
+
+    pub(super) fn installed_cloud_image(self) -> PathBuf {
+        let recipe = [BUILD_IMAGE, INSTALL_INTO, BUILD_CLOUD_IMAGE, BUILD_INSTALLED_IMAGE];
+        self.cached("installed-cloud", &recipe)
+    }
+
     pub(super) fn efs_image(self) -> PathBuf {
         self.cached("efs", &[BUILD_IMAGE, INSTALL_INTO, BUILD_EFS_IMAGE])
     }
@@ -63,8 +74,15 @@ impl Distro {
         build(&self.image(), BUILD_IMAGE, &[self.suite()])
     }
 
+    pub(crate) fn prepare_installed_image(self) -> Result<()> {
+        let bare = self.image();
+        self.extend(&self.installed_image(), BUILD_INSTALLED_IMAGE, &[&bare.to_string_lossy()])
+    }
+
     pub(crate) fn prepare_cloud_image(self) -> Result<()> {
-        self.extend(&self.cloud_image(), BUILD_CLOUD_IMAGE, &[])
+        let cloud = self.cloud_image();
+        self.extend(&cloud, BUILD_CLOUD_IMAGE, &[])?;
+        self.extend(&self.installed_cloud_image(), BUILD_INSTALLED_IMAGE, &[&cloud.to_string_lossy()])
     }
 
     /// With that of the server behind EFS.

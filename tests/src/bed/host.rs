@@ -10,6 +10,8 @@ use super::{Distro, Lab, Root, container, root::Way, vm, wait_until};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tier {
+    /// With no Slurm on it.
+    BareContainer,
     Container,
     Vm,
 }
@@ -21,7 +23,7 @@ pub(crate) struct Host<'a> {
     pub(super) number: u8,
     pub(super) distro: Distro,
     pub(super) directory: PathBuf,
-    tier: Tier,
+    pub(super) tier: Tier,
     root: Root,
     /// systemd-nspawn or QEMU, while the host is on.
     pub(super) process: RefCell<Option<Child>>,
@@ -35,7 +37,7 @@ impl<'a> Host<'a> {
         let (address, directory) = (format!("10.77.0.{number}"), lab.directory.join(name));
         fs_err::create_dir_all(directory.join("pci")).unwrap();
         let root = Root(match tier {
-            Tier::Container => Way::Enter(container::cgroup(lab, number)),
+            Tier::BareContainer | Tier::Container => Way::Enter(container::cgroup(lab, number)),
             Tier::Vm => Way::Ssh {
                 namespace: lab.name.clone(),
                 key: distro.image().join("key"),
@@ -54,7 +56,7 @@ impl<'a> Host<'a> {
             process: RefCell::default(),
         };
         match tier {
-            Tier::Container => container::create(&host),
+            Tier::BareContainer | Tier::Container => container::create(&host),
             Tier::Vm => vm::create(&host),
         }
         host
@@ -62,7 +64,7 @@ impl<'a> Host<'a> {
 
     pub(super) fn press_power_button(&self) {
         let mut command = match self.tier {
-            Tier::Container => container::boot_command(self),
+            Tier::BareContainer | Tier::Container => container::boot_command(self),
             Tier::Vm => vm::boot_command(self),
         };
         let console = std::fs::File::create(self.directory.join("console")).unwrap();
@@ -108,7 +110,7 @@ impl<'a> Host<'a> {
     pub(crate) fn cut_power(&self) {
         let Some(mut process) = self.process.take() else { return };
         match self.tier {
-            Tier::Container => container::kill(self),
+            Tier::BareContainer | Tier::Container => container::kill(self),
             Tier::Vm => process.kill().unwrap(),
         }
         process.wait().unwrap();
@@ -217,7 +219,7 @@ impl Drop for Host<'_> {
             }
         }
         self.cut_power();
-        if self.tier == Tier::Container {
+        if self.tier != Tier::Vm {
             container::destroy(self);
         }
     }

@@ -38,17 +38,24 @@ impl Lab {
         lab
     }
 
-    /// Boots containers. The operator has an alias for each, knows its key, and may log in as `lab`.
+    /// Boots containers that have Slurm's packages, unconfigured. The operator has an alias for each,
+    /// knows its key, and may log in as `lab`.
     pub(crate) fn hosts<const N: usize>(&self, names: [&str; N]) -> [Host<'_>; N] {
         self.boot(names.map(|name| self.make(name, self.distro, Tier::Container)))
     }
 
+    /// As [`Self::hosts`], but with nothing of Slurm or munge on them.
+    pub(crate) fn bare_hosts<const N: usize>(&self, names: [&str; N]) -> [Host<'_>; N] {
+        self.boot(names.map(|name| self.make(name, self.distro, Tier::BareContainer)))
+    }
+
+    /// A bare container of another system.
     pub(crate) fn host_running(&self, name: &str, distro: Distro) -> Host<'_> {
-        let [host] = self.boot([self.make(name, distro, Tier::Container)]);
+        let [host] = self.boot([self.make(name, distro, Tier::BareContainer)]);
         host
     }
 
-    /// As [`Self::hosts`], but virtual machines with Slurm's packages installed.
+    /// As [`Self::hosts`], but virtual machines.
     pub(crate) fn vms<const N: usize>(&self, names: [&str; N]) -> [Host<'_>; N] {
         self.boot(names.map(|name| self.make(name, self.distro, Tier::Vm)))
     }

@@ -17,7 +17,7 @@ fn remote(cloud: &Cloud, line: &str) -> String {
 }
 
 pub(super) fn from_an_empty_account_and_back(lab: &Lab) {
-    let cloud = Cloud::start(lab, Machines::Containers);
+    let cloud = Cloud::start(lab, Machines::BareContainers);
     let groups =
         format!("{JOB}, inner: {{ instance_type: m7i-flex.large, count: 1, public_ip: false }}");
     config(lab, &[ELASTIC], &groups, "packages: [make]");

@@ -4,7 +4,7 @@ use super::HEAD;
 use crate::bed::{Distro, Gpu, Lab};
 
 pub(super) fn all_are_reported_at_once(lab: &Lab) {
-    let hosts = lab.hosts(["head", "off", "no-sudo", "old", "late", "taken", "broken"]);
+    let hosts = lab.bare_hosts(["head", "off", "no-sudo", "old", "late", "taken", "broken"]);
     let [_, off, no_sudo, old, late, taken, broken] = &hosts;
     off.cut_power();
     no_sudo.sh("rm /usr/bin/sudo");
@@ -66,7 +66,7 @@ pub(super) fn all_are_reported_at_once(lab: &Lab) {
 }
 
 pub(super) fn ids_of_later_hosts(lab: &Lab) {
-    let [head, munge_taken, slurm_taken] = lab.hosts(["head", "munge-taken", "slurm-taken"]);
+    let [head, munge_taken, slurm_taken] = lab.bare_hosts(["head", "munge-taken", "slurm-taken"]);
     lab.config(&[HEAD], "ids: { munge: 777 }");
     lab.up();
     munge_taken.sh("useradd -r -u 777 stranger");
@@ -93,7 +93,7 @@ pub(super) fn ids_of_later_hosts(lab: &Lab) {
 }
 
 pub(super) fn other_clusters_are_left_alone(lab: &Lab) {
-    let [head, theirs, by_hand] = lab.hosts(["head", "theirs", "by-hand"]);
+    let [head, theirs, by_hand] = lab.bare_hosts(["head", "theirs", "by-hand"]);
     lab.config(&["theirs, roles: [controller, compute]"], "");
     lab.up();
     by_hand.write("/etc/slurm/slurm.conf", "ClusterName=old\n");
@@ -163,7 +163,7 @@ pub(super) fn gpus_never_shrink_in_silence(lab: &Lab) {
 }
 
 pub(super) fn slurm_versions(lab: &Lab) {
-    let [_new] = lab.hosts(["new"]);
+    let [_new] = lab.bare_hosts(["new"]);
     let _old = lab.host_running("old", Distro::Debian12);
     lab.config(&["new, roles: [controller, compute]", "old"], "");
     lab.cluster("plan")

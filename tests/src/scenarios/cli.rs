@@ -59,7 +59,7 @@ pub(super) fn import_gives_a_valid_config(lab: &Lab) {
 }
 
 pub(super) fn terminal_output_and_shell(lab: &Lab) {
-    let _hosts = lab.hosts(["head", "gpu1"]);
+    let _hosts = lab.bare_hosts(["head", "gpu1"]);
     lab.config(&[HEAD, "gpu1"], "");
     {
         let terminal = Terminal::run(lab, "cluster up");

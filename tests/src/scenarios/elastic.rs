@@ -73,7 +73,7 @@ fn tend(controller: &Instance) {
 }
 
 pub(super) fn a_job_brings_its_node(lab: &Lab) {
-    let cloud = Cloud::start(lab, Machines::Containers);
+    let cloud = Cloud::start(lab, Machines::BareContainers);
     lab.write("early.sh", "#!/bin/sh\necho $CLUSTER_NODE >>/etc/early\n");
     lab.write(
         "late.sh",

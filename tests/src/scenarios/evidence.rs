@@ -6,7 +6,7 @@ use super::HEAD;
 use crate::bed::{Gpu, Lab, Output, Terminal, wait_until};
 
 pub(super) fn logs_events_and_a_bundle(lab: &Lab) {
-    let [head, node] = lab.hosts(["head", "node"]);
+    let [head, node] = lab.bare_hosts(["head", "node"]);
     lab.write("hook.sh", "echo hello; base64 -w0 /etc/munge/munge.key; echo; echo API_TOKEN=t0ps3cret; printf '\\033[2J\\n'");
     lab.config(&[HEAD, "node"], "hooks: { on_node_configured: hook.sh }");
     lab.run("cluster events").succeeded().says("no run");

@@ -47,7 +47,7 @@ pub(super) fn bad_config(lab: &Lab) {
 }
 
 pub(super) fn failed_apt(lab: &Lab) {
-    let [head] = lab.hosts(["head"]);
+    let [head] = lab.bare_hosts(["head"]);
     lab.config(&[HEAD], "packages: [make, no-such-package]");
     lab.cluster("up")
         .exited(1)
@@ -63,7 +63,7 @@ pub(super) fn failed_apt(lab: &Lab) {
 }
 
 pub(super) fn bad_hosts_hold_nobody_up(lab: &Lab) {
-    let [head, good, no_apt, off] = lab.hosts(["head", "good", "no-apt", "off"]);
+    let [head, good, no_apt, off] = lab.bare_hosts(["head", "good", "no-apt", "off"]);
     no_apt.sh("sed -i s,/srv/mirror,/srv/gone, /etc/apt/sources.list");
     off.cut_power();
     lab.config(&[HEAD, "good", "no-apt", "off"], "");
@@ -103,7 +103,7 @@ pub(super) fn rejected_setting_leaves_the_cluster_running(lab: &Lab) {
 }
 
 pub(super) fn killed_run_is_finished_by_the_next(lab: &Lab) {
-    let [head, gpu1] = lab.hosts(["head", "gpu1"]);
+    let [head, gpu1] = lab.bare_hosts(["head", "gpu1"]);
     let hosts_file = gpu1.sh("cat /etc/hosts");
     lab.config(&[HEAD, "gpu1"], "");
     for step in [
@@ -133,7 +133,7 @@ pub(super) fn killed_run_is_finished_by_the_next(lab: &Lab) {
 }
 
 pub(super) fn one_writer_and_a_busy_apt(lab: &Lab) {
-    let [head] = lab.hosts(["head"]);
+    let [head] = lab.bare_hosts(["head"]);
     lab.config(&[HEAD], "");
     let hook = "touch /tmp/holding; until [ -e /tmp/release ]; do sleep 0.1; done";
     head.sh(&format!(

@@ -50,7 +50,7 @@ pub(super) fn tags_of_format_1_are_recognised(lab: &Lab) {
 }
 
 pub(super) fn a_backup_of_format_1_is_restored(lab: &Lab) {
-    let [head] = lab.hosts(["head"]);
+    let [head] = lab.bare_hosts(["head"]);
     lab.config(&[super::HEAD], "accounting: {}\nusers: { directory: ldap, accounts: { bob: {} } }");
     fs_err::write(lab.home.join("backup"), BACKUP).unwrap();
     lab.cluster("restore backup --yes").succeeded();

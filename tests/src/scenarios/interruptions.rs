@@ -26,7 +26,7 @@ fn config(lab: &Lab, round: &str) {
 }
 
 pub(super) fn a_run_is_cut_in_many_ways(lab: &Lab) {
-    let [head, node] = lab.hosts(["head", "node"]);
+    let [head, node] = lab.bare_hosts(["head", "node"]);
     lab.config(&[HEAD], "");
     lab.up();
     let job = start_job(&head, &head);
@@ -87,7 +87,7 @@ pub(super) fn a_connection_falls_silent(lab: &Lab) {
 
 /// Each run is killed as soon as it shows a step that no run has shown before.
 pub(super) fn every_step_in_turn(lab: &Lab) {
-    let [head, node] = lab.hosts(["head", "node"]);
+    let [head, node] = lab.bare_hosts(["head", "node"]);
     let before = node.sh("cat /etc/hosts /etc/pam.d/sshd");
     lab.config(
         &[HEAD, "node"],

@@ -8,7 +8,7 @@ use super::{HEAD, start_job};
 use crate::bed::{Gpu, Lab, Output, wait_until};
 
 pub(super) fn bare_hosts_run_gpu_jobs(lab: &Lab) {
-    let [head, gpu1, gpu2] = lab.hosts(["head", "gpu1", "gpu2"]);
+    let [head, gpu1, gpu2] = lab.bare_hosts(["head", "gpu1", "gpu2"]);
     gpu1.set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1)]);
     gpu2.set_gpus(&[Gpu("RTX 3060", 0)]);
     gpu1.sh("getent group 990 || groupadd -g 990 fwupd-refresh; getent passwd 990 || useradd -r -u 990 -g 990 fwupd-refresh");
@@ -52,7 +52,7 @@ pub(super) fn bare_hosts_run_gpu_jobs(lab: &Lab) {
 }
 
 pub(super) fn second_up_and_plan_change_nothing(lab: &Lab) {
-    let hosts = lab.hosts(["head", "gpu1"]);
+    let hosts = lab.bare_hosts(["head", "gpu1"]);
     hosts[1].set_gpus(&[Gpu("RTX 3080", 0)]);
     lab.config(&[HEAD, "gpu1"], "");
     let fingerprints = || hosts.iter().map(|host| host.fingerprint()).collect::<Vec<_>>();
@@ -117,7 +117,7 @@ pub(super) fn comes_back_after_a_power_cut(lab: &Lab) {
 }
 
 pub(super) fn munge_key_stays_secret(lab: &Lab) {
-    let hosts = lab.hosts(["head", "gpu1"]);
+    let hosts = lab.bare_hosts(["head", "gpu1"]);
     lab.config(&[HEAD, "gpu1"], "");
     // Sampling the process list could miss a short command, so the usual suspects keep a log.
     for host in &hosts {
@@ -206,7 +206,7 @@ fn files_with(path: &Path, is_hit: &dyn Fn(&[u8]) -> bool) -> Vec<String> {
 }
 
 pub(super) fn down_takes_everything_back(lab: &Lab) {
-    let [head, gpu1] = lab.hosts(["head", "gpu1"]);
+    let [head, gpu1] = lab.bare_hosts(["head", "gpu1"]);
     // This one has munge already, with another id and a key of its own, and an edited hosts file.
     gpu1.install("munge");
     gpu1.sh("echo '10.9.9.9 nas # ours' >>/etc/hosts; systemctl start munge");

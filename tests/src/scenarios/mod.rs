@@ -33,8 +33,9 @@ mod simulation;
 mod site;
 mod ssh;
 mod storage;
+mod transcripts;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::{Arc, Mutex}, time::{Duration, Instant}};
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -43,12 +44,16 @@ use crate::bed::{Distro, Lab, Output, Root, python, wait_until};
 /// The usual first entry of a config.
 const HEAD: &str = "head, roles: [controller, compute]";
 
+const SLOWEST_SHOWN: usize = 20;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     /// In containers, on every system.
     Core,
     /// In containers.
     More,
+    /// In containers, on the one system whose output it knows.
+    Debian13,
     /// In containers of both Debians at once.
     Mixed,
     /// With a simulated cloud that has no hosts.
@@ -149,6 +154,9 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More cli::describes_itself,
     More cli::import_gives_a_valid_config,
     More cli::terminal_output_and_shell,
+    More transcripts::help_and_mistakes,
+    Debian13 transcripts::life_of_a_lab,
+    Api transcripts::plan_on_aws,
     More storage::nothing_is_mounted_over,
     Core people::listed_people_work_and_locked_ones_do_not,
     More people::compute_login_needs_a_job,
@@ -160,9 +168,10 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More accounting::a_job_past_the_limit_waits,
     More site::hooks_run_when_they_change,
     More site::a_failed_hook_explains_itself,
+    More site::a_hook_asks_for_a_reboot,
     Api site::content_behind_a_url_and_files,
     Slow site::all_of_it_on_aws,
-    SlowVm people::homes_are_shared,
+    Vm people::homes_are_shared,
     Api aws_api::plan_only_reads,
     Api aws_api::instances_are_launched_as_asked,
     Api aws_api::what_is_borrowed_stays_as_it_was,
@@ -174,8 +183,8 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Cloud aws::a_running_cluster_changes,
     Cloud elastic::a_job_brings_its_node,
     Cloud elastic::no_room_and_lost_instances,
-    Slow elastic::changes_spare_jobs,
-    Slow elastic::one_nodes_trouble_stays_its_own,
+    Cloud elastic::changes_spare_jobs,
+    Cloud elastic::one_nodes_trouble_stays_its_own,
     Slow elastic::failed_set_ups_pause_the_group,
     Slow elastic::a_hundred_at_once,
     Api aws_failures::all_findings_come_in_one_pass,
@@ -231,7 +240,7 @@ impl Selection {
             Kind::Core => true,
             kind if kind.needs_vms() && self.no_vm => false,
             Kind::Slow | Kind::SlowVm if !self.all && self.filters.is_empty() => false,
-            Kind::Mixed => *distro == Distro::Debian13,
+            Kind::Debian13 | Kind::Mixed => *distro == Distro::Debian13,
             _ => !self.distro.is_empty() || *distro == Distro::Debian13,
         });
         let named = wanted.map(|(distro, scenario)| {
@@ -248,14 +257,14 @@ impl Selection {
         let chosen = self.chosen();
         anyhow::ensure!(!chosen.is_empty(), "no scenario has such a name; `--list` shows them");
         for (_, distro, scenario) in chosen {
-            distro.prepare_image()?;
+            distro.prepare_installed_image()?;
             match scenario.kind {
                 Kind::Mixed => Distro::Debian12.prepare_image()?,
                 Kind::Cloud | Kind::Slow => distro.prepare_cloud_image()?,
                 Kind::Vm | Kind::SlowVm => distro.prepare_vm_image()?,
-                Kind::Core | Kind::More | Kind::Api => {}
+                Kind::Core | Kind::More | Kind::Debian13 | Kind::Api => {}
             }
-            if !matches!(scenario.kind, Kind::Core | Kind::More | Kind::Mixed) {
+            if !matches!(scenario.kind, Kind::Core | Kind::More | Kind::Debian13 | Kind::Mixed) {
                 python("cloud")?;
             }
         }
@@ -265,14 +274,17 @@ impl Selection {
     pub(crate) fn run(&self) -> ExitCode {
         let (vms, containers): (Vec<_>, Vec<_>) =
             self.chosen().into_iter().partition(|(.., s)| s.kind.needs_vms());
-        let mut failed = false;
+        let (mut failed, times) = (false, Arc::new(Mutex::new(Vec::new())));
         // Emulation needs the processors to itself.
         for (group, jobs) in
             [(containers, self.jobs), (vms, 1)].into_iter().filter(|(group, _)| !group.is_empty())
         {
             let trials = group.into_iter().map(|(name, distro, scenario)| {
+                let (label, times) = (name.clone(), times.clone());
                 Trial::test(name, move || {
+                    let start = Instant::now();
                     (scenario.run)(&Lab::new(distro));
+                    times.lock().unwrap().push((start.elapsed(), label));
                     Ok(())
                 })
             });
@@ -280,7 +292,15 @@ impl Selection {
                 Arguments { list: self.list, test_threads: Some(jobs), ..Arguments::default() };
             failed |= libtest_mimic::run(&arguments, trials.collect()).has_failed();
         }
+        print_slowest(&mut times.lock().unwrap());
         if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+}
+
+fn print_slowest(times: &mut [(Duration, String)]) {
+    times.sort();
+    for (time, name) in times.iter().rev().take(SLOWEST_SHOWN) {
+        println!("{:>4} s  {name}", time.as_secs());
     }
 }
 

@@ -14,7 +14,7 @@ fn refuses(lab: &Lab, host: &Host, error: &str) -> Output {
 }
 
 pub(super) fn a_bare_host_is_left_bare(lab: &Lab) {
-    let [head] = lab.hosts(["head"]);
+    let [head] = lab.bare_hosts(["head"]);
     let settings = |it: &str| {
         lab.config(&[HEAD], &format!("slurm:\n  isolation: none\n  settings: {{ {it} }}"))
     };
@@ -73,7 +73,7 @@ pub(super) fn a_bare_host_is_left_bare(lab: &Lab) {
 }
 
 pub(super) fn mysql_is_never_removed(lab: &Lab) {
-    let [head] = lab.hosts(["head"]);
+    let [head] = lab.bare_hosts(["head"]);
     head.add_package("mysql-server-core-8.0", "Conflicts: mariadb-server-core", "");
     head.add_package("mysql-client-core-8.0", "Conflicts: mariadb-client-core", "");
     lab.config(&[HEAD], "accounting: {}");

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use super::{HEAD, account, accounting};
+use super::{HEAD, account, accounting, await_completion, start_job, start_waiting};
 use crate::bed::{Cloud, Host, Lab, Machines, Output, wait_until};
 
 /// Notes each run with its arguments, and with `version` for its content.
@@ -18,7 +18,7 @@ fn take_runs(host: &Host) -> String {
 }
 
 pub(super) fn hooks_run_when_they_change(lab: &Lab) {
-    let [head, node] = lab.hosts(["head", "node"]);
+    let [head, node] = lab.bare_hosts(["head", "node"]);
     lab.write(
         "start.sh",
         "#!/bin/sh\n! command -v slurmd && echo \"$CLUSTER_NODE $(id -u)\" >/var/ran\n",
@@ -113,6 +113,36 @@ pub(super) fn a_failed_hook_explains_itself(lab: &Lab) {
     assert_eq!(head.as_user("srun hostname"), "node");
     lab.run("rm hook.sh; cluster validate").succeeded().says("warning[source-unreadable]");
     lab.cluster("up").exited(2).has_errors(&["source-unreadable"]);
+}
+
+pub(super) fn a_hook_asks_for_a_reboot(lab: &Lab) {
+    let [head, node] = lab.hosts(["head", "node"]);
+    lab.write("driver.sh", "#!/bin/sh\ntouch /run/cluster/reboot\n");
+    let config = |keys: &str| {
+        let hooks = format!("hooks: {{ on_node_start: [{{ script: driver.sh, {keys} }}] }}");
+        lab.config(&[HEAD, "node"], &hooks);
+    };
+    let reboots = |run: Output| {
+        let changes = run.succeeded().changes();
+        changes.into_iter().filter(|change| change.contains("reboot")).collect::<Vec<_>>()
+    };
+    config("args: first");
+    let up = Output::start(&mut lab.command("cluster --json up"), "");
+    node.see_through_reboot();
+    head.see_through_reboot();
+    assert_eq!(reboots(Output::finish(up)), ["node reboot node", "head reboot node"]);
+    lab.assert_settled();
+
+    let job = start_job(&head, &node);
+    config("args: second");
+    let up = start_waiting(lab, |it| lab.command(it), "up");
+    node.sh("touch /tmp/finish");
+    node.see_through_reboot();
+    head.see_through_reboot();
+    assert_eq!(reboots(Output::finish(up)).len(), 2);
+    await_completion(&head, &job);
+    assert_eq!(head.as_user("srun -N2 hostname | sort"), "head\nnode");
+    lab.assert_settled();
 }
 
 pub(super) fn content_behind_a_url_and_files(lab: &Lab) {
