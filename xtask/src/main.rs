@@ -72,7 +72,10 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     build_for_e2e(shell, arguments)?;
     cmd!(shell, "cargo test --locked --workspace").run()?;
     for (path, text) in generated_pages(shell)? {
-        ensure!(shell.read_file(&path)? == text, "{path} is out of date; run `cargo xtask codegen`");
+        ensure!(
+            shell.read_file(&path)? == text,
+            "{path} is out of date; run `cargo xtask codegen`"
+        );
     }
     check_interface(shell, &[])?;
     testbed(shell, &["e2e"], arguments)
@@ -201,6 +204,9 @@ fn as_root(shell: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
     if rustix::process::geteuid().is_root() {
         shell.cmd(program)
     } else {
-        shell.cmd("sudo").arg("--preserve-env=CLUSTER_TESTBED_CACHE,UPDATE_EXPECT").arg(program.as_ref())
+        shell
+            .cmd("sudo")
+            .arg("--preserve-env=CLUSTER_TESTBED_CACHE,UPDATE_EXPECT")
+            .arg(program.as_ref())
     }
 }

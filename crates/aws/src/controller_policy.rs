@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     api::partition,
     calls::{Call, Need, Scope},
-    holdings::iam_path,
+    existing::iam_path,
     policy::{document, needs, through_ec2_keys},
     resources::log_group_name,
     tags,

@@ -10,25 +10,31 @@ use cluster_core::{
 };
 
 use crate::{
-    blueprint::{self, USER, identity_file},
-    holdings::{Holdings, state},
+    desired::{self, USER, identity_file},
+    existing::{Existing, state},
     resources::{Build, location},
     tags::{self, Tagged},
     work::Memory,
 };
 
 /// Enough to reach the machines.
-pub(crate) fn machines(spec: &Spec, aws: &AwsSpec, held: &Holdings, memory: &Memory) -> Inventory {
+pub(crate) fn machines(
+    spec: &Spec,
+    aws: &AwsSpec,
+    existing: &Existing,
+    memory: &Memory,
+) -> Inventory {
     let mut hosts: Vec<Host> = Vec::new();
     // A template counts only for the run that has woken it.
     let is_awake = |node: &AwsNode| {
-        let found = held.instance(&node.name).filter(|it| state(it) == InstanceStateName::Running);
+        let found =
+            existing.instance(&node.name).filter(|it| state(it) == InstanceStateName::Running);
         found.is_some_and(|it| it.tag(tags::ELASTIC) == tags::of_life(node.life))
             && (node.life == Life::Elastic || memory.addresses.contains_key(&node.name))
     };
     let others = aws.nodes_that_live(&[Life::Elastic, Life::Template]);
     for node in aws.nodes().iter().chain(others.iter().filter(|node| is_awake(node))) {
-        let mut host = host(node, held.instance(&node.name), memory);
+        let mut host = host(node, existing.instance(&node.name), memory);
         host.login.identity_file = Some(identity_file(spec, aws));
         match hosts.first() {
             // Then only the controller need be open to the operator, and one login is asked for.
@@ -39,7 +45,7 @@ pub(crate) fn machines(spec: &Spec, aws: &AwsSpec, held: &Holdings, memory: &Mem
         hosts.push(host);
     }
     let mut inventory = Inventory::new(hosts);
-    inventory.cluster_id = held.cluster_id();
+    inventory.cluster_id = existing.cluster_id();
     inventory.findings = aws
         .nodes()
         .iter()
@@ -79,8 +85,8 @@ fn as_uname(architecture: &str) -> String {
 
 /// With disks, file systems and admins.
 pub(crate) fn whole(build: &Build) -> Inventory {
-    let Build { spec, aws, held, blueprint, .. } = build;
-    let mut inventory = machines(spec, aws, held, &build.work.memory());
+    let Build { spec, aws, existing, desired, .. } = build;
+    let mut inventory = machines(spec, aws, existing, &build.work.memory());
     // The others are about to be ended.
     let kept = build.elastic_instances();
     inventory.hosts.retain(|host| {
@@ -90,22 +96,23 @@ pub(crate) fn whole(build: &Build) -> Inventory {
         elastic.flat_map(|it| &it.id).all(|id| kept.contains(&id.as_str()))
     });
     if let Some(controller) = inventory.hosts.first_mut().and_then(|host| host.instance.as_mut()) {
-        let planned = blueprint.recipes.get(CONTROLLER_NAME).map(|it| as_uname(&it.architecture));
+        let planned =
+            desired.launch_settings.get(CONTROLLER_NAME).map(|it| as_uname(&it.architecture));
         controller.architecture = controller.architecture.take().or(planned);
     }
     inventory.reserve =
-        (spec.is_elastic() && !build.api.is_steward).then(|| blueprint.reserve(aws, held));
-    let volumes = blueprint::volumes(spec);
+        (spec.is_elastic() && !build.api.is_steward).then(|| desired.reserve(aws, existing));
+    let volumes = desired::volumes(spec);
     for Host { name, instance, .. } in &mut inventory.hosts {
         let Some(instance) = instance else { continue };
         instance.reaches_internet =
-            blueprint.place.reaches_internet(instance.public_address.is_some());
+            desired.place.reaches_internet(instance.public_address.is_some());
         for wanted in volumes.iter().filter(|wanted| Some(&wanted.server) == name.as_ref()) {
             let holder = instance.id.as_ref().map(AsRef::as_ref);
             let is_attached = |volume: &&ec2::Volume| {
                 volume.attachments().iter().any(|it| it.instance_id() == holder)
             };
-            let Some(disk) = wanted.find(held).filter(is_attached).and_then(|volume| {
+            let Some(disk) = wanted.find(existing).filter(is_attached).and_then(|volume| {
                 let is_new = wanted.ebs.id.is_none() && volume.tag(tags::BLANK).is_some();
                 // Nitro shows a volume's id, less its hyphen, as the disk's serial.
                 Some(Disk::new(volume.id().replace('-', "").parse().ok()?, is_new))
@@ -119,9 +126,9 @@ pub(crate) fn whole(build: &Build) -> Inventory {
         }
     }
     let file_systems = build.wanted_file_systems().filter_map(|(path, efs)| {
-        Some((path.clone(), location(held.file_system(path, efs)?, &blueprint.place.zone)?))
+        Some((path.clone(), location(existing.file_system(path, efs)?, &desired.place.zone)?))
     });
     inventory.file_systems = file_systems.collect();
-    inventory.admin = Some(blueprint.admins.lasting(held));
+    inventory.admin = Some(desired.admins.permanent(existing));
     inventory
 }

@@ -1,27 +1,27 @@
 //! The provider for EC2 and EFS.
 //!
-//! The tags are the only state. Every command reads the cluster's [`holdings`], and makes passes
+//! The tags are the only state. Every command reads the cluster's [`existing`], and makes passes
 //! over them until nothing is left to do. [`work`] has the rules that make that safe, and each
 //! file in [`resources`] says what a pass does for one kind of resource.
 
 #![warn(missing_docs)]
 
 mod api;
-mod before;
-mod blueprint;
 mod calls;
 mod controller_policy;
+mod desired;
+mod diagnostics;
 mod error;
+mod existing;
 mod fetch;
-mod holdings;
 mod inventory;
 mod list;
 mod on_demand;
 mod policy;
 mod provider;
 mod resources;
+mod rollback;
 mod tags;
-mod testimony;
 #[cfg(test)]
 mod tests;
 mod work;

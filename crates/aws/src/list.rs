@@ -12,7 +12,7 @@ use cluster_core::{
 
 use crate::{
     api::{Api, call, filter, pages},
-    holdings::{self, Holdings, is_live, state},
+    existing::{self, Existing, is_live, state},
     tags::{self, Tagged},
 };
 
@@ -22,9 +22,9 @@ pub async fn list(region: Option<&Region>) -> Result<Vec<Listing>> {
     let tagged = || filter("tag-key", [tags::NAME]);
     let (key_pairs, instances, volumes, file_systems) = tokio::try_join!(
         call!(DescribeKeyPairs, api.ec2.describe_key_pairs().filters(tagged())),
-        holdings::instances(&api, tagged()),
+        existing::instances(&api, tagged()),
         pages!(DescribeVolumes, api.ec2.describe_volumes().filters(tagged()), volumes),
-        holdings::file_systems(&api, false),
+        existing::file_systems(&api, false),
     )?;
     let names = (key_pairs.key_pairs().iter().map(name))
         .chain(instances.iter().filter(|instance| is_live(instance)).map(name))
@@ -32,8 +32,8 @@ pub async fn list(region: Option<&Region>) -> Result<Vec<Listing>> {
         .chain(file_systems.iter().map(name));
     let mut listings = Vec::new();
     for name in names.flatten().collect::<BTreeSet<_>>() {
-        let held = Box::pin(Holdings::read(&api, &name, None)).await?;
-        listings.push(listing(name, &held));
+        let existing = Box::pin(Existing::read(&api, &name, None)).await?;
+        listings.push(listing(name, &existing));
     }
     Ok(listings)
 }
@@ -42,18 +42,20 @@ fn name(resource: &impl Tagged) -> Option<ClusterName> {
     resource.tag(tags::NAME)?.parse().ok().filter(|name| resource.belongs_to(name))
 }
 
-fn listing(name: ClusterName, held: &Holdings) -> Listing {
-    let controller = held.instance(&fixed(CONTROLLER_NAME));
-    let all_are = |wanted| held.live_instances().all(|instance| state(instance) == wanted);
+fn listing(name: ClusterName, existing: &Existing) -> Listing {
+    let controller = existing.instance(&fixed(CONTROLLER_NAME));
+    let all_are = |wanted| existing.live_instances().all(|instance| state(instance) == wanted);
     let state = match controller {
         Some(_) if all_are(InstanceStateName::Running) => "running",
         Some(_) if all_are(InstanceStateName::Stopped) => "stopped",
-        None if held.key_pairs.is_empty() && held.live_instances().next().is_none() => "down",
+        None if existing.key_pairs.is_empty() && existing.live_instances().next().is_none() => {
+            "down"
+        }
         _ => "partial",
     };
     let mut listing = Listing::new(name, state);
-    listing.instances = held.live_instances().count();
+    listing.instances = existing.live_instances().count();
     listing.address = controller.and_then(|instance| instance.public_ip_address()?.parse().ok());
-    listing.billed = held.billed();
+    listing.billed = existing.billed();
     listing
 }

@@ -14,7 +14,7 @@ use cluster_core::{
 
 use crate::{
     error::{self, Refusal, unless},
-    holdings::{self, Holdings, state},
+    existing::{self, Existing, state},
     inventory,
     provider::{Aws, section},
     resources::{store_lines, terminate},
@@ -26,13 +26,13 @@ impl OnDemand for Aws {
     async fn entrust(&self, spec: &Spec) -> Result<()> {
         let work = self.work();
         let passes = async {
-            let (mut held, blueprint) = self.survey(spec).await?;
+            let (mut existing, desired) = self.survey(spec).await?;
             loop {
-                self.build(&work, spec, &blueprint, &held)?.entrust().await?;
+                self.build(&work, spec, &desired, &existing)?.grant_controller_role().await?;
                 if work.is_settled().await? {
                     return Ok(());
                 }
-                held = self.holdings(spec).await?;
+                existing = self.existing(spec).await?;
             }
         };
         work.finish(passes.await)
@@ -45,26 +45,27 @@ impl OnDemand for Aws {
         let mut nodes = section(spec)?.nodes_that_live(&[Life::Elastic, Life::Template]);
         nodes.retain(|node| work.memory().addresses.contains_key(&node.name));
         let passes = async {
-            let (mut held, blueprint) = self.survey(spec).await?;
+            let (mut existing, desired) = self.survey(spec).await?;
             loop {
-                let build = self.build(&work, spec, &blueprint, &held)?;
+                let build = self.build(&work, spec, &desired, &existing)?;
                 build.wake(&nodes).await?;
                 if work.is_settled().await? {
                     return error::Result::Ok(inventory::whole(&build));
                 }
-                held.instances = Holdings::machines(&self.api, &self.name).await?.instances;
+                existing.instances = Existing::machines(&self.api, &self.name).await?.instances;
             }
         };
         work.finish(passes.await)
     }
 
     async fn awake(&self) -> Result<Vec<Awake>> {
-        let held = Holdings::machines(&self.api, &self.name).await?;
-        let elastic =
-            held.live_instances().filter(|it| it.tag(tags::ELASTIC) == Some(tags::ELASTIC_NODE));
+        let existing = Existing::machines(&self.api, &self.name).await?;
+        let elastic = existing
+            .live_instances()
+            .filter(|it| it.tag(tags::ELASTIC) == Some(tags::ELASTIC_NODE));
         let awake = elastic.filter_map(|instance| {
             let node: NodeName = instance.tag(tags::NODE)?.parse().ok()?;
-            let is_used = held.instance(&node).is_some_and(|it| it.id() == instance.id())
+            let is_used = existing.instance(&node).is_some_and(|it| it.id() == instance.id())
                 && matches!(state(instance), State::Pending | State::Running);
             Some(Awake::new(node, instance.id().parse().ok()?, !is_used))
         });
@@ -80,22 +81,22 @@ impl OnDemand for Aws {
         spec: &Spec,
         group: &GroupName,
         template: &MachineId,
-        recipe: &str,
+        pool_settings: &str,
     ) -> Result<()> {
         let (work, nodes) = (self.work(), section(spec)?.nodes_that_live(&[Life::Template]));
         let Some(node) = nodes.iter().find(|node| node.pool() == group.as_str()) else {
             return Ok(());
         };
         let passes = async {
-            let (mut held, blueprint) = self.survey(spec).await?;
+            let (mut existing, desired) = self.survey(spec).await?;
             loop {
-                self.build(&work, spec, &blueprint, &held)?
-                    .image(node, template.as_str(), recipe)
+                self.build(&work, spec, &desired, &existing)?
+                    .image(node, template.as_str(), pool_settings)
                     .await?;
                 if work.is_settled().await? {
                     return Ok(());
                 }
-                held.images = holdings::images(&self.api, &self.name).await?;
+                existing.images = existing::images(&self.api, &self.name).await?;
             }
         };
         work.finish(passes.await)

@@ -20,14 +20,14 @@ use cluster_core::{
 
 use crate::{
     api::{Api, filter, order, pages},
-    before::Before,
-    blueprint::{Blueprint, taken},
+    desired::{Desired, taken},
+    diagnostics,
     error::{self, Error},
-    holdings::{Holdings, describe_file_system, describe_volume},
+    existing::{Existing, describe_file_system, describe_volume},
     inventory,
-    resources::{self, Build, Sweep},
+    resources::{self, Build, Removal},
+    rollback::RollbackPoint,
     tags::{self, Tagged, Tags},
-    testimony,
     work::{Memory, Work, lock},
 };
 
@@ -43,7 +43,7 @@ pub struct Aws {
     operator: Arc<dyn Operator>,
     changes: Mutex<Vec<Change>>,
     /// As the first `create` found the account.
-    before: Mutex<Option<Before>>,
+    rollback_point: Mutex<Option<RollbackPoint>>,
 }
 
 pub(crate) fn section(spec: &Spec) -> Result<&AwsSpec> {
@@ -66,7 +66,7 @@ impl Aws {
             keyring,
             operator,
             changes: Mutex::default(),
-            before: Mutex::default(),
+            rollback_point: Mutex::default(),
         })
     }
 
@@ -85,24 +85,24 @@ impl Aws {
         Work::real(&*self.operator, &self.changes)
     }
 
-    pub(crate) async fn holdings(&self, spec: &Spec) -> error::Result<Holdings> {
-        Box::pin(Holdings::read(&self.api, &self.name, Some(spec))).await
+    pub(crate) async fn existing(&self, spec: &Spec) -> error::Result<Existing> {
+        Box::pin(Existing::read(&self.api, &self.name, Some(spec))).await
     }
 
-    pub(crate) async fn survey(&self, spec: &Spec) -> error::Result<(Holdings, Blueprint)> {
-        let held = self.holdings(spec).await?;
-        let blueprint =
-            Box::pin(Blueprint::draw(&self.api, &*self.keyring, spec, section(spec)?, &held))
+    pub(crate) async fn survey(&self, spec: &Spec) -> error::Result<(Existing, Desired)> {
+        let existing = self.existing(spec).await?;
+        let desired =
+            Box::pin(Desired::draw(&self.api, &*self.keyring, spec, section(spec)?, &existing))
                 .await?;
-        Ok((held, blueprint))
+        Ok((existing, desired))
     }
 
     pub(crate) fn build<'a>(
         &'a self,
         work: &'a Work,
         spec: &'a Spec,
-        blueprint: &'a Blueprint,
-        held: &'a Holdings,
+        desired: &'a Desired,
+        existing: &'a Existing,
     ) -> Result<Build<'a>> {
         Ok(Build {
             api: &self.api,
@@ -110,21 +110,21 @@ impl Aws {
             keyring: &*self.keyring,
             spec,
             aws: section(spec)?,
-            blueprint,
-            held,
+            desired,
+            existing,
         })
     }
 
-    fn sweep_all<'a>(&'a self, work: &'a Work, held: &'a Holdings, data: Data) -> Sweep<'a> {
-        Sweep { api: &self.api, work, name: &self.name, held, keep: HashSet::new(), data }
+    fn remove_all<'a>(&'a self, work: &'a Work, existing: &'a Existing, data: Data) -> Removal<'a> {
+        Removal { api: &self.api, work, name: &self.name, existing, keep: HashSet::new(), data }
     }
 
     /// Until AWS shows the instances that it has accepted, so that the bill leaves none out.
     async fn await_launched(&self, work: &Work<'_>) {
         let launched: Vec<_> = work.memory().booting.values().cloned().collect();
         let shown = async {
-            while let Ok(held) = Holdings::machines(&self.api, &self.name).await
-                && !launched.iter().all(|id| held.instances.iter().any(|it| it.id() == id))
+            while let Ok(existing) = Existing::machines(&self.api, &self.name).await
+                && !launched.iter().all(|id| existing.instances.iter().any(|it| it.id() == id))
             {
                 tokio::time::sleep(SECOND_LOOK / 4).await;
             }
@@ -135,20 +135,21 @@ impl Aws {
     }
 
     /// Removes all but what `keep` names.
-    async fn sweep_away(
+    async fn remove_all_but(
         &self,
         spec: &Spec,
         data: Data,
-        keep: impl Fn(&Holdings) -> HashSet<String>,
+        keep: impl Fn(&Existing) -> HashSet<String>,
     ) -> Result<()> {
         let work = self.work();
         let passes = async {
             let mut was_clean = false;
             loop {
-                let held = self.holdings(spec).await?;
-                let sweep = Sweep { keep: keep(&held), ..self.sweep_all(&work, &held, data) };
-                if let Err(error) = sweep.pass().await {
-                    return Err(self.explain(error, &held).await);
+                let existing = self.existing(spec).await?;
+                let removal =
+                    Removal { keep: keep(&existing), ..self.remove_all(&work, &existing, data) };
+                if let Err(error) = removal.pass().await {
+                    return Err(self.explain(error, &existing).await);
                 }
                 match (work.is_settled().await?, was_clean) {
                     (true, true) => return Ok(()),
@@ -164,13 +165,13 @@ impl Aws {
     }
 
     /// Adds what is in the way, which AWS does not say.
-    async fn explain(&self, error: Error, held: &Holdings) -> Error {
+    async fn explain(&self, error: Error, existing: &Existing) -> Error {
         if !error.is(|why| why.code == "DependencyViolation") {
             return error;
         }
-        let which = match held.subnets.is_empty() {
-            true => filter("group-id", held.groups.iter().map(Tagged::id)),
-            false => filter("subnet-id", held.subnets.iter().map(Tagged::id)),
+        let which = match existing.subnets.is_empty() {
+            true => filter("group-id", existing.groups.iter().map(Tagged::id)),
+            false => filter("subnet-id", existing.subnets.iter().map(Tagged::id)),
         };
         let request = self.api.ec2.describe_network_interfaces().filters(which);
         let interfaces = pages!(DescribeNetworkInterfaces, request, network_interfaces)
@@ -191,21 +192,21 @@ impl Aws {
     }
 }
 
-/// What `sweep` ends for good.
-fn losses(sweep: &Sweep, proposal: &mut Proposal) {
-    let going = sweep.held.live_instances().filter(|instance| sweep.goes(*instance));
+/// What `removal` ends for good.
+fn losses(removal: &Removal, proposal: &mut Proposal) {
+    let going = removal.existing.live_instances().filter(|instance| removal.removes(*instance));
     let going = going.filter(|it| it.tag(tags::ELASTIC) != Some(tags::TEMPLATE));
     proposal.surplus = going.filter_map(|it| it.tag(tags::NODE)?.parse().ok()).collect();
     proposal.losses =
-        sweep.lost_addresses().map(|address| format!("releases the address {address}")).collect();
-    if sweep.data == Data::Delete {
-        let data = sweep
-            .held
+        removal.lost_addresses().map(|address| format!("releases the address {address}")).collect();
+    if removal.data == Data::Delete {
+        let data = removal
+            .existing
             .volumes
             .iter()
             .map(describe_volume)
-            .chain(sweep.held.file_systems.iter().map(describe_file_system))
-            .chain(sweep.held.log_group.as_ref().map(|_| "the logs in CloudWatch".into()));
+            .chain(removal.existing.file_systems.iter().map(describe_file_system))
+            .chain(removal.existing.log_group.as_ref().map(|_| "the logs in CloudWatch".into()));
         proposal.losses.extend(data.map(|what| format!("deletes {what}")));
     }
 }
@@ -217,8 +218,8 @@ impl Provider for Aws {
     }
 
     async fn find(&self, spec: &Spec) -> Result<Inventory> {
-        let held = Holdings::machines(&self.api, &self.name).await?;
-        Ok(inventory::machines(spec, section(spec)?, &held, &Memory::default()))
+        let existing = Existing::machines(&self.api, &self.name).await?;
+        Ok(inventory::machines(spec, section(spec)?, &existing, &Memory::default()))
     }
 
     fn cloud(&self) -> Option<&dyn Cloud> {
@@ -229,28 +230,28 @@ impl Provider for Aws {
 #[async_trait]
 impl Cloud for Aws {
     async fn plan(&self, spec: &Spec) -> Result<Proposal> {
-        let (held, blueprint) = self.survey(spec).await?;
+        let (existing, desired) = self.survey(spec).await?;
         let changes = Mutex::default();
         let work = Work::dry(&changes);
-        let build = self.build(&work, spec, &blueprint, &held)?;
+        let build = self.build(&work, spec, &desired, &existing)?;
         build.pass().await?;
-        let sweep = build.sweep();
-        sweep.pass().await?;
+        let removal = build.removal();
+        removal.pass().await?;
 
         let mut proposal = Proposal::default();
-        losses(&sweep, &mut proposal);
+        losses(&removal, &mut proposal);
         let nodes = build.aws.nodes().into_iter();
         let outdated = nodes.filter(|node| {
-            held.instance(&node.name).is_some_and(|it| build.outdates(node, it).is_some())
+            existing.instance(&node.name).is_some_and(|it| build.outdates(node, it).is_some())
         });
         proposal.replaced = outdated.map(|node| node.name).collect();
         let nodes = build.aws.nodes().into_iter();
         let resized = nodes
-            .filter(|node| held.instance(&node.name).is_some_and(|it| build.resizes(node, it)));
+            .filter(|node| existing.instance(&node.name).is_some_and(|it| build.resizes(node, it)));
         proposal.restarted = resized.map(|node| node.name).collect();
         proposal.moves_controller = build.moves_controller() || !proposal.restarted.is_empty();
         proposal.inventory = inventory::whole(&build);
-        proposal.inventory.findings.clone_from(&blueprint.findings);
+        proposal.inventory.findings.clone_from(&desired.findings);
         proposal.changes = std::mem::take(&mut lock(&changes));
         Ok(proposal)
     }
@@ -258,20 +259,20 @@ impl Cloud for Aws {
     async fn create(&self, spec: &Spec) -> Result<Inventory> {
         let work = self.work();
         let passes = async {
-            let (mut held, mut blueprint) = self.survey(spec).await?;
+            let (mut existing, mut desired) = self.survey(spec).await?;
             // Whether to heed the others was decided with the plan.
             let is_certain = |it: &&Finding| it.is_error() && !it.code.can_be_overruled();
-            if let Some(finding) = blueprint.findings.iter().find(is_certain) {
+            if let Some(finding) = desired.findings.iter().find(is_certain) {
                 return Err(finding.clone().into());
             }
-            lock(&self.before).get_or_insert_with(|| Before::of(&held));
+            lock(&self.rollback_point).get_or_insert_with(|| RollbackPoint::of(&existing));
             loop {
-                self.build(&work, spec, &blueprint, &held)?.pass().await?;
+                self.build(&work, spec, &desired, &existing)?.pass().await?;
                 if work.is_settled().await? {
-                    blueprint.taken = taken(&self.api, spec, &blueprint.place, &held).await?;
-                    return Ok(inventory::whole(&self.build(&work, spec, &blueprint, &held)?));
+                    desired.taken = taken(&self.api, spec, &desired.place, &existing).await?;
+                    return Ok(inventory::whole(&self.build(&work, spec, &desired, &existing)?));
                 }
-                held = self.holdings(spec).await?;
+                existing = self.existing(spec).await?;
             }
         };
         let result = passes.await;
@@ -284,46 +285,48 @@ impl Cloud for Aws {
     async fn prune(&self, spec: &Spec) -> Result<()> {
         let work = self.work();
         let passes = async {
-            let (mut held, blueprint) = self.survey(spec).await?;
+            let (mut existing, desired) = self.survey(spec).await?;
             loop {
-                self.build(&work, spec, &blueprint, &held)?.sweep().pass().await?;
+                self.build(&work, spec, &desired, &existing)?.removal().pass().await?;
                 if work.is_settled().await? {
                     return Ok(());
                 }
-                held = self.holdings(spec).await?;
+                existing = self.existing(spec).await?;
             }
         };
         work.finish(passes.await)
     }
 
     async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal> {
-        let held = self.holdings(spec).await?;
+        let existing = self.existing(spec).await?;
         let changes = Mutex::default();
         let work = Work::dry(&changes);
-        let sweep = self.sweep_all(&work, &held, data);
-        sweep.pass().await?;
+        let removal = self.remove_all(&work, &existing, data);
+        removal.pass().await?;
         let mut proposal = Proposal::default();
-        losses(&sweep, &mut proposal);
-        proposal.inventory = inventory::machines(spec, section(spec)?, &held, &Memory::default());
+        losses(&removal, &mut proposal);
+        proposal.inventory =
+            inventory::machines(spec, section(spec)?, &existing, &Memory::default());
         proposal.changes = std::mem::take(&mut lock(&changes));
         Ok(proposal)
     }
 
     async fn destroy(&self, spec: &Spec, data: Data) -> Result<()> {
-        self.sweep_away(spec, data, |_| HashSet::new()).await
+        self.remove_all_but(spec, data, |_| HashSet::new()).await
     }
 
     async fn roll_back(&self, spec: &Spec) -> Result<()> {
-        let Some(before) = lock(&self.before).take() else { return Ok(()) };
-        self.sweep_away(spec, Data::Delete, |held| before.survivors(held)).await
+        let Some(rollback_point) = lock(&self.rollback_point).take() else { return Ok(()) };
+        self.remove_all_but(spec, Data::Delete, |existing| rollback_point.ids_to_keep(existing))
+            .await
     }
 
     async fn testimony(&self, node: &NodeName) -> Result<Testimony> {
-        Ok(testimony::of(&self.api, &self.name, node).await?)
+        Ok(diagnostics::of(&self.api, &self.name, node).await?)
     }
 
     async fn has_ended(&self, node: &NodeName) -> Result<bool> {
-        Ok(testimony::has_ended(&self.api, &self.name, node).await?)
+        Ok(diagnostics::has_ended(&self.api, &self.name, node).await?)
     }
 
     async fn stop(&self, _: &Spec) -> Result<()> {
@@ -333,7 +336,7 @@ impl Cloud for Aws {
                 resources::stop(
                     &self.api,
                     &work,
-                    &Holdings::machines(&self.api, &self.name).await?,
+                    &Existing::machines(&self.api, &self.name).await?,
                 )
                 .await?;
                 if work.is_settled().await? {
@@ -348,10 +351,15 @@ impl Cloud for Aws {
         let work = self.work();
         let passes = async {
             loop {
-                let held = Holdings::machines(&self.api, &self.name).await?;
-                resources::start(&self.api, &work, &held).await?;
+                let existing = Existing::machines(&self.api, &self.name).await?;
+                resources::start(&self.api, &work, &existing).await?;
                 if work.is_settled().await? {
-                    return Ok(inventory::machines(spec, section(spec)?, &held, &work.memory()));
+                    return Ok(inventory::machines(
+                        spec,
+                        section(spec)?,
+                        &existing,
+                        &work.memory(),
+                    ));
                 }
             }
         };
@@ -378,7 +386,7 @@ impl Cloud for Aws {
     }
 
     async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
-        Ok(self.holdings(spec).await?.billed())
+        Ok(self.existing(spec).await?.billed())
     }
 
     fn on_demand(&self) -> Option<&dyn OnDemand> {

@@ -40,7 +40,7 @@ pub(crate) enum Command {
         #[arg(long)]
         check: bool,
         #[command(flatten)]
-        reach: Reach,
+        scope_flags: ScopeFlags,
         #[command(flatten)]
         checks: Checks,
     },
@@ -53,9 +53,9 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "adopt")]
         rollback_on_failure: bool,
         #[command(flatten)]
-        patience: Patience,
+        job_flags: JobFlags,
         #[command(flatten)]
-        reach: Reach,
+        scope_flags: ScopeFlags,
         #[command(flatten)]
         checks: Checks,
     },
@@ -183,14 +183,14 @@ pub(crate) enum Node {
         #[command(flatten)]
         nodes: Nodes,
         #[command(flatten)]
-        patience: Patience,
+        job_flags: JobFlags,
     },
     /// Drop a node that is gone for good from Slurm and from the record
     Forget {
         #[command(flatten)]
         nodes: Nodes,
         #[command(flatten)]
-        patience: Patience,
+        job_flags: JobFlags,
     },
 }
 
@@ -202,14 +202,14 @@ pub(crate) struct Nodes {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Patience {
+pub(crate) struct JobFlags {
     /// Cancel the jobs that are in the way, and do not wait for them
     #[arg(long)]
     end_jobs: bool,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Reach {
+pub(crate) struct ScopeFlags {
     /// Touch only these nodes and the controller
     #[arg(long, value_name = "NODES", value_parser = Names::parse)]
     limit: Vec<Names>,
@@ -338,13 +338,13 @@ impl Command {
 
     pub(crate) fn options(&self) -> Options {
         let mut options = Options::default();
-        if let Self::Plan { reach, .. } | Self::Up { reach, .. } = self {
-            (options.limit, options.adopt) = (Names::all(&reach.limit), reach.adopt);
+        if let Self::Plan { scope_flags, .. } | Self::Up { scope_flags, .. } = self {
+            (options.limit, options.adopt) = (Names::all(&scope_flags.limit), scope_flags.adopt);
         }
-        if let Self::Up { patience, .. }
-        | Self::Node(Node::Reboot { patience, .. } | Node::Forget { patience, .. }) = self
+        if let Self::Up { job_flags, .. }
+        | Self::Node(Node::Reboot { job_flags, .. } | Node::Forget { job_flags, .. }) = self
         {
-            options.end_jobs = patience.end_jobs;
+            options.end_jobs = job_flags.end_jobs;
         }
         options.roll_back = matches!(self, Self::Up { rollback_on_failure: true, .. });
         options

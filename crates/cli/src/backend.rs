@@ -40,7 +40,7 @@ mod aws {
     }
 
     pub(crate) async fn provider_for_steward(spec: &Spec) -> Result<Box<dyn Provider>> {
-        let (keyring, operator) = (Arc::new(KeyFiles), Arc::new(crate::output::Logbook));
+        let (keyring, operator) = (Arc::new(KeyFiles), Arc::new(crate::output::StewardLog));
         Ok(Box::new(Aws::on_controller(spec, keyring, operator).await?))
     }
 

@@ -12,19 +12,19 @@ use cluster_onprem_ssh::{OnController, Passwords, SshConnector};
 use crate::{
     args::{Names, Nodes},
     backend,
-    output::{Console, Logbook},
+    output::{Console, StewardLog},
 };
 
 #[derive(Subcommand)]
 pub(crate) enum Task {
     #[command(flatten)]
-    Duty(Duty),
+    StewardCommand(StewardCommand),
     /// Succeed if this build can be a steward
     Check,
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Duty {
+pub(crate) enum StewardCommand {
     /// Launch these nodes and set them up
     Resume(Nodes),
     /// End their instances
@@ -41,14 +41,14 @@ pub(crate) async fn run(task: &Task, console: &Console) -> u8 {
         Ok(Outcome::Done) => 0,
         Ok(_) => 1,
         Err(finding) => {
-            Logbook::finding(&finding);
+            StewardLog::finding(&finding);
             1
         }
     }
 }
 
 async fn work(task: &Task, console: &Console) -> Result<Outcome> {
-    let Task::Duty(duty) = task else {
+    let Task::StewardCommand(command) = task else {
         return backend::iam_policy(None).map(|_| Outcome::Done);
     };
     let spec = steward::spec()?;
@@ -58,12 +58,16 @@ async fn work(task: &Task, console: &Console) -> Result<Outcome> {
         Arc::new(console.clone()),
     );
     let (connector, provider) = (OnController(ssh?), backend::provider_for_steward(&spec).await?);
-    let context = Context::new(&*provider, &connector, &Logbook);
-    let report = match duty {
-        Duty::Resume(nodes) => steward::resume(&context, &spec, &Names::all(&nodes.names)).await,
-        Duty::Suspend(nodes) => steward::suspend(&context, &spec, &Names::all(&nodes.names)).await,
-        Duty::Tend => steward::tend(&context, &spec).await,
-        Duty::ShipLogs => steward::ship_logs(&context, &spec).await,
+    let context = Context::new(&*provider, &connector, &StewardLog);
+    let report = match command {
+        StewardCommand::Resume(nodes) => {
+            steward::resume(&context, &spec, &Names::all(&nodes.names)).await
+        }
+        StewardCommand::Suspend(nodes) => {
+            steward::suspend(&context, &spec, &Names::all(&nodes.names)).await
+        }
+        StewardCommand::Tend => steward::tend(&context, &spec).await,
+        StewardCommand::ShipLogs => steward::ship_logs(&context, &spec).await,
     };
     Ok(report.outcome)
 }

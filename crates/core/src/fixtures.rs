@@ -1,7 +1,7 @@
 //! Made-up hosts for unit tests, put through the real parsers.
 
 use crate::{
-    checks::{self, Assessment, Seen},
+    checks::{self, Assessment, ProbedHost},
     cluster::Cluster,
     host::{
         facts::{Facts, Questions},
@@ -86,7 +86,7 @@ pub(crate) fn assess_inventory(
 ) -> Assessment {
     let hosts = inventory.hosts.iter().zip(facts);
     let seen: Vec<_> = hosts
-        .map(|(host, facts)| Seen {
+        .map(|(host, facts)| ProbedHost {
             host,
             facts: facts.as_ref(),
             answered_at: None,

@@ -9,7 +9,7 @@ use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed
 
 use crate::{
     cluster::History,
-    engine::{Baseline, Manifest, Observed, Plan, Secrets},
+    engine::{Manifest, Observed, Plan, ReferenceSecrets, Secrets},
     fixtures::*,
     host::{
         facts::{Facts, Questions},
@@ -78,8 +78,8 @@ fn written(spec: &Spec, facts: &[Option<Facts>], count: usize) -> Option<String>
     let cluster = assessment.cluster?;
     let config = Config::new(&cluster);
     let members = assessment.members.iter().zip(facts).take(count);
-    let plays = members.filter_map(|(node, facts)| {
-        Some(playbook::play(&cluster, &config, node.as_ref()?, facts.as_ref()?))
+    let all_resources = members.filter_map(|(node, facts)| {
+        Some(playbook::resources_of(&cluster, &config, node.as_ref()?, facts.as_ref()?))
     });
     let text = |resource: &Resource| match resource {
         Resource::File(file) => match &file.content {
@@ -97,7 +97,7 @@ fn written(spec: &Spec, facts: &[Option<Facts>], count: usize) -> Option<String>
         }
         _ => String::new(),
     };
-    Some(join(plays.map(|play| join(play.all().map(text), "\n")), "\n"))
+    Some(join(all_resources.map(|resources| join(resources.all().map(text), "\n")), "\n"))
 }
 
 /// The sections of a probe and of an observation, each with a sound answer to spoil.
@@ -212,9 +212,9 @@ proptest! {
         prop_assert!(!controller.contains(|c: char| !c.is_ascii() || (c.is_control() && c != '\n')));
         let assessment = assess(&spec, &facts, None);
         if let (Some(cluster), Some(node)) = (&assessment.cluster, &assessment.members[1]) {
-            let play = playbook::play(cluster, &Config::new(cluster), node, facts[1].as_ref().unwrap());
+            let resources = playbook::resources_of(cluster, &Config::new(cluster), node, facts[1].as_ref().unwrap());
             let (observed, manifest) = (Observed::parse(&answer), Manifest::new(cluster.id.clone(), spec.name.clone()));
-            Plan::exactly(play.all(), &manifest, &observed, Baseline { controller: &observed, secrets: &Secrets::default() });
+            Plan::exactly(resources.all(), &manifest, &observed, ReferenceSecrets { controller: &observed, secrets: &Secrets::default() });
         }
     }
 }

@@ -46,13 +46,16 @@ pub(crate) struct Login<'a> {
 }
 
 /// The server hung up or fell silent, most often after too many tries.
-struct Cut;
-type Attempt = std::result::Result<bool, Cut>;
+struct Disconnected;
+type Attempt = std::result::Result<bool, Disconnected>;
 
 async fn in_time<T, E>(
     attempt: impl Future<Output = std::result::Result<T, E>>,
-) -> std::result::Result<T, Cut> {
-    tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await.map_err(|_| Cut)?.map_err(|_| Cut)
+) -> std::result::Result<T, Disconnected> {
+    tokio::time::timeout(ATTEMPT_DEADLINE, attempt)
+        .await
+        .map_err(|_| Disconnected)?
+        .map_err(|_| Disconnected)
 }
 
 impl<'a> Login<'a> {
@@ -81,7 +84,7 @@ impl<'a> Login<'a> {
         match self.try_all(keys, passwords).await {
             Ok((true, password)) => Ok(password),
             Ok((false, _)) => Err(self.refused(self.handle.is_closed())),
-            Err(Cut) => Err(self.refused(true)),
+            Err(Disconnected) => Err(self.refused(true)),
         }
     }
 
@@ -89,7 +92,7 @@ impl<'a> Login<'a> {
         &mut self,
         keys: &UnlockedKeys,
         passwords: &SharedPassword,
-    ) -> std::result::Result<(bool, Option<SecretString>), Cut> {
+    ) -> std::result::Result<(bool, Option<SecretString>), Disconnected> {
         let Settings { user, hostname, .. } = self.settings;
         let first = in_time(self.handle.authenticate_none(user)).await?;
         if self.note(first) || (self.allows(MethodKind::PublicKey) && self.try_keys(keys).await?) {
@@ -181,7 +184,10 @@ impl<'a> Login<'a> {
     }
 
     /// russh would sign with SHA-1, which sshd refuses.
-    async fn hash_for(&self, key: &PublicKey) -> std::result::Result<Option<HashAlg>, Cut> {
+    async fn hash_for(
+        &self,
+        key: &PublicKey,
+    ) -> std::result::Result<Option<HashAlg>, Disconnected> {
         if !key.algorithm().is_rsa() {
             return Ok(None);
         }
@@ -208,11 +214,11 @@ impl<'a> Login<'a> {
         let hash = self.hash_for(&key).await?;
         let attempt =
             self.handle.authenticate_publickey_with(&self.settings.user, key, hash, agent);
-        match tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await.map_err(|_| Cut)? {
+        match tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await.map_err(|_| Disconnected)? {
             Ok(result) => Ok(self.note(result)),
             // An agent may decline to sign, as when its security key is unplugged.
             Err(_) if !self.handle.is_closed() => Ok(false),
-            Err(_) => Err(Cut),
+            Err(_) => Err(Disconnected),
         }
     }
 
@@ -236,7 +242,7 @@ impl<'a> Login<'a> {
                     format!("{hostname} asks: {}", prompt.prompt.trim_end_matches([':', ' ']));
                 let answer = match password.take() {
                     Some(password) => password,
-                    None => self.prompter.ask_secret(&question).await.ok_or(Cut)?,
+                    None => self.prompter.ask_secret(&question).await.ok_or(Disconnected)?,
                 };
                 answers.push(answer.expose_secret().to_owned());
             }

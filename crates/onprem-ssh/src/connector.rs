@@ -54,7 +54,7 @@ pub struct SshConnector {
 }
 
 impl SshConnector {
-    /// A connector that logs in as `defaults` says, where a host's own entry does not.
+    /// A connector that logs in as `shared` says, where a host's own entry does not.
     pub fn new(
         shared: spec::Connection,
         passwords: Passwords,

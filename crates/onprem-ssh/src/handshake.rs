@@ -70,7 +70,7 @@ pub(crate) async fn open(
         let known = Arc::new(KnownKeys::only(keys));
         return attempt(settings, via, known)
             .await
-            .map_err(|refusal| explain_vouched(refusal, settings));
+            .map_err(|refusal| explain_pinned_key(refusal, settings));
     }
     let known = Arc::new(KnownKeys::read(&settings.known_hosts, &settings.key_name)?);
     let key = match attempt(settings, via, known.clone()).await {
@@ -139,7 +139,7 @@ async fn approve(key: &PublicKey, settings: &Settings, prompter: &dyn Prompter) 
     ))
 }
 
-fn explain_vouched(refusal: Refusal, settings: &Settings) -> Finding {
+fn explain_pinned_key(refusal: Refusal, settings: &Settings) -> Finding {
     match refusal {
         Refusal::Key(key) => {
             let message = format!(

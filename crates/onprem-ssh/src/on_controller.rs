@@ -37,7 +37,7 @@ impl Connector for OnController {
     async fn connect(&self, login: &Login) -> Result<Arc<dyn Transport>> {
         match direct(login) {
             Some(login) => self.0.connect(&login).await,
-            None => Ok(Arc::new(Here)),
+            None => Ok(Arc::new(LocalTransport)),
         }
     }
 
@@ -48,10 +48,10 @@ impl Connector for OnController {
     }
 }
 
-struct Here;
+struct LocalTransport;
 
 #[async_trait]
-impl Transport for Here {
+impl Transport for LocalTransport {
     async fn shell(&self, _: Privilege) -> Result<Box<dyn Shell>> {
         let mut command = Command::new("/bin/sh");
         command.arg("-s").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -67,8 +67,14 @@ fn without_modules(modules: &Regex, line: &str) -> String {
 /// The `complete` and `part` lines of `item`, whose own line is `line`.
 fn part_lines(index: &Value, item: &Value, line: &str) -> Vec<String> {
     let inner = &item["inner"];
-    let (fields, variant) = (&inner["struct"]["kind"]["plain"], &inner["variant"]["kind"]["struct"]);
-    let lists = [&inner["enum"]["variants"], &inner["trait"]["items"], &fields["fields"], &variant["fields"]];
+    let (fields, variant) =
+        (&inner["struct"]["kind"]["plain"], &inner["variant"]["kind"]["struct"]);
+    let lists = [
+        &inner["enum"]["variants"],
+        &inner["trait"]["items"],
+        &fields["fields"],
+        &variant["fields"],
+    ];
     let is_open = line.contains("#[non_exhaustive]") || fields["has_stripped_fields"] == true;
     let Some(ids) = lists.into_iter().find_map(Value::as_array).filter(|_| !is_open) else {
         return Vec::new();

@@ -32,7 +32,7 @@ fn main() -> Result<()> {
 fn check(shell: &Shell) -> Result<()> {
     let present = list(shell)?;
     for path in shell.read_dir(RELEASES)? {
-        let commit = path.file_stem().unwrap_or_default().to_string_lossy();
+        let commit = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let released = Listing::parse(&shell.read_file(&path)?);
         let breaks = released.breaks_in(&present);
         ensure!(breaks.is_empty(), "code written against {commit} breaks:\n{}", breaks.join("\n"));

@@ -82,7 +82,11 @@ impl Distro {
     pub(crate) fn prepare_cloud_image(self) -> Result<()> {
         let cloud = self.cloud_image();
         self.extend(&cloud, BUILD_CLOUD_IMAGE, &[])?;
-        self.extend(&self.installed_cloud_image(), BUILD_INSTALLED_IMAGE, &[&cloud.to_string_lossy()])
+        self.extend(
+            &self.installed_cloud_image(),
+            BUILD_INSTALLED_IMAGE,
+            &[&cloud.to_string_lossy()],
+        )
     }
 
     /// With that of the server behind EFS.

@@ -35,7 +35,11 @@ mod ssh;
 mod storage;
 mod transcripts;
 
-use std::{process::ExitCode, sync::{Arc, Mutex}, time::{Duration, Instant}};
+use std::{
+    process::ExitCode,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use libtest_mimic::{Arguments, Trial};
 

@@ -11,7 +11,10 @@ const VARYING: &[(&str, &str)] = &[
     (r"\b\d+(\.\d+)? ?m?s\b", "[DURATION]"),
     (r"\b[\d.]+ ?[MG]i?B?\b", "[SIZE]"),
     (r#""(cpus|cpus_used|memory_mib|seconds|version)": [^,\n]+"#, r#""$1": [VARIES]"#),
-    (r"\b(CPUs|Sockets|CoresPerSocket|ThreadsPerCore|RealMemory|MemSpecLimit|DefMemPerCPU|DefCpuPerGPU)=\d+", "$1=[N]"),
+    (
+        r"\b(CPUs|Sockets|CoresPerSocket|ThreadsPerCore|RealMemory|MemSpecLimit|DefMemPerCPU|DefCpuPerGPU)=\d+",
+        "$1=[N]",
+    ),
     (r"/run/testbed/lab\d+/operator home", "~"),
     (r"\b[0-9a-f]{16,}\b", "[HEX]"),
     (r" {2,}(\S)", "  $1"),
@@ -57,7 +60,11 @@ pub(super) fn help_and_mistakes(lab: &Lab) {
         "name: My Lab\nssh:\n  hosts:\n    - { host: head, roles: [controler] }\n    - 'gpu[2-1]'\n  prot: 22\n",
     );
     transcript.run(&["cluster validate", "cluster --json validate"]);
-    transcript.run(&["rm cluster.yaml", "cluster init --hosts 'head,gpu[1-2]'", "cat cluster.yaml"]);
+    transcript.run(&[
+        "rm cluster.yaml",
+        "cluster init --hosts 'head,gpu[1-2]'",
+        "cat cluster.yaml",
+    ]);
     transcript.run(&["cluster validate", "cluster --json validate", "cluster up --backend aws"]);
     transcript.compare("help-and-mistakes", &[]);
 }
@@ -69,7 +76,10 @@ pub(super) fn life_of_a_lab(lab: &Lab) {
     let mut transcript = Transcript::new(|command| lab.run(command));
     transcript.run(&["cluster status", "cluster plan", "cluster up", "cluster --json up"]);
     transcript.run(&["cluster status", "cluster --json status"]);
-    lab.config(&[HEAD, "gpu1"], "packages: [make]\npartitions: { short: { nodes: gpu1, max_time: 1h } }");
+    lab.config(
+        &[HEAD, "gpu1"],
+        "packages: [make]\npartitions: { short: { nodes: gpu1, max_time: 1h } }",
+    );
     transcript.run(&["cluster plan", "cluster --json plan --check"]);
     transcript.run(&["cluster node drain gpu1 --reason fan", "cluster node resume gpu7"]);
     transcript.run(&["cluster --json node resume gpu1", "cluster down", "cluster down --yes"]);

@@ -7,8 +7,8 @@ use cluster_core::{
     spec::CONTROLLER_NAME,
 };
 
-use super::{Build, Sweep};
-use crate::{api::order, error::Result, holdings::state, tags::Tagged};
+use super::{Build, Removal};
+use crate::{api::order, error::Result, existing::state, tags::Tagged};
 
 fn change(action: Action) -> Change {
     Change::new(CONTROLLER_NAME, action, "Elastic IP")
@@ -21,25 +21,25 @@ fn association(address: &Address) -> Option<&str> {
 impl<'a> Build<'a> {
     /// Of two, the one that is in use.
     pub(super) fn address(&self) -> Option<&'a Address> {
-        let addresses = self.held.addresses.iter().filter(|_| self.aws.controller.elastic_ip);
+        let addresses = self.existing.addresses.iter().filter(|_| self.aws.controller.elastic_ip);
         addresses.min_by_key(|address| association(address).is_none())
     }
 
     /// Whether the controller will get or lose it.
     pub(crate) fn moves_controller(&self) -> bool {
-        let is_in_use = self.held.addresses.iter().any(|address| association(address).is_some());
+        let is_in_use =
+            self.existing.addresses.iter().any(|address| association(address).is_some());
         is_in_use != self.aws.controller.elastic_ip
     }
 
     pub(super) async fn elastic_ip(&self) -> Result<()> {
         let (ec2, address) = (&self.api.ec2, self.address());
-        let controller = self.held.instance(&fixed(CONTROLLER_NAME));
+        let controller = self.existing.instance(&fixed(CONTROLLER_NAME));
         let running = controller.filter(|instance| state(instance) == InstanceStateName::Running);
         let shown = running.map(|instance| instance.public_ip_address());
         if !self.aws.controller.elastic_ip {
             // After it lost one, it gets an ordinary address again.
-            if shown == Some(None)
-                && self.blueprint.place.gives_public_address(&self.aws.nodes()[0])
+            if shown == Some(None) && self.desired.place.gives_public_address(&self.aws.nodes()[0])
             {
                 self.work.wait_for("controller's public address");
             }
@@ -49,7 +49,9 @@ impl<'a> Build<'a> {
             let request = ec2.allocate_address().domain(DomainType::Vpc);
             let request = request.tag_specifications(self.tags("").on(ResourceType::ElasticIp));
             self.work
-                .change(change(Action::Create), self.anchor(), |_| order!(AllocateAddress, request))
+                .change(change(Action::Create), self.key_pair_id(), |_| {
+                    order!(AllocateAddress, request)
+                })
                 .await?;
         }
         if address
@@ -72,10 +74,10 @@ impl<'a> Build<'a> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn addresses(&self) -> Result<()> {
         let ec2 = &self.api.ec2;
-        for address in self.held.addresses.iter().filter(|address| self.goes(*address)) {
+        for address in self.existing.addresses.iter().filter(|address| self.removes(*address)) {
             let association = association(address);
             if association.is_some() {
                 let detach =
@@ -97,10 +99,10 @@ impl Sweep<'_> {
     /// Nobody knows of a spare that was never used.
     pub(crate) fn lost_addresses(&self) -> impl Iterator<Item = &str> {
         let lost = self
-            .held
+            .existing
             .addresses
             .iter()
-            .filter(|address| self.goes(*address) && association(address).is_some());
+            .filter(|address| self.removes(*address) && association(address).is_some());
         lost.filter_map(Address::public_ip)
     }
 }

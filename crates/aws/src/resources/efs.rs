@@ -11,11 +11,11 @@ use cluster_core::{
     spec::{Backing, Days, Efs, NfsLocation},
 };
 
-use super::{Build, Sweep, token};
+use super::{Build, Removal, token};
 use crate::{
     api::order,
     error::Result,
-    holdings::FileSystem,
+    existing::FileSystem,
     tags::{self, Tagged},
 };
 
@@ -48,13 +48,13 @@ impl<'a> Build<'a> {
     pub(super) async fn file_systems(&self) -> Result<()> {
         let wanted: Vec<_> = self.wanted_file_systems().collect();
         for (path, efs) in wanted {
-            let found = self.held.file_system(path, efs);
+            let found = self.existing.file_system(path, efs);
             let ready =
                 found.filter(|found| *found.about.life_cycle_state() == LifeCycleState::Available);
             if efs.id.is_none() {
                 self.own_file_system(path, efs, found, ready.map(|found| found.about.id())).await?;
             }
-            let target = found.and_then(|found| target_in(found, &self.blueprint.place.zone));
+            let target = found.and_then(|found| target_in(found, &self.desired.place.zone));
             match target.map(MountTargetDescription::life_cycle_state) {
                 Some(LifeCycleState::Available) => {}
                 Some(LifeCycleState::Error) => {
@@ -103,7 +103,9 @@ impl<'a> Build<'a> {
             let request = request.encrypted(true).throughput_mode(ThroughputMode::Elastic);
             let request = request.set_tags(self.tags(path.as_str()).with(tags::SHARE, path).efs());
             let change = Change::new(path, Action::Create, "EFS file system");
-            self.work.change(change, self.anchor(), |_| order!(CreateFileSystem, request)).await?;
+            self.work
+                .change(change, self.key_pair_id(), |_| order!(CreateFileSystem, request))
+                .await?;
         }
         let wanted = efs.infrequent_access_after.map(rule);
         if wanted.as_ref() != found.and_then(|found| found.infrequent_after.as_ref()) {
@@ -123,17 +125,17 @@ impl<'a> Build<'a> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     /// Those that we made, which a user's are not, even on our own file system.
     pub(super) fn our_mount_targets(
         &self,
     ) -> impl Iterator<Item = (&FileSystem, &MountTargetDescription)> {
         let all = self
-            .held
+            .existing
             .all_file_systems()
             .flat_map(|found| found.targets.iter().map(move |target| (found, target)));
         all.filter(|(found, target)| {
-            self.held.uses().any(|used| used == (found.about.id(), target.subnet_id()))
+            self.existing.uses().any(|used| used == (found.about.id(), target.subnet_id()))
         })
     }
 
@@ -144,15 +146,16 @@ impl Sweep<'_> {
             _ => self.name.to_string(),
         };
         // A mount target is in our security group, even if its file system stays.
-        let loses_groups =
-            self.data == Data::Delete && self.held.groups.iter().all(|group| self.goes(group));
+        let loses_groups = self.data == Data::Delete
+            && self.existing.groups.iter().all(|group| self.removes(group));
         let targets: Vec<_> = self
             .our_mount_targets()
-            .filter(|(found, _)| loses_groups || self.goes(&found.about))
+            .filter(|(found, _)| loses_groups || self.removes(&found.about))
             .collect();
         for (found, target) in &targets {
             // A node that is shutting down still writes through it.
-            let is_unused = self.held.present_instances().all(|instance| !self.goes(instance));
+            let is_unused =
+                self.existing.present_instances().all(|instance| !self.removes(instance));
             let needs = (is_unused && *target.life_cycle_state() != LifeCycleState::Deleting)
                 .then(|| target.mount_target_id());
             let delete =
@@ -162,10 +165,10 @@ impl Sweep<'_> {
                 .await?;
         }
         for found in self
-            .held
+            .existing
             .file_systems
             .iter()
-            .filter(|found| self.data == Data::Delete && self.goes(&found.about))
+            .filter(|found| self.data == Data::Delete && self.removes(&found.about))
         {
             let id = found.about.id();
             let is_free = targets.iter().all(|(other, _)| other.about.id() != id)

@@ -15,7 +15,7 @@ use cluster_core::{
 use super::{Build, instance::give_up, terminate};
 use crate::{
     error::Result,
-    holdings::state,
+    existing::state,
     tags::{self, Tagged},
 };
 
@@ -46,7 +46,7 @@ impl<'a> Build<'a> {
     pub(super) fn current_elastic(&self) -> Vec<(AwsNode<'a>, &'a Instance)> {
         let nodes = self.aws.nodes_that_live(&[Life::Elastic]);
         let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.name.as_str(), node)).collect();
-        let current = self.held.live_instances().filter_map(|instance| {
+        let current = self.existing.live_instances().filter_map(|instance| {
             let node = *nodes.get(instance.tag(tags::NODE)?)?;
             self.outdates(node, instance).is_none().then(|| (node.clone(), instance))
         });
@@ -73,7 +73,7 @@ impl<'a> Build<'a> {
                 memory.failed.get(&node.name).filter(|it| it.code != Code::NoAddress).cloned();
             for other in nodes[index + 1..].iter().filter(|other| other.pool() == node.pool()) {
                 if !memory.booting.contains_key(&other.name)
-                    && self.held.instance(&other.name).is_none()
+                    && self.existing.instance(&other.name).is_none()
                 {
                     let theirs = memory.types_tried.entry(other.name.clone()).or_default();
                     *theirs = tried.max(*theirs);
@@ -88,17 +88,19 @@ impl<'a> Build<'a> {
 
     async fn wake_one(&self, node: &AwsNode<'_>) -> Result<()> {
         let name = &node.name;
-        let Some(instance) = self.held.instance(name) else {
+        let Some(instance) = self.existing.instance(name) else {
             let address = self.work.memory().addresses.get(name).copied();
-            if let Some(address) = address.filter(|it| self.blueprint.taken.contains(it)) {
+            if let Some(address) = address.filter(|it| self.desired.taken.contains(it)) {
                 let message = format!(
                     "something else has taken its address, {address}; `cluster up` gives it another"
                 );
                 return Err(Finding::error(Code::NoAddress, message).into());
             }
             // Its last instance has the address until it is gone.
-            let is_free =
-                !self.held.present_instances().any(|it| it.tag(tags::NODE) == Some(name.as_str()));
+            let is_free = !self
+                .existing
+                .present_instances()
+                .any(|it| it.tag(tags::NODE) == Some(name.as_str()));
             return self.launch(node, is_free).await;
         };
         match state(instance) {

@@ -8,13 +8,13 @@ use cluster_core::{
     spec::{AwsNode, CONTROLLER_NAME, Life},
 };
 
-use super::{Build, Sweep};
+use super::{Build, Removal};
 use crate::{
     api::{Api, call, order},
     calls::Need,
     controller_policy,
     error::{Refusal, Result, unless},
-    holdings::{STEWARD_POLICY, iam_path},
+    existing::{STEWARD_POLICY, iam_path},
     policy::{SPOT_SERVICE, needs},
 };
 
@@ -51,7 +51,7 @@ impl Build<'_> {
         node: &AwsNode,
     ) -> Option<Option<IamInstanceProfileSpecification>> {
         let is_ready = self.role_name(node).filter(|_| !self.api.is_steward).is_none_or(|name| {
-            self.held.profiles.iter().any(|profile| {
+            self.existing.profiles.iter().any(|profile| {
                 profile.instance_profile_name() == name && !profile.roles().is_empty()
             })
         });
@@ -70,15 +70,15 @@ impl Build<'_> {
         }
         // It is granted only once the controller guards its credentials, and taken before that ends.
         match needs(self.spec, Need::Steward) {
-            true if self.work.is_dry() => self.entrust().await,
+            true if self.work.is_dry() => self.grant_controller_role().await,
             true => Ok(()),
-            false => self.distrust().await,
+            false => self.revoke_controller_role().await,
         }
     }
 
-    pub(crate) async fn entrust(&self) -> Result<()> {
+    pub(crate) async fn grant_controller_role(&self) -> Result<()> {
         let (iam, name) = (&self.api.iam, self.unique_name(CONTROLLER_NAME));
-        let role = self.held.roles.iter().find(|role| role.name == name);
+        let role = self.existing.roles.iter().find(|role| role.name == name);
         if !needs(self.spec, Need::Steward) {
             return Ok(());
         }
@@ -115,8 +115,8 @@ impl Build<'_> {
         Ok(roles)
     }
 
-    async fn distrust(&self) -> Result<()> {
-        for role in self.held.roles.iter().filter(|role| role.own_policy.is_some()) {
+    async fn revoke_controller_role(&self) -> Result<()> {
+        for role in self.existing.roles.iter().filter(|role| role.own_policy.is_some()) {
             let delete = |name| delete_own_policy(self.api, name);
             self.work
                 .change(
@@ -132,14 +132,14 @@ impl Build<'_> {
     async fn role(&self, name: &str, node: &AwsNode<'_>) -> Result<()> {
         let (iam, work, pool) = (&self.api.iam, self.work, node.pool());
         let (path, tags) = (iam_path(&self.api.region, &self.spec.name), self.tags(pool));
-        let role = self.held.roles.iter().find(|role| role.name == name);
+        let role = self.existing.roles.iter().find(|role| role.name == name);
         let profile =
-            self.held.profiles.iter().find(|profile| profile.instance_profile_name() == name);
+            self.existing.profiles.iter().find(|profile| profile.instance_profile_name() == name);
         if role.is_none() {
             let request =
                 iam.create_role().role_name(name).path(&path).assume_role_policy_document(TRUST);
             let change = self.change(Action::Create, format!("IAM role for {pool}"));
-            work.change(change, self.anchor(), |_| {
+            work.change(change, self.key_pair_id(), |_| {
                 order!(CreateRole, request.set_tags(tags.iam()))
             })
             .await?;
@@ -147,7 +147,7 @@ impl Build<'_> {
         if profile.is_none() {
             let request = iam.create_instance_profile().instance_profile_name(name).path(&path);
             let change = self.change(Action::Create, format!("instance profile for {pool}"));
-            work.change(change, self.anchor(), |_| {
+            work.change(change, self.key_pair_id(), |_| {
                 order!(CreateInstanceProfile, request.set_tags(tags.iam()))
             })
             .await?;
@@ -191,18 +191,18 @@ impl Build<'_> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn roles(&self) -> Result<()> {
-        let (iam, held) = (&self.api.iam, self.held);
+        let (iam, existing) = (&self.api.iam, self.existing);
         let gone = |result| unless(result, Refusal::is_not_found);
-        for profile in held
+        for profile in existing
             .profiles
             .iter()
             .filter(|profile| !self.keep.contains(profile.instance_profile_name()))
         {
             let name = profile.instance_profile_name();
             let is_unused =
-                held.present_instances().all(|instance| profile_of(instance) != Some(name));
+                existing.present_instances().all(|instance| profile_of(instance) != Some(name));
             let delete = |name| async move {
                 for role in profile.roles() {
                     let request =
@@ -226,10 +226,10 @@ impl Sweep<'_> {
                 )
                 .await?;
         }
-        for role in held.roles.iter().filter(|role| !self.keep.contains(&role.name)) {
+        for role in existing.roles.iter().filter(|role| !self.keep.contains(&role.name)) {
             let name = role.name.as_str();
             let is_unused =
-                held.profiles.iter().all(|profile| profile.instance_profile_name() != name);
+                existing.profiles.iter().all(|profile| profile.instance_profile_name() != name);
             let delete = |name| async move {
                 for arn in &role.policies {
                     gone(

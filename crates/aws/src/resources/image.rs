@@ -8,10 +8,10 @@ use cluster_core::{
     spec::AwsNode,
 };
 
-use super::{Build, Sweep};
+use super::{Build, Removal};
 use crate::{
     api::{call, order},
-    blueprint::image_shape,
+    desired::image_shape,
     error::Result,
     tags::{self, Tagged},
 };
@@ -22,17 +22,18 @@ impl Build<'_> {
         &self,
         template: &AwsNode<'_>,
         instance: &str,
-        recipe: &str,
+        pool_settings: &str,
     ) -> Result<()> {
         let group = template.pool();
         // No two images can have one name, so a repeat makes no second one.
         let name = self.unique_name(&format!("{group}-{instance}"));
-        let Some(image) = self.held.images.iter().find(|image| image.name() == Some(&name)) else {
-            let shape = self.blueprint.recipes.get(group).map(|it| image_shape(template, it));
+        let Some(image) = self.existing.images.iter().find(|image| image.name() == Some(&name))
+        else {
+            let shape = self.desired.launch_settings.get(group).map(|it| image_shape(template, it));
             let tags = self.tags(group).with(tags::GROUP, group);
             let own = tags
                 .clone()
-                .with(tags::RECIPE, recipe)
+                .with(tags::RECIPE, pool_settings)
                 .with(tags::SHAPE, shape.unwrap_or_default());
             let request = self.api.ec2.create_image().instance_id(instance).name(name);
             let request = request
@@ -56,9 +57,9 @@ impl Build<'_> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn images(&self) -> Result<()> {
-        for image in self.held.images.iter().filter(|image| self.goes(*image)) {
+        for image in self.existing.images.iter().filter(|image| self.removes(*image)) {
             let request = self.api.ec2.deregister_image().delete_associated_snapshots(true);
             let group = image.tag(tags::GROUP).unwrap_or_default();
             let remove = |id| async move {

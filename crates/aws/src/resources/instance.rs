@@ -8,12 +8,12 @@ use cluster_core::{
 };
 use futures::{FutureExt, StreamExt, stream};
 
-use super::{Build, Sweep};
+use super::{Build, Removal};
 use crate::{
     api::{Api, order},
-    blueprint::difference,
+    desired::difference,
     error::{Error, Result},
-    holdings::{Holdings, is_elastic, is_live, state},
+    existing::{Existing, is_elastic, is_live, state},
     tags::{self, Tagged},
     work::Work,
 };
@@ -39,12 +39,13 @@ impl Build<'_> {
     }
 
     pub(crate) fn outdates(&self, node: &AwsNode, instance: &Instance) -> Option<String> {
-        node.group.and_then(|_| difference(instance, node, &self.blueprint.place))
+        node.group.and_then(|_| difference(instance, node, &self.desired.place))
     }
 
-    pub(super) async fn instances(&self, spares: &Sweep<'_>) -> Result<()> {
+    pub(super) async fn instances(&self, spares: &Removal<'_>) -> Result<()> {
         // An old instance counts against the quota, and holds its volumes, until it is gone.
-        let is_free = !self.held.present_instances().any(|it| spares.goes(it) && !is_elastic(it));
+        let is_free =
+            !self.existing.present_instances().any(|it| spares.removes(it) && !is_elastic(it));
         let nodes = self.aws.nodes();
         let steps: Vec<_> = nodes.iter().map(|node| self.instance(node, is_free).boxed()).collect();
         let results: Vec<_> = stream::iter(steps).buffered(AT_ONCE).collect().await;
@@ -61,7 +62,7 @@ impl Build<'_> {
         if self.work.memory().failed.contains_key(&node.name) {
             return Ok(());
         }
-        let Some(instance) = self.held.instance(&node.name) else {
+        let Some(instance) = self.existing.instance(&node.name) else {
             return self.launch(node, is_free).await;
         };
         if let Some(key) = self.outdates(node, instance) {
@@ -74,13 +75,13 @@ impl Build<'_> {
             return self.resize(node, instance).await;
         }
         let started = start_one(self.api, self.work, instance).await;
-        excuse(self.work, &node.name, started)?;
+        allow_no_capacity(self.work, &node.name, started)?;
         self.attachments(node, instance, state(instance) == State::Running).await
     }
 }
 
 /// The other nodes go on without one that there is no room for. Without the controller they can't.
-pub(super) fn excuse(work: &Work, node: &NodeName, result: Result<()>) -> Result<()> {
+pub(super) fn allow_no_capacity(work: &Work, node: &NodeName, result: Result<()>) -> Result<()> {
     match result {
         Err(error) if error.is(|why| why.is_capacity() || why.is_quota()) => {
             give_up(work, node, error)
@@ -125,14 +126,14 @@ pub(super) async fn start_one(api: &Api, work: &Work<'_>, instance: &Instance) -
 }
 
 /// One pass of `start`.
-pub(crate) async fn start(api: &Api, work: &Work<'_>, held: &Holdings) -> Result<()> {
-    let mut instances: Vec<_> = held.live_instances().filter(|it| !is_elastic(it)).collect();
+pub(crate) async fn start(api: &Api, work: &Work<'_>, existing: &Existing) -> Result<()> {
+    let mut instances: Vec<_> = existing.live_instances().filter(|it| !is_elastic(it)).collect();
     // If there is no room for the controller, nothing else should cost money.
     instances.sort_by_key(|instance| node_of(instance) != CONTROLLER_NAME);
     for instance in instances {
         let Ok(node) = node_of(instance).parse() else { continue };
         if !work.memory().failed.contains_key(&node) {
-            excuse(work, &node, start_one(api, work, instance).await)?;
+            allow_no_capacity(work, &node, start_one(api, work, instance).await)?;
         }
     }
     Ok(())
@@ -145,9 +146,9 @@ fn serves(instance: &Instance) -> bool {
 }
 
 /// One pass of `stop`.
-pub(crate) async fn stop(api: &Api, work: &Work<'_>, held: &Holdings) -> Result<()> {
+pub(crate) async fn stop(api: &Api, work: &Work<'_>, existing: &Existing) -> Result<()> {
     let awake: Vec<_> =
-        held.live_instances().filter(|instance| state(instance) != State::Stopped).collect();
+        existing.live_instances().filter(|instance| state(instance) != State::Stopped).collect();
     let only_servers = awake.iter().all(|instance| serves(instance));
     for instance in awake {
         // A spot instance can't be stopped, and no elastic one has anything to keep.
@@ -169,10 +170,10 @@ pub(crate) async fn stop(api: &Api, work: &Work<'_>, held: &Holdings) -> Result<
     Ok(())
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn instances(&self) -> Result<()> {
         let mut going: Vec<_> =
-            self.held.present_instances().filter(|instance| self.goes(*instance)).collect();
+            self.existing.present_instances().filter(|instance| self.removes(*instance)).collect();
         // On a busy cluster, some elastic node is always on its way out.
         going.retain(|it| self.keep.is_empty() || is_live(it) || !is_elastic(it));
         let only_servers = going.iter().all(|instance| serves(instance));

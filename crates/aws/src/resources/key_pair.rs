@@ -3,14 +3,12 @@
 use aws_sdk_ec2::{primitives::Blob, types::ResourceType};
 use cluster_core::run::Action;
 
-use super::{Build, Sweep};
-use crate::{
-    api::order, blueprint::identity_file, error::Result, holdings::Holdings, tags::Tagged,
-};
+use super::{Build, Removal};
+use crate::{api::order, desired::identity_file, error::Result, existing::Existing, tags::Tagged};
 
 impl Build<'_> {
     pub(super) async fn key_pair(&self) -> Result<()> {
-        if self.anchor().is_some() {
+        if self.key_pair_id().is_some() {
             return Ok(());
         }
         let file = identity_file(self.spec, self.aws).resolve();
@@ -35,9 +33,9 @@ impl Build<'_> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn key_pairs(&self) -> Result<()> {
-        let Holdings {
+        let Existing {
             vpcs,
             subnets,
             gateways,
@@ -48,7 +46,7 @@ impl Sweep<'_> {
             profiles,
             images,
             ..
-        } = self.held;
+        } = self.existing;
         let left = [
             vpcs.len(),
             subnets.len(),
@@ -60,9 +58,12 @@ impl Sweep<'_> {
             profiles.len(),
             images.len(),
         ];
-        let is_last = left == [0; 9] && self.held.present_instances().next().is_none();
-        for pair in
-            self.held.key_pairs.iter().filter(|pair| self.keep.is_empty() && self.goes(*pair))
+        let is_last = left == [0; 9] && self.existing.present_instances().next().is_none();
+        for pair in self
+            .existing
+            .key_pairs
+            .iter()
+            .filter(|pair| self.keep.is_empty() && self.removes(*pair))
         {
             let request = self.api.ec2.delete_key_pair().key_pair_id(pair.id());
             let needs = is_last.then(|| pair.id());

@@ -23,14 +23,14 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     Build,
     elastic::await_turn,
-    instance::{excuse, give_up},
+    instance::{allow_no_capacity, give_up},
     token,
 };
 use crate::{
     api::call,
-    blueprint::{Recipe, USER, shape},
+    desired::{LaunchSettings, USER, shape},
     error::{self, Refusal, Result},
-    holdings::is_live,
+    existing::is_live,
     tags::{self, Tagged},
 };
 
@@ -38,8 +38,8 @@ const MOST_USER_DATA: usize = 16 << 10;
 
 /// What must exist before an instance can.
 #[derive(Debug)]
-struct Ground<'a> {
-    anchor: &'a str,
+struct LaunchNeeds<'a> {
+    key_pair_id: &'a str,
     subnet: &'a str,
     groups: Vec<String>,
     profile: Option<IamInstanceProfileSpecification>,
@@ -49,10 +49,10 @@ struct Ground<'a> {
 impl Build<'_> {
     pub(super) async fn launch(&self, node: &AwsNode<'_>, is_free: bool) -> Result<()> {
         let name = &node.name;
-        if let Some(finding) = self.died(node) {
+        if let Some(finding) = self.ended_at_launch(node) {
             return give_up(self.work, name, finding.into());
         }
-        let Some(recipe) = self.blueprint.recipes.get(node.pool()) else {
+        let Some(pool_settings) = self.desired.launch_settings.get(node.pool()) else {
             // In a dry run, the blueprint has said why there is none.
             let finding = Finding::error(Code::CloudFailed, "its instance ended during this run");
             return if self.work.is_dry() {
@@ -62,32 +62,37 @@ impl Build<'_> {
             };
         };
         let tried = self.work.memory().types_tried.get(name).copied().unwrap_or(0);
-        let Some(kind) = recipe.types.get(tried) else { return Ok(()) };
+        let Some(kind) = pool_settings.types.get(tried) else { return Ok(()) };
         let change = Change::new(
             name,
             Action::Create,
             format!("instance {}", join(kind.instance_type(), "")),
         );
-        let ground = self.ground(node).filter(|_| is_free);
-        match self.work.change(change, ground, |ground| self.run(node, recipe, kind, ground)).await
+        let launch_needs = self.launch_needs(node).filter(|_| is_free);
+        match self
+            .work
+            .change(change, launch_needs, |launch_needs| {
+                self.run(node, pool_settings, kind, launch_needs)
+            })
+            .await
         {
             Err(error)
                 if error.is(|why| why.is_capacity() || why.is_quota())
-                    && tried + 1 < recipe.types.len() =>
+                    && tried + 1 < pool_settings.types.len() =>
             {
                 self.work.memory().types_tried.insert(name.clone(), tried + 1);
                 Ok(())
             }
-            result => excuse(self.work, name, result),
+            result => allow_no_capacity(self.work, name, result),
         }
     }
 
     /// EC2 can accept a launch, and end the instance before it runs. Then the next type is tried.
-    fn died(&self, node: &AwsNode) -> Option<Finding> {
+    fn ended_at_launch(&self, node: &AwsNode) -> Option<Finding> {
         let mut memory = self.work.memory();
         let id = memory.booting.get(&node.name)?;
         let instance = self
-            .held
+            .existing
             .instances
             .iter()
             .find(|instance| instance.id() == id && !is_live(instance))?;
@@ -104,11 +109,11 @@ impl Build<'_> {
         })
     }
 
-    fn ground(&self, node: &AwsNode) -> Option<Ground<'_>> {
+    fn launch_needs(&self, node: &AwsNode) -> Option<LaunchNeeds<'_>> {
         let placement = self.placement_name(node);
         let is_placed = placement.as_ref().is_none_or(|name| self.has_placement_group(name));
-        Some(Ground {
-            anchor: self.anchor().filter(|_| is_placed)?,
+        Some(LaunchNeeds {
+            key_pair_id: self.key_pair_id().filter(|_| is_placed)?,
             subnet: self.subnet()?,
             groups: self.security_groups(node)?,
             profile: self.profile(node)?,
@@ -119,22 +124,22 @@ impl Build<'_> {
     async fn run(
         &self,
         node: &AwsNode<'_>,
-        recipe: &Recipe,
+        pool_settings: &LaunchSettings,
         kind: &InstanceTypeInfo,
-        ground: Ground<'_>,
+        launch_needs: LaunchNeeds<'_>,
     ) -> Result<()> {
-        let (anchor, name) = (ground.anchor, &node.name);
-        let request = self.request(node, recipe, kind, ground)?;
+        let (key_pair_id, name) = (launch_needs.key_pair_id, &node.name);
+        let request = self.request(node, pool_settings, kind, launch_needs)?;
         for attempt in 0_u32.. {
             // The key pair's id is in it, so that a cluster made anew does not meet its old tokens.
             let salt = self.work.memory().salt.clone().unwrap_or_default();
             let token = token(&[
-                &format!("{anchor}{salt}"),
+                &format!("{key_pair_id}{salt}"),
                 name.as_str(),
                 &join(kind.instance_type(), ""),
                 &attempt.to_string(),
             ]);
-            if self.held.instances.iter().any(|old| old.client_token() == Some(&token)) {
+            if self.existing.instances.iter().any(|old| old.client_token() == Some(&token)) {
                 continue;
             }
             if self.api.is_steward {
@@ -168,12 +173,12 @@ impl Build<'_> {
     fn request(
         &self,
         node: &AwsNode,
-        recipe: &Recipe,
+        pool_settings: &LaunchSettings,
         kind: &InstanceTypeInfo,
-        ground: Ground,
+        launch_needs: LaunchNeeds,
     ) -> Result<RunInstancesFluentBuilder> {
         let (private, public) = self.keyring.throwaway_key()?;
-        let admins = self.blueprint.admins.at_launch(self.held);
+        let admins = self.desired.admins.at_launch(self.existing);
         let user_data = user_data(node, &private, &public, admins.iter());
         if user_data.len() > MOST_USER_DATA {
             let finding = Finding::error(
@@ -183,21 +188,24 @@ impl Build<'_> {
             return Err(finding.remedy("list fewer, or use ed25519 keys, which are short").into());
         }
         let address = self.work.memory().addresses.get(&node.name).copied();
-        let prepared = self.blueprint.image(node, self.held).filter(|_| node.life == Life::Elastic);
+        let prepared =
+            self.desired.image(node, self.existing).filter(|_| node.life == Life::Elastic);
         let prepared_gib = prepared
             .iter()
             .flat_map(|it| it.block_device_mappings())
             .find_map(|it| it.ebs()?.volume_size());
         let interface = InstanceNetworkInterfaceSpecification::builder()
             .device_index(0)
-            .subnet_id(ground.subnet)
+            .subnet_id(launch_needs.subnet)
             .set_private_ip_address(address.map(|it| it.to_string()))
-            .set_groups(Some(ground.groups))
-            .associate_public_ip_address(self.blueprint.place.gives_public_address(node))
+            .set_groups(Some(launch_needs.groups))
+            .associate_public_ip_address(self.desired.place.gives_public_address(node))
             .set_interface_type(node.group.filter(|(_, group)| group.efa).map(|_| "efa".into()))
             .delete_on_termination(true);
         let root = EbsBlockDevice::builder()
-            .volume_size(prepared_gib.unwrap_or(i32::try_from(recipe.root_gib).unwrap_or(i32::MAX)))
+            .volume_size(
+                prepared_gib.unwrap_or(i32::try_from(pool_settings.root_gib).unwrap_or(i32::MAX)),
+            )
             .volume_type(VolumeType::Gp3)
             .encrypted(true)
             .delete_on_termination(true);
@@ -220,7 +228,7 @@ impl Build<'_> {
         let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot);
         let own_tags = tags
             .clone()
-            .with(tags::SHAPE, shape(node, &self.blueprint.place))
+            .with(tags::SHAPE, shape(node, &self.desired.place))
             .with(tags::ATTACHED, self.attached(node))
             .with(tags::LAUNCH_KEY, public);
         Ok(self
@@ -229,25 +237,25 @@ impl Build<'_> {
             .run_instances()
             .min_count(1)
             .max_count(1)
-            .image_id(prepared.map_or(&*recipe.image, Tagged::id))
+            .image_id(prepared.map_or(&*pool_settings.image, Tagged::id))
             .set_instance_market_options(node.is_spot().then(|| spot.build()))
             .set_instance_initiated_shutdown_behavior(
                 (node.life != Life::Always).then_some(ShutdownBehavior::Terminate),
             )
             .set_instance_type(kind.instance_type().cloned())
-            .set_key_name(self.held.key_pairs.first().and_then(|pair| pair.key_name.clone()))
+            .set_key_name(self.existing.key_pairs.first().and_then(|pair| pair.key_name.clone()))
             .network_interfaces(interface.build())
             .block_device_mappings(
                 BlockDeviceMapping::builder()
-                    .device_name(&recipe.root_device)
+                    .device_name(&pool_settings.root_device)
                     .ebs(root.build())
                     .build(),
             )
             .metadata_options(metadata.build())
             .set_cpu_options(one_thread)
-            .set_iam_instance_profile(ground.profile)
+            .set_iam_instance_profile(launch_needs.profile)
             .set_placement(
-                ground.placement.map(|name| Placement::builder().group_name(name).build()),
+                launch_needs.placement.map(|name| Placement::builder().group_name(name).build()),
             )
             .user_data(BASE64.encode(user_data))
             .tag_specifications(own_tags.on(ResourceType::Instance))

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use aws_sdk_cloudwatchlogs::types::InputLogEvent;
 use cluster_core::{names::ClusterName, provider::Data, run::Action};
 
-use super::{Build, Sweep};
+use super::{Build, Removal};
 use crate::{
     api::{Api, order},
     error::{Refusal, Result, unless},
@@ -52,12 +52,14 @@ impl Build<'_> {
     pub(super) async fn log_group(&self) -> Result<()> {
         let Some(wanted) = &self.aws.cloudwatch_logs else { return Ok(()) };
         let (logs, name, found) =
-            (&self.api.logs, log_group_name(&self.spec.name), self.held.log_group.as_ref());
+            (&self.api.logs, log_group_name(&self.spec.name), self.existing.log_group.as_ref());
         if found.is_none() {
             let request =
                 logs.create_log_group().log_group_name(&name).set_tags(self.tags("logs").map());
             let change = self.change(Action::Create, format!("log group {name}"));
-            self.work.change(change, self.anchor(), |_| order!(CreateLogGroup, request)).await?;
+            self.work
+                .change(change, self.key_pair_id(), |_| order!(CreateLogGroup, request))
+                .await?;
         }
         let days = i32::from(wanted.retention.days());
         if found.and_then(|it| it.retention_in_days()) != Some(days) {
@@ -71,10 +73,12 @@ impl Build<'_> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn log_group(&self) -> Result<()> {
         let name = log_group_name(self.name);
-        if self.data == Data::Delete && self.held.log_group.is_some() && !self.keep.contains(&name)
+        if self.data == Data::Delete
+            && self.existing.log_group.is_some()
+            && !self.keep.contains(&name)
         {
             let request = self.api.logs.delete_log_group().log_group_name(&name);
             let change = self.removal(format!("log group {name}"));

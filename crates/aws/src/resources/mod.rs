@@ -1,4 +1,4 @@
-//! What one pass does for each kind of resource: [`Build`] makes what is missing, and [`Sweep`]
+//! What one pass does for each kind of resource: [`Build`] makes what is missing, and [`Removal`]
 //! removes what is not to stay.
 
 mod address;
@@ -37,9 +37,9 @@ pub(crate) use self::{
 };
 use crate::{
     api::Api,
-    blueprint::Blueprint,
+    desired::Desired,
     error::Result,
-    holdings::Holdings,
+    existing::Existing,
     tags::{Tagged, Tags},
     work::{Work, all},
 };
@@ -50,15 +50,15 @@ pub(crate) struct Build<'a> {
     pub(crate) keyring: &'a dyn Keyring,
     pub(crate) spec: &'a Spec,
     pub(crate) aws: &'a AwsSpec,
-    pub(crate) blueprint: &'a Blueprint,
-    pub(crate) held: &'a Holdings,
+    pub(crate) desired: &'a Desired,
+    pub(crate) existing: &'a Existing,
 }
 
-pub(crate) struct Sweep<'a> {
+pub(crate) struct Removal<'a> {
     pub(crate) api: &'a Api,
     pub(crate) work: &'a Work<'a>,
     pub(crate) name: &'a ClusterName,
-    pub(crate) held: &'a Holdings,
+    pub(crate) existing: &'a Existing,
     /// The ids of what stays; for IAM and placement groups, the names.
     pub(crate) keep: HashSet<String>,
     pub(crate) data: Data,
@@ -68,7 +68,7 @@ impl<'a> Build<'a> {
     pub(crate) async fn pass(&self) -> Result<()> {
         // Instances that left the config must not wait for the rest to succeed, and a killed run
         // can leave two of whatever has no token.
-        let spares = self.sweep();
+        let spares = self.removal();
         all([
             self.key_pair().boxed(),
             self.network().boxed(),
@@ -90,10 +90,10 @@ impl<'a> Build<'a> {
     }
 
     /// The sweep that leaves what the spec asks for, and all data.
-    pub(crate) fn sweep(&self) -> Sweep<'a> {
+    pub(crate) fn removal(&self) -> Removal<'a> {
         let (nodes, samples) = (self.aws.nodes(), self.aws.samples());
         let single = [
-            self.anchor(),
+            self.key_pair_id(),
             self.vpc(),
             self.subnet(),
             self.gateway().map(Tagged::id),
@@ -101,15 +101,17 @@ impl<'a> Build<'a> {
             self.address().map(Tagged::id),
         ];
         let instances =
-            nodes.iter().filter_map(|node| self.held.instance(&node.name)).map(Tagged::id);
-        let volumes = crate::blueprint::volumes(self.spec);
-        let volumes = volumes.iter().filter_map(|wanted| wanted.find(self.held)).map(Tagged::id);
-        let file_systems =
-            self.wanted_file_systems().filter_map(|(path, efs)| self.held.file_system(path, efs));
+            nodes.iter().filter_map(|node| self.existing.instance(&node.name)).map(Tagged::id);
+        let volumes = crate::desired::volumes(self.spec);
+        let volumes =
+            volumes.iter().filter_map(|wanted| wanted.find(self.existing)).map(Tagged::id);
+        let file_systems = self
+            .wanted_file_systems()
+            .filter_map(|(path, efs)| self.existing.file_system(path, efs));
         let ids = single.into_iter().flatten().chain(instances).chain(volumes);
         let templates = samples.iter().filter(|node| node.life == Life::Template);
         let images =
-            templates.filter_map(|node| self.blueprint.image(node, self.held)).map(Tagged::id);
+            templates.filter_map(|node| self.desired.image(node, self.existing)).map(Tagged::id);
         let ids = ids.chain(self.elastic_instances()).chain(images);
         let mut keep: HashSet<_> =
             ids.chain(file_systems.map(|found| found.about.id())).map(str::to_owned).collect();
@@ -119,11 +121,11 @@ impl<'a> Build<'a> {
                 .flat_map(|node| [self.role_name(node), self.placement_name(node)])
                 .flatten(),
         );
-        Sweep {
+        Removal {
             api: self.api,
             work: self.work,
             name: &self.spec.name,
-            held: self.held,
+            existing: self.existing,
             keep,
             data: Data::Keep,
         }
@@ -131,8 +133,8 @@ impl<'a> Build<'a> {
 
     /// The key pair's id. Nothing is made before it is there: only one run can make it, so runs
     /// that begin together agree on the cluster's id.
-    fn anchor(&self) -> Option<&'a str> {
-        self.held.key_pairs.first().map(Tagged::id)
+    fn key_pair_id(&self) -> Option<&'a str> {
+        self.existing.key_pairs.first().map(Tagged::id)
     }
 
     fn tags(&self, label: &str) -> Tags {
@@ -140,7 +142,7 @@ impl<'a> Build<'a> {
     }
 
     fn cluster_id(&self) -> cluster_core::names::ClusterId {
-        self.held.cluster_id().unwrap_or_else(|| self.blueprint.id.clone())
+        self.existing.cluster_id().unwrap_or_else(|| self.desired.id.clone())
     }
 
     /// For what needs a name that is unique in the account.
@@ -153,7 +155,7 @@ impl<'a> Build<'a> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(crate) async fn pass(&self) -> Result<()> {
         all([
             self.instances().boxed(),
@@ -172,14 +174,14 @@ impl Sweep<'_> {
         .await
     }
 
-    pub(crate) fn goes(&self, resource: &impl Tagged) -> bool {
+    pub(crate) fn removes(&self, resource: &impl Tagged) -> bool {
         !self.keep.contains(resource.id())
     }
 
     /// Whether none of our instances or mount targets is in `vpc`.
     fn has_left(&self, vpc: Option<&str>) -> bool {
         // An instance that is shutting down no longer tells where it is.
-        self.held
+        self.existing
             .present_instances()
             .all(|instance| instance.vpc_id().is_some() && instance.vpc_id() != vpc)
             && self

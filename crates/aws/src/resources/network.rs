@@ -5,8 +5,8 @@ use aws_sdk_ec2::types::{InternetGateway, ResourceType, Vpc};
 use cluster_core::run::{Action, Change};
 use futures::FutureExt;
 
-use super::{Build, Sweep};
-use crate::{api::order, blueprint::is_main, error::Result, tags::Tagged, work::all};
+use super::{Build, Removal};
+use crate::{api::order, desired::is_main, error::Result, tags::Tagged, work::all};
 
 /// Out of the way of Docker's networks and of the usual VPCs.
 const VPC_BLOCK: &str = "10.188.0.0/16";
@@ -20,47 +20,48 @@ fn attached_to(gateway: &InternetGateway) -> Option<&str> {
 impl<'a> Build<'a> {
     /// Of two, the one that is further along.
     pub(super) fn vpc(&self) -> Option<&'a str> {
-        if let Some(subnet) = &self.blueprint.place.borrowed {
+        if let Some(subnet) = &self.desired.place.borrowed {
             return subnet.vpc_id();
         }
-        let (held, mut memory) = (self.held, self.work.memory());
+        let (existing, mut memory) = (self.existing, self.work.memory());
         let unfitness = |vpc: &&Vpc| {
             let id = Some(vpc.id());
             (
-                held.live_instances().all(|instance| instance.vpc_id() != id),
+                existing.live_instances().all(|instance| instance.vpc_id() != id),
                 memory.vpc.as_deref() != id,
-                held.all_file_systems()
+                existing
+                    .all_file_systems()
                     .flat_map(|found| &found.targets)
                     .all(|target| target.vpc_id() != id),
-                held.subnets.iter().all(|subnet| subnet.vpc_id() != id),
+                existing.subnets.iter().all(|subnet| subnet.vpc_id() != id),
             )
         };
-        let chosen = held.vpcs.iter().min_by_key(unfitness)?.id();
+        let chosen = existing.vpcs.iter().min_by_key(unfitness)?.id();
         memory.vpc = Some(chosen.to_owned());
         Some(chosen)
     }
 
     pub(super) fn subnet(&self) -> Option<&'a str> {
-        let own = || self.held.subnets.iter().find(|subnet| subnet.vpc_id() == self.vpc());
-        self.blueprint.place.borrowed.as_ref().or_else(own).map(Tagged::id)
+        let own = || self.existing.subnets.iter().find(|subnet| subnet.vpc_id() == self.vpc());
+        self.desired.place.borrowed.as_ref().or_else(own).map(Tagged::id)
     }
 
     pub(super) fn gateway(&self) -> Option<&'a InternetGateway> {
-        let with = |vpc| self.held.gateways.iter().find(|gateway| attached_to(gateway) == vpc);
+        let with = |vpc| self.existing.gateways.iter().find(|gateway| attached_to(gateway) == vpc);
         with(self.vpc()).or_else(|| with(None))
     }
 
     /// Whether an Elastic IP can be used.
     pub(super) fn is_connected(&self) -> bool {
-        self.blueprint.place.borrowed.is_some() || self.gateway().and_then(attached_to).is_some()
+        self.desired.place.borrowed.is_some() || self.gateway().and_then(attached_to).is_some()
     }
 
     pub(super) async fn network(&self) -> Result<()> {
-        if self.blueprint.place.borrowed.is_some() {
+        if self.desired.place.borrowed.is_some() {
             return Ok(());
         }
         let (ec2, work, tags) = (&self.api.ec2, self.work, self.tags(""));
-        let (anchor, vpc, gateway) = (self.anchor(), self.vpc(), self.gateway());
+        let (key_pair_id, vpc, gateway) = (self.key_pair_id(), self.vpc(), self.gateway());
         let mut steps = Vec::new();
         if vpc.is_none() {
             let request = ec2
@@ -68,19 +69,19 @@ impl<'a> Build<'a> {
                 .cidr_block(VPC_BLOCK)
                 .tag_specifications(tags.on(ResourceType::Vpc));
             steps.push(
-                work.change(self.change(Action::Create, "VPC"), anchor, |_| {
+                work.change(self.change(Action::Create, "VPC"), key_pair_id, |_| {
                     order!(CreateVpc, request)
                 })
                 .boxed(),
             );
         }
         if self.subnet().is_none() {
-            let zone = &self.blueprint.place.zone;
+            let zone = &self.desired.place.zone;
             let request = ec2.create_subnet().cidr_block(SUBNET_BLOCK).availability_zone(zone);
             let request = request.tag_specifications(tags.on(ResourceType::Subnet));
             let change = self.change(Action::Create, format!("subnet in {zone}"));
             steps.push(
-                work.change(change, anchor.and(vpc), |vpc| {
+                work.change(change, key_pair_id.and(vpc), |vpc| {
                     order!(CreateSubnet, request.vpc_id(vpc))
                 })
                 .boxed(),
@@ -92,7 +93,8 @@ impl<'a> Build<'a> {
                 .tag_specifications(tags.on(ResourceType::InternetGateway));
             let change = self.change(Action::Create, "internet gateway");
             steps.push(
-                work.change(change, anchor, |_| order!(CreateInternetGateway, request)).boxed(),
+                work.change(change, key_pair_id, |_| order!(CreateInternetGateway, request))
+                    .boxed(),
             );
         }
         let attached = gateway.filter(|gateway| attached_to(gateway).is_some()).map(Tagged::id);
@@ -107,7 +109,7 @@ impl<'a> Build<'a> {
             steps.push(work.change(change, vpc.zip(gateway.map(Tagged::id)), attach).boxed());
         }
         let table =
-            self.held.route_tables.iter().find(|table| table.vpc_id() == vpc && is_main(table));
+            self.existing.route_tables.iter().find(|table| table.vpc_id() == vpc && is_main(table));
         if !table
             .iter()
             .flat_map(|table| table.routes())
@@ -127,17 +129,17 @@ impl<'a> Build<'a> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn network(&self) -> Result<()> {
-        let (ec2, work, held) = (&self.api.ec2, self.work, self.held);
-        for subnet in held.subnets.iter().filter(|subnet| self.goes(*subnet)) {
+        let (ec2, work, existing) = (&self.api.ec2, self.work, self.existing);
+        for subnet in existing.subnets.iter().filter(|subnet| self.removes(*subnet)) {
             let needs = self.has_left(subnet.vpc_id()).then(|| subnet.id());
             work.change(self.removal("subnet"), needs, |id| {
                 order!(DeleteSubnet, ec2.delete_subnet().subnet_id(id))
             })
             .await?;
         }
-        for gateway in held.gateways.iter().filter(|gateway| self.goes(*gateway)) {
+        for gateway in existing.gateways.iter().filter(|gateway| self.removes(*gateway)) {
             let (id, vpc) = (gateway.id(), attached_to(gateway));
             if let Some(vpc) = vpc {
                 let request = ec2.detach_internet_gateway().internet_gateway_id(id).vpc_id(vpc);
@@ -153,11 +155,11 @@ impl Sweep<'_> {
             work.change(self.removal("internet gateway"), vpc.is_none().then_some(id), delete)
                 .await?;
         }
-        for vpc in held.vpcs.iter().filter(|vpc| self.goes(*vpc)) {
+        for vpc in existing.vpcs.iter().filter(|vpc| self.removes(*vpc)) {
             let id = Some(vpc.id());
-            let is_empty = held.subnets.iter().all(|subnet| subnet.vpc_id() != id)
-                && held.groups.iter().all(|group| group.vpc_id() != id)
-                && held.gateways.iter().all(|gateway| attached_to(gateway) != id);
+            let is_empty = existing.subnets.iter().all(|subnet| subnet.vpc_id() != id)
+                && existing.groups.iter().all(|group| group.vpc_id() != id)
+                && existing.gateways.iter().all(|gateway| attached_to(gateway) != id);
             work.change(self.removal("VPC"), id.filter(|_| is_empty), |id| {
                 order!(DeleteVpc, ec2.delete_vpc().vpc_id(id))
             })

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use aws_sdk_ec2::types::{PlacementStrategy, ResourceType};
 use cluster_core::{run::Action, spec::AwsNode};
 
-use super::{Build, Sweep};
+use super::{Build, Removal};
 use crate::{api::order, error::Result};
 
 impl Build<'_> {
@@ -14,7 +14,7 @@ impl Build<'_> {
     }
 
     pub(super) fn has_placement_group(&self, name: &str) -> bool {
-        self.held.placement_groups.iter().any(|group| group.group_name() == Some(name))
+        self.existing.placement_groups.iter().any(|group| group.group_name() == Some(name))
     }
 
     pub(super) async fn placement_groups(&self) -> Result<()> {
@@ -34,19 +34,19 @@ impl Build<'_> {
                 request.tag_specifications(self.tags(pool).on(ResourceType::PlacementGroup));
             let change = self.change(Action::Create, format!("placement group for {pool}"));
             self.work
-                .change(change, self.anchor(), |_| order!(CreatePlacementGroup, request))
+                .change(change, self.key_pair_id(), |_| order!(CreatePlacementGroup, request))
                 .await?;
         }
         Ok(())
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn placement_groups(&self) -> Result<()> {
-        let names = self.held.placement_groups.iter().filter_map(|group| group.group_name());
+        let names = self.existing.placement_groups.iter().filter_map(|group| group.group_name());
         for name in names.filter(|name| !self.keep.contains(*name)) {
             let is_empty = self
-                .held
+                .existing
                 .present_instances()
                 .all(|it| it.placement().and_then(|p| p.group_name()) != Some(name));
             let delete = |name| {

@@ -11,16 +11,16 @@ use cluster_core::{
 use super::{Build, instance::start_one};
 use crate::{
     api::order,
-    blueprint::{TYPE_KEY, difference},
+    desired::{TYPE_KEY, difference},
     error::Result,
-    holdings::state,
+    existing::state,
     tags::Tagged,
 };
 
 impl Build<'_> {
     pub(crate) fn resizes(&self, node: &AwsNode, instance: &Instance) -> bool {
         let is_wanted =
-            difference(instance, node, &self.blueprint.place).as_deref() == Some(TYPE_KEY);
+            difference(instance, node, &self.desired.place).as_deref() == Some(TYPE_KEY);
         node.group.is_none() && (is_wanted || self.work.memory().old_type.is_some())
     }
 

@@ -8,7 +8,7 @@ use cluster_core::{
     spec::SshSource,
 };
 
-use super::{Build, Sweep};
+use super::{Build, Removal};
 use crate::{
     api::order,
     error::Result,
@@ -57,7 +57,7 @@ fn ssh_sources(group: &SecurityGroup) -> Vec<&str> {
 
 impl<'a> Build<'a> {
     pub(super) fn group(&self) -> Option<&'a SecurityGroup> {
-        self.held.groups.iter().find(|group| group.vpc_id() == self.vpc())
+        self.existing.groups.iter().find(|group| group.vpc_id() == self.vpc())
     }
 
     pub(super) async fn security_group(&self) -> Result<()> {
@@ -71,7 +71,7 @@ impl<'a> Build<'a> {
             let create = |vpc| order!(CreateSecurityGroup, request.vpc_id(vpc));
             work.change(
                 self.change(Action::Create, "security group"),
-                self.anchor().and(self.vpc()),
+                self.key_pair_id().and(self.vpc()),
                 create,
             )
             .await?;
@@ -121,7 +121,7 @@ impl<'a> Build<'a> {
 
     /// Comes before what it tells of. See [`tags::USES`].
     pub(super) async fn note_use(&self, group: &str, id: &str, value: &str) -> Result<()> {
-        if self.held.uses().any(|noted| noted == (id, value)) {
+        if self.existing.uses().any(|noted| noted == (id, value)) {
             return Ok(());
         }
         let tag = Tags::none().with(&format!("{}{id}", tags::USES), value);
@@ -129,9 +129,9 @@ impl<'a> Build<'a> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     pub(super) async fn security_groups(&self) -> Result<()> {
-        for group in self.held.groups.iter().filter(|group| self.goes(*group)) {
+        for group in self.existing.groups.iter().filter(|group| self.removes(*group)) {
             let request = self.api.ec2.delete_security_group().group_id(group.id());
             let needs = self.has_left(group.vpc_id()).then(|| group.id());
             self.work
@@ -145,13 +145,13 @@ impl Sweep<'_> {
 
     /// Drops the notes on what the cluster has let go of.
     pub(super) async fn notes(&self) -> Result<()> {
-        let Some(group) = self.held.groups.iter().find(|group| !self.goes(*group)) else {
+        let Some(group) = self.existing.groups.iter().find(|group| !self.removes(*group)) else {
             return Ok(());
         };
-        for (id, _) in self.held.uses().filter(|(id, _)| !self.keep.contains(*id)) {
+        for (id, _) in self.existing.uses().filter(|(id, _)| !self.keep.contains(*id)) {
             let is_used = self.our_mount_targets().any(|(found, _)| found.about.id() == id)
                 || self
-                    .held
+                    .existing
                     .borrowed_volumes
                     .iter()
                     .any(|volume| volume.id() == id && self.holder(volume).is_some());

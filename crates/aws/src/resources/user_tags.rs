@@ -21,23 +21,24 @@ fn lacking<'a, T: Tagged + 'a>(
 
 impl Build<'_> {
     pub(super) async fn user_tags(&self) -> Result<()> {
-        let (held, tags) = (self.held, &Tags::of_user(self.aws));
-        let instances = lacking(tags, held.live_instances());
-        let of_those = held.live_instances().filter(|instance| instances.contains(&instance.id()));
+        let (existing, tags) = (self.existing, &Tags::of_user(self.aws));
+        let instances = lacking(tags, existing.live_instances());
+        let of_those =
+            existing.live_instances().filter(|instance| instances.contains(&instance.id()));
         let roots = of_those.filter_map(|instance| {
             let mut disks = instance.block_device_mappings().iter();
             disks.find(|disk| disk.device_name() == instance.root_device_name())?.ebs()?.volume_id()
         });
         let ids = [
             roots.collect(),
-            lacking(tags, &held.key_pairs),
-            lacking(tags, &held.vpcs),
-            lacking(tags, &held.subnets),
-            lacking(tags, &held.gateways),
-            lacking(tags, &held.groups),
-            lacking(tags, &held.addresses),
-            lacking(tags, &held.placement_groups),
-            lacking(tags, &held.volumes),
+            lacking(tags, &existing.key_pairs),
+            lacking(tags, &existing.vpcs),
+            lacking(tags, &existing.subnets),
+            lacking(tags, &existing.gateways),
+            lacking(tags, &existing.groups),
+            lacking(tags, &existing.addresses),
+            lacking(tags, &existing.placement_groups),
+            lacking(tags, &existing.volumes),
             instances,
         ];
         for ids in ids.concat().chunks(MOST_IDS) {
@@ -49,7 +50,7 @@ impl Build<'_> {
             let update = |_| order!(CreateTags, request.set_tags(tags.ec2()));
             self.work.change(self.change(Action::Update, "tags"), Some(ids), update).await?;
         }
-        for id in lacking(tags, held.file_systems.iter().map(|found| &found.about)) {
+        for id in lacking(tags, existing.file_systems.iter().map(|found| &found.about)) {
             let update = |id| {
                 order!(
                     TagResource,

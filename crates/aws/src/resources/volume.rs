@@ -10,12 +10,12 @@ use cluster_core::{
     spec::CONTROLLER_NAME,
 };
 
-use super::{Build, Sweep, token};
+use super::{Build, Removal, token};
 use crate::{
     api::{call, filter, order, pages},
-    blueprint::{self, Wanted},
+    desired::{self, Wanted},
     error::Result,
-    holdings::{is_live, state},
+    existing::{is_live, state},
     tags::{self, Tagged},
 };
 
@@ -38,26 +38,26 @@ impl Build<'_> {
     pub(super) async fn volumes(&self) -> Result<()> {
         // Names that this pass has handed out, or that AWS may not show as taken yet.
         let known = self
-            .held
+            .existing
             .volumes
             .iter()
-            .chain(&self.held.borrowed_volumes)
+            .chain(&self.existing.borrowed_volumes)
             .flat_map(Volume::attachments);
         let mut claimed: Vec<_> =
             known.filter_map(|attachment| attachment.device.clone()).collect();
-        for wanted in blueprint::volumes(self.spec) {
-            let volume = wanted.find(self.held);
+        for wanted in desired::volumes(self.spec) {
+            let volume = wanted.find(self.existing);
             if volume.is_none() {
                 let size = wanted
                     .ebs
                     .size
                     .map(|size| format!(" ({} GiB)", size.gib()))
                     .unwrap_or_default();
-                let create = |anchor| self.create_volume(anchor, &wanted);
+                let create = |key_pair_id| self.create_volume(key_pair_id, &wanted);
                 self.work
                     .change(
                         change(wanted.path.as_str(), Action::Create, &size),
-                        self.anchor(),
+                        self.key_pair_id(),
                         create,
                     )
                     .await?;
@@ -69,7 +69,11 @@ impl Build<'_> {
         Ok(())
     }
 
-    async fn create_volume(&self, anchor: &str, Wanted { path, ebs, .. }: &Wanted) -> Result<()> {
+    async fn create_volume(
+        &self,
+        key_pair_id: &str,
+        Wanted { path, ebs, .. }: &Wanted,
+    ) -> Result<()> {
         let mut tags = self.tags(path.as_str()).with(tags::SHARE, path);
         if ebs.snapshot.is_none() {
             tags = tags.with(tags::BLANK, "yes");
@@ -79,7 +83,7 @@ impl Build<'_> {
             .api
             .ec2
             .create_volume()
-            .availability_zone(&self.blueprint.place.zone)
+            .availability_zone(&self.desired.place.zone)
             .encrypted(true);
         let request = request
             .volume_type(ebs.kind.unwrap_or_default().to_string().as_str().into())
@@ -89,7 +93,7 @@ impl Build<'_> {
             .set_throughput(ebs.throughput.map(|rate| number(rate.into())))
             .tag_specifications(tags.on(ResourceType::Volume));
         for attempt in 0..MOST_ATTEMPTS {
-            let token = token(&[anchor, path.as_str(), &format!("{ebs:?} {attempt}")]);
+            let token = token(&[key_pair_id, path.as_str(), &format!("{ebs:?} {attempt}")]);
             let made = call!(CreateVolume, request.clone().client_token(token)).await?;
             // A token also brings back the reply for a volume that has been deleted since.
             let is_old = made.create_time().is_some_and(|time| {
@@ -115,7 +119,7 @@ impl Build<'_> {
         claimed: &mut Vec<String>,
     ) -> Result<()> {
         let Wanted { path, server, ebs } = wanted;
-        let instance = self.held.instance(server).filter(|it| !self.replaces(server, it));
+        let instance = self.existing.instance(server).filter(|it| !self.replaces(server, it));
         if let Some(volume) = volume
             .filter(|volume| instance.is_some() && attached_to(volume) == instance.map(Tagged::id))
         {
@@ -160,31 +164,40 @@ impl Build<'_> {
     }
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     /// The instance of ours that it is attached to.
     pub(super) fn holder(&self, volume: &Volume) -> Option<&Instance> {
-        self.held.present_instances().find(|instance| Some(instance.id()) == attached_to(volume))
+        self.existing
+            .present_instances()
+            .find(|instance| Some(instance.id()) == attached_to(volume))
     }
 
     /// Short of `--delete-data`, only a second volume for one share that never had a file system.
     pub(crate) fn deletes(&self, volume: &Volume) -> bool {
-        let is_twin =
-            |other: &Volume| !self.goes(other) && other.tag(tags::SHARE) == volume.tag(tags::SHARE);
+        let is_twin = |other: &Volume| {
+            !self.removes(other) && other.tag(tags::SHARE) == volume.tag(tags::SHARE)
+        };
         let is_spare = volume.tag(tags::BLANK).is_some()
             && attached_to(volume).is_none()
-            && self.held.volumes.iter().any(is_twin);
-        self.goes(volume) && (self.data == Data::Delete || is_spare)
+            && self.existing.volumes.iter().any(is_twin);
+        self.removes(volume) && (self.data == Data::Delete || is_spare)
     }
 
     pub(super) async fn volumes(&self) -> Result<()> {
-        let (ec2, held) = (&self.api.ec2, self.held);
-        for volume in
-            held.volumes.iter().chain(&held.borrowed_volumes).filter(|volume| self.goes(*volume))
+        let (ec2, existing) = (&self.api.ec2, self.existing);
+        for volume in existing
+            .volumes
+            .iter()
+            .chain(&existing.borrowed_volumes)
+            .filter(|volume| self.removes(*volume))
         {
             // An instance that goes lets go by itself, after a clean shutdown.
-            if self.holder(volume).is_some_and(|instance| is_live(instance) && !self.goes(instance))
+            if self
+                .holder(volume)
+                .is_some_and(|instance| is_live(instance) && !self.removes(instance))
             {
-                let noted = held.uses().find(|(id, _)| *id == volume.id()).map(|(_, path)| path);
+                let noted =
+                    existing.uses().find(|(id, _)| *id == volume.id()).map(|(_, path)| path);
                 let path = noted.or(volume.tag(tags::SHARE)).unwrap_or_default();
                 let detach = |id| order!(DetachVolume, ec2.detach_volume().volume_id(id));
                 self.work
@@ -192,10 +205,10 @@ impl Sweep<'_> {
                     .await?;
             }
         }
-        for volume in held.volumes.iter().filter(|volume| self.deletes(volume)) {
+        for volume in existing.volumes.iter().filter(|volume| self.deletes(volume)) {
             let holder = attached_to(volume);
             if let Some(stranger) =
-                holder.filter(|id| held.instances.iter().all(|ours| ours.id() != *id))
+                holder.filter(|id| existing.instances.iter().all(|ours| ours.id() != *id))
             {
                 let message = format!(
                     "{} is attached to {stranger}, which is not of this cluster",

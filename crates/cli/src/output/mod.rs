@@ -2,10 +2,10 @@
 
 mod changes;
 mod finding;
-mod logbook;
 mod progress;
 mod prompt;
 mod stdout;
+mod steward_log;
 mod summary;
 mod timeline;
 mod watch;
@@ -28,7 +28,9 @@ use cluster_core::{
 };
 
 use self::{finding::Source, progress::Progress, stdout::print_result};
-pub(crate) use self::{logbook::Logbook, stdout::exit_status, summary::Summary, watch::Screen};
+pub(crate) use self::{
+    stdout::exit_status, steward_log::StewardLog, summary::Summary, watch::Screen,
+};
 use crate::{
     args::Global,
     bundle,

@@ -29,7 +29,7 @@ pub(crate) struct Screen {
 impl Screen {
     pub(crate) fn show(&mut self, report: &Report) {
         let (rows, width) = Term::stdout().size_checked().unwrap_or((u16::MAX, 80));
-        let lines = picture(report, rows.into(), width.into());
+        let lines = screen_lines(report, rows.into(), width.into());
         let text = match stdout().is_terminal() {
             // Each line is erased as it is written, so nothing flickers.
             true => {
@@ -57,7 +57,7 @@ impl Drop for Screen {
     }
 }
 
-fn picture(report: &Report, rows: usize, width: usize) -> Vec<String> {
+fn screen_lines(report: &Report, rows: usize, width: usize) -> Vec<String> {
     let nodes: Vec<_> =
         report.nodes.iter().filter(|node| node.roles.contains(&Role::Compute)).collect();
     let jobs = report.jobs.as_deref().unwrap_or_default();

@@ -98,19 +98,19 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     for node in &nodes {
         let name = &node.name;
         let state = after.nodes.get(name.as_str());
-        let Some((state, terms)) = state.zip(node.group().and_then(|it| spec.terms(it))) else {
+        let Some((state, elastic_settings)) =
+            state.zip(node.group().and_then(|it| spec.elastic_settings(it)))
+        else {
             continue;
         };
         // The list of machines may be older than a change of power.
         let power = |it: &NodeState| (it.is_asleep(), it.is("powering_up"));
         let is_steady = before.nodes.get(name.as_str()).map(power) == Some(power(state));
         let has_machine = awake.iter().any(|it| it.node == *name && !it.is_useless);
-        let correction =
-            correction(state, has_machine, terms.retry_after.0, now).filter(|correction| {
-                match correction {
-                    Correction::Refresh => !is_being_changed && files.is_due(name, &digest),
-                    _ => is_steady,
-                }
+        let correction = correction(state, has_machine, elastic_settings.retry_after.0, now)
+            .filter(|correction| match correction {
+                Correction::Refresh => !is_being_changed && files.is_due(name, &digest),
+                _ => is_steady,
             });
         if let Some(correction) = correction
             && session.or_stop(files.try_lock_node(name))?.is_some()

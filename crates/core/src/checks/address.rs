@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr},
 };
 
-use super::Seen;
+use super::ProbedHost;
 use crate::{
     cluster::Node,
     host::facts::Address,
@@ -24,7 +24,7 @@ pub(super) struct Addresses {
 }
 
 /// One result for each host.
-pub(super) fn choose(hosts: &[Seen], recorded: &[Option<&Node>]) -> Vec<Result<Addresses>> {
+pub(super) fn choose(hosts: &[ProbedHost], recorded: &[Option<&Node>]) -> Vec<Result<Addresses>> {
     // Counted by machine, since one that is listed twice has its own finding.
     let machines: HashMap<_, _> =
         hosts.iter().filter_map(|s| s.facts).map(|f| (&f.boot_id, f)).collect();
@@ -38,11 +38,11 @@ pub(super) fn choose(hosts: &[Seen], recorded: &[Option<&Node>]) -> Vec<Result<A
         choose_one(&hosts[index], recorded, peers, is_unique)
     };
 
-    let controller = hosts.iter().position(|seen| seen.host.roles.contains(&Role::Controller));
+    let controller = hosts.iter().position(|probed| probed.host.roles.contains(&Role::Controller));
     let controller_address = controller.and_then(|index| {
         let others = hosts.iter().enumerate().filter(|(other, _)| *other != index);
-        let peers = others.flat_map(|(_, seen)| {
-            seen.host.address.map_or_else(|| own_addresses(seen), |ip| vec![ip])
+        let peers = others.flat_map(|(_, probed)| {
+            probed.host.address.map_or_else(|| own_addresses(probed), |ip| vec![ip])
         });
         one(index, &peers.collect::<Vec<_>>()).ok()
     });
@@ -74,18 +74,18 @@ pub(crate) fn other_sources(own: &[Address], main: Ipv4Addr, nodes: &[Ipv4Addr])
     Vec::from_iter(others.map(|it| it.ip).collect::<BTreeSet<_>>())
 }
 
-fn own_addresses(seen: &Seen) -> Vec<Ipv4Addr> {
-    seen.facts.iter().flat_map(|facts| &facts.addresses).map(|address| address.ip).collect()
+fn own_addresses(probed: &ProbedHost) -> Vec<Ipv4Addr> {
+    probed.facts.iter().flat_map(|facts| &facts.addresses).map(|address| address.ip).collect()
 }
 
 fn choose_one(
-    seen: &Seen,
+    probed: &ProbedHost,
     recorded: Option<Ipv4Addr>,
     peers: &[Ipv4Addr],
     is_unique: impl Fn(Ipv4Addr) -> bool,
 ) -> Result<Ipv4Addr> {
-    let own = own_addresses(seen);
-    if let Some(address) = seen.host.address {
+    let own = own_addresses(probed);
+    if let Some(address) = probed.host.address {
         if own.contains(&address) || address.is_loopback() {
             return Ok(address);
         }
@@ -95,13 +95,13 @@ fn choose_one(
         );
         return Err(finding.remedy(format!("use one of {}, or remove `address`", join(own, ", "))));
     }
-    let candidates = seen.facts.iter().flat_map(|facts| &facts.addresses);
+    let candidates = probed.facts.iter().flat_map(|facts| &facts.addresses);
     let merit = |address: &&Address| {
         (
             Some(address.ip) == recorded,
             !address.on_local_bridge,
             peers.iter().filter(|peer| address.is_on_link_with(**peer)).count(),
-            Some(IpAddr::V4(address.ip)) == seen.answered_at,
+            Some(IpAddr::V4(address.ip)) == probed.answered_at,
             address.has_default_route,
         )
     };

@@ -28,24 +28,24 @@ const MIXED_GPUS: &str = "mixed";
 const KEPT_ADDRESSES: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Dormant {
+pub(super) struct ElasticNodes {
     pub(super) nodes: Vec<Node>,
     pub(super) templates: Vec<Node>,
 }
 
 /// With no reserve to go by, they stay as recorded.
-pub(super) fn dormant(
+pub(super) fn elastic_nodes(
     reference: &Reference,
     inventory: &Inventory,
     found: &mut Vec<Finding>,
-) -> Dormant {
+) -> ElasticNodes {
     if !reference.spec.is_elastic() {
-        return Dormant::default();
+        return ElasticNodes::default();
     }
     let recorded = reference.record.iter().flat_map(|record| record.nodes);
     let recorded = recorded.filter(|node| node.elastic.is_some());
     let Some(Reserve { pools, network, taken }) = &inventory.reserve else {
-        return Dormant { nodes: recorded.cloned().collect(), templates: Vec::new() };
+        return ElasticNodes { nodes: recorded.cloned().collect(), templates: Vec::new() };
     };
     let awake = inventory.hosts.iter().filter(|host| host.is_elastic());
     let held: std::collections::HashMap<_, _> = recorded
@@ -56,7 +56,7 @@ pub(super) fn dormant(
     let in_use: HashSet<_> = held.values().chain(taken).collect();
     let mut free = network.hosts().skip(KEPT_ADDRESSES).collect::<Vec<_>>().into_iter().rev();
 
-    let mut dormant = Dormant::default();
+    let mut elastic_nodes = ElasticNodes::default();
     for wanted in reference.spec.pool_nodes() {
         let address = held.get(&wanted.name).copied();
         let Some(address) = address.or_else(|| free.find(|it| !in_use.contains(it))) else {
@@ -67,11 +67,11 @@ pub(super) fn dormant(
         let pool = pools.get(wanted.group);
         let node = pool.and_then(|pool| node(&wanted, pool, address, reference.controller));
         match wanted.is_template {
-            true => dormant.templates.extend(node),
-            false => dormant.nodes.extend(node),
+            true => elastic_nodes.templates.extend(node),
+            false => elastic_nodes.nodes.extend(node),
         }
     }
-    dormant
+    elastic_nodes
 }
 
 /// With the least of each part that any of the pool's machines has, and the controller's software.

@@ -83,7 +83,7 @@ pub(super) fn select(
 fn no_driver(facts: &GpuFacts, dead: &[PciAddress]) -> Finding {
     let cure = if !facts.has_driver_tools {
         "install the driver (`sudo ubuntu-drivers install`) and reboot"
-    } else if facts.complaint.contains("version mismatch") {
+    } else if facts.error_lines.contains("version mismatch") {
         "reboot: the driver was updated while the old one was loaded"
     } else {
         "make `nvidia-smi` list every card (try a power cycle, and look at Secure Boot)"
@@ -93,7 +93,7 @@ fn no_driver(facts: &GpuFacts, dead: &[PciAddress]) -> Finding {
         Code::GpuDriver,
         format!("no working NVIDIA driver for the card at {}", join(dead, " and ")),
     )
-    .log(&facts.complaint)
+    .log(&facts.error_lines)
     .remedy(format!("{cure}; or go without, with `gpus: {{ exclude: [{listed}] }}`"))
 }
 

@@ -1,6 +1,6 @@
 //! The CPUs, memory and GPUs that a node offers.
 
-use super::{Seen, gpus};
+use super::{ProbedHost, gpus};
 use crate::{
     cluster::{Gpu, Node},
     host::facts::{Cpus, Facts},
@@ -23,7 +23,7 @@ pub(super) struct Hardware {
 /// then gives up second threads, so that is done only for a processor that has none to lose.
 pub(super) fn allows_efficiency_cores(
     spec: &Spec,
-    hosts: &[Seen],
+    hosts: &[ProbedHost],
     recorded: &[Option<&Node>],
 ) -> bool {
     if let Some(theirs) = spec.slurm.settings.get("SlurmdParameters") {
@@ -33,9 +33,10 @@ pub(super) fn allows_efficiency_cores(
         facts.all_cpus.is_some() && facts.cpus.is_some_and(|cpus| cpus.threads_per_core == 1)
     };
     let mut compute =
-        hosts.iter().zip(recorded).filter(|(seen, _)| seen.host.roles.contains(&Role::Compute));
-    compute
-        .any(|(seen, was)| seen.facts.map_or(was.is_some_and(|node| node.efficiency_cores), gains))
+        hosts.iter().zip(recorded).filter(|(probed, _)| probed.host.roles.contains(&Role::Compute));
+    compute.any(|(probed, was)| {
+        probed.facts.map_or(was.is_some_and(|node| node.efficiency_cores), gains)
+    })
 }
 
 pub(super) fn measure(

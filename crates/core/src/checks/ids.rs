@@ -1,6 +1,6 @@
 //! The uid and gid of the munge and slurm accounts.
 
-use super::{Reference, Seen};
+use super::{ProbedHost, Reference};
 use crate::{
     host::facts::Facts,
     model::finding::{Code, Finding},
@@ -13,7 +13,7 @@ const SPARE: std::ops::RangeInclusive<u32> = 600..=800;
 /// `None` if a finding says why there are none.
 pub(super) fn choose(
     reference: &Reference,
-    hosts: &[Seen],
+    hosts: &[ProbedHost],
     found: &mut Vec<Finding>,
 ) -> Option<ServiceIds> {
     let mut choose = |account, not| match reference.record {
@@ -42,14 +42,14 @@ fn keep(
 
 fn choose_first(
     spec: &Spec,
-    hosts: &[Seen],
+    hosts: &[ProbedHost],
     account: ServiceAccount,
     not: Option<AccountId>,
     found: &mut Vec<Finding>,
 ) -> Option<AccountId> {
     let owners = |id| {
-        hosts.iter().filter_map(move |seen| {
-            Some((seen.host.label(), seen.facts?.accounts.other_owner(id, account)?))
+        hosts.iter().filter_map(move |probed| {
+            Some((probed.host.label(), probed.facts?.accounts.other_owner(id, account)?))
         })
     };
     if let Some(id) = spec.ids.of(account) {

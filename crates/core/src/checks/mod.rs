@@ -43,7 +43,7 @@ pub(crate) use self::{
 
 /// A host of the inventory.
 #[derive(Clone, Copy)]
-pub(crate) struct Seen<'a> {
+pub(crate) struct ProbedHost<'a> {
     pub(crate) host: &'a Host,
     /// `None` if it could not be reached, or has failed.
     pub(crate) facts: Option<&'a Facts>,
@@ -82,61 +82,67 @@ struct Reference<'a> {
 pub(crate) fn assess(
     spec: &Spec,
     inventory: &Inventory,
-    hosts: &[Seen],
+    hosts: &[ProbedHost],
     record: Option<Recorded>,
     new_id: &ClusterId,
     policy: &Policy,
 ) -> Assessment {
-    let is_controller = |seen: &&Seen| seen.host.roles.contains(&Role::Controller);
-    let controller = hosts.iter().find(is_controller).and_then(|seen| seen.facts);
+    let is_controller = |probed: &&ProbedHost| probed.host.roles.contains(&Role::Controller);
+    let controller = hosts.iter().find(is_controller).and_then(|probed| probed.facts);
     let id = record.map_or(new_id, |record| record.id);
     let reference = Reference { spec, id, record, controller };
 
     let mut findings = record.map(|record| refused_changes(spec, record)).unwrap_or_default();
     let ids = ids::choose(&reference, hosts, &mut findings);
-    let people::Verdict { roster, findings: of_people, mut errors } =
+    let people::PeopleChecks { roster, findings: of_people, mut errors } =
         people::judge(spec, id, hosts);
     findings.extend(of_people);
     let slurm = controller.and_then(|facts| facts.slurm);
     findings.extend(slurm.into_iter().flat_map(|slurm| options::dropped(spec, slurm)));
-    if let Some((slurm, seen)) = slurm.zip(hosts.iter().find(is_controller)) {
+    if let Some((slurm, probed)) = slurm.zip(hosts.iter().find(is_controller)) {
         findings.extend(
-            options::unreadable(spec, slurm).into_iter().map(|it| it.on(seen.host.label())),
+            options::unreadable(spec, slurm).into_iter().map(|it| it.on(probed.host.label())),
         );
     }
-    let dormant = elastic::dormant(&reference, inventory, &mut findings);
+    let elastic_nodes = elastic::elastic_nodes(&reference, inventory, &mut findings);
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
-    let names: Vec<_> = hosts.iter().map(|seen| name(seen, record)).collect();
+    let names: Vec<_> = hosts.iter().map(|probed| name(probed, record)).collect();
     let lasting = record.iter().flat_map(|it| it.nodes).filter(|node| node.elastic.is_none());
     let by_name: HashMap<_, _> = lasting.map(|node| (&node.name, node)).collect();
-    let asleep: HashMap<_, _> = dormant.nodes.iter().map(|node| (&node.name, node)).collect();
+    let asleep: HashMap<_, _> = elastic_nodes.nodes.iter().map(|node| (&node.name, node)).collect();
     let recorded: Vec<_> = names.iter().map(|name| by_name.get(name.as_ref()?).copied()).collect();
     let addresses = address::choose(hosts, &recorded);
-    let (partitions, memberships) = partitions::assign(spec, hosts.iter().map(|seen| seen.host));
+    let (partitions, memberships) =
+        partitions::assign(spec, hosts.iter().map(|probed| probed.host));
     let partitions = partitions::of_all_groups(spec).unwrap_or(partitions);
     let allows_efficiency_cores = hardware::allows_efficiency_cores(spec, hosts, &recorded);
     let mut unique = Unique::default();
     let mut members = Vec::new();
-    for (index, seen) in hosts.iter().enumerate() {
+    for (index, probed) in hosts.iter().enumerate() {
         let mut found = Vec::new();
-        let node = seen.facts.and_then(|facts| {
+        let node = probed.facts.and_then(|facts| {
             let name = names[index].as_ref();
-            system::check(&reference, seen.host, seen.owner, facts, &mut found);
-            storage::check(spec, seen.host, facts, &mut found);
-            people::check(spec, &roster, seen, facts, &mut found);
-            found.extend(errors.remove(&seen.host.label()).unwrap_or_default());
+            system::check(&reference, probed.host, probed.owner, facts, &mut found);
+            storage::check(spec, probed.host, facts, &mut found);
+            people::check(spec, &roster, probed, facts, &mut found);
+            found.extend(errors.remove(&probed.host.label()).unwrap_or_default());
             ids.inspect(|ids| ids::check(*ids, facts, &mut found));
             let hardware = hardware::measure(
-                seen.host,
+                probed.host,
                 facts,
                 recorded[index],
                 allows_efficiency_cores,
                 &mut found,
             );
             let address = addresses[index].clone().map_err(|finding| found.push(finding)).ok();
-            found.extend(unique.claim(seen.host, facts, name, address.as_ref().map(|it| it.main)));
-            if seen.host.is_elastic() {
+            found.extend(unique.claim(
+                probed.host,
+                facts,
+                name,
+                address.as_ref().map(|it| it.main),
+            ));
+            if probed.host.is_elastic() {
                 let node = *asleep.get(name?)?;
                 found.extend(elastic::shortfall(node, facts, hardware.gpus.len()));
                 return Some(node.clone());
@@ -144,23 +150,23 @@ pub(crate) fn assess(
             let address = address?;
             Some(Node {
                 name: name?.clone(),
-                login: seen.host.lasting_login(),
-                machine: seen.host.machine_id().cloned(),
-                roles: seen.host.roles.clone(),
+                login: probed.host.recorded_login(),
+                machine: probed.host.machine_id().cloned(),
+                roles: probed.host.roles.clone(),
                 hostname: facts.hostname.clone(),
                 address: address.main,
                 other_addresses: address.others,
                 // Unknown only on an unsupported system, and only until it is installed.
                 slurm: facts.slurm.unwrap_or(Version(23, 11)),
                 has_pmix: facts.traits.pmix,
-                has_task_prolog: seen.host.roles.contains(&Role::Compute),
+                has_task_prolog: probed.host.roles.contains(&Role::Compute),
                 cpus: hardware.cpus,
                 efficiency_cores: hardware.efficiency_cores,
                 memory: hardware.memory,
                 reserved_memory: hardware.reserved_memory,
-                reserved_cores: seen.host.reserved_cores,
+                reserved_cores: probed.host.reserved_cores,
                 gpus: hardware.gpus,
-                features: seen.host.features.clone(),
+                features: probed.host.features.clone(),
                 partitions: memberships[index].clone(),
                 elastic: None,
             })
@@ -168,7 +174,7 @@ pub(crate) fn assess(
         // Whoever lowers the failure level wants nothing done while such a finding stands.
         blocked |= found.iter().any(|finding| !finding.is_error() && policy.fails(finding));
         members.push(node.filter(|_| !found.iter().any(|finding| policy.fails(finding))));
-        findings.extend(found.into_iter().map(|finding| finding.on(seen.host.label())));
+        findings.extend(found.into_iter().map(|finding| finding.on(probed.host.label())));
     }
     findings.retain(|finding| policy.keeps(finding));
 
@@ -176,7 +182,7 @@ pub(crate) fn assess(
     let controller = nodes.iter().find(|node| node.has(Role::Controller)).cloned();
     nodes.extend(kept_nodes(&reference, hosts, &names, &memberships, &nodes));
     nodes.retain(|node| node.elastic.is_none() && !asleep.contains_key(&node.name));
-    nodes.extend(dormant.nodes);
+    nodes.extend(elastic_nodes.nodes);
     nodes.sort_by_cached_key(sort_key);
     if controller.is_some() && !nodes.iter().any(|node| node.has(Role::Compute)) {
         findings.push(Finding::error(Code::NoComputeNode, "no host is fit to run jobs"));
@@ -197,10 +203,11 @@ pub(crate) fn assess(
     }
     let is_cut_off = |host: &&Host| host.instance.as_ref().is_some_and(|i| !i.reaches_internet);
     let others =
-        hosts.iter().map(|seen| seen.host).filter(|h| !h.roles.contains(&Role::Controller));
+        hosts.iter().map(|probed| probed.host).filter(|h| !h.roles.contains(&Role::Controller));
     let others = others.filter(|host| !host.is_elastic()).filter(is_cut_off);
     let needs_proxy = |node: &&Node| node.elastic.as_ref().is_some_and(|it| !it.reaches_internet);
-    let elastic = nodes.iter().chain(&dormant.templates).filter(needs_proxy).map(|it| it.address);
+    let elastic =
+        nodes.iter().chain(&elastic_nodes.templates).filter(needs_proxy).map(|it| it.address);
     let proxy_clients = others.filter_map(|host| host.address).chain(elastic).collect();
     let cluster = controller.zip(ids).filter(|_| !blocked).map(|(controller, ids)| {
         let partitions = partitions::covering(partitions, &nodes);
@@ -218,7 +225,7 @@ pub(crate) fn assess(
             ids,
             controller,
             nodes,
-            templates: dormant.templates,
+            templates: elastic_nodes.templates,
             partitions,
             cpus_per_gpu,
             shares,
@@ -305,16 +312,17 @@ fn renamed_cluster(spec: &Spec, record: Recorded) -> Option<Finding> {
 }
 
 /// Once recorded, a name stays even if the host's own name changes.
-fn name(seen: &Seen, record: Option<Recorded>) -> Option<NodeName> {
-    let recorded = || record?.nodes.iter().find(|node| node.login.is_same_place(&seen.host.login));
-    let name = seen.host.node_name().or_else(|| Some(recorded()?.name.clone()));
-    name.or_else(|| seen.facts?.hostname.as_str().parse().ok())
+fn name(probed: &ProbedHost, record: Option<Recorded>) -> Option<NodeName> {
+    let recorded =
+        || record?.nodes.iter().find(|node| node.login.is_same_place(&probed.host.login));
+    let name = probed.host.node_name().or_else(|| Some(recorded()?.name.clone()));
+    name.or_else(|| probed.facts?.hostname.as_str().parse().ok())
 }
 
 /// Recorded nodes that this run can't set up, and must not drop.
 fn kept_nodes(
     reference: &Reference,
-    hosts: &[Seen],
+    hosts: &[ProbedHost],
     names: &[Option<NodeName>],
     memberships: &[Vec<crate::model::names::PartitionName>],
     members: &[Node],
@@ -333,9 +341,9 @@ fn kept_nodes(
             return (!may_drop && !renamed).then(|| node.clone());
         };
         // These two concern only the controller, so they need not wait for the node.
-        let (seen, partitions): (&Seen, &Vec<_>) = (&hosts[index], &memberships[index]);
+        let (probed, partitions): (&ProbedHost, &Vec<_>) = (&hosts[index], &memberships[index]);
         Some(Node {
-            features: seen.host.features.clone(),
+            features: probed.host.features.clone(),
             partitions: partitions.clone(),
             ..node.clone()
         })

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::Seen;
+use super::ProbedHost;
 use crate::{
-    cluster::people::{Census, Ledger, Mismatch, Roster, Settled, settle},
+    cluster::people::{AccountsOnHosts, ChosenIds, Ledger, Mismatch, Roster, choose_ids},
     host::facts::{Facts, Kind},
     model::{
         finding::{Code, Finding},
@@ -15,29 +15,31 @@ use crate::{
 
 const ALIGN: &str = "see `cluster users align --dry-run`, then run it without `--dry-run`";
 
-pub(super) struct Verdict {
+pub(super) struct PeopleChecks {
     pub(super) roster: Roster,
     pub(super) findings: Vec<Finding>,
     /// By a host's label.
     pub(super) errors: BTreeMap<String, Vec<Finding>>,
 }
 
-pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[Seen]) -> Verdict {
+pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> PeopleChecks {
     let mut hosts = hosts.to_vec();
-    hosts.sort_by_key(|seen| !seen.host.roles.contains(&Role::Controller));
-    let ledger = hosts.first().and_then(|seen| seen.ledger.cloned()).unwrap_or_default();
+    hosts.sort_by_key(|probed| !probed.host.roles.contains(&Role::Controller));
+    let ledger = hosts.first().and_then(|probed| probed.ledger.cloned()).unwrap_or_default();
     let users = &spec.users;
-    let census =
-        Census::new(users, hosts.iter().map(|seen| (seen.host.label(), seen.facts)).collect());
-    let settled = settle(users, &ledger, &census);
+    let accounts = AccountsOnHosts::new(
+        users,
+        hosts.iter().map(|probed| (probed.host.label(), probed.facts)).collect(),
+    );
+    let chosen_ids = choose_ids(users, &ledger, &accounts);
 
     let mut findings = reused_uids(spec, &ledger);
     let mut errors = BTreeMap::<_, Vec<_>>::new();
     let is_managed =
         |name: &AccountName| users.outside().is_none() && users.accounts.contains_key(name);
-    let others = census.people().into_iter().filter(|name| !is_managed(name));
+    let others = accounts.people().into_iter().filter(|name| !is_managed(name));
     findings.extend(
-        others.filter_map(|name| Some(warning(&census, &census.mismatch(&name, &settled)?))),
+        others.filter_map(|name| Some(warning(&accounts, &accounts.mismatch(&name, &chosen_ids)?))),
     );
     for (name, person) in users.accounts.iter().filter(|(name, _)| is_managed(name)) {
         if let Some((new, old)) =
@@ -50,32 +52,35 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[Seen]) -> Verdict {
             );
             continue;
         }
-        for (host, finding) in obstacles(&census, &settled, name) {
-            errors.entry(census.labels[host].clone()).or_default().push(finding);
+        for (host, finding) in obstacles(&accounts, &chosen_ids, name) {
+            errors.entry(accounts.labels[host].clone()).or_default().push(finding);
         }
     }
-    findings.extend(differing_groups(spec, &census));
-    let roster = Roster::new(spec, id, ledger, &census, &settled);
+    findings.extend(differing_groups(spec, &accounts));
+    let roster = Roster::new(spec, id, ledger, &accounts, &chosen_ids);
     findings.extend(homes(spec, &roster, &hosts));
     if users.outside().is_some() && !spec.limits.is_unused() {
         let message =
             "with `limits`, only those of your directory who are in `users.accounts` can run jobs";
         findings.push(Finding::info(Code::LoginRestricted, message));
     }
-    Verdict { roster, findings, errors }
+    PeopleChecks { roster, findings, errors }
 }
 
-pub(crate) fn warning(census: &Census, mismatch: &Mismatch) -> Finding {
-    Finding::warning(Code::UidMismatch, explanation(census, mismatch)).remedy(ALIGN)
+pub(crate) fn warning(accounts: &AccountsOnHosts, mismatch: &Mismatch) -> Finding {
+    Finding::warning(Code::UidMismatch, explanation(accounts, mismatch)).remedy(ALIGN)
 }
 
-fn explanation(census: &Census, Mismatch { name, uid, gid, hosts }: &Mismatch) -> String {
+fn explanation(
+    accounts: &AccountsOnHosts,
+    Mismatch { name, uid, gid, hosts }: &Mismatch,
+) -> String {
     match hosts.iter().any(|found| found.uid != uid.0) {
         true => format!(
             "{}. Jobs would run as someone else; it should be {uid}",
-            census.describe(Kind::User, name)
+            accounts.describe(Kind::User, name)
         ),
-        false => format!("{}. It should be {gid}", census.describe(Kind::Group, name)),
+        false => format!("{}. It should be {gid}", accounts.describe(Kind::Group, name)),
     }
 }
 
@@ -99,11 +104,17 @@ pub(crate) fn reused_uids(spec: &Spec, ledger: &Ledger) -> Vec<Finding> {
 }
 
 /// The hosts on which a listed person can't have their ids.
-fn obstacles(census: &Census, settled: &Settled, name: &AccountName) -> BTreeMap<usize, Finding> {
+fn obstacles(
+    accounts: &AccountsOnHosts,
+    chosen_ids: &ChosenIds,
+    name: &AccountName,
+) -> BTreeMap<usize, Finding> {
     let mut found = BTreeMap::new();
     for kind in [Kind::Group, Kind::User] {
-        let Some(id) = settled.of(kind, name) else { continue };
-        for other in census.holders(kind, id.0).iter().filter(|seen| seen.name != name.as_str()) {
+        let Some(id) = chosen_ids.of(kind, name) else { continue };
+        for other in
+            accounts.holders(kind, id.0).iter().filter(|probed| probed.name != name.as_str())
+        {
             let message = format!(
                 "`{}` has {kind} {id} here, which is `{name}`'s in this cluster",
                 other.name
@@ -113,53 +124,53 @@ fn obstacles(census: &Census, settled: &Settled, name: &AccountName) -> BTreeMap
         }
     }
     // Without its person, `users align` takes a group for someone else's.
-    let is_absent = |host| census.named(Kind::User, name).iter().all(|user| user.host != host);
-    for group in census.named(Kind::Group, name).iter().filter(|group| is_absent(group.host)) {
-        if let Some(gid) = settled.of(Kind::Group, name).filter(|gid| gid.0 != group.id) {
+    let is_absent = |host| accounts.named(Kind::User, name).iter().all(|user| user.host != host);
+    for group in accounts.named(Kind::Group, name).iter().filter(|group| is_absent(group.host)) {
+        if let Some(gid) = chosen_ids.of(Kind::Group, name).filter(|gid| gid.0 != group.id) {
             let message = format!("the group `{name}` has gid {} here, not {gid}", group.id);
             let remedy = format!("there, run `groupmod --gid {gid} {name}` and `chgrp` its files");
             found.insert(group.host, Finding::error(Code::UidMismatch, message).remedy(remedy));
         }
     }
-    if let Some(mismatch) = census.mismatch(name, settled) {
-        let message = explanation(census, &mismatch);
-        for seen in census.strays(name, settled) {
-            let remedy = match seen.movable {
+    if let Some(mismatch) = accounts.mismatch(name, chosen_ids) {
+        let message = explanation(accounts, &mismatch);
+        for probed in accounts.with_other_id(name, chosen_ids) {
+            let remedy = match probed.movable {
                 true => ALIGN,
                 false => {
                     "here that is a system's or a directory's account: set `uid`, or use another name"
                 }
             };
-            found.insert(seen.host, Finding::error(Code::UidMismatch, &message).remedy(remedy));
+            found.insert(probed.host, Finding::error(Code::UidMismatch, &message).remedy(remedy));
         }
     }
     found
 }
 
 /// A system's group, such as `docker`, opens things on one host only, so its gid may differ.
-fn differing_groups(spec: &Spec, census: &Census) -> Vec<Finding> {
+fn differing_groups(spec: &Spec, accounts: &AccountsOnHosts) -> Vec<Finding> {
     let groups = spec.users.accounts.values().flat_map(|person| &person.groups);
     let groups: std::collections::BTreeSet<_> = groups.collect();
     let differs = |name: &&AccountName| {
-        let seen = census.named(Kind::Group, name);
-        seen.iter().all(|group| group.id >= 1000)
-            && seen.windows(2).any(|two| two[0].id != two[1].id)
+        let probed = accounts.named(Kind::Group, name);
+        probed.iter().all(|group| group.id >= 1000)
+            && probed.windows(2).any(|two| two[0].id != two[1].id)
     };
     let finding = |name| {
         Finding::warning(
             Code::UidMismatch,
-            format!("the group {}", census.describe(Kind::Group, name)),
+            format!("the group {}", accounts.describe(Kind::Group, name)),
         )
         .remedy("if it owns shared files, give it one gid with `groupmod` and `chgrp`")
     };
     groups.into_iter().filter(differs).map(finding).collect()
 }
 
-fn homes(spec: &Spec, roster: &Roster, hosts: &[Seen]) -> Vec<Finding> {
+fn homes(spec: &Spec, roster: &Roster, hosts: &[ProbedHost]) -> Vec<Finding> {
     let (mut unshared, mut kept) = (Vec::new(), Vec::new());
     for member in roster.unlocked() {
         let Some(ids) = &member.ids else { continue };
-        let homes = hosts.iter().filter_map(|seen| seen.facts).map(|facts| {
+        let homes = hosts.iter().filter_map(|probed| probed.facts).map(|facts| {
             let account =
                 facts.accounts.local(&member.name).filter(|_| member.person.home.is_none());
             account.map_or(ids.home.as_str(), |account| account.home.as_str())
@@ -203,7 +214,7 @@ fn homes(spec: &Spec, roster: &Roster, hosts: &[Seen]) -> Vec<Finding> {
 pub(super) fn check(
     spec: &Spec,
     roster: &Roster,
-    seen: &Seen,
+    probed: &ProbedHost,
     facts: &Facts,
     found: &mut Vec<Finding>,
 ) {
@@ -235,7 +246,7 @@ pub(super) fn check(
         Finding::error(Code::AdminLockout, message).remedy("log in as another admin")
     }));
     let is_server =
-        users.directory == UserDirectory::Ldap && seen.host.roles.contains(&Role::Controller);
+        users.directory == UserDirectory::Ldap && probed.host.roles.contains(&Role::Controller);
     let in_use = if users.directory != UserDirectory::Files && facts.traits.other_sssd {
         Some("SSSD is set up here already")
     } else {

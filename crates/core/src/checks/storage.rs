@@ -1,6 +1,6 @@
 //! Whether the shares can be mounted without harm, and where each comes from.
 
-use super::Seen;
+use super::ProbedHost;
 use crate::{
     cluster::{Node, Origin, SharedDirectory},
     host::facts::{Contents, Facts, Obstacle},
@@ -73,7 +73,7 @@ pub(super) fn moved_shares(spec: &Spec, recorded: &Spec) -> Vec<Finding> {
 pub(super) fn resolve(
     spec: &Spec,
     inventory: &Inventory,
-    hosts: &[Seen],
+    hosts: &[ProbedHost],
     nodes: &[Node],
 ) -> Vec<SharedDirectory> {
     let origin = |path: &HostPath, share: &Share| match &share.backing {
@@ -84,8 +84,9 @@ pub(super) fn resolve(
                 Some(name) => node.name == *name,
                 None => node.has(Role::Controller),
             };
-            let has_disk = |seen: &Seen| {
-                seen.host
+            let has_disk = |probed: &ProbedHost| {
+                probed
+                    .host
                     .instance
                     .as_ref()
                     .is_some_and(|instance| instance.disks.contains_key(path))

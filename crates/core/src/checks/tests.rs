@@ -138,8 +138,9 @@ fn partitions_of_hosts_that_name_none() {
 
 #[test]
 fn efficiency_cores_are_used_where_no_second_thread_is_lost() {
-    let hybrid = |number, seen: &str, online: &str, cores: usize| {
-        let (slurmd, cores) = (format!("Boards=1 SocketsPerBoard=1 {seen}"), join(0..cores, "\n"));
+    let hybrid = |number, probed: &str, online: &str, cores: usize| {
+        let (slurmd, cores) =
+            (format!("Boards=1 SocketsPerBoard=1 {probed}"), join(0..cores, "\n"));
         Some(facts_with(number, &[("slurmd", &slurmd), ("cpus", online), ("cores", &cores)]))
     };
     let ultra = || hybrid(2, "CPUs=8 CoresPerSocket=8 ThreadsPerCore=1", "24", 24);

@@ -80,8 +80,8 @@ impl Cluster {
     }
 
     /// `None` unless `node` is elastic.
-    pub(crate) fn terms(&self, node: &Node) -> Option<&Elastic> {
-        self.spec.terms(node.group()?)
+    pub(crate) fn elastic_settings(&self, node: &Node) -> Option<&Elastic> {
+        self.spec.elastic_settings(node.group()?)
     }
 
     /// Those in the spec whose server, disk or file system is not there.

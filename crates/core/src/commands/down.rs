@@ -5,7 +5,7 @@ use crate::{
     host::script::{self, Script},
     session::{
         OrStop, Session, Stopped,
-        cloud::{proposal_consequence, save_state, tell_bill},
+        cloud::{proposal_consequence, save_state, warn_of_costs},
         context::Context,
         disruption::count_jobs,
         hosts::{completed_spec, survey},
@@ -77,6 +77,6 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
         Ok(()) => "`cluster up` attaches it again, and `cluster down --delete-data` deletes it",
         Err(Stopped) => "run `cluster down` again",
     };
-    tell_bill(session, remedy).await;
+    warn_of_costs(session, remedy).await;
     result
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     checks,
-    engine::{self, Baseline, Manifest, Plan, Secrets},
+    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
     host::{remote::Remote, script::Script, stored},
     model::{
         change::{Action, Change},
@@ -109,6 +109,7 @@ async fn serving(controller: &Remote, config: &Config) -> Result<Plan> {
     let unit = crate::model::names::fixed("slurmctld");
     resources.push(Resource::Service(Service { unit, state: ServiceState::Running }));
     let observed = engine::observe(controller, resources.iter(), &manifest).await?;
-    let baseline = Baseline { controller: &observed, secrets: &Secrets::default() };
-    Ok(Plan::adding(resources.iter(), &manifest, &observed, baseline))
+    let reference_secrets =
+        ReferenceSecrets { controller: &observed, secrets: &Secrets::default() };
+    Ok(Plan::adding(resources.iter(), &manifest, &observed, reference_secrets))
 }

@@ -4,7 +4,7 @@ use crate::{
     converge::{
         Convergence, image,
         machines::ending_machines,
-        proposal::{Goal, propose},
+        proposal::{DesiredState, propose},
         rollback::RollbackLog,
     },
     model::{
@@ -25,7 +25,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec) -> Report {
 }
 
 async fn preview(session: &mut Session<'_>) -> OrStop {
-    let Goal { spec, inputs, proposal } = propose(session).await?;
+    let DesiredState { spec, inputs, proposal } = propose(session).await?;
     session.report.changes.clone_from(&proposal.changes);
     ending_machines(&proposal).mark(&mut session.report.changes);
     session.found(proposal_consequence(&proposal).as_deref().map(will_ask));

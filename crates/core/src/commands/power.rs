@@ -9,7 +9,7 @@ use crate::{
     model::finding::{Code, Finding, Result},
     session::{
         OrStop, Session,
-        cloud::tell_bill,
+        cloud::warn_of_costs,
         context::Context,
         disruption::count_jobs,
         first_login::{BOOT_DEADLINE, await_login},
@@ -68,7 +68,7 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     let stopped = session.sites.stop(session.spec).await;
     session.abandon_lock();
     session.or_stop(stopped)?;
-    tell_bill(session, "`cluster start` resumes, and `cluster down` keeps only the data").await;
+    warn_of_costs(session, "`cluster start` resumes, and `cluster down` keeps only the data").await;
     Ok(())
 }
 

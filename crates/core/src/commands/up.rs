@@ -4,7 +4,7 @@ use crate::{
     converge::{
         Convergence, image,
         machines::provision,
-        proposal::{Goal, propose},
+        proposal::{DesiredState, propose},
         rollback::RollbackLog,
     },
     model::{
@@ -12,7 +12,7 @@ use crate::{
         finding::{Code, Finding},
     },
     session::{
-        OrStop, Session, cloud::tell_bill, context::Context, first_login::first_logins,
+        OrStop, Session, cloud::warn_of_costs, context::Context, first_login::first_logins,
         lock::lock_and_connect, report::Report,
     },
     spec::Spec,
@@ -32,13 +32,14 @@ pub(super) async fn bring_up(session: &mut Session<'_>) -> OrStop {
     }
     session.unlock().await;
     if session.has_begun && session.report.findings.iter().any(Finding::is_error) {
-        tell_bill(session, "`cluster up` goes on from here, and `cluster down` removes it").await;
+        warn_of_costs(session, "`cluster up` goes on from here, and `cluster down` removes it")
+            .await;
     }
     result
 }
 
 async fn make_changes(session: &mut Session<'_>, log: &mut RollbackLog) -> OrStop {
-    let Goal { spec, inputs, proposal } = propose(session).await?;
+    let DesiredState { spec, inputs, proposal } = propose(session).await?;
     log.begin(&spec, &proposal.inventory.hosts);
     let changes_machines = !proposal.changes.is_empty();
     let mut inventory = match changes_machines {

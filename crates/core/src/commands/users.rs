@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     checks,
-    cluster::people::{self, Census, Settled},
+    cluster::people::{self, AccountsOnHosts, ChosenIds},
     engine::{Plan, Secrets},
     host::{
         facts::{Kind, Move},
@@ -30,12 +30,12 @@ pub async fn audit_users(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
         let (spec, hosts) = running_hosts(session).await?;
         let machines = survey(session, &spec, hosts).await;
-        let PeopleIds { census, settled, .. } = PeopleIds::new(&spec, &machines);
+        let PeopleIds { accounts, chosen_ids, .. } = PeopleIds::new(&spec, &machines);
         let mismatches =
-            census.people().into_iter().filter_map(|name| census.mismatch(&name, &settled));
+            accounts.people().into_iter().filter_map(|name| accounts.mismatch(&name, &chosen_ids));
         let mismatches: Vec<_> = mismatches.collect();
         session
-            .found(mismatches.iter().map(|mismatch| checks::mismatch_warning(&census, mismatch)));
+            .found(mismatches.iter().map(|mismatch| checks::mismatch_warning(&accounts, mismatch)));
         session.report.people = Some(mismatches);
         finish_machines(session, &machines);
         Ok(())
@@ -76,7 +76,11 @@ async fn running_hosts(session: &mut Session<'_>) -> OrStop<(Spec, Vec<Host>)> {
 }
 
 /// An elastic node that does not answer is gone, with all its files.
-async fn survey_lasting(session: &mut Session<'_>, spec: &Spec, hosts: Vec<Host>) -> Vec<Machine> {
+async fn survey_permanent(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    hosts: Vec<Host>,
+) -> Vec<Machine> {
     let mut machines = survey(session, spec, hosts).await;
     machines.retain(|it| it.live.is_some() || !it.host.is_elastic());
     machines
@@ -94,19 +98,19 @@ async fn align(
     named: &[AccountName],
     dry_run: bool,
 ) -> OrStop {
-    let mut machines = survey_lasting(session, spec, hosts.clone()).await;
+    let mut machines = survey_permanent(session, spec, hosts.clone()).await;
     let live = all_live(&machines)?;
     // Some files have the new id already, so nothing else may be decided before they all have.
     let unfinished: Vec<Vec<_>> =
         live.iter().map(|it| it.facts.accounts.unfinished.iter().cloned().collect()).collect();
     if !dry_run && unfinished.iter().any(|moves| !moves.is_empty()) {
         renumber(session, &live, &unfinished).await?;
-        machines = survey_lasting(session, spec, hosts).await;
+        machines = survey_permanent(session, spec, hosts).await;
     }
     let live = all_live(&machines)?;
-    let PeopleIds { census, mut ledger, settled } = PeopleIds::new(spec, &machines);
+    let PeopleIds { accounts, mut ledger, chosen_ids } = PeopleIds::new(spec, &machines);
     session.report_or_stop(checks::reused_uids(spec, &ledger))?;
-    let everyone = census.people();
+    let everyone = accounts.people();
     let unknown = named.iter().filter(|name| !everyone.contains(name));
     session.report_or_stop(unknown.map(|name| {
         Finding::error(Code::Usage, format!("no host has a person's account named `{name}`"))
@@ -115,18 +119,21 @@ async fn align(
     let is_chosen = |name: &AccountName| named.is_empty() || named.contains(name);
     let mut people: BTreeSet<_> = everyone
         .into_iter()
-        .filter(|name| is_chosen(name) && census.strays(name, &settled).next().is_some())
+        .filter(|name| {
+            is_chosen(name) && accounts.with_other_id(name, &chosen_ids).next().is_some()
+        })
         .collect();
-    for name in busy_people(session, &live, &census, &settled, &people).await? {
+    for name in busy_people(session, &live, &accounts, &chosen_ids, &people).await? {
         people.remove(&name);
     }
     let moves = loop {
-        let hosts = (0..live.len())
-            .map(|host| people::moves(&census, &settled, &people, host).map_err(|why| (host, why)));
+        let hosts = (0..live.len()).map(|host| {
+            people::moves(&accounts, &chosen_ids, &people, host).map_err(|why| (host, why))
+        });
         match hosts.collect::<Result<Vec<_>, _>>() {
             Ok(moves) => break moves,
             Err((host, (wanted, holder))) => {
-                session.found([blocked(&wanted, &holder).on(&census.labels[host])]);
+                session.found([blocked(&wanted, &holder).on(&accounts.labels[host])]);
                 people.remove(&wanted.name);
             }
         }
@@ -137,7 +144,7 @@ async fn align(
         }
     } else if !people.is_empty() {
         // First, so that a run which is cut short has the same aim when it is run again.
-        people.iter().for_each(|name| ledger.enter(name, &settled));
+        people.iter().for_each(|name| ledger.enter(name, &chosen_ids));
         session.or_stop(save_ledger(&ledger, &live[0].remote).await)?;
         renumber(session, &live, &moves).await?;
     }
@@ -164,8 +171,8 @@ fn blocked(Move { kind, name, to, .. }: &Move, holder: &str) -> Finding {
 async fn busy_people(
     session: &mut Session<'_>,
     live: &[&Live],
-    census: &Census<'_>,
-    settled: &Settled,
+    accounts: &AccountsOnHosts<'_>,
+    chosen_ids: &ChosenIds,
     people: &BTreeSet<AccountName>,
 ) -> OrStop<Vec<AccountName>> {
     let script = || Script::new(script::SLURM).run("show_busy_uids");
@@ -174,8 +181,10 @@ async fn busy_people(
     let answers = session.or_stop(answers.await.into_iter().collect::<Result<Vec<_>, _>>())?;
     let mut busy = Vec::new();
     for name in people {
-        let hosts: BTreeSet<_> = census.strays(name, settled).map(|seen| seen.host).collect();
-        for seen in census.named(Kind::User, name).iter().filter(|seen| hosts.contains(&seen.host))
+        let hosts: BTreeSet<_> =
+            accounts.with_other_id(name, chosen_ids).map(|seen| seen.host).collect();
+        for seen in
+            accounts.named(Kind::User, name).iter().filter(|seen| hosts.contains(&seen.host))
         {
             let uid = seen.id.to_string();
             let processes = answers[seen.host].text("processes").lines();
@@ -197,7 +206,7 @@ async fn busy_people(
             };
             let finding =
                 Finding::error(Code::AccountInUse, format!("`{name}` is left as it is: {why}"));
-            session.found([finding.remedy(remedy).on(&census.labels[seen.host])]);
+            session.found([finding.remedy(remedy).on(&accounts.labels[seen.host])]);
             busy.push(name.clone());
         }
     }

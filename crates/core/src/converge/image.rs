@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     checks,
     cluster::{Cluster, Node},
-    engine::{self, Baseline, Manifest, Plan, Secrets},
+    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
     host::script::{self, Script},
     model::{
         change::{Action, Change},
@@ -113,12 +113,12 @@ async fn make(
         {
             return Err(finding);
         }
-        let play = playbook::play(cluster, &Config::new(cluster), node, &facts);
+        let resources = playbook::resources_of(cluster, &Config::new(cluster), node, &facts);
         let (manifest, secrets) =
             (Manifest::new(cluster.id.clone(), spec.name.clone()), Secrets::default());
-        let observed = engine::observe(&remote, play.for_image(), &manifest).await?;
-        let baseline = Baseline { controller: &observed, secrets: &secrets };
-        let plan = Plan::adding(play.for_image(), &manifest, &observed, baseline);
+        let observed = engine::observe(&remote, resources.for_image(), &manifest).await?;
+        let reference_secrets = ReferenceSecrets { controller: &observed, secrets: &secrets };
+        let plan = Plan::adding(resources.for_image(), &manifest, &observed, reference_secrets);
         engine::apply(&remote, &plan, &secrets, context.operator).await.result?;
         remote.query("cleaning it", Script::strict(script::STEWARD).run("clean_for_image")).await?;
         site.pools.make_image(spec, group, machine, &recipe(spec, &cluster.materials)).await

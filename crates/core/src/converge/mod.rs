@@ -39,7 +39,7 @@ use crate::{
         OrStop, Session, Stopped,
         batches::{apply_plans, unmount_remote},
         disruption::drain_and_wait,
-        hosts::{Live, Machine, excused, survey},
+        hosts::{Live, Machine, soften_if_elastic, survey},
     },
     sites::provider::{Inventory, Milestone},
     spec::Spec,
@@ -148,7 +148,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
     async fn approved_target(&mut self) -> OrStop<Target> {
         let mut target = self.checked_target().await?;
         self.session.require_lock()?;
-        self.session.report_or_stop(self.cautions(&target))?;
+        self.session.report_or_stop(self.undone_edits(&target))?;
         let disruption = self.confirm_disruption(&target).await?;
         self.confirm_conversion(&target.cluster).await?;
         if self.adopt(&target).await? {
@@ -198,7 +198,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
     /// Leaves a host out of the rest of the run. Without the controller there is no rest.
     fn drop_host(&mut self, index: usize, finding: Option<Finding>) -> OrStop {
         let machine = &mut self.machines[index];
-        self.session.found(finding.map(|it| excused(self.session, &machine.host, it)));
+        self.session.found(finding.map(|it| soften_if_elastic(self.session, &machine.host, it)));
         if machine.live.take().is_some() {
             self.session.finished(&machine.host.label(), false);
         }

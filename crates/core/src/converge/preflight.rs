@@ -6,7 +6,7 @@ use crate::{
     engine,
     host::parallel::in_parallel,
     model::finding::Code,
-    session::{OrStop, Stopped, hosts::excused},
+    session::{OrStop, Stopped, hosts::soften_if_elastic},
     spec::{Role, Spec},
 };
 
@@ -33,7 +33,7 @@ impl Convergence<'_, '_> {
         for (member, result) in target.members().zip(checks) {
             let findings = result.unwrap_or_else(|finding| {
                 unfit.push(member.index);
-                vec![excused(self.session, &self.machines[member.index].host, finding)]
+                vec![soften_if_elastic(self.session, &self.machines[member.index].host, finding)]
             });
             for mut finding in findings {
                 if self.session.context.policy.fails(&finding) {

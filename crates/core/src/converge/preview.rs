@@ -47,7 +47,7 @@ impl Convergence<'_, '_> {
                 format!("the CPU layout of {unmeasured} is known once Slurm is installed");
             self.session.found([Finding::info(Code::NotMeasuredYet, message)]);
         }
-        self.session.found(self.cautions(&target));
+        self.session.found(self.undone_edits(&target));
         let mut questions = Vec::from_iter(adoption.consequence());
         if let Some((disruption, snapshot)) = self.disruption(&target).await? {
             disruption.mark(&mut self.session.report.changes);
@@ -64,7 +64,7 @@ impl Convergence<'_, '_> {
     }
 
     /// What someone did before, and this run undoes.
-    pub(super) fn cautions(&self, target: &Target) -> Vec<Finding> {
+    pub(super) fn undone_edits(&self, target: &Target) -> Vec<Finding> {
         let file = self.session.context.file.as_ref().zip(self.record.as_ref());
         let mut findings =
             Vec::from_iter(file.and_then(|(file, record)| record.outdates(file, &self.spec)));

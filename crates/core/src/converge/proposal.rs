@@ -19,14 +19,14 @@ use crate::{
 };
 
 /// The spec that a run aims at, and what its sites would do for that.
-pub(crate) struct Goal {
+pub(crate) struct DesiredState {
     pub(crate) spec: Spec,
     pub(crate) inputs: Inputs,
     pub(crate) proposal: Proposal,
 }
 
 /// Gathers the inputs and asks the sites for their plans. Changes nothing.
-pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<Goal> {
+pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     session.report_or_stop(session.sites.check(session.spec).await)?;
     let mut spec = session.or_stop(completed_spec(session).await)?;
     spec.scope.adopt = session.context.options.adopt;
@@ -49,7 +49,11 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<Goal> {
         session
             .found([note.remedy("run `cluster up` without it soon, so that all have one config")]);
     }
-    Ok(Goal { spec, inputs: Inputs { program: program.ok().flatten(), ..inputs? }, proposal })
+    Ok(DesiredState {
+        spec,
+        inputs: Inputs { program: program.ok().flatten(), ..inputs? },
+        proposal,
+    })
 }
 
 fn architecture_of_controller(hosts: &[Host]) -> Option<&str> {

@@ -29,7 +29,7 @@ impl Convergence<'_, '_> {
             let jobs = slurm::parse_details(&answer);
             for (name, cpus) in &changing {
                 let stranded =
-                    jobs.iter().filter(|job| slurm::strands(job, name, *cpus, &cluster.nodes));
+                    jobs.iter().filter(|job| slurm::would_block(job, name, *cpus, &cluster.nodes));
                 let ids = join(stranded.take(JOBS_NAMED).map(|job| job.id), ", ");
                 if !ids.is_empty() && self.deferred_partitions.insert(name.clone()) {
                     let message = format!(

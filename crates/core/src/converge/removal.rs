@@ -46,9 +46,9 @@ pub(crate) async fn remove_cluster(
     session.report_or_stop(record.and_then(|record| record.recorded().other_backend(spec)))?;
     session.report.cluster = Some(spec.name.clone());
     let data_directories = playbook::data_directories(&spec.name, &controller.facts);
-    let doomed = if data == Data::Delete { data_directories.as_slice() } else { &[] };
+    let to_delete = if data == Data::Delete { data_directories.as_slice() } else { &[] };
 
-    let mut departures = plan_listed(session, spec, record, &machines, doomed).await;
+    let mut departures = plan_listed(session, spec, record, &machines, to_delete).await;
     if session.report.findings.iter().any(|finding| finding.code == Code::AdminLockout) {
         return Err(Stopped);
     }
@@ -67,7 +67,7 @@ pub(crate) async fn remove_cluster(
     // A controller too broken to list its jobs must still be removable.
     let snapshot = Snapshot::if_available(Some(&controller.remote)).await;
     let jobs = snapshot.filter(|_| record.is_some()).map_or(0, |snapshot| snapshot.jobs.len());
-    let consequence = consequence(&departures, jobs, doomed);
+    let consequence = consequence(&departures, jobs, to_delete);
     if !session.may_end_jobs {
         session.confirm(&consequence).await?;
     }
@@ -106,7 +106,7 @@ async fn plan_listed(
     spec: &Spec,
     record: Option<&Record>,
     machines: &[Machine],
-    doomed: &[HostPath],
+    to_delete: &[HostPath],
 ) -> Vec<Departure> {
     let is_ours = |manifest: &Manifest| match record {
         Some(record) => manifest.cluster_id == record.id,
@@ -115,7 +115,7 @@ async fn plan_listed(
     };
     let live = machines.iter().filter_map(|machine| Some((&machine.host, machine.live.as_ref()?)));
     let plans = in_parallel(live, async |(host, live)| {
-        let doomed = if host.roles.contains(&Role::Controller) { doomed } else { &[] };
+        let to_delete = if host.roles.contains(&Role::Controller) { to_delete } else { &[] };
         let plan = match &live.manifest {
             // Another cluster's controller is taken down only as that cluster, with its nodes.
             Some(manifest) if !is_ours(manifest) || (record.is_none() && live.record.is_some()) => {
@@ -136,8 +136,8 @@ async fn plan_listed(
                     .remedy("log in as another admin")
                     .on(host.label()))
             }
-            Some(manifest) => removal_plan(&live.remote, manifest, doomed).await.map(Some),
-            None => Ok((!doomed.is_empty()).then(|| Plan::deleting(doomed))),
+            Some(manifest) => removal_plan(&live.remote, manifest, to_delete).await.map(Some),
+            None => Ok((!to_delete.is_empty()).then(|| Plan::deleting(to_delete))),
         };
         (host, plan.map(|plan| plan.map(|plan| departure(host, record, live, plan))))
     });
@@ -152,14 +152,14 @@ async fn plan_listed(
     departures
 }
 
-fn consequence(departures: &[Departure], jobs: usize, doomed: &[HostPath]) -> String {
+fn consequence(departures: &[Departure], jobs: usize, to_delete: &[HostPath]) -> String {
     let hosts = hostlist::fold(departures.iter().map(|departure| &departure.name));
     let mut text = format!("this stops Slurm and removes the cluster from {hosts}");
     if jobs > 0 {
         text += &format!(", and ends {}", count_jobs(jobs));
     }
-    if !doomed.is_empty() {
-        text += &format!(", and deletes {}", join(doomed, ", "));
+    if !to_delete.is_empty() {
+        text += &format!(", and deletes {}", join(to_delete, ", "));
     }
     text
 }

@@ -105,7 +105,7 @@ impl RollbackLog {
         let mut message = "what this run created is removed";
         match (self.record.take(), self.had_controller) {
             (Some(Some(record)), true) => {
-                self.go_back(session, &spec, &hosts, record).await?;
+                self.restore_previous(session, &spec, &hosts, record).await?;
                 message = "this run's new nodes are removed, and Slurm has its old config; other changes stay";
             }
             (Some(None), true) if !session.sites.has_cloud() => {
@@ -142,7 +142,7 @@ impl RollbackLog {
         Ok(())
     }
 
-    async fn go_back(
+    async fn restore_previous(
         &mut self,
         session: &mut Session<'_>,
         spec: &Spec,

@@ -4,9 +4,9 @@ use super::Convergence;
 use crate::{
     checks,
     cluster::{Cluster, Node},
-    engine::{self, Baseline, Manifest, Observed, Plan},
+    engine::{self, Manifest, Observed, Plan, ReferenceSecrets},
     host::{parallel::in_parallel, remote::Remote},
-    playbook::{self, Play},
+    playbook::{self, NodeResources},
     session::{
         OrStop, Stopped,
         hosts::{Live, Machine},
@@ -49,7 +49,7 @@ struct Observation<'a> {
     index: usize,
     node: Node,
     live: &'a Live,
-    play: Play,
+    resources: NodeResources,
     manifest: Manifest,
     observed: Observed,
 }
@@ -71,15 +71,15 @@ impl Member {
 }
 
 impl Observation<'_> {
-    fn member(&self, baseline: Baseline) -> Member {
-        let Self { index, node, live, play, manifest, observed } = self;
+    fn member(&self, reference_secrets: ReferenceSecrets) -> Member {
+        let Self { index, node, live, resources, manifest, observed } = self;
         Member {
             index: *index,
             node: node.clone(),
             remote: live.remote.clone(),
             is_measured: live.facts.cpus.is_some(),
-            prepare: Plan::adding(play.prepare.iter(), manifest, observed, baseline),
-            whole: Plan::exactly(play.all(), manifest, observed, baseline),
+            prepare: Plan::adding(resources.prepare.iter(), manifest, observed, reference_secrets),
+            whole: Plan::exactly(resources.all(), manifest, observed, reference_secrets),
         }
     }
 }
@@ -96,12 +96,12 @@ impl Convergence<'_, '_> {
                 Some((index, node, self.machines[index].live.as_ref()?))
             });
             let results = in_parallel(live, async |(index, node, live)| {
-                let play = playbook::play(&cluster, &config, &node, &live.facts);
+                let resources = playbook::resources_of(&cluster, &config, &node, &live.facts);
                 let blank = || Manifest::new(cluster.id.clone(), cluster.spec.name.clone());
                 let manifest = live.manifest.clone().unwrap_or_else(blank);
-                let observed = engine::observe(&live.remote, play.all(), &manifest).await;
+                let observed = engine::observe(&live.remote, resources.all(), &manifest).await;
                 let observed = observed.map_err(|finding| (index, finding))?;
-                Ok(Observation { index, node, live, play, manifest, observed })
+                Ok(Observation { index, node, live, resources, manifest, observed })
             });
             let results = results.await;
             let failures: Vec<_> =
@@ -109,11 +109,17 @@ impl Convergence<'_, '_> {
             if failures.is_empty() {
                 let is_controller = |it: &&Observation| it.node.has(Role::Controller);
                 let controller = results.iter().flatten().find(is_controller).ok_or(Stopped)?;
-                let baseline =
-                    Baseline { controller: &controller.observed, secrets: &self.inputs.secrets };
+                let reference_secrets = ReferenceSecrets {
+                    controller: &controller.observed,
+                    secrets: &self.inputs.secrets,
+                };
                 let others = results.iter().flatten().filter(|it| !is_controller(it));
-                let others = others.map(|it| it.member(baseline)).collect();
-                return Ok(Target { controller: controller.member(baseline), others, cluster });
+                let others = others.map(|it| it.member(reference_secrets)).collect();
+                return Ok(Target {
+                    controller: controller.member(reference_secrets),
+                    others,
+                    cluster,
+                });
             }
             for (index, finding) in failures {
                 self.drop_host(index, Some(finding))?;

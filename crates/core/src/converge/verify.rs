@@ -204,17 +204,17 @@ fn health(snapshot: &Snapshot, member: &Member) -> Health {
     }
 }
 
-fn munge_verdict(complaint: &str, who: &str, member: &Member) -> Result<()> {
-    if complaint.is_empty() {
+fn munge_verdict(error_lines: &str, who: &str, member: &Member) -> Result<()> {
+    if error_lines.is_empty() {
         return Ok(());
     }
-    let remedy = if complaint.contains("Expired") || complaint.contains("Rewound") {
+    let remedy = if error_lines.contains("Expired") || error_lines.contains("Rewound") {
         "make its clock agree with the controller's"
     } else {
         "run `sudo systemctl restart munge` there and on the controller, then `cluster up`"
     };
     let finding = Finding::error(Code::NodeNotReady, format!("{who} munge credentials"));
-    Err(finding.log(complaint).remedy(remedy).on(&member.remote.label))
+    Err(finding.log(error_lines).remedy(remedy).on(&member.remote.label))
 }
 
 pub(super) async fn not_ready(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     apt,
     operation::Operation,
-    plan::{Ending, Plan, Step},
+    plan::{ManifestUpdate, Plan, Step},
     secrets::Secrets,
 };
 use crate::{
@@ -82,10 +82,10 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     }
     // One past the last step says that all were made.
     script = script.call("step", [plan.steps.len().to_string()]);
-    Ok(match &plan.ending {
-        Ending::Nothing => script,
-        Ending::Save(manifest) => stored::save(script, manifest),
-        Ending::ForgetHost => script.run("forget_host"),
+    Ok(match &plan.manifest_update {
+        ManifestUpdate::Nothing => script,
+        ManifestUpdate::Save(manifest) => stored::save(script, manifest),
+        ManifestUpdate::ForgetHost => script.run("forget_host"),
     })
 }
 

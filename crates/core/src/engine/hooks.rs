@@ -11,15 +11,15 @@ use crate::{
 
 /// The hooks that a host knows, by "phase/fingerprint".
 #[derive(Default)]
-pub(super) struct Known(BTreeMap<String, Found>);
+pub(super) struct StoredHooks(BTreeMap<String, StoredHook>);
 
-struct Found {
+struct StoredHook {
     name: String,
     succeeded: bool,
     ran_this_boot: bool,
 }
 
-impl Known {
+impl StoredHooks {
     pub(super) fn parse(answer: &Answer) -> Self {
         let found = |line: &str| {
             let [id, state, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
@@ -27,13 +27,15 @@ impl Known {
             };
             let (succeeded, ran_this_boot) = (state != "tried", state == "current");
             let is_ours = id.chars().all(|c| c.is_ascii_alphanumeric() || "/_-".contains(c));
-            is_ours.then(|| (id.to_owned(), Found { name: name.into(), succeeded, ran_this_boot }))
+            is_ours.then(|| {
+                (id.to_owned(), StoredHook { name: name.into(), succeeded, ran_this_boot })
+            })
         };
         Self(answer.text("hooks").lines().filter_map(found).collect())
     }
 }
 
-pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &Known) -> Vec<Step> {
+pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &StoredHooks) -> Vec<Step> {
     let is_stale =
         |id: &String| id.starts_with(&phase.to_string()) && hooks.iter().all(|hook| hook.id != *id);
     let mut stale: Vec<_> = known.0.iter().filter(|(id, _)| is_stale(id)).collect();
@@ -42,7 +44,7 @@ pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &Known) 
         .then(|| Operation::ForgetHooks(stale.iter().map(|it| it.0.clone()).collect()));
     let mut steps = Vec::new();
     for hook in hooks {
-        let earlier = |found: &(&String, &Found)| found.1.name == hook.name;
+        let earlier = |found: &(&String, &StoredHook)| found.1.name == hook.name;
         let why = match known.0.get(&hook.id) {
             Some(found) if !found.succeeded => " (did not finish last time)",
             Some(found) if hook.every_boot && !found.ran_this_boot => {

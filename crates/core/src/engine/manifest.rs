@@ -89,7 +89,7 @@ impl Item {
             | Resource::Associations(_)
             | Resource::GpuLimit(_)
             | Resource::Hooks(_)
-            | Resource::Chore(_) => None,
+            | Resource::OneTimeTask(_) => None,
             Resource::Block(block) => Some(Self::Block(block.path.clone())),
             Resource::Membership(membership) => Some(Self::Membership(membership.clone())),
             Resource::Mount(mount) => Some(Self::Mount(mount.path.clone())),

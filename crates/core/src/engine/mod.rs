@@ -6,7 +6,6 @@
 mod apply;
 mod apt;
 mod block;
-mod differ;
 mod hooks;
 mod manifest;
 mod observe;
@@ -14,6 +13,7 @@ mod observe_people;
 mod operation;
 mod people;
 mod plan;
+mod planner;
 mod preflight;
 mod preview;
 mod revert;
@@ -27,7 +27,7 @@ pub(crate) use self::{
     apply::{Applied, apply},
     manifest::Manifest,
     observe::{Observed, observe},
-    plan::{Baseline, Plan},
+    plan::{Plan, ReferenceSecrets},
     preflight::{check_parents, preflight},
     preview::preview,
     secrets::Secrets,

@@ -9,7 +9,7 @@ use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
 use super::{
     block::NamesFile,
-    hooks::Known,
+    hooks::StoredHooks,
     manifest::{Item, Manifest},
     observe_people::People,
 };
@@ -52,7 +52,7 @@ pub(crate) struct Observed {
     pub(super) mounted: HashSet<String>,
     pub(super) roots: HashMap<String, RootFacts>,
     pub(super) people: People,
-    pub(super) hooks: Known,
+    pub(super) hooks: StoredHooks,
 }
 
 pub(super) struct RootFacts {
@@ -109,7 +109,7 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             Resource::HostNames(names) => ask("observe_contents", names.path.as_str()),
             Resource::FirewallPeer(_) => ask("observe_firewall", ""),
             Resource::Service(service) => ask("observe_services", service.unit.as_str()),
-            Resource::Format(_) | Resource::Chore(_) | Resource::GpuLimit(_) => {}
+            Resource::Format(_) | Resource::OneTimeTask(_) | Resource::GpuLimit(_) => {}
             Resource::Block(block) => ask("observe_contents", block.path.as_str()),
             Resource::Person(_) | Resource::Group(_) | Resource::Membership(_) => {
                 ask("observe_people", "")
@@ -172,7 +172,7 @@ impl Observed {
                 .collect(),
             roots: lines("roots").filter_map(root).collect(),
             people: People::parse(answer),
-            hooks: Known::parse(answer),
+            hooks: StoredHooks::parse(answer),
         }
     }
 

@@ -38,8 +38,11 @@ pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     steps
 }
 
-pub(super) fn group(Group { name, gid, witness }: &Group, observed: &Observed) -> Option<Step> {
-    let wait = witness.iter().cloned().map(Operation::AwaitDirectory);
+pub(super) fn group(
+    Group { name, gid, known_person }: &Group,
+    observed: &Observed,
+) -> Option<Step> {
+    let wait = known_person.iter().cloned().map(Operation::AwaitDirectory);
     (!observed.people.groups.contains_key(name.as_str())).then(|| Step {
         action: Action::Create,
         resource: format!("group {name}"),

@@ -6,11 +6,12 @@ use std::{
 };
 
 use super::{
-    differ::Differ,
     manifest::{Entry, Item, Manifest},
     observe::Observed,
     operation::{Operation, Payload},
-    people, revert,
+    people,
+    planner::Planner,
+    revert,
     secrets::Secrets,
 };
 use crate::{
@@ -27,20 +28,20 @@ pub(crate) struct Plan {
     pub(super) steps: Vec<Step>,
     /// Saved before the first step, if it differs from the one on the host.
     pub(super) opening_manifest: Option<Manifest>,
-    pub(super) ending: Ending,
+    pub(super) manifest_update: ManifestUpdate,
     /// What its steps may take beyond the usual.
     pub(super) extra_time: Duration,
 }
 
 /// What secrets on a host are compared with.
 #[derive(Clone, Copy)]
-pub(crate) struct Baseline<'a> {
+pub(crate) struct ReferenceSecrets<'a> {
     pub(crate) controller: &'a Observed,
     pub(crate) secrets: &'a Secrets,
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) enum Ending {
+pub(super) enum ManifestUpdate {
     #[default]
     Nothing,
     /// Without the entries that the steps took back.
@@ -123,9 +124,9 @@ impl Plan {
         resources: impl Iterator<Item = &'a Resource>,
         manifest: &Manifest,
         observed: &Observed,
-        baseline: Baseline,
+        reference_secrets: ReferenceSecrets,
     ) -> Self {
-        let mut differ = Differ::new(observed, baseline);
+        let mut planner = Planner::new(observed, reference_secrets);
         let known: HashMap<_, _> =
             manifest.entries.iter().map(|entry| (&entry.item, entry.existed)).collect();
         let mut opening = manifest.clone();
@@ -136,8 +137,8 @@ impl Plan {
             }
             let item = Item::of(resource);
             let listed = item.as_ref().and_then(|item| known.get(item).copied());
-            let existed = listed.unwrap_or_else(|| differ.is_there(resource));
-            steps.extend(differ.steps(resource, listed.is_some(), existed));
+            let existed = listed.unwrap_or_else(|| planner.is_there(resource));
+            steps.extend(planner.steps(resource, listed.is_some(), existed));
             opening
                 .entries
                 .extend(item.filter(|_| listed.is_none()).map(|item| Entry { item, existed }));
@@ -151,10 +152,10 @@ impl Plan {
         resources: impl Iterator<Item = &'a Resource> + Clone,
         manifest: &Manifest,
         observed: &Observed,
-        baseline: Baseline,
+        reference_secrets: ReferenceSecrets,
     ) -> Self {
         let wanted: HashSet<Item> = resources.clone().filter_map(Item::of).collect();
-        let mut plan = Self::adding(resources, manifest, observed, baseline);
+        let mut plan = Self::adding(resources, manifest, observed, reference_secrets);
         let mut closing = plan.opening_manifest.as_ref().unwrap_or(manifest).clone();
         let stale: Vec<Entry> =
             closing.entries.extract_if(.., |entry| !wanted.contains(&entry.item)).collect();
@@ -163,7 +164,7 @@ impl Plan {
             plan.steps
                 .retain(|step| !reverts.iter().any(|other| other.operations == step.operations));
             plan.steps.splice(..0, reverts);
-            plan.ending = Ending::Save(closing);
+            plan.manifest_update = ManifestUpdate::Save(closing);
         }
         plan
     }
@@ -172,7 +173,7 @@ impl Plan {
     pub(crate) fn removing(manifest: &Manifest, observed: &Observed, data: &[HostPath]) -> Self {
         let mut steps = revert::steps(&manifest.entries, observed);
         steps.extend(data.iter().map(revert::remove_directory));
-        Self { ending: Ending::ForgetHost, ..Self::of(steps) }
+        Self { manifest_update: ManifestUpdate::ForgetHost, ..Self::of(steps) }
     }
 
     /// Deletes the directories `data` from a host that has no manifest.
@@ -242,6 +243,8 @@ impl Plan {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.steps.is_empty() && self.opening_manifest.is_none() && self.ending == Ending::Nothing
+        self.steps.is_empty()
+            && self.opening_manifest.is_none()
+            && self.manifest_update == ManifestUpdate::Nothing
     }
 }

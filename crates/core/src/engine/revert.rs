@@ -2,12 +2,12 @@
 
 use super::{
     block,
-    differ::edit_block,
     manifest::{Entry, Item},
     observe::Observed,
     operation::Operation,
     people,
     plan::Step,
+    planner::edit_block,
 };
 use crate::model::{
     change::Action,

@@ -1,4 +1,4 @@
-use super::{manifest::Manifest, operation::Operation, plan::Ending, *};
+use super::{manifest::Manifest, operation::Operation, plan::ManifestUpdate, *};
 use crate::{
     host::{
         remote::Answer,
@@ -39,8 +39,8 @@ fn blank() -> Manifest {
 }
 
 fn plan(resources: &[Resource], manifest: &Manifest, observed: &Observed) -> Plan {
-    let baseline = Baseline { controller: observed, secrets: &Secrets::default() };
-    Plan::exactly(resources.iter(), manifest, observed, baseline)
+    let reference_secrets = ReferenceSecrets { controller: observed, secrets: &Secrets::default() };
+    Plan::exactly(resources.iter(), manifest, observed, reference_secrets)
 }
 
 /// The shell functions that the steps call.
@@ -87,7 +87,7 @@ fn what_was_there_is_restored_and_what_we_made_is_removed() {
     let settled = host("new", "644", "");
     let reverted = plan(&[], &first.opening_manifest.unwrap(), &settled);
     assert_eq!(functions(&reverted), ["stop_service", "restore_original"]);
-    assert_eq!(reverted.ending, Ending::Save(blank()));
+    assert_eq!(reverted.manifest_update, ManifestUpdate::Save(blank()));
     assert_eq!(functions(&plan(&[], &ours(), &settled)), ["stop_service", "remove_file"]);
 }
 

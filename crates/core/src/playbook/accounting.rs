@@ -1,8 +1,10 @@
 //! Job history and limits: slurmdbd on the controller, and a MariaDB unless the site has one.
 
 use super::{
-    Context, HEADER, Play, drop_in, file, log_rotation,
-    resource::{Access, Associations, Chore, Content, GpuLimit, Resource, Service, ServiceState},
+    HEADER, NodeContext, NodeResources, drop_in, file, log_rotation,
+    resource::{
+        Access, Associations, Content, GpuLimit, OneTimeTask, Resource, Service, ServiceState,
+    },
     settings_file,
 };
 use crate::{
@@ -21,7 +23,7 @@ pub(super) const UNIT: &str = "slurmdbd";
 const SERVER_CONFIG: &str = "/etc/slurm/cluster-database.cnf";
 const AUTHORITIES: &str = "/etc/slurm/cluster-database-ca.pem";
 
-impl Context<'_> {
+impl NodeContext<'_> {
     /// `None` on any node but the controller.
     pub(super) fn database(&self) -> Option<&Database> {
         let accounting = self.cluster.spec.accounting.as_ref();
@@ -29,7 +31,7 @@ impl Context<'_> {
     }
 }
 
-pub(super) fn packages(context: &Context) -> Vec<PackageName> {
+pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
     let Some(database) = context.database() else { return Vec::new() };
     let storage = if database.server.is_some() { "ca-certificates" } else { "mariadb-server-core" };
     // MySQL's client does as well, and conflicts with MariaDB's.
@@ -40,7 +42,7 @@ pub(super) fn packages(context: &Context) -> Vec<PackageName> {
 
 /// Comes after the packages. It is a server of its own, so that a MariaDB which the host has
 /// already is left alone. It has no port and no password: only root and `slurm` get in.
-pub(super) fn add_server(context: &Context, play: &mut Play) {
+pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
     if context.database().is_none_or(|database| database.server.is_some()) {
         return;
     }
@@ -60,9 +62,9 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
          [Install]\nWantedBy=multi-user.target\n"
     );
     if !context.facts.traits.accounting_data {
-        play.prepare.push(Resource::Chore(Chore::CreateDatabase(fixed(DATA))));
+        resources.prepare.push(Resource::OneTimeTask(OneTimeTask::CreateDatabase(fixed(DATA))));
     }
-    play.prepare.extend([
+    resources.prepare.extend([
         settings_file(SERVER_CONFIG, &config, &[SERVER]),
         settings_file(&format!("/etc/systemd/system/{SERVER}.service"), &unit, &[SERVER]),
         Resource::Service(Service { unit: fixed(SERVER), state: ServiceState::Running }),
@@ -70,7 +72,7 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
 }
 
 /// Comes before slurmctld, which would hold the jobs of anyone who has no association yet.
-pub(super) fn add(context: &Context, play: &mut Play) {
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let Some(database) = context.database() else { return };
     let cluster = context.cluster;
     let environment = match &database.server {
@@ -83,7 +85,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     };
     let after = format!("After={SERVER}.service nss-user-lookup.target\n");
     let authorities = database.server.as_ref().and_then(|server| server.authorities());
-    play.configure.extend(authorities.map(|location| {
+    resources.configure.extend(authorities.map(|location| {
         file(
             AUTHORITIES,
             Content::Bytes(cluster.materials.get(&location)),
@@ -91,7 +93,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
             &[UNIT],
         )
     }));
-    play.configure.extend([
+    resources.configure.extend([
         drop_in(UNIT, &after, &format!("PIDFile=\nRuntimeDirectory={UNIT}\n{environment}")),
         log_rotation(UNIT),
         file(
@@ -103,9 +105,9 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     ]);
     if cluster.history.has_stale_cluster_id {
         let path = format!("{}/clustername", state_directory(&cluster.spec.name));
-        play.configure.push(Resource::Chore(Chore::ForgetClusterId(fixed(&path))));
+        resources.configure.push(Resource::OneTimeTask(OneTimeTask::ForgetClusterId(fixed(&path))));
     }
-    play.service(fixed(UNIT), ServiceState::Running);
+    resources.service(fixed(UNIT), ServiceState::Running);
 
     if !cluster.spec.limits.is_unused() {
         let roster = &cluster.roster;
@@ -120,20 +122,20 @@ pub(super) fn add(context: &Context, play: &mut Play) {
             .chain([fixed("nobody")])
             .collect();
         let cluster = cluster.spec.name.clone();
-        play.services.push(Resource::Associations(Associations { cluster, allowed, barred }));
+        resources.services.push(Resource::Associations(Associations { cluster, allowed, barred }));
     }
 }
 
 /// Comes after slurmctld, from which the database learns that there are GPUs.
-pub(super) fn add_limits(context: &Context, play: &mut Play) {
+pub(super) fn add_limits(context: &NodeContext, resources: &mut NodeResources) {
     let spec = &context.cluster.spec;
     if context.database().is_some() && !spec.limits.is_unused() {
         let limit = GpuLimit { cluster: spec.name.clone(), gpus: spec.limits.gpus_per_user };
-        play.services.push(Resource::GpuLimit(limit));
+        resources.services.push(Resource::GpuLimit(limit));
     }
 }
 
-fn config(context: &Context, database: &Database) -> Content {
+fn config(context: &NodeContext, database: &Database) -> Content {
     // slurmdbd learns of other clusters only as it starts, so a new one must change this file.
     let others = join(&context.cluster.history.other_clusters, " ");
     let text = format!(

@@ -1,7 +1,7 @@
 //! What sshd is told: where keys are that no mount can hide, and who is locked out.
 
 use super::{
-    Context, Play,
+    NodeContext, NodeResources,
     resource::{Access, Directory, Resource, Service, ServiceState},
     settings_file,
 };
@@ -10,7 +10,7 @@ use crate::{
     sites::provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
 };
 
-pub(super) fn add(context: &Context, play: &mut Play) {
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let storage = &context.facts.storage;
     let hides_homes = context
         .mounts()
@@ -22,14 +22,14 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     if admin.is_none() && !hides_homes && members.is_empty() && !has_outside_people {
         return;
     }
-    play.prepare.push(Resource::Directory(Directory {
+    resources.prepare.push(Resource::Directory(Directory {
         path: fixed(ADMIN_KEYS_DIRECTORY),
         access: Access::ROOT_EXECUTABLE,
         disposable: true,
     }));
     if let Some(admin) = admin {
         let keys = join(admin.keys.iter().map(|key| format!("{key}\n")), "");
-        play.prepare.push(settings_file(
+        resources.prepare.push(settings_file(
             &format!("{ADMIN_KEYS_DIRECTORY}/{}", admin.user),
             &keys,
             &[],
@@ -54,7 +54,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
              AuthorizedKeysCommandUser nobody\n"
         );
     }
-    play.prepare.extend([
+    resources.prepare.extend([
         settings_file(SSHD_DROP_IN, &setting, &["ssh"]),
         Resource::Service(Service { unit: fixed("ssh"), state: ServiceState::Reloaded }),
     ]);

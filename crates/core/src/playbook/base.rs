@@ -1,7 +1,7 @@
 //! What every node has, whatever its roles.
 
 use super::{
-    Context, Play, accounting, jobs, ldap, people, proxy,
+    NodeContext, NodeResources, accounting, jobs, ldap, people, proxy,
     resource::{Account, Resource, ServiceState},
     settings_file, steward, storage,
 };
@@ -13,7 +13,7 @@ use crate::{
 
 const TIME_DAEMON: &str = "systemd-timesyncd";
 
-pub(super) fn add(context: &Context, play: &mut Play) {
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let directories = [
         "/etc/slurm",
         "/var/lib/slurm",
@@ -22,7 +22,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         "/var/spool/slurmctld",
         accounting::DATA,
     ];
-    play.prepare.push(Resource::Account(Account {
+    resources.prepare.push(Resource::Account(Account {
         name: ServiceAccount::Slurm,
         id: Some(context.cluster.ids.slurm),
         directories: directories.map(fixed).into(),
@@ -32,17 +32,17 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     if context.facts.traits.needrestart {
         // Ubuntu restarts daemons by itself after a library is updated.
         let rule = "$nrconf{override_rc}{qr(^(munge|slurm))} = 0;\n";
-        play.configure.push(settings_file("/etc/needrestart/conf.d/cluster.conf", rule, &[]));
+        resources.configure.push(settings_file("/etc/needrestart/conf.d/cluster.conf", rule, &[]));
     }
     // A container's clock is that of the machine under it.
     if !context.facts.traits.container {
         let daemon = context.facts.time_daemon.clone().unwrap_or_else(|| fixed(TIME_DAEMON));
-        play.service(daemon, ServiceState::RunningForGood);
+        resources.service(daemon, ServiceState::RunningForGood);
     }
 }
 
 /// Comes late, so that no package finds its account, key or drop-in missing.
-pub(super) fn add_packages(context: &Context, play: &mut Play) {
+pub(super) fn add_packages(context: &NodeContext, resources: &mut NodeResources) {
     let mut packages: Vec<PackageName> = ["munge", "slurm-wlm", "logrotate"].map(fixed).into();
     if !context.facts.traits.container && context.facts.time_daemon.is_none() {
         packages.push(fixed(TIME_DAEMON));
@@ -58,5 +58,5 @@ pub(super) fn add_packages(context: &Context, play: &mut Play) {
     let mut packages = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(packages));
     // GPU images come with Docker's own package, which conflicts with Ubuntu's.
     packages.retain(|name| !(context.facts.traits.docker_ce && name.as_str() == "docker.io"));
-    play.prepare.push(Resource::Packages(packages));
+    resources.prepare.push(Resource::Packages(packages));
 }

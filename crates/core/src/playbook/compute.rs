@@ -1,13 +1,15 @@
 //! The compute role: slurmd, which fetches its config from the controller.
 
-use super::{Context, Play, drop_in, log_rotation, resource::ServiceState, settings_file};
+use super::{
+    NodeContext, NodeResources, drop_in, log_rotation, resource::ServiceState, settings_file,
+};
 use crate::{model::names::fixed, slurm::CONTROLLER_PORT, spec::Role};
 
 const UNIT: &str = "slurmd";
 const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
 
-pub(super) fn add(context: &Context, play: &mut Play) {
-    let Context { cluster, config, node, .. } = context;
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
+    let NodeContext { cluster, config, node, .. } = context;
 
     // Every node gets the package, whose slurmd would start at once and hold apt up for 90 s.
     // Tying it to its options keeps it still, and leaves nothing to undo if a run is killed.
@@ -18,17 +20,17 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         // After a boot, /dev/nvidia* appear only when something first uses the driver.
         service += "ExecStartPre=-nvidia-smi -L\n";
     }
-    play.prepare.push(drop_in(UNIT, &condition, &service));
+    resources.prepare.push(drop_in(UNIT, &condition, &service));
 
     if !node.has(Role::Compute) {
-        return play.service(fixed(UNIT), ServiceState::Off);
+        return resources.service(fixed(UNIT), ServiceState::Off);
     }
     // The digest turns a change on the controller into one here, even for a node that was off.
     let options = format!(
         "# For the config {}\nSLURMD_OPTIONS=\"--conf-server {}:{CONTROLLER_PORT} -N {}\"\n",
         config.digest, cluster.controller.address, node.name
     );
-    play.configure.push(log_rotation(UNIT));
-    play.configure.push(settings_file(OPTIONS_FILE, &options, &[UNIT]));
-    play.service(fixed(UNIT), ServiceState::Running);
+    resources.configure.push(log_rotation(UNIT));
+    resources.configure.push(settings_file(OPTIONS_FILE, &options, &[UNIT]));
+    resources.service(fixed(UNIT), ServiceState::Running);
 }

@@ -1,16 +1,16 @@
 //! The controller role: slurmctld, and the config that it serves to the nodes.
 
 use super::{
-    Context, Play, drop_in, file, log_rotation,
+    NodeContext, NodeResources, drop_in, file, log_rotation,
     resource::{Access, Content, Resource, ServiceState},
 };
 use crate::{model::names::fixed, slurm::Config, spec::Role};
 
 const UNIT: &str = "slurmctld";
 
-pub(super) fn add(context: &Context, play: &mut Play) {
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     if !context.node.has(Role::Controller) {
-        return play.service(fixed(UNIT), ServiceState::Off);
+        return resources.service(fixed(UNIT), ServiceState::Off);
     }
     // Without its state, slurmctld would start afresh and forget every job.
     let mut needs = String::from("After=nss-user-lookup.target\n");
@@ -21,13 +21,13 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     if let Some(database) = context.database() {
         needs += &format!("# For the database {}\nAfter=slurmdbd.service\n", database.label());
     }
-    play.configure.extend([
+    resources.configure.extend([
         // Debian 12's unit makes no directory for the pid file.
         drop_in(UNIT, &needs, "PIDFile=\nRuntimeDirectory=slurmctld\n"),
         log_rotation(UNIT),
     ]);
-    play.configure.extend(served_files(context.config));
-    play.service(fixed(UNIT), ServiceState::Running);
+    resources.configure.extend(served_files(context.config));
+    resources.service(fixed(UNIT), ServiceState::Running);
 }
 
 pub(crate) fn served_files(config: &Config) -> [Resource; 3] {

@@ -1,7 +1,7 @@
 //! What a node needs so that people's GPU and MPI jobs run well.
 
 use super::{
-    Context, Play, file,
+    NodeContext, NodeResources, file,
     resource::{Access, Content, ServiceState},
     settings_file,
 };
@@ -18,7 +18,9 @@ use crate::{
 const LOGIND: &str = "systemd-logind";
 
 /// The library that Slurm's PMIx plugin loads. From 24.11 on, its package depends on it.
-pub(super) fn pmix_package(Context { cluster, node, facts, .. }: &Context) -> Option<PackageName> {
+pub(super) fn pmix_package(
+    NodeContext { cluster, node, facts, .. }: &NodeContext,
+) -> Option<PackageName> {
     let has_mpi =
         facts.traits.mpirun || cluster.spec.packages.iter().any(|it| it.as_str().contains("mpi"));
     match node.slurm {
@@ -29,24 +31,24 @@ pub(super) fn pmix_package(Context { cluster, node, facts, .. }: &Context) -> Op
     }
 }
 
-pub(super) fn add(context: &Context, play: &mut Play) {
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     if !context.node.has(Role::Compute) {
         return;
     }
     // In the first round, so that every node has it before slurm.conf names it.
     let prolog = Content::Text(task_prolog(context));
-    play.prepare.push(file(TASK_PROLOG, prolog, Access::ROOT_EXECUTABLE, &[]));
+    resources.prepare.push(file(TASK_PROLOG, prolog, Access::ROOT_EXECUTABLE, &[]));
 
     // At a person's last logout, logind would delete the shared memory of their running jobs. The
     // name sorts first, so that a site's own drop-in wins.
     if !context.facts.traits.own_remove_ipc {
         let path = "/etc/systemd/logind.conf.d/00-cluster.conf";
-        play.configure.push(settings_file(path, "[Login]\nRemoveIPC=no\n", &[LOGIND]));
-        play.service(fixed(LOGIND), ServiceState::Reloaded);
+        resources.configure.push(settings_file(path, "[Login]\nRemoveIPC=no\n", &[LOGIND]));
+        resources.service(fixed(LOGIND), ServiceState::Reloaded);
     }
 }
 
-fn task_prolog(Context { cluster, node, facts, .. }: &Context) -> String {
+fn task_prolog(NodeContext { cluster, node, facts, .. }: &NodeContext) -> String {
     // A host's own way to the others can be a bridge too. With loopback it has no other way.
     let own = facts.addresses.iter().find(|it| it.ip == node.address);
     let is_local = |prefix: &&str| own.is_some_and(|it| !it.interface.starts_with(prefix));

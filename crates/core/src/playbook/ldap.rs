@@ -1,7 +1,7 @@
 //! A directory of people: OpenLDAP on the controller, and SSSD on every node.
 
 use super::{
-    Context, HEADER, Play, directory, drop_in, file,
+    HEADER, NodeContext, NodeResources, directory, drop_in, file,
     resource::{Access, Content, DirectoryEntry, Resource, Service, ServiceState},
     settings_file,
 };
@@ -23,13 +23,13 @@ const SERVER_CONFIG: &str = "/etc/ldap/cluster-slapd.conf";
 const AUTHORITIES: &str = "/etc/ldap/cluster-ca.pem";
 const CLIENT: &str = "sssd";
 
-impl Context<'_> {
+impl NodeContext<'_> {
     pub(super) fn is_directory_server(&self) -> bool {
         self.cluster.spec.users.directory == UserDirectory::Ldap && self.node.has(Role::Controller)
     }
 }
 
-pub(super) fn packages(context: &Context) -> Vec<PackageName> {
+pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
     let users = &context.cluster.spec.users;
     let has_directory = users.directory != UserDirectory::Files;
     let needs = [
@@ -48,7 +48,7 @@ pub(super) fn packages(context: &Context) -> Vec<PackageName> {
 }
 
 /// Comes before the packages: it replaces the package's unit, which would serve a sample at once.
-pub(super) fn add_server_unit(context: &Context, play: &mut Play) {
+pub(super) fn add_server_unit(context: &NodeContext, resources: &mut NodeResources) {
     if !context.is_directory_server() {
         return;
     }
@@ -61,7 +61,7 @@ pub(super) fn add_server_unit(context: &Context, play: &mut Play) {
          BindPaths={DATA}:/var/lib/ldap\nRuntimeDirectory=slapd\nLimitNOFILE=65536\n\
          Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
     );
-    play.prepare.push(settings_file(
+    resources.prepare.push(settings_file(
         &format!("/etc/systemd/system/{SERVER}.service"),
         &unit,
         &[SERVER],
@@ -69,20 +69,20 @@ pub(super) fn add_server_unit(context: &Context, play: &mut Play) {
 }
 
 /// Comes after them. The nodes learn the certificate from the probe that ends the first round.
-pub(super) fn add_server(context: &Context, play: &mut Play) {
+pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
     if !context.is_directory_server() {
         return;
     }
     let key = SecretName::DirectoryKey;
     let owner = "openldap";
-    play.prepare.extend([
+    resources.prepare.extend([
         file(key.path().as_str(), Content::Secret(key), Access { owner, mode: 0o400 }, &[SERVER]),
         directory(DATA, Access { owner, mode: 0o700 }),
         settings_file(SERVER_CONFIG, &server_config(context), &[SERVER]),
         Resource::Service(Service { unit: fixed(SERVER), state: ServiceState::Running }),
     ]);
     let reset = Content::Text(include_str!("../../shell/cluster-passwd.sh").into());
-    play.configure.push(file(
+    resources.configure.push(file(
         "/usr/local/sbin/cluster-passwd",
         reset,
         Access::ROOT_EXECUTABLE,
@@ -92,9 +92,9 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
     let entry = |name: String, classes, attributes| {
         Resource::DirectoryEntry(DirectoryEntry { name, classes, attributes })
     };
-    play.configure.push(entry(BASE.into(), &["domain"], vec![("dc", "cluster".into())]));
+    resources.configure.push(entry(BASE.into(), &["domain"], vec![("dc", "cluster".into())]));
     for unit in ["people", "groups"] {
-        play.configure.push(entry(
+        resources.configure.push(entry(
             format!("ou={unit},{BASE}"),
             &["organizationalUnit"],
             vec![("ou", unit.into())],
@@ -111,7 +111,7 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
             ("shadowExpire", if context.is_locked(member) { "1" } else { "-1" }.into()),
         ];
         let classes = &["account", "posixAccount", "shadowAccount"];
-        play.configure.extend([
+        resources.configure.extend([
             entry(
                 format!("uid={name},ou=people,{BASE}"),
                 classes,
@@ -123,7 +123,7 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
 }
 
 /// Root on the controller manages it over the socket, so there is no admin's password.
-fn server_config(context: &Context) -> String {
+fn server_config(context: &NodeContext) -> String {
     let key = SecretName::DirectoryKey.path();
     let nodes = |who: &str, right: &str| {
         let nodes = context.cluster.nodes.iter().flat_map(|node| node.source_addresses());
@@ -143,7 +143,7 @@ fn server_config(context: &Context) -> String {
     )
 }
 
-pub(super) fn add_client(context: &Context, play: &mut Play) {
+pub(super) fn add_client(context: &NodeContext, resources: &mut NodeResources) {
     let cluster = context.cluster;
     let (authorities, source, password) = match &cluster.spec.users.directory {
         UserDirectory::Files => return,
@@ -163,7 +163,7 @@ pub(super) fn add_client(context: &Context, play: &mut Play) {
         ),
     };
     let trusted = if authorities.is_some() { AUTHORITIES } else { super::SYSTEM_AUTHORITIES };
-    play.configure.extend(
+    resources.configure.extend(
         authorities.map(|pem| file(AUTHORITIES, Content::Bytes(pem), Access::ROOT_FILE, &[CLIENT])),
     );
     // SSSD has a cache for each name of a domain, and another directory must not find this one's.
@@ -180,15 +180,15 @@ pub(super) fn add_client(context: &Context, play: &mut Play) {
         true => Content::WithPassword(text + "ldap_default_authtok = ", PasswordName::Directory),
         false => Content::Text(text),
     };
-    play.configure.extend([
+    resources.configure.extend([
         // From 2.10 its unit would change the mode that older ones insist on.
         drop_in(CLIENT, "", "ExecStartPre=\n"),
         file("/etc/sssd/sssd.conf", content, Access { owner: "root", mode: 0o600 }, &[CLIENT]),
     ]);
-    play.service(fixed(CLIENT), ServiceState::Running);
+    resources.service(fixed(CLIENT), ServiceState::Running);
 }
 
-fn outside_source(context: &Context, outside: &OutsideDirectory) -> String {
+fn outside_source(context: &NodeContext, outside: &OutsideDirectory) -> String {
     let OutsideDirectory { uri, base, bind_dn, schema, access_filter, .. } = outside;
     let mut text = format!(
         "ldap_uri = {}\nldap_search_base = {base}\nldap_schema = {schema}\nldap_referrals = false\n\

@@ -37,7 +37,7 @@ use crate::{
 
 /// One node's resources, in the order in which they are applied.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Play {
+pub(crate) struct NodeResources {
     /// The packages, what must precede them, and what other nodes need of this one. None of it
     /// depends on what installing reveals.
     pub(crate) prepare: Vec<Resource>,
@@ -47,16 +47,21 @@ pub(crate) struct Play {
 }
 
 /// What the parts of the playbook decide from.
-struct Context<'a> {
+struct NodeContext<'a> {
     cluster: &'a Cluster,
     config: &'a Config,
     node: &'a Node,
     facts: &'a Facts,
 }
 
-pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Facts) -> Play {
-    let context = Context { cluster, config, node, facts };
-    let mut play = Play::default();
+pub(crate) fn resources_of(
+    cluster: &Cluster,
+    config: &Config,
+    node: &Node,
+    facts: &Facts,
+) -> NodeResources {
+    let context = NodeContext { cluster, config, node, facts };
+    let mut resources = NodeResources::default();
     let parts = [
         proxy::add_client,
         site::add_start,
@@ -88,9 +93,9 @@ pub(crate) fn play(cluster: &Cluster, config: &Config, node: &Node, facts: &Fact
         accounting::add_server,
     ];
     for add in parts {
-        add(&context, &mut play);
+        add(&context, &mut resources);
     }
-    play
+    resources
 }
 
 /// What `down` keeps unless it is told to delete data.
@@ -104,7 +109,7 @@ pub(crate) fn data_directories(name: &ClusterName, controller: &Facts) -> Vec<Ho
     directories.into_iter().filter(|(_, exists)| *exists).map(|(path, _)| fixed(path)).collect()
 }
 
-impl Play {
+impl NodeResources {
     pub(crate) fn all(&self) -> impl Iterator<Item = &Resource> + Clone {
         self.prepare.iter().chain(&self.configure).chain(&self.services)
     }

@@ -1,7 +1,7 @@
 //! munge, on every node. The key is in place before the package, so munged never runs without it.
 
 use super::{
-    Context, Play, drop_in, file,
+    NodeContext, NodeResources, drop_in, file,
     resource::{Access, Account, Content, Resource, ServiceState},
 };
 use crate::{
@@ -9,10 +9,10 @@ use crate::{
     spec::ServiceAccount,
 };
 
-pub(super) fn add_account(context: &Context, play: &mut Play) {
+pub(super) fn add_account(context: &NodeContext, resources: &mut NodeResources) {
     let id = context.cluster.ids.munge;
     let is_free = context.facts.accounts.other_owner(id, ServiceAccount::Munge).is_none();
-    play.prepare.push(Resource::Account(Account {
+    resources.prepare.push(Resource::Account(Account {
         name: ServiceAccount::Munge,
         id: is_free.then_some(id),
         directories: ["/etc/munge", "/var/lib/munge", "/var/log/munge", "/run/munge"]
@@ -22,9 +22,9 @@ pub(super) fn add_account(context: &Context, play: &mut Play) {
     }));
 }
 
-pub(super) fn add(_: &Context, play: &mut Play) {
+pub(super) fn add(_: &NodeContext, resources: &mut NodeResources) {
     let key = SecretName::MungeKey;
-    play.prepare.extend([
+    resources.prepare.extend([
         file(
             key.path().as_str(),
             Content::Secret(key),
@@ -33,5 +33,5 @@ pub(super) fn add(_: &Context, play: &mut Play) {
         ),
         drop_in("munge", "", ""),
     ]);
-    play.service(fixed("munge"), ServiceState::Running);
+    resources.service(fixed("munge"), ServiceState::Running);
 }

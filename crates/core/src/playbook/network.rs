@@ -1,13 +1,13 @@
 //! Names that resolve on every node, and a firewall that lets the nodes talk.
 
 use super::{
-    Context, Play,
+    NodeContext, NodeResources,
     resource::{HostNames, Resource},
 };
 use crate::{cluster::Node, model::names::fixed};
 
-pub(super) fn add(context: &Context, play: &mut Play) {
-    let Context { cluster, config, node, facts } = context;
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
+    let NodeContext { cluster, config, node, facts } = context;
     let host_names = HostNames {
         path: fixed("/etc/hosts"),
         common_lines: config.names.lines.clone(),
@@ -16,19 +16,19 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         own_names: names(node).map(str::to_owned).collect(),
     };
     if facts.traits.cloud_init_hosts {
-        play.configure.push(Resource::HostNames(HostNames {
+        resources.configure.push(Resource::HostNames(HostNames {
             path: fixed("/etc/cloud/templates/hosts.debian.tmpl"),
             own_names: vec!["{{hostname}}".into(), "{{fqdn}}".into()],
             ..host_names.clone()
         }));
     }
-    play.configure.push(Resource::HostNames(host_names));
+    resources.configure.push(Resource::HostNames(host_names));
 
     // All ports, because MPI and NCCL listen wherever they like.
     if facts.traits.ufw {
         let peers = cluster.nodes.iter().filter(|peer| peer.address != node.address);
         let is_needed_early = context.exports() || context.is_proxy();
-        let round = if is_needed_early { &mut play.prepare } else { &mut play.configure };
+        let round = if is_needed_early { &mut resources.prepare } else { &mut resources.configure };
         round.extend(peers.flat_map(Node::source_addresses).map(Resource::FirewallPeer));
     }
 }

@@ -1,7 +1,7 @@
 //! The owners and modes that munge and Slurm need, whatever an earlier install or a hand has left.
 
 use super::{
-    Context, Play, accounting, directory,
+    NodeContext, NodeResources, accounting, directory,
     resource::{Access, Directory, Permissions, Resource, TreePermissions},
 };
 use crate::{
@@ -12,9 +12,9 @@ use crate::{
 };
 
 /// Comes after the accounts, and before any file in these directories.
-pub(super) fn add(Context { cluster, node, .. }: &Context, play: &mut Play) {
-    play.prepare.extend(before_packages(&cluster.spec, node));
-    play.configure.extend(after_packages(&cluster.spec, node));
+pub(super) fn add(NodeContext { cluster, node, .. }: &NodeContext, resources: &mut NodeResources) {
+    resources.prepare.extend(before_packages(&cluster.spec, node));
+    resources.configure.extend(after_packages(&cluster.spec, node));
 }
 
 /// For `doctor`: all of those, and the owners and modes of the files that matter most.

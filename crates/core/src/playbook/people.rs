@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Context, HEADER, Play, file,
+    HEADER, NodeContext, NodeResources, file,
     resource::{Access, Block, Content, Group, Membership, Person, Resource},
     settings_file,
 };
@@ -17,7 +17,7 @@ use crate::{
 
 const GATE: &str = "/etc/slurm/cluster-login-gate";
 
-impl Context<'_> {
+impl NodeContext<'_> {
     /// Never the admin whose login this is.
     pub(super) fn is_locked(&self, member: &RosterEntry) -> bool {
         member.person.locked && member.name.as_str() != self.facts.accounts.login
@@ -42,38 +42,38 @@ impl Context<'_> {
     }
 }
 
-pub(super) fn package(context: &Context) -> Option<PackageName> {
+pub(super) fn package(context: &NodeContext) -> Option<PackageName> {
     (!context.sudoers().is_empty()).then(|| fixed("sudo"))
 }
 
 /// Comes after the directory's services, which a group's members must be known to.
-pub(super) fn add(context: &Context, play: &mut Play) {
-    let Context { cluster, facts, .. } = context;
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
+    let NodeContext { cluster, facts, .. } = context;
     let roster = &cluster.roster;
     let is_local = cluster.spec.users.directory == UserDirectory::Files;
     for member @ RosterEntry { name, person, ids } in &roster.members {
         let new = ids.clone().filter(|ids| is_local && facts.has_room_for(name, ids));
         let (name, home) = (name.clone(), person.home.clone());
         let locked = context.is_locked(member);
-        play.services.push(Resource::Person(Person { name, new, home, locked }));
+        resources.services.push(Resource::Person(Person { name, new, home, locked }));
     }
     let groups: BTreeSet<_> = roster.unlocked().flat_map(|member| &member.person.groups).collect();
     let is_outside = cluster.spec.users.outside().is_some();
-    let witness = roster.unlocked().find(|it| !is_local && (is_outside || it.ids.is_some()));
-    play.services.extend(groups.into_iter().filter_map(|name| {
-        let (gid, witness) = (*roster.gids.get(name)?, witness.map(|it| it.name.clone()));
-        Some(Resource::Group(Group { name: name.clone(), gid, witness }))
+    let known_person = roster.unlocked().find(|it| !is_local && (is_outside || it.ids.is_some()));
+    resources.services.extend(groups.into_iter().filter_map(|name| {
+        let (gid, known_person) = (*roster.gids.get(name)?, known_person.map(|it| it.name.clone()));
+        Some(Resource::Group(Group { name: name.clone(), gid, known_person }))
     }));
     for RosterEntry { name, person, ids } in roster.unlocked() {
         let home = ids.clone().filter(|ids| context.makes(&ids.home));
-        play.services.extend(home.map(Resource::Home));
-        play.services.extend(person.groups.iter().map(|group| {
+        resources.services.extend(home.map(Resource::Home));
+        resources.services.extend(person.groups.iter().map(|group| {
             Resource::Membership(Membership { person: name.clone(), group: group.clone() })
         }));
         let keys = person.ssh_keys.iter().flat_map(|source| cluster.materials.keys(source));
         let keys = join(keys.map(|key| format!("{key}\n")), "");
         if !keys.is_empty() {
-            play.services.push(settings_file(
+            resources.services.push(settings_file(
                 &format!("{ADMIN_KEYS_DIRECTORY}/{name}+listed"),
                 &keys,
                 &[],
@@ -85,18 +85,18 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         // They log in with a key, and may have no password to give.
         let rules = sudoers.iter().map(|name| format!("\"{name}\" ALL=(ALL:ALL) NOPASSWD: ALL\n"));
         let rules = Content::Text(format!("{HEADER}{}", join(rules, "")));
-        play.services.push(file(
+        resources.services.push(file(
             "/etc/sudoers.d/cluster",
             rules,
             Access { owner: "root", mode: 0o440 },
             &[],
         ));
     }
-    add_login_rules(context, play);
+    add_login_rules(context, resources);
 }
 
-fn add_login_rules(context: &Context, play: &mut Play) {
-    let Context { cluster, node, .. } = context;
+fn add_login_rules(context: &NodeContext, resources: &mut NodeResources) {
+    let NodeContext { cluster, node, .. } = context;
     let users = &cluster.spec.users;
     let mut lines = Vec::new();
     if users.compute_login == ComputeLogin::WithJob
@@ -104,15 +104,15 @@ fn add_login_rules(context: &Context, play: &mut Play) {
     {
         let gate = include_str!("../../shell/login-gate.sh")
             .replace("@NODE@", &script::quote(node.name.as_str()));
-        play.configure.push(file(GATE, Content::Text(gate), Access::ROOT_EXECUTABLE, &[]));
+        resources.configure.push(file(GATE, Content::Text(gate), Access::ROOT_EXECUTABLE, &[]));
         // A gate that has gone missing must not keep the admin out.
         lines.push(format!("account requisite pam_exec.so quiet stdout /bin/sh -c [test ! -x {GATE} || exec {GATE}]"));
     }
     if users.outside().is_some() && context.makes(&cluster.spec.homes()) {
-        play.configure.push(Resource::Homes(cluster.spec.homes()));
+        resources.configure.push(Resource::Homes(cluster.spec.homes()));
         lines.push("session optional pam_mkhomedir.so silent umask=0077".into());
     }
     if !lines.is_empty() {
-        play.configure.push(Resource::Block(Block { path: fixed("/etc/pam.d/sshd"), lines }));
+        resources.configure.push(Resource::Block(Block { path: fixed("/etc/pam.d/sshd"), lines }));
     }
 }

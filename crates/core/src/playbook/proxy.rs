@@ -1,7 +1,7 @@
 //! Packages for nodes with no way to the internet, through a proxy on the controller.
 
 use super::{
-    Context, Play,
+    NodeContext, NodeResources,
     resource::{Resource, Service, ServiceState},
     settings_file,
 };
@@ -14,27 +14,27 @@ const UNIT: &str = "cluster-proxy";
 const CONFIG: &str = "/etc/cluster-proxy.conf";
 const PORT: u16 = 3128;
 
-impl Context<'_> {
+impl NodeContext<'_> {
     pub(super) fn is_proxy(&self) -> bool {
         self.node.has(Role::Controller) && !self.cluster.proxy_clients.is_empty()
     }
 }
 
-pub(super) fn package(context: &Context) -> Option<PackageName> {
+pub(super) fn package(context: &NodeContext) -> Option<PackageName> {
     context.is_proxy().then(|| fixed("tinyproxy-bin"))
 }
 
 /// Comes before the packages.
-pub(super) fn add_client(context: &Context, play: &mut Play) {
+pub(super) fn add_client(context: &NodeContext, resources: &mut NodeResources) {
     if context.cluster.proxy_clients.contains(&context.node.address) {
         let proxy = format!("\"http://{}:{PORT}\";\n", context.cluster.controller.address);
         let text = format!("Acquire::http::Proxy {proxy}Acquire::https::Proxy {proxy}");
-        play.prepare.push(settings_file("/etc/apt/apt.conf.d/90cluster-proxy", &text, &[]));
+        resources.prepare.push(settings_file("/etc/apt/apt.conf.d/90cluster-proxy", &text, &[]));
     }
 }
 
 /// Comes after them.
-pub(super) fn add_server(context: &Context, play: &mut Play) {
+pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
     if !context.is_proxy() {
         return;
     }
@@ -52,7 +52,7 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
          IPAddressDeny=link-local localhost fd00:ec2::/32\nIPAddressAllow=127.0.0.53\n\
          Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
     );
-    play.prepare.extend([
+    resources.prepare.extend([
         settings_file(CONFIG, &config, &[UNIT]),
         settings_file(&format!("/etc/systemd/system/{UNIT}.service"), &unit, &[UNIT]),
         Resource::Service(Service { unit: fixed(UNIT), state: ServiceState::Running }),

@@ -41,7 +41,7 @@ pub(crate) enum Resource {
     Associations(Associations),
     GpuLimit(GpuLimit),
     Hooks(Hooks),
-    Chore(Chore),
+    OneTimeTask(OneTimeTask),
 }
 
 /// A user and a group of one name. Never removed.
@@ -190,7 +190,7 @@ pub(crate) struct Group {
     pub(crate) name: AccountName,
     pub(crate) gid: PersonId,
     /// Someone in the directory, if there is one. Until it shows them, it shows no group either.
-    pub(crate) witness: Option<AccountName>,
+    pub(crate) known_person: Option<AccountName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -244,7 +244,7 @@ pub(crate) struct Hook {
 
 /// The playbook asks for one only while the facts call for it.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Chore {
+pub(crate) enum OneTimeTask {
     CreateDatabase(HostPath),
     /// The file in which slurmctld has saved it.
     ForgetClusterId(HostPath),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
-    Context, Play, file,
+    NodeContext, NodeResources, file,
     resource::{Access, Content, Directory, Hook, Hooks, Resource, Service, ServiceState},
     settings_file,
 };
@@ -18,7 +18,7 @@ use crate::{
 const HOOKS: &str = "/var/lib/cluster-hooks";
 const BOOT_UNIT: &str = "cluster-hooks";
 
-impl Context<'_> {
+impl NodeContext<'_> {
     fn has_any(&self, roles: Option<&BTreeSet<Role>>) -> bool {
         roles.is_none_or(|roles| !roles.is_disjoint(&self.node.roles))
     }
@@ -56,26 +56,26 @@ impl Context<'_> {
 }
 
 /// Comes before the accounts and the packages.
-pub(super) fn add_start(context: &Context, play: &mut Play) {
+pub(super) fn add_start(context: &NodeContext, resources: &mut NodeResources) {
     let hooks = context.hooks(HookPhase::Start);
     if !hooks.hooks.is_empty() || !context.hooks(HookPhase::Configured).hooks.is_empty() {
         let access = Access { owner: "root", mode: 0o700 };
-        play.prepare.push(Resource::Directory(Directory {
+        resources.prepare.push(Resource::Directory(Directory {
             path: fixed(HOOKS),
             access,
             disposable: true,
         }));
-        play.prepare.push(Resource::Hooks(hooks));
+        resources.prepare.push(Resource::Hooks(hooks));
     }
     // The packages may come from a source that these add.
-    play.prepare.extend(files(context, true));
+    resources.prepare.extend(files(context, true));
 }
 
-pub(super) fn add_files(context: &Context, play: &mut Play) {
-    play.configure.extend(files(context, false));
+pub(super) fn add_files(context: &NodeContext, resources: &mut NodeResources) {
+    resources.configure.extend(files(context, false));
 }
 
-fn files<'a>(context: &'a Context, for_apt: bool) -> impl Iterator<Item = Resource> + 'a {
+fn files<'a>(context: &'a NodeContext, for_apt: bool) -> impl Iterator<Item = Resource> + 'a {
     let is_for_apt = |path: &HostPath| path.is_in("/etc/apt") || path.is_in("/usr/share/keyrings");
     let wanted = context.cluster.spec.files.iter().filter(move |(path, wanted)| {
         is_for_apt(path) == for_apt && context.has_any(wanted.roles.as_ref())
@@ -89,7 +89,7 @@ fn files<'a>(context: &'a Context, for_apt: bool) -> impl Iterator<Item = Resour
 }
 
 /// Comes after every service but slurmd, so that a new node takes no job before they have run.
-pub(super) fn add_configured(context: &Context, play: &mut Play) {
+pub(super) fn add_configured(context: &NodeContext, resources: &mut NodeResources) {
     let [start, configured] =
         [HookPhase::Start, HookPhase::Configured].map(|phase| context.hooks(phase));
     let mut at_boot =
@@ -108,13 +108,13 @@ pub(super) fn add_configured(context: &Context, play: &mut Play) {
              [Install]\nWantedBy=multi-user.target\n"
         );
         let access = Access { owner: "root", mode: 0o600 };
-        play.configure.extend([
+        resources.configure.extend([
             file(&path, Content::Bytes(script.into_bytes().into()), access, &[]),
             settings_file(&format!("/etc/systemd/system/{BOOT_UNIT}.service"), &unit, &[]),
             Resource::Service(Service { unit: fixed(BOOT_UNIT), state: ServiceState::AtBoot }),
         ]);
     }
     if !start.hooks.is_empty() || !configured.hooks.is_empty() {
-        play.services.push(Resource::Hooks(configured));
+        resources.services.push(Resource::Hooks(configured));
     }
 }

@@ -1,7 +1,7 @@
 //! The steward, which is the controller's own `cluster`, and what an elastic node does for itself.
 
 use super::{
-    Context, HEADER, Play, file,
+    HEADER, NodeContext, NodeResources, file,
     resource::{Access, Content, Directory, Resource, Service, ServiceState},
     settings_file,
 };
@@ -24,7 +24,7 @@ const GUARD: &str = "cluster-guard";
 const WATCHDOG: &str = "cluster-watchdog";
 const AT_BOOT: &str = "[Install]\nWantedBy=multi-user.target\n";
 
-impl Context<'_> {
+impl NodeContext<'_> {
     fn has_steward(&self) -> bool {
         self.node.has(Role::Controller) && self.cluster.spec.has_steward()
     }
@@ -38,13 +38,13 @@ fn unit(name: &str, text: &str, restarts: &[&str]) -> Resource {
     settings_file(&format!("/etc/systemd/system/{name}"), text, restarts)
 }
 
-pub(super) fn packages(context: &Context) -> Vec<PackageName> {
+pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
     let names = ["iptables", "openssh-client", "sudo"];
     names.into_iter().filter(|_| context.has_steward()).map(fixed).collect()
 }
 
 /// Comes after the packages, and before the controller is given any rights.
-pub(super) fn add_guard(context: &Context, play: &mut Play) {
+pub(super) fn add_guard(context: &NodeContext, resources: &mut NodeResources) {
     if !context.has_steward() {
         return;
     }
@@ -54,7 +54,7 @@ pub(super) fn add_guard(context: &Context, play: &mut Play) {
          Before=ssh.service systemd-user-sessions.service cron.service\nAfter=ufw.service nftables.service\n\n\
          [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={path} on\nExecStop={path} off\n\n{AT_BOOT}"
     );
-    play.prepare.extend([
+    resources.prepare.extend([
         program(path, include_str!("../../shell/guard-credentials.sh"), &[GUARD]),
         unit(&format!("{GUARD}.service"), &text, &[GUARD]),
         Resource::Service(Service { unit: fixed(GUARD), state: ServiceState::Running }),
@@ -62,16 +62,16 @@ pub(super) fn add_guard(context: &Context, play: &mut Play) {
 }
 
 /// Comes before slurm.conf, which names these programs.
-pub(super) fn add(context: &Context, play: &mut Play) {
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     if !context.has_steward() {
         return;
     }
     let spec = &context.cluster.spec;
     let rotation =
         format!("{LOG} {{\n  size 20M\n  rotate 5\n  compress\n  missingok\n  copytruncate\n}}\n");
-    play.configure.push(settings_file("/etc/logrotate.d/cluster-steward", &rotation, &[]));
+    resources.configure.push(settings_file("/etc/logrotate.d/cluster-steward", &rotation, &[]));
     if spec.ships_logs() {
-        timer(play, "ship-logs", "Sends the nodes' logs to CloudWatch", 30);
+        timer(resources, "ship-logs", "Sends the nodes' logs to CloudWatch", 30);
     }
     if !spec.is_elastic() {
         return;
@@ -82,7 +82,7 @@ pub(super) fn add(context: &Context, play: &mut Play) {
         |task| format!("#!/bin/sh\n{HEADER}exec /usr/bin/sudo -n {STARTER} {task} \"$1\"\n");
     let rule = Content::Text(format!("{HEADER}slurm ALL=(root) NOPASSWD: {STARTER}\n"));
     let access = Access { owner: "root", mode: 0o700 };
-    play.configure.extend([
+    resources.configure.extend([
         Resource::Directory(Directory { path: fixed(DIRECTORY), access, disposable: true }),
         private(MATERIALS, Content::Bytes(context.cluster.materials.stored(spec).into())),
         program(STARTER, include_str!("../../shell/steward-start.sh"), &[]),
@@ -92,17 +92,17 @@ pub(super) fn add(context: &Context, play: &mut Play) {
     ]);
     if spec.users.outside().is_some_and(|directory| directory.bind_password.is_some()) {
         let password = Content::WithPassword(String::new(), PasswordName::Directory);
-        play.configure.push(private(DIRECTORY_PASSWORD, password));
+        resources.configure.push(private(DIRECTORY_PASSWORD, password));
     }
     if slurm::awaits_nodes(spec) {
         let state = slurm::state_directory(&spec.name);
         let text = include_str!("../../shell/await-nodes.sh").replace("@STATE@", &state);
-        play.configure.push(program(AWAIT_NODES, text, &[]));
+        resources.configure.push(program(AWAIT_NODES, text, &[]));
     }
-    timer(play, "tend", "Compares Slurm's elastic nodes with the cloud's instances", 15);
+    timer(resources, "tend", "Compares Slurm's elastic nodes with the cloud's instances", 15);
 }
 
-fn timer(play: &mut Play, task: &str, description: &str, seconds: u8) {
+fn timer(resources: &mut NodeResources, task: &str, description: &str, seconds: u8) {
     let (name, start) =
         (format!("cluster-{task}"), format!("[Unit]\nDescription={description}\n\n"));
     let service = format!(
@@ -114,14 +114,14 @@ fn timer(play: &mut Play, task: &str, description: &str, seconds: u8) {
          [Install]\nWantedBy=timers.target\n"
     );
     let timer_name = format!("{name}.timer");
-    play.configure.push(unit(&format!("{name}.service"), &service, &[]));
-    play.configure.push(unit(&timer_name, &timer, &[&timer_name]));
-    play.service(fixed(&timer_name), ServiceState::Running);
+    resources.configure.push(unit(&format!("{name}.service"), &service, &[]));
+    resources.configure.push(unit(&timer_name, &timer, &[&timer_name]));
+    resources.service(fixed(&timer_name), ServiceState::Running);
 }
 
 /// Comes after slurmd.
-pub(super) fn add_watchdog(context: &Context, play: &mut Play) {
-    let Some(terms) = context.cluster.terms(context.node) else { return };
+pub(super) fn add_watchdog(context: &NodeContext, resources: &mut NodeResources) {
+    let Some(elastic_settings) = context.cluster.elastic_settings(context.node) else { return };
     let (path, name) = ("/etc/slurm/cluster-watchdog", &context.node.name);
     let reason =
         Unavailable::Lost.reason("it was shut down, as a spot instance is when AWS takes it back");
@@ -130,11 +130,11 @@ pub(super) fn add_watchdog(context: &Context, play: &mut Play) {
         "[Unit]\nDescription=Ends this node if it loses its controller\n\
          After=network-online.target remote-fs.target munge.service slurmd.service slurmstepd.scope {name}_slurmstepd.scope\n\n\
          [Service]\nExecStart={path} watch {}\nExecStop=-{path} leave {name} \"{reason}\"\nRestart=on-failure\n\n{AT_BOOT}",
-        terms.orphan_timeout.0.as_secs()
+        elastic_settings.orphan_timeout.0.as_secs()
     );
-    play.configure.extend([
+    resources.configure.extend([
         program(path, include_str!("../../shell/watchdog.sh"), &[WATCHDOG]),
         unit(&format!("{WATCHDOG}.service"), &text, &[WATCHDOG]),
     ]);
-    play.service(fixed(WATCHDOG), ServiceState::Running);
+    resources.service(fixed(WATCHDOG), ServiceState::Running);
 }

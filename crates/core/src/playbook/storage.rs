@@ -1,7 +1,7 @@
 //! Shares. A server is ready by the end of the first round, so every mount in the second finds it.
 
 use super::{
-    Context, Play, directory,
+    NodeContext, NodeResources, directory,
     resource::{Access, Format, Mount, Resource, Service, ServiceState, ShareRoot},
     settings_file,
 };
@@ -23,7 +23,7 @@ const NFS_OPTIONS: &str = "hard,_netdev,nofail,retry=0,x-systemd.mount-timeout=3
 const MANAGED_OPTIONS: &str =
     "nfsvers=4.1,rsize=1048576,wsize=1048576,timeo=600,retrans=2,noresvport";
 
-impl Context<'_> {
+impl NodeContext<'_> {
     fn serves(&self, shared: &SharedDirectory) -> bool {
         shared.origin == Origin::Node(self.node.address)
     }
@@ -83,7 +83,7 @@ fn on_data_disk(path: &HostPath) -> String {
     format!("{DATA_DIRECTORY}/shares{path}")
 }
 
-pub(super) fn packages(context: &Context) -> Vec<PackageName> {
+pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
     let needs = [
         ("nfs-kernel-server", context.exports()),
         ("nfs-common", context.cluster.shares.iter().any(|shared| !context.serves(shared))),
@@ -93,29 +93,29 @@ pub(super) fn packages(context: &Context) -> Vec<PackageName> {
 }
 
 /// Comes after the packages.
-pub(super) fn add_server(context: &Context, play: &mut Play) {
+pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
     for shared in context.served() {
         match context.facts.storage.disks.get(&shared.path) {
-            Some((disk, Contents::Blank)) => play.prepare.push(Resource::Format(Format {
+            Some((disk, Contents::Blank)) => resources.prepare.push(Resource::Format(Format {
                 disk: disk.clone(),
                 uuid: FileSystemUuid::derived(&context.cluster.id, &disk.serial),
             })),
             None if context.facts.keeps_on_data_disk(&shared.path) => {
-                play.prepare.push(Resource::ShareRoot(ShareRoot::as_it_is(fixed(&on_data_disk(
-                    &shared.path,
-                )))));
+                resources.prepare.push(Resource::ShareRoot(ShareRoot::as_it_is(fixed(
+                    &on_data_disk(&shared.path),
+                ))));
             }
             _ => {}
         }
-        play.prepare.extend(context.mount(shared).map(Resource::Mount));
-        play.prepare.push(root(shared));
+        resources.prepare.extend(context.mount(shared).map(Resource::Mount));
+        resources.prepare.push(root(shared));
     }
     let early = context.cluster.shares.iter().filter(|shared| context.mounts_early(shared));
-    play.prepare.extend(early.filter_map(|shared| context.mount(shared)).map(Resource::Mount));
+    resources.prepare.extend(early.filter_map(|shared| context.mount(shared)).map(Resource::Mount));
     if context.exports() {
         let lines = join(context.served().map(|shared| export(context, shared)), "");
         let service = |state| Resource::Service(Service { unit: fixed(SERVER), state });
-        play.prepare.extend([
+        resources.prepare.extend([
             directory("/etc/exports.d", Access::ROOT_EXECUTABLE),
             settings_file("/etc/exports.d/cluster.exports", &lines, &[SERVER]),
             // A restart would hold every client up for the grace period.
@@ -125,7 +125,7 @@ pub(super) fn add_server(context: &Context, play: &mut Play) {
     }
 }
 
-fn export(context: &Context, shared: &SharedDirectory) -> String {
+fn export(context: &NodeContext, shared: &SharedDirectory) -> String {
     let SharedDirectory { path, share, .. } = shared;
     let squash = if share.root_squash.unwrap_or(true) { "root_squash" } else { "no_root_squash" };
     // Otherwise a disk that failed to mount would be exported as the empty directory under it.
@@ -148,12 +148,12 @@ fn root(SharedDirectory { path, share, .. }: &SharedDirectory) -> Resource {
     })
 }
 
-pub(super) fn add_client(context: &Context, play: &mut Play) {
+pub(super) fn add_client(context: &NodeContext, resources: &mut NodeResources) {
     for shared in context.cluster.shares.iter().filter(|shared| !context.serves(shared)) {
         let mount = context.mount(shared).filter(|_| !context.mounts_early(shared));
-        play.configure.extend(mount.map(Resource::Mount));
+        resources.configure.extend(mount.map(Resource::Mount));
         if matches!(shared.origin, Origin::Managed(_)) && context.node.has(Role::Controller) {
-            play.configure.push(root(shared));
+            resources.configure.push(root(shared));
         }
     }
     let paths: Vec<_> = context.mounts().map(|mount| mount.path).collect();
@@ -168,14 +168,14 @@ pub(super) fn add_client(context: &Context, play: &mut Play) {
         join(&paths, " ")
     );
     let file = format!("/etc/systemd/system/{RETRIES}.service");
-    play.configure.push(settings_file(&file, &unit, &[RETRIES]));
-    play.service(fixed(RETRIES), ServiceState::Running);
+    resources.configure.push(settings_file(&file, &unit, &[RETRIES]));
+    resources.service(fixed(RETRIES), ServiceState::Running);
 
     if context.node.has(Role::Compute) {
         // A job would fail without its files, or write under the mount point.
         let check = |path| format!("ExecStartPre=grep -qF \" {path} \" /proc/self/mounts\n");
         let text = format!("[Service]\n{}", join(paths.iter().map(check), ""));
         let file = "/etc/systemd/system/slurmd.service.d/cluster-shares.conf";
-        play.configure.push(settings_file(file, &text, &["slurmd"]));
+        resources.configure.push(settings_file(file, &text, &["slurmd"]));
     }
 }

@@ -6,14 +6,14 @@ use crate::{
     spec::{self, Flags, Spec, instance::Instance},
 };
 
-fn play_of(changes: &[(&str, &str)]) -> Play {
+fn play_of(changes: &[(&str, &str)]) -> NodeResources {
     let facts = facts_with(1, changes);
     let cluster = cluster_of(&spec_with("", "packages: [make, munge]"), &[Some(facts.clone())]);
-    play(&cluster, &Config::new(&cluster), &cluster.controller, &facts)
+    resources_of(&cluster, &Config::new(&cluster), &cluster.controller, &facts)
 }
 
-fn packages_and_services(play: &Play) -> String {
-    let names = play.all().flat_map(|resource| match resource {
+fn packages_and_services(resources: &NodeResources) -> String {
+    let names = resources.all().flat_map(|resource| match resource {
         Resource::Packages(names) => names.iter().map(ToString::to_string).collect(),
         Resource::Service(service) => vec![format!("{}.service", service.unit)],
         _ => Vec::new(),
@@ -44,8 +44,12 @@ fn what_installing_reveals_does_not_change_the_first_round() {
     assert!(matches!(before.prepare.last(), Some(Resource::Packages(_))));
 }
 
-/// Each host's play. All hosts give the answers in `sections`.
-fn plays(spec: &Spec, inventory: &Inventory, sections: &[(&str, &str)]) -> Vec<Play> {
+/// Each host's resources. All hosts give the answers in `sections`.
+fn all_resources(
+    spec: &Spec,
+    inventory: &Inventory,
+    sections: &[(&str, &str)],
+) -> Vec<NodeResources> {
     let facts = inventory.hosts.iter().zip(1..);
     let facts: Vec<_> = facts
         .map(|(host, n)| Some(facts_answering(n, &Questions::new(spec, host), sections)))
@@ -53,11 +57,11 @@ fn plays(spec: &Spec, inventory: &Inventory, sections: &[(&str, &str)]) -> Vec<P
     let assessment = assess_inventory(spec, inventory, &facts, None);
     let cluster = assessment.cluster.unwrap_or_else(|| panic!("{:?}", assessment.findings));
     let nodes = assessment.members.iter().flatten().zip(facts.iter().flatten());
-    nodes.map(|(node, facts)| play(&cluster, &Config::new(&cluster), node, facts)).collect()
+    nodes.map(|(node, facts)| resources_of(&cluster, &Config::new(&cluster), node, facts)).collect()
 }
 
-fn text_of(play: &Play, path: &str) -> String {
-    let text = play.all().find_map(|resource| match resource {
+fn text_of(resources: &NodeResources, path: &str) -> String {
+    let text = resources.all().find_map(|resource| match resource {
         Resource::File(File { path: its, content: Content::Text(text), .. })
             if its.as_str() == path =>
         {
@@ -97,21 +101,25 @@ fn equal_inventories_from_the_two_providers_give_equal_resources() {
         host
     });
     let blank = [("disk vol1", "DEVICE=/dev/a\nSTATUS=2\nZEROS=yes")];
-    let lab_plays = plays(&in_lab, &Inventory::new(in_lab.ssh.hosts.clone()), &blank);
-    assert_eq!(lab_plays, plays(&on_aws, &Inventory::new(rented.collect()), &blank));
-    assert_eq!(lab_plays.len(), 3);
-    assert!(lab_plays[0].prepare.iter().any(|resource| matches!(resource, Resource::Format(_))));
+    let in_lab_resources =
+        all_resources(&in_lab, &Inventory::new(in_lab.ssh.hosts.clone()), &blank);
+    assert_eq!(in_lab_resources, all_resources(&on_aws, &Inventory::new(rented.collect()), &blank));
+    assert_eq!(in_lab_resources.len(), 3);
+    assert!(
+        in_lab_resources[0].prepare.iter().any(|resource| matches!(resource, Resource::Format(_)))
+    );
 }
 
-fn lab_plays(hosts: &str, storage: &str, sections: &[(&str, &str)]) -> Vec<Play> {
+fn in_lab_resources(hosts: &str, storage: &str, sections: &[(&str, &str)]) -> Vec<NodeResources> {
     let spec = spec_with(hosts, &format!("storage: {storage}"));
-    plays(&spec, &Inventory::new(spec.ssh.hosts.clone()), sections)
+    all_resources(&spec, &Inventory::new(spec.ssh.hosts.clone()), sections)
 }
 
 #[test]
 fn an_export_names_the_other_nodes_and_never_nobody() {
-    let exports =
-        |hosts| text_of(&lab_plays(hosts, "{/shared: }", &[])[0], "/etc/exports.d/cluster.exports");
+    let exports = |hosts| {
+        text_of(&in_lab_resources(hosts, "{/shared: }", &[])[0], "/etc/exports.d/cluster.exports")
+    };
     assert_eq!(exports(""), "");
     let line = exports("box2, box3");
     let clients: Vec<_> =
@@ -126,18 +134,18 @@ fn an_export_names_the_other_nodes_and_never_nobody() {
 #[test]
 fn a_mount_over_homes_adds_to_the_places_where_sshd_looks_for_keys() {
     let sections = [("place /home", "homes"), ("key-files", "/etc/ssh/cluster-keys/%u /site/%u")];
-    let plays = lab_plays("box2", "{/home: }", &sections);
-    assert_eq!(text_of(&plays[0], crate::sites::provider::SSHD_DROP_IN), "");
+    let all_resources = in_lab_resources("box2", "{/home: }", &sections);
+    assert_eq!(text_of(&all_resources[0], crate::sites::provider::SSHD_DROP_IN), "");
     assert_eq!(
-        text_of(&plays[1], crate::sites::provider::SSHD_DROP_IN),
+        text_of(&all_resources[1], crate::sites::provider::SSHD_DROP_IN),
         "AuthorizedKeysFile /etc/ssh/cluster-keys/%u /etc/ssh/cluster-keys/%u.kept /etc/ssh/cluster-keys/%u+listed /site/%u\n"
     );
 }
 
 #[test]
 fn sshd_is_left_alone_if_it_does_not_say_where_keys_are() {
-    let plays = lab_plays("box2", "{/home: }", &[("place /home", "homes")]);
-    assert_eq!(text_of(&plays[1], crate::sites::provider::SSHD_DROP_IN), "");
+    let all_resources = in_lab_resources("box2", "{/home: }", &[("place /home", "homes")]);
+    assert_eq!(text_of(&all_resources[1], crate::sites::provider::SSHD_DROP_IN), "");
 }
 
 #[test]
@@ -145,7 +153,7 @@ fn dockers_own_package_stands_in_for_ubuntus() {
     let spec = spec_with("", "packages: [docker.io]");
     let inventory = Inventory::new(spec.ssh.hosts.clone());
     let installs = |installed| {
-        packages_and_services(&plays(&spec, &inventory, &[("installed", installed)])[0])
+        packages_and_services(&all_resources(&spec, &inventory, &[("installed", installed)])[0])
             .contains("docker.io")
     };
     assert!(installs("") && !installs("docker-ce"));
@@ -160,10 +168,12 @@ fn every_server_lets_in_each_address_that_a_node_sends_from() {
     let head = facts_with(1, &[("traits", "systemd apt sshd-drop-ins ufw")]);
     let node = facts_with(2, &[("addresses", "192.168.1.2 192.168.1.20 100.64.0.2")]);
     let cluster = cluster_of(&spec, &[Some(head.clone()), Some(node)]);
-    let play = play(&cluster, &Config::new(&cluster), &cluster.controller, &head);
-    let everything = format!("{play:?}");
+    let resources = resources(&cluster, &Config::new(&cluster), &cluster.controller, &head);
+    let everything = format!("{resources:?}");
     for address in ["192.168.1.2", "192.168.1.20"] {
-        assert!(text_of(&play, "/etc/exports.d/cluster.exports").contains(&format!(" {address}(")));
+        assert!(
+            text_of(&resources, "/etc/exports.d/cluster.exports").contains(&format!(" {address}("))
+        );
         assert!(everything.contains(&format!("peername.ip={address} ")));
         assert!(everything.contains(&format!("FirewallPeer({address})")));
     }

@@ -39,7 +39,7 @@ pub(crate) async fn save_state(session: &Session<'_>, controller: &Remote) {
 }
 
 /// Warns of whatever costs money now.
-pub(crate) async fn tell_bill(session: &mut Session<'_>, remedy: &str) {
+pub(crate) async fn warn_of_costs(session: &mut Session<'_>, remedy: &str) {
     let message = match session.sites.billed(session.spec).await {
         Ok(billed) if billed.is_empty() => return,
         Ok(billed) => format!("kept, and still billed: {}", billed.join("; ")),

@@ -2,7 +2,7 @@
 
 use super::Session;
 use crate::{
-    checks::{HostOwner, Seen},
+    checks::{HostOwner, ProbedHost},
     cluster::people::Ledger,
     engine::Manifest,
     host::{
@@ -43,13 +43,13 @@ impl Machine {
     }
 
     /// What the checks judge.
-    pub(crate) fn seen(&self) -> Seen<'_> {
+    pub(crate) fn seen(&self) -> ProbedHost<'_> {
         let live = self.live.as_ref();
         let owner = live.and_then(|Live { manifest, record, .. }| {
             let Manifest { cluster_id: id, cluster_name: name, .. } = manifest.as_ref()?;
             Some(HostOwner { id, name, is_controller: record.is_some() })
         });
-        Seen {
+        ProbedHost {
             host: &self.host,
             facts: live.map(|it| &it.facts),
             answered_at: live.and_then(|it| it.remote.address()),
@@ -148,12 +148,12 @@ pub(crate) async fn with_diagnostics(
 }
 
 pub(crate) fn host_failed(session: &mut Session<'_>, host: &Host, finding: Finding) {
-    session.found([excused(session, host, finding)]);
+    session.found([soften_if_elastic(session, host, finding)]);
     session.finished(&host.label(), false);
 }
 
 /// An elastic node may be ended at any moment, which is no failure of an operator's run.
-pub(crate) fn excused(session: &Session<'_>, host: &Host, finding: Finding) -> Finding {
+pub(crate) fn soften_if_elastic(session: &Session<'_>, host: &Host, finding: Finding) -> Finding {
     if !host.is_elastic() || session.spec.scope.is_steward || finding.code != Code::HostUnreachable
     {
         return finding;

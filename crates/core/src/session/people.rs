@@ -2,15 +2,15 @@
 
 use super::hosts::Machine;
 use crate::{
-    cluster::people::{self, Census, Ledger, Settled},
+    cluster::people::{self, AccountsOnHosts, ChosenIds, Ledger},
     spec::Spec,
 };
 
 /// The ids that people have on the hosts, and those that they should have.
 pub(crate) struct PeopleIds<'a> {
-    pub(crate) census: Census<'a>,
+    pub(crate) accounts: AccountsOnHosts<'a>,
     pub(crate) ledger: Ledger,
-    pub(crate) settled: Settled,
+    pub(crate) chosen_ids: ChosenIds,
 }
 
 impl<'a> PeopleIds<'a> {
@@ -18,9 +18,9 @@ impl<'a> PeopleIds<'a> {
     pub(crate) fn new(spec: &Spec, machines: &'a [Machine]) -> Self {
         let facts = |machine: &'a Machine| machine.live.as_ref().map(|live| &live.facts);
         let hosts = machines.iter().map(|machine| (machine.host.label(), facts(machine)));
-        let census = Census::new(&spec.users, hosts.collect());
+        let accounts = AccountsOnHosts::new(&spec.users, hosts.collect());
         let ledger =
             machines.first().and_then(|it| it.live.as_ref()?.ledger.clone()).unwrap_or_default();
-        Self { settled: people::settle(&spec.users, &ledger, &census), census, ledger }
+        Self { chosen_ids: people::choose_ids(&spec.users, &ledger, &accounts), accounts, ledger }
     }
 }

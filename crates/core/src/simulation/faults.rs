@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     controller::{FIRST_STEWARD, LEDGER, RECORD, STAGE},
-    harness::{Case, Command, Desk},
+    harness::{AdminDirectory, Case, Command},
     machine::{MUNGE_KEY, Machine, REBOOT_REQUEST},
     world::World,
 };
@@ -28,13 +28,13 @@ const FIXED: &str = "cpu: { instance_type: m7i.large, count: 1 }";
 const ELASTIC: &str = "cpu: { instance_type: m7i.large, count: 0, max: 1 }";
 
 /// `head` and the first `count` of `gpu1` and `gpu2`.
-pub(super) fn lab(desk: &Desk, count: u8, more: &str) -> Spec {
+pub(super) fn lab(directory: &AdminDirectory, count: u8, more: &str) -> Spec {
     let nodes = (1..=count).map(|it| format!(", {{ host: 10.0.0.{}, name: gpu{it} }}", it + 1));
-    desk.spec(&format!("name: lab\nssh: {{ hosts: [{{ host: 10.0.0.1, name: head, roles: [controller, compute] }}{}] }}\n{more}", join(nodes, "")))
+    directory.spec(&format!("name: lab\nssh: {{ hosts: [{{ host: 10.0.0.1, name: head, roles: [controller, compute] }}{}] }}\n{more}", join(nodes, "")))
 }
 
-pub(super) fn cloud(desk: &Desk, groups: &str) -> Spec {
-    desk.spec(&format!(
+pub(super) fn cloud(directory: &AdminDirectory, groups: &str) -> Spec {
+    directory.spec(&format!(
         "name: lab\naws:\n  region: us-east-1\n  ssh_allowed_cidrs: [203.0.113.0/24]\n  \
          controller: {{ instance_type: m7i.large, binary: cluster }}\n  groups: {{ {groups} }}"
     ))
@@ -110,8 +110,8 @@ fn assert_clean(world: &World, before: &World, name: &str) {
 
 #[test]
 fn up_on_bare_hosts() {
-    let desk = Desk::new();
-    case(bare_lab(), &lab(&desk, 1, SITE), up, &|world| {
+    let directory = AdminDirectory::new();
+    case(bare_lab(), &lab(&directory, 1, SITE), up, &|world| {
         assert_works(world, &["gpu1", "head"]);
         let node = &world.machines["10.0.0.2"];
         assert_eq!(
@@ -125,9 +125,9 @@ fn up_on_bare_hosts() {
 
 #[test]
 fn up_with_a_new_setting_and_node_beside_a_job() {
-    let desk = Desk::new();
-    let world = with_job(bare_lab().after(&lab(&desk, 1, ""), up), "gpu1");
-    case(world, &lab(&desk, 2, "slurm: { settings: { MaxArraySize: 5000 } }"), up, &|world| {
+    let directory = AdminDirectory::new();
+    let world = with_job(bare_lab().after(&lab(&directory, 1, ""), up), "gpu1");
+    case(world, &lab(&directory, 2, "slurm: { settings: { MaxArraySize: 5000 } }"), up, &|world| {
         assert_works(world, &["gpu1", "gpu2", "head"]);
         assert!(world.slurm.jobs.contains_key("gpu1"));
     })
@@ -136,9 +136,10 @@ fn up_with_a_new_setting_and_node_beside_a_job() {
 
 #[test]
 fn up_without_a_busy_node_and_a_share() {
-    let desk = Desk::new();
-    let world = with_job(bare_lab().after(&lab(&desk, 2, "storage: { /shared: {} }"), up), "gpu2");
-    case(with_job(world, "gpu1"), &lab(&desk, 1, ""), up, &|world| {
+    let directory = AdminDirectory::new();
+    let world =
+        with_job(bare_lab().after(&lab(&directory, 2, "storage: { /shared: {} }"), up), "gpu2");
+    case(with_job(world, "gpu1"), &lab(&directory, 1, ""), up, &|world| {
         assert_works(world, &["gpu1", "head"]);
         if !world.knows_of_unclean_host {
             assert_clean(world, &bare_lab(), "gpu2");
@@ -149,9 +150,9 @@ fn up_without_a_busy_node_and_a_share() {
 
 #[test]
 fn up_with_a_hook_that_asks_for_a_reboot() {
-    let desk = Desk::new();
-    let world = with_job(bare_lab().after(&lab(&desk, 1, ""), up), "gpu1");
-    let spec = lab(&desk, 1, "hooks: { on_node_start: reboot.sh }");
+    let directory = AdminDirectory::new();
+    let world = with_job(bare_lab().after(&lab(&directory, 1, ""), up), "gpu1");
+    let spec = lab(&directory, 1, "hooks: { on_node_start: reboot.sh }");
     let done = |world: &World| {
         assert_works(world, &["gpu1", "head"]);
         let boots = world.machines.values().map(|it| (it.boots, it.has_file(REBOOT_REQUEST)));
@@ -165,19 +166,19 @@ fn up_with_a_hook_that_asks_for_a_reboot() {
 
 #[test]
 fn up_that_rolls_back() {
-    let desk = Desk::new();
-    let world = with_job(bare_lab().after(&lab(&desk, 0, ""), up), "head");
+    let directory = AdminDirectory::new();
+    let world = with_job(bare_lab().after(&lab(&directory, 0, ""), up), "head");
     let command = async |context: &mut Context<'_>, spec: &Spec| {
         context.options.roll_back = true;
         up(context, spec).await
     };
-    case(world, &lab(&desk, 1, ""), command, &|world| assert_works(world, &["gpu1", "head"]))
+    case(world, &lab(&directory, 1, ""), command, &|world| assert_works(world, &["gpu1", "head"]))
         .survives_every_fault();
 }
 
 #[test]
 fn up_that_adopts() {
-    let (desk, mut world) = (Desk::new(), with_job(bare_lab(), "head"));
+    let (directory, mut world) = (AdminDirectory::new(), with_job(bare_lab(), "head"));
     let head = world.machine("head");
     head.write("/etc/slurm/slurm.conf", "ClusterName=old\nNodeName=head\n");
     head.manage(MUNGE_KEY, super::machine::File::new(*b"their key", "munge", "400"));
@@ -186,7 +187,7 @@ fn up_that_adopts() {
         context.options.adopt = true;
         up(context, spec).await
     };
-    case(world, &lab(&desk, 0, ""), command, &|world| {
+    case(world, &lab(&directory, 0, ""), command, &|world| {
         assert_works(world, &["head"]);
         assert_eq!(world.controller().unwrap().files[MUNGE_KEY].text(), "their key");
     })
@@ -195,9 +196,9 @@ fn up_that_adopts() {
 
 #[test]
 fn down_in_a_lab() {
-    let (desk, mut before) = (Desk::new(), bare_lab());
+    let (directory, mut before) = (AdminDirectory::new(), bare_lab());
     before.machine("gpu1").write("/etc/motd", "theirs");
-    let spec = lab(&desk, 1, SITE);
+    let spec = lab(&directory, 1, SITE);
     case(with_job(before.after(&spec, up), "gpu1"), &spec, down, &|world| {
         ["head", "gpu1"].iter().for_each(|name| assert_clean(world, &before, name));
     })
@@ -206,8 +207,8 @@ fn down_in_a_lab() {
 
 #[test]
 fn rotate_key() {
-    let desk = Desk::new();
-    let spec = lab(&desk, 2, "");
+    let directory = AdminDirectory::new();
+    let spec = lab(&directory, 2, "");
     let world = with_job(bare_lab().after(&spec, up), "gpu1");
     let old = world.controller().unwrap().files[MUNGE_KEY].clone();
     let command = async |context: &mut Context<'_>, spec: &Spec| {
@@ -235,8 +236,9 @@ fn rotate_key() {
 
 #[test]
 fn backup_and_restore() {
-    let desk = Desk::new();
-    let (spec, path) = (lab(&desk, 1, "users: { accounts: { bob: {} } }"), desk.path("backup"));
+    let directory = AdminDirectory::new();
+    let (spec, path) =
+        (lab(&directory, 1, "users: { accounts: { bob: {} } }"), directory.path("backup"));
     let mut world = bare_lab().after(&spec, up);
     let backup = async |context: &mut Context<'_>, spec: &Spec| {
         let _ = std::fs::remove_file(&path);
@@ -268,9 +270,9 @@ fn backup_and_restore() {
 
 #[test]
 fn node_forget() {
-    let desk = Desk::new();
+    let directory = AdminDirectory::new();
     let (world, spec) =
-        (with_job(bare_lab().after(&lab(&desk, 2, ""), up), "gpu2"), lab(&desk, 1, ""));
+        (with_job(bare_lab().after(&lab(&directory, 2, ""), up), "gpu2"), lab(&directory, 1, ""));
     // Once it is forgotten, its name is refused.
     let command = async |context: &mut Context<'_>, spec: &Spec| {
         let status = commands::status::status(context, spec).await;
@@ -288,8 +290,8 @@ fn node_forget() {
 
 #[test]
 fn node_drain_resume_and_reboot() {
-    let desk = Desk::new();
-    let (spec, names) = (lab(&desk, 1, ""), ["gpu1".to_owned(), "head".into()]);
+    let directory = AdminDirectory::new();
+    let (spec, names) = (lab(&directory, 1, ""), ["gpu1".to_owned(), "head".into()]);
     let world = with_job(bare_lab().after(&spec, up), "gpu1");
     let works = |world: &World| assert_works(world, &["gpu1", "head"]);
 
@@ -325,12 +327,12 @@ fn node_drain_resume_and_reboot() {
 
 #[test]
 fn users_align() {
-    let (desk, mut world) = (Desk::new(), bare_lab());
+    let (directory, mut world) = (AdminDirectory::new(), bare_lab());
     world.machine("gpu1").add_user("alice", "2500", "2500", "/home/alice", "");
     let command = async |context: &mut Context<'_>, spec: &Spec| {
         commands::users::align_users(context, spec, &[], false).await
     };
-    case(world, &lab(&desk, 2, ""), command, &|world| {
+    case(world, &lab(&directory, 2, ""), command, &|world| {
         assert!(world.machines.values().all(|it| it.users["alice"][..2] == ["2001", "2001"]));
     })
     .survives_every_fault();
@@ -338,8 +340,8 @@ fn users_align() {
 
 #[test]
 fn up_in_an_empty_cloud() {
-    let desk = Desk::new();
-    case(World::default(), &cloud(&desk, FIXED), up, &|world| {
+    let directory = AdminDirectory::new();
+    case(World::default(), &cloud(&directory, FIXED), up, &|world| {
         assert_works(world, &["cpu-1"]);
         assert_eq!(
             Vec::from_iter(world.account.instances.values().map(|it| it.has_launch_key)),
@@ -351,9 +353,9 @@ fn up_in_an_empty_cloud() {
 
 #[test]
 fn up_that_replaces_a_busy_instance() {
-    let desk = Desk::new();
-    let world = with_job(World::default().after(&cloud(&desk, FIXED), up), "cpu-1");
-    case(world, &cloud(&desk, &FIXED.replace("m7i", "c7i")), up, &|world| {
+    let directory = AdminDirectory::new();
+    let world = with_job(World::default().after(&cloud(&directory, FIXED), up), "cpu-1");
+    case(world, &cloud(&directory, &FIXED.replace("m7i", "c7i")), up, &|world| {
         assert_works(world, &["cpu-1"]);
         assert_eq!(Vec::from_iter(world.machines.keys()), ["10.0.1.1", "10.0.1.3"]);
     })
@@ -362,8 +364,8 @@ fn up_that_replaces_a_busy_instance() {
 
 #[test]
 fn stop_start_and_down_in_a_cloud() {
-    let desk = Desk::new();
-    let spec = cloud(&desk, FIXED);
+    let directory = AdminDirectory::new();
+    let spec = cloud(&directory, FIXED);
     let world = World::default().after(&spec, up);
     let stop =
         async |context: &mut Context<'_>, spec: &Spec| commands::power::stop(context, spec).await;
@@ -379,8 +381,8 @@ fn stop_start_and_down_in_a_cloud() {
 
 #[test]
 fn up_with_an_elastic_group() {
-    let desk = Desk::new();
-    case(World::default(), &cloud(&desk, ELASTIC), up, &|world| {
+    let directory = AdminDirectory::new();
+    case(World::default(), &cloud(&directory, ELASTIC), up, &|world| {
         assert_works(world, &["cpu-1"]);
         assert_eq!((world.account.images.len(), world.machines.len()), (1, 1));
     })
@@ -390,8 +392,8 @@ fn up_with_an_elastic_group() {
 /// The world checks at every step that the installed steward can read the record.
 #[test]
 fn up_replaces_the_first_releases_steward_before_its_record() {
-    let desk = Desk::new();
-    let spec = cloud(&desk, ELASTIC);
+    let directory = AdminDirectory::new();
+    let spec = cloud(&directory, ELASTIC);
     let mut world = World::default().after(&spec, up);
     let controller = world.machine("controller");
     let mut record: Value = serde_json::from_str(controller.files[RECORD].text()).unwrap();
@@ -410,9 +412,9 @@ fn up_replaces_the_first_releases_steward_before_its_record() {
 
 #[test]
 fn the_steward_launches_and_ends_a_node() {
-    let desk = Desk::new();
-    let mut world = World::default().after(&cloud(&desk, ELASTIC), up);
-    let (root, names) = (desk.path("controller"), ["cpu-1".to_owned()]);
+    let directory = AdminDirectory::new();
+    let mut world = World::default().after(&cloud(&directory, ELASTIC), up);
+    let (root, names) = (directory.path("controller"), ["cpu-1".to_owned()]);
     let spec = world.steward_spec(&root);
     let resume = async |context: &mut Context<'_>, spec: &Spec| {
         context.controller_root.clone_from(&root);
@@ -466,8 +468,8 @@ fn the_steward_launches_and_ends_a_node() {
 
 #[test]
 fn no_command_goes_on_with_a_record_that_has_a_later_releases_key() {
-    let desk = Desk::new();
-    let spec = lab(&desk, 1, "storage: { /shared: {} }");
+    let directory = AdminDirectory::new();
+    let spec = lab(&directory, 1, "storage: { /shared: {} }");
     let settled = with_job(bare_lab().after(&spec, up), "gpu1");
     for place in ["", "/config", "/nodes/1"] {
         let mut world = settled.clone();
@@ -478,7 +480,7 @@ fn no_command_goes_on_with_a_record_that_has_a_later_releases_key() {
         let status = async |context: &mut Context<'_>, spec: &Spec| {
             commands::status::status(context, spec).await
         };
-        let without_share = lab(&desk, 1, "");
+        let without_share = lab(&directory, 1, "");
         for (run, report) in [
             world.run(&without_share, &up, None),
             world.run(&spec, &down, None),

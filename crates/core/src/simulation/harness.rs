@@ -33,7 +33,7 @@ pub(super) trait Command: AsyncFn(&mut Context<'_>, &Spec) -> Report {}
 impl<T: AsyncFn(&mut Context<'_>, &Spec) -> Report> Command for T {}
 
 /// An admin's directory, with the files that the configs of the tests refer to.
-pub(super) struct Desk(TempDir);
+pub(super) struct AdminDirectory(TempDir);
 
 /// A command with all that is needed to judge it.
 pub(super) struct Case<'a, C, F> {
@@ -68,9 +68,9 @@ impl Operator for Shared {
     }
 }
 
-impl Desk {
+impl AdminDirectory {
     pub(super) fn new() -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
+        let directory = Self(tempfile::tempdir().unwrap());
         let program = [b"\x7fELF".as_slice(), &[0; 14], b"\x3e\0"].concat();
         let reboot = format!("touch {}", super::machine::REBOOT_REQUEST);
         for (name, bytes) in [
@@ -79,9 +79,9 @@ impl Desk {
             ("motd", b"ours"),
             ("cluster", &program),
         ] {
-            fs_err::write(desk.path(name), bytes).unwrap();
+            fs_err::write(directory.path(name), bytes).unwrap();
         }
-        desk
+        directory
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {

@@ -2,7 +2,7 @@
 
 use super::{
     faults::{assert_works, bare_lab, cloud, lab, up},
-    harness::Desk,
+    harness::AdminDirectory,
 };
 use crate::{
     commands,
@@ -12,9 +12,9 @@ use crate::{
 
 #[test]
 fn a_lab_and_a_cloud_plan_one_cluster() {
-    let desk = Desk::new();
-    let mut spec = lab(&desk, 1, "");
-    spec.aws = cloud(&desk, "cpu: { instance_type: m7i.large, count: 1 }").aws;
+    let directory = AdminDirectory::new();
+    let mut spec = lab(&directory, 1, "");
+    spec.aws = cloud(&directory, "cpu: { instance_type: m7i.large, count: 1 }").aws;
     let plan =
         async |context: &mut Context<'_>, spec: &Spec| commands::plan::plan(context, spec).await;
 

@@ -72,7 +72,7 @@ fn share(node: &Node, settings: [&Settings; 2]) -> u64 {
 
 /// Whether `job`, which waits, might never start in `partition` with `cpus` for each of its GPUs.
 /// Slurm applies a new default to the jobs that it has accepted already.
-pub(crate) fn strands(
+pub(crate) fn would_block(
     job: &JobDetails,
     partition: &PartitionName,
     cpus: u64,

@@ -20,7 +20,7 @@ pub(crate) use self::{
         CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
         state_directory,
     },
-    defaults::{cpus_per_gpu, strands, uses_pmix},
+    defaults::{cpus_per_gpu, uses_pmix, would_block},
     gres::{cuda_indexes, slurm_order},
     handmade::Handmade,
     jobs::{Holder, Job, JobDetails, holders, parse_details, parse_jobs},

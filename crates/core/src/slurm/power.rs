@@ -101,7 +101,8 @@ pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
 
 /// Slurm has one idle time for a partition, and gives a node the longest of its partitions'.
 pub(super) fn add_to_partition(cluster: &Cluster, nodes: &[&Node], options: &mut Options) {
-    let times = nodes.iter().filter_map(|node| Some(cluster.terms(node)?.idle_timeout.0));
+    let times =
+        nodes.iter().filter_map(|node| Some(cluster.elastic_settings(node)?.idle_timeout.0));
     if let Some(longest) = times.max() {
         options.set("SuspendTime", longest.as_secs());
     }

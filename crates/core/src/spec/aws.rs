@@ -256,8 +256,8 @@ impl AwsNode<'_> {
 
     /// Whether it is a spot instance.
     pub fn is_spot(&self) -> bool {
-        let terms = self.group.and_then(|(_, group)| group.elastic.as_ref());
-        self.life != Life::Always && terms.is_some_and(|it| it.spot)
+        let elastic_settings = self.group.and_then(|(_, group)| group.elastic.as_ref());
+        self.life != Life::Always && elastic_settings.is_some_and(|it| it.spot)
     }
 
     /// Its entry in an inventory.

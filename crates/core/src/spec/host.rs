@@ -173,7 +173,7 @@ impl Host {
     }
 
     /// What the record keeps. A cloud tells the way to its machines afresh, and to each admin.
-    pub(crate) fn lasting_login(&self) -> Login {
+    pub(crate) fn recorded_login(&self) -> Login {
         match self.instance.as_ref().and(self.address) {
             Some(address) => Login::new(crate::model::names::fixed(&address.to_string())),
             None => self.login.clone(),

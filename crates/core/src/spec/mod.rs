@@ -116,32 +116,45 @@ keywords!(
     HostKeyChecking { Ask = "ask", AcceptNew = "accept-new", Strict = "strict" }
 );
 
+/// A valid config: all that the user asks of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Spec {
+    /// The cluster's name.
     pub name: ClusterName,
-    /// Has no hosts unless the backend is `ssh`.
+    /// The `ssh` section. Has no hosts unless the backend is `ssh`.
     #[serde(skip_serializing_if = "SshSpec::is_unused")]
     pub ssh: SshSpec,
-    /// `None` unless the backend is `aws`.
+    /// The `aws` section. `None` unless the backend is `aws`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aws: Option<AwsSpec>,
+    /// The settings of each partition that has some.
     pub partitions: IndexMap<PartitionName, Partition>,
+    /// The `slurm` section.
     pub slurm: SlurmSpec,
+    /// The ids that the user chose for the munge and slurm accounts.
     pub ids: PinnedIds,
+    /// The shared directories, by their path on every node.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub storage: IndexMap<HostPath, Share>,
+    /// Further packages for every node.
     pub packages: Vec<PackageName>,
+    /// The people who use the cluster.
     #[serde(skip_serializing_if = "Users::is_unused")]
     pub users: Users,
+    /// The job history, if it is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accounting: Option<Accounting>,
+    /// The limits that hold for each person.
     #[serde(skip_serializing_if = "Limits::is_unused")]
     pub limits: Limits,
+    /// The files to copy, by their path on the nodes.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub files: IndexMap<HostPath, SiteFile>,
+    /// The scripts to run on the nodes.
     #[serde(skip_serializing_if = "Hooks::is_unused")]
     pub hooks: Hooks,
+    /// Whether the hosts came from the file or from `--hosts`.
     #[serde(skip)]
     pub source: Source,
     #[serde(skip)]
@@ -175,6 +188,7 @@ impl Scope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
+    /// The file alone.
     File,
     /// The file's settings with `--hosts`. Recorded hosts stay in the cluster.
     FileAndHostsFlag,
@@ -182,12 +196,14 @@ pub enum Source {
     HostsFlag,
 }
 
+/// The machines that exist already, and how to log in to them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SshSpec {
-    /// Each admin has their own, so the record leaves it out.
+    /// The login settings for all hosts. Each admin has their own, so the record leaves it out.
     #[serde(skip)]
     pub connection: Connection,
+    /// The hosts, in the order of the config.
     pub hosts: Vec<Host>,
 }
 
@@ -196,11 +212,17 @@ pub struct SshSpec {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Connection {
+    /// The account to log in to.
     pub user: Option<UserName>,
+    /// sshd's port.
     pub port: Option<std::num::NonZeroU16>,
+    /// The private key.
     pub identity_file: Option<LocalPath>,
+    /// The hosts to go through.
     pub jump: Option<Jump>,
+    /// The file of trusted host keys.
     pub known_hosts: Option<LocalPath>,
+    /// What to do about a host key that is not in that file.
     pub host_key_checking: Option<HostKeyChecking>,
 }
 
@@ -209,12 +231,13 @@ pub struct Connection {
 pub struct LocalPath(PathBuf);
 
 impl LocalPath {
-    /// A relative `text` is taken from `base`.
+    /// The path that the user wrote as `text`. A relative `text` is taken from `base`.
     pub fn new(text: &str, base: &Path) -> Self {
         let path = Path::new(text);
         Self(if path.starts_with("~") { path.to_owned() } else { base.join(path) })
     }
 
+    /// The path with `~` replaced by the home directory.
     pub fn resolve(&self) -> PathBuf {
         match (self.0.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
@@ -223,18 +246,25 @@ impl LocalPath {
     }
 }
 
+/// The settings of one Slurm partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Partition {
+    /// Whether jobs that name no partition go here.
     pub default: bool,
+    /// The longest time that a job may ask for.
     pub max_time: Option<TimeLimit>,
+    /// Further keys for the partition's line in slurm.conf.
     pub settings: Settings,
 }
 
+/// The settings for Slurm as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SlurmSpec {
+    /// How jobs are confined.
     pub isolation: Isolation,
+    /// Further lines for slurm.conf.
     pub settings: Settings,
 }
 
@@ -250,6 +280,7 @@ impl Spec {
         self.scope.is_steward
     }
 
+    /// Where the cluster's machines come from.
     pub fn backend(&self) -> Backend {
         if self.aws.is_some() { Backend::Aws } else { Backend::Ssh }
     }
@@ -259,24 +290,27 @@ impl Spec {
         self.is_elastic() || self.ships_logs()
     }
 
+    /// Whether any group has nodes that are launched for jobs.
     pub fn is_elastic(&self) -> bool {
         self.aws.iter().flat_map(|aws| aws.groups.values()).any(|group| group.elastic.is_some())
     }
 
+    /// Whether logs are copied to CloudWatch Logs.
     pub fn ships_logs(&self) -> bool {
         self.aws.as_ref().is_some_and(|aws| aws.cloudwatch_logs.is_some())
     }
 
     /// What holds for the elastic nodes of `group`.
-    pub(crate) fn terms(&self, group: &GroupName) -> Option<&Elastic> {
+    pub(crate) fn elastic_settings(&self, group: &GroupName) -> Option<&Elastic> {
         self.aws.as_ref()?.groups.get(group)?.elastic.as_ref()
     }
 
+    /// The outside server that keeps the job history, if there is one.
     pub fn database_server(&self) -> Option<&DatabaseServer> {
         self.accounting.as_ref()?.database.server.as_ref()
     }
 
-    /// All but public keys.
+    /// The files that the config refers to, other than public keys.
     pub fn locations(&self) -> Vec<Location> {
         let scripts = self.hooks.all().map(|hook| hook.script.clone());
         let files = self.files.values().map(|file| file.source.clone());
@@ -288,6 +322,7 @@ impl Spec {
         database.into_iter().chain(self.users.outside().and_then(|directory| directory.ca.clone()))
     }
 
+    /// Where each password that the config needs comes from.
     pub fn password_sources(&self) -> impl Iterator<Item = &PasswordSource> {
         let directory = self.users.outside().and_then(|directory| directory.bind_password.as_ref());
         self.database_server().map(|server| &server.password).into_iter().chain(directory)

@@ -35,7 +35,7 @@ pub struct SiteFile {
 pub struct Hooks {
     /// The hooks that run before anything is installed.
     pub on_node_start: Vec<Hook>,
-    /// The hooks that run once a node has its packages, shares and people.
+    /// The hooks that run once a node has its packages, shares and people, before slurmd starts.
     pub on_node_configured: Vec<Hook>,
 }
 

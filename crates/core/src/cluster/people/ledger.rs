@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Settled;
+use super::ChosenIds;
 use crate::{
     model::names::{ClusterId, HostPath},
     spec::{AccountName, PersonId},
@@ -24,11 +24,11 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// Notes the ids of the person or group `name`.
-    pub(crate) fn enter(&mut self, name: &AccountName, settled: &Settled) {
-        if let Some(&uid) = settled.uids.get(name) {
+    pub(crate) fn enter(&mut self, name: &AccountName, chosen_ids: &ChosenIds) {
+        if let Some(&uid) = chosen_ids.uids.get(name) {
             let old = self.uids.insert(name.clone(), uid);
             self.retired.extend(old.filter(|old| *old != uid));
         }
-        self.gids.extend(settled.gids.get(name).map(|gid| (name.clone(), *gid)));
+        self.gids.extend(chosen_ids.gids.get(name).map(|gid| (name.clone(), *gid)));
     }
 }

@@ -1,19 +1,19 @@
 //! People's ids: which each has on each host, which they should have, and the way there. No I/O.
 
-mod census;
+mod accounts;
+mod choose_ids;
 mod ledger;
 mod moves;
 mod roster;
-mod settle;
 
 #[cfg(test)]
 mod tests;
 
-pub use self::census::{HostIds, Mismatch};
+pub use self::accounts::{HostIds, Mismatch};
 pub(crate) use self::{
-    census::Census,
+    accounts::AccountsOnHosts,
+    choose_ids::{ChosenIds, choose_ids},
     ledger::Ledger,
     moves::moves,
     roster::{Roster, RosterEntry},
-    settle::{Settled, settle},
 };

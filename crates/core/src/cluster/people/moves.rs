@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Census, Settled};
+use super::{AccountsOnHosts, ChosenIds};
 use crate::{host::facts::Move, spec::AccountName};
 
 const LAST_SPARE_ID: u32 = 59_999;
 
 /// Fails with a move that can't be made, and the name of the account that is in its way.
 pub(crate) fn moves(
-    census: &Census,
-    settled: &Settled,
+    accounts: &AccountsOnHosts,
+    chosen_ids: &ChosenIds,
     people: &BTreeSet<AccountName>,
     host: usize,
 ) -> Result<Vec<Move>, (Move, String)> {
     let mut waiting = Vec::new();
     for name in people {
-        for seen in census.strays(name, settled).filter(|seen| seen.host == host) {
-            let Some(to) = settled.of(seen.kind, name) else { continue };
+        for seen in accounts.with_other_id(name, chosen_ids).filter(|seen| seen.host == host) {
+            let Some(to) = chosen_ids.of(seen.kind, name) else { continue };
             let wanted = Move { kind: seen.kind, name: name.clone(), from: seen.id, to: to.0 };
             if !seen.movable {
                 return Err((wanted, name.to_string()));
@@ -25,7 +25,7 @@ pub(crate) fn moves(
             waiting.push(wanted);
         }
     }
-    let here = census.by_name.values().flatten().filter(|seen| seen.host == host);
+    let here = accounts.by_name.values().flatten().filter(|seen| seen.host == host);
     let mut held: HashMap<_, _> =
         here.map(|seen| ((seen.kind, seen.id), seen.name.to_owned())).collect();
     for wanted in &waiting {
@@ -43,7 +43,7 @@ pub(crate) fn moves(
             None => {
                 let first = &mut waiting[0];
                 let is_free = |id: &u32| {
-                    !held.contains_key(&(first.kind, *id)) && !settled.is_taken(first.kind, *id)
+                    !held.contains_key(&(first.kind, *id)) && !chosen_ids.is_taken(first.kind, *id)
                 };
                 let spare = (1000..=LAST_SPARE_ID).rev().find(is_free);
                 let spare = spare.ok_or_else(|| (first.clone(), first.name.to_string()))?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Census, Ledger, Settled};
+use super::{AccountsOnHosts, ChosenIds, Ledger};
 use crate::{
     host::facts::{Kind, PersonIds},
     model::names::ClusterId,
@@ -35,15 +35,15 @@ impl Roster {
         spec: &Spec,
         id: &ClusterId,
         mut ledger: Ledger,
-        census: &Census,
-        settled: &Settled,
+        accounts: &AccountsOnHosts,
+        chosen_ids: &ChosenIds,
     ) -> Self {
         let users = &spec.users;
         for (name, person) in &users.accounts {
             ledger.listed_by.insert(name.clone(), id.clone());
-            person.groups.iter().for_each(|group| ledger.enter(group, settled));
+            person.groups.iter().for_each(|group| ledger.enter(group, chosen_ids));
             if users.outside().is_none() {
-                ledger.enter(name, settled);
+                ledger.enter(name, chosen_ids);
                 let usual = || format!("{}/{name}", spec.homes()).parse().ok();
                 let home = person.home.clone().or(ledger.homes.get(name).cloned()).or_else(usual);
                 ledger.homes.extend(home.map(|home| (name.clone(), home)));
@@ -53,7 +53,8 @@ impl Roster {
         let is_ours = |by: &ClusterId| by == id || users.directory == UserDirectory::Ldap;
         let member = |name: &AccountName| {
             let ids = || {
-                let (uid, gid) = (settled.of(Kind::User, name)?, settled.of(Kind::Group, name)?);
+                let (uid, gid) =
+                    (chosen_ids.of(Kind::User, name)?, chosen_ids.of(Kind::Group, name)?);
                 Some(PersonIds { uid, gid, home: ledger.homes.get(name)?.clone() })
             };
             let gone = || Person { locked: true, ..Person::default() };
@@ -65,7 +66,7 @@ impl Roster {
         };
         let names = ledger.listed_by.iter().filter(|(_, by)| is_ours(by));
         let members = names.map(|(name, _)| member(name)).collect();
-        Self { members, gids: ledger.gids.clone(), locals: census.people(), ledger }
+        Self { members, gids: ledger.gids.clone(), locals: accounts.people(), ledger }
     }
 
     pub(crate) fn unlocked(&self) -> impl Iterator<Item = &RosterEntry> {

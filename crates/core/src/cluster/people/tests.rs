@@ -22,19 +22,19 @@ fn host(number: u8, people: &[&str], more: &[(&str, &str)]) -> Facts {
 /// Everyone's uid, and each host's moves of uids.
 fn outcome(accounts: &str, ledger: &Ledger, hosts: &[Facts]) -> (String, Vec<String>) {
     let spec = spec_with("", &format!("users: {{ accounts: {{ {accounts} }} }}"));
-    let census = Census::new(
+    let accounts = AccountsOnHosts::new(
         &spec.users,
         hosts.iter().map(|it| (it.hostname.to_string(), Some(it))).collect(),
     );
-    let settled = settle(&spec.users, ledger, &census);
-    let on = |host| match moves(&census, &settled, &census.people(), host) {
+    let chosen_ids = choose_ids(&spec.users, ledger, &accounts);
+    let on = |host| match moves(&accounts, &chosen_ids, &accounts.people(), host) {
         Ok(moves) => {
             let moves = moves.iter().filter(|it| it.kind == Kind::User);
             join(moves.map(|it| format!("{} {}>{}", it.name, it.from, it.to)), ", ")
         }
         Err((wanted, holder)) => format!("{holder} blocks {}", wanted.name),
     };
-    let uids = join(settled.uids.iter().map(|(name, uid)| format!("{name} {uid}")), ", ");
+    let uids = join(chosen_ids.uids.iter().map(|(name, uid)| format!("{name} {uid}")), ", ");
     (uids, (0..hosts.len()).map(on).collect())
 }
 

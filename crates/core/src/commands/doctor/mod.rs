@@ -11,7 +11,7 @@ use crate::{
     checks,
     cluster::Node,
     converge::outside::try_stored_password,
-    engine::{self, Baseline, Manifest, Plan, Secrets},
+    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
     host::{
         parallel::in_parallel,
         remote::Remote,
@@ -144,8 +144,8 @@ async fn wrong_permissions(
     let (manifest, secrets) =
         (Manifest::new(record.id.clone(), record.name.clone()), Secrets::default());
     let observed = engine::observe(remote, needed.iter(), &manifest).await?;
-    let baseline = Baseline { controller: &observed, secrets: &secrets };
-    Ok(Plan::adding(needed.iter(), &manifest, &observed, baseline).changes(&node.name))
+    let reference_secrets = ReferenceSecrets { controller: &observed, secrets: &secrets };
+    Ok(Plan::adding(needed.iter(), &manifest, &observed, reference_secrets).changes(&node.name))
 }
 
 async fn try_paths(spec: &Spec, examined: &[ExaminedNode<'_>]) -> Vec<Finding> {
@@ -203,15 +203,15 @@ fn questions(spec: &Spec, node: &Node, live: &Live, credential: &str) -> Script 
 }
 
 fn people(spec: &Spec, machines: &[Machine]) -> Vec<Finding> {
-    let PeopleIds { census, settled, .. } = PeopleIds::new(spec, machines);
+    let PeopleIds { accounts, chosen_ids, .. } = PeopleIds::new(spec, machines);
     let finding = |name| {
-        let host = census.strays(&name, &settled).next()?.host;
+        let host = accounts.with_other_id(&name, &chosen_ids).next()?.host;
         Some(
-            checks::mismatch_warning(&census, &census.mismatch(&name, &settled)?)
-                .on(&census.labels[host]),
+            checks::mismatch_warning(&accounts, &accounts.mismatch(&name, &chosen_ids)?)
+                .on(&accounts.labels[host]),
         )
     };
-    census.people().into_iter().filter_map(finding).collect()
+    accounts.people().into_iter().filter_map(finding).collect()
 }
 
 fn out_of_service(state: &NodeState) -> Option<Finding> {

@@ -13,7 +13,7 @@ pub(crate) struct GpuFacts {
     pub(crate) cards: BTreeMap<PciAddress, Option<Card>>,
     pub(crate) has_driver_tools: bool,
     /// What nvidia-smi printed beside its report, or in its place.
-    pub(crate) complaint: String,
+    pub(crate) error_lines: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,8 +36,8 @@ impl GpuFacts {
                 let known = facts.cards.entry(address).or_default();
                 *known = known.take().or(card);
             }
-            if facts.complaint.is_empty() {
-                facts.complaint = complaint(report);
+            if facts.error_lines.is_empty() {
+                facts.error_lines = error_lines(report);
             }
         }
         facts
@@ -68,7 +68,7 @@ fn card(text: &str) -> Option<(PciAddress, Option<Card>)> {
 }
 
 /// The lines that are not XML.
-fn complaint(report: &str) -> String {
+fn error_lines(report: &str) -> String {
     let lines =
         report.lines().map(str::trim).filter(|it| !it.is_empty() && !it.contains(['<', '>']));
     join(lines, "\n")
@@ -164,6 +164,6 @@ mod tests {
     #[test]
     fn keeps_the_words_of_a_broken_driver() {
         let words = "Failed to initialize NVML: Driver/library version mismatch";
-        assert_eq!(GpuFacts::parse("0000:01:00.0", Some(words)).complaint, words);
+        assert_eq!(GpuFacts::parse("0000:01:00.0", Some(words)).error_lines, words);
     }
 }

@@ -46,14 +46,16 @@ const ADVICE: [(&str, &str); 16] = [
     ),
 ];
 
+/// A ParallelCluster config, translated.
 #[non_exhaustive]
 pub struct Imported {
+    /// The text of the new cluster.yaml.
     pub config: String,
-    /// Those with a position are about the ParallelCluster file.
+    /// What was left out or changed. Those with a position are about the ParallelCluster file.
     pub findings: Vec<Finding>,
 }
 
-/// The cluster is named after `file_stem`.
+/// Translates the ParallelCluster config `text`. The cluster is named after `file_stem`.
 pub fn import(text: &str, file_stem: &str) -> Result<Imported> {
     let (tree, used) = (yaml::parse(text)?, Used::default());
     let root = Key::root(&tree, &used);

@@ -87,14 +87,14 @@ fn missing_role(hosts: &[Host]) -> Option<Finding> {
 
 /// What must be unique among hosts.
 #[derive(Default)]
-struct Taken {
+struct UsedNames {
     places: HashSet<String>,
     names: HashSet<String>,
     addresses: HashSet<std::net::Ipv4Addr>,
     controller: bool,
 }
 
-impl Taken {
+impl UsedNames {
     fn claim(&mut self, host: &Host) -> Result<(), String> {
         let login = &host.login;
         if !self.places.insert(format!("{login} {:?}", login.jump).to_lowercase()) {
@@ -120,7 +120,7 @@ impl Taken {
 
 fn hosts(reader: &mut Reader, node: Option<&Node>, partitions: &Partitions) -> Vec<Host> {
     let mut hosts = Vec::new();
-    let mut taken = Taken::default();
+    let mut taken = UsedNames::default();
     for item in items(node) {
         let entry = match item.value {
             Value::Map(_) => {
@@ -221,7 +221,7 @@ pub(super) fn partitions(
 /// The first is the controller and all compute, unless the file has an entry for them.
 fn named_hosts(reader: &mut Reader, named: &[Login], in_file: &[Host]) -> Vec<Host> {
     let mut hosts = Vec::new();
-    let mut taken = Taken::default();
+    let mut taken = UsedNames::default();
     for login in named {
         let mut host = Host { only_named: true, ..Host::new(login.clone(), [Role::Compute]) };
         if let Some(entry) = in_file.iter().find(|entry| entry.is_same_as(&host)) {

@@ -13,7 +13,7 @@ use super::{TYPE_KEY, machines::about, storage::volumes};
 use crate::{
     api::{Api, filter, pages},
     error::Result,
-    holdings::Holdings,
+    existing::Existing,
     tags::Tagged,
 };
 
@@ -32,22 +32,23 @@ impl Place {
         api: &Api,
         aws: &AwsSpec,
         spec: &Spec,
-        held: &Holdings,
+        existing: &Existing,
         findings: &mut Vec<Finding>,
     ) -> Result<Self> {
         // A volume can't leave its zone.
         let disk_zone =
-            volumes(spec).iter().find_map(|wanted| wanted.find(held)?.availability_zone());
+            volumes(spec).iter().find_map(|wanted| wanted.find(existing)?.availability_zone());
         let mut place = match &aws.subnet {
             Some(id) => borrow(api, aws, id).await?,
             None => {
-                let zone = held.subnets.iter().find_map(Subnet::availability_zone).or(disk_zone);
+                let zone =
+                    existing.subnets.iter().find_map(Subnet::availability_zone).or(disk_zone);
                 let zone =
                     zone.or(aws.zone.as_ref().map(AsRef::as_ref)).unwrap_or_default().to_owned();
                 Self { zone, borrowed: None, has_gateway: true, has_nat: false }
             }
         };
-        place.check_unmoved(held)?;
+        place.check_unmoved(existing)?;
         if let Some(zone) = aws.zone.as_ref().filter(|zone| zone.as_str() != place.zone) {
             let message =
                 format!("`zone` is {zone}, but the cluster's subnet or data is in {}", place.zone);
@@ -56,7 +57,8 @@ impl Place {
         }
         let nodes = aws.samples();
         let is_settled = |node: &&AwsNode| {
-            held.instance(&node.name)
+            existing
+                .instance(&node.name)
                 .is_some_and(|it| super::difference(it, node, &place).is_none())
         };
         let mut pools: Vec<_> = nodes.iter().filter(|node| !is_settled(node)).collect();
@@ -83,15 +85,15 @@ impl Place {
         self.has_nat || (self.has_gateway && has_public_address)
     }
 
-    fn check_unmoved(&self, held: &Holdings) -> Result<()> {
+    fn check_unmoved(&self, existing: &Existing) -> Result<()> {
         let is_here = |vpc: Option<&str>| match &self.borrowed {
             Some(subnet) => vpc == subnet.vpc_id(),
-            None => held.vpcs.iter().any(|own| Some(own.id()) == vpc),
+            None => existing.vpcs.iter().any(|own| Some(own.id()) == vpc),
         };
         let is_in_subnet = |id| self.borrowed.as_ref().is_none_or(|subnet| Some(subnet.id()) == id);
-        if held.groups.iter().all(|group| is_here(group.vpc_id()))
-            && held.live_instances().all(|instance| is_in_subnet(instance.subnet_id()))
-            && (self.borrowed.is_none() || held.vpcs.is_empty())
+        if existing.groups.iter().all(|group| is_here(group.vpc_id()))
+            && existing.live_instances().all(|instance| is_in_subnet(instance.subnet_id()))
+            && (self.borrowed.is_none() || existing.vpcs.is_empty())
         {
             return Ok(());
         }

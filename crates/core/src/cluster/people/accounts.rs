@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::Settled;
+use super::ChosenIds;
 use crate::{
     host::facts::{Facts, Kind},
     model::{hostlist, names::join},
@@ -16,7 +16,7 @@ const HOSTS_NAMED: usize = 8;
 
 /// One account on one host.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sighting<'a> {
+pub(crate) struct HostAccount<'a> {
     pub(crate) host: usize,
     pub(crate) kind: Kind,
     pub(crate) name: &'a str,
@@ -25,13 +25,13 @@ pub(crate) struct Sighting<'a> {
     pub(crate) movable: bool,
 }
 
-pub(crate) struct Census<'a> {
+pub(crate) struct AccountsOnHosts<'a> {
     /// What messages call each host.
     pub(crate) labels: Vec<String>,
     /// `None` for a host that is off.
     pub(super) facts: Vec<Option<&'a Facts>>,
-    pub(super) by_name: BTreeMap<(Kind, &'a str), Vec<Sighting<'a>>>,
-    by_id: HashMap<(Kind, u32), Vec<Sighting<'a>>>,
+    pub(super) by_name: BTreeMap<(Kind, &'a str), Vec<HostAccount<'a>>>,
+    by_id: HashMap<(Kind, u32), Vec<HostAccount<'a>>>,
 }
 
 /// A person whose ids are not the same, and theirs alone, on every host.
@@ -60,60 +60,61 @@ pub struct HostIds {
     pub gid: Option<u32>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> AccountsOnHosts<'a> {
     /// The controller should be the first: its ids win a tie.
     pub(crate) fn new(users: &Users, hosts: Vec<(String, Option<&'a Facts>)>) -> Self {
         let (labels, facts): (Vec<_>, Vec<_>) = hosts.into_iter().unzip();
-        let mut census = Self { labels, facts, by_name: BTreeMap::new(), by_id: HashMap::new() };
-        for (host, facts) in census.facts.iter().enumerate() {
-            for sighting in facts.map(|facts| sightings(users, host, facts)).unwrap_or_default() {
-                census.by_name.entry((sighting.kind, sighting.name)).or_default().push(sighting);
-                census.by_id.entry((sighting.kind, sighting.id)).or_default().push(sighting);
+        let mut accounts = Self { labels, facts, by_name: BTreeMap::new(), by_id: HashMap::new() };
+        for (host, facts) in accounts.facts.iter().enumerate() {
+            for sighting in facts.map(|facts| host_accounts(users, host, facts)).unwrap_or_default()
+            {
+                accounts.by_name.entry((sighting.kind, sighting.name)).or_default().push(sighting);
+                accounts.by_id.entry((sighting.kind, sighting.id)).or_default().push(sighting);
             }
         }
-        census
+        accounts
     }
 
-    pub(crate) fn named<'s>(&'s self, kind: Kind, name: &'s AccountName) -> &'s [Sighting<'s>] {
-        let by_name: &BTreeMap<(Kind, &str), Vec<Sighting>> = &self.by_name;
+    pub(crate) fn named<'s>(&'s self, kind: Kind, name: &'s AccountName) -> &'s [HostAccount<'s>] {
+        let by_name: &BTreeMap<(Kind, &str), Vec<HostAccount>> = &self.by_name;
         by_name.get(&(kind, name.as_str())).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn holders(&self, kind: Kind, id: u32) -> &[Sighting<'a>] {
+    pub(crate) fn holders(&self, kind: Kind, id: u32) -> &[HostAccount<'a>] {
         self.by_id.get(&(kind, id)).map_or(&[], Vec::as_slice)
     }
 
     /// Everyone with a local account on some host.
     pub(crate) fn people(&self) -> BTreeSet<AccountName> {
-        let is_person = |seen: &Sighting| seen.kind == Kind::User && seen.movable;
+        let is_person = |seen: &HostAccount| seen.kind == Kind::User && seen.movable;
         let people = self.by_name.iter().filter(|(_, seen)| seen.iter().any(is_person));
         people.filter_map(|((_, name), _)| name.parse().ok()).collect()
     }
 
     /// The accounts of `name` that have another id than the settled one.
-    pub(crate) fn strays<'s>(
+    pub(crate) fn with_other_id<'s>(
         &'s self,
         name: &'s AccountName,
-        settled: &'s Settled,
-    ) -> impl Iterator<Item = &'s Sighting<'s>> {
+        chosen_ids: &'s ChosenIds,
+    ) -> impl Iterator<Item = &'s HostAccount<'s>> {
         let seen = self.named(Kind::User, name).iter().chain(self.named(Kind::Group, name));
         seen.filter(|seen| seen.kind == Kind::User || seen.movable)
-            .filter(|seen| settled.of(seen.kind, name).is_some_and(|id| id.0 != seen.id))
+            .filter(|seen| chosen_ids.of(seen.kind, name).is_some_and(|id| id.0 != seen.id))
     }
 
-    pub(crate) fn mismatch(&self, name: &AccountName, settled: &Settled) -> Option<Mismatch> {
-        self.strays(name, settled).next()?;
+    pub(crate) fn mismatch(&self, name: &AccountName, chosen_ids: &ChosenIds) -> Option<Mismatch> {
+        self.with_other_id(name, chosen_ids).next()?;
         let groups = self.named(Kind::Group, name).iter().filter(|group| group.movable);
         let gids: HashMap<_, _> = groups.map(|group| (group.host, group.id)).collect();
-        let ids = |user: &Sighting| HostIds {
+        let ids = |user: &HostAccount| HostIds {
             host: self.labels[user.host].clone(),
             uid: user.id,
             gid: gids.get(&user.host).copied(),
         };
         Some(Mismatch {
             name: name.clone(),
-            uid: settled.of(Kind::User, name)?,
-            gid: settled.of(Kind::Group, name)?,
+            uid: chosen_ids.of(Kind::User, name)?,
+            gid: chosen_ids.of(Kind::Group, name)?,
             hosts: self.named(Kind::User, name).iter().map(ids).collect(),
         })
     }
@@ -139,13 +140,13 @@ impl<'a> Census<'a> {
         format!("`{name}` has {kind} {places}{}", join(others, ""))
     }
 
-    pub(crate) fn hosts<'s>(&self, seen: impl Iterator<Item = &'s Sighting<'s>>) -> String {
+    pub(crate) fn hosts<'s>(&self, seen: impl Iterator<Item = &'s HostAccount<'s>>) -> String {
         let labels: Vec<_> = seen.map(|seen| &self.labels[seen.host]).collect();
         if labels.len() > HOSTS_NAMED { hostlist::fold(labels) } else { join(labels, ", ") }
     }
 }
 
-fn sightings<'a>(users: &Users, host: usize, facts: &'a Facts) -> Vec<Sighting<'a>> {
+fn host_accounts<'a>(users: &Users, host: usize, facts: &'a Facts) -> Vec<HostAccount<'a>> {
     let accounts = &facts.accounts;
     let mut sharers = HashMap::<u32, usize>::new();
     accounts.local_users.iter().for_each(|user| *sharers.entry(user.id).or_default() += 1);
@@ -170,6 +171,6 @@ fn sightings<'a>(users: &Users, host: usize, facts: &'a Facts) -> Vec<Sighting<'
         let movable = is_own && PersonId::new(group.id).is_some();
         seen.entry((Kind::Group, group.name.as_str())).or_insert((group.id, movable));
     }
-    let sighting = |((kind, name), (id, movable))| Sighting { host, kind, name, id, movable };
+    let sighting = |((kind, name), (id, movable))| HostAccount { host, kind, name, id, movable };
     seen.into_iter().map(sighting).collect()
 }

@@ -12,7 +12,7 @@ use super::{Place, place::not_in_account};
 use crate::{
     api::{Api, filter, pages},
     error::Result,
-    holdings::{FileSystem, Holdings},
+    existing::{Existing, FileSystem},
     tags::{self, Tagged},
 };
 
@@ -39,11 +39,11 @@ pub(crate) fn volumes(spec: &Spec) -> Vec<Wanted> {
 
 impl Wanted {
     /// Of two, the one that is in use, or else the one that has been.
-    pub(crate) fn find<'a>(&self, held: &'a Holdings) -> Option<&'a Volume> {
+    pub(crate) fn find<'a>(&self, existing: &'a Existing) -> Option<&'a Volume> {
         if let Some(id) = &self.ebs.id {
-            return held.borrowed_volumes.iter().find(|volume| volume.id() == id.as_str());
+            return existing.borrowed_volumes.iter().find(|volume| volume.id() == id.as_str());
         }
-        let own = held
+        let own = existing
             .volumes
             .iter()
             .filter(|volume| volume.tag(tags::SHARE) == Some(self.path.as_str()));
@@ -54,7 +54,7 @@ impl Wanted {
     }
 }
 
-impl Holdings {
+impl Existing {
     pub(crate) fn file_system(&self, path: &HostPath, efs: &Efs) -> Option<&FileSystem> {
         match &efs.id {
             Some(id) => self.all_file_systems().find(|found| found.about.id() == id.as_str()),
@@ -69,23 +69,25 @@ impl Holdings {
 pub(super) async fn check(
     api: &Api,
     spec: &Spec,
-    held: &Holdings,
+    existing: &Existing,
     place: &Place,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
     let volumes = volumes(spec);
     for wanted in &volumes {
-        findings.extend(match (wanted.find(held), &wanted.ebs.id) {
-            (Some(volume), _) => check_volume(wanted, volume, held, place),
+        findings.extend(match (wanted.find(existing), &wanted.ebs.id) {
+            (Some(volume), _) => check_volume(wanted, volume, existing, place),
             (None, Some(id)) => Some(not_in_account(api, id)),
-            (None, None) => check_snapshot(api, wanted, &volumes, held).await?,
+            (None, None) => check_snapshot(api, wanted, &volumes, existing).await?,
         });
     }
     for (path, share) in &spec.storage {
         let is_here = |tag: Option<&str>| tag == Some(path.as_str());
-        let on_volume =
-            held.volumes.iter().any(|v| is_here(v.tag(tags::SHARE)) && !v.attachments().is_empty());
-        let on_efs = held
+        let on_volume = existing
+            .volumes
+            .iter()
+            .any(|v| is_here(v.tag(tags::SHARE)) && !v.attachments().is_empty());
+        let on_efs = existing
             .file_systems
             .iter()
             .any(|f| is_here(f.about.tag(tags::SHARE)) && !f.targets.is_empty());
@@ -98,8 +100,8 @@ pub(super) async fn check(
             findings.push(moved_share(path));
         }
         if let Some(Backing::Efs(efs)) = &share.backing {
-            findings.extend(match held.file_system(path, efs) {
-                Some(found) => check_file_system(found, held, place),
+            findings.extend(match existing.file_system(path, efs) {
+                Some(found) => check_file_system(found, existing, place),
                 None => efs.id.as_ref().map(|id| not_in_account(api, id)),
             });
         }
@@ -110,7 +112,7 @@ pub(super) async fn check(
 fn check_volume(
     Wanted { path, ebs, server }: &Wanted,
     volume: &Volume,
-    held: &Holdings,
+    existing: &Existing,
     place: &Place,
 ) -> Option<Finding> {
     let (id, zone) = (volume.id(), volume.availability_zone().unwrap_or_default());
@@ -124,7 +126,7 @@ fn check_volume(
     if let Some(holder) =
         volume.attachments().iter().find_map(|attachment| attachment.instance_id())
     {
-        match held.instances.iter().find(|instance| instance.id() == holder) {
+        match existing.instances.iter().find(|instance| instance.id() == holder) {
             None => {
                 let message = format!(
                     "{id}, for {path}, is attached to {holder}, which is not of this cluster"
@@ -163,7 +165,7 @@ async fn check_snapshot(
     api: &Api,
     Wanted { path, ebs, server }: &Wanted,
     all: &[Wanted],
-    held: &Holdings,
+    existing: &Existing,
 ) -> Result<Option<Finding>> {
     let Some(id) = &ebs.snapshot else { return Ok(None) };
     let request = api.ec2.describe_snapshots().filters(filter("snapshot-id", [id]));
@@ -172,7 +174,7 @@ async fn check_snapshot(
     // Disks are mounted by UUID, so after a boot either of the two could be in either place.
     let is_twin = |other: &&Wanted| {
         let is_source =
-            other.find(held).is_some_and(|volume| Some(volume.id()) == snapshot.volume_id());
+            other.find(existing).is_some_and(|volume| Some(volume.id()) == snapshot.volume_id());
         other.path != *path
             && other.server == *server
             && (is_source || other.ebs.snapshot == ebs.snapshot)
@@ -193,10 +195,10 @@ async fn check_snapshot(
     }))
 }
 
-fn check_file_system(found: &FileSystem, held: &Holdings, place: &Place) -> Option<Finding> {
+fn check_file_system(found: &FileSystem, existing: &Existing, place: &Place) -> Option<Finding> {
     let is_here = |vpc: &str| match &place.borrowed {
         Some(subnet) => subnet.vpc_id() == Some(vpc),
-        None => held.vpcs.iter().any(|own| own.id() == vpc),
+        None => existing.vpcs.iter().any(|own| own.id() == vpc),
     };
     let elsewhere =
         found.targets.iter().filter_map(|target| target.vpc_id()).find(|vpc| !is_here(vpc))?;

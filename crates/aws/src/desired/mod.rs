@@ -23,38 +23,39 @@ use cluster_core::{
 
 pub(crate) use self::{
     admins::{Admins, USER, identity_file},
-    machines::{Recipe, TYPE_KEY, difference, shape},
+    machines::{LaunchSettings, TYPE_KEY, difference, shape},
     place::{Place, is_main},
     reserve::{image_shape, taken},
     storage::{Wanted, volumes},
 };
-use crate::{api::Api, error::Result, holdings::Holdings};
+use crate::{api::Api, error::Result, existing::Existing};
 
-pub(crate) struct Blueprint {
+pub(crate) struct Desired {
     pub(crate) id: ClusterId,
     pub(crate) place: Place,
     /// For each pool that has an instance to launch.
-    pub(crate) recipes: HashMap<String, Recipe>,
+    pub(crate) launch_settings: HashMap<String, LaunchSettings>,
     pub(crate) admins: Admins,
     /// See [`taken`].
     pub(crate) taken: BTreeSet<Ipv4Addr>,
     pub(crate) findings: Vec<Finding>,
 }
 
-impl Blueprint {
+impl Desired {
     pub(crate) async fn draw(
         api: &Api,
         keyring: &dyn Keyring,
         spec: &Spec,
         aws: &AwsSpec,
-        held: &Holdings,
+        existing: &Existing,
     ) -> Result<Self> {
         let mut findings = Vec::new();
-        let place = Place::choose(api, aws, spec, held, &mut findings).await?;
-        let recipes = machines::recipes(api, spec, aws, held, &place, &mut findings).await?;
+        let place = Place::choose(api, aws, spec, existing, &mut findings).await?;
+        let launch_settings =
+            machines::launch_settings(api, spec, aws, existing, &place, &mut findings).await?;
         if !api.is_steward {
-            findings.extend(quota::check(api, spec, aws, held, &recipes).await);
-            storage::check(api, spec, held, &place, &mut findings).await?;
+            findings.extend(quota::check(api, spec, aws, existing, &launch_settings).await);
+            storage::check(api, spec, existing, &place, &mut findings).await?;
         }
         if spec.has_steward() && aws.controller.machine.instance_profile.is_some() {
             let note = Finding::info(
@@ -64,9 +65,9 @@ impl Blueprint {
             findings
                 .push(note.remedy("give its role the output of `cluster iam-policy --controller`"));
         }
-        let taken = taken(api, spec, &place, held).await?;
-        let admins = Admins::read(keyring, spec, aws, held, &mut findings);
-        let id = held.cluster_id().map_or_else(ClusterId::random, Ok)?;
-        Ok(Self { id, place, recipes, admins, taken, findings })
+        let taken = taken(api, spec, &place, existing).await?;
+        let admins = Admins::read(keyring, spec, aws, existing, &mut findings);
+        let id = existing.cluster_id().map_or_else(ClusterId::random, Ok)?;
+        Ok(Self { id, place, launch_settings, admins, taken, findings })
     }
 }

@@ -28,7 +28,7 @@ use crate::{
 
 /// Each list is sorted by id, so that every run chooses alike among duplicates.
 #[derive(Default)]
-pub(crate) struct Holdings {
+pub(crate) struct Existing {
     pub(crate) key_pairs: Vec<KeyPairInfo>,
     /// Terminated ones too.
     pub(crate) instances: Vec<Instance>,
@@ -123,7 +123,7 @@ async fn log_group(api: &Api, name: &ClusterName, is_needed: bool) -> Result<Opt
     Ok(found.into_iter().find(|group| group.log_group_name() == Some(&name)))
 }
 
-impl Holdings {
+impl Existing {
     /// Only the instances.
     pub(crate) async fn machines(api: &Api, name: &ClusterName) -> Result<Self> {
         Ok(Self { instances: ours(instances(api, named(name)).await?, name), ..Self::default() })
@@ -178,7 +178,7 @@ impl Holdings {
             images(api, name),
             log_group(api, name, needs(Need::Logs) && !api.is_steward),
         )?;
-        let mut held = Self {
+        let mut existing = Self {
             key_pairs: ours(key_pairs.key_pairs.unwrap_or_default(), name),
             vpcs: ours(vpcs, name),
             subnets: ours(subnets, name),
@@ -193,11 +193,14 @@ impl Holdings {
             profiles: iam.1,
             ..machines
         };
-        held.placement_groups.retain(|group| group.state() != Some(&PlacementGroupState::Deleted));
-        held.volumes
+        existing
+            .placement_groups
+            .retain(|group| group.state() != Some(&PlacementGroupState::Deleted));
+        existing
+            .volumes
             .retain(|v| v.tag(tags::SHARE).is_some() && v.state() != Some(&VolumeState::Deleted));
-        held.read_dependents(api, name, spec, efs).await?;
-        Ok(held)
+        existing.read_dependents(api, name, spec, efs).await?;
+        Ok(existing)
     }
 
     async fn read_dependents(

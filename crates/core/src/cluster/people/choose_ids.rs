@@ -6,7 +6,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
 };
 
-use super::{Census, Ledger};
+use super::{AccountsOnHosts, Ledger};
 use crate::{
     host::facts::Kind,
     spec::{AccountName, PersonId, Users},
@@ -19,75 +19,77 @@ const FIRST_NEW_ID: u32 = 10_001;
 const FIRST_NEW_ID_BESIDE_A_DIRECTORY: u32 = 2_100_000_001;
 
 #[derive(Debug, Default)]
-pub(crate) struct Settled {
+pub(crate) struct ChosenIds {
     pub(crate) uids: BTreeMap<AccountName, PersonId>,
     pub(crate) gids: BTreeMap<AccountName, PersonId>,
     taken: HashSet<(Kind, PersonId)>,
 }
 
 /// For everyone who is listed, in the ledger or on a host, and for the groups that are listed.
-pub(crate) fn settle(users: &Users, ledger: &Ledger, census: &Census) -> Settled {
-    let mut settled = Settled::default();
+pub(crate) fn choose_ids(users: &Users, ledger: &Ledger, accounts: &AccountsOnHosts) -> ChosenIds {
+    let mut chosen_ids = ChosenIds::default();
     let pinned = users.accounts.iter().filter_map(|(name, person)| Some((name, person.uid?)));
     for (name, uid) in pinned.chain(ledger.uids.iter().map(|(name, uid)| (name, *uid))) {
-        settled.give(Kind::User, name, uid);
+        chosen_ids.give(Kind::User, name, uid);
     }
-    ledger.gids.iter().for_each(|(name, gid)| settled.give(Kind::Group, name, *gid));
-    settled.taken.extend(ledger.retired.iter().map(|uid| (Kind::User, *uid)));
+    ledger.gids.iter().for_each(|(name, gid)| chosen_ids.give(Kind::Group, name, *gid));
+    chosen_ids.taken.extend(ledger.retired.iter().map(|uid| (Kind::User, *uid)));
 
     // An outside directory gives the listed people their ids.
     let listed = users.accounts.keys().filter(|_| users.outside().is_none()).cloned();
-    let people: indexmap::IndexSet<_> = listed.chain(census.people()).collect();
+    let people: indexmap::IndexSet<_> = listed.chain(accounts.people()).collect();
     for kind in [Kind::User, Kind::Group] {
-        for (name, id) in claims(kind, &people, census) {
-            let holders = census.holders(kind, id.0);
+        for (name, id) in claims(kind, &people, accounts) {
+            let holders = accounts.holders(kind, id.0);
             if holders.iter().all(|seen| seen.movable || seen.name == name.as_str()) {
-                settled.offer(kind, name, id);
+                chosen_ids.offer(kind, name, id);
             }
         }
     }
-    let is_unheld = |kind, id: PersonId| census.holders(kind, id.0).is_empty();
+    let is_unheld = |kind, id: PersonId| accounts.holders(kind, id.0).is_empty();
     // A home that an earlier cluster left says whose it was.
-    let homes = census.facts.iter().flatten().flat_map(|facts| &facts.accounts.homes);
+    let homes = accounts.facts.iter().flatten().flat_map(|facts| &facts.accounts.homes);
     for home in homes {
         let name = home.name.parse().ok().and_then(|name: AccountName| people.get(&name));
         for (kind, id) in [(Kind::User, Some(home.id)), (Kind::Group, home.group)] {
             let Some(id) = id.and_then(PersonId::new).filter(|id| is_unheld(kind, *id)) else {
                 continue;
             };
-            name.into_iter().for_each(|name| settled.offer(kind, name, id));
-            settled.taken.insert((kind, id));
+            name.into_iter().for_each(|name| chosen_ids.offer(kind, name, id));
+            chosen_ids.taken.insert((kind, id));
         }
     }
 
-    let has_directory = census.facts.iter().flatten().any(|facts| facts.traits.other_directory);
+    let has_directory = accounts.facts.iter().flatten().any(|facts| facts.traits.other_directory);
     let first = if has_directory { FIRST_NEW_ID_BESIDE_A_DIRECTORY } else { FIRST_NEW_ID };
     let mut unused = (first..).filter_map(PersonId::new);
-    let mut give_new = |settled: &mut Settled, kind, name: &AccountName| {
-        if settled.of(kind, name).is_none() {
-            let is_free = |kind, id| is_unheld(kind, id) && !settled.taken.contains(&(kind, id));
+    let mut give_new = |chosen_ids: &mut ChosenIds, kind, name: &AccountName| {
+        if chosen_ids.of(kind, name).is_none() {
+            let is_free = |kind, id| is_unheld(kind, id) && !chosen_ids.taken.contains(&(kind, id));
             let id = unused.find(|id| is_free(Kind::User, *id) && is_free(Kind::Group, *id));
-            id.into_iter().for_each(|id| settled.give(kind, name, id));
+            id.into_iter().for_each(|id| chosen_ids.give(kind, name, id));
         }
     };
     for name in &people {
-        give_new(&mut settled, Kind::User, name);
-        if let Some(uid) = settled.of(Kind::User, name).filter(|id| is_unheld(Kind::Group, *id)) {
-            settled.offer(Kind::Group, name, uid);
+        give_new(&mut chosen_ids, Kind::User, name);
+        if let Some(uid) = chosen_ids.of(Kind::User, name).filter(|id| is_unheld(Kind::Group, *id))
+        {
+            chosen_ids.offer(Kind::Group, name, uid);
         }
-        give_new(&mut settled, Kind::Group, name);
+        give_new(&mut chosen_ids, Kind::Group, name);
     }
     let groups: BTreeSet<_> = users.accounts.values().flat_map(|person| &person.groups).collect();
     for name in groups {
-        let ids = census.named(Kind::Group, name).iter().filter_map(|seen| PersonId::new(seen.id));
+        let ids =
+            accounts.named(Kind::Group, name).iter().filter_map(|seen| PersonId::new(seen.id));
         for id in ids {
-            if census.holders(Kind::Group, id.0).iter().all(|seen| seen.name == name.as_str()) {
-                settled.offer(Kind::Group, name, id);
+            if accounts.holders(Kind::Group, id.0).iter().all(|seen| seen.name == name.as_str()) {
+                chosen_ids.offer(Kind::Group, name, id);
             }
         }
-        give_new(&mut settled, Kind::Group, name);
+        give_new(&mut chosen_ids, Kind::Group, name);
     }
-    settled
+    chosen_ids
 }
 
 /// The ids that people have, those that are hardest to change first: a directory's, an admin's
@@ -95,13 +97,14 @@ pub(crate) fn settle(users: &Users, ledger: &Ledger, census: &Census) -> Settled
 fn claims<'p>(
     kind: Kind,
     people: &'p indexmap::IndexSet<AccountName>,
-    census: &Census,
+    accounts: &AccountsOnHosts,
 ) -> Vec<(&'p AccountName, PersonId)> {
     let mut claims = BTreeMap::<_, (bool, bool, usize, Reverse<usize>)>::new();
     for name in people {
-        for seen in census.named(kind, name) {
+        for seen in accounts.named(kind, name) {
             let Some(id) = PersonId::new(seen.id) else { continue };
-            let is_login = census.facts[seen.host].is_some_and(|it| it.accounts.login == seen.name);
+            let is_login =
+                accounts.facts[seen.host].is_some_and(|it| it.accounts.login == seen.name);
             let weight = claims.entry((name, id)).or_insert((false, false, 0, Reverse(seen.host)));
             *weight = (weight.0 || !seen.movable, weight.1 || is_login, weight.2 + 1, weight.3);
         }
@@ -111,7 +114,7 @@ fn claims<'p>(
     claims.into_iter().map(|(claim, _)| claim).collect()
 }
 
-impl Settled {
+impl ChosenIds {
     pub(crate) fn of(&self, kind: Kind, name: &AccountName) -> Option<PersonId> {
         match kind {
             Kind::User => self.uids.get(name).copied(),

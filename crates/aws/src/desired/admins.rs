@@ -10,7 +10,7 @@ use cluster_core::{
 };
 
 use crate::{
-    holdings::Holdings,
+    existing::Existing,
     tags::{self, Tagged},
 };
 
@@ -41,7 +41,7 @@ impl Admins {
         keyring: &dyn Keyring,
         spec: &Spec,
         aws: &AwsSpec,
-        held: &Holdings,
+        existing: &Existing,
         findings: &mut Vec<Finding>,
     ) -> Self {
         let mut listed = Admin::new(fixed(USER));
@@ -64,7 +64,7 @@ impl Admins {
         }
         let file = identity_file(spec, aws).resolve();
         let identity = keyring.public_key(&file);
-        if held.key_pairs.is_empty() && (given_file(spec, aws).is_some() || file.exists()) {
+        if existing.key_pairs.is_empty() && (given_file(spec, aws).is_some() || file.exists()) {
             let remedy = "name an ed25519 or RSA key in `aws.identity_file`, or leave that out to have one made";
             let is_importable = |key: &SshKey| {
                 ["ssh-ed25519 ", "ssh-rsa "].iter().any(|kind| key.as_str().starts_with(kind))
@@ -90,18 +90,19 @@ impl Admins {
     }
 
     /// The listed keys, and that of the key pair.
-    pub(crate) fn lasting(&self, held: &Holdings) -> Admin {
+    pub(crate) fn permanent(&self, existing: &Existing) -> Admin {
         let mut admin = self.listed.clone();
         let first =
-            held.key_pairs.iter().find_map(|pair| SshKey::from_line(pair.public_key()?).ok());
+            existing.key_pairs.iter().find_map(|pair| SshKey::from_line(pair.public_key()?).ok());
         admin.keys_missing |= first.is_none();
         admin.keys.extend(first);
-        let controller = held.instance(&fixed(CONTROLLER_NAME)).filter(|_| self.admits_controller);
+        let controller =
+            existing.instance(&fixed(CONTROLLER_NAME)).filter(|_| self.admits_controller);
         admin.keys.extend(controller.and_then(|it| it.tag(tags::HOST_KEY)?.parse().ok()));
         admin
     }
 
-    pub(crate) fn at_launch(&self, held: &Holdings) -> BTreeSet<SshKey> {
-        &self.lasting(held).keys | &self.own
+    pub(crate) fn at_launch(&self, existing: &Existing) -> BTreeSet<SshKey> {
+        &self.permanent(existing).keys | &self.own
     }
 }

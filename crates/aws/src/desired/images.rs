@@ -37,14 +37,14 @@ const OTHER_SYSTEMS: [&str; 19] = [
 
 /// Which image a pool needs.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Wish {
+pub(super) enum ImageChoice {
     Id(ImageId),
     Newest { is_arm: bool, has_gpu: bool },
 }
 
-pub(super) async fn find(api: &Api, wish: &Wish) -> Result<Image> {
-    let (is_arm, has_gpu) = match *wish {
-        Wish::Id(ref id) => {
+pub(super) async fn find(api: &Api, choice: &ImageChoice) -> Result<Image> {
+    let (is_arm, has_gpu) = match *choice {
+        ImageChoice::Id(ref id) => {
             let request = api
                 .ec2
                 .describe_images()
@@ -53,7 +53,7 @@ pub(super) async fn find(api: &Api, wish: &Wish) -> Result<Image> {
             let found = pages!(DescribeImages, request, images).await?;
             return Ok(found.into_iter().next().ok_or_else(|| not_in_account(api, id))?);
         }
-        Wish::Newest { is_arm, has_gpu } => (is_arm, has_gpu),
+        ImageChoice::Newest { is_arm, has_gpu } => (is_arm, has_gpu),
     };
     // Anyone can publish an image under any name, so the owner is what counts.
     let (owner, name) = if has_gpu {

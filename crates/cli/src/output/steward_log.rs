@@ -11,9 +11,9 @@ use cluster_core::{
 
 use super::{print_result, printable};
 
-pub(crate) struct Logbook;
+pub(crate) struct StewardLog;
 
-impl Logbook {
+impl StewardLog {
     fn line(host: &str, text: &str) {
         let now = humantime::format_rfc3339_millis(SystemTime::now());
         print_result(&format!("{now} {}\n", printable(&format!("{host}: {text}"))));
@@ -29,7 +29,7 @@ impl Logbook {
 }
 
 #[async_trait]
-impl Operator for Logbook {
+impl Operator for StewardLog {
     fn tell(&self, event: Event) {
         match event {
             Event::Working { host, activity } => Self::line(&host, &activity),

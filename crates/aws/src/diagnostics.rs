@@ -10,7 +10,7 @@ use cluster_core::{
 use crate::{
     api::{Api, call, filter},
     error::Result,
-    holdings::{instances, is_live, state},
+    existing::{instances, is_live, state},
     tags::{self, Tagged},
 };
 
@@ -25,10 +25,10 @@ pub(crate) async fn has_ended(api: &Api, cluster: &ClusterName, node: &NodeName)
 }
 
 pub(crate) async fn of(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<Testimony> {
-    let mut testimony = Testimony::default();
-    let Some(instance) = &newest(api, cluster, node).await? else { return Ok(testimony) };
-    testimony.state = state(instance).to_string();
-    testimony.reason =
+    let mut diagnostics = Testimony::default();
+    let Some(instance) = &newest(api, cluster, node).await? else { return Ok(diagnostics) };
+    diagnostics.state = state(instance).to_string();
+    diagnostics.reason =
         instance.state_reason().and_then(|it| it.message.clone()).filter(|it| !it.is_empty());
     // Only Nitro has the newest output. Others have what was saved at the last change of state.
     for latest in [true, false] {
@@ -37,9 +37,9 @@ pub(crate) async fn of(api: &Api, cluster: &ClusterName, node: &NodeName) -> Res
         if let Some(bytes) =
             output.and_then(|text| BASE64.decode(text).ok()).filter(|it| !it.is_empty())
         {
-            testimony.console = String::from_utf8_lossy(&bytes).into_owned();
+            diagnostics.console = String::from_utf8_lossy(&bytes).into_owned();
             break;
         }
     }
-    Ok(testimony)
+    Ok(diagnostics)
 }

@@ -7,7 +7,7 @@ use super::{
     observe::Observed,
     operation::{Operation, Payload},
     people,
-    plan::{Baseline, Step},
+    plan::{ReferenceSecrets, Step},
     revert, storage,
 };
 use crate::{
@@ -17,14 +17,14 @@ use crate::{
         secret::digest,
     },
     playbook::resource::{
-        Access, Account, Chore, Content, Directory, File, HostNames, Permissions, Resource,
+        Access, Account, Content, Directory, File, HostNames, OneTimeTask, Permissions, Resource,
         Service, ServiceState,
     },
 };
 
-pub(super) struct Differ<'a> {
+pub(super) struct Planner<'a> {
     observed: &'a Observed,
-    baseline: Baseline<'a>,
+    reference_secrets: ReferenceSecrets<'a>,
     /// Marked on the host already, or by an earlier step of this plan.
     restarts: BTreeSet<Unit>,
     /// By an earlier step of this plan.
@@ -33,10 +33,10 @@ pub(super) struct Differ<'a> {
     associating: bool,
 }
 
-impl<'a> Differ<'a> {
-    pub(super) fn new(observed: &'a Observed, baseline: Baseline<'a>) -> Self {
+impl<'a> Planner<'a> {
+    pub(super) fn new(observed: &'a Observed, reference_secrets: ReferenceSecrets<'a>) -> Self {
         let restarts = observed.restart_marks.clone();
-        Self { observed, baseline, restarts, mounting: HashSet::new(), associating: false }
+        Self { observed, reference_secrets, restarts, mounting: HashSet::new(), associating: false }
     }
 
     /// Matters only for what can be taken back.
@@ -68,7 +68,7 @@ impl<'a> Differ<'a> {
                     .inspect(|_| self.associating = true)
             }
             Resource::GpuLimit(limit) => people::gpu_limit(limit, observed, self.associating),
-            Resource::Chore(chore) => Some(self.chore(chore)),
+            Resource::OneTimeTask(one_time_task) => Some(self.one_time_task(one_time_task)),
             // A file that is not there has no place for the block, and must not be made of it alone.
             Resource::Block(wanted) => observed.content(&wanted.path).and_then(|old| {
                 let new = block::with_first_lines(old, &wanted.lines);
@@ -134,14 +134,14 @@ impl<'a> Differ<'a> {
         })
     }
 
-    fn chore(&mut self, chore: &Chore) -> Step {
-        match chore {
-            Chore::CreateDatabase(path) => Step {
+    fn one_time_task(&mut self, one_time_task: &OneTimeTask) -> Step {
+        match one_time_task {
+            OneTimeTask::CreateDatabase(path) => Step {
                 action: Action::Create,
                 resource: format!("directory {path}"),
                 operations: vec![Operation::CreateDatabase(path.clone())],
             },
-            Chore::ForgetClusterId(path) => Step {
+            OneTimeTask::ForgetClusterId(path) => Step {
                 action: Action::Remove,
                 resource: format!("file {path}"),
                 operations: self
@@ -184,11 +184,11 @@ impl<'a> Differ<'a> {
             }
             Content::Bytes(bytes) => (Some(digest(bytes)), Payload::Bytes(bytes.clone())),
             Content::WithPassword(text, name) => {
-                let whole = self.baseline.secrets.ending_in(text, *name).ok();
+                let whole = self.reference_secrets.secrets.ending_in(text, *name).ok();
                 (whole.map(|it| digest(it.expose())), Payload::WithPassword(text.clone(), *name))
             }
             Content::Secret(name) => (
-                self.baseline.controller.secret_digest(*name).map(str::to_owned),
+                self.reference_secrets.controller.secret_digest(*name).map(str::to_owned),
                 Payload::Secret(*name),
             ),
         };

@@ -10,11 +10,11 @@ use cluster_core::{
 };
 use ipnet::{Ipv4AddrRange, Ipv4Net};
 
-use super::{Blueprint, Place, Recipe, machines::has_gpu};
+use super::{Desired, LaunchSettings, Place, machines::has_gpu};
 use crate::{
     api::{Api, filter, pages},
     error::Result,
-    holdings::Holdings,
+    existing::Existing,
     resources::SUBNET_BLOCK,
     tags::{self, Tagged},
 };
@@ -24,9 +24,9 @@ pub(crate) async fn taken(
     api: &Api,
     spec: &Spec,
     place: &Place,
-    held: &Holdings,
+    existing: &Existing,
 ) -> Result<BTreeSet<Ipv4Addr>> {
-    let subnet = place.borrowed.as_ref().or(held.subnets.first());
+    let subnet = place.borrowed.as_ref().or(existing.subnets.first());
     let Some(subnet) = subnet.filter(|_| spec.is_elastic()) else { return Ok(BTreeSet::new()) };
     let request = api.ec2.describe_network_interfaces().filters(filter("subnet-id", [subnet.id()]));
     let is_ours = |it: &NetworkInterface| {
@@ -47,43 +47,46 @@ fn addresses_of(interface: &NetworkInterface) -> impl Iterator<Item = Ipv4Addr> 
 }
 
 /// What an image must have been made with to serve `node`'s group.
-pub(crate) fn image_shape(node: &AwsNode, recipe: &Recipe) -> String {
+pub(crate) fn image_shape(node: &AwsNode, pool_settings: &LaunchSettings) -> String {
     format!(
         "ami={} root_volume={} architecture={} gpu={}",
         node.machine.ami.as_ref().map_or("auto", ImageId::as_str),
         node.machine.root_volume.map_or_else(|| "auto".into(), |size| size.gib().to_string()),
-        recipe.architecture,
-        has_gpu(&recipe.types),
+        pool_settings.architecture,
+        has_gpu(&pool_settings.types),
     )
 }
 
-impl Blueprint {
+impl Desired {
     /// The newest that was made for `node`'s group as that is now.
-    pub(crate) fn image<'h>(&self, node: &AwsNode, held: &'h Holdings) -> Option<&'h Image> {
-        let shape = image_shape(node, self.recipes.get(node.pool())?);
+    pub(crate) fn image<'h>(&self, node: &AwsNode, existing: &'h Existing) -> Option<&'h Image> {
+        let shape = image_shape(node, self.launch_settings.get(node.pool())?);
         let fits = |image: &&Image| {
             image.state() == Some(&ImageState::Available)
                 && image.tag(tags::GROUP) == Some(node.pool())
                 && image.tag(tags::SHAPE) == Some(&shape)
         };
-        held.images.iter().filter(fits).max_by_key(|image| image.creation_date())
+        existing.images.iter().filter(fits).max_by_key(|image| image.creation_date())
     }
 
-    pub(crate) fn reserve(&self, aws: &AwsSpec, held: &Holdings) -> Reserve {
+    pub(crate) fn reserve(&self, aws: &AwsSpec, existing: &Existing) -> Reserve {
         let mut reserve = Reserve::default();
         let block = self.place.borrowed.as_ref().and_then(|subnet| subnet.cidr_block());
         reserve.network = block.unwrap_or(SUBNET_BLOCK).parse().unwrap_or_default();
         reserve.taken.clone_from(&self.taken);
         for node in aws.nodes_that_live(&[Life::Template]) {
-            let Some(((group, _), recipe)) = node.group.zip(self.recipes.get(node.pool())) else {
+            let Some(((group, _), pool_settings)) =
+                node.group.zip(self.launch_settings.get(node.pool()))
+            else {
                 continue;
             };
             let mut pool = Pool::default();
-            pool.hardware = recipe.types.iter().filter_map(|kind| hardware(&node, kind)).collect();
+            pool.hardware =
+                pool_settings.types.iter().filter_map(|kind| hardware(&node, kind)).collect();
             pool.reaches_internet =
                 self.place.reaches_internet(self.place.gives_public_address(&node));
             pool.image =
-                self.image(&node, held).and_then(|it| it.tag(tags::RECIPE)).map(str::to_owned);
+                self.image(&node, existing).and_then(|it| it.tag(tags::RECIPE)).map(str::to_owned);
             reserve.pools.insert(group.clone(), pool);
         }
         reserve

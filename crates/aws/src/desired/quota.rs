@@ -8,10 +8,10 @@ use cluster_core::{
     spec::{AwsNode, AwsSpec, Spec},
 };
 
-use super::{Recipe, TYPE_KEY, machines::about};
+use super::{LaunchSettings, TYPE_KEY, machines::about};
 use crate::{
     api::{Api, call},
-    holdings::Holdings,
+    existing::Existing,
 };
 
 /// The letters that a family's name begins with, and the quota's code and name.
@@ -29,11 +29,11 @@ fn class(kind: &str) -> Option<usize> {
 /// The quota that a node counts against for certain, and the least that it takes of it.
 fn need(
     node: &AwsNode,
-    held: &Holdings,
-    recipes: &HashMap<String, Recipe>,
+    existing: &Existing,
+    launch_settings: &HashMap<String, LaunchSettings>,
 ) -> Option<(usize, i32)> {
-    let Some(Recipe { types, .. }) = recipes.get(node.pool()) else {
-        let instance = held.instance(&node.name)?;
+    let Some(LaunchSettings { types, .. }) = launch_settings.get(node.pool()) else {
+        let instance = existing.instance(&node.name)?;
         let cpus = instance.cpu_options()?;
         return Some((
             class(instance.instance_type()?.as_str())?,
@@ -52,15 +52,15 @@ pub(super) async fn check(
     api: &Api,
     spec: &Spec,
     aws: &AwsSpec,
-    held: &Holdings,
-    recipes: &HashMap<String, Recipe>,
+    existing: &Existing,
+    launch_settings: &HashMap<String, LaunchSettings>,
 ) -> Vec<Finding> {
     let mut needs = BTreeMap::<usize, (i32, Option<AwsNode>)>::new();
     for node in aws.nodes() {
-        let Some((class, cpus)) = need(&node, held, recipes) else { continue };
+        let Some((class, cpus)) = need(&node, existing, launch_settings) else { continue };
         let (total, newcomer) = needs.entry(class).or_default();
         *total += cpus;
-        if recipes.contains_key(node.pool()) {
+        if launch_settings.contains_key(node.pool()) {
             *newcomer = Some(node);
         }
     }

@@ -11,13 +11,13 @@ use cluster_core::{
 
 use super::{
     Place,
-    images::{self, Wish},
+    images::{self, ImageChoice},
     storage::volumes,
 };
 use crate::{
     api::{Api, filter, pages},
     error::{Error, Result},
-    holdings::Holdings,
+    existing::Existing,
     tags::{self, Tagged},
 };
 
@@ -28,7 +28,7 @@ const REMAKE: &str = "`cluster down` keeps the data, and `cluster up` then makes
 
 /// How to launch the instances of one pool. For a controller that exists, it has only the types.
 #[derive(Default)]
-pub(crate) struct Recipe {
+pub(crate) struct LaunchSettings {
     pub(crate) image: String,
     pub(crate) root_device: String,
     pub(crate) root_gib: u64,
@@ -87,19 +87,19 @@ pub(super) fn about(finding: Finding, spec: &Spec, node: &AwsNode, key: &str) ->
     finding.on(node.pool()).about(spec, keys.iter().find(is_given).unwrap_or(&section))
 }
 
-pub(super) async fn recipes(
+pub(super) async fn launch_settings(
     api: &Api,
     spec: &Spec,
     aws: &AwsSpec,
-    held: &Holdings,
+    existing: &Existing,
     place: &Place,
     findings: &mut Vec<Finding>,
-) -> Result<HashMap<String, Recipe>> {
+) -> Result<HashMap<String, LaunchSettings>> {
     let servers: Vec<_> = volumes(spec).into_iter().map(|wanted| wanted.server).collect();
     let mut pools = BTreeMap::new();
     for node in aws.samples() {
         // An elastic group may launch at any time.
-        let instance = held.instance(&node.name).filter(|_| node.life == Life::Always);
+        let instance = existing.instance(&node.name).filter(|_| node.life == Life::Always);
         let change = instance.map(|instance| difference(instance, &node, place));
         match (change, node.group) {
             (Some(None), _) => {}
@@ -118,7 +118,7 @@ pub(super) async fn recipes(
         }
     }
     let mut images = HashMap::new();
-    let mut recipes = HashMap::new();
+    let mut launch_settings = HashMap::new();
     for (pool, (node, has_disks)) in pools {
         let mut found = Vec::new();
         let types = types(api, &node).await?;
@@ -132,7 +132,7 @@ pub(super) async fn recipes(
         }
         // The choice of a zone has named the types that do not exist.
         if let Some(architecture) = architecture.filter(|_| !types.is_empty()) {
-            match held.instance(&node.name).filter(|_| node.group.is_none()) {
+            match existing.instance(&node.name).filter(|_| node.group.is_none()) {
                 Some(controller)
                     if controller.architecture().map(|it| it.as_str()) != Some(architecture) =>
                 {
@@ -142,20 +142,26 @@ pub(super) async fn recipes(
                     );
                     found.push((TYPE_KEY, finding.remedy(REMAKE)));
                 }
-                Some(_) => recipes.extend([(
+                Some(_) => launch_settings.extend([(
                     pool,
-                    Recipe { types, architecture: architecture.into(), ..Recipe::default() },
+                    LaunchSettings {
+                        types,
+                        architecture: architecture.into(),
+                        ..LaunchSettings::default()
+                    },
                 )]),
                 None => {
-                    let recipe =
-                        recipe(api, &node, types, architecture, &mut images, &mut found).await?;
-                    recipes.extend(recipe.map(|recipe| (pool, recipe)));
+                    let pool_settings =
+                        pool_settings(api, &node, types, architecture, &mut images, &mut found)
+                            .await?;
+                    launch_settings
+                        .extend(pool_settings.map(|pool_settings| (pool, pool_settings)));
                 }
             }
         }
         findings.extend(found.into_iter().map(|(key, finding)| about(finding, spec, &node, key)));
     }
-    Ok(recipes)
+    Ok(launch_settings)
 }
 
 /// Those that exist, in the config's order.
@@ -227,23 +233,23 @@ fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'sta
     found
 }
 
-async fn recipe(
+async fn pool_settings(
     api: &Api,
     node: &AwsNode<'_>,
     types: Vec<InstanceTypeInfo>,
     architecture: &str,
-    known: &mut HashMap<Wish, Image>,
+    known: &mut HashMap<ImageChoice, Image>,
     found: &mut Vec<(&'static str, Finding)>,
-) -> Result<Option<Recipe>> {
+) -> Result<Option<LaunchSettings>> {
     let machine = node.machine;
     let has_gpu = has_gpu(&types);
-    let wish = machine
+    let choice = machine
         .ami
         .clone()
-        .map_or(Wish::Newest { is_arm: architecture == "arm64", has_gpu }, Wish::Id);
-    let image = match known.get(&wish) {
+        .map_or(ImageChoice::Newest { is_arm: architecture == "arm64", has_gpu }, ImageChoice::Id);
+    let image = match known.get(&choice) {
         Some(image) => image.clone(),
-        None => match images::find(api, &wish).await {
+        None => match images::find(api, &choice).await {
             Err(Error::Other(finding)) => {
                 found.push(("ami", finding));
                 return Ok(None);
@@ -251,7 +257,7 @@ async fn recipe(
             other => other?,
         },
     };
-    known.insert(wish, image.clone());
+    known.insert(choice, image.clone());
 
     let id = image.image_id().unwrap_or_default();
     found.extend(images::unsupported(&image).map(|finding| ("ami", finding)));
@@ -275,7 +281,7 @@ async fn recipe(
         found.push(("root_volume", finding.remedy("raise it, or leave it out")));
     }
     let root_device = image.root_device_name().unwrap_or_default().to_owned();
-    Ok(Some(Recipe {
+    Ok(Some(LaunchSettings {
         image: id.to_owned(),
         root_device,
         root_gib,
