@@ -18,6 +18,7 @@ use crate::{
     tags,
 };
 
+/// The IAM policy of the controller's role, as `iam-policy --controller` prints it.
 pub fn controller_policy(spec: Option<&Spec>) -> Result<Value> {
     let found = spec
         .filter(|spec| spec.has_steward())

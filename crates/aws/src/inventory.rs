@@ -1,4 +1,4 @@
-//! From holdings to the inventory that core works with.
+//! From what exists in the account to the inventory that core works with.
 
 use std::num::NonZeroU16;
 

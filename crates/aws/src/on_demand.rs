@@ -81,7 +81,7 @@ impl OnDemand for Aws {
         spec: &Spec,
         group: &GroupName,
         template: &MachineId,
-        pool_settings: &str,
+        recipe: &str,
     ) -> Result<()> {
         let (work, nodes) = (self.work(), section(spec)?.nodes_that_live(&[Life::Template]));
         let Some(node) = nodes.iter().find(|node| node.pool() == group.as_str()) else {
@@ -91,7 +91,7 @@ impl OnDemand for Aws {
             let (mut existing, desired) = self.survey(spec).await?;
             loop {
                 self.build(&work, spec, &desired, &existing)?
-                    .image(node, template.as_str(), pool_settings)
+                    .image(node, template.as_str(), recipe)
                     .await?;
                 if work.is_settled().await? {
                     return Ok(());

@@ -1,4 +1,4 @@
-//! The commands, as passes over the holdings.
+//! The commands, as passes over what exists in the account.
 
 use std::{
     collections::HashSet,

@@ -22,7 +22,7 @@ impl Build<'_> {
         &self,
         template: &AwsNode<'_>,
         instance: &str,
-        pool_settings: &str,
+        recipe: &str,
     ) -> Result<()> {
         let group = template.pool();
         // No two images can have one name, so a repeat makes no second one.
@@ -33,7 +33,7 @@ impl Build<'_> {
             let tags = self.tags(group).with(tags::GROUP, group);
             let own = tags
                 .clone()
-                .with(tags::RECIPE, pool_settings)
+                .with(tags::RECIPE, recipe)
                 .with(tags::SHAPE, shape.unwrap_or_default());
             let request = self.api.ec2.create_image().instance_id(instance).name(name);
             let request = request

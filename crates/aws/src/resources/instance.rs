@@ -30,7 +30,7 @@ fn change(instance: &Instance, action: Action) -> Change {
 }
 
 impl Build<'_> {
-    /// The controller is never replaced; the blueprint refuses that.
+    /// The controller is never replaced; `desired` refuses that.
     pub(crate) fn replaces(&self, name: &NodeName, instance: &Instance) -> bool {
         self.aws
             .nodes()

@@ -53,7 +53,7 @@ impl Build<'_> {
             return give_up(self.work, name, finding.into());
         }
         let Some(pool_settings) = self.desired.launch_settings.get(node.pool()) else {
-            // In a dry run, the blueprint has said why there is none.
+            // In a dry run, `desired` has said why there is none.
             let finding = Finding::error(Code::CloudFailed, "its instance ended during this run");
             return if self.work.is_dry() {
                 Ok(())

@@ -89,7 +89,7 @@ impl<'a> Build<'a> {
         .await
     }
 
-    /// The sweep that leaves what the spec asks for, and all data.
+    /// The removal that leaves what the spec asks for, and all data.
     pub(crate) fn removal(&self) -> Removal<'a> {
         let (nodes, samples) = (self.aws.nodes(), self.aws.samples());
         let single = [

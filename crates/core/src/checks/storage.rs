@@ -79,7 +79,7 @@ pub(super) fn resolve(
     let origin = |path: &HostPath, share: &Share| match &share.backing {
         Some(Backing::Nfs(location)) => Some(Origin::Server(location.clone())),
         _ if share.is_managed() => inventory.file_systems.get(path).cloned().map(Origin::Managed),
-        backing => {
+        _ => {
             let serves = |node: &&Node| match &share.server {
                 Some(name) => node.name == *name,
                 None => node.has(Role::Controller),
@@ -91,7 +91,7 @@ pub(super) fn resolve(
                     .as_ref()
                     .is_some_and(|instance| instance.disks.contains_key(path))
             };
-            let is_ready = !matches!(backing, Some(Backing::Ebs(_))) || hosts.iter().any(has_disk);
+            let is_ready = !share.is_on_volume() || hosts.iter().any(has_disk);
             nodes.iter().find(serves).filter(|_| is_ready).map(|node| Origin::Node(node.address))
         }
     };

@@ -129,12 +129,12 @@ impl Convergence<'_, '_> {
 
     /// Runs the checks. Returns the cluster, and each fit host's place and node.
     fn assess(&mut self) -> OrStop<(Cluster, Vec<(usize, Node)>)> {
-        let seen: Vec<_> = self.machines.iter().map(Machine::seen).collect();
+        let probed: Vec<_> = self.machines.iter().map(Machine::probed).collect();
         let policy = &self.session.context.policy;
         let assessment = checks::assess(
             &self.spec,
             &self.inventory,
-            &seen,
+            &probed,
             self.record.as_ref().map(Record::recorded),
             &self.new_id,
             policy,

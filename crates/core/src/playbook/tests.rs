@@ -168,7 +168,7 @@ fn every_server_lets_in_each_address_that_a_node_sends_from() {
     let head = facts_with(1, &[("traits", "systemd apt sshd-drop-ins ufw")]);
     let node = facts_with(2, &[("addresses", "192.168.1.2 192.168.1.20 100.64.0.2")]);
     let cluster = cluster_of(&spec, &[Some(head.clone()), Some(node)]);
-    let resources = resources(&cluster, &Config::new(&cluster), &cluster.controller, &head);
+    let resources = resources_of(&cluster, &Config::new(&cluster), &cluster.controller, &head);
     let everything = format!("{resources:?}");
     for address in ["192.168.1.2", "192.168.1.20"] {
         assert!(

@@ -43,7 +43,7 @@ impl Machine {
     }
 
     /// What the checks judge.
-    pub(crate) fn seen(&self) -> ProbedHost<'_> {
+    pub(crate) fn probed(&self) -> ProbedHost<'_> {
         let live = self.live.as_ref();
         let owner = live.and_then(|Live { manifest, record, .. }| {
             let Manifest { cluster_id: id, cluster_name: name, .. } = manifest.as_ref()?;

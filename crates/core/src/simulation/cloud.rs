@@ -207,7 +207,11 @@ impl FakeCloud {
             network: "10.0.2.0/24".parse().unwrap(),
             taken: BTreeSet::new(),
         });
-        inventory.admin = Some(Admin::new(fixed("admin")));
+        let mut admin = Admin::new(fixed("admin"));
+        // The steward logs in with the controller's host key.
+        let controller = account.instances.get("controller").filter(|_| spec.has_steward());
+        admin.keys.extend(controller.and_then(|it| it.host_key.clone()));
+        inventory.admin = Some(admin);
         inventory.cluster_id = Some(fixed(&"c".repeat(32)));
         inventory
     }

@@ -1,13 +1,13 @@
 //! One cluster over two sites. No config can ask for that yet.
 
 use super::{
-    faults::{assert_works, bare_lab, cloud, lab, up},
+    faults::{bare_lab, cloud, lab},
     harness::AdminDirectory,
 };
 use crate::{
     commands,
-    session::{context::Context, report::Outcome},
-    spec::Spec,
+    session::{Session, context::Context, first_login::first_logins, report::Outcome},
+    spec::{SiteId, Spec},
 };
 
 #[test]
@@ -32,11 +32,22 @@ fn a_lab_and_a_cloud_plan_one_cluster() {
         assert!(changes.iter().any(|it| it == expected), "{expected}: {changes:#?}");
     }
 
-    let mut world = bare_lab().after(&spec, up);
-    assert_works(&world, &["cpu-1", "gpu1", "head"]);
-    assert_eq!(world.run(&spec, &plan, None).1.unwrap().changes, []);
+    // Once the cloud has made its machine, one controller has the nodes of both sites.
+    let create_and_plan = async |context: &mut Context<'_>, spec: &Spec| {
+        let mut inventory = context.other_sites[0].cloud().unwrap().create(spec).await.unwrap();
+        inventory.hosts.iter_mut().for_each(|host| host.site = SiteId(1));
+        assert!(first_logins(&mut Session::new(context, spec), spec, &mut inventory).await.is_ok());
+        plan(context, spec).await
+    };
+    let report = bare_lab().run(&spec, &create_and_plan, None).1.unwrap();
+    let names = report.nodes.iter().map(|node| node.name.as_str());
+    assert_eq!(Vec::from_iter(names), ["head", "gpu1", "cpu-1"], "{:?}", report.findings);
+    let targets_of = |resource: &str| {
+        let changes = report.changes.iter().filter(|it| it.resource == resource);
+        Vec::from_iter(changes.map(|it| it.target.as_str()))
+    };
+    assert_eq!(targets_of("service slurmctld"), ["head"]);
+    assert_eq!(targets_of("service slurmd"), ["head", "gpu1", "cpu-1"]);
     // Only a cloud's machines get its admin.
-    let has_admin =
-        ["cpu-1", "gpu1"].map(|name| world.machine(name).has_file("/etc/ssh/cluster-keys/admin"));
-    assert_eq!(has_admin, [true, false]);
+    assert_eq!(targets_of("file /etc/ssh/cluster-keys/admin"), ["cpu-1"]);
 }

@@ -124,6 +124,11 @@ impl Share {
         matches!(self.backing, Some(Backing::Efs(_)))
     }
 
+    /// Whether it is on a disk that a cloud attaches to its server.
+    pub(crate) fn is_on_volume(&self) -> bool {
+        matches!(self.backing, Some(Backing::Ebs(_)))
+    }
+
     /// Whether one of the cluster's nodes exports it.
     pub(crate) fn is_served(&self) -> bool {
         !matches!(self.backing, Some(Backing::Efs(_) | Backing::Nfs(_)))

@@ -66,10 +66,10 @@ impl<'a> AccountsOnHosts<'a> {
         let (labels, facts): (Vec<_>, Vec<_>) = hosts.into_iter().unzip();
         let mut accounts = Self { labels, facts, by_name: BTreeMap::new(), by_id: HashMap::new() };
         for (host, facts) in accounts.facts.iter().enumerate() {
-            for sighting in facts.map(|facts| host_accounts(users, host, facts)).unwrap_or_default()
+            for account in facts.map(|facts| host_accounts(users, host, facts)).unwrap_or_default()
             {
-                accounts.by_name.entry((sighting.kind, sighting.name)).or_default().push(sighting);
-                accounts.by_id.entry((sighting.kind, sighting.id)).or_default().push(sighting);
+                accounts.by_name.entry((account.kind, account.name)).or_default().push(account);
+                accounts.by_id.entry((account.kind, account.id)).or_default().push(account);
             }
         }
         accounts
@@ -171,6 +171,6 @@ fn host_accounts<'a>(users: &Users, host: usize, facts: &'a Facts) -> Vec<HostAc
         let movable = is_own && PersonId::new(group.id).is_some();
         seen.entry((Kind::Group, group.name.as_str())).or_insert((group.id, movable));
     }
-    let sighting = |((kind, name), (id, movable))| HostAccount { host, kind, name, id, movable };
-    seen.into_iter().map(sighting).collect()
+    let account = |((kind, name), (id, movable))| HostAccount { host, kind, name, id, movable };
+    seen.into_iter().map(account).collect()
 }
