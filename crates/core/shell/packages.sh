@@ -32,6 +32,7 @@ patiently() {
     give_up_at=$(($(date +%s) + 900))
     noted=
     until "$@" >"$log" 2>&1; do
+        # When DPkg::Lock::Timeout runs out, apt only usually says the first of these too.
         grep -q 'Could not get lock\|Unable to acquire\|locked by another process' "$log" || return 1
         [ "$(date +%s)" -lt "$give_up_at" ] || return 1
         [ -n "$noted" ] || note 'waiting for another apt to finish'

@@ -72,6 +72,7 @@ pub(super) fn hooks_run_when_they_change(lab: &Lab) {
 
 pub(super) fn a_failed_hook_explains_itself(lab: &Lab) {
     let [head, node] = lab.hosts(["head", "node"]);
+    node.sh("apt-get update -qq");
     lab.write("after.sh", &script("after"));
     let up = |script: &str, timeout: &str| {
         lab.write("hook.sh", script);

@@ -174,6 +174,25 @@ mod tests {
     }
 
     #[test]
+    fn each_way_in_which_apt_names_a_taken_lock_is_waited_out() {
+        for words in [
+            "E: Could not get lock /var/lib/apt/lists/lock. It is held by process 7 (apt-get)",
+            "E: Unable to acquire the dpkg frontend lock (/var/lib/dpkg/lock-frontend)",
+            "dpkg: error: dpkg frontend lock was locked by another process with pid 7",
+        ] {
+            let stand_in = format!(
+                "log=$(mktemp); sleep() {{ :; }}; apt() {{ [ \"${{noted:-}}\" ] || ! echo '{words}'; }}
+                patiently apt && echo done; rm \"$log\""
+            );
+            let output = run(&Script::new(APPLY).call("eval", [stand_in]).into_bytes());
+            assert!(
+                output.ends_with("waiting for another apt to finish\ndone\n"),
+                "{words}: {output}"
+            );
+        }
+    }
+
+    #[test]
     fn any_network_file_system_is_remote() {
         for (kind, expected) in [
             ("nfs4 hard", "yes"),
