@@ -9,15 +9,18 @@ use crate::bed::{Cloud, Gpu, Lab, Machines, Output, TESTS};
 const VARYING: &[(&str, &str)] = &[
     (r"\d{4}-\d\d-\d\d[T ][\d:.-]+(Z| UTC)?", "[TIME]"),
     (r"\b\d+(\.\d+)? ?m?s\b", "[DURATION]"),
+    (r"operator on [\w.-]+", "operator on [HOST]"),
     (r"\b[\d.]+ ?[MG]i?B?\b", "[SIZE]"),
-    (r#""(cpus|cpus_used|memory_mib|seconds|version)": [^,\n]+"#, r#""$1": [VARIES]"#),
+    (r#""(cpus|memory_mib)": [^,\n]+"#, r#""$1": [VARIES]"#),
     (
         r"\b(CPUs|Sockets|CoresPerSocket|ThreadsPerCore|RealMemory|MemSpecLimit|DefMemPerCPU|DefCpuPerGPU)=\d+",
         "$1=[N]",
     ),
     (r"/run/testbed/lab\d+/operator home", "~"),
     (r"\b[0-9a-f]{16,}\b", "[HEX]"),
-    (r" {2,}(\S)", "  $1"),
+    // A table's columns are as wide as its values, and its CPUs are this machine's.
+    (r"(\S) {2,}", "$1  "),
+    (r"  \d+ +\[SIZE\]", "  [N]  [SIZE]"),
 ];
 
 struct Transcript<'a> {
@@ -78,7 +81,7 @@ pub(super) fn life_of_a_lab(lab: &Lab) {
     transcript.run(&["cluster status", "cluster --json status"]);
     lab.config(
         &[HEAD, "gpu1"],
-        "packages: [make]\npartitions: { short: { nodes: gpu1, max_time: 1h } }",
+        "packages: [make]\nslurm:\n  isolation: none\n  settings: { MaxArraySize: 5000 }",
     );
     transcript.run(&["cluster plan", "cluster --json plan --check"]);
     transcript.run(&["cluster node drain gpu1 --reason fan", "cluster node resume gpu7"]);

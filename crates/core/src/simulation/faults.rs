@@ -250,7 +250,7 @@ fn backup_and_restore() {
     })
     .survives_every_fault();
 
-    world.after(&spec, &backup);
+    world.after(&spec, backup);
     let key = world.machine("head").files[MUNGE_KEY].bytes.clone();
     *world.machine("head") = Machine::new("head", "10.0.0.1");
     let restore = async |context: &mut Context<'_>, spec: &Spec| {
@@ -308,7 +308,7 @@ fn node_drain_resume_and_reboot() {
     let resume = async |context: &mut Context<'_>, spec: &Spec| {
         commands::drain::resume_nodes(context, spec, &names).await
     };
-    Case { locks: false, ..case(world.after(&spec, &drain), &spec, &resume, &works) }
+    Case { locks: false, ..case(world.after(&spec, drain), &spec, &resume, &works) }
         .survives_every_fault();
 
     let reboot = async |context: &mut Context<'_>, spec: &Spec| {
@@ -434,9 +434,9 @@ fn the_steward_launches_and_ends_a_node() {
             if !world.slurm.out_of_service.contains_key("cpu-1") {
                 world.slurm.wanted.insert("cpu-1".into());
             }
-            world = world.after(&spec, &tend);
+            world = world.after(&spec, tend);
             if !std::mem::take(&mut world.to_resume).is_empty() {
-                world = world.after(&spec, &resume);
+                world = world.after(&spec, resume);
             }
         }
         world
@@ -450,7 +450,7 @@ fn the_steward_launches_and_ends_a_node() {
         assert!(settle(&world) == world);
     });
 
-    let mut idle = world.after(&spec, &resume);
+    let mut idle = world.after(&spec, resume);
     idle.slurm.wanted.clear();
     let is_ended = |world: &World| assert_eq!(world.machines.len(), 1);
     Case {

@@ -15,6 +15,9 @@ use crate::model::{names::join, secret::digest};
 pub(super) const MUNGE_KEY: &str = "/etc/munge/munge.key";
 pub(super) const REBOOT_REQUEST: &str = "/run/cluster/reboot";
 
+/// Its name, its script, and the boot in which it succeeded.
+type Hook = (String, Arc<[u8]>, Option<u32>);
+
 #[derive(Clone, PartialEq)]
 pub(super) struct File {
     pub(super) bytes: Arc<[u8]>,
@@ -48,8 +51,8 @@ pub(super) struct Machine {
     /// Each one's line in fstab.
     pub(super) mounts: BTreeMap<String, String>,
     share_roots: BTreeMap<String, String>,
-    /// By id: its name, its script, and the boot in which it succeeded.
-    hooks: BTreeMap<String, (String, Arc<[u8]>, Option<u32>)>,
+    /// By id.
+    hooks: BTreeMap<String, Hook>,
     /// The copy of Slurm's config, and whether slurmctld has yet to start with a newer one.
     pub(super) previous: (BTreeMap<String, File>, bool),
 }
