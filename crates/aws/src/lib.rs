@@ -1,8 +1,8 @@
 //! The provider for EC2 and EFS.
 //!
 //! The tags are the only state. Every command reads the cluster's [`existing`], and makes passes
-//! over them until nothing is left to do. [`work`] has the rules that make that safe, and each
-//! file in [`resources`] says what a pass does for one kind of resource.
+//! over them until nothing is left to do. `work.rs` has the rules that make that safe, and each
+//! file in `resources` says what a pass does for one kind of resource.
 
 #![warn(missing_docs)]
 

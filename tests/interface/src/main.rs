@@ -58,12 +58,15 @@ fn pin(shell: &Shell, commit: &str) -> Result<()> {
 /// Lists the libraries of the workspace that `shell` is in.
 fn list(shell: &Shell) -> Result<Listing> {
     let rustdoc = concat!(env!("CARGO_MANIFEST_DIR"), "/rustdoc-json.sh");
+    let directory = target_directory()?.join("doc");
+    let files = LIBRARIES.map(|name| directory.join(name).with_extension("json"));
+    // Those of another checkout must not pass for this one's.
+    files.iter().try_for_each(|file| shell.remove_path(file))?;
     // With the whole workspace chosen, the dependencies are those that clippy has checked.
     cmd!(shell, "cargo doc --quiet --offline --workspace --lib --no-deps")
         .env("RUSTDOC", rustdoc)
         .run()?;
-    let directory = target_directory()?.join("doc");
-    Listing::from_rustdoc(&LIBRARIES.map(|name| directory.join(name).with_extension("json")))
+    Listing::from_rustdoc(&files)
 }
 
 fn target_directory() -> Result<PathBuf> {
