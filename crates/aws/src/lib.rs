@@ -1,6 +1,6 @@
 //! The provider for EC2 and EFS.
 //!
-//! The tags are the only state. Every command reads the cluster's [`existing`], and makes passes
+//! The tags are the only state. Every command reads what exists for the cluster, and makes passes
 //! over them until nothing is left to do. `work.rs` has the rules that make that safe, and each
 //! file in `resources` says what a pass does for one kind of resource.
 

@@ -47,7 +47,7 @@ pub struct LogQuery {
     pub services: Vec<String>,
     /// How many lines to read from the end of each log.
     pub lines: u32,
-    /// Whether to go on, with an [`Event::Logged`] for each line, until every connection is lost.
+    /// Whether to go on, with a [`crate::event::Event::Logged`] for each line, until every connection is lost.
     pub follow: bool,
 }
 
