@@ -17,12 +17,12 @@ for disk in decoy disks/*; do
         -drive "if=none,id=$serial,file=$disk,format=raw,discard=unmap,detect-zeroes=unmap"
 done
 # On a busy machine the kernel's check of its timer can fail, and it then panics. So it does
-# when the emulated cmpxchg16b spoils the flags; without cx16 it takes locks. With norandmaps, QEMU
-# finds a program's code again at the address at which it has translated it.
-exec qemu-system-x86_64 -accel tcg -cpu qemu64,-cx16 -m 1536 -smp 2 \
+# when the emulated cmpxchg16b spoils the flags. So only programs get cx16, which Open MPI needs.
+# With norandmaps, QEMU finds a program's code again at the address at which it has translated it.
+exec qemu-system-x86_64 -accel tcg -cpu qemu64 -m 1536 -smp 2 \
     -nodefaults -display none -serial stdio \
     -monitor unix:monitor,server,nowait -kernel "$image/kernel" -initrd "$image/initrd" \
-    -append 'root=/dev/vda rw init=/usr/sbin/seed-init console=ttyS0 quiet net.ifnames=0 mitigations=off no_timer_check norandmaps init_on_alloc=0' \
+    -append 'root=/dev/vda rw init=/usr/sbin/seed-init console=ttyS0 quiet net.ifnames=0 mitigations=off no_timer_check norandmaps init_on_alloc=0 clearcpuid=cx16' \
     -drive file=disk,if=virtio -drive file=seed.tar,format=raw,if=virtio,readonly=on \
     -netdev "tap,id=lan,ifname=$tap,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=lan,mac=$mac" -device virtio-rng-pci "$@"
