@@ -7,7 +7,7 @@ use cluster_core::{
     finding::{Code, Level, Policy},
     hostlist,
     run::{Options, log_services},
-    spec::{AccountName, Backend, HostKeyChecking, Login, Region},
+    spec::{AccountName, Backend, HostKeyChecking, Login, Recipient, Region},
 };
 
 pub(crate) const DEFAULT_CONFIG: &str = "cluster.yaml";
@@ -65,6 +65,18 @@ pub(crate) enum Command {
         #[arg(short, long)]
         watch: bool,
     },
+    /// Print the cluster's config, or list the ones that it has had
+    Config {
+        /// An earlier one, by its number in `--list`
+        #[arg(long, value_name = "N")]
+        revision: Option<u64>,
+        /// List who applied which config
+        #[arg(long, conflicts_with_all = ["revision", "into"])]
+        list: bool,
+        /// Write cluster.yaml there, with the hooks and files that it refers to
+        #[arg(long, value_name = "DIRECTORY")]
+        into: Option<PathBuf>,
+    },
     /// Find what is wrong with a running cluster, and say how to mend it
     Doctor(Checks),
     /// Show the nodes' logs, with secrets blotted out
@@ -100,11 +112,20 @@ pub(crate) enum Command {
     Backup {
         /// A new file [default: NAME-TIME.tar.gz]
         file: Option<PathBuf>,
+        /// Encrypt it with age, to the keys in the config's `backups.encrypt_to`
+        #[arg(long)]
+        encrypt: bool,
+        /// Encrypt it with age, to this public key or to the one in this file
+        #[arg(long, value_name = "KEY", value_parser = recipient)]
+        encrypt_to: Vec<Recipient>,
     },
     /// Put a backup on the config's controller, and then do what `up` does
     Restore {
-        /// What `backup` wrote
-        file: PathBuf,
+        /// What `backup` wrote [default: the newest scheduled backup on any of the hosts]
+        file: Option<PathBuf>,
+        /// A private key that opens an encrypted backup [default: your SSH keys]
+        #[arg(short, long, value_name = "FILE")]
+        identity: Vec<PathBuf>,
     },
     /// Give every node a new munge key; running jobs go on
     RotateKey,
@@ -216,6 +237,13 @@ pub(crate) struct ScopeFlags {
     /// Take over a Slurm that was set up by other means, or another cluster's nodes
     #[arg(long)]
     adopt: bool,
+}
+
+fn recipient(text: &str) -> Result<Recipient, String> {
+    match std::path::Path::new(text).is_file() {
+        true => fs_err::read_to_string(text).map_err(|error| error.to_string())?.parse(),
+        false => text.parse(),
+    }
 }
 
 /// One argument's nodes.
@@ -345,6 +373,11 @@ impl Command {
         | Self::Node(Node::Reboot { job_flags, .. } | Node::Forget { job_flags, .. }) = self
         {
             options.end_jobs = job_flags.end_jobs;
+        }
+        match self {
+            Self::Backup { encrypt_to, .. } => options.encrypt_to.clone_from(encrypt_to),
+            Self::Restore { identity, .. } => options.identities.clone_from(identity),
+            _ => {}
         }
         options.roll_back = matches!(self, Self::Up { rollback_on_failure: true, .. });
         options

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use cluster_core::{
     finding::{Code, Finding, Policy, Result},
     provider::{Data, Provider},
-    run::{self, Context, LogQuery, Outcome, Report},
+    run::{self, ConfigQuery, Context, LogQuery, Outcome, Report},
     spec::{Backend, Region, Spec},
 };
 use cluster_onprem_ssh::{Passwords, SshConnector};
 
 use crate::{
-    args::{Args, Command, Global, Names, Node, Users},
+    args::{Args, Command, DEFAULT_CONFIG, Global, Names, Node, Users},
     backend, bundle, config,
     fetch::Downloads,
     init,
@@ -111,6 +111,13 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
     let mut context = context(&*provider, &connector, console, policy);
     context.fetcher = Some(&downloads);
     (context.options, context.file) = (command.options(), console.config_file());
+    if let Command::Backup { encrypt: true, .. } = command {
+        context.options.encrypt_to.extend(spec.backups.iter().flat_map(|it| it.encrypt_to.clone()));
+        if context.options.encrypt_to.is_empty() {
+            let finding = Finding::error(Code::Usage, "the config has no `backups.encrypt_to`");
+            return Err(finding.remedy("name a key, as in `--encrypt-to ~/.ssh/id_ed25519.pub`"));
+        }
+    }
     if let Command::Ssh { node, command } = command {
         return ssh::run(&context, &connector, &spec, node.as_deref(), command).await;
     }
@@ -164,6 +171,21 @@ async fn on_hosts<'g>(
         ),
         Command::Stop => (run::stop(context, spec).await, Summary::Stop),
         Command::Start => (run::start(context, spec).await, Summary::Status),
+        Command::Config { revision, list, into } => {
+            let mut query = ConfigQuery::default();
+            (query.revision, query.list, query.into) = (*revision, *list, into.clone());
+            let report = run::config(context, spec, &query).await;
+            match into.as_ref().filter(|_| report.outcome == Outcome::Done) {
+                Some(directory) => (
+                    report,
+                    Summary::Wrote(
+                        directory.join(DEFAULT_CONFIG),
+                        "Keep it under version control.",
+                    ),
+                ),
+                None => (report, Summary::Config),
+            }
+        }
         Command::Doctor(_) => (run::doctor(context, spec).await, Summary::Doctor),
         Command::Logs { nodes, service, lines, follow, bundle } => {
             let mut query =
@@ -183,11 +205,14 @@ async fn on_hosts<'g>(
             }
         }
         Command::Node(command) => (on_nodes(command, context, spec).await, Summary::Nodes),
-        Command::Backup { file } => {
-            let usual = || format!("{}-{}.tar.gz", spec.name, journal::timestamp()).into();
+        Command::Backup { file, .. } => {
+            let (ending, caution) = match context.options.encrypt_to.is_empty() {
+                true => ("", "It holds the munge key, so guard it as you would root's password."),
+                false => (".age", "It is encrypted, and is lost with the private keys."),
+            };
+            let usual = || format!("{}-{}.tar.gz{ending}", spec.name, journal::timestamp()).into();
             let path = file.clone().unwrap_or_else(usual);
             let report = run::backup(context, spec, &path).await;
-            let caution = "It holds the munge key, so guard it as you would root's password.";
             let summary = if report.outcome == Outcome::Done {
                 Summary::Wrote(path, caution)
             } else {
@@ -195,7 +220,10 @@ async fn on_hosts<'g>(
             };
             (report, summary)
         }
-        Command::Restore { file } => (run::restore(context, spec, file).await, Summary::Up(global)),
+        Command::Restore { file: Some(file), .. } => {
+            (run::restore(context, spec, file).await, Summary::Up(global))
+        }
+        Command::Restore { .. } => (run::restore_newest(context, spec).await, Summary::Up(global)),
         Command::RotateKey => (run::rotate_key(context, spec).await, Summary::Rotated),
         Command::Status { watch: true } => {
             let mut screen = Screen::default();

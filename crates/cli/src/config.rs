@@ -16,6 +16,8 @@ pub(crate) fn load(global: &Global, backend: Option<Backend>, console: &Console)
     let path = global.config_path();
     let needs_no_file = global.hosts.is_some() && global.config.is_none();
     let text = match read(&path) {
+        // The shell has just made it, for `cluster config --hosts head >cluster.yaml`.
+        Ok(text) if text.is_empty() && needs_no_file => None,
         Ok(text) => Some(text),
         Err(error) if error.kind() == io::ErrorKind::NotFound && needs_no_file => None,
         Err(error) => return Err(unreadable(&path, &error)),

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Backups of the controller. Each is a gzipped tar of one directory, laid out as in $stage.
+# Makes a backup of the controller: a gzipped tar of one directory, laid out as in $stage.
 
 stage=/var/tmp/cluster-backup
 
@@ -13,8 +13,8 @@ begin_stage() {
 }
 
 end_stage() {
-    start_paused_services
     rm -rf --one-file-system "$stage"
+    start_paused_services
 }
 
 start_paused_services() {
@@ -24,73 +24,57 @@ start_paused_services() {
     paused=
 }
 
-# make_backup FORMAT STATE_DIRECTORY: answers with the archive. Files that are copied while their
-# daemon runs need not fit together.
+# pause_active UNIT...: start_paused_services starts them again.
+pause_active() {
+    for unit in "$@"; do
+        systemctl is-active --quiet "$unit" || continue
+        paused="${paused:-} $unit"
+        systemctl stop "$unit"
+    done
+}
+
+# make_backup FORMAT STATE_DIRECTORY: answers with the archive. slurmctld and slapd go on answering.
+# The database stops for its copy, and slurmctld keeps what it has to tell it meanwhile.
 make_backup() {
     lock_host >&2
+    require_saveable_state >&2
+    require_room "${stage%/*}" "$2" "$STATE/accounting" "$STATE/directory" "$STATE/sources" >&2
+    [ ! -d "$STATE/accounting" ] || require_room "$STATE/accounting" >&2
     begin_stage
-    for unit in slurmctld slurmdbd cluster-database; do
-        ! systemctl is-active --quiet "$unit" || paused="${paused:-} $unit"
-    done
-    if [ -d "$STATE/directory" ] && systemctl is-active --quiet slapd; then paused="${paused:-} slapd"; fi
-    pause_stateful_services
     mkdir "$stage/cluster-backup"
     cd "$stage/cluster-backup" || return
+    : >begun
+    # slurmctld saves a change within 5 s, and saves nothing while nothing changes.
+    ! systemctl is-active --quiet slurmctld || wait_until 7 is_newer "$2/job_state" begun || true
+    rm begun
     printf '{ "format": %s, "made": "%s" }\n' "$1" "$(date -u '+%F %T UTC')" >backup.json
     cp -aH "$STATE/record.json" /etc/munge/munge.key .
-    cp -aH "$2" state
-    for path in "$STATE/people.json" "$STATE/urls.json" "$STATE/accounting" "$STATE/directory" /etc/ldap/cluster-key.pem; do
+    for path in "$STATE/people.json" "$STATE/urls.json" "$STATE/revisions.json" "$STATE/sources" /etc/ldap/cluster-key.pem; do
         [ ! -e "$path" ] || cp -aH "$path" .
     done
-    start_paused_services
+    wait_until 60 copy_slurm_state "$2"
+    [ ! -d "$STATE/directory" ] || wait_until 60 copy_unchanged "$STATE/directory" directory
+    if [ -d "$STATE/accounting" ]; then
+        pause_active slurmdbd cluster-database
+        cp -aH "$STATE/accounting" .
+        start_paused_services
+    fi
     tar -cz -C "$stage" cluster-backup
 }
 
-# unpack_backup BYTES: from the real standard input.
-unpack_backup() {
-    rm -rf --one-file-system "$stage"
-    mkdir -m 700 "$stage"
-    section ready
-    head -c "$1" <&3 | {
-        tar -xz --no-same-owner -C "$stage" cluster-backup || echo unreadable >"$stage/failed"
-        cat >/dev/null
-    }
-    [ ! -e "$stage/failed" ] || return 1
-    section backup; cat "$stage/cluster-backup/backup.json"
-    section record; cat "$stage/cluster-backup/record.json"
-    [ ! -e "$stage/cluster-backup/people.json" ] || { section people; cat "$stage/cluster-backup/people.json"; }
+is_newer() { [ -n "$(find "$1" -newer "$2" 2>/dev/null)" ]; }
+
+# slurmctld replaces each file whole. The jobs' scripts come last, so that no job in the copy lacks its own.
+copy_slurm_state() {
+    rm -rf state
+    mkdir state
+    find -H "$1" -maxdepth 1 -type f ! -name '*.new' -exec cp -a -t state {} + || return 1
+    [ -e state/job_state ] || [ ! -e state/job_state.old ] || return 1
+    tar -c -C "$1" --warning=none --ignore-failed-read --exclude './*_state*' --exclude '*.new' . | tar -x -C state --skip-old-files
 }
 
-discard_backup() { rm -rf --one-file-system "$stage"; }
-
-# place_data NAME PATH OWNER: what is there is moved aside, never deleted.
-place_data() {
-    [ -e "$stage/cluster-backup/$1" ] || return 0
-    mkdir -p "${2%/*}"
-    rm -rf --one-file-system "$2.part"
-    cp -aT "$stage/cluster-backup/$1" "$2.part"
-    chown -hR "$3:$3" "$2.part"
-    sync -f "$2.part"
-    if [ -e "$2" ]; then
-        aside=$2.before-restore-$(date +%Y%m%dT%H%M%S)
-        mv -T "$2" "$aside"
-        section "aside $aside"
-    fi
-    mv -T "$2.part" "$2"
-}
-
-# place_key NAME PATH UNIT
-place_key() {
-    [ -e "$stage/cluster-backup/$1" ] || return 0
-    mark_restart "$3"
-    use_content "$(base64 -w0 "$stage/cluster-backup/$1")"
-    manage_file "$2" root 400
-}
-
-place_ledger() { [ -e "$STATE/people.json" ] || place_data people.json "$STATE/people.json" 0; }
-
-place_urls() {
-    [ -e "$stage/cluster-backup/urls.json" ] || return 0
-    use_content "$(base64 -w0 "$stage/cluster-backup/urls.json")"
-    save_urls
+# copy_unchanged DIRECTORY COPY: fails if it was written to meanwhile.
+copy_unchanged() {
+    rm -rf "$2"
+    cp -aHT "$1" "$2" && diff -r --exclude lock.mdb "$1" "$2" >/dev/null
 }

@@ -30,9 +30,28 @@ mark_restart() {
 }
 
 # save_state NAME: the record or the manifest. Neither holds a secret.
-save_state() { write_file "$STATE/$1.json" root 644; }
+save_state() {
+    if [ "$1" = record ] && [ "$(tail -n 1 "$STATE/record.json" 2>/dev/null)" = '}' ]; then
+        cp -p "$STATE/record.json" "$STATE/record.previous.json"
+    fi
+    write_file "$STATE/$1.json" root 644
+}
 
 save_urls() { write_file "$STATE/urls.json" root 600; }
+
+# save_source DIGEST: a file that a config refers to.
+save_source() {
+    [ -d "$STATE/sources" ] || mkdir -m 700 "$STATE/sources"
+    write_file "$STATE/sources/$1" root 600
+}
+
+# save_revisions DIGEST...: those of the files that are still referred to.
+save_revisions() {
+    write_file "$STATE/revisions.json" root 600
+    for source in "$STATE"/sources/*; do
+        case " $* " in *" ${source##*/} "*) ;; *) rm -f "$source" ;; esac
+    done
+}
 
 forget_host() {
     rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json" \
@@ -41,7 +60,7 @@ forget_host() {
 }
 
 forget_record() {
-    rm -f "$STATE/urls.json" "$STATE/record.json"
+    rm -rf "$STATE/backup-key" "$STATE/backup-key.pub" "$STATE/sources" "$STATE/revisions.json" "$STATE/record.previous.json" "$STATE/urls.json" "$STATE/record.json"
     remove_state_directory
 }
 

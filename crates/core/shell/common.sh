@@ -25,12 +25,35 @@ show_state() {
     cat "$STATE/$1.json" || exit 1
 }
 
+show_source() { section source; base64 -w0 "$STATE/sources/${1##*/}" || true; }
+
 show_record() { show_state record; show_state urls; }
 
 # recent_errors DAEMON: without those that a healthy Slurm logs at every start.
 recent_errors() {
     tail -n 200 "/var/log/slurm/$1.log" 2>/dev/null | grep 'error\|fatal' |
         grep -iv 'pmix\|plugstack\|MailProg\|Resource spec\|state file\|state save file' | tail -n 6
+}
+
+free_kib() { df --output=avail -k "$1" | tail -n 1 | tr -d ' '; }
+
+# require_room DIRECTORY [PATH...]: for a copy of the paths, and a little more.
+require_room() {
+    room_in=$1
+    shift
+    needed=$({ [ $# = 0 ] || du -skH "$@" 2>/dev/null || true; } | awk '{ sum += $1 } END { print sum + 1024 }')
+    [ -w "$room_in" ] || { echo "$room_in is on a read-only disk" && exit 1; }
+    [ "$(free_kib "$room_in")" -ge "$needed" ] ||
+        { echo "No space left: $room_in needs $((needed / 1024)) MiB, and has $(($(free_kib "$room_in") / 1024))" && exit 1; }
+}
+
+# A slurmctld that can't save its state comes back with an older one, and kills the jobs that that lacks.
+require_saveable_state() {
+    systemctl is-active --quiet slurmctld || return 0
+    saved_in=$(sed -n 's/^StateSaveLocation=//p' /etc/slurm/slurm.conf)
+    [ -d "$saved_in" ] || return 0
+    (require_room "$saved_in" "$saved_in"/*_state) ||
+        { echo "slurmctld can't save its state, so it is left running" && exit 1; }
 }
 
 # wait_until SECONDS COMMAND...

@@ -44,6 +44,17 @@ check_disks() {
 }
 
 # What lies in wait for users, though Slurm itself works.
+check_backups() {
+    section backup-times
+    date +%s
+    # Before the first one, the time since they were set up.
+    stat -c %Y "$STATE"/backups/*.tar.gz* 2>/dev/null || stat -c %Y /usr/local/sbin/cluster-backup
+    [ ! -e "$STATE/backups/.copy-failed" ] || systemctl show -p ActiveState cluster-backup | grep -q =activating ||
+        { section copy-failed; cat "$STATE/backups/.copy-failed"; }
+    ! systemctl is-failed --quiet cluster-backup ||
+        { section backup-failed; journalctl --quiet --no-pager --output cat --unit cluster-backup -n 8; }
+}
+
 check_pitfalls() {
     section munge-versions
     apt-cache policy munge | sed -n 's/^ *\(Installed\|Candidate\): //p' | uniq

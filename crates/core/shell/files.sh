@@ -65,6 +65,24 @@ ensure_secret() {
     section secret; base64 -w0 "$1"
 }
 
+# stage_secret PATH OWNER: all that switch_secret needs of the disks.
+stage_secret() {
+    require_room "$STATE"
+    stage_file "$1"
+    chmod 400 "$staged"
+    chown "$2:$2" "$staged"
+    sync "$staged"
+}
+
+switch_secret() {
+    staged=${1%/*}/.${1##*/}.cluster-new
+    rm -f "$WRITTEN/$(flat_name "$1")"
+    commit_file "$1"
+    note_written "$1"
+}
+
+discard_secret() { rm -f "${1%/*}/.${1##*/}.cluster-new"; }
+
 check_slurm_conf() {
     stage_file /run/cluster/slurm.conf
     SLURM_CONF=$staged scontrol show hostnames check >/dev/null
@@ -144,4 +162,7 @@ set_tree_access() {
     [ -z "$(first_with_wrong_access "$@")" ]
 }
 
-remove_directory() { rm -rf --one-file-system "$1"; }
+remove_directory() {
+    rm -rf --one-file-system "$1"
+    case $1 in "$STATE"/* | /var/lib/slurm/*) remove_replaced_data "$1" ;; esac
+}

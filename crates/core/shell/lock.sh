@@ -16,6 +16,8 @@ hold_lock() {
         section silent
     done
     echo "$1, since $(date '+%F %T %Z')" >/run/cluster/cluster.lock
+    # A restore that lost its power leaves the munge key there.
+    [ ! -e /var/tmp/cluster-backup ] || rm -rf --one-file-system /var/tmp/cluster-backup
     section held
     while [ "$(next_line "$2" <&3 9>&-)" = alive ]; do touch /run/cluster/cluster.lock; done
 }

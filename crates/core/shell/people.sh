@@ -95,9 +95,13 @@ set_associations() {
     manage add account "$2" "Cluster=$1"
     if [ -n "$3" ]; then
         manage add user "Name=$3" "Cluster=$1" "Account=$2"
-        manage modify user where "Name=$3" "Cluster=$1" "Account=$2" set MaxSubmitJobs=-1
+        sacctmgr --noheader --parsable2 show associations "Cluster=$1" "User=$3" Format=User,Account,MaxSubmitJobs |
+            while IFS='|' read -r person account most; do
+                [ "$most" != 0 ] || manage modify user where "Name=$person" "Cluster=$1" "Account=$account" set MaxSubmitJobs=-1
+            done
     fi
-    [ -z "$4" ] || manage modify user where "Name=$4" "Cluster=$1" "Account=$2" set MaxSubmitJobs=0
+    # In every account, since `sbatch -A` can name any.
+    [ -z "$4" ] || manage modify user where "Name=$4" "Cluster=$1" set MaxSubmitJobs=0
 }
 
 # set_gpu_limit CLUSTER ACCOUNT COUNT

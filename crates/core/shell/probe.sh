@@ -12,6 +12,7 @@ probe() {
     section cpus; getconf _NPROCESSORS_ONLN
     section cores; cat /sys/devices/system/cpu/cpu*/topology/core_cpus_list
     section memory; grep '^MemTotal:' /proc/meminfo
+    probe_identity
     probe_traits
     probe_accounts "$@"
     probe_slurm
@@ -19,12 +20,22 @@ probe() {
     show_state manifest
     show_record
     show_state people
+    section backup-key; cut -d' ' -f1,2 "$STATE/backup-key.pub"
     section directory-certificate
     sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /etc/ldap/cluster-key.pem
 }
 
 # Comes last, so that the operator's clock is read at nearly the same moment.
 probe_clock() { section clock; date +%s; }
+
+probe_identity() {
+    section network-cards
+    grep -Hs . /sys/class/net/*/address /sys/class/net/*/device/uevent
+    section node-name; sed -n 's/.* -N \(.*\)"/\1/p' /etc/slurm/cluster-slurmd.env
+    section host-keys; cut -d' ' -f1,2 /etc/ssh/ssh_host_*_key.pub
+    section sshd-port
+    cat /etc/ssh/sshd_config.d/*.conf /etc/ssh/sshd_config | sed -n 's/^[[:space:]]*port[[:space:]=]\+//Ip'
+}
 
 probe_traits() {
     section traits
@@ -52,6 +63,8 @@ probe_traits() {
         [ "$(sudo -l -U "$(admin_name)" | grep -c '^ *(')" = 1 ] && echo login-sudo-is-ours
     may_suspend && echo may-suspend
     [ -e /run/cluster/reboot ] && echo wants-reboot
+    [ -d "$STATE/backups" ] && echo backups
+    grep -q '^cluster-backup:' /etc/passwd && echo backup-account
     [ -d "$STATE/accounting" ] && echo accounting-data
     [ -d "$STATE/directory" ] && echo directory-data
     section installed

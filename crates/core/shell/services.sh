@@ -4,6 +4,7 @@
 # start_service UNIT: starts it afresh, at boot too, and waits until it works.
 start_service() {
     began=$(date +%s)
+    [ "$1" != slurmctld ] || require_saveable_state
     [ "$(unit_property "$1" UnitFileState)" = enabled ] || switch_at_boot enable "$1"
     [ "$(unit_property "$1" NeedDaemonReload)" = no ] || mark_reload
     reload_if_due

@@ -12,10 +12,15 @@ require_controller() {
     exit 0
 }
 
+require_node() { systemctl is-active --quiet slurmd || exit 0; }
+
 show_nodes() { section nodes; SLURM_TIME_FORMAT=%s scontrol --all show nodes || exit 1; }
 
 # Each job is a section, and its one free text comes last.
-show_jobs() { SQUEUE_FORMAT="${SECTION_MARK}job %T|%P|%N|%i|%u|%M|%r" squeue --all --noheader || exit 1; }
+show_jobs() {
+    # Or the list of an array's waiting tasks would be cut short.
+    SLURM_BITSTR_LEN=0 SQUEUE_FORMAT="${SECTION_MARK}job %T|%P|%N|%i|%u|%M|%n|%r" squeue --all --noheader || exit 1
+}
 
 # describe_jobs SQUEUE_OPTION...: scontrol prints names, comments and paths as they are, line ends
 # too, so a list of jobs can't be told apart. It is asked about one at a time, and each time that it
@@ -67,7 +72,10 @@ describe_jobs_on_gpu_nodes() {
 }
 
 # A moment later, so that this script's end still gets through.
-reboot_host() { systemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot; }
+reboot_host() {
+    require_saveable_state
+    systemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot
+}
 
 show_boot() { section boot; cat /proc/sys/kernel/random/boot_id; }
 
@@ -84,7 +92,13 @@ cancel_jobs() {
 # One may have ended meanwhile.
 cancel_some() { scancel --quiet "$@" || true; }
 
-has_no_jobs() { [ -z "$(squeue --all --noheader)" ]; }
+# The node must still be there to report their end.
+cancel_and_wait() {
+    cancel_some "$@"
+    wait_until 45 has_no_jobs --jobs "$(echo "$@" | tr ' ' ,)" || true
+}
+
+has_no_jobs() { [ -z "$(squeue --all --noheader "$@")" ]; }
 
 make_credential() { section credential; munge --no-input --ttl 120 || exit 1; }
 

@@ -58,6 +58,7 @@ pub mod run {
         cluster::people::{HostIds, Mismatch},
         commands::{
             backup::backup,
+            config::{ConfigQuery, config},
             doctor::doctor,
             down::down,
             drain::{drain_nodes, resume_nodes},
@@ -67,7 +68,7 @@ pub mod run {
             plan::plan,
             power::{start, stop},
             reboot::reboot_nodes,
-            restore::restore,
+            restore::{restore, restore_newest},
             rotate_key::rotate_key,
             status::{status, watch},
             up::up,
@@ -76,12 +77,13 @@ pub mod run {
         },
         model::{
             change::{Action, Change, Impact},
+            loss::{Loss, LossKind},
             redaction::blot_secrets,
         },
         session::{
             context::{Context, Options},
             logs::{LOG_SERVICES, LogQuery, log_services},
-            report::{CardStatus, NodeStatus, Outcome, Queue, Report, ShareStatus},
+            report::{CardStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus, ShareStatus},
         },
         slurm::JobStatus,
         store::record::ConfigFile,

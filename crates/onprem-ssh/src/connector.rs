@@ -17,7 +17,7 @@ use crate::{
     handshake,
     prompt::{Passwords, Prompter, SharedPassword},
     session::{self, Terminal},
-    settings::{Route, SshConfig},
+    settings::{Route, Settings, SshConfig},
     shell::Sudo,
 };
 
@@ -103,7 +103,14 @@ impl SshConnector {
             (shared.user, shared.port, shared.jump) = (None, None, None);
             passwords = &own_password;
         }
-        let settings = self.config.resolve(login, &shared).await?;
+        let mut settings = self.config.resolve(login, &shared).await?;
+        // ~/.ssh/config knows only the gateway, so its user and keys hold for the hosts behind it.
+        if let Some(gateway) = login.via.as_deref().filter(|_| login.user.is_none()) {
+            let Settings { user, identity_files, agent, .. } =
+                self.config.resolve(gateway, &shared).await?;
+            (settings.user, settings.identity_files, settings.agent) =
+                (user, identity_files, agent);
+        }
         tracing::debug!(?settings, "connecting");
         let onward = async |behind| {
             let mut lanes = self.lanes.lock().await;

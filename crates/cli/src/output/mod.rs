@@ -23,7 +23,7 @@ use async_trait::async_trait;
 use cluster_core::{
     event::{Event, Log, Operator},
     finding::{Code, Finding, Level, Policy, Result},
-    run::{ConfigFile, Outcome, Report},
+    run::{ConfigFile, Loss, Outcome, Report},
     spec::Imported,
 };
 
@@ -249,13 +249,30 @@ impl Operator for Console {
         bundle::write(&path, logs, &[journal.beside("log")]).map(|()| path.display().to_string())
     }
 
+    async fn approve(&self, losses: &[Loss]) -> Result<()> {
+        if self.0.yes {
+            return Ok(());
+        }
+        match self.yes_or_no(&summary::losses("What this takes away", losses), "Go on?").await {
+            Some(true) => Ok(()),
+            Some(false) => Err(Finding::error(Code::ConfirmationNeeded, "stopped, as you asked")),
+            None if losses.iter().all(|loss| !loss.needs_yes) => Ok(()),
+            None => Err(Finding::error(Code::ConfirmationNeeded, Loss::sentence(losses))
+                .remedy("pass `--yes` to agree")),
+        }
+    }
+
+    async fn ask_passphrase(&self, question: &str) -> Option<secrecy::SecretString> {
+        cluster_onprem_ssh::Prompter::ask_secret(self, question).await
+    }
+
     async fn confirm(&self, consequence: &str) -> Result<()> {
         if self.0.yes {
             return Ok(());
         }
         let mut sentence = consequence.to_owned();
         sentence.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
-        match self.yes_or_no(&format!("{sentence}. Go on?")).await {
+        match self.yes_or_no("", &format!("{sentence}. Go on?")).await {
             Some(true) => Ok(()),
             Some(false) => Err(Finding::error(Code::ConfirmationNeeded, "stopped, as you asked")),
             None => Err(Finding::error(Code::ConfirmationNeeded, consequence)

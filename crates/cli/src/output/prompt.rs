@@ -25,7 +25,7 @@ impl Console {
     async fn ask<T: Send + 'static>(
         &self,
         question: &str,
-        read: fn(String) -> Option<T>,
+        read: impl FnOnce(String) -> Option<T> + Send + 'static,
     ) -> Option<T> {
         if !stdin().is_terminal() || !stderr().is_terminal() {
             return None;
@@ -40,9 +40,10 @@ impl Console {
     }
 
     /// Takes a whole line, so that a stray key agrees to nothing.
-    pub(super) async fn yes_or_no(&self, question: &str) -> Option<bool> {
-        let read = |question| {
-            console::Term::stderr().write_str(&format!("{question} [y/N] ")).ok()?;
+    pub(super) async fn yes_or_no(&self, lines_above: &str, question: &str) -> Option<bool> {
+        let lines_above = lines_above.to_owned();
+        let read = move |question| {
+            console::Term::stderr().write_str(&format!("{lines_above}{question} [y/N] ")).ok()?;
             let answer = stdin().lines().next()?.ok()?;
             Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
         };
@@ -78,6 +79,6 @@ impl Prompter for Console {
     }
 
     async fn ask_yes_or_no(&self, question: &str) -> Option<bool> {
-        self.yes_or_no(question).await
+        self.yes_or_no("", question).await
     }
 }

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use cluster_core::{
     event::Log,
+    finding::Code,
     hostlist,
     names::join,
     provider::Listing,
-    run::{Change, Mismatch, NodeStatus, Outcome, Report, ShareStatus},
+    run::{Change, Loss, Mismatch, NodeStatus, Outcome, Report, RevisionStatus, ShareStatus},
     spec::{Backend, Role, Spec},
 };
 use comfy_table::{Table, presets::NOTHING};
@@ -34,6 +35,7 @@ pub(crate) enum Summary<'a> {
     Align {
         dry_run: bool,
     },
+    Config,
     Doctor,
     Logs,
     Nodes,
@@ -43,6 +45,59 @@ pub(crate) enum Summary<'a> {
 }
 
 pub(super) fn render(report: &Report, summary: Summary) -> String {
+    let heading = match (&summary, report.outcome) {
+        (Summary::Plan { .. }, _) => "What `up` takes away",
+        (_, Outcome::Done) => "What this run took away",
+        (_, Outcome::Refused) => "What this run would have taken away",
+        _ => "What this run may have taken away",
+    };
+    let losses = match report.losses.as_slice() {
+        [] => String::new(),
+        all => format!("{}\n", losses(heading, all)),
+    };
+    match summary {
+        Summary::Plan { verbose } if !report.changes.is_empty() => format!(
+            "{}\n{losses}`up` would make {}. {}\n{}",
+            changes::render(&report.changes, verbose),
+            amount(&report.changes),
+            changes::impact(&report.changes),
+            join(
+                report.config.iter().map(|it| format!(
+                    "\nThis config keeps what it can of the hand-made cluster:\n\n{}",
+                    lines(it)
+                )),
+                ""
+            )
+        ),
+        other => losses + &result(report, other),
+    }
+}
+
+/// The one form in which losses are shown.
+pub(super) fn losses(heading: &str, losses: &[Loss]) -> String {
+    let line = |loss: &Loss| {
+        format!(
+            "  {} {}\n",
+            style(format!("{:9}", loss.kind.to_string())).red(),
+            printable(&loss.message)
+        )
+    };
+    format!("{heading}:\n{}", join(losses.iter().map(line), ""))
+}
+
+fn lines(text: &str) -> String {
+    join(text.lines().map(|line| printable(line) + "\n"), "")
+}
+
+fn revisions(all: &[RevisionStatus]) -> String {
+    let known = |text: &Option<String>| printable(text.as_deref().unwrap_or("unknown"));
+    let row = |it: &RevisionStatus| {
+        [it.number.to_string(), known(&it.at), known(&it.by), printable(&it.changed.join(", "))]
+    };
+    columns(["REVISION", "APPLIED", "BY", "CHANGED"], all.iter().map(row))
+}
+
+fn result(report: &Report, summary: Summary) -> String {
     let done = report.outcome == Outcome::Done;
     let name = report.cluster.as_ref().map(ToString::to_string).unwrap_or_default();
     let changed = amount(&report.changes);
@@ -62,13 +117,10 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
             spec.name,
             count(spec.aws.as_ref().map_or(spec.ssh.hosts.len(), |aws| aws.nodes().len()), "host")
         ),
-        Summary::Plan { verbose } if !report.changes.is_empty() => {
-            format!(
-                "{}\n`up` would make {changed}. {}\n",
-                changes::render(&report.changes, verbose),
-                changes::impact(&report.changes)
-            )
-        }
+        Summary::Config => match &report.revisions {
+            Some(all) => revisions(all),
+            None => lines(report.config.as_deref().unwrap_or_default()),
+        },
         Summary::Plan { .. } if done => "No changes.\n".into(),
         Summary::Up(global) if !report.nodes.is_empty() => {
             let state = if done {
@@ -128,6 +180,9 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
         Summary::Logs => logs(report.logs.as_deref().unwrap_or_default()),
         Summary::Nodes if !report.nodes.is_empty() => table(&report.nodes),
         Summary::Nodes if done => format!("Made {changed}.\n"),
+        Summary::Rotated if report.findings.iter().any(|it| it.code == Code::LeftOut) => {
+            "Only the nodes that answered have the new munge key.\n".into()
+        }
         Summary::Rotated if done => "Every node has the new munge key.\n".into(),
         Summary::Wrote(path, caution) => format!("Wrote {}. {caution}\n", path.display()),
         Summary::Nothing

@@ -105,6 +105,8 @@ fn node(
         name: wanted.name.clone(),
         login: Login::new(fixed(&address.to_string())),
         machine: None,
+        identity: None,
+        sshd: None,
         roles: [Role::Compute].into(),
         hostname: fixed(wanted.name.as_str()),
         address,

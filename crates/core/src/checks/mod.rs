@@ -6,6 +6,7 @@ mod address;
 mod elastic;
 mod gpus;
 mod hardware;
+mod identity;
 mod ids;
 mod options;
 mod partitions;
@@ -17,7 +18,7 @@ mod system;
 mod tests;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     net::IpAddr,
 };
 
@@ -26,6 +27,7 @@ use crate::{
     host::facts::Facts,
     model::{
         finding::{Code, Finding, Policy},
+        identity::Identity,
         names::{ClusterId, ClusterName, NodeName},
         slurm_version::Version,
     },
@@ -37,6 +39,7 @@ use crate::{
 pub(crate) use self::{
     address::other_sources,
     gpus::broken_gpus,
+    identity::{Relation, cloned_controller},
     people::{reused_uids, warning as mismatch_warning},
     system::{clock, may_suspend},
 };
@@ -58,6 +61,7 @@ pub(crate) struct ProbedHost<'a> {
 pub(crate) struct HostOwner<'a> {
     pub(crate) id: &'a ClusterId,
     pub(crate) name: &'a ClusterName,
+    pub(crate) identity: Option<&'a Identity>,
     /// It has that cluster's record.
     pub(crate) is_controller: bool,
 }
@@ -93,6 +97,7 @@ pub(crate) fn assess(
     let reference = Reference { spec, id, record, controller };
 
     let mut findings = record.map(|record| refused_changes(spec, record)).unwrap_or_default();
+    findings.extend(identity::lost_controller(&reference, hosts));
     let ids = ids::choose(&reference, hosts, &mut findings);
     let people::PeopleChecks { roster, findings: of_people, mut errors } =
         people::judge(spec, id, hosts);
@@ -107,7 +112,9 @@ pub(crate) fn assess(
     let elastic_nodes = elastic::elastic_nodes(&reference, inventory, &mut findings);
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
-    let names: Vec<_> = hosts.iter().map(|probed| name(probed, record)).collect();
+    let relations: Vec<_> = hosts.iter().map(|probed| Relation::of(probed, record)).collect();
+    let names: Vec<_> =
+        hosts.iter().zip(&relations).map(|(probed, it)| name(probed, *it, record)).collect();
     let lasting = record.iter().flat_map(|it| it.nodes).filter(|node| node.elastic.is_none());
     let by_name: HashMap<_, _> = lasting.map(|node| (&node.name, node)).collect();
     let asleep: HashMap<_, _> = elastic_nodes.nodes.iter().map(|node| (&node.name, node)).collect();
@@ -117,8 +124,9 @@ pub(crate) fn assess(
         partitions::assign(spec, hosts.iter().map(|probed| probed.host));
     let partitions = partitions::of_all_groups(spec).unwrap_or(partitions);
     let allows_efficiency_cores = hardware::allows_efficiency_cores(spec, hosts, &recorded);
+    let backup_node = spec.backups.as_ref().and_then(|backups| backups.to.as_ref());
     let mut unique = Unique::default();
-    let mut members = Vec::new();
+    let (mut members, mut replaced) = (Vec::new(), BTreeSet::new());
     for (index, probed) in hosts.iter().enumerate() {
         let mut found = Vec::new();
         let node = probed.facts.and_then(|facts| {
@@ -147,11 +155,19 @@ pub(crate) fn assess(
                 found.extend(elastic::shortfall(node, facts, hardware.gpus.len()));
                 return Some(node.clone());
             }
-            let address = address?;
+            let (address, relation, is_lent) =
+                (address?, relations[index], probed.host.instance.is_none());
+            let predecessor = recorded[index].filter(|was| is_lent && relation.node() != Some(was));
+            found.extend(relation.finding(&reference, name?, predecessor));
+            if !found.iter().any(|finding| policy.fails(finding)) {
+                replaced.extend(predecessor.map(|was| was.name.clone()));
+            }
             Some(Node {
                 name: name?.clone(),
                 login: probed.host.recorded_login(),
                 machine: probed.host.machine_id().cloned(),
+                identity: is_lent.then(|| relation.identity(probed, facts)),
+                sshd: facts.sshd.clone().filter(|_| is_lent || backup_node == name),
                 roles: probed.host.roles.clone(),
                 hostname: facts.hostname.clone(),
                 address: address.main,
@@ -186,6 +202,24 @@ pub(crate) fn assess(
     nodes.sort_by_cached_key(sort_key);
     if controller.is_some() && !nodes.iter().any(|node| node.has(Role::Compute)) {
         findings.push(Finding::error(Code::NoComputeNode, "no host is fit to run jobs"));
+        blocked = true;
+    }
+    let is_other = |name: &NodeName| {
+        names
+            .iter()
+            .zip(hosts)
+            .any(|(it, probed)| it.as_ref() == Some(name) && !is_controller(&probed))
+    };
+    if let Some(name) =
+        backup_node.filter(|name| !is_other(name) && names.iter().all(Option::is_some))
+    {
+        let finding =
+            Finding::error(Code::InvalidValue, format!("backups can't be copied to `{name}`"));
+        findings.push(
+            finding
+                .about(spec, "backups")
+                .remedy("name a node other than the controller in `backups.to`"),
+        );
         blocked = true;
     }
     let in_hooks = spec.hooks.all().flat_map(|hook| &hook.partitions);
@@ -225,6 +259,7 @@ pub(crate) fn assess(
             ids,
             controller,
             nodes,
+            replaced,
             templates: elastic_nodes.templates,
             partitions,
             cpus_per_gpu,
@@ -232,6 +267,8 @@ pub(crate) fn assess(
             admin,
             proxy_clients,
             roster,
+            backup_key: reference.controller.and_then(|facts| facts.backup_key.clone()),
+            first_job_id: record.and_then(|record| record.first_job_id),
             directory_certificate: certificate.unwrap_or_default(),
             materials: std::sync::Arc::default(),
             history: History::default(),
@@ -274,6 +311,7 @@ pub(crate) fn recorded(record: Recorded, spec: Spec) -> Option<Cluster> {
         ids: record.ids,
         controller: record.nodes.iter().find(|node| node.has(Role::Controller))?.clone(),
         nodes: record.nodes.to_vec(),
+        replaced: BTreeSet::new(),
         templates: Vec::new(),
         partitions: partitions::covering(partitions, record.nodes),
         cpus_per_gpu: record.cpus_per_gpu.clone(),
@@ -281,6 +319,8 @@ pub(crate) fn recorded(record: Recorded, spec: Spec) -> Option<Cluster> {
         admin: None,
         proxy_clients: Vec::new(),
         roster: crate::cluster::people::Roster::default(),
+        backup_key: None,
+        first_job_id: record.first_job_id,
         directory_certificate: String::new(),
         materials: std::sync::Arc::default(),
         history,
@@ -311,11 +351,13 @@ fn renamed_cluster(spec: &Spec, record: Recorded) -> Option<Finding> {
     })
 }
 
-/// Once recorded, a name stays even if the host's own name changes.
-fn name(probed: &ProbedHost, record: Option<Recorded>) -> Option<NodeName> {
-    let recorded =
-        || record?.nodes.iter().find(|node| node.login.is_same_place(&probed.host.login));
-    let name = probed.host.node_name().or_else(|| Some(recorded()?.name.clone()));
+/// A machine keeps its name under any login, unless the config has a `name` for it.
+fn name(probed: &ProbedHost, relation: Relation, record: Option<Recorded>) -> Option<NodeName> {
+    let (host, listed) = (probed.host, probed.host.node_name());
+    let of_login = || record?.nodes.iter().find(|node| node.login.is_same_place(&host.login));
+    let name = host.name.clone().or_else(|| relation.kept_name(probed, listed.as_ref()));
+    let of_absent = || Some(of_login().filter(|_| probed.facts.is_none())?.name.clone());
+    let name = name.or_else(of_absent).or(listed).or_else(|| Some(of_login()?.name.clone()));
     name.or_else(|| probed.facts?.hostname.as_str().parse().ok())
 }
 

@@ -6,14 +6,18 @@ mod node;
 pub(crate) mod people;
 mod recorded;
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
 
 use indexmap::IndexMap;
 
 use self::people::Roster;
 use crate::{
     model::{
-        names::{ClusterId, HostPath, PartitionName},
+        names::{ClusterId, HostPath, NodeName, PartitionName, SshKey},
         slurm_version::Version,
     },
     sites::provider::Admin,
@@ -41,6 +45,8 @@ pub(crate) struct Cluster {
     pub(crate) controller: Node,
     /// The controller too.
     pub(crate) nodes: Vec<Node>,
+    /// The nodes that keep their name and get another machine.
+    pub(crate) replaced: BTreeSet<NodeName>,
     /// What each elastic group's image is made from. Slurm does not know them.
     pub(crate) templates: Vec<Node>,
     /// Exactly one is the default.
@@ -53,6 +59,10 @@ pub(crate) struct Cluster {
     pub(crate) roster: Roster,
     /// Empty until the controller has one.
     pub(crate) directory_certificate: String,
+    /// The controller's key for sending backups, once it has one.
+    pub(crate) backup_key: Option<SshKey>,
+    /// Set by a restore, so that no id is used twice.
+    pub(crate) first_job_id: Option<u32>,
     /// The run adds these two to what the checks yield.
     pub(crate) materials: Arc<Materials>,
     pub(crate) history: History,

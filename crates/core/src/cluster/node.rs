@@ -6,8 +6,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    host::facts::Cpus,
+    host::facts::{Cpus, Sshd},
     model::{
+        identity::Identity,
         names::{Feature, GpuType, GpuUuid, MachineId, NodeName, PartitionName, ShortHostName},
         slurm_version::Version,
         units::Size,
@@ -22,6 +23,12 @@ pub(crate) struct Node {
     pub(crate) login: Login,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) machine: Option<MachineId>,
+    /// `None` for a cloud's machine, and for one that no run has reached since format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) identity: Option<Identity>,
+    /// For an admin who goes through the controller. `None` as for `identity`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sshd: Option<Sshd>,
     pub(crate) roles: BTreeSet<Role>,
     pub(crate) hostname: ShortHostName,
     pub(crate) address: Ipv4Addr,

@@ -17,6 +17,7 @@ pub(crate) struct Recorded<'a> {
     pub(crate) ids: ServiceIds,
     pub(crate) nodes: &'a [Node],
     pub(crate) accounting: Option<&'a Start>,
+    pub(crate) first_job_id: Option<u32>,
     pub(crate) cpus_per_gpu: &'a CpusPerGpu,
 }
 

@@ -21,7 +21,8 @@ async fn make(session: &mut Session<'_>, path: &Path) -> OrStop {
     }
     let Installed { controller, record, .. } = Installed::open_locked(session).await?;
     session.working(&controller.label, "making the backup");
-    session.or_stop(download(&controller, &record.name, path).await)?;
+    let keys = &session.context.options.encrypt_to;
+    session.or_stop(download(&controller, &record.name, path, keys).await)?;
     session.finished(&controller.label, true);
     if let Some(server) = record.spec().database_server() {
         let note = Finding::info(

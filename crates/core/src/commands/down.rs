@@ -3,17 +3,19 @@
 use crate::{
     converge::removal::remove_cluster,
     host::script::{self, Script},
+    model::loss::{Loss, LossKind},
     session::{
         OrStop, Session, Stopped,
-        cloud::{proposal_consequence, save_state, warn_of_costs},
+        cloud::{proposal_losses, save_state, warn_of_costs},
         context::Context,
-        disruption::count_jobs,
+        disruption::{count_jobs, ending},
         hosts::{completed_spec, survey},
         lock::{lock_and_connect, lock_if_reachable},
         report::Report,
         slurmctld::Snapshot,
     },
     sites::provider::Data,
+    slurm::count_tasks,
     spec::Spec,
 };
 
@@ -49,13 +51,17 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
     let proposal = session.or_stop(session.sites.plan_destroy(spec, data).await)?;
     if !proposal.changes.is_empty() {
         let controller = lock_if_reachable(session, &proposal.inventory.hosts).await?;
-        let jobs = Snapshot::if_available(controller.as_ref()).await.map_or(0, |it| it.jobs.len());
-        let mut text = proposal_consequence(&proposal)
-            .unwrap_or_else(|| format!("this removes what is left of `{}`", spec.name));
-        if jobs > 0 {
-            text += &format!(", and ends {}", count_jobs(jobs));
+        let jobs =
+            Snapshot::if_available(controller.as_ref()).await.map(|it| it.jobs).unwrap_or_default();
+        let mut losses = proposal_losses(&proposal);
+        if losses.is_empty() {
+            losses.push(Loss::serious(
+                LossKind::Data,
+                format!("removes what is left of `{}`", spec.name),
+            ));
         }
-        session.confirm(&text).await?;
+        session.approve(losses.into_iter().chain(ending(&jobs))).await?;
+        let jobs = count_tasks(&jobs);
         if let Some(controller) = &controller {
             if jobs > 0 {
                 // So that their files are closed, and they don't come back with the state.

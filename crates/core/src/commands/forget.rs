@@ -66,9 +66,12 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
     session.report_or_stop(refusal)?;
     let cluster = checks::recorded(record.recorded(), spec).ok_or(Stopped)?;
 
-    running_slurm(session, &controller).await?;
+    let (snapshot, places) =
+        (running_slurm(session, &controller).await?, Disruption::removing(&names));
+    // The nodes were named outright, so only their jobs can be a surprise.
+    session.approve(places.losses(Some(&snapshot), session.context.options.end_jobs)).await?;
     session.has_begun = true;
-    drain_and_wait(session, &controller, &Disruption::of(&names)).await?;
+    drain_and_wait(session, &controller, &places).await?;
     let plan = session.or_stop(serving(&controller, &Config::new(&cluster)).await)?;
     let results = apply_plans(
         session,

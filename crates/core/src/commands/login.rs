@@ -25,16 +25,26 @@ fn running(host: &Host) -> Result<Login> {
     Err(Finding::error(Code::Stopped, message).remedy(remedy).on(host.label()))
 }
 
+async fn working_route(session: &Session<'_>, login: &Login, name: &str) -> Result<Login> {
+    session.connect_as(login, name.into()).await?;
+    Ok(session.routes.in_place_of(login))
+}
+
 /// The way to the node named `wanted`, or to the controller.
 pub async fn login(context: &Context<'_>, spec: &Spec, wanted: Option<&str>) -> Result<Login> {
     let session = &Session::new(context, spec);
     let hosts = session.sites.find(spec).await?.hosts;
     let controller = running(controller_of(&hosts)?)?;
     let Some(wanted) = wanted else { return Ok(controller) };
-    if let Some(host) =
-        hosts.iter().find(|host| host.label() == wanted || host.login.host.as_str() == wanted)
-    {
-        return running(host);
+    let is_wanted = |host: &&Host| host.label() == wanted || host.login.host.as_str() == wanted;
+    if let Some(host) = hosts.iter().find(is_wanted) {
+        let login = running(host)?;
+        if host.instance.is_none() && session.connect(host).await.is_err() {
+            // Its own failure says more than the controller's would.
+            let _ = Installed::among(session, spec, &hosts).await;
+            return working_route(session, &login, wanted).await;
+        }
+        return Ok(login);
     }
     if spec.pool_nodes().any(|node| !node.is_template && node.name.as_str() == wanted) {
         return Err(asleep(wanted));
@@ -47,7 +57,7 @@ pub async fn login(context: &Context<'_>, spec: &Spec, wanted: Option<&str>) -> 
         if let Some(node) = record.nodes.iter().find(|node| node.name.as_str() == wanted) {
             let listed =
                 hosts.iter().map(|host| &host.login).find(|login| login.is_same_place(&node.login));
-            return Ok(listed.unwrap_or(&node.login).clone());
+            return working_route(session, listed.unwrap_or(&node.login), wanted).await;
         }
         names.extend(record.nodes.iter().map(|node| node.name.to_string()));
     }

@@ -1,6 +1,7 @@
 //! The commands, from a spec to a report. They print nothing.
 
 pub(crate) mod backup;
+pub(crate) mod config;
 pub(crate) mod doctor;
 pub(crate) mod down;
 pub(crate) mod drain;

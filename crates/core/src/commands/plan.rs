@@ -12,10 +12,7 @@ use crate::{
         finding::{Code, Finding},
         hostlist,
     },
-    session::{
-        OrStop, Session, cloud::proposal_consequence, context::Context, disruption::will_ask,
-        report::Report,
-    },
+    session::{OrStop, Session, cloud::proposal_losses, context::Context, report::Report},
     spec::{Host, Role, Spec},
 };
 
@@ -28,7 +25,7 @@ async fn preview(session: &mut Session<'_>) -> OrStop {
     let DesiredState { spec, inputs, proposal } = propose(session).await?;
     session.report.changes.clone_from(&proposal.changes);
     ending_machines(&proposal).mark(&mut session.report.changes);
-    session.found(proposal_consequence(&proposal).as_deref().map(will_ask));
+    session.foresee(proposal_losses(&proposal));
 
     let mut inventory = proposal.inventory.clone();
     let images = image::wanted(&spec, &inputs.materials, &inventory);

@@ -7,6 +7,7 @@ use crate::{
         script::{self, Script},
     },
     model::finding::{Code, Finding, Result},
+    model::loss::{Loss, LossKind},
     session::{
         OrStop, Session,
         cloud::warn_of_costs,
@@ -58,13 +59,11 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     let snapshot = Snapshot::if_available(controller.as_ref()).await;
     let consequence = match snapshot.map(|s| s.jobs.iter().filter(|job| !job.pending).count()) {
         Some(0) => None,
-        Some(running) => Some(format!("this interrupts {}", count_jobs(running))),
+        Some(running) => Some(format!("interrupts {}", count_jobs(running))),
         None if hosts.iter().all(Host::is_off) => None,
-        None => Some("this may interrupt jobs, and the controller does not say which".into()),
+        None => Some("may interrupt jobs, and the controller does not say which".into()),
     };
-    if let Some(consequence) = consequence {
-        session.confirm(&consequence).await?;
-    }
+    session.approve(consequence.map(|it| Loss::serious(LossKind::Jobs, it))).await?;
     let stopped = session.sites.stop(session.spec).await;
     session.abandon_lock();
     session.or_stop(stopped)?;

@@ -62,6 +62,7 @@ async fn reboot_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
         // All at once, since one that waits must not keep another from its turn.
         let reports = group.into_iter().map(async |(node, host)| {
             let mut own = Session::new(context, spec);
+            own.routes = session.routes.clone();
             let succeeded = reboot(&mut own, &installed, node, host).await.is_ok();
             own.finished(&host.label(), succeeded);
             own.report

@@ -5,6 +5,7 @@ use crate::{
         parallel::in_parallel,
         script::{self, Script},
     },
+    model::loss::{Loss, LossKind},
     model::{
         change::{Action, Change, Impact},
         finding::{Code, Finding, Result},
@@ -39,28 +40,35 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
             None => missed.push(machine.host.label()),
         }
     }
+    let missed = crate::model::hostlist::fold(missed);
     if !missed.is_empty() {
-        let missed = crate::model::hostlist::fold(missed);
-        session
-            .confirm(&format!(
-                "this cuts {missed} off, with any job there, until the next `cluster up`"
-            ))
-            .await?;
+        let message = format!("cuts {missed} off, with any job there, until the next `cluster up`");
+        session.approve([Loss::serious(LossKind::Jobs, message)]).await?;
     }
     let (name, locked) = (SecretName::MungeKey, || Script::new(script::APPLY).run("lock_host"));
     let (path, key) = (name.path(), session.or_stop(name.generate())?);
     session.has_begun = true;
-    let write = |live: &Live| {
-        let mut script = locked().call("mark_restart", ["munge"]);
+    let stage = |live: &Live| {
+        let mut script = locked();
         if live.manifest.as_ref().is_some_and(|manifest| manifest.found_file(&path)) {
             script = script.call("keep_original", [&path]);
         }
-        script.secret_content(&key).call("manage_file", [path.as_str(), "munge", "400"])
+        script.secret_content(&key).call("stage_secret", [path.as_str(), "munge"])
     };
+    let staged =
+        in_parallel(&live, async |it| it.remote.query("staging the new key", stage(it)).await);
+    let failures: Vec<_> = staged.await.into_iter().filter_map(Result::err).collect();
+    if !failures.is_empty() {
+        let discard = || Script::new(script::APPLY).call("discard_secret", [&path]);
+        in_parallel(&live, async |it| it.remote.query("tidying up", discard()).await).await;
+        let remedy = "every node still has the old key; mend this, and run the command again";
+        return session.report_or_stop(failures.into_iter().map(|it| it.remedy(remedy)));
+    }
+    let switch = |_: &Live| locked().call("mark_restart", ["munge"]).call("switch_secret", [&path]);
     // The controller's is the one that `up` hands out, should this run be cut short. munged reads
     // the key only as it starts, so all can change over within a moment.
-    on_each(session, &live[..1], "writing the new key", write).await?;
-    let written = on_each(session, &live[1..], "writing the new key", write).await;
+    on_each(session, &live[..1], "switching to the new key", switch).await?;
+    let written = on_each(session, &live[1..], "switching to the new key", switch).await;
     on_each(session, &live, "restarting munge", |_| locked().call("start_service", ["munge"]))
         .await?;
     let controller = &live[0].remote;
@@ -71,6 +79,10 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
     let check =
         |_: &Live| Script::new(script::SLURM).call("require_credential", [made.text("credential")]);
     on_each(session, &live, "checking munge", check).await.and(written)?;
+    if !missed.is_empty() {
+        let finding = Finding::warning(Code::LeftOut, format!("{missed} did not get the new key"));
+        session.found([finding.remedy("run `cluster up` once they are on")]);
+    }
     for Live { remote, .. } in live {
         let change = Change::new(&remote.label, Action::Update, format!("file {path}"));
         session.report.changes.push(Change { impact: Impact::Restart, ..change });

@@ -12,11 +12,11 @@ use crate::{
         script::{self, Script},
         stored,
     },
+    model::loss::{Loss, LossKind},
     model::{
         change::{Action, Change, Impact},
         finding::{Code, Finding},
         hostlist,
-        names::join,
     },
     session::{
         OrStop,
@@ -24,8 +24,8 @@ use crate::{
         slurmctld::Snapshot,
     },
     sites::transport::Privilege,
-    slurm::{self, Config, Handmade},
-    spec::Role,
+    slurm::{self, Config, Difference, Handmade},
+    spec::{Host, Role, text},
 };
 
 #[derive(Default)]
@@ -51,23 +51,61 @@ impl Adoption<'_> {
     }
 
     /// Only the controller that we take over can be asked for its jobs.
-    pub(super) fn consequence(&self) -> Option<String> {
+    pub(super) fn losses(&self, cluster: &Cluster) -> Vec<Loss> {
         let unseen =
             self.members.iter().filter(|(_, manifest)| manifest.is_some() || self.conf.is_none());
         let unseen = hostlist::fold(unseen.map(|(member, _)| &member.node.name));
-        (!unseen.is_empty()).then(|| {
-            format!("this takes {unseen} from another cluster, and ends any job of that one there")
-        })
+        let message =
+            format!("takes {unseen} from another cluster, and ends any job of that one there");
+        let mut losses =
+            Vec::from_iter((!unseen.is_empty()).then(|| Loss::serious(LossKind::Jobs, message)));
+        let count = self.differences(cluster).len();
+        let message = format!("drops or changes {count} of the hand-made cluster's settings");
+        losses.extend((count > 0).then(|| Loss::routine(LossKind::Setting, message)));
+        losses
     }
 
+    fn differences(&self, cluster: &Cluster) -> Vec<Difference> {
+        self.conf.iter().flat_map(|conf| conf.differences(&Config::new(cluster).slurm)).collect()
+    }
+
+    /// A warning with a table of the settings that change.
     pub(super) fn dropped_settings(&self, cluster: &Cluster) -> Option<Finding> {
-        let dropped = self.conf.as_ref()?.lacking_in(&Config::new(cluster).slurm);
-        (!dropped.is_empty()).then(|| {
-            let message = format!("the new slurm.conf drops or changes: {}", join(dropped, "; "));
-            Finding::warning(Code::SettingsDropped, message)
-                .remedy("to keep one, put it under `slurm.settings`, `partitions` or `ssh.hosts`")
-                .on(&cluster.controller.name)
-        })
+        let rows = self
+            .differences(cluster)
+            .into_iter()
+            .map(|it| [it.what, it.theirs, it.ours.unwrap_or_else(|| "gone".into())]);
+        let rows: Vec<_> =
+            [["SETTING", "NOW", "AFTERWARDS"].map(String::from)].into_iter().chain(rows).collect();
+        let [first, second] = [0, 1].map(|column| {
+            rows.iter().map(|row| row[column].chars().count().min(40)).max().unwrap_or(0)
+        });
+        let log = rows
+            .iter()
+            .map(|[what, theirs, ours]| format!("{what:first$}  {theirs:second$}  {ours}"))
+            .collect();
+        let finding = Finding::warning(
+            Code::SettingsDropped,
+            "the new slurm.conf differs from the hand-made one",
+        )
+        .remedy("`cluster plan --adopt` offers a config that keeps what it can")
+        .on(&cluster.controller.name);
+        (rows.len() > 1).then_some(Finding { log, ..finding })
+    }
+
+    /// The text of a config that keeps more of the hand-made cluster, if there is one.
+    pub(super) fn offered_config(&self, cluster: &Cluster) -> Option<String> {
+        let spec = &cluster.spec;
+        let name = |host: &Host| {
+            cluster.nodes.iter().find(|it| it.login == host.login).map(|it| it.name.to_string())
+        };
+        let names: Vec<_> =
+            spec.ssh.hosts.iter().map(|host| name(host).unwrap_or_else(|| host.label())).collect();
+        let mut config = Some(self.conf.as_ref()?.added_to(spec, &names))
+            .filter(|it| *it != serde_json::json!(spec))?;
+        let connection = serde_json::json!(spec.ssh.connection);
+        connection.as_object()?.iter().for_each(|(key, value)| config["ssh"][key] = value.clone());
+        text::to_yaml(config).ok()
     }
 }
 
@@ -92,9 +130,6 @@ impl Convergence<'_, '_> {
         let adoption = self.adoption(target);
         if adoption.members.is_empty() {
             return Ok(false);
-        }
-        if let Some(consequence) = adoption.consequence() {
-            self.session.confirm(&consequence).await?;
         }
         self.session.has_begun = true;
         let cluster = &target.cluster;
@@ -139,10 +174,8 @@ impl Convergence<'_, '_> {
         let controller = &controller.remote;
         // A half-finished one may run, and yet not answer.
         let Ok(Some(snapshot)) = Snapshot::take(controller, Privilege::Root).await else {
-            return self
-                .session
-                .confirm("its slurmctld does not answer, so this ends any job that still runs")
-                .await;
+            let message = "ends any job that still runs, since its slurmctld does not answer";
+            return self.session.approve([Loss::serious(LossKind::Jobs, message)]).await;
         };
         let nodes: std::collections::BTreeSet<_> = snapshot.nodes.keys().collect();
         drain_and_wait(self.session, controller, &Disruption::of(nodes)).await?;

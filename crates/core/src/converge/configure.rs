@@ -5,12 +5,13 @@ use super::{
     target::{Member, Round, Target},
 };
 use crate::{
+    cluster::Cluster,
     host::script::{self, Script},
     model::finding::{Code, Finding},
     playbook::steward,
     session::{OrStop, Stopped},
     spec::Role,
-    store::record::Record,
+    store::{record::Record, revisions::Revisions},
 };
 
 impl Convergence<'_, '_> {
@@ -49,6 +50,17 @@ impl Convergence<'_, '_> {
         self.session.or_stop(record.update(&target.cluster))?;
         if let Some(file) = &self.session.context.file {
             record.sign(file, &self.session.context.who);
+        }
+        if record.revision != old.revision || !old.has_stored_revision() {
+            let Cluster { spec, materials, .. } = &target.cluster;
+            let stored = async {
+                let earlier = Revisions::fetch(controller, &old).await?;
+                earlier
+                    .add(controller, record.revision, &self.session.context.who, spec, materials)
+                    .await
+            };
+            let stored = stored.await;
+            self.session.or_stop(stored)?;
         }
         self.save(record, controller).await?;
         self.apply(nodes.iter().copied(), Round::Whole).await?;

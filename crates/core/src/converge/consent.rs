@@ -1,8 +1,11 @@
 //! What `up` asks before it goes on.
 
-use super::{Convergence, target::Target};
+use std::collections::BTreeMap;
+
+use super::{Convergence, losses::config_losses, target::Target};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, Node},
+    model::loss::{Loss, LossKind},
     model::{
         finding::{Code, Finding},
         hostlist,
@@ -14,7 +17,7 @@ use crate::{
 
 impl Convergence<'_, '_> {
     /// What going from the record to `cluster` does to jobs, with Slurm's state if that matters.
-    pub(super) async fn disruption(
+    async fn disruption(
         &mut self,
         target: &Target,
     ) -> OrStop<Option<(Disruption, Option<Snapshot>)>> {
@@ -49,33 +52,96 @@ impl Convergence<'_, '_> {
         Ok(Some((disruption, self.session.or_stop(snapshot)?)))
     }
 
-    /// Asks about the jobs that no wait can save, and returns what can be waited for.
-    pub(super) async fn confirm_disruption(&mut self, target: &Target) -> OrStop<Disruption> {
-        let Some((disruption, snapshot)) = self.disruption(target).await? else {
-            return Ok(Disruption::default());
-        };
-        if let Some(consequence) =
-            disruption.consequence(snapshot.as_ref()).filter(|_| !self.session.may_end_jobs)
-        {
-            self.session.confirm(&consequence).await?;
-            self.session.may_end_jobs = true;
+    /// All that going to `target` takes away, and the places whose jobs can be waited for.
+    pub(super) async fn losses(
+        &mut self,
+        target: &Target,
+    ) -> OrStop<(Vec<Loss>, Option<(Disruption, Snapshot)>)> {
+        let (cluster, mut losses, mut wait) = (&target.cluster, Vec::new(), None);
+        if let Some((disruption, snapshot)) = self.disruption(target).await? {
+            if !self.session.may_end_jobs {
+                losses.extend(
+                    disruption.losses(snapshot.as_ref(), self.session.context.options.end_jobs),
+                );
+            }
+            wait = snapshot.map(|snapshot| (disruption, snapshot));
         }
-        Ok(if snapshot.is_some() { disruption } else { Disruption::default() })
+        if let Some(record) = &self.record {
+            let is_gone = |node: &&Node| {
+                node.machine.is_none()
+                    && node.elastic.is_none()
+                    && (cluster.replaced.contains(&node.name)
+                        || cluster.nodes.iter().all(|it| it.name != node.name))
+            };
+            let gone: Vec<_> = record.nodes.iter().filter(is_gone).collect();
+            let controller = &target.controller.remote;
+            losses.extend(
+                config_losses(
+                    self.session,
+                    controller,
+                    record,
+                    &self.spec,
+                    &cluster.materials,
+                    &gone,
+                )
+                .await?,
+            );
+        }
+        if losses.iter().any(|loss| loss.kind == LossKind::Login) {
+            let snapshot = Snapshot::if_available(Some(&target.controller.remote)).await;
+            self.session.found(snapshot.iter().flat_map(|it| jobs_of_locked_people(cluster, it)));
+        }
+        let mut edited = BTreeMap::<_, Vec<_>>::new();
+        for member in target.members() {
+            member
+                .whole
+                .edited_files()
+                .for_each(|path| edited.entry(path).or_default().push(&member.node.name));
+        }
+        losses.extend(edited.into_iter().map(|(path, nodes)| {
+            Loss::routine(
+                LossKind::Edit,
+                format!("undoes what was done by hand to {path} on {}", hostlist::fold(nodes)),
+            )
+        }));
+        losses.extend(self.adoption(target).losses(cluster));
+        losses.extend(conversion(cluster));
+        Ok((losses, wait))
     }
 
-    /// What slurmdbd is about to do to a database that an older Slurm made, in words.
-    pub(super) fn conversion(&self, cluster: &Cluster) -> Option<String> {
-        let (old, new) = (cluster.history.release()?, cluster.controller.slurm);
-        (old < new).then(|| {
-            format!("this converts the accounting database from Slurm {old} to {new}, and no older one can use it then")
+    /// Asks about the losses, and returns what can be waited for.
+    pub(super) async fn approve_losses(&mut self, target: &Target) -> OrStop<Disruption> {
+        let (losses, wait) = self.losses(target).await?;
+        self.session.approve(losses).await?;
+        // The numbers change as the queue moves, and the question must not come again for that.
+        self.session.may_end_jobs |=
+            self.session.report.losses.iter().any(|it| it.kind == LossKind::Jobs && it.needs_yes);
+        Ok(wait.map(|(disruption, _)| disruption).unwrap_or_default())
+    }
+}
+
+/// What slurmdbd is about to do to a database that an older Slurm made.
+pub(super) fn conversion(cluster: &Cluster) -> Option<Loss> {
+    let (old, new) = (cluster.history.release()?, cluster.controller.slurm);
+    let message = format!(
+        "converts the accounting database from Slurm {old} to {new}, and no older one can use it then"
+    );
+    (old < new).then(|| Loss::serious(LossKind::History, message))
+}
+
+fn jobs_of_locked_people(cluster: &Cluster, snapshot: &Snapshot) -> Vec<Finding> {
+    let warning = |name: &str| {
+        let ids =
+            snapshot.jobs.iter().filter(|job| job.status.user == name).map(|job| &job.status.id);
+        let ids = crate::model::names::join(ids, ", ");
+        let finding = Finding::warning(
+            Code::JobsRemain,
+            format!("`{name}` is locked, and these jobs of theirs go on: {ids}"),
+        );
+        (!ids.is_empty()).then(|| {
+            finding.remedy(format!("`cluster ssh -- sudo scancel --user {name}` ends them"))
         })
-    }
-
-    pub(super) async fn confirm_conversion(&mut self, cluster: &Cluster) -> OrStop {
-        if let Some(consequence) = self.conversion(cluster).filter(|_| !self.may_convert) {
-            self.session.confirm(&consequence).await?;
-            self.may_convert = true;
-        }
-        Ok(())
-    }
+    };
+    let locked = cluster.roster.members.iter().filter(|member| member.person.locked);
+    locked.filter_map(|member| warning(member.name.as_str())).collect()
 }

@@ -12,7 +12,8 @@ use crate::{
     session::{
         Session,
         batches::{apply_plans, unmount_remote},
-        hosts::{Live, host_failed, reach},
+        hosts::{Live, has_answered, host_failed, reach},
+        routes::tunnel,
     },
     spec::{Host, Login, Spec},
     store::record::Record,
@@ -47,6 +48,20 @@ pub(super) fn departure(
     Departure { login: host.login.clone(), name, plan, remote: live.remote.clone() }
 }
 
+fn departing_host(record: &Record, login: Login) -> Host {
+    let at_address = || {
+        record
+            .nodes
+            .iter()
+            .find(|it| login.via.is_some() && it.address.to_string() == login.host.as_str())
+    };
+    let node = record.node_at(&login).or_else(at_address);
+    let mut host = Host::new(login.clone(), []);
+    (host.name, host.expected) =
+        (node.map(|it| it.name.clone()), node.and_then(|it| it.identity.clone()));
+    host
+}
+
 /// Plans the cleaning of recorded hosts that the config does not list. `listed_boots` keeps
 /// a machine from being cleaned when only the way to it has changed.
 pub(super) async fn plan_departures(
@@ -56,7 +71,7 @@ pub(super) async fn plan_departures(
     logins: Vec<Login>,
     listed_boots: &[&str],
 ) -> Vec<Departure> {
-    let hosts: Vec<_> = logins.into_iter().map(|login| Host::new(login, [])).collect();
+    let hosts: Vec<_> = logins.into_iter().map(|login| departing_host(record, login)).collect();
     let plans = in_parallel(&hosts, async |host| {
         let live = reach(session, spec, host).await?;
         let manifest = live.manifest_of(&record.id);
@@ -112,11 +127,18 @@ impl Convergence<'_, '_> {
             let successor =
                 was.and_then(|was| cluster.nodes.iter().find(|node| node.name == was.name));
             // A node that is kept as recorded may be this very machine, at an address that is off.
-            !self.machines.iter().any(|machine| machine.host.login.is_same_place(login))
+            !has_answered(record, login, &self.machines)
                 && self.spec.scope.covers(was.map_or(login.host.as_str(), |was| was.name.as_str()))
                 && successor.is_none_or(is_member)
         };
-        let left: Vec<_> = record.hosts.iter().filter(has_left).cloned().collect();
+        let mut left: Vec<_> = record.hosts.iter().filter(has_left).cloned().collect();
+        // A replaced machine whose login now leads to its successor still has its address.
+        let gateway = self.machines.iter().find(|it| it.is_controller()).map(|it| &it.host.login);
+        let replaced = record.nodes.iter().filter(|it| cluster.replaced.contains(&it.name));
+        let is_taken = |node: &Node| cluster.nodes.iter().any(|it| it.address == node.address);
+        let hidden: Vec<_> =
+            replaced.filter(|node| !left.contains(&node.login) && !is_taken(node)).collect();
+        left.extend(hidden.into_iter().filter_map(|node| tunnel(node, gateway?)));
         let staying = self
             .machines
             .iter()

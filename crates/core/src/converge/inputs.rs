@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::steward_program::Program;
 use crate::{
     engine::Secrets,
-    session::{OrStop, Session},
-    spec::{Spec, inputs::materials::Materials},
+    model::finding::Result,
+    session::{OrStop, Session, installed::Installed},
+    spec::{LocalPath, Source, Spec, inputs::materials::Materials},
+    store::revisions::{Revisions, fetch_source, source_name},
 };
 
 /// The files, passwords and program that a run sends to hosts.
@@ -24,10 +26,40 @@ impl Inputs {
 
     /// Reads and downloads the files and passwords that `spec` refers to.
     pub(super) async fn gather(session: &mut Session<'_>, spec: &Spec) -> OrStop<Self> {
-        let fetcher = session.context.fetcher;
-        let ((materials, findings), (secrets, more)) =
-            tokio::join!(Materials::gather(spec, fetcher), Secrets::supplied(spec, fetcher));
+        let (fetcher, stored) = (session.context.fetcher, stored_files(session, spec).await);
+        let stored = session.or_stop(stored)?;
+        let ((materials, findings), (secrets, more)) = tokio::join!(
+            Materials::gather(spec, fetcher, &stored),
+            Secrets::supplied(spec, fetcher)
+        );
         session.report_or_stop([findings, more].concat())?;
         Ok(Self::new(materials, secrets))
     }
+}
+
+/// The controller's copies of the files that the recorded config names, and that this machine lacks.
+async fn stored_files(session: &Session<'_>, spec: &Spec) -> Result<Materials> {
+    let mut stored = Materials::default();
+    let is_missing = |path: &LocalPath| {
+        spec.source == Source::HostsFlag && std::fs::File::open(path.resolve()).is_err()
+    };
+    let missing: Vec<_> = Materials::paths(spec).filter(is_missing).collect();
+    if missing.is_empty() {
+        return Ok(stored);
+    }
+    let Installed { controller, record, .. } =
+        Installed::among(session, spec, &spec.ssh.hosts).await?;
+    let sources = Revisions::fetch(&controller, &record)
+        .await?
+        .revisions
+        .pop()
+        .map(|it| it.sources)
+        .unwrap_or_default();
+    for path in missing {
+        let Some(digest) = sources.get(&source_name(&path)) else { continue };
+        if let Some(bytes) = fetch_source(&controller, digest).await? {
+            stored.insert(path, bytes);
+        }
+    }
+    Ok(stored)
 }

@@ -1,14 +1,16 @@
 //! The making and replacing of a cloud's machines, with the lock and the questions around it.
 
+use super::losses::config_losses;
 use crate::{
     host::{
         remote::Remote,
         script::{self, Script},
     },
+    model::loss::{Loss, LossKind},
     model::{finding::Result, names::NodeName},
     session::{
         OrStop, Session,
-        cloud::{proposal_consequence, save_state},
+        cloud::{proposal_losses, save_state},
         disruption::{Disruption, drain_and_wait},
         first_login::await_login,
         hosts::controller_of,
@@ -17,7 +19,7 @@ use crate::{
     },
     sites::provider::{Inventory, Proposal},
     slurm::NodeState,
-    spec::Spec,
+    spec::{Spec, inputs::materials::Materials},
     store::record::Record,
 };
 
@@ -47,17 +49,26 @@ async fn outdated_powered_down(
 pub(crate) async fn provision(
     session: &mut Session<'_>,
     spec: &Spec,
+    materials: &Materials,
     proposal: &Proposal,
 ) -> OrStop<Inventory> {
     let controller = lock_if_reachable(session, &proposal.inventory.hosts).await?;
     let ending = ending_machines(proposal);
     let snapshot = Snapshot::if_available(controller.as_ref()).await;
-    if let Some(mut consequence) = proposal_consequence(proposal) {
-        if snapshot.is_none() && !ending.is_empty() {
-            consequence += ", and can't wait for jobs, since slurmctld does not answer";
-        }
-        session.confirm(&consequence).await?;
+    let mut losses = proposal_losses(proposal);
+    if snapshot.is_none() && !ending.is_empty() {
+        losses.push(Loss::serious(
+            LossKind::Jobs,
+            "can't wait for jobs, since slurmctld does not answer",
+        ));
     }
+    if let Some(controller) = &controller {
+        // A controller that can't say must not keep its cluster from being mended.
+        if let Ok(Some(record)) = Record::fetch_with_urls(controller).await {
+            losses.extend(config_losses(session, controller, &record, spec, materials, &[]).await?);
+        }
+    }
+    session.approve(losses).await?;
     session.has_begun = true;
     if let Some((controller, snapshot)) = controller.as_ref().zip(snapshot.as_ref()) {
         let outdated = session.or_stop(outdated_powered_down(controller, spec, snapshot).await)?;

@@ -7,6 +7,7 @@ pub(crate) mod departures;
 mod elastic;
 pub(crate) mod image;
 pub(crate) mod inputs;
+mod losses;
 pub(crate) mod machines;
 pub(crate) mod outside;
 mod preflight;
@@ -61,8 +62,6 @@ pub(crate) struct Convergence<'a, 'c> {
     /// The cluster's id, if it has no record yet.
     new_id: ClusterId,
     history: History,
-    /// The operator has agreed to convert the accounting database.
-    may_convert: bool,
     /// Those that keep their `DefCpuPerGPU` in this run.
     deferred_partitions: BTreeSet<PartitionName>,
 }
@@ -99,7 +98,6 @@ impl<'a, 'c> Convergence<'a, 'c> {
             ledger,
             new_id,
             history: History::default(),
-            may_convert: false,
             deferred_partitions: BTreeSet::new(),
         };
         convergence.try_outside_services(false).await?;
@@ -128,7 +126,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         // Before the record changes its format, or the steward could end no instance.
         self.install_steward(&controller).await?;
         outside::add_database(self.session, &controller, &target.cluster, &self.inputs).await?;
-        let disruption = self.confirm_disruption(&target).await?;
+        let disruption = self.approve_losses(&target).await?;
         drain_and_wait(self.session, &controller, &disruption).await?;
         self.configure(&target, &mut record).await?;
         target.others.retain(|member| self.is_live(member));
@@ -149,8 +147,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         let mut target = self.checked_target().await?;
         self.session.require_lock()?;
         self.session.report_or_stop(self.undone_edits(&target))?;
-        let disruption = self.confirm_disruption(&target).await?;
-        self.confirm_conversion(&target.cluster).await?;
+        let disruption = self.approve_losses(&target).await?;
         if self.adopt(&target).await? {
             target = self.target().await?;
         }

@@ -7,13 +7,13 @@ use std::collections::HashSet;
 
 use super::{
     Convergence,
+    consent::conversion,
     target::{Member, Round, Target},
 };
 use crate::{
     host::parallel::in_parallel,
     model::{
         finding::{Code, Finding},
-        names::join,
     },
     session::{
         OrStop, Stopped,
@@ -73,7 +73,7 @@ impl Convergence<'_, '_> {
             self.prepare_once(&target).await?;
             self.try_outside_services(true).await?;
             target = self.target().await?;
-            self.confirm_conversion(&target.cluster).await?;
+            self.session.approve(conversion(&target.cluster)).await?;
             self.note_touched_hosts(record, &target).await?;
         }
         Ok(target)
@@ -120,7 +120,7 @@ impl Convergence<'_, '_> {
             let controller = &target.controller.remote;
             match self.session.or_stop(Snapshot::take(controller, Privilege::Root).await)? {
                 Some(_) => drain_and_wait(self.session, controller, &busy).await?,
-                None => self.session.confirm(&join(busy.consequence(None), "")).await?,
+                None => self.session.approve(busy.losses(None, false)).await?,
             }
         }
         // The controller goes last, since it may be the way to the others.

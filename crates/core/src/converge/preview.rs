@@ -9,7 +9,7 @@ use crate::{
         finding::{Code, Finding},
         hostlist,
     },
-    session::{OrStop, disruption::will_ask, reboot::reboot_change},
+    session::{OrStop, reboot::reboot_change},
     spec::Role,
 };
 
@@ -25,6 +25,7 @@ impl Convergence<'_, '_> {
         });
         let mut changes = Vec::from_iter(absent_database(cluster).map(|(_, change)| change));
         changes.extend(adoption.changes());
+        self.session.report.config = adoption.offered_config(cluster);
         if let Some(program) = &self.inputs.program {
             changes.extend(self.session.or_stop(program.change(&target.controller.remote).await)?);
         }
@@ -48,26 +49,21 @@ impl Convergence<'_, '_> {
             self.session.found([Finding::info(Code::NotMeasuredYet, message)]);
         }
         self.session.found(self.undone_edits(&target));
-        let mut questions = Vec::from_iter(adoption.consequence());
-        if let Some((disruption, snapshot)) = self.disruption(&target).await? {
+        let (losses, wait) = self.losses(&target).await?;
+        if let Some((disruption, snapshot)) = wait {
             disruption.mark(&mut self.session.report.changes);
-            questions.extend(disruption.consequence(snapshot.as_ref()));
-            let awaited = snapshot.and_then(|snapshot| disruption.awaited(&snapshot));
-            self.session.found(awaited.map(|awaited| {
+            self.session.found(disruption.awaited(&snapshot).map(|awaited| {
                 Finding::info(Code::WaitingForJobs, format!("`up` will wait for {awaited}"))
             }));
         }
-        questions.extend(self.conversion(cluster));
-        self.session.found(questions.iter().map(|it| will_ask(it)));
+        self.session.foresee(losses);
         self.finish_hosts(&target);
         Ok(())
     }
 
     /// What someone did before, and this run undoes.
     pub(super) fn undone_edits(&self, target: &Target) -> Vec<Finding> {
-        let file = self.session.context.file.as_ref().zip(self.record.as_ref());
-        let mut findings =
-            Vec::from_iter(file.and_then(|(file, record)| record.outdates(file, &self.spec)));
+        let mut findings = Vec::new();
         findings.extend(self.adoption(target).dropped_settings(&target.cluster));
         for member in target.members() {
             findings.extend(member.whole.edited_files().map(|path| {

@@ -2,11 +2,13 @@
 
 use super::departures::{Departure, clean, departure, plan_departures, removal_plan};
 use crate::{
+    checks::{Relation, cloned_controller},
     engine::{Manifest, Plan},
     host::{
         parallel::in_parallel,
         script::{self, Script},
     },
+    model::loss::{Loss, LossKind},
     model::{
         finding::{Code, Finding},
         hostlist,
@@ -16,12 +18,13 @@ use crate::{
     playbook,
     session::{
         OrStop, Session, Stopped,
-        disruption::count_jobs,
-        hosts::{Live, Machine, host_failed},
+        disruption::{count_jobs, ending},
+        hosts::{Live, Machine, has_answered, host_failed},
         slurmctld::Snapshot,
     },
     sites::provider::Data,
-    spec::{Login, Role, Source, Spec},
+    slurm::{Job, count_tasks},
+    spec::{Role, Source, Spec},
     store::record::Record,
 };
 
@@ -44,6 +47,11 @@ pub(crate) async fn remove_cluster(
         return session.or_stop(Err(finding.on(&controller.remote.label)));
     }
     session.report_or_stop(record.and_then(|record| record.recorded().other_backend(spec)))?;
+    if let Relation::Clone(original) =
+        Relation::of(&machines[0].probed(), record.map(Record::recorded))
+    {
+        return session.or_stop(Err(cloned_controller(original).on(&controller.remote.label)));
+    }
     session.report.cluster = Some(spec.name.clone());
     let data_directories = playbook::data_directories(&spec.name, &controller.facts);
     let to_delete = if data == Data::Delete { data_directories.as_slice() } else { &[] };
@@ -53,9 +61,8 @@ pub(crate) async fn remove_cluster(
         return Err(Stopped);
     }
     if let Some(record) = record {
-        let is_listed =
-            |login: &&Login| machines.iter().any(|machine| machine.host.login.is_same_place(login));
-        let unlisted = record.hosts.iter().filter(|login| !is_listed(login)).cloned().collect();
+        let unlisted = record.hosts.iter().filter(|login| !has_answered(record, login, &machines));
+        let unlisted = unlisted.cloned().collect();
         let listed: Vec<_> =
             machines.iter().filter_map(|m| Some(m.live.as_ref()?.facts.boot_id.as_str())).collect();
         departures.extend(plan_departures(session, spec, record, unlisted, &listed).await);
@@ -64,22 +71,29 @@ pub(crate) async fn remove_cluster(
         return Ok(());
     }
 
-    // A controller too broken to list its jobs must still be removable.
-    let snapshot = Snapshot::if_available(Some(&controller.remote)).await;
-    let jobs = snapshot.filter(|_| record.is_some()).map_or(0, |snapshot| snapshot.jobs.len());
-    let consequence = consequence(&departures, jobs, to_delete);
+    // A controller too broken to list its jobs must still be removable. A node asks its controller.
+    let snapshot = Snapshot::as_seen_from(&controller.remote, record.is_some()).await;
+    let mut jobs = snapshot.map(|it| it.jobs).unwrap_or_default();
+    if record.is_none() {
+        let names: Vec<_> =
+            machines.iter().filter_map(|it| it.live.as_ref()?.facts.node_name.as_deref()).collect();
+        jobs.retain(|job| job.nodes.iter().any(|node| names.contains(&node.as_str())));
+    }
     if !session.may_end_jobs {
-        session.confirm(&consequence).await?;
+        session.approve(losses(&departures, &jobs, to_delete)).await?;
     }
     session.has_begun = true;
-    if jobs > 0 {
-        session.working(&controller.remote.label, &format!("ending {}", count_jobs(jobs)));
-        session.or_stop(
-            controller
-                .remote
-                .query("ending jobs", Script::new(script::SLURM).run("cancel_jobs"))
-                .await,
-        )?;
+    if !jobs.is_empty() {
+        session.working(
+            &controller.remote.label,
+            &format!("ending {}", count_jobs(count_tasks(&jobs))),
+        );
+        let script = match record {
+            Some(_) => Script::new(script::SLURM).run("cancel_jobs"),
+            None => Script::new(script::SLURM)
+                .call("cancel_and_wait", jobs.iter().map(|it| &it.status.id)),
+        };
+        session.or_stop(controller.remote.query("ending jobs", script).await)?;
     }
     clean(session, &departures).await;
 
@@ -152,16 +166,17 @@ async fn plan_listed(
     departures
 }
 
-fn consequence(departures: &[Departure], jobs: usize, to_delete: &[HostPath]) -> String {
+fn losses(departures: &[Departure], jobs: &[Job], to_delete: &[HostPath]) -> Vec<Loss> {
     let hosts = hostlist::fold(departures.iter().map(|departure| &departure.name));
-    let mut text = format!("this stops Slurm and removes the cluster from {hosts}");
-    if jobs > 0 {
-        text += &format!(", and ends {}", count_jobs(jobs));
-    }
+    let mut losses = vec![Loss::serious(
+        LossKind::Node,
+        format!("stops Slurm and removes the cluster from {hosts}"),
+    )];
+    losses.extend(ending(jobs));
     if !to_delete.is_empty() {
-        text += &format!(", and deletes {}", join(to_delete, ", "));
+        losses.push(Loss::serious(LossKind::Data, format!("deletes {}", join(to_delete, ", "))));
     }
-    text
+    losses
 }
 
 fn kept(controller: &Live, data: &[HostPath]) -> Vec<Finding> {

@@ -78,8 +78,10 @@ impl Observation<'_> {
             node: node.clone(),
             remote: live.remote.clone(),
             is_measured: live.facts.cpus.is_some(),
-            prepare: Plan::adding(resources.prepare.iter(), manifest, observed, reference_secrets),
-            whole: Plan::exactly(resources.all(), manifest, observed, reference_secrets),
+            prepare: Plan::adding(resources.prepare.iter(), manifest, observed, reference_secrets)
+                .with_identity(manifest, node.identity.as_ref()),
+            whole: Plan::exactly(resources.all(), manifest, observed, reference_secrets)
+                .with_identity(manifest, node.identity.as_ref()),
         }
     }
 }

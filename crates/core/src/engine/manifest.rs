@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     host::stored::Stored,
-    model::names::{ClusterId, ClusterName, HostPath, Unit},
+    model::{
+        identity::Identity,
+        names::{ClusterId, ClusterName, HostPath, Unit},
+    },
     playbook::resource::{Membership, Resource, ServiceState},
 };
 
@@ -16,6 +19,9 @@ use crate::{
 pub(crate) struct Manifest {
     pub(crate) cluster_id: ClusterId,
     pub(crate) cluster_name: ClusterName,
+    /// `None` on a cloud's machine, which has the cloud's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) identity: Option<Identity>,
     pub(super) entries: Vec<Entry>,
 }
 
@@ -42,12 +48,16 @@ pub(super) enum Item {
 
 impl Stored for Manifest {
     const NAME: &'static str = "manifest";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
+
+    fn format(&self) -> u32 {
+        if self.identity.is_some() { 2 } else { 1 }
+    }
 }
 
 impl Manifest {
     pub(crate) fn new(cluster_id: ClusterId, cluster_name: ClusterName) -> Self {
-        Self { cluster_id, cluster_name, entries: Vec::new() }
+        Self { cluster_id, cluster_name, identity: None, entries: Vec::new() }
     }
 
     pub(crate) fn services(&self) -> impl Iterator<Item = &Unit> {

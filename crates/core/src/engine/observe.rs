@@ -128,6 +128,12 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             ask("observe_contents", path.as_str());
         }
     }
+    // One that is taken back may have been edited.
+    for entry in &manifest.entries {
+        if let Item::File(path) = &entry.item {
+            ask("observe_paths", path.as_str());
+        }
+    }
     calls.into_iter().fold(script, |script, (function, arguments)| script.call(function, arguments))
 }
 

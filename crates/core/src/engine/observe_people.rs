@@ -15,6 +15,8 @@ pub(super) struct People {
     pub(super) entries: HashMap<String, HashSet<String>>,
     /// Those in our account, by person.
     pub(super) associations: HashMap<String, Association>,
+    /// Those who can submit jobs under any account.
+    pub(super) submitters: HashSet<String>,
 }
 
 pub(super) struct Account {
@@ -47,6 +49,7 @@ impl People {
                 .filter_map(|(path, uid)| Some((path.into(), uid.parse().ok()?)))
                 .collect(),
             entries: answer.text("entries").split("\n\n").filter_map(entry).collect(),
+            submitters: answer.text("associations").lines().filter_map(submitter).collect(),
             associations: answer.text("associations").lines().filter_map(association).collect(),
         }
     }
@@ -54,6 +57,11 @@ impl People {
     pub(super) fn has(&self, Membership { person, group }: &Membership) -> bool {
         self.groups.get(group.as_str()).is_some_and(|members| members.contains(person.as_str()))
     }
+}
+
+fn submitter(line: &str) -> Option<String> {
+    let mut fields = line.split('|').skip(1);
+    fields.next().filter(|_| fields.next() != Some("0")).map(str::to_owned)
 }
 
 fn association(line: &str) -> Option<(String, Association)> {

@@ -61,6 +61,8 @@ pub(super) enum Operation {
     UnmountIfRemote(HostPath),
     SetShareRoot(ShareRoot),
     CreateDatabase(HostPath),
+    MakeBackupKey,
+    CreateBackupAccount,
     CreatePerson {
         name: AccountName,
         ids: PersonIds,
@@ -158,6 +160,8 @@ impl Operation {
                 )
             }
             Self::CreateDatabase(path) => script.call("create_database", [path]),
+            Self::MakeBackupKey => script.run("make_backup_key"),
+            Self::CreateBackupAccount => script.run("create_backup_account"),
             Self::CreatePerson { name, ids: PersonIds { uid, gid, home }, locked } => {
                 let (uid, gid) = (uid.to_string(), gid.to_string());
                 script.call(

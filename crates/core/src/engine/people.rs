@@ -114,7 +114,7 @@ pub(super) fn associations(
         .collect();
     let bar: Vec<_> = barred
         .iter()
-        .filter(|name| is_stale || found(name.as_str()).is_some_and(|it| !it.barred))
+        .filter(|name| is_stale || observed.people.submitters.contains(name.as_str()))
         .cloned()
         .collect();
     let names = join(allow.iter().chain(&bar), ", ");

@@ -18,6 +18,7 @@ use crate::{
     host::facts::Move,
     model::{
         change::{Action, Change, Impact},
+        identity::Identity,
         names::{HostPath, PackageName, Unit},
     },
     playbook::resource::Resource,
@@ -167,6 +168,23 @@ impl Plan {
             plan.manifest_update = ManifestUpdate::Save(closing);
         }
         plan
+    }
+
+    /// Also gives the host `identity`, if its `manifest` has another.
+    #[must_use]
+    pub(crate) fn with_identity(
+        mut self,
+        manifest: &Manifest,
+        identity: Option<&Identity>,
+    ) -> Self {
+        if manifest.identity.as_ref() != identity {
+            self.opening_manifest.get_or_insert_with(|| manifest.clone()).identity =
+                identity.cloned();
+            if let ManifestUpdate::Save(closing) = &mut self.manifest_update {
+                closing.identity = identity.cloned();
+            }
+        }
+        self
     }
 
     /// Takes back everything, the manifest too, and deletes the directories `data`.

@@ -141,6 +141,15 @@ impl<'a> Planner<'a> {
                 resource: format!("directory {path}"),
                 operations: vec![Operation::CreateDatabase(path.clone())],
             },
+            // As an installation, so that the facts are read again.
+            OneTimeTask::MakeBackupKey => {
+                Step::new(Action::Install, "key for sending backups", [Operation::MakeBackupKey])
+            }
+            OneTimeTask::CreateBackupAccount => Step::new(
+                Action::Create,
+                "account cluster-backup",
+                [Operation::CreateBackupAccount],
+            ),
             OneTimeTask::ForgetClusterId(path) => Step {
                 action: Action::Remove,
                 resource: format!("file {path}"),

@@ -54,7 +54,13 @@ fn step(entry: &Entry, observed: &Observed) -> Option<Step> {
             (Action::Remove, format!("file {path}"), Operation::RemoveFile(path.clone()))
         }
     };
-    Some(Step::new(action, resource, [operation]))
+    let copy = match &entry.item {
+        Item::File(path) if observed.exists(path) && observed.is_edited(path) => {
+            Some(Operation::KeepEdited(path.clone()))
+        }
+        _ => None,
+    };
+    Some(Step::new(action, resource, copy.into_iter().chain([operation])))
 }
 
 pub(super) fn stop_service(unit: &Unit) -> Step {

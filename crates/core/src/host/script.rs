@@ -43,6 +43,14 @@ pub(crate) const APPLY: &str = concat!(
     include_str!("../../shell/take-back.sh"),
     include_str!("../../shell/adopt.sh"),
     include_str!("../../shell/backup.sh"),
+    include_str!("../../shell/backup-accounts.sh"),
+    include_str!("../../shell/restore.sh"),
+);
+pub(crate) const SCHEDULED_BACKUP: &str = concat!(
+    include_str!("../../shell/batch.sh"),
+    include_str!("../../shell/services.sh"),
+    include_str!("../../shell/backup.sh"),
+    include_str!("../../shell/scheduled-backup.sh"),
 );
 pub(crate) const LOGS: &str = include_str!("../../shell/logs.sh");
 pub(crate) const STEWARD: &str =

@@ -13,11 +13,16 @@ pub(crate) trait Stored: Serialize {
     /// The newest format that this release reads, and the one that it writes. Raise it with any new
     /// key: the first release drops the keys that it does not know.
     const FORMAT: u32;
+
+    /// The oldest format that has all of this value's keys.
+    fn format(&self) -> u32 {
+        Self::FORMAT
+    }
 }
 
 /// The text of the file. A value with a `format` of its own keeps that.
 pub(crate) fn text<T: Stored>(value: &T) -> String {
-    let mut file = serde_json::Map::from_iter([("format".into(), json!(T::FORMAT))]);
+    let mut file = serde_json::Map::from_iter([("format".into(), json!(value.format()))]);
     if let Value::Object(keys) = json!(value) {
         file.extend(keys);
     }

@@ -3,7 +3,10 @@
 use async_trait::async_trait;
 use serde::Serialize;
 
-use super::finding::{Code, Finding, Result};
+use super::{
+    finding::{Code, Finding, Result},
+    loss::Loss,
+};
 
 /// Something that a run tells as it happens.
 #[derive(Clone, Debug)]
@@ -54,6 +57,20 @@ pub trait Operator: Send + Sync {
 
     /// Whether to go on with something that destroys data or interrupts jobs.
     async fn confirm(&self, consequence: &str) -> Result<()>;
+
+    /// Whether to go on with a change that takes `losses` away. By default it asks
+    /// [`Self::confirm`] about those that need an answer.
+    async fn approve(&self, losses: &[Loss]) -> Result<()> {
+        match losses.iter().any(|loss| loss.needs_yes) {
+            true => self.confirm(&Loss::sentence(losses)).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Asks for the passphrase of a key. `None` if nobody can be asked.
+    async fn ask_passphrase(&self, _question: &str) -> Option<secrecy::SecretString> {
+        None
+    }
 
     /// Stores logs where they outlive their machines, and says where.
     fn keep_logs(&self, _logs: &[Log]) -> Result<String> {

@@ -355,6 +355,16 @@ pub enum Code {
     LargePacketsLost,
     /// A node's name leads to another address than its own.
     WrongAddress,
+    /// A host is a clone, has been reinstalled, or takes another machine's place.
+    MachineChanged,
+    /// A login leads to another machine than the node that it should.
+    WrongMachine,
+    /// The controller has no record, and the nodes belong to a cluster of that name.
+    LostController,
+    /// The newest scheduled backup is old, or has not been copied.
+    OldBackup,
+    /// Someone who is locked still has jobs.
+    JobsRemain,
     /// Standard output can't be written, as on a full disk.
     OutputFailed,
 }
@@ -380,6 +390,7 @@ impl Code {
                 | Self::Locked
                 | Self::NoCluster
                 | Self::NewerFormat
+                | Self::WrongMachine
                 | Self::BadAnswer
                 | Self::StepFailed
                 | Self::HookFailed

@@ -4,6 +4,8 @@ pub(crate) mod change;
 pub mod event;
 pub mod finding;
 pub mod hostlist;
+pub(crate) mod identity;
+pub(crate) mod loss;
 pub mod names;
 pub(crate) mod redaction;
 pub(crate) mod secret;

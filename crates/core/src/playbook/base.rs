@@ -1,7 +1,7 @@
 //! What every node has, whatever its roles.
 
 use super::{
-    NodeContext, NodeResources, accounting, jobs, ldap, people, proxy,
+    NodeContext, NodeResources, accounting, backups, jobs, ldap, people, proxy,
     resource::{Account, Resource, ServiceState},
     settings_file, steward, storage,
 };
@@ -54,6 +54,7 @@ pub(super) fn add_packages(context: &NodeContext, resources: &mut NodeResources)
     packages.extend(people::package(context));
     packages.extend(ldap::packages(context));
     packages.extend(accounting::packages(context));
+    packages.extend(backups::packages(context));
     packages.extend(context.cluster.spec.packages.iter().cloned());
     let mut packages = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(packages));
     // GPU images come with Docker's own package, which conflicts with Ubuntu's.

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod admin;
+pub(crate) mod backups;
 mod base;
 mod compute;
 mod controller;
@@ -85,7 +86,10 @@ pub(crate) fn resources_of(
         compute::add,
         steward::add_watchdog,
         login::add,
+        backups::add_receiver,
+        backups::add_timer,
         base::add_packages,
+        backups::add_key,
         steward::add_guard,
         proxy::add_server,
         storage::add_server,
@@ -105,6 +109,7 @@ pub(crate) fn data_directories(name: &ClusterName, controller: &Facts) -> Vec<Ho
         (&*slurm::state_directory(name), true),
         (accounting::DATA, traits.accounting_data),
         (ldap::DATA, traits.directory_data),
+        (backups::DATA, traits.backups),
     ];
     directories.into_iter().filter(|(_, exists)| *exists).map(|(path, _)| fixed(path)).collect()
 }

@@ -248,6 +248,8 @@ pub(crate) enum OneTimeTask {
     CreateDatabase(HostPath),
     /// The file in which slurmctld has saved it.
     ForgetClusterId(HostPath),
+    MakeBackupKey,
+    CreateBackupAccount,
 }
 
 impl Hook {

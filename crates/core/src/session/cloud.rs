@@ -9,25 +9,29 @@ use crate::{
     model::{
         finding::{Code, Finding},
         hostlist,
+        loss::{Loss, LossKind},
     },
     sites::provider::Proposal,
 };
 
-/// What to ask about before a cloud carries out `proposal`. A machine's own disk may hold work, whether or not a job runs.
-pub(crate) fn proposal_consequence(proposal: &Proposal) -> Option<String> {
-    let surplus = proposal.surplus.iter();
-    let ending = hostlist::fold(proposal.replaced.iter().chain(surplus));
-    let mut parts = proposal.losses.clone();
+/// What is lost when a cloud carries out `proposal`. A machine's own disk may hold work, whether or not a job runs.
+pub(crate) fn proposal_losses(proposal: &Proposal) -> Vec<Loss> {
+    let ending = hostlist::fold(proposal.replaced.iter().chain(&proposal.surplus));
+    let restarted = hostlist::fold(&proposal.restarted);
+    let mut losses = Vec::new();
     if !ending.is_empty() {
-        parts.insert(0, format!("terminates {ending}, with all on its own disk"));
-    }
-    if !proposal.restarted.is_empty() {
-        let restarted = hostlist::fold(&proposal.restarted);
-        parts.push(format!(
-            "restarts {restarted}, which ends its logins and `srun`s; batch jobs go on"
+        losses.push(Loss::serious(
+            LossKind::Node,
+            format!("terminates {ending}, with all on its own disk"),
         ));
     }
-    (!parts.is_empty()).then(|| format!("this {}", parts.join(", and ")))
+    losses.extend(proposal.losses.iter().map(|it| Loss::serious(LossKind::Data, it)));
+    if !restarted.is_empty() {
+        let message =
+            format!("restarts {restarted}, which ends its logins and `srun`s; batch jobs go on");
+        losses.push(Loss::serious(LossKind::Jobs, message));
+    }
+    losses
 }
 
 /// Stops the controller's daemons, since a cloud waits only so long for a machine to shut down.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{
     model::{event::Operator, finding::Policy},
     sites::{provider::Provider, topology::Topology, transport::Connector},
-    spec::inputs::materials::Fetcher,
+    spec::{Recipient, inputs::materials::Fetcher},
     store::record::ConfigFile,
 };
 
@@ -46,6 +46,10 @@ pub struct Options {
     pub roll_back: bool,
     /// Whether to cancel the jobs that would otherwise be waited for.
     pub end_jobs: bool,
+    /// The keys that `backup` encrypts to. With none it does not encrypt.
+    pub encrypt_to: Vec<Recipient>,
+    /// The private keys that `restore` tries on an encrypted backup, before the usual ones.
+    pub identities: Vec<PathBuf>,
 }
 
 impl<'a> Context<'a> {

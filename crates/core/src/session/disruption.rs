@@ -18,9 +18,10 @@ use crate::{
         change::{Action, Change, Impact},
         finding::{Code, Finding},
         hostlist,
+        loss::{Loss, LossKind},
         names::{HostPath, join},
     },
-    slurm::{Job, OUR_REASON},
+    slurm::{Job, OUR_REASON, count_tasks},
     spec::{Role, Share},
     store::record::Record,
 };
@@ -35,11 +36,19 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 pub(crate) struct Disruption {
     pub(crate) nodes: Vec<String>,
     partitions: BTreeSet<String>,
+    /// Those of `nodes` that Slurm will not have any more.
+    removed: BTreeSet<String>,
 }
 
 impl Disruption {
     pub(crate) fn of<T: ToString>(nodes: impl IntoIterator<Item = T>) -> Self {
         Self { nodes: nodes.into_iter().map(|name| name.to_string()).collect(), ..Self::default() }
+    }
+
+    /// The nodes, which leave Slurm for good.
+    pub(crate) fn removing<T: ToString>(nodes: impl IntoIterator<Item = T>) -> Self {
+        let places = Self::of(nodes);
+        Self { removed: places.nodes.iter().cloned().collect(), ..places }
     }
 
     /// Nodes that stop computing or whose GPUs, cores, isolation or shares change, and partitions that go.
@@ -55,6 +64,7 @@ impl Disruption {
         let is_disrupted = |old: &&Node| {
             new.get(&old.name).is_none_or(|new| {
                 hits_all
+                    || cluster.replaced.contains(&old.name)
                     || new.efficiency_cores != old.efficiency_cores
                     || !new.usable_gpus().eq(old.usable_gpus())
             })
@@ -63,6 +73,10 @@ impl Disruption {
         let old_partitions = old_nodes().flat_map(|node| &node.partitions);
         Self {
             nodes: old_nodes().filter(is_disrupted).map(|old| old.name.to_string()).collect(),
+            removed: old_nodes()
+                .filter(|old| !new.contains_key(&old.name))
+                .map(|old| old.name.to_string())
+                .collect(),
             partitions: old_partitions
                 .filter(|name| !cluster.partitions.contains_key(*name))
                 .map(ToString::to_string)
@@ -112,21 +126,47 @@ impl Disruption {
             .then(|| format!("{} on {}", count_jobs(jobs.len()), hostlist::fold(nodes)))
     }
 
-    /// What to ask about: the jobs that no wait can save.
-    pub(crate) fn consequence(&self, snapshot: Option<&Snapshot>) -> Option<String> {
-        let Some(Snapshot { jobs, .. }) = snapshot else {
-            return Some(
-                "this change may end jobs, and slurmctld is not running to say which".into(),
-            );
+    /// The jobs that are not waited for. `end_jobs` is whether the operator has asked to cancel those that run.
+    pub(crate) fn losses(&self, snapshot: Option<&Snapshot>, end_jobs: bool) -> Vec<Loss> {
+        let Some(snapshot) = snapshot else {
+            return vec![Loss::serious(
+                LossKind::Jobs,
+                "may end jobs, and slurmctld is not running to say which",
+            )];
         };
-        let count = jobs.iter().filter(|job| job.pending && self.is_in_partition(job)).count();
-        (count > 0).then(|| {
-            format!(
-                "this change ends {} waiting in {}",
-                count_jobs(count),
-                join(&self.partitions, ", ")
-            )
+        let (queued, running): (Vec<_>, Vec<_>) = snapshot.jobs.iter().partition(|job| job.pending);
+        let (in_partition, others): (Vec<_>, Vec<_>) =
+            queued.into_iter().partition(|job| self.is_in_partition(job));
+        let for_node = others
+            .into_iter()
+            .filter(|job| job.required_nodes.iter().any(|it| self.removed.contains(it)));
+        let awaited = self.obstacles(snapshot);
+        let is_hit = |job: &&Job| {
+            self.is_in_partition(job) || job.nodes.iter().any(|it| self.nodes.contains(it))
+        };
+        let ended: Vec<_> = running
+            .into_iter()
+            .filter(is_hit)
+            .filter(|job| end_jobs || !awaited.contains(job))
+            .collect();
+        let places: BTreeSet<_> = ended.iter().flat_map(|job| &job.nodes).collect();
+        [
+            (
+                count_tasks(in_partition),
+                format!("waiting in {}", join(&self.partitions, ", ")),
+                true,
+            ),
+            (count_tasks(for_node), format!("waiting for {}", hostlist::fold(&self.removed)), true),
+            (ended.len(), format!("on {}", hostlist::fold(places)), false),
+        ]
+        .into_iter()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, place, needs_yes)| Loss {
+            kind: LossKind::Jobs,
+            message: format!("ends {} {place}", count_jobs(count)),
+            needs_yes,
         })
+        .collect()
     }
 
     /// Marks the changes that are the reason for it.
@@ -224,7 +264,8 @@ pub(crate) fn count_jobs(count: usize) -> String {
     format!("{count} job{}", if count == 1 { "" } else { "s" })
 }
 
-/// What `plan` says in place of a question.
-pub(crate) fn will_ask(consequence: &str) -> Finding {
-    Finding::warning(Code::ConfirmationNeeded, format!("{consequence}; `up` will ask first"))
+/// The loss of `jobs`, if there are any.
+pub(crate) fn ending<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Option<Loss> {
+    let count = count_tasks(jobs);
+    (count > 0).then(|| Loss::serious(LossKind::Jobs, format!("ends {}", count_jobs(count))))
 }

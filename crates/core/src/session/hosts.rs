@@ -2,7 +2,7 @@
 
 use super::Session;
 use crate::{
-    checks::{HostOwner, ProbedHost},
+    checks::{HostOwner, ProbedHost, Relation},
     cluster::people::Ledger,
     engine::Manifest,
     host::{
@@ -17,7 +17,7 @@ use crate::{
         redaction::blot_secrets,
     },
     sites::provider::Testimony,
-    spec::{Host, Role, Source, Spec},
+    spec::{Host, Login, Role, Source, Spec},
     store::record::Record,
 };
 
@@ -46,8 +46,14 @@ impl Machine {
     pub(crate) fn probed(&self) -> ProbedHost<'_> {
         let live = self.live.as_ref();
         let owner = live.and_then(|Live { manifest, record, .. }| {
-            let Manifest { cluster_id: id, cluster_name: name, .. } = manifest.as_ref()?;
-            Some(HostOwner { id, name, is_controller: record.is_some() })
+            let Manifest { cluster_id: id, cluster_name: name, identity, .. } =
+                manifest.as_ref()?;
+            Some(HostOwner {
+                id,
+                name,
+                identity: identity.as_ref(),
+                is_controller: record.is_some(),
+            })
         });
         ProbedHost {
             host: &self.host,
@@ -73,6 +79,15 @@ impl Live {
     }
 }
 
+/// Whether the node that the record has at `login` is among `machines`, under whatever login.
+pub(crate) fn has_answered(record: &Record, login: &Login, machines: &[Machine]) -> bool {
+    let is_node = |it: &Machine| {
+        Relation::of(&it.probed(), Some(record.recorded())).node() == record.node_at(login)
+    };
+    machines.iter().any(|it| it.host.login.is_same_place(login))
+        || (record.node_at(login).is_some() && machines.iter().any(is_node))
+}
+
 pub(crate) fn controller_of(hosts: &[Host]) -> Result<&Host> {
     let controller = hosts.iter().find(|host| host.roles.contains(&Role::Controller));
     let exists = |host: &&Host| host.instance.as_ref().is_none_or(|instance| instance.id.is_some());
@@ -89,11 +104,28 @@ pub(crate) async fn completed_spec(session: &Session<'_>) -> Result<Spec> {
         return Ok(spec.clone());
     }
     // A controller that can't be reached is reported later, along with the other hosts.
-    let Ok(controller) = session.connect(controller_of(&spec.ssh.hosts)?).await else {
-        return Ok(spec.clone());
-    };
-    let record = Record::fetch_with_urls(&controller).await?;
-    Ok(record.map_or_else(|| spec.clone(), |record| spec.completed_by(&record.spec())))
+    let first = controller_of(&spec.ssh.hosts)?;
+    let Ok(controller) = session.connect(first).await else { return Ok(spec.clone()) };
+    let Some(record) = Record::fetch_with_urls(&controller).await? else { return Ok(spec.clone()) };
+    let mut named = spec.clone();
+    for host in named
+        .ssh
+        .hosts
+        .iter_mut()
+        .filter(|it| it.name.is_none() && !it.roles.contains(&Role::Controller))
+    {
+        let node =
+            record.nodes.iter().find(|it| it.address.to_string() == host.login.host.as_str());
+        host.name = node.map(|it| it.name.clone());
+    }
+    let mut completed = named.completed_by(&record.spec());
+    for host in &mut completed.ssh.hosts {
+        let is_named = spec.ssh.hosts.iter().any(|it| it.login.is_same_place(&host.login));
+        host.expected =
+            record.node_at(&host.login).filter(|_| !is_named).and_then(|it| it.identity.clone());
+    }
+    session.routes.learn(&record, &first.login, &completed.ssh.hosts);
+    Ok(completed)
 }
 
 /// Connects and probes. Reports nothing, because what a failure means is for the caller to say.
@@ -101,9 +133,30 @@ pub(crate) async fn reach(session: &Session<'_>, spec: &Spec, host: &Host) -> Re
     session.working(&host.label(), "connecting");
     let remote = session.connect(host).await?;
     session.working(&host.label(), "checking");
-    let live = Live::probe(remote, spec, host).await?;
+    let mut live = Live::probe(remote, spec, host).await?;
+    // The same alias can mean another machine to each admin.
+    if let Some(expected) = host
+        .expected
+        .as_ref()
+        .filter(|it| !it.cards.is_empty() && !it.shares_a_card(&live.facts.cards))
+    {
+        let own = live.manifest.as_ref().and_then(|it| it.identity.as_ref());
+        match session.connect_through_controller(&host.login, host.label()).await {
+            Some(remote) => live = Live::probe(remote, spec, host).await?,
+            None if own.is_some_and(|own| own.id == expected.id) => {}
+            None => return Err(wrong_machine(host, &live)),
+        }
+    }
     session.waiting(&host.label());
     Ok(live)
+}
+
+fn wrong_machine(host: &Host, live: &Live) -> Finding {
+    let message =
+        format!("`{}` leads to another machine, named {}", host.login, live.facts.hostname);
+    Finding::error(Code::WrongMachine, message)
+        .remedy("correct the login; or, to replace the node with that machine, run `cluster up` with a config that lists it")
+        .on(host.label())
 }
 
 /// Probes those of `hosts` that are on and in scope, and reports those that fail.
@@ -118,7 +171,23 @@ pub(crate) async fn survey(
             true => None,
             false => Some(reach(session, spec, host).await),
         });
-    let results = results.await;
+    let mut results = results.await;
+    // Only now may the way through the controller be known.
+    let controller =
+        hosts.iter().zip(&results).find(|(host, _)| host.roles.contains(&Role::Controller));
+    if let Some((host, Some(Ok(Live { record: Some(record), .. })))) = controller {
+        session.routes.learn(record, &host.login, &hosts);
+        let is_lost = |it: &Finding| {
+            [Code::HostUnreachable, Code::HostKeyUnknown, Code::LoginRefused].contains(&it.code)
+        };
+        let lost = hosts
+            .iter()
+            .zip(&mut results)
+            .filter(|(_, it)| matches!(it, Some(Err(why)) if is_lost(why)));
+        let session = &*session;
+        in_parallel(lost, async |(host, result)| *result = Some(reach(session, spec, host).await))
+            .await;
+    }
     let mut machines = Vec::new();
     for (host, result) in hosts.into_iter().zip(results) {
         let live =

@@ -61,6 +61,7 @@ impl Installed {
                     Some((node.clone(), host))
                 };
                 let nodes: Vec<_> = record.nodes.iter().filter_map(with_host).collect();
+                session.routes.learn(&record, &host.login, hosts);
                 controller.label = nodes.first().map_or(controller.label, |(_, host)| host.label());
                 return Ok(Self { controller, record, nodes });
             }
@@ -108,6 +109,7 @@ fn host_of(node: &Node, hosts: &[Host]) -> Option<Host> {
     let recorded = || is_lent.then(|| Host::new(node.login.clone(), []));
     let mut host = listed.filter(|host| !host.is_waking()).cloned().or_else(recorded)?;
     (host.name, host.roles) = (Some(node.name.clone()), node.roles.clone());
+    host.expected.clone_from(&node.identity);
     Some(host)
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod cloud;
 pub(crate) mod context;
 pub(crate) mod disruption;
 pub(crate) mod first_login;
+mod gate;
 pub(crate) mod hosts;
 pub(crate) mod installed;
 pub(crate) mod lock;
@@ -12,9 +13,12 @@ pub(crate) mod logs;
 pub(crate) mod people;
 pub(crate) mod reboot;
 pub(crate) mod report;
+pub(crate) mod routes;
 pub(crate) mod slurmctld;
 
-use self::{context::Context, lock::Lock, report::Report};
+use std::sync::Arc;
+
+use self::{context::Context, lock::Lock, report::Report, routes::Routes};
 use crate::{
     host::remote::{LockWatch, Remote},
     model::{
@@ -35,6 +39,7 @@ pub(crate) struct Session<'a> {
     pub(crate) has_begun: bool,
     /// The operator has agreed to end jobs.
     pub(crate) may_end_jobs: bool,
+    pub(crate) routes: Arc<Routes>,
     lock: Option<Lock>,
     lock_watch: LockWatch,
 }
@@ -54,6 +59,7 @@ impl<'a> Session<'a> {
             report: Report::default(),
             has_begun: false,
             may_end_jobs: false,
+            routes: Arc::default(),
             lock: None,
             lock_watch: LockWatch::default(),
         }
@@ -101,11 +107,6 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Asks the operator, and stops unless they agree.
-    pub(crate) async fn confirm(&mut self, consequence: &str) -> OrStop {
-        self.or_stop(self.context.operator.confirm(consequence).await)
-    }
-
     pub(crate) fn working(&self, host: &str, activity: &str) {
         self.context.operator.tell(Event::Working { host: host.into(), activity: activity.into() });
     }
@@ -122,17 +123,36 @@ impl<'a> Session<'a> {
         self.connect_as(&host.login, host.label()).await
     }
 
-    /// Connects by `login`. Messages call the host `label`.
+    /// Connects by `login`, or else through the controller. Messages call the host `label`.
     pub(crate) async fn connect_as(&self, login: &Login, label: String) -> Result<Remote> {
-        match self.context.connector.connect(login).await {
-            Ok(transport) => Ok(Remote::new(label, transport, self.lock_watch.clone())),
-            Err(finding) => Err(finding.on(label)),
+        let failure = match self.context.connector.connect(&self.routes.in_place_of(login)).await {
+            Ok(transport) => return Ok(Remote::new(label, transport, self.lock_watch.clone())),
+            Err(finding) => finding.on(&label),
+        };
+        match failure.code {
+            Code::HostUnreachable | Code::HostKeyUnknown | Code::LoginRefused => {
+                self.connect_through_controller(login, label).await.ok_or(failure)
+            }
+            _ => Err(failure),
         }
+    }
+
+    /// From now on, this is the way to the node that `login` should lead to.
+    async fn connect_through_controller(&self, login: &Login, label: String) -> Option<Remote> {
+        let tunnel = self.routes.tunnel_for(login)?;
+        let attempt = self.context.connector.connect(&tunnel).await;
+        let transport = attempt
+            .inspect_err(|why| tracing::debug!(?why, "no way through the controller"))
+            .ok()?;
+        self.routes.use_tunnel(login);
+        Some(Remote::new(label, transport, self.lock_watch.clone()))
     }
 
     /// Makes the next connection to `host` a new one.
     pub(crate) async fn disconnect(&self, host: &Host) {
-        self.context.connector.forget(&host.login).await;
+        for login in [host.login.clone()].into_iter().chain(self.routes.tunnel_for(&host.login)) {
+            self.context.connector.forget(&login).await;
+        }
     }
 
     /// Makes this session the cluster's one writer.

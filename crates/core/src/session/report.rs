@@ -15,10 +15,11 @@ use crate::{
         change::Change,
         event::Log,
         finding::{Finding, Policy},
+        loss::Loss,
         names::{ClusterName, GpuType, HostPath, NodeName, PartitionName},
     },
     sites::provider::Listing,
-    slurm::JobStatus,
+    slurm::{JobStatus, count_tasks},
     spec::{Host, Role},
 };
 
@@ -35,6 +36,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The changes that were made, or for `plan` would be.
     pub changes: Vec<Change>,
+    /// What the command takes away, or would have.
+    pub losses: Vec<Loss>,
     /// The state of the nodes.
     pub nodes: Vec<NodeStatus>,
     /// The numbers of jobs, if slurmctld was asked.
@@ -55,6 +58,26 @@ pub struct Report {
     /// The logs that were read. Only `logs` fills it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<Vec<Log>>,
+    /// The text of a config file. `config` and `plan --adopt` fill it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
+    /// The stored configs, the newest last. Only `config --list` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revisions: Option<Vec<RevisionStatus>>,
+}
+
+/// One config that a cluster has had.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RevisionStatus {
+    /// Its number, for `config --revision`.
+    pub number: u64,
+    /// When it was applied, in the form of RFC 3339, if that is known.
+    pub at: Option<String>,
+    /// Who applied it, if that is known.
+    pub by: Option<String>,
+    /// The sections in which it differs from the one before.
+    pub changed: Vec<String>,
 }
 
 /// How a command ended.
@@ -173,8 +196,8 @@ impl Report {
     pub(crate) fn describe(&mut self, nodes: &[Node], snapshot: Option<&Snapshot>) {
         self.nodes = nodes.iter().map(|node| node_status(node, snapshot)).collect();
         self.queue = snapshot.map(|Snapshot { jobs, .. }| {
-            let pending = jobs.iter().filter(|job| job.pending).count();
-            Queue { running: jobs.len() - pending, pending }
+            let count = |pending| count_tasks(jobs.iter().filter(|job| job.pending == pending));
+            Queue { running: count(false), pending: count(true) }
         });
     }
 

@@ -34,6 +34,16 @@ impl Snapshot {
         Self::take(controller?, Privilege::Root).await.ok().flatten()
     }
 
+    /// As [`Self::if_available`], and a host that is no controller asks the one that it has.
+    pub(crate) async fn as_seen_from(host: &Remote, is_controller: bool) -> Option<Self> {
+        if is_controller {
+            return Self::if_available(Some(host)).await;
+        }
+        let script = Script::new(script::SLURM).run("require_node").run("show_jobs");
+        let answer = host.query("asking Slurm for its jobs", script).await.ok()?;
+        Some(Self { nodes: HashMap::new(), jobs: slurm::parse_jobs(&answer) })
+    }
+
     /// Asks slurmctld. `None` if it is not running.
     pub(crate) async fn take(controller: &Remote, privilege: Privilege) -> Result<Option<Self>> {
         let script =

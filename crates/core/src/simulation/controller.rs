@@ -12,6 +12,7 @@ use crate::{model::secret::digest, playbook::steward::PROGRAM};
 
 pub(super) const RECORD: &str = "/var/lib/cluster/record.json";
 pub(super) const LEDGER: &str = "/var/lib/cluster/people.json";
+const REVISIONS: &str = "/var/lib/cluster/revisions.json";
 /// Where a backup is unpacked.
 pub(super) const STAGE: &str = "/var/tmp/cluster-backup";
 /// Stands for the steward of the first release, which reads only format 1.
@@ -36,7 +37,7 @@ impl Machine {
     pub(super) fn answer_as_controller(&self, call: &mut Call) -> bool {
         match call.function.as_str() {
             "show_kept_config" if self.previous.1 => call.section("kept", ""),
-            "show_kept_config" => {}
+            "show_kept_config" | "show_last_job_id" | "show_next_job_id" => {}
             "show_program" => {
                 call.section(
                     "digest",
@@ -54,7 +55,10 @@ impl Machine {
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         let is_config = |path: &String| path.starts_with("/etc/slurm/") && path.ends_with(".conf");
         match (call.function.as_str(), arguments.as_slice()) {
-            ("forget_record", []) => self.remove(RECORD),
+            ("forget_record", []) => [RECORD, REVISIONS].iter().for_each(|path| self.remove(path)),
+            ("save_revisions", _) => drop(
+                self.files.insert(REVISIONS.into(), File::new(call.content.clone(), "root", "600")),
+            ),
             ("keep_slurm_config", []) if self.previous.1 => {}
             ("keep_slurm_config", []) => {
                 self.previous =
@@ -76,7 +80,9 @@ impl Machine {
                 let copy = self.files.remove(&format!("{path}.previous"));
                 self.files.extend(copy.map(|it| ((*path).to_owned(), it)));
             }
-            ("pause_stateful_services", []) => drop(self.running.remove("slurmctld")),
+            ("pause_stateful_services" | "begin_restore", []) => {
+                drop(self.running.remove("slurmctld"))
+            }
             ("resume_stateful_services", []) => self.start_enabled(),
             ("receive_program", _) => drop(
                 self.files.insert(PROGRAM.into(), File::new(call.input.clone(), "root", "755")),
@@ -108,7 +114,7 @@ impl Machine {
                     self.manage(path, File::new(key, "root", "400"));
                 }
             }
-            ("place_ledger", []) => {
+            ("place_data", [LEDGER]) => {
                 let ledger = self.unpacked(LEDGER).filter(|_| !self.has_file(LEDGER));
                 self.files.extend(ledger.map(|it| (LEDGER.into(), File::new(it, "root", "644"))));
             }
@@ -118,7 +124,11 @@ impl Machine {
                 self.files.retain(|path, _| !is_config(path));
             }
             // What these change, nothing here reads.
-            ("place_urls" | "place_data" | "move_waiting_jobs", _) => {}
+            (
+                "save_source" | "stage_data" | "place_data" | "commit_restore"
+                | "move_waiting_jobs",
+                _,
+            ) => {}
             _ => return false,
         }
         true

@@ -282,6 +282,14 @@ impl Machine {
                     .or_insert_with(|| File::new(content, "root", "400"));
                 call.section("secret", BASE64.encode(&file.bytes));
             }
+            ("stage_secret", [path, owner]) => {
+                drop(self.files.insert(format!("{path}.new"), File::new(content, owner, "400")))
+            }
+            ("switch_secret", [path]) => {
+                let staged = self.files.remove(&format!("{path}.new")).unwrap();
+                self.manage(path, staged);
+            }
+            ("discard_secret", [path]) => self.remove(&format!("{path}.new")),
             ("keep_original", [path]) => {
                 if let Some(file) = self.files.get(*path) {
                     self.originals.entry((*path).into()).or_insert_with(|| file.clone());
@@ -403,6 +411,13 @@ impl Machine {
         call.section("os", "VERSION_CODENAME=trixie");
         call.section("hostname", &self.name);
         call.section("boot", self.boot_id());
+        call.section(
+            "network-cards",
+            format!(
+                "/sys/class/net/eth0/address:02:00:00:00:00:{:02x}",
+                self.address.bytes().last().unwrap()
+            ),
+        );
         call.section("addresses", &self.address);
         call.section("routes", "eth0 0000000A 00000000 0001 0 0 100 0000FFFF");
         call.section("cgroup", "cpuset memory");

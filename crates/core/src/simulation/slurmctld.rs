@@ -118,12 +118,14 @@ impl World {
             "show_jobs" => {
                 let Slurm { jobs, out_of_service, .. } = &mut self.slurm;
                 for (node, looks) in jobs.iter_mut() {
-                    call.section(&format!("job RUNNING|main|{node}|{node}|ada|0:01|None"), "");
+                    call.section(&format!("job RUNNING|main|{node}|{node}|ada|0:01||None"), "");
                     *looks += u8::from(out_of_service.contains_key(node));
                 }
                 jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);
             }
             "describe_jobs" => {}
+            "require_node" if machine.running.contains_key("slurmd") => {}
+            "require_node" => call.status = Some(0),
             "make_credential" => match credential() {
                 Some(credential) => call.section("credential", credential),
                 None => call.fail("munged is not running"),
@@ -158,7 +160,7 @@ impl World {
             }
             "resume_nodes" => nodes().for_each(|it| drop(self.slurm.out_of_service.remove(&it))),
             "power_down" => nodes().for_each(|it| _ = self.slurm.wanted.remove(&it)),
-            "cancel_jobs" => {
+            "cancel_jobs" | "cancel_and_wait" => {
                 self.slurm.lost_jobs.extend(std::mem::take(&mut self.slurm.jobs).into_keys())
             }
             STARTER => self.to_resume.extend(expand(&reason())),

@@ -179,9 +179,16 @@ fn general(cluster: &Cluster) -> Options {
     options
 }
 
+/// Past those in the database, and past those that a restore has forgotten.
+fn first_job_id(cluster: &Cluster) -> Option<u32> {
+    let of_database = cluster.history.start.as_ref().map(|start| start.first_job_id);
+    of_database.max(cluster.first_job_id).filter(|first| *first > 1)
+}
+
 fn accounting(cluster: &Cluster, options: &mut Options) {
-    let Cluster { spec, controller, history, .. } = cluster;
+    let Cluster { spec, controller, .. } = cluster;
     if spec.accounting.is_none() {
+        cluster.first_job_id.inspect(|first| options.set("FirstJobId", first));
         // With no database, the main scheduler of these releases takes every account for invalid.
         // Only backfill starts queued jobs, and by itself it looks every 30 s.
         if (Version(23, 11)..Version(24, 11)).contains(&controller.slurm) {
@@ -195,8 +202,8 @@ fn accounting(cluster: &Cluster, options: &mut Options) {
         cluster.compute_nodes().flat_map(Node::usable_gpus).map(|gpu| &gpu.kind).collect();
     let kinds = join(kinds.iter().map(|kind| format!(",gres/gpu:{kind}")), "");
     options.set("AccountingStorageTRES", format!("gres/gpu{kinds}"));
-    if let Some(start) = history.start.as_ref().filter(|start| start.first_job_id > 1) {
-        options.set("FirstJobId", start.first_job_id);
+    if let Some(first) = first_job_id(cluster) {
+        options.set("FirstJobId", first);
     }
     if !spec.limits.is_unused() {
         options.set("AccountingStorageEnforce", "associations,limits");

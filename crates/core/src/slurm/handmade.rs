@@ -1,15 +1,44 @@
-//! A slurm.conf that someone else wrote, and what ours lacks of it.
+//! A slurm.conf that someone else wrote, and how ours differs from it.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
-use crate::model::{hostlist, names::HostPath};
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use crate::{
+    model::{
+        hostlist,
+        names::{HostPath, join},
+    },
+    spec::{self, Spec},
+};
 
 /// Where things are and who runs them. Ours differ, and nobody will miss theirs.
-const PLUMBING: &str = "ClusterName SlurmctldHost ControlMachine ControlAddr SlurmUser SlurmdUser \
+const PLUMBING: &str = "ClusterName ControlMachine ControlAddr SlurmUser SlurmdUser \
     SlurmctldPidFile SlurmdPidFile SlurmctldLogFile SlurmdLogFile SlurmdSpoolDir StateSaveLocation";
 /// Of a node's line, since they are measured.
 const MEASURED: &str = "NodeAddr NodeHostname CPUs Procs Boards Sockets SocketsPerBoard \
-    CoresPerSocket ThreadsPerCore RealMemory Gres State Nodes";
+    CoresPerSocket ThreadsPerCore RealMemory State";
+/// Slurm's own defaults, which its configurator and most guides spell out.
+const DEFAULTS: &str = "AccountingStorageType=accounting_storage/none AllowGroups=ALL AuthType=auth/munge \
+    BatchStartTimeout=10 CredType=cred/munge CryptoType=crypto/munge Default=NO DisableRootJobs=NO Hidden=NO InactiveLimit=0 \
+    JobAcctGatherFrequency=30 JobAcctGatherType=jobacct_gather/none JobCompType=jobcomp/none JobRequeue=1 KillWait=30 \
+    MaxJobCount=10000 MaxTime=INFINITE MaxTime=UNLIMITED MessageTimeout=10 MinJobAge=300 MpiDefault=none \
+    OverSubscribe=NO OverTimeLimit=0 RootOnly=NO SchedulerType=sched/backfill Shared=NO SlurmctldDebug=info \
+    SlurmctldPort=6817 SlurmctldTimeout=120 SlurmdDebug=info SlurmdPort=6818 SlurmdTimeout=300 State=UP \
+    SwitchType=switch/none WaitTime=0 Weight=1";
+
+/// What a setting is of, such as `partition debug`, or nothing for Slurm as a whole; and its key.
+type Place = (String, String);
+
+/// One setting that the hand-made cluster has, and ours does not.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Difference {
+    pub(crate) what: String,
+    pub(crate) theirs: String,
+    /// `None` if ours has no such setting.
+    pub(crate) ours: Option<String>,
+}
 
 /// Each line as its pairs.
 pub(crate) struct Handmade(Vec<Vec<(String, String)>>);
@@ -36,55 +65,225 @@ impl Handmade {
         path.trim_end_matches('/').parse().ok()
     }
 
-    /// Each setting, node and partition, in words that can be compared.
-    fn items(&self) -> Vec<String> {
-        let mut items = Vec::new();
+    /// Each setting by its place. A node or a partition itself has an empty key.
+    fn settings(&self) -> IndexMap<Place, String> {
+        let expand = |list: &str| {
+            hostlist::split(list)
+                .into_iter()
+                .flat_map(|it| hostlist::expand(it).unwrap_or_default())
+                .collect::<Vec<_>>()
+        };
+        let (mut all, mut defaults, mut nodes, mut controllers) =
+            (IndexMap::new(), IndexMap::<_, Vec<_>>::new(), BTreeSet::new(), 0);
         for pairs in &self.0 {
-            let written = |(key, value): &(String, String)| format!("{key}={value}");
-            match pairs.split_first() {
-                Some(((kind, names), rest)) if is_among(kind, "NodeName PartitionName") => {
-                    let names = hostlist::split(names).into_iter();
-                    for name in names.flat_map(|names| hostlist::expand(names).unwrap_or_default())
-                    {
-                        items.extend((name != "DEFAULT").then(|| format!("{kind}={name}")));
-                        let own = rest.iter().filter(|(key, _)| !is_among(key, MEASURED));
-                        items.extend(own.map(|pair| format!("{kind}={name} {}", written(pair))));
-                    }
+            let (kind, names, rest) = match pairs.split_first() {
+                Some(((key, names), rest)) if is_among(key, "NodeName") => ("node", names, rest),
+                Some(((key, names), rest)) if is_among(key, "PartitionName") => {
+                    ("partition", names, rest)
                 }
-                _ => items
-                    .extend(pairs.iter().filter(|(key, _)| !is_among(key, PLUMBING)).map(written)),
+                _ => {
+                    for (key, value) in pairs.iter().filter(|(key, _)| !is_among(key, PLUMBING)) {
+                        controllers += usize::from(is_among(key, "SlurmctldHost"));
+                        let key = if is_among(key, "SlurmctldHost") {
+                            "a second SlurmctldHost"
+                        } else {
+                            key
+                        };
+                        if controllers > 1 || !key.starts_with("a second") {
+                            all.insert((String::new(), key.to_owned()), value.clone());
+                        }
+                    }
+                    continue;
+                }
+            };
+            if names == "DEFAULT" {
+                defaults.entry(kind).or_default().extend(rest);
+                continue;
+            }
+            for name in expand(names) {
+                let of = format!("{kind} {name}");
+                nodes.extend((kind == "node").then_some(name));
+                all.insert((of.clone(), String::new()), "there".into());
+                for (key, value) in defaults.get(kind).into_iter().flatten().copied().chain(rest) {
+                    let value = match key.to_lowercase().as_str() {
+                        _ if kind == "node" && is_among(key, MEASURED) => continue,
+                        "nodes" if value == "ALL" => hostlist::fold(&nodes),
+                        "nodes" => hostlist::fold(BTreeSet::from_iter(expand(value))),
+                        "gres" => resources(value),
+                        "maxtime" => minutes(value),
+                        _ => value.clone(),
+                    };
+                    all.insert((of.clone(), key.clone()), value);
+                }
             }
         }
-        items
+        all.retain(|(_, key), value| !is_among(&format!("{key}={value}"), DEFAULTS));
+        all
     }
 
-    pub(crate) fn lacking_in(&self, ours: &str) -> Vec<String> {
-        let ours: HashSet<_> =
-            Self::parse(ours).items().iter().map(|it| it.to_lowercase()).collect();
-        self.items().into_iter().filter(|item| !ours.contains(&item.to_lowercase())).collect()
+    /// What really changes when the slurm.conf `ours` takes this one's place.
+    pub(crate) fn differences(&self, ours: &str) -> Vec<Difference> {
+        let lower = |(of, key): &Place| (of.clone(), key.to_lowercase());
+        let ours: IndexMap<_, _> = Self::parse(ours)
+            .settings()
+            .iter()
+            .map(|(place, it)| (lower(place), it.clone()))
+            .collect();
+        let mut differences = Vec::new();
+        for (place @ (of, key), theirs) in &self.settings() {
+            let own = ours.get(&lower(place));
+            // The settings of what goes as a whole are not worth a line each.
+            let is_detail = !of.is_empty()
+                && !key.is_empty()
+                && !ours.contains_key(&(of.clone(), String::new()));
+            if !is_detail && own.is_none_or(|own| !own.eq_ignore_ascii_case(theirs)) {
+                let what = format!("{of} {key}").trim().to_owned();
+                differences.push(Difference { what, theirs: theirs.clone(), ours: own.cloned() });
+            }
+        }
+        differences
     }
+
+    /// The stored form of `spec`, with each setting of this file that a config can hold. `names` has the node
+    /// name of each of its hosts.
+    pub(crate) fn added_to(&self, spec: &Spec, names: &[String]) -> Value {
+        let mut config = json!(spec);
+        let hosts_of = |list: &str| {
+            let nodes: Vec<_> = hostlist::split(list)
+                .into_iter()
+                .flat_map(|it| hostlist::expand(it).unwrap_or_default())
+                .collect();
+            (0..names.len()).filter(|it| nodes.contains(&names[*it])).collect::<Vec<_>>()
+        };
+        for ((of, key), value) in self.settings() {
+            let mut changed = config.clone();
+            match (of.split_once(' ').unwrap_or_default(), key.to_lowercase().as_str()) {
+                (("", _), key) if is_among(key, NOT_CARRIED) => continue,
+                (("", _), _) if spec.slurm.settings.get(&key).is_none() => {
+                    changed["slurm"]["settings"][&key] = json!(value)
+                }
+                (("partition", name), _)
+                    if spec.partitions.keys().any(|it| it.as_str() == name) =>
+                {
+                    continue;
+                }
+                (("partition", name), "") => changed["partitions"][name] = json!({}),
+                (("partition", name), "default") => {
+                    changed["partitions"][name]["default"] = json!(true)
+                }
+                (("partition", name), "maxtime") => {
+                    changed["partitions"][name]["max_time"] = json!(value)
+                }
+                (("partition", name), "nodes") => {
+                    for host in hosts_of(&value) {
+                        changed["ssh"]["hosts"][host]["partitions"]
+                            .as_array_mut()
+                            .into_iter()
+                            .for_each(|it| it.push(json!(name)));
+                    }
+                }
+                (("partition", name), _) => {
+                    changed["partitions"][name]["settings"][&key] = json!(value)
+                }
+                (("node", name), "feature" | "features") => {
+                    for host in hosts_of(name) {
+                        changed["ssh"]["hosts"][host]["features"] =
+                            json!(Vec::from_iter(value.split(',')));
+                    }
+                }
+                _ => continue,
+            }
+            // The reader knows which keys are ours alone.
+            if spec::from_record(&changed).is_ok() {
+                config = changed;
+            }
+        }
+        config
+    }
+}
+
+/// These belong to daemons or plugins that are not taken over.
+const NOT_CARRIED: &str = "AccountingStorageType AccountingStorageHost AccountingStoragePort AccountingStoragePass \
+    AccountingStorageUser AccountingStorageEnforce AccountingStorageTRES GresTypes SelectTypeParameters JobAcctGatherType \
+    BackupController BackupAddr FastSchedule";
+
+/// A `Gres=`, with all GPUs as one count, since we name their types ourselves.
+fn resources(list: &str) -> String {
+    let (gpus, others): (Vec<_>, Vec<_>) =
+        list.split(',').partition(|it| it.split(':').next() == Some("gpu"));
+    let count: u32 = gpus
+        .iter()
+        .map(|it| it.rsplit(':').next().and_then(|it| it.parse().ok()).unwrap_or(1_u32))
+        .fold(0, u32::saturating_add);
+    join(
+        (count > 0)
+            .then(|| format!("gpu:{count}"))
+            .into_iter()
+            .chain(others.into_iter().map(String::from)),
+        ",",
+    )
+}
+
+/// A `MaxTime=`, in one spelling that the config reads too.
+fn minutes(time: &str) -> String {
+    let (days, rest) = time.split_once('-').map_or((None, time), |(days, rest)| (Some(days), rest));
+    let numbers =
+        days.into_iter().chain(rest.split(':')).map(|it| it.parse::<u32>().ok().map(u64::from));
+    let total = match (days.is_some(), numbers.collect::<Option<Vec<_>>>().as_deref()) {
+        (false, Some(&[minutes] | &[minutes, _])) => minutes,
+        (false, Some(&[hours, minutes, _])) => hours * 60 + minutes,
+        (true, Some(&[days, hours])) => (days * 24 + hours) * 60,
+        (true, Some(&[days, hours, minutes, ..])) => (days * 24 + hours) * 60 + minutes,
+        _ => return time.to_owned(),
+    };
+    format!("{}-{:02}:{:02}:00", total / 1440, total / 60 % 24, total % 60)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const THEIRS: &str = "StateSaveLocation=/var/spool/x/\r\nreturntoservice=2 # ok\nProlog = /a\n#Epilog=/b\nKillWait=30\n\
+        SlurmctldHost=a\nSlurmctldHost=b\nProctrackType=proctrack/pgid\nNodeName=n[1-2] CPUs=4 \\\n Gres=gpu:1,fpga:2 Feature=fast\n\
+        PartitionName=debug Nodes=ALL MaxTime=60 Default=NO\nPartitionName=long Nodes=n2 MaxTime=INFINITE";
+
     #[test]
-    fn what_ours_lacks_is_listed_and_plumbing_is_not() {
-        let theirs = Handmade::parse(
-            "StateSaveLocation=/var/spool/x/\r\nreturntoservice=2 # ok\nProlog = /a\n#Epilog=/b\n\
-             NodeName=n[1-2] CPUs=4 \\\n Weight=3\nPartitionName=debug Nodes=ALL MaxTime=60",
-        );
+    fn only_what_really_changes_is_listed() {
+        let theirs = Handmade::parse(THEIRS);
         assert_eq!(theirs.state_directory().unwrap().as_str(), "/var/spool/x");
+        let ours = "ReturnToService=2\nSlurmctldHost=a(1.2.3.4)\nNodeName=n1 Gres=gpu:t4:1 Feature=fast\nPartitionName=debug Nodes=n1 MaxTime=1:00:00";
+        let rows = theirs
+            .differences(ours)
+            .into_iter()
+            .map(|it| format!("{}|{}|{}", it.what, it.theirs, join(it.ours, "")));
         assert_eq!(
-            theirs.lacking_in("ReturnToService=2\nNodeName=n1 CPUs=2\nPartitionName=debug"),
+            Vec::from_iter(rows),
             [
-                "Prolog=/a",
-                "NodeName=n1 Weight=3",
-                "NodeName=n2",
-                "NodeName=n2 Weight=3",
-                "PartitionName=debug MaxTime=60"
+                "Prolog|/a|",
+                "a second SlurmctldHost|b|",
+                "ProctrackType|proctrack/pgid|",
+                "node n1 Gres|gpu:1,fpga:2|gpu:1",
+                "node n2|there|",
+                "partition debug Nodes|n[1-2]|n1",
+                "partition long|there|"
             ]
         );
+    }
+
+    #[test]
+    fn the_offered_config_has_what_a_config_can_hold() {
+        let spec = crate::fixtures::spec_with("", "");
+        let names = ["n1", "n2"].map(String::from);
+        let offered = spec::from_record(
+            &Handmade::parse(THEIRS).added_to(&spec, &names[..spec.ssh.hosts.len().min(2)]),
+        )
+        .unwrap();
+        assert_eq!(
+            Vec::from_iter(offered.slurm.settings.iter()),
+            [("returntoservice", "2"), ("Prolog", "/a")]
+        );
+        assert_eq!(join(offered.partitions.keys(), " "), "debug long");
+        assert!(offered.partitions[0].max_time.is_some());
+        assert_eq!(join(&offered.ssh.hosts[0].partitions, " "), "debug");
     }
 }

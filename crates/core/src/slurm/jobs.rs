@@ -12,6 +12,8 @@ pub(crate) struct Job {
     pub(crate) pending: bool,
     pub(crate) partitions: Vec<String>,
     pub(crate) nodes: Vec<String>,
+    /// Those of its `--nodelist`.
+    pub(crate) required_nodes: Vec<String>,
     pub(crate) status: JobStatus,
 }
 
@@ -55,11 +57,29 @@ fn expand(list: &str) -> impl Iterator<Item = String> {
     patterns.flat_map(|pattern| hostlist::expand(pattern).unwrap_or_default())
 }
 
+/// The number of jobs, with each task of an array as one.
+pub(crate) fn count_tasks<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> usize {
+    jobs.into_iter().map(|job| tasks_in(&job.status.id)).sum()
+}
+
+/// `id` is as in `7`, `7_3` or `7_[1-9:2,12%4]`.
+fn tasks_in(id: &str) -> usize {
+    let Some((_, list)) = id.split_once('[') else { return 1 };
+    let tasks = |range: &str| {
+        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let span = last.parse::<usize>().ok()?.checked_sub(first.parse().ok()?)?;
+        Some(span.checked_div(step.parse().ok()?)?.saturating_add(1))
+    };
+    let ranges = list.split(['%', ']']).next().unwrap_or_default().split(',');
+    ranges.map(|range| tasks(range).unwrap_or(1)).fold(0, usize::saturating_add)
+}
+
 /// Reads what `show_jobs` prints.
 pub(crate) fn parse_jobs(answer: &Answer) -> Vec<Job> {
     let job = |(first_line, more): (&str, &str)| {
-        let fields = first_line.strip_prefix("job ")?.splitn(7, '|').map(str::to_owned);
-        let [state, partition, nodes, id, user, time, reason] =
+        let fields = first_line.strip_prefix("job ")?.splitn(8, '|').map(str::to_owned);
+        let [state, partition, nodes, id, user, time, required, reason] =
             Vec::from_iter(fields).try_into().ok()?;
         let (pending, state) = (state == "PENDING", state.to_lowercase());
         let reason = pending.then(|| more.lines().fold(reason, |reason, line| reason + " " + line));
@@ -68,6 +88,7 @@ pub(crate) fn parse_jobs(answer: &Answer) -> Vec<Job> {
             pending,
             partitions: status.partition.split(',').map(str::to_owned).collect(),
             nodes: expand(&status.nodes).collect(),
+            required_nodes: expand(&required).collect(),
             status,
         })
     };
@@ -142,5 +163,14 @@ impl JobDetails<'_> {
             }
         }
         cards
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_task_of_an_array_counts() {
+        let ids = ["7", "7_3", "7_[1-900]", "7_[1-9:2,12%4]", "7_[9-1]"];
+        assert_eq!(ids.map(super::tasks_in), [1, 1, 900, 6, 1]);
     }
 }

@@ -22,8 +22,8 @@ pub(crate) use self::{
     },
     defaults::{cpus_per_gpu, uses_pmix, would_block},
     gres::{cuda_indexes, slurm_order},
-    handmade::Handmade,
-    jobs::{Holder, Job, JobDetails, holders, parse_details, parse_jobs},
+    handmade::{Difference, Handmade},
+    jobs::{Holder, Job, JobDetails, count_tasks, holders, parse_details, parse_jobs},
     power::{
         AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes, time_to_wake,
     },

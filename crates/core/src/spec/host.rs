@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{LocalPath, instance::Instance, keywords};
 use crate::model::{
     hostlist,
+    identity::Identity,
     names::{
         Feature, GpuUuid, HostName, Jump, MachineId, NodeName, PartitionName, SshKey, UserName,
     },
@@ -52,6 +53,9 @@ pub struct Host {
     pub instance: Option<Instance>,
     #[serde(skip)]
     pub(crate) site: SiteId,
+    /// The machine that must answer. `None` where a config says which machine is meant.
+    #[serde(skip)]
+    pub(crate) expected: Option<Identity>,
     /// It came from `--hosts`, so all but its login is a default.
     #[serde(skip)]
     pub(super) only_named: bool,
@@ -138,6 +142,7 @@ impl Host {
             gpus: Gpus::default(),
             instance: None,
             site: SiteId::default(),
+            expected: None,
             only_named: false,
         }
     }

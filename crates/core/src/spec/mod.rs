@@ -5,7 +5,9 @@
 
 mod accounting;
 mod aws;
+mod backups;
 mod elastic;
+pub(crate) mod grants;
 mod host;
 mod import;
 pub(crate) mod inputs;
@@ -19,6 +21,7 @@ mod service_accounts;
 mod settings;
 mod site;
 mod storage;
+pub(crate) mod text;
 mod urls;
 mod users;
 
@@ -42,6 +45,7 @@ pub use self::{
         InstanceType, KeySource, Life, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
         SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
+    backups::{Backups, Recipient, Schedule},
     elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role, Route},
     import::{Imported, import},
@@ -154,6 +158,9 @@ pub struct Spec {
     /// The scripts to run on the nodes.
     #[serde(skip_serializing_if = "Hooks::is_unused")]
     pub hooks: Hooks,
+    /// The scheduled backups, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backups: Option<Backups>,
     /// Whether the hosts came from the file or from `--hosts`.
     #[serde(skip)]
     pub source: Source,

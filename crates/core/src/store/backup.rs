@@ -1,14 +1,15 @@
 //! Backups: a gzipped tar that the controller makes and unpacks. shell/backup.sh has its layout.
 
 use std::{
-    io::{Read, Write},
+    fs::File,
+    io::{Read, Seek, Write},
     path::Path,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Record;
+use super::{encryption::encrypt, record::Record};
 use crate::{
     cluster::people::Ledger,
     host::{
@@ -20,8 +21,10 @@ use crate::{
         finding::{Code, Finding, Result},
         names::ClusterName,
     },
+    playbook,
     sites::transport::{Output, Privilege},
     slurm,
+    spec::Recipient,
 };
 
 /// Copying a large database comes before the first byte.
@@ -33,10 +36,9 @@ pub(super) struct Label {
     made: String,
 }
 
-/// Format 2 adds `urls.json`.
 impl Stored for Label {
     const NAME: &'static str = "backup";
-    const FORMAT: u32 = 2;
+    const FORMAT: u32 = playbook::backups::FORMAT;
 }
 
 /// What a backup says of itself, once it is unpacked on the controller.
@@ -45,10 +47,16 @@ pub(crate) struct Unpacked {
     pub(crate) made: String,
     pub(crate) record: Record,
     pub(crate) ledger: Option<Ledger>,
+    pub(crate) last_job_id: u32,
 }
 
-/// Writes a backup of the cluster `name` to `path`.
-pub(crate) async fn download(controller: &Remote, name: &ClusterName, path: &Path) -> Result<()> {
+/// Writes a backup of the cluster `name` to `path`, encrypted if there are `keys`.
+pub(crate) async fn download(
+    controller: &Remote,
+    name: &ClusterName,
+    path: &Path,
+    keys: &[Recipient],
+) -> Result<()> {
     let unwritable = |error: std::io::Error| {
         Finding::error(Code::StepFailed, format!("can't write {}: {error}", path.display()))
     };
@@ -57,19 +65,56 @@ pub(crate) async fn download(controller: &Remote, name: &ClusterName, path: &Pat
     let mut file = tempfile::NamedTempFile::new_in(directory).map_err(unwritable)?;
     let arguments = [Label::FORMAT.to_string(), slurm::state_directory(name)];
     let script = Script::new(script::APPLY).call("make_backup", arguments);
-    let copied =
-        receive(controller, script, |bytes| file.write_all(bytes).map_err(unwritable)).await;
+    // With no name, nothing of it outlives this program.
+    let plain =
+        if keys.is_empty() { file.as_file().try_clone() } else { tempfile::tempfile_in(directory) };
+    let mut plain = plain.map_err(unwritable)?;
+    let copied = receive(controller, "making the backup", script, |bytes| {
+        plain.write_all(bytes).map_err(unwritable)
+    })
+    .await;
     copied.map_err(|finding| finding.on(&controller.label))?;
+    if !keys.is_empty() {
+        encrypt(&mut plain, file.as_file_mut(), keys).map_err(unwritable)?;
+    }
     file.as_file().sync_all().map_err(unwritable)?;
     file.persist_noclobber(path).map(drop).map_err(|error| unwritable(error.error))
 }
 
+/// The newest scheduled backup of the cluster `name` on a host, with its time. Any cluster's, if `name` is `None`.
+pub(crate) async fn newest(
+    host: &Remote,
+    name: Option<&ClusterName>,
+) -> Result<Option<(u64, String)>> {
+    let answer =
+        host.query("looking for backups", Script::new(script::APPLY).run("list_backups")).await?;
+    let found = answer.text("backups").lines().filter_map(|line| {
+        let (time, path) = line.split_once(' ')?;
+        let is_wanted = name.is_none_or(|name| path.contains(&format!("/{name}-2")));
+        Some((time.split('.').next()?.parse().ok()?, path.to_owned())).filter(|_| is_wanted)
+    });
+    Ok(found.max())
+}
+
+/// Copies the file at `path` on a host to one with no name here.
+pub(crate) async fn fetch(host: &Remote, path: &str) -> Result<File> {
+    let unwritable = |error: std::io::Error| {
+        Finding::error(Code::StepFailed, format!("can't keep the backup here: {error}"))
+    };
+    let mut file = tempfile::tempfile().map_err(unwritable)?;
+    let script = Script::strict("").call("cat", [path]);
+    receive(host, "fetching the backup", script, |bytes| file.write_all(bytes).map_err(unwritable))
+        .await?;
+    file.rewind().map(|()| file).map_err(unwritable)
+}
+
 async fn receive(
     remote: &Remote,
+    doing: &str,
     script: Script,
     mut sink: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let failure = |how: &str| Finding::error(Code::StepFailed, format!("making the backup {how}"));
+    let failure = |how: &str| Finding::error(Code::StepFailed, format!("{doing} {how}"));
     let mut shell = remote.start(Privilege::Root, script).await?;
     let mut complaints = Vec::new();
     loop {
@@ -83,19 +128,17 @@ async fn receive(
             Output::Exit(0) => return Ok(()),
             Output::Exit(_) => {
                 let finding = failure("failed").log(&String::from_utf8_lossy(&complaints));
-                return Err(finding.remedy("it needs room for a copy in /var/tmp there"));
+                return Err(finding.remedy("the cluster runs as before; it needs room for a copy in /var/tmp, and for Slurm's own state"));
             }
         }
     }
 }
 
-/// Sends the backup at `path` to the controller, which unpacks it in a place of its own.
-pub(crate) async fn upload(remote: &Remote, path: &Path) -> Result<Unpacked> {
-    let unreadable = |why: String| {
-        Finding::error(Code::SourceUnreadable, format!("can't use {}: {why}", path.display()))
-    };
+/// Sends the backup `file` to the controller, which unpacks it in a place of its own. Messages call it `name`.
+pub(crate) async fn upload(remote: &Remote, mut file: File, name: &str) -> Result<Unpacked> {
+    let unreadable =
+        |why: String| Finding::error(Code::SourceUnreadable, format!("can't use {name}: {why}"));
     let failed = |error: std::io::Error| unreadable(error.to_string());
-    let mut file = std::fs::File::open(path).map_err(failed)?;
     let size = file.metadata().map_err(failed)?.len();
     let script =
         Script::new(script::APPLY).run("lock_host").call("unpack_backup", [size.to_string()]);
@@ -109,11 +152,25 @@ pub(crate) async fn upload(remote: &Remote, path: &Path) -> Result<Unpacked> {
         shell.send(&piece[..length]).await?;
     }
     let answer = remote.read_until(&mut *shell, "unpacking the backup", SILENCE, |_| false).await?;
+    if ["No space left", "Read-only file system"].iter().any(|it| answer.last_words().contains(it))
+        && !answer.succeeded
+    {
+        let finding = Finding::error(Code::DiskFull, "the backup can't be unpacked in /var/tmp");
+        return Err(finding
+            .log(&answer.last_words())
+            .remedy("make room there; nothing was changed")
+            .on(&remote.label));
+    }
     let parts = match answer.succeeded {
         true => stored::read(&answer)?.zip(Record::read(&answer)?),
         false => None,
     };
     let (Label { made }, record) = parts
         .ok_or_else(|| unreadable("it is not a whole backup".into()).log(&answer.last_words()))?;
-    Ok(Unpacked { made, record, ledger: stored::read(&answer)? })
+    Ok(Unpacked {
+        made,
+        record,
+        ledger: stored::read(&answer)?,
+        last_job_id: answer.text("last-job-id").parse().unwrap_or(0),
+    })
 }

@@ -4,8 +4,10 @@
 
 pub(crate) mod backup;
 mod config;
+pub(crate) mod encryption;
 pub(crate) mod ledger;
 pub(crate) mod record;
+pub(crate) mod revisions;
 mod urls;
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ use crate::{
         names::{ClusterId, ClusterName, NodeName},
     },
     sites::transport::Privilege,
-    spec::{Login, ServiceIds, Spec},
+    spec::{Login, ServiceIds, Spec, inputs::materials::Materials},
 };
 
 const REVISIONS_KEPT: usize = 20;
@@ -34,7 +34,10 @@ pub(crate) struct Record<C = RecordedConfig> {
     pub(crate) id: ClusterId,
     pub(crate) name: ClusterName,
     /// Counts the configs that the cluster has been given.
-    revision: u64,
+    pub(crate) revision: u64,
+    /// Of the digests of the files that the config refers to. `None` until `revisions.json` has that config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sources_digest: Option<String>,
     config: C,
     pub(crate) ids: ServiceIds,
     /// The nodes that the controller has been told of.
@@ -45,6 +48,8 @@ pub(crate) struct Record<C = RecordedConfig> {
     pub(crate) unverified: BTreeSet<NodeName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) accounting: Option<Start>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_job_id: Option<u32>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) cpus_per_gpu: CpusPerGpu,
     /// The last few that came from a file, the newest last.
@@ -83,6 +88,11 @@ impl<C: Serialize> Stored for Record<C> {
     const FORMAT: u32 = 2;
 }
 
+fn sources_digest(spec: &Spec, materials: &Materials) -> String {
+    let sources = super::revisions::sources(spec, materials);
+    crate::model::secret::digest(format!("{:?}", BTreeSet::from_iter(sources.values())))
+}
+
 impl Record<Value> {
     /// Reads the config, so that nothing later can fail to.
     fn open(self, urls: WithheldUrls) -> Result<Record> {
@@ -91,12 +101,14 @@ impl Record<Value> {
             id: self.id,
             name: self.name,
             revision: self.revision,
+            sources_digest: self.sources_digest,
             config: RecordedConfig::open(self.config, urls)?,
             ids: self.ids,
             nodes: self.nodes,
             hosts: self.hosts,
             unverified: self.unverified,
             accounting: self.accounting,
+            first_job_id: self.first_job_id,
             cpus_per_gpu: self.cpus_per_gpu,
             revisions: self.revisions,
         })
@@ -110,12 +122,14 @@ impl Record {
             id: cluster.id.clone(),
             name: cluster.spec.name.clone(),
             revision: 1,
+            sources_digest: None,
             config: RecordedConfig::new(&cluster.spec)?,
             ids: cluster.ids,
             nodes: Vec::new(),
             hosts: Vec::new(),
             unverified: BTreeSet::new(),
             accounting: None,
+            first_job_id: None,
             cpus_per_gpu: CpusPerGpu::new(),
             revisions: Vec::new(),
         })
@@ -123,7 +137,8 @@ impl Record {
 
     /// Notes that the controller now runs `cluster`.
     pub(crate) fn update(&mut self, cluster: &Cluster) -> Result<()> {
-        self.revision += u64::from(!self.config.equals(&cluster.spec));
+        self.revision += u64::from(!self.has_config(&cluster.spec, &cluster.materials));
+        self.sources_digest = Some(sources_digest(&cluster.spec, &cluster.materials));
         self.config.replace(&cluster.spec)?;
         self.format = Self::FORMAT;
         self.cpus_per_gpu.clone_from(&cluster.cpus_per_gpu);
@@ -131,6 +146,25 @@ impl Record {
         self.nodes.clone_from(&cluster.nodes);
         self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
         Ok(())
+    }
+
+    /// Whether its config is `spec`, and the files that that refers to are unchanged as far as it knows.
+    pub(crate) fn has_config(&self, spec: &Spec, materials: &Materials) -> bool {
+        self.config.equals(spec)
+            && self.sources_digest.as_ref().is_none_or(|it| *it == sources_digest(spec, materials))
+    }
+
+    /// Whether `revisions.json` has its config.
+    pub(crate) fn has_stored_revision(&self) -> bool {
+        self.sources_digest.is_some()
+    }
+
+    /// When and by whom the present revision was applied, if it came from a file.
+    pub(crate) fn signature(&self) -> Option<(u64, String)> {
+        self.revisions
+            .last()
+            .filter(|it| it.number == self.revision)
+            .map(|it| (it.at, it.by.clone()))
     }
 
     /// Notes where the present revision came from.
@@ -179,6 +213,10 @@ impl Record {
         self.hosts.iter().any(|known| known.is_same_place(login))
     }
 
+    pub(crate) fn node_at(&self, login: &Login) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.login.is_same_place(login))
+    }
+
     pub(crate) fn node(&self, name: &NodeName) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == *name)
     }
@@ -198,6 +236,7 @@ impl Record {
             ids: self.ids,
             nodes: &self.nodes,
             accounting: self.accounting.as_ref(),
+            first_job_id: self.first_job_id,
             cpus_per_gpu: &self.cpus_per_gpu,
         }
     }
@@ -217,7 +256,13 @@ impl Record {
 
     /// Reads the texts of `record.json` and `urls.json`.
     pub(crate) fn parse(record: &str, urls: Option<&str>) -> Result<Self> {
-        let record: Record<Value> = stored::parse(record)?;
+        let record: Record<Value> = stored::parse(record).map_err(|finding| match finding.code {
+            Code::BadAnswer => finding.remedy(
+                "the one before it is /var/lib/cluster/record.previous.json: copy that over it, and run `cluster up`. \
+                 Or `cluster restore` brings a backup's back",
+            ),
+            _ => finding,
+        })?;
         record.open(urls.map(stored::parse).transpose()?.unwrap_or_default())
     }
 

@@ -1,5 +1,6 @@
 //! `doctor`: looks at a running cluster, names causes rather than symptoms, and changes nothing.
 
+mod backups;
 mod faults;
 mod paths;
 mod pitfalls;
@@ -103,6 +104,9 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     let mut findings = faults::of_all(&installed.record, &spec, &examined, database.err());
     findings.extend(try_paths(&spec, &examined).await);
     findings.extend(try_as_users(&spec, &examined, &findings).await);
+    if let Some(wanted) = &spec.backups {
+        findings.extend(backups::check(controller, wanted).await);
+    }
     findings.extend(people(&spec, &machines));
     let has_cause = |name: &str| {
         let all = findings.iter().chain(&session.report.findings);

@@ -4,6 +4,7 @@ mod accounts;
 mod cpus;
 mod gpu;
 mod network;
+mod sshd;
 mod storage;
 
 use std::{collections::HashSet, time::SystemTime};
@@ -15,7 +16,8 @@ use super::{
 use crate::{
     model::{
         finding::{Result, bad_answer},
-        names::{HostPath, PackageName, ShortHostName, Unit, fixed},
+        identity::NetworkCards,
+        names::{HostPath, PackageName, ShortHostName, SshKey, Unit, fixed},
         slurm_version::Version,
         units::Size,
     },
@@ -27,6 +29,7 @@ pub(crate) use self::{
     cpus::Cpus,
     gpu::{Card, GpuFacts, kind as gpu_type},
     network::{Address, LOCAL_BRIDGES},
+    sshd::Sshd,
     storage::{Contents, Obstacle, Questions, Storage},
 };
 
@@ -43,6 +46,11 @@ pub(crate) struct Facts {
     pub(crate) hostname: ShortHostName,
     /// Equal for two logins that lead to one machine.
     pub(crate) boot_id: String,
+    /// What its slurmd calls itself, if we set that up.
+    pub(crate) node_name: Option<String>,
+    pub(crate) cards: NetworkCards,
+    /// `None` if it shows no host key.
+    pub(crate) sshd: Option<Sshd>,
     pub(crate) addresses: Vec<Address>,
     pub(crate) traits: Traits,
     pub(crate) time_daemon: Option<Unit>,
@@ -67,6 +75,8 @@ pub(crate) struct Facts {
     pub(crate) storage: Storage,
     /// It has been a node of some cluster since its last `down`.
     has_manifest: bool,
+    /// The public half of the key with which it sends backups.
+    pub(crate) backup_key: Option<SshKey>,
     /// That of our own LDAP server, if it is here.
     pub(crate) directory_certificate: String,
 }
@@ -104,6 +114,8 @@ pub(crate) struct Traits {
     pub(crate) other_key_command: bool,
     pub(crate) sshd_drop_ins: bool,
     pub(crate) sshd_allow_list: bool,
+    pub(crate) backups: bool,
+    pub(crate) backup_account: bool,
     pub(crate) accounting_data: bool,
     pub(crate) directory_data: bool,
 }
@@ -180,6 +192,9 @@ impl Facts {
             os_supported: shipped.is_some(),
             hostname: field(answer, "hostname", |text| text.split('.').next())?,
             boot_id: answer.text("boot").to_owned(),
+            cards: network::cards(answer.text("network-cards")),
+            node_name: answer.text("node-name").lines().next().map(str::to_owned),
+            sshd: Sshd::parse(answer),
             addresses: network::parse(answer.text("addresses"), answer.text("routes")),
             traits: Traits::parse(answer),
             time_daemon: installed().find(|name| TIME_DAEMONS.contains(name)).map(fixed),
@@ -199,6 +214,7 @@ impl Facts {
             clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
             storage: Storage::parse(answer, questions),
             has_manifest: answer.section("manifest").is_some(),
+            backup_key: answer.text("backup-key").parse().ok(),
             directory_certificate: answer.text("directory-certificate").to_owned(),
         })
     }
@@ -245,6 +261,8 @@ impl Traits {
             }),
             sshd_drop_ins: has("sshd-drop-ins"),
             sshd_allow_list: !answer.text("allow-lists").is_empty(),
+            backups: has("backups"),
+            backup_account: has("backup-account"),
             accounting_data: has("accounting-data"),
             directory_data: has("directory-data"),
         }

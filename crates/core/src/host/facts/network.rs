@@ -2,6 +2,8 @@
 
 use std::net::Ipv4Addr;
 
+use crate::model::identity::NetworkCards;
+
 /// The starts of the names of bridges for containers and virtual machines, which have the same
 /// address on many hosts.
 pub(crate) const LOCAL_BRIDGES: [&str; 11] = [
@@ -61,6 +63,28 @@ fn route(line: &str) -> Option<Route<'_>> {
     Some(Route { interface: fields.first()?, destination: ip(1)?, gateway: ip(2)?, mask: ip(7)? })
 }
 
+/// Reads `grep -H` over /sys/class/net. Only a container has no real card, and then its own interfaces count.
+pub(super) fn cards(listing: &str) -> NetworkCards {
+    let lines =
+        listing.lines().filter_map(|it| it.strip_prefix("/sys/class/net/")?.split_once('/'));
+    let real: Vec<_> =
+        lines.clone().filter(|it| it.1.starts_with("device/")).map(|it| it.0).collect();
+    let counts = |name: &str| match real.is_empty() {
+        true => name.starts_with("eth") || name.starts_with("host"),
+        // A USB adapter, named after its address, goes from machine to machine.
+        false => real.contains(&name) && !name.starts_with("enx"),
+    };
+    let addresses =
+        lines.filter(|(name, _)| counts(name)).filter_map(|it| it.1.strip_prefix("address:"));
+    let is_address =
+        |it: &&str| it.len() == 17 && it.chars().all(|c| c == ':' || c.is_ascii_hexdigit());
+    addresses
+        .filter(is_address)
+        .filter(|it| *it != "00:00:00:00:00:00")
+        .map(str::to_owned)
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,5 +101,13 @@ mod tests {
         assert_eq!(kinds, [(true, false), (false, true), (false, false)]);
         assert!(found[1].is_on_link_with([192, 168, 1, 99].into()));
         assert!(!found[2].is_on_link_with([100, 64, 0, 8].into()));
+    }
+
+    #[test]
+    fn only_built_in_cards_identify_a_machine() {
+        let listing = "/sys/class/net/docker0/address:02:42:00:00:00:01\n/sys/class/net/eno1/address:aa:00:00:00:00:01\n\
+            /sys/class/net/enx01/address:aa:00:00:00:00:02\n/sys/class/net/eno1/device/uevent:DRIVER=e1000e\n\
+            /sys/class/net/enx01/device/uevent:DRIVER=r8152";
+        assert_eq!(Vec::from_iter(cards(listing)), ["aa:00:00:00:00:01"]);
     }
 }

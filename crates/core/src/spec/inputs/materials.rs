@@ -19,7 +19,7 @@ use crate::{
         finding::{Code, Finding, Level, Result},
         names::SshKey,
     },
-    spec::{HttpsUrl, KeySource, Location, S3Url, SecretArn, Spec},
+    spec::{HttpsUrl, KeySource, LocalPath, Location, S3Url, SecretArn, Spec},
 };
 
 /// The size limit of one file that a config refers to.
@@ -56,7 +56,7 @@ enum Purpose {
 /// What is wrong with the local files that `spec` names. One that is missing only gets a warning,
 /// since a config can be checked where they are not.
 pub async fn check(spec: &Spec) -> Vec<Finding> {
-    let (_, mut findings) = Materials::gather(spec, None).await;
+    let (_, mut findings) = Materials::gather(spec, None, &Materials::default()).await;
     findings.retain(|finding| finding.code != Code::DownloadFailed);
     for finding in findings.iter_mut().filter(|finding| finding.code == Code::SourceUnreadable) {
         finding.level = Level::Warning;
@@ -65,9 +65,17 @@ pub async fn check(spec: &Spec) -> Vec<Finding> {
 }
 
 impl Materials {
-    pub(crate) async fn gather(spec: &Spec, fetcher: Option<&dyn Fetcher>) -> (Self, Vec<Finding>) {
+    /// What `known` has is not read again.
+    pub(crate) async fn gather(
+        spec: &Spec,
+        fetcher: Option<&dyn Fetcher>,
+        known: &Self,
+    ) -> (Self, Vec<Finding>) {
         let fetches = stream::iter(wanted(spec)).map(async |(location, purposes)| {
-            let bytes = fetch(&location, fetcher).await;
+            let bytes = match known.0.get(&location) {
+                Some(bytes) => Ok(bytes.to_vec()),
+                None => fetch(&location, fetcher).await,
+            };
             (location, purposes, bytes)
         });
         let mut fetches = std::pin::pin!(fetches.buffered(DOWNLOADS_AT_ONCE));
@@ -90,6 +98,18 @@ impl Materials {
             materials.0.insert(location, bytes.into());
         }
         (materials, findings)
+    }
+
+    pub(crate) fn insert(&mut self, path: LocalPath, bytes: Vec<u8>) {
+        self.0.insert(Location::Path(path), bytes.into());
+    }
+
+    /// The files on the operator's machine that `spec` refers to.
+    pub(crate) fn paths(spec: &Spec) -> impl Iterator<Item = LocalPath> {
+        wanted(spec).into_keys().filter_map(|location| match location {
+            Location::Path(path) => Some(path),
+            _ => None,
+        })
     }
 
     /// For the steward, which can't reach the operator's files.

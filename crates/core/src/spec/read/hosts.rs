@@ -186,6 +186,7 @@ fn entry(reader: &mut Reader, item: &Node, keys: &mut Section, defined: &Partiti
         gpus: gpus.clone(),
         instance: None,
         site: SiteId::default(),
+        expected: None,
         only_named: false,
     };
     logins.into_iter().map(host).collect()

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod aws;
+mod backups;
 mod hosts;
 pub(super) mod layers;
 mod outside;
@@ -127,6 +128,11 @@ fn spec(
             aws.as_ref().filter(|_| !reader.findings.iter().any(Finding::is_error)).map(names)
         }
     };
+    // A host that is given by its address has a name that only the machine knows.
+    let names: Option<Vec<_>> =
+        nodes.clone().filter(|_| ssh.hosts.iter().all(|it| it.node_name().is_some()));
+    let backups = top.entry("backups").map(|entry| entry.value);
+    let backups = backups.map(|node| backups::backups(reader, node, names.as_deref()));
     let storage = storage::storage(reader, top.get("storage"), &Setting { backend, nodes });
 
     let groups = aws.iter().flat_map(|aws| aws.groups.values());
@@ -164,6 +170,7 @@ fn spec(
         limits,
         files,
         hooks,
+        backups,
         source,
         scope: super::Scope::default(),
         places: Places::new(root, std::mem::take(&mut reader.hosts)),

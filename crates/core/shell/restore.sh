@@ -1,0 +1,91 @@
+# shellcheck shell=sh
+# Puts a backup in place. All that needs room is done before a daemon stops.
+
+list_backups() {
+    section backups
+    find "$STATE/backups" /var/lib/cluster-backups/received -maxdepth 1 -type f -name '*.tar.gz*' -printf '%T@ %p\n' 2>/dev/null || true
+}
+
+# unpack_backup BYTES: from the real standard input.
+unpack_backup() {
+    rm -rf --one-file-system "$stage"
+    mkdir -m 700 "$stage"
+    section ready
+    # The complaints are kept in memory, since the disk may be full.
+    words=$(head -c "$1" <&3 | {
+        tar -xz --no-same-owner -C "$stage" cluster-backup 2>&1 || echo 'It could not be unpacked.'
+        cat >/dev/null
+    })
+    case $words in *'could not be unpacked.') discard_backup && echo "$words" | tail -n 4 >&2 && return 1 ;; esac
+    section backup; cat "$stage/cluster-backup/backup.json"
+    section record; cat "$stage/cluster-backup/record.json"
+    [ ! -e "$stage/cluster-backup/people.json" ] || { section people; cat "$stage/cluster-backup/people.json"; }
+    show_last_job_id "$stage/cluster-backup/state"
+}
+
+# show_last_job_id STATE_DIRECTORY: it follows the header of job_state, in every supported release.
+show_last_job_id() {
+    section last-job-id
+    [ ! -e "$1/job_state" ] || od -An -j31 -N4 --endian=big -tu4 "$1/job_state"
+}
+
+show_next_job_id() {
+    section next-job-id
+    ! systemctl is-active --quiet slurmctld || timeout 20 scontrol show config | sed -n 's/^NEXT_JOB_ID *= //p'
+}
+
+discard_backup() { rm -rf --one-file-system "$stage" "$STATE"/*.part /var/lib/slurm/*.part; }
+
+# stage_data NAME PATH OWNER: copies it to PATH.part.
+stage_data() {
+    [ -e "$stage/cluster-backup/$1" ] || return 0
+    mkdir -p "${2%/*}"
+    rm -rf --one-file-system "$2.part"
+    require_room "${2%/*}" "$stage/cluster-backup/$1"
+    cp -aT "$stage/cluster-backup/$1" "$2.part"
+    chown -hR "$3:$3" "$2.part"
+    sync -f "$2.part"
+}
+
+# Until commit_restore, a failure puts everything back.
+begin_restore() {
+    set -e
+    placed='' suffix=before-restore-$(date +%Y%m%dT%H%M%S)
+    trap undo_restore EXIT
+    trap 'exit 1' HUP PIPE TERM
+    pause_active slurmctld slurmdbd cluster-database
+    [ ! -d "$STATE/directory" ] || pause_active slapd
+}
+
+# place_data PATH: what is there is moved aside, never deleted.
+place_data() {
+    [ -e "$1.part" ] || return 0
+    if [ -e "$1" ]; then
+        mv -T "$1" "$1.$suffix"
+        section "aside $1.$suffix"
+    fi
+    placed="$placed $1"
+    mv -T "$1.part" "$1"
+}
+
+undo_restore() {
+    set +e
+    for path in $placed; do
+        [ ! -e "$path" ] || mv -T "$path" "$path.part"
+        [ ! -e "$path.$suffix" ] || mv -T "$path.$suffix" "$path"
+    done
+    start_paused_services
+}
+
+commit_restore() { trap - EXIT; }
+
+# place_key NAME PATH UNIT
+place_key() {
+    [ -e "$stage/cluster-backup/$1" ] || return 0
+    mark_restart "$3"
+    use_content "$(base64 -w0 "$stage/cluster-backup/$1")"
+    manage_file "$2" root 400
+}
+
+# What restores have moved aside from PATH.
+remove_replaced_data() { rm -rf --one-file-system "$1".before-restore-* "$1.part"; }

@@ -1,0 +1,60 @@
+# shellcheck shell=sh
+# What the controller's timer runs.
+
+# take_backup FORMAT STATE_DIRECTORY NAME KEEP [RECIPIENT...]
+take_backup() {
+    format=$1 state=$2 name=$3 keep=$4
+    shift 4
+    # An admin's run may have its own backup in the usual place.
+    stage=$stage-scheduled
+    mkdir -p /run/cluster
+    exec 8>>/run/cluster/cluster.lock
+    # A run can wait for jobs for days, and the backups must go on.
+    ! flock -w 600 8 || echo 'the scheduled backup' >/run/cluster/cluster.lock
+    umask 077
+    mkdir -p "$STATE/backups"
+    cd "$STATE/backups" || return
+    trap 'rm -f "$STATE/backups/.plain" "$STATE/backups/.encrypted"' EXIT
+    require_room . "$state" "$STATE/accounting" "$STATE/directory" "$STATE/sources"
+    (make_backup "$format" "$state" >.plain)
+    exec 8>&-
+    newest=$name-$(date -u +%Y-%m-%dT%H-%M-%SZ).tar.gz made=.plain
+    if [ $# -gt 0 ]; then
+        printf '%s\n' "$@" | age --recipients-file - --output .encrypted .plain
+        newest=$newest.age made=.encrypted
+    fi
+    sync "$made"
+    mv "$made" "$newest"
+    keep_newest "$keep"
+}
+
+# copy_backup ADDRESS PORT
+copy_backup() {
+    : >.copy-failed
+    ssh -F none -T -i "$STATE/backup-key" -o BatchMode=yes -o ConnectTimeout=20 -o ServerAliveInterval=20 \
+        -o "UserKnownHostsFile=$STATE/backup-known-hosts" -o HostKeyAlias=backups -o StrictHostKeyChecking=yes \
+        -p "$2" "cluster-backup@$1" "$(stat -c %s "$newest") $newest" <"$newest" 2>>.copy-failed
+    rm .copy-failed
+}
+
+# receive_backup KEEP: all that the controller's key can do on the other node.
+receive_backup() {
+    size=${SSH_ORIGINAL_COMMAND%% *} name=${SSH_ORIGINAL_COMMAND#* }
+    case $size in '' | *[!0-9]*) exit 1 ;; esac
+    case $name in [!a-z0-9]* | *[!A-Za-z0-9_.-]*) exit 1 ;; *.tar.gz | *.tar.gz.age) ;; *) exit 1 ;; esac
+    umask 077
+    cd /var/lib/cluster-backups/received || return
+    trap 'rm -f .part' EXIT
+    # The node's own jobs need its disk too.
+    [ "$(free_kib .)" -gt $((size / 512 + 1024)) ] || { echo 'its disk is too full' >&2 && exit 1; }
+    head -c "$size" <&3 >.part
+    [ "$(stat -c %s .part)" = "$size" ]
+    sync .part
+    ln .part "$name"
+    keep_newest "$1"
+}
+
+# keep_newest COUNT: in the working directory.
+keep_newest() {
+    find . -maxdepth 1 -name '*.tar.gz*' -printf '%T@ %f\n' | sort -rn | tail -n "+$(($1 + 1))" | cut -d' ' -f2- | xargs -r rm -f --
+}

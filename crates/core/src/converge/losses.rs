@@ -1,0 +1,162 @@
+//! What a config takes away from the cluster's, and whether its author can have meant that.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    cluster::Node,
+    host::remote::Remote,
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+        loss::{Loss, LossKind},
+        names::join,
+    },
+    session::{OrStop, Session},
+    spec::{
+        Source, Spec,
+        grants::{Grant, Grants},
+        inputs::materials::Materials,
+    },
+    store::{
+        record::Record,
+        revisions::{Revision, Revisions},
+    },
+};
+
+const GET_THE_CONFIG: &str =
+    "`cluster config` prints the cluster's config; make your change in that";
+
+/// The losses in going from `record` to `spec`, whose machines lack the nodes `gone`. Warns of a stale file.
+pub(super) async fn config_losses(
+    session: &mut Session<'_>,
+    controller: &Remote,
+    record: &Record,
+    spec: &Spec,
+    materials: &Materials,
+    gone: &[&Node],
+) -> OrStop<Vec<Loss>> {
+    if record.has_config(spec, materials) && gone.is_empty() {
+        return Ok(Vec::new());
+    }
+    let revisions = session.or_stop(Revisions::fetch(controller, record).await)?.revisions;
+    let (losses, warning) =
+        compare(&revisions, &spec.with_inline_keys(materials), gone, &session.context.who);
+    let by_age = || record.outdates(session.context.file.as_ref()?, spec);
+    session.found(warning.or_else(by_age));
+    Ok(losses)
+}
+
+/// The last of `revisions` is the cluster's config.
+fn compare(
+    revisions: &[Revision],
+    spec: &Spec,
+    gone: &[&Node],
+    who: &str,
+) -> (Vec<Loss>, Option<Finding>) {
+    let specs: Vec<_> = revisions.iter().filter_map(|it| Some((it, it.spec()?))).collect();
+    let grants: Vec<_> = specs.iter().map(|(_, spec)| Grants::of(spec)).collect();
+    let (Some(present), new) = (grants.last(), Grants::of(spec)) else { return (Vec::new(), None) };
+    // Each with the names under which a revision may have it.
+    let mut lost: Vec<_> = present.lost_in(&new).into_iter().map(|it| vec![it]).collect();
+    lost.extend(gone.iter().map(|node| vec![Grant::node(&node.name), Grant::node(&node.login)]));
+
+    let statements = spec.statements();
+    let distance =
+        |index: &usize| specs[*index].1.statements().symmetric_difference(&statements).count();
+    let last = specs.len() - 1;
+    let nearest = match spec.source {
+        Source::HostsFlag => last,
+        _ => (0..specs.len()).rev().min_by_key(distance).unwrap_or(last),
+    };
+    let is_unlike = !lost.is_empty() && !present.is_like(&new);
+    let added_by_another = |names: &[Grant]| {
+        let first_without =
+            (nearest..=last).rev().find(|it| names.iter().all(|name| !grants[*it].has(name)));
+        first_without.and_then(|it| specs.get(it + 1)?.0.by.as_deref()).is_some_and(|by| by != who)
+    };
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for names in &lost {
+        let Grant { kind, verb, name, .. } = &names[0];
+        groups.entry((*kind, *verb, is_unlike || added_by_another(names))).or_default().push(name);
+    }
+    let loss = |((kind, verb, needs_yes), names)| {
+        let names = if kind == LossKind::Node { hostlist::fold(names) } else { join(names, ", ") };
+        Loss { kind, message: format!("{verb} {names}"), needs_yes }
+    };
+    let warning = match (is_unlike, nearest == last) {
+        (true, _) => Some("this file does not look like an edit of the cluster's config".into()),
+        (false, false) => Some(format!(
+            "this file is nearest to revision {}, and the cluster is at {}",
+            specs[nearest].0.number,
+            describe(specs[last].0)
+        )),
+        (false, true) => None,
+    };
+    let warning = warning.map(|it| Finding::warning(Code::OutdatedFile, it).remedy(GET_THE_CONFIG));
+    (groups.into_iter().map(loss).collect(), warning)
+}
+
+fn describe(revision: &Revision) -> String {
+    let author = revision.by.as_ref().zip(revision.time());
+    format!(
+        "revision {}{}",
+        revision.number,
+        join(author.map(|(by, at)| format!(", applied by {by} at {at}")), "")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::spec_with;
+
+    /// Each loss, with `!` if it needs a yes, and then the warning.
+    fn outcome(history: &[(&str, &str)], new: &str) -> String {
+        let revision = |((by, text), number): (&(&str, &str), u64)| Revision {
+            number,
+            at: None,
+            by: Some((*by).into()),
+            config: json!(spec_with("", text)),
+            sources: BTreeMap::new(),
+        };
+        let revisions: Vec<_> = history.iter().zip(1..).map(revision).collect();
+        let (losses, warning) = compare(&revisions, &spec_with("", new), &[], "me");
+        let losses = losses
+            .iter()
+            .map(|it| format!("{}{}", it.message, if it.needs_yes { "!" } else { "" }));
+        join(losses.chain(warning.map(|it| it.message)), "; ")
+    }
+
+    const ONE: &str = "users: { accounts: { ada: {} } }";
+    const TWO: &str = "users: { accounts: { ada: {}, bob: { sudo: true } } }";
+
+    #[test]
+    fn a_person_leaves_the_current_file_unasked() {
+        assert_eq!(outcome(&[("her", TWO)], ONE), "locks bob");
+        assert_eq!(
+            outcome(&[("her", ONE), ("her", TWO)], &TWO.replace("ada: {},", "")),
+            "locks ada"
+        );
+    }
+
+    #[test]
+    fn an_older_copy_does_not_undo_another_admins_work() {
+        let stale = format!("{ONE}\npackages: [make]");
+        let warning = "this file is nearest to revision 1, and the cluster is at revision 2";
+        assert_eq!(outcome(&[("me", ONE), ("her", TWO)], &stale), format!("locks bob!; {warning}"));
+        assert_eq!(outcome(&[("her", ONE), ("me", TWO)], &stale), format!("locks bob; {warning}"));
+    }
+
+    #[test]
+    fn a_starter_file_takes_nothing_unasked() {
+        let unlike = "this file does not look like an edit of the cluster's config";
+        assert_eq!(outcome(&[("me", TWO)], ""), format!("locks ada, bob!; {unlike}"));
+        // Even if the cluster began as one.
+        let grown = format!("{ONE}\naccounting: {{}}");
+        assert!(
+            outcome(&[("me", ""), ("me", &grown)], "").starts_with("locks ada!; stops keeping")
+        );
+    }
+}

@@ -1,0 +1,22 @@
+//! How a host's sshd is reached from the other nodes.
+
+use std::num::NonZeroU16;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{host::remote::Answer, model::names::SshKey};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sshd {
+    /// `None` for the usual one.
+    pub(crate) port: Option<NonZeroU16>,
+    pub(crate) host_keys: Vec<SshKey>,
+}
+
+impl Sshd {
+    pub(super) fn parse(answer: &Answer) -> Option<Self> {
+        let keys = answer.text("host-keys").lines().filter_map(|line| line.parse().ok());
+        let port = answer.text("sshd-port").lines().find_map(|line| line.trim().parse().ok());
+        Some(Self { port, host_keys: keys.collect() }).filter(|it| !it.host_keys.is_empty())
+    }
+}

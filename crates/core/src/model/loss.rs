@@ -1,0 +1,65 @@
+//! What a command takes away.
+
+use serde::Serialize;
+
+use super::names::join;
+
+/// One thing that a command takes away. `plan`, the question and the summary all show the same list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Loss {
+    /// What sort of thing is lost.
+    pub kind: LossKind,
+    /// What the command does, as in "locks ada".
+    pub message: String,
+    /// Whether a run with no terminal stops for it, unless it has `--yes`.
+    pub needs_yes: bool,
+}
+
+/// The sorts of thing that can be lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LossKind {
+    /// Jobs that run or wait.
+    Jobs,
+    /// Someone's account, key or sudo.
+    Login,
+    /// A machine of the cluster.
+    Node,
+    /// A partition.
+    Partition,
+    /// A limit on jobs or people.
+    Limit,
+    /// The history of jobs.
+    History,
+    /// Files, shares, disks or backups.
+    Data,
+    /// A change that someone made by hand.
+    Edit,
+    /// One of Slurm's settings, or a hook.
+    Setting,
+}
+
+impl Loss {
+    /// A loss that a script may bring about unasked.
+    pub(crate) fn routine(kind: LossKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), needs_yes: false }
+    }
+
+    /// A loss that someone must agree to.
+    pub(crate) fn serious(kind: LossKind, message: impl Into<String>) -> Self {
+        Self { needs_yes: true, ..Self::routine(kind, message) }
+    }
+
+    /// Puts `losses` into words, as in "this locks ada, and removes the node gpu2".
+    pub fn sentence<'a>(losses: impl IntoIterator<Item = &'a Self>) -> String {
+        format!("this {}", join(losses.into_iter().map(|loss| &loss.message), ", and "))
+    }
+}
+
+impl std::fmt::Display for LossKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

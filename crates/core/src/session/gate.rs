@@ -1,0 +1,40 @@
+//! The one place where a command shows what it takes away, and asks.
+
+use super::{OrStop, Session};
+use crate::model::{
+    finding::{Code, Finding},
+    loss::Loss,
+};
+
+impl Session<'_> {
+    /// Lists `losses` in the report, and stops unless the operator agrees to those that are new.
+    pub(crate) async fn approve(&mut self, losses: impl IntoIterator<Item = Loss>) -> OrStop {
+        let new = self.list_losses(losses);
+        match new.is_empty() {
+            true => Ok(()),
+            false => self.or_stop(self.context.operator.approve(&new).await),
+        }
+    }
+
+    /// What `plan` does in place of [`Self::approve`].
+    pub(crate) fn foresee(&mut self, losses: impl IntoIterator<Item = Loss>) {
+        let new = self.list_losses(losses);
+        let serious: Vec<_> = new.iter().filter(|loss| loss.needs_yes).collect();
+        if !serious.is_empty() {
+            let message = format!("{}; `up` will ask first", Loss::sentence(serious));
+            self.found([Finding::warning(Code::ConfirmationNeeded, message)]);
+        }
+    }
+
+    /// Returns those that the report did not have.
+    fn list_losses(&mut self, losses: impl IntoIterator<Item = Loss>) -> Vec<Loss> {
+        let listed = &mut self.report.losses;
+        let known = listed.len();
+        for loss in losses {
+            if listed.iter().all(|it| it.message != loss.message) {
+                listed.push(loss);
+            }
+        }
+        listed[known..].to_vec()
+    }
+}

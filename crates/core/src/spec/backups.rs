@@ -1,0 +1,90 @@
+//! The `backups:` section.
+
+use std::{num::NonZeroU16, str::FromStr, time::Duration};
+
+use serde::{Serialize, Serializer};
+
+use crate::model::names::{NodeName, SshKey};
+
+const DAY: u64 = 24 * 60 * 60;
+
+/// The `backups` section.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Backups {
+    /// The time from one backup to the next.
+    pub every: Schedule,
+    /// How many are kept, on the controller and on `to`.
+    pub keep: NonZeroU16,
+    /// The node that gets a copy of each.
+    pub to: Option<NodeName>,
+    /// The keys that can open them. With none they are not encrypted.
+    pub encrypt_to: Vec<Recipient>,
+}
+
+/// The time between two backups, such as `6h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule(pub(crate) Duration);
+
+/// A public key that age can encrypt to: ed25519, RSA, or one of age's own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Recipient(String);
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self(Duration::from_secs(DAY))
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let time = match text {
+            "hourly" => "1h",
+            "daily" => "1d",
+            "weekly" => "7d",
+            other => other,
+        };
+        let seconds = humantime::parse_duration(time).map(|it| it.as_secs());
+        let seconds = seconds.ok().filter(|it| (1..=365 * DAY).contains(it));
+        seconds
+            .map(|it| Self(Duration::from_secs(it)))
+            .ok_or_else(|| format!("`{text}` is not a time such as `6h` or `1d`, up to `365d`"))
+    }
+}
+
+impl Serialize for Schedule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(self.0))
+    }
+}
+
+impl FromStr for Recipient {
+    type Err = String;
+
+    /// The error does not repeat the text, which may be a private key.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let key =
+            Self(SshKey::from_line(text).map_or_else(|_| text.to_owned(), |key| key.to_string()));
+        match key.for_age() {
+            Some(_) => Ok(key),
+            None => Err("age can't encrypt to this; give a public key that begins with `ssh-ed25519`, `ssh-rsa` (2048 to 4096 bits) or `age1`".into()),
+        }
+    }
+}
+
+impl Recipient {
+    /// The key as age reads it.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn for_age(&self) -> Option<Box<dyn age::Recipient + Send>> {
+        match self.0.parse::<age::x25519::Recipient>() {
+            Ok(key) => Some(Box::new(key)),
+            Err(_) => Some(Box::new(self.0.parse::<age::ssh::Recipient>().ok()?)),
+        }
+    }
+}

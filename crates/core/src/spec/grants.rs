@@ -1,0 +1,160 @@
+//! What a config gives its users, item by item, so that two configs can be compared for what is lost.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{KeySource, Spec, UserDirectory};
+use crate::model::loss::LossKind;
+
+/// One thing that a config gives, described by what it means to lose it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Grant {
+    pub(crate) kind: LossKind,
+    /// As in "locks", or "removes the partition".
+    pub(crate) verb: &'static str,
+    pub(crate) name: String,
+    /// The top-level key that it comes from.
+    pub(crate) section: &'static str,
+}
+
+/// The grants of one config, each with the grant that it is a detail of.
+pub(crate) struct Grants(BTreeMap<Grant, Option<Grant>>);
+
+impl Grant {
+    /// A lab's node, by its name or its login.
+    pub(crate) fn node(name: impl ToString) -> Self {
+        Self {
+            kind: LossKind::Node,
+            verb: "removes the node",
+            name: name.to_string(),
+            section: "ssh",
+        }
+    }
+}
+
+impl Grants {
+    pub(crate) fn of(spec: &Spec) -> Self {
+        use LossKind::{Data, History, Limit, Login, Partition, Setting};
+        let mut all = BTreeMap::new();
+        let mut add = |section, kind, verb, name: &dyn ToString, whole: Option<&Grant>| {
+            let grant = Grant { kind, verb, name: name.to_string(), section };
+            all.insert(grant.clone(), whole.cloned());
+            grant
+        };
+        let inline = |source: &KeySource| match source {
+            KeySource::Key(key) => Some(
+                key.as_str()
+                    .chars()
+                    .rev()
+                    .take(8)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .rev()
+                    .collect::<String>(),
+            ),
+            KeySource::File(_) => None,
+        };
+        for (name, person) in spec.users.accounts.iter().filter(|(_, person)| !person.locked) {
+            let account = add("users", Login, "locks", name, None);
+            for end in person.ssh_keys.iter().filter_map(inline) {
+                add(
+                    "users",
+                    Login,
+                    "revokes the key",
+                    &format!("...{end} of {name}"),
+                    Some(&account),
+                );
+            }
+            if person.sudo {
+                add("users", Login, "takes sudo from", name, Some(&account));
+            }
+        }
+        match &spec.users.directory {
+            UserDirectory::Files => {}
+            UserDirectory::Ldap => {
+                drop(add("users", Login, "turns off", &"the LDAP server with its passwords", None))
+            }
+            UserDirectory::Outside(it) => {
+                drop(add("users", Login, "shuts out the people of", &it.base, None))
+            }
+        }
+        for end in spec.aws.iter().flat_map(|aws| &aws.admin_keys).filter_map(inline) {
+            add("aws", Login, "revokes the key", &format!("...{end} of an admin"), None);
+        }
+        let of_hosts = spec.ssh.hosts.iter().flat_map(|host| &host.partitions);
+        for name in spec.partitions.keys().chain(of_hosts) {
+            let whole = add("partitions", Partition, "removes the partition", name, None);
+            let Some(partition) = spec.partitions.get(name) else { continue };
+            if partition.max_time.is_some() {
+                add("partitions", Limit, "lifts the time limit of", name, Some(&whole));
+            }
+            for (key, _) in partition.settings.iter() {
+                add(
+                    "partitions",
+                    Setting,
+                    "drops the setting",
+                    &format!("{key} of {name}"),
+                    Some(&whole),
+                );
+            }
+        }
+        if let Some(accounting) = &spec.accounting {
+            add(
+                "accounting",
+                History,
+                "stops keeping the job history in",
+                &accounting.database.label(),
+                None,
+            );
+        }
+        if spec.limits.gpus_per_user.is_some() {
+            add("accounting", Limit, "turns off", &"the limit on each person's GPUs", None);
+        }
+        if spec.limits.fairshare {
+            add("accounting", Limit, "turns off", &"fair share", None);
+        }
+        spec.storage
+            .keys()
+            .for_each(|path| drop(add("storage", Data, "stops sharing", path, None)));
+        spec.files
+            .keys()
+            .for_each(|path| drop(add("files", Data, "takes back the file", path, None)));
+        spec.hooks.all().for_each(|hook| {
+            drop(add("hooks", Setting, "drops the hook", &hook.script.file_name(), None))
+        });
+        spec.slurm
+            .settings
+            .iter()
+            .for_each(|(key, _)| drop(add("slurm", Setting, "drops the setting", &key, None)));
+        if spec.backups.is_some() {
+            add("backups", Data, "turns off", &"the scheduled backups", None);
+        }
+        for host in &spec.ssh.hosts {
+            all.extend(
+                [host.label(), host.login.to_string()].map(|name| (Grant::node(name), None)),
+            );
+        }
+        Self(all)
+    }
+
+    pub(crate) fn has(&self, grant: &Grant) -> bool {
+        self.0.contains_key(grant)
+    }
+
+    /// What `new` lacks, without the details of what it lacks as a whole. Nodes are left out, since only
+    /// their machines can tell whether another login is another node.
+    pub(crate) fn lost_in(&self, new: &Self) -> Vec<Grant> {
+        let lost = self.0.iter().filter(|(grant, whole)| {
+            !new.has(grant) && whole.as_ref().is_none_or(|it| new.has(it))
+        });
+        lost.map(|(grant, _)| grant.clone()).filter(|grant| grant.kind != LossKind::Node).collect()
+    }
+
+    /// Whether `new` could be an edit of this config. It is not if it lacks two of its sections
+    /// altogether, or lists none of its several people.
+    pub(crate) fn is_like(&self, new: &Self) -> bool {
+        let sections = |it: &Self| it.0.keys().map(|grant| grant.section).collect::<BTreeSet<_>>();
+        let people: Vec<_> = self.0.keys().filter(|grant| grant.verb == "locks").collect();
+        sections(self).difference(&sections(new)).count() < 2
+            && (people.len() < 2 || people.iter().any(|person| new.has(person)))
+    }
+}
