@@ -8,8 +8,8 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
     // As a blog post would have it.
     let conf = format!(
         "ClusterName=blog\nSlurmctldHost=head({0})\nSlurmUser=slurm\nProctrackType=proctrack/linuxproc\n\
-         TaskPlugin=task/none\nSelectType=select/linear\nStateSaveLocation=/var/lib/slurm/slurmctld\n\
-         SlurmdSpoolDir=/var/lib/slurm/slurmd\nSlurmctldPidFile=/run/slurmctld/pid\nMaxArraySize=77\n\
+         TaskPlugin=task/none\nSelectType=select/linear\nStateSaveLocation=/var/spool\n\
+         SlurmdSpoolDir=/var/lib/slurm/slurmd\nSlurmctldPidFile=/run/slurmctld/pid\nMaxArraySize=77\nKillWait=30\n\
          NodeName=head NodeAddr={0}\nNodeName=node NodeAddr={1}\nPartitionName=debug Nodes=ALL Default=YES\n",
         head.address, node.address
     );
@@ -18,6 +18,7 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
         host.write("/usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n");
         host.sh("chmod +x /usr/sbin/policy-rc.d");
         host.install("--no-install-recommends munge slurm-wlm");
+        host.sh("chown slurm /var/spool; mkdir -p /var/spool/cron; echo secret >/var/spool/cron/root");
         host.write("/etc/slurm/slurm.conf", &conf);
         host.write("/etc/slurm/cgroup.conf", &format!("CgroupPlugin={plugin}\n"));
         host.write("/etc/munge/munge.key", &"their key ".repeat(10));
@@ -40,8 +41,18 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
     lab.config(&[HEAD, "node"], "");
     lab.cluster("up").exited(2).has_errors(&["head existing-slurm", "node existing-slurm"]);
     let before = head.fingerprint();
-    lab.cluster("plan --adopt").succeeded().says("MaxArraySize=77").says("PartitionName=debug");
+    let plan = lab.cluster("plan --adopt").succeeded().says("MaxArraySize  ").says("partition debug");
+    assert!(!plan.stderr.contains("KillWait"), "{plan}");
+    lab.write("offered.yaml", plan.json()["config"].as_str().unwrap());
+    let offered = lab.cluster("plan --adopt -c offered.yaml").succeeded();
+    assert!(!offered.stderr.contains("MaxArraySize") && !offered.stderr.contains("debug"), "{offered}");
     assert_eq!(head.fingerprint(), before);
+
+    head.sh("systemctl stop slurmctld; mkdir -p /run/slurmctld; chown slurm /run/slurmctld; systemd-run -u by-hand slurmctld -D");
+    wait_until("it answers", || head.test("scontrol ping"));
+    lab.cluster("up --adopt --yes").exited(2).says("6817");
+    head.sh("grep -q blog /etc/slurm/slurm.conf; systemctl stop by-hand; systemctl start slurmctld");
+    wait_until("it answers", || head.test("scontrol ping"));
 
     let adopting = start_waiting(lab, |it| lab.command(it), "up --adopt");
     node.sh("touch /tmp/finish");
@@ -53,6 +64,7 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
         host.sh("grep -q 'their key' /etc/munge/munge.key");
         host.sh("grep -q MaxArraySize=77 /var/backups/cluster-adopted/*/etc/slurm/slurm.conf");
     }
+    assert_eq!(head.sh("find /var/lib/slurm /var/backups -name cron"), "");
     assert_eq!(node.as_user("srun -N2 hostname | sort"), "head\nnode");
     lab.assert_settled();
 

@@ -17,11 +17,13 @@ mod evidence;
 mod failures;
 mod formats;
 mod hostile;
+mod identity;
 mod interruptions;
 mod isolation;
 mod jobs;
 mod ldap;
 mod lifecycle;
+mod losses;
 mod machines;
 mod maintenance;
 mod network;
@@ -29,6 +31,7 @@ mod ownership;
 mod people;
 mod preflight;
 pub(crate) mod real_aws;
+mod recovery;
 mod simulation;
 mod site;
 mod ssh;
@@ -142,6 +145,14 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Api formats::tags_of_format_1_are_recognised,
     More formats::a_backup_of_format_1_is_restored,
     More backups::a_new_controller_gets_the_queue_and_history,
+    More identity::a_second_admin_has_no_aliases,
+    More identity::a_replacement_waits_for_the_job,
+    More identity::clones_and_reinstalls_are_recognised,
+    More losses::a_starter_or_stale_file_stops,
+    More losses::jobs_and_edits_are_counted,
+    More losses::a_leaver_submits_under_no_account,
+    More recovery::maintenance_fails_safely,
+    More recovery::a_dead_controller_comes_back_from_any_laptop,
     More doctor::each_fault_is_named,
     More evidence::logs_events_and_a_bundle,
     More evidence::watch_shows_who_holds_each_gpu,
