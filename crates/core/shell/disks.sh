@@ -39,8 +39,11 @@ is_untouched() {
         [ -z "$(timeout 10 find "$1" -mindepth 1 -maxdepth 1 ! -name lost+found -print -quit)" ]
 }
 
-# first_with_wrong_access PATH OWNER NEEDED READ_ONLY_FOR: root writes MariaDB's upgrade_info itself.
-first_with_wrong_access() {
-    find "$1" ! -type l ! -name '*upgrade_info' \
-        \( ! -user "$2" -o ! -perm "-$3" -o -perm "/$4+w" \) -print -quit 2>/dev/null
+# with_wrong_access OWNER NEEDED READ_ONLY_FOR PATH...: prints a PATH for each such file in it. root writes
+# MariaDB's upgrade_info itself.
+with_wrong_access() {
+    owner=$1 needed=$2 read_only_for=$3
+    shift 3
+    find "$@" ! -type l ! -name '*upgrade_info' \
+        \( ! -user "$owner" -o ! -perm "-$needed" -o -perm "/$read_only_for+w" \) -printf '%H\n' 2>/dev/null
 }

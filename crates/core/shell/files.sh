@@ -141,7 +141,7 @@ set_access() {
 set_tree_access() {
     chown -hR "$2:$2" "$1" || true
     setpriv --reuid "$2" --regid "$2" --clear-groups chmod -R "$3,$4-w" "$1" || true
-    [ -z "$(first_with_wrong_access "$@")" ]
+    [ -z "$(with_wrong_access "$2" "$3" "$4" "$1")" ]
 }
 
 remove_directory() { rm -rf --one-file-system "$1"; }

@@ -20,12 +20,18 @@ observe_paths() {
     section written; cat "$WRITTEN"/*
 }
 
-# observe_tree PATH OWNER NEEDED READ_ONLY_FOR
-observe_tree() {
-    [ -e "$1" ] || return 0
-    if ! getent passwd "$2" >/dev/null || [ -n "$(first_with_wrong_access "$@")" ]; then
-        section "wrong tree $1"
-    fi
+# observe_trees OWNER NEEDED READ_ONLY_FOR PATH...: one find for all, since a process costs more than its work.
+observe_trees() {
+    owner=$1 needed=$2 read_only_for=$3
+    shift 3
+    for path in "$@"; do
+        shift
+        [ ! -e "$path" ] || set -- "$@" "$path"
+    done
+    [ $# -gt 0 ] || return 0
+    section wrong-trees
+    with_wrong_access "$owner" "$needed" "$read_only_for" "$@" ||
+        getent passwd "$owner" >/dev/null || printf '%s\n' "$@"
 }
 
 observe_contents() {

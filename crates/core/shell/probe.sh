@@ -1,17 +1,34 @@
 # shellcheck shell=sh
-# Reads the facts of a host. Changes nothing.
+# Reads the facts of a host. Changes nothing. Starting processes is most of its time, and so of a run's
+# that has nothing to change.
+
+# show FILE...: as cat, for files of a few lines.
+show() {
+    for file in "$@"; do
+        [ -r "$file" ] || continue
+        while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done <"$file"
+    done
+}
+
+# has_line PATTERN FILE...
+has_line() {
+    pattern=$1
+    shift
+    for file in "$@"; do [ -e "$file" ] && grep -qs "$pattern" "$file" && return 0; done
+    return 1
+}
 
 # probe KEY...: the ids and names that we may want, which a directory service may hold unlisted.
 probe() {
-    section os; cat /etc/os-release
+    section os; show /etc/os-release
     section hostname; uname -n
     section boot; cat /proc/sys/kernel/random/boot_id
     section addresses; hostname -I
     section routes; cat /proc/net/route
-    section cgroup; cat /sys/fs/cgroup/cgroup.controllers
+    section cgroup; show /sys/fs/cgroup/cgroup.controllers
     section cpus; getconf _NPROCESSORS_ONLN
-    section cores; cat /sys/devices/system/cpu/cpu*/topology/core_cpus_list
-    section memory; grep '^MemTotal:' /proc/meminfo
+    section cores; show /sys/devices/system/cpu/cpu*/topology/core_cpus_list
+    section memory; read -r line </proc/meminfo && echo "$line"
     probe_traits
     probe_accounts "$@"
     probe_slurm
@@ -20,7 +37,7 @@ probe() {
     show_record
     show_state people
     section directory-certificate
-    sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /etc/ldap/cluster-key.pem
+    [ ! -e /etc/ldap/cluster-key.pem ] || sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /etc/ldap/cluster-key.pem
 }
 
 # Comes last, so that the operator's clock is read at nearly the same moment.
@@ -37,26 +54,32 @@ probe_traits() {
         echo cloud-init-hosts
     has mpirun && echo mpirun
     has_pmix && echo pmix
-    grep -qs '^[[:space:]]*RemoveIPC' /etc/systemd/logind.conf && echo own-remove-ipc
-    is_mounted /var/lib/cluster-data && echo data-disk
+    has_line '^[[:space:]]*RemoveIPC' /etc/systemd/logind.conf && echo own-remove-ipc
+    [ -d /var/lib/cluster-data ] && is_mounted /var/lib/cluster-data && echo data-disk
     [ -e /etc/slurm/slurm.conf ] && echo slurm-conf
-    systemctl is-active --quiet slurmd slurmctld && echo slurm-running
-    grep -qs '^[[:space:]]*domains' /etc/sssd/sssd.conf /etc/sssd/conf.d/*.conf && echo sssd
-    grep -qs '^# Written by .cluster' /etc/sssd/sssd.conf && echo our-sssd
-    ! grep -qs '^# Written by .cluster' /etc/systemd/system/slapd.service && has slapd &&
+    [ ! -e "$STATE/manifest.json" ] && systemctl is-active --quiet slurmd slurmctld && echo slurm-running
+    has_line '^[[:space:]]*domains' /etc/sssd/sssd.conf /etc/sssd/conf.d/*.conf && echo sssd
+    has_line '^# Written by .cluster' /etc/sssd/sssd.conf && echo our-sssd
+    has slapd && ! has_line '^# Written by .cluster' /etc/systemd/system/slapd.service &&
         systemctl is-active --quiet slapd && echo other-slapd
     grep -qsi '^[[:space:]]*Include.*sshd_config.d/' /etc/ssh/sshd_config && echo sshd-drop-ins
     grep -Eqs '^passwd:.*[[:space:]](ldap|winbind|nis)' /etc/nsswitch.conf && echo name-service
     has_only_listed_keys && echo login-key-is-ours
-    grep -qs "^\"$(admin_name)\" " /etc/sudoers.d/cluster &&
+    [ -e /etc/sudoers.d/cluster ] && grep -qs "^\"$(admin_name)\" " /etc/sudoers.d/cluster &&
         [ "$(sudo -l -U "$(admin_name)" | grep -c '^ *(')" = 1 ] && echo login-sudo-is-ours
     may_suspend && echo may-suspend
     [ -e /run/cluster/reboot ] && echo wants-reboot
     [ -d "$STATE/accounting" ] && echo accounting-data
     [ -d "$STATE/directory" ] && echo directory-data
     section installed
-    dpkg-query -W -f '${db:Status-Status} ${Package}\n' chrony ntpsec openntpd docker-ce \
-        'mysql-*client*' 'mysql-*server*' 'percona-*client*' 'percona-*server*' | sed -n 's/^installed //p'
+    packages=$(dpkg-query -W -f '${db:Status-Status} ${Package} ${Version}\n' slurmd chrony ntpsec openntpd docker-ce \
+        'mysql-*client*' 'mysql-*server*' 'percona-*client*' 'percona-*server*')
+    while read -r status package version; do
+        [ "$status" = installed ] || continue
+        if [ "$package" = slurmd ]; then slurm_version=$version; else echo "$package"; fi
+    done <<END
+$packages
+END
 }
 
 # Slurm lists its PMIx plugin whether or not the library that the plugin names is there.
@@ -69,13 +92,14 @@ has_pmix() {
 # A desktop's login screen suspends it when nobody types, however busy its jobs are.
 may_suspend() {
     [ -e /etc/systemd/system/display-manager.service ] ||
-        grep -qs '^IdleAction=\(suspend\|hibernate\|hybrid\)' /etc/systemd/logind.conf /etc/systemd/logind.conf.d/*.conf ||
+        has_line '^IdleAction=\(suspend\|hibernate\|hybrid\)' /etc/systemd/logind.conf /etc/systemd/logind.conf.d/*.conf ||
         return 1
     ! systemctl is-enabled sleep.target suspend.target | grep -q masked &&
         ! grep -qs '^AllowSuspend=no' /etc/systemd/sleep.conf /etc/systemd/sleep.conf.d/*.conf
 }
 
 has_only_listed_keys() {
+    [ -d /etc/ssh/cluster-keys ] || return 1
     keys=/etc/ssh/cluster-keys/$(admin_name)
     [ -e "$keys+listed" ] && [ ! -s "$keys" ] && [ ! -s "$keys.kept" ] &&
         ! timeout 5 runuser -u "$(admin_name)" -- test -s "$(admin_home)/.ssh/authorized_keys"
@@ -84,14 +108,21 @@ has_only_listed_keys() {
 probe_accounts() {
     section local-users; cut -d: -f1,3,4,6,7 /etc/passwd
     section login; admin_name
-    section renumbering; cat "$STATE/renumbering"
-    section users; getent passwd munge slurm "$@" | cut -d: -f1,3,4
-    section groups; { cat /etc/group; getent group munge slurm "$@"; } | cut -d: -f1,3
-    for account in munge slurm; do
-        uid=$(id -u "$account") || continue
-        section "processes-of-$account"
-        grep -ls "^Uid:	$uid	" /proc/[0-9]*/status | xargs -r sed -n 's/^Name:	//p'
-    done
+    section renumbering; [ ! -e "$STATE/renumbering" ] || cat "$STATE/renumbering"
+    users=$(getent passwd munge slurm "$@")
+    section users
+    while IFS=: read -r name _ uid gid _; do
+        [ -z "$name" ] || echo "$name:$uid:$gid"
+        case $name in munge) munge_uid=$uid ;; slurm) slurm_uid=$uid ;; esac
+    done <<END
+$users
+END
+    section groups; getent group munge slurm "$@" | cut -d: -f1,3 /etc/group -
+    section processes
+    grep -hs '^Name:\|^Uid:' /proc/[0-9]*/status | awk -F '\t' -v munge="${munge_uid:-}" -v slurm="${slurm_uid:-}" '
+        $1 == "Name:" { name = $2 }
+        $1 == "Uid:" && $2 == munge { print "munge", name }
+        $1 == "Uid:" && $2 == slurm { print "slurm", name }'
 }
 
 # probe_homes DIRECTORY
@@ -106,7 +137,7 @@ probe_slurm() {
         done
     fi
     if has slurmd; then
-        section slurm-installed; slurmd -V
+        section slurm-installed; if [ -n "${slurm_version:-}" ]; then echo "$slurm_version"; else slurmd -V; fi
         section slurmd; timeout 30 slurmd -C
     else
         # With no cache files named, apt writes none.

@@ -19,7 +19,7 @@ fn findings_for(entry: &str, changes: &[(&str, &str)]) -> Vec<String> {
 
 #[test]
 fn each_host_check() {
-    let busy = [("local-users", "slurm:1001:1001"), ("processes-of-slurm", "slurmctld\nvim")];
+    let busy = [("local-users", "slurm:1001:1001"), ("processes", "slurm slurmctld\nslurm vim")];
     let mig = nvidia_report(&[(1, "A100", 0)])
         .replace("</gpu>", "<mig_mode><current_mig>Enabled</current_mig></mig_mode></gpu>");
     for (changes, expected) in [

@@ -92,7 +92,7 @@ pub(crate) async fn observe<'a>(
 
 fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest) -> Script {
     let mut calls = indexmap::IndexMap::<&'static str, BTreeSet<&str>>::new();
-    let mut script = Script::new(script::OBSERVE);
+    let mut trees = indexmap::IndexMap::<_, Vec<&str>>::new();
     let mut ask = |function, argument| calls.entry(function).or_default().extend([argument]);
     for resource in resources {
         match resource {
@@ -104,7 +104,8 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             Resource::File(file) => ask("observe_paths", file.path.as_str()),
             Resource::Permissions(wanted) => ask("observe_paths", wanted.path.as_str()),
             Resource::TreePermissions(tree) => {
-                script = script.call("observe_tree", tree.arguments())
+                let [path, owner, needed, read_only_for] = tree.arguments();
+                trees.entry([owner, needed, read_only_for]).or_default().push(path);
             }
             Resource::HostNames(names) => ask("observe_contents", names.path.as_str()),
             Resource::FirewallPeer(_) => ask("observe_firewall", ""),
@@ -128,6 +129,9 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             ask("observe_contents", path.as_str());
         }
     }
+    let script = trees.into_iter().fold(Script::new(script::OBSERVE), |script, (access, paths)| {
+        script.call("observe_trees", access.into_iter().chain(paths))
+    });
     calls.into_iter().fold(script, |script, (function, arguments)| script.call(function, arguments))
 }
 
@@ -156,7 +160,8 @@ impl Observed {
             paths: pairs("paths", " ").map(|(path, access)| (path.into(), access.into())).collect(),
             wrong_trees: answer
                 .sections()
-                .filter_map(|(name, _)| Some(name.strip_prefix("wrong tree ")?.to_owned()))
+                .filter(|(name, _)| *name == "wrong-trees")
+                .flat_map(|(_, paths)| paths.lines().map(str::to_owned))
                 .collect(),
             digests: digests("digests"),
             written: digests("written"),

@@ -234,7 +234,7 @@ impl Machine {
             // These print something only on a host that has a fault, or that has logs.
             "probe_homes"
             | "probe_mount_point"
-            | "observe_tree"
+            | "observe_trees"
             | "check_writable"
             | "check_parents"
             | "check_masks"

@@ -90,7 +90,9 @@ fn unfinished(note: &str) -> Option<Move> {
 impl Accounts {
     pub(super) fn parse(answer: &Answer) -> Self {
         let processes = ServiceAccount::ALL.into_iter().flat_map(|account| {
-            let names = answer.text(&format!("processes-of-{account}")).lines();
+            let lines = answer.text("processes").lines();
+            let names =
+                lines.filter_map(move |it| it.strip_prefix(account.name())?.strip_prefix(' '));
             names.map(move |name| (account, name.to_owned()))
         });
         Self {
