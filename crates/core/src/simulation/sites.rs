@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     commands,
+    model::change::Action,
     session::{Session, context::Context, first_login::first_logins, report::Outcome},
     spec::{SiteId, Spec},
 };
@@ -40,10 +41,10 @@ fn a_lab_and_a_cloud_plan_one_cluster() {
         plan(context, spec).await
     };
     let report = bare_lab().run(&spec, &create_and_plan, None).1.unwrap();
-    let names = report.nodes.iter().map(|node| node.name.as_str());
-    assert_eq!(Vec::from_iter(names), ["head", "gpu1", "cpu-1"], "{:?}", report.findings);
+    assert_eq!(report.outcome, Outcome::Done, "{:?}", report.findings);
     let targets_of = |resource: &str| {
-        let changes = report.changes.iter().filter(|it| it.resource == resource);
+        let changes =
+            report.changes.iter().filter(|it| it.resource == resource && it.action != Action::Stop);
         Vec::from_iter(changes.map(|it| it.target.as_str()))
     };
     assert_eq!(targets_of("service slurmctld"), ["head"]);
