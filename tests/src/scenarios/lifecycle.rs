@@ -105,6 +105,9 @@ pub(super) fn comes_back_after_a_power_cut(lab: &Lab) {
     jobs_run();
 
     // The controller is first, and has given the node up by the time that it returns.
+    // Slurm may give the last jobs' ids out again, so every id finds what a cut step leaves.
+    gpu1.sh("cd /var/spool/cluster-slurmd; for id in $(seq 9); do
+        touch stepd.slurm.pmix.$id.0; mkdir -p pmix.$id.0; done");
     head.cut_power();
     gpu1.cut_power();
     head.power_on();

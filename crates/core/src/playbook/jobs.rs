@@ -11,7 +11,7 @@ use crate::{
         names::{PackageName, fixed, join},
         slurm_version::Version,
     },
-    slurm::{self, TASK_PROLOG},
+    slurm::{self, SPOOL_DIRECTORY, TASK_PROLOG},
     spec::Role,
 };
 
@@ -38,6 +38,11 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     // In the first round, so that every node has it before slurm.conf names it.
     let prolog = Content::Text(task_prolog(context));
     resources.prepare.push(file(TASK_PROLOG, prolog, Access::ROOT_EXECUTABLE, &[]));
+
+    // A power cut leaves PMIx's files of a step behind, and Slurm may then give the job's id out
+    // again. A step that finds such a file fails, so they go at each boot.
+    let at_boot = format!("R! {SPOOL_DIRECTORY}/stepd.slurm.pmix.*\nR! {SPOOL_DIRECTORY}/pmix.*\n");
+    resources.configure.push(settings_file("/etc/tmpfiles.d/cluster.conf", &at_boot, &[]));
 
     // At a person's last logout, logind would delete the shared memory of their running jobs. The
     // name sorts first, so that a site's own drop-in wins.

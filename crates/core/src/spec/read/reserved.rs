@@ -11,7 +11,7 @@ pub(crate) fn is_reserved(path: &HostPath) -> bool {
         /var/lib/cluster /var/lib/cluster-data /var/lib/cluster-hooks /var/cache/cluster-written /etc/ssh/cluster-keys \
         /etc/ssh/sshd_config.d/10-cluster.conf /etc/apt/apt.conf.d/90cluster-proxy \
         /etc/cluster-proxy.conf /etc/exports.d/cluster.exports /etc/sudoers.d/cluster \
-        /etc/needrestart/conf.d/cluster.conf /etc/systemd/logind.conf.d/00-cluster.conf /usr/local/sbin/cluster-passwd \
+        /etc/tmpfiles.d/cluster.conf /etc/needrestart/conf.d/cluster.conf /etc/systemd/logind.conf.d/00-cluster.conf /usr/local/sbin/cluster-passwd \
         /usr/local/sbin/cluster-steward /etc/sudoers.d/cluster-steward /etc/logrotate.d/cluster-steward";
     let name = path.as_str().rsplit('/').next().unwrap_or_default();
     let has_our_name = name == "cluster.conf" || name.starts_with("cluster-");
