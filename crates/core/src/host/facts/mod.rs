@@ -193,7 +193,7 @@ impl Facts {
             hostname: field(answer, "hostname", |text| text.split('.').next())?,
             boot_id: answer.text("boot").to_owned(),
             cards: network::cards(answer.text("network-cards")),
-            node_name: answer.text("node-name").lines().next().map(str::to_owned),
+            node_name: answer.text("slurmd-options").rsplit_once(" -N ").map(|it| it.1.trim_end_matches('"').into()),
             sshd: Sshd::parse(answer),
             addresses: network::parse(answer.text("addresses"), answer.text("routes")),
             traits: Traits::parse(answer),
@@ -214,7 +214,7 @@ impl Facts {
             clock_ahead: field::<i64>(answer, "clock", |text| Some(text))?.saturating_sub(now),
             storage: Storage::parse(answer, questions),
             has_manifest: answer.section("manifest").is_some(),
-            backup_key: answer.text("backup-key").parse().ok(),
+            backup_key: SshKey::from_line(answer.text("backup-key")).ok(),
             directory_certificate: answer.text("directory-certificate").to_owned(),
         })
     }

@@ -63,26 +63,22 @@ fn route(line: &str) -> Option<Route<'_>> {
     Some(Route { interface: fields.first()?, destination: ip(1)?, gateway: ip(2)?, mask: ip(7)? })
 }
 
-/// Reads `grep -H` over /sys/class/net. Only a container has no real card, and then its own interfaces count.
+/// Reads lines such as `eno1 aa:00:00:00:00:01 real`. Only a container has no real card, and then its own interfaces count.
 pub(super) fn cards(listing: &str) -> NetworkCards {
-    let lines =
-        listing.lines().filter_map(|it| it.strip_prefix("/sys/class/net/")?.split_once('/'));
-    let real: Vec<_> =
-        lines.clone().filter(|it| it.1.starts_with("device/")).map(|it| it.0).collect();
-    let counts = |name: &str| match real.is_empty() {
-        true => name.starts_with("eth") || name.starts_with("host"),
+    let interfaces = listing.lines().filter_map(|it| Vec::from_iter(it.split(' ')).try_into().ok());
+    let interfaces: Vec<[&str; 3]> = interfaces.collect();
+    let has_real = interfaces.iter().any(|[.., kind]| *kind == "real");
+    let counts = |[name, _, kind]: &[&str; 3]| match has_real {
         // A USB adapter, named after its address, goes from machine to machine.
-        false => real.contains(&name) && !name.starts_with("enx"),
+        true => *kind == "real" && !name.starts_with("enx"),
+        false => name.starts_with("eth") || name.starts_with("host"),
     };
-    let addresses =
-        lines.filter(|(name, _)| counts(name)).filter_map(|it| it.1.strip_prefix("address:"));
-    let is_address =
-        |it: &&str| it.len() == 17 && it.chars().all(|c| c == ':' || c.is_ascii_hexdigit());
-    addresses
-        .filter(is_address)
-        .filter(|it| *it != "00:00:00:00:00:00")
-        .map(str::to_owned)
-        .collect()
+    let is_address = |it: &&str| {
+        it.len() == 17
+            && it.chars().all(|c| c == ':' || c.is_ascii_hexdigit())
+            && *it != "00:00:00:00:00:00"
+    };
+    interfaces.into_iter().filter(counts).map(|it| it[1]).filter(is_address).map(str::to_owned).collect()
 }
 
 #[cfg(test)]
@@ -105,9 +101,7 @@ mod tests {
 
     #[test]
     fn only_built_in_cards_identify_a_machine() {
-        let listing = "/sys/class/net/docker0/address:02:42:00:00:00:01\n/sys/class/net/eno1/address:aa:00:00:00:00:01\n\
-            /sys/class/net/enx01/address:aa:00:00:00:00:02\n/sys/class/net/eno1/device/uevent:DRIVER=e1000e\n\
-            /sys/class/net/enx01/device/uevent:DRIVER=r8152";
+        let listing = "docker0 02:42:00:00:00:01 virtual\neno1 aa:00:00:00:00:01 real\nenx01 aa:00:00:00:00:02 real";
         assert_eq!(Vec::from_iter(cards(listing)), ["aa:00:00:00:00:01"]);
     }
 }
