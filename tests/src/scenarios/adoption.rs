@@ -18,7 +18,9 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
         host.write("/usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n");
         host.sh("chmod +x /usr/sbin/policy-rc.d");
         host.install("--no-install-recommends munge slurm-wlm");
-        host.sh("chown slurm /var/spool; mkdir -p /var/spool/cron; echo secret >/var/spool/cron/root");
+        host.sh(
+            "chown slurm /var/spool; mkdir -p /var/spool/cron; echo secret >/var/spool/cron/root",
+        );
         host.write("/etc/slurm/slurm.conf", &conf);
         host.write("/etc/slurm/cgroup.conf", &format!("CgroupPlugin={plugin}\n"));
         host.write("/etc/munge/munge.key", &"their key ".repeat(10));
@@ -41,17 +43,23 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
     lab.config(&[HEAD, "node"], "");
     lab.cluster("up").exited(2).has_errors(&["head existing-slurm", "node existing-slurm"]);
     let before = head.fingerprint();
-    let plan = lab.cluster("plan --adopt").succeeded().says("MaxArraySize  ").says("partition debug");
+    let plan =
+        lab.cluster("plan --adopt").succeeded().says("MaxArraySize  ").says("partition debug");
     assert!(!plan.stderr.contains("KillWait"), "{plan}");
     lab.write("offered.yaml", plan.json()["config"].as_str().unwrap());
     let offered = lab.cluster("plan --adopt -c offered.yaml").succeeded();
-    assert!(!offered.stderr.contains("MaxArraySize") && !offered.stderr.contains("debug"), "{offered}");
+    assert!(
+        !offered.stderr.contains("MaxArraySize") && !offered.stderr.contains("debug"),
+        "{offered}"
+    );
     assert_eq!(head.fingerprint(), before);
 
     head.sh("systemctl stop slurmctld; mkdir -p /run/slurmctld; chown slurm /run/slurmctld; systemd-run -u by-hand slurmctld -D");
     wait_until("it answers", || head.test("scontrol ping"));
     lab.cluster("up --adopt --yes").exited(2).says("6817");
-    head.sh("grep -q blog /etc/slurm/slurm.conf; systemctl stop by-hand; systemctl start slurmctld");
+    head.sh(
+        "grep -q blog /etc/slurm/slurm.conf; systemctl stop by-hand; systemctl start slurmctld",
+    );
     wait_until("it answers", || head.test("scontrol ping"));
 
     let adopting = start_waiting(lab, |it| lab.command(it), "up --adopt");

@@ -12,8 +12,11 @@ pub(super) fn a_second_admin_has_no_aliases(lab: &Lab) {
     let first_admin = lab.read(".ssh/config");
     lab.run("mkdir first; mv cluster.yaml motd bob.pub first").succeeded();
     lab.write(".ssh/config", "");
-    let second = |command: &str| lab.cluster(&format!("--hosts lab@{} {command}", head.address)).succeeded();
-    let is_clear = |run: Output| assert_eq!([run.changes(), run.rows("findings", &["code"])].concat(), [""; 0], "{run}");
+    let second =
+        |command: &str| lab.cluster(&format!("--hosts lab@{} {command}", head.address)).succeeded();
+    let is_clear = |run: Output| {
+        assert_eq!([run.changes(), run.rows("findings", &["code"])].concat(), [""; 0], "{run}")
+    };
     is_clear(second("plan"));
     is_clear(second("doctor"));
     let ssh = format!("cluster ssh gpu1 --hosts lab@{} -- hostname", head.address);
@@ -34,7 +37,10 @@ pub(super) fn a_second_admin_has_no_aliases(lab: &Lab) {
     is_clear(lab.cluster("up -c first/cluster.yaml").succeeded());
     lab.write(".ssh/config", "");
     second("down --yes");
-    assert!(!gpu1.test("[ -e /etc/munge/munge.key ]") && !head.test("[ -e /var/lib/cluster/record.json ]"));
+    assert!(
+        !gpu1.test("[ -e /etc/munge/munge.key ]")
+            && !head.test("[ -e /var/lib/cluster/record.json ]")
+    );
 }
 
 pub(super) fn a_replacement_waits_for_the_job(lab: &Lab) {
@@ -72,7 +78,9 @@ pub(super) fn clones_and_reinstalls_are_recognised(lab: &Lab) {
     };
     copy(&head, "manifest");
     copy(&head, "record");
-    lab.cluster("down --yes --hosts gpu2 -c cluster.yaml").exited(1).says("copy of the disk of the controller");
+    lab.cluster("down --yes --hosts gpu2 -c cluster.yaml")
+        .exited(1)
+        .says("copy of the disk of the controller");
     gpu2.sh("rm /var/lib/cluster/record.json");
     copy(&gpu1, "manifest");
     lab.config(&[HEAD, "gpu1", "gpu2"], "");

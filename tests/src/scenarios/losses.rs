@@ -20,12 +20,21 @@ pub(super) fn a_starter_or_stale_file_stops(lab: &Lab) {
     let before = head.fingerprint();
 
     config(&[HEAD, "gpu1"], "ada: {}, bob: {}", "packages: [make]");
-    let stale = lab.cluster("up").exited(2).has_errors(&["confirmation-needed"]).says("nearest to revision 1").says("--yes");
+    let stale = lab
+        .cluster("up")
+        .exited(2)
+        .has_errors(&["confirmation-needed"])
+        .says("nearest to revision 1")
+        .says("--yes");
     assert_eq!(losses(&stale), ["locks cy true", "removes the node gpu2 true"]);
     assert_eq!(losses(&lab.cluster("plan").succeeded()), losses(&stale));
 
     let starter = "mkdir new; cd new; cluster init --hosts head,gpu1; printf 'slurm: { isolation: none }\\n' >>cluster.yaml; cluster up";
-    lab.run(starter).exited(2).says("locks ada, bob, cy").says("removes the partition short").says("`cluster config`");
+    lab.run(starter)
+        .exited(2)
+        .says("locks ada, bob, cy")
+        .says("removes the partition short")
+        .says("`cluster config`");
     assert_eq!(head.fingerprint(), before);
 
     lab.run("cluster config --list").succeeded().says("other on ").says("ssh, users");
@@ -49,7 +58,10 @@ pub(super) fn jobs_and_edits_are_counted(lab: &Lab) {
     lab.up();
     gpu1.sh("echo theirs >>/etc/note");
     lab.config(&[HEAD, "gpu1"], "");
-    let expected = ["takes back the file /etc/note false", "undoes what was done by hand to /etc/note on gpu1 false"];
+    let expected = [
+        "takes back the file /etc/note false",
+        "undoes what was done by hand to /etc/note on gpu1 false",
+    ];
     assert_eq!(losses(&lab.up()), expected);
     assert_eq!(gpu1.sh("[ ! -e /etc/note ]; cat /var/lib/cluster/edited/*note*"), "ourstheirs");
 
@@ -66,7 +78,9 @@ pub(super) fn jobs_and_edits_are_counted(lab: &Lab) {
 
 pub(super) fn a_leaver_submits_under_no_account(lab: &Lab) {
     let [head] = lab.hosts(["head"]);
-    let config = |people| lab.config(&[HEAD], &format!("accounting: {{}}\nlimits: {{ fairshare: true }}\nusers: {{ accounts: {{ {people} }} }}"));
+    let config = |people| {
+        lab.config(&[HEAD], &format!("accounting: {{}}\nlimits: {{ fairshare: true }}\nusers: {{ accounts: {{ {people} }} }}"))
+    };
     config("alice: {}");
     lab.up();
     head.sh("sacctmgr -i add account grant; sacctmgr -i add user alice Account=grant");

@@ -39,7 +39,10 @@ pub(super) fn maintenance_fails_safely(lab: &Lab) {
     node.sh("mount -o remount,ro /etc/munge");
     lab.cluster("rotate-key").exited(1).says("every node still has the old key");
     node.sh("mount -o remount,rw /etc/munge");
-    assert_eq!([head.sh("sha256sum /etc/munge/munge.key"), head.sh("ls -A /etc/munge")], [key, "munge.key".into()]);
+    assert_eq!(
+        [head.sh("sha256sum /etc/munge/munge.key"), head.sh("ls -A /etc/munge")],
+        [key, "munge.key".into()]
+    );
     assert_eq!(daemon(), before);
     node.sh("touch /tmp/finish");
     wait_until("the job ends well", || node.test("[ -e /tmp/finished ]"));
@@ -58,7 +61,10 @@ pub(super) fn maintenance_fails_safely(lab: &Lab) {
     // As a power cut in a restore leaves it.
     head.sh("mkdir /var/tmp/cluster-backup; cp /etc/munge/munge.key /var/tmp/cluster-backup");
     lab.cluster("down --yes --delete-data").succeeded();
-    assert_eq!(head.sh("find /var/lib /var/tmp -name '*before-restore*' -o -name cluster-backup"), "");
+    assert_eq!(
+        head.sh("find /var/lib /var/tmp -name '*before-restore*' -o -name cluster-backup"),
+        ""
+    );
 }
 
 /// The steps of docs/backups.md.
@@ -85,9 +91,18 @@ pub(super) fn a_dead_controller_comes_back_from_any_laptop(lab: &Lab) {
     head.sh("systemctl start --no-block cluster-backup");
     let held = head.as_user("sbatch --parsable -J held --hold -o /dev/null --wrap true");
     head.sh("systemctl start cluster-backup; systemctl start cluster-backup; systemctl start cluster-backup");
-    assert_eq!(node.sh("ls /var/lib/cluster-backups/received"), head.sh("ls /var/lib/cluster/backups"));
-    assert_eq!(node.sh("cat /var/lib/cluster-backups/received/* | grep -ac age-encryption.org/"), "2");
-    let misuse = format!("ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -i /var/lib/cluster/backup-key cluster-backup@{} id", node.address);
+    assert_eq!(
+        node.sh("ls /var/lib/cluster-backups/received"),
+        head.sh("ls /var/lib/cluster/backups")
+    );
+    assert_eq!(
+        node.sh("cat /var/lib/cluster-backups/received/* | grep -ac age-encryption.org/"),
+        "2"
+    );
+    let misuse = format!(
+        "ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -i /var/lib/cluster/backup-key cluster-backup@{} id",
+        node.address
+    );
     assert_eq!(head.run(&misuse).exited(1).stdout, "");
     assert_eq!(lab.cluster("doctor").succeeded().rows("findings", &["code"]), [""; 0]);
     head.sh("touch -d '3 days ago' /var/lib/cluster/backups/*");
@@ -101,7 +116,10 @@ pub(super) fn a_dead_controller_comes_back_from_any_laptop(lab: &Lab) {
     lab.run("rm cluster.yaml hook.sh cy.pub; : >.ssh/config").succeeded();
     let hosts = format!("--hosts lab@{},lab@{}", spare.address, node.address);
     lab.cluster(&format!("restore {hosts} --yes")).succeeded();
-    assert_eq!(spare.sh("id -u ada; id -u bob; id -u cy; ls /var/hooked"), "10001\n10002\n10003\n/var/hooked");
+    assert_eq!(
+        spare.sh("id -u ada; id -u bob; id -u cy; ls /var/hooked"),
+        "10001\n10002\n10003\n/var/hooked"
+    );
     end_job(&spare, &node, &running);
     spare.sh(&format!("scontrol release {held}"));
     await_completion(&spare, &held);

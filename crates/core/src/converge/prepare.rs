@@ -12,9 +12,7 @@ use super::{
 };
 use crate::{
     host::parallel::in_parallel,
-    model::{
-        finding::{Code, Finding},
-    },
+    model::finding::{Code, Finding},
     session::{
         OrStop, Stopped,
         disruption::{Disruption, drain_and_wait},

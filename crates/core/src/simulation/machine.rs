@@ -413,10 +413,7 @@ impl Machine {
         call.section("boot", self.boot_id());
         call.section(
             "network-cards",
-            format!(
-                "eth0 02:00:00:00:00:{:02x} real",
-                self.address.bytes().last().unwrap()
-            ),
+            format!("eth0 02:00:00:00:00:{:02x} real", self.address.bytes().last().unwrap()),
         );
         call.section("addresses", &self.address);
         call.section("routes", "eth0 0000000A 00000000 0001 0 0 100 0000FFFF");

@@ -193,7 +193,10 @@ impl Facts {
             hostname: field(answer, "hostname", |text| text.split('.').next())?,
             boot_id: answer.text("boot").to_owned(),
             cards: network::cards(answer.text("network-cards")),
-            node_name: answer.text("slurmd-options").rsplit_once(" -N ").map(|it| it.1.trim_end_matches('"').into()),
+            node_name: answer
+                .text("slurmd-options")
+                .rsplit_once(" -N ")
+                .map(|it| it.1.trim_end_matches('"').into()),
             sshd: Sshd::parse(answer),
             addresses: network::parse(answer.text("addresses"), answer.text("routes")),
             traits: Traits::parse(answer),

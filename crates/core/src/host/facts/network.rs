@@ -78,7 +78,13 @@ pub(super) fn cards(listing: &str) -> NetworkCards {
             && it.chars().all(|c| c == ':' || c.is_ascii_hexdigit())
             && *it != "00:00:00:00:00:00"
     };
-    interfaces.into_iter().filter(counts).map(|it| it[1]).filter(is_address).map(str::to_owned).collect()
+    interfaces
+        .into_iter()
+        .filter(counts)
+        .map(|it| it[1])
+        .filter(is_address)
+        .map(str::to_owned)
+        .collect()
 }
 
 #[cfg(test)]

@@ -16,7 +16,8 @@ pub(crate) struct Sshd {
 impl Sshd {
     pub(super) fn parse(answer: &Answer) -> Option<Self> {
         let keys = answer.text("host-keys").lines().filter_map(|line| SshKey::from_line(line).ok());
-        let port = answer.text("sshd-port").split([' ', '\t', '\n', '=']).find_map(|it| it.parse().ok());
+        let port =
+            answer.text("sshd-port").split([' ', '\t', '\n', '=']).find_map(|it| it.parse().ok());
         Some(Self { port, host_keys: keys.collect() }).filter(|it| !it.host_keys.is_empty())
     }
 }
