@@ -255,7 +255,8 @@ fn context<'a>(
     policy: Policy,
 ) -> Context<'a> {
     let mut context = Context::new(provider, connector, console);
-    let user = std::env::var("USER").unwrap_or_else(|_| "someone".into());
+    let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| "someone".into());
     context.who = format!("{user} on {}", rustix::system::uname().nodename().to_string_lossy());
     context.policy = policy;
     context

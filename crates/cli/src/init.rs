@@ -50,3 +50,9 @@ fn starter(patterns: &[String]) -> Result<String> {
     let loaded = spec::load(Some(&text), "".as_ref(), &[], &Flags::default());
     loaded.findings.into_iter().next().map_or(Ok(text), |finding| Err(usage(finding.message)))
 }
+
+/// Whether `config` still has the first line of a starter file.
+pub(crate) fn has_begun(config: &str) -> bool {
+    let starters = [include_str!("starter.yaml"), include_str!("starter-aws.yaml")];
+    starters.iter().filter_map(|it| it.lines().next()).any(|line| config.contains(line))
+}

@@ -37,9 +37,9 @@ pause_active() {
 # The database stops for its copy, and slurmctld keeps what it has to tell it meanwhile.
 make_backup() {
     lock_host >&2
-    require_saveable_state >&2
-    require_room "${stage%/*}" "$2" "$STATE/accounting" "$STATE/directory" "$STATE/sources" >&2
-    [ ! -d "$STATE/accounting" ] || require_room "$STATE/accounting" >&2
+    require_saveable_state
+    require_room "${stage%/*}" "$2" "$STATE/accounting" "$STATE/directory" "$STATE/sources"
+    [ ! -d "$STATE/accounting" ] || require_room "$STATE/accounting"
     begin_stage
     mkdir "$stage/cluster-backup"
     cd "$stage/cluster-backup" || return

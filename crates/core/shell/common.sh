@@ -16,6 +16,8 @@ WRITTEN=/var/cache/cluster-written
 # user's, such as a job's name or a log line, can begin one.
 section() { printf '\n%s%s\n' "${SECTION_MARK:-}" "$1"; }
 
+fail() { echo "$1" >&2 && exit 1; }
+
 has() { command -v "$1" >/dev/null; }
 
 # show_state NAME: the record or the manifest, if this host has one.
@@ -42,9 +44,9 @@ require_room() {
     room_in=$1
     shift
     needed=$({ [ $# = 0 ] || du -skH "$@" 2>/dev/null || true; } | awk '{ sum += $1 } END { print sum + 1024 }')
-    [ -w "$room_in" ] || { echo "$room_in is on a read-only disk" && exit 1; }
+    [ -w "$room_in" ] || fail "$room_in is on a read-only disk"
     [ "$(free_kib "$room_in")" -ge "$needed" ] ||
-        { echo "No space left: $room_in needs $((needed / 1024)) MiB, and has $(($(free_kib "$room_in") / 1024))" && exit 1; }
+        fail "No space left: $room_in needs $((needed / 1024)) MiB, and has $(($(free_kib "$room_in") / 1024))"
 }
 
 # A slurmctld that can't save its state comes back with an older one, and kills the jobs that that lacks.
@@ -52,8 +54,7 @@ require_saveable_state() {
     systemctl is-active --quiet slurmctld || return 0
     saved_in=$(sed -n 's/^StateSaveLocation=//p' /etc/slurm/slurm.conf)
     [ -d "$saved_in" ] || return 0
-    (require_room "$saved_in" "$saved_in"/*_state) ||
-        { echo "slurmctld can't save its state, so it is left running" && exit 1; }
+    (require_room "$saved_in" "$saved_in"/*_state) || fail "slurmctld can't save its state, so it is left running"
 }
 
 # wait_until SECONDS COMMAND...

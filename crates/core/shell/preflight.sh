@@ -22,6 +22,8 @@ check_masks() {
     systemctl show -p Id,LoadState "$@" | awk -v RS= '/LoadState=masked/' | sed -n 's/^Id=//p'
 }
 
+check_state_disk() { words=$(require_saveable_state 2>&1) || { section unsaveable-state; echo "$words"; }; }
+
 # check_port UNIT PORT
 check_port() {
     if is_listening "$2" && [ "$(unit_property "$1" MainPID)" = 0 ]; then section "port $2 $1"; fi
@@ -42,11 +44,11 @@ check_writable() {
 }
 
 # munged refuses to start under a directory that others could change. Ubuntu's /var/log is open to
-# the group syslog, which munged allows.
+# the group syslog, which munged allows. Some guides give /var/spool to `slurm`.
 check_parents() {
     section unsafe-parents
-    find -H / /etc /run /var /var/lib /var/log /var/spool -maxdepth 0 \( ! -user root -o ! -perm -a+x -o \
-        ! -perm -1000 \( -perm -o+w -o -perm -g+w ! -path /var/log \) ! -path /var/spool \) -printf '%p %u %m\n'
+    find -H / /etc /run /var /var/lib /var/log /var/spool -maxdepth 0 \( ! -user root \( ! -path /var/spool -o -uid +999 -o -nouser \) -o \
+        ! -perm -a+x -o ! -perm -1000 \( -perm -o+w -o -perm -g+w ! -path /var/log \) ! -path /var/spool \) -printf '%p %u %m\n'
 }
 
 check_programs() {

@@ -79,6 +79,16 @@ undo_restore() {
 
 commit_restore() { trap - EXIT; }
 
+# take_restore_back ASIDE...: after commit_restore, when slurmctld has not taken the backup's state.
+take_restore_back() {
+    pause_stateful_services
+    for aside in "$@"; do
+        path=${aside%.before-restore-*}
+        rm -rf --one-file-system "$path"
+        mv -T "$aside" "$path"
+    done
+}
+
 # place_key NAME PATH UNIT
 place_key() {
     [ -e "$stage/cluster-backup/$1" ] || return 0

@@ -46,7 +46,7 @@ receive_backup() {
     cd /var/lib/cluster-backups/received || return
     trap 'rm -f .part' EXIT
     # The node's own jobs need its disk too.
-    [ "$(free_kib .)" -gt $((size / 512 + 1024)) ] || { echo 'its disk is too full' >&2 && exit 1; }
+    [ "$(free_kib .)" -gt $((size / 512 + 1024)) ] || fail 'its disk is too full'
     head -c "$size" <&3 >.part
     [ "$(stat -c %s .part)" = "$size" ]
     sync .part

@@ -202,7 +202,7 @@ proptest! {
         let spec = spec_with("box2", "accounting:\nstorage: { /a: {} }\nusers: { accounts: { bob: {} } }");
         slurm::parse_nodes(answer.text("nodes")).iter().for_each(|node| _ = node.health());
         let _ = (slurm::parse_jobs(&answer), slurm::holders(&slurm::parse_details(&answer)));
-        let _ = Handmade::parse(answer.text("slurm-conf")).lacking_in("");
+        let _ = Handmade::parse(answer.text("slurm-conf")).differences("");
         let _ = History::parse(&answer, &spec.name, &spec.accounting.as_ref().unwrap().database).release();
         let Ok(facts) = Facts::parse(&answer, &Questions::default(), 1000) else { return Ok(()) };
 

@@ -62,10 +62,19 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
     );
     wait_until("it answers", || head.test("scontrol ping"));
 
+    // A run that fails on one host, long after the old daemons have stopped.
+    lab.write("hook.sh", "[ $(hostname) = head ]");
+    lab.config(&[HEAD, "node"], "hooks: { on_node_configured: hook.sh }");
     let adopting = start_waiting(lab, |it| lab.command(it), "up --adopt");
     node.sh("touch /tmp/finish");
-    assert_eq!(Output::finish(adopting).succeeded().rows("nodes", &["state"]), ["idle", "idle"]);
+    Output::finish(adopting).exited(1).says("the hand-made Slurm runs as before");
     await_completion(&head, &running);
+    assert_eq!(head.sh("cat /etc/slurm/slurm.conf"), conf.trim());
+    assert_eq!(head.sh("squeue -h -o '%i %P'; sinfo -h -o %R"), format!("{waiting} debug\ndebug"));
+    assert_eq!(head.as_user("srun -N2 hostname | sort"), "head\nnode");
+
+    lab.config(&[HEAD, "node"], "");
+    assert_eq!(lab.cluster("up --adopt").succeeded().rows("nodes", &["state"]), ["idle", "idle"]);
     head.sh(&format!("scontrol release {waiting}"));
     await_completion(&head, &waiting);
     for host in [&head, &node] {

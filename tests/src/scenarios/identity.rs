@@ -15,7 +15,9 @@ pub(super) fn a_second_admin_has_no_aliases(lab: &Lab) {
     let second =
         |command: &str| lab.cluster(&format!("--hosts lab@{} {command}", head.address)).succeeded();
     let is_clear = |run: Output| {
-        assert_eq!([run.changes(), run.rows("findings", &["code"])].concat(), [""; 0], "{run}")
+        let mut findings = run.rows("findings", &["code"]);
+        findings.retain(|code| code != "home-not-shared");
+        assert_eq!([run.changes(), findings].concat(), [""; 0], "{run}");
     };
     is_clear(second("plan"));
     is_clear(second("doctor"));

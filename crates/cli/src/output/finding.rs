@@ -24,7 +24,9 @@ impl Source {
     pub(super) fn new(path: &Path, text: &str) -> Self {
         let lines = text.trim_start_matches('\u{feff}').lines().map(printable).collect();
         let modified = path.metadata().and_then(|it| it.modified());
-        let file = modified.ok().map(|modified| ConfigFile::new(text, modified));
+        let file = modified.ok().zip(path.canonicalize().ok()).map(|(modified, path)| {
+            ConfigFile::new(text, modified).with_origin(&path, crate::init::has_begun(text))
+        });
         Self { name: printable(&path.to_string_lossy()), lines, file }
     }
 

@@ -100,7 +100,7 @@ fn list(revisions: &[Revision]) -> Vec<RevisionStatus> {
         RevisionStatus {
             number: revision.number,
             at: revision.time(),
-            by: revision.by.clone(),
+            by: revision.by.as_ref().map(|it| it.name.clone()),
             changed,
         }
     };

@@ -6,8 +6,10 @@ use crate::{
         remote::Remote,
         script::{self, Script},
     },
-    model::finding::{Code, Finding, Result},
-    model::loss::{Loss, LossKind},
+    model::{
+        finding::{Code, Finding, Result},
+        loss::{Loss, LossKind},
+    },
     session::{
         OrStop, Session,
         cloud::warn_of_costs,

@@ -5,10 +5,10 @@ use crate::{
         parallel::in_parallel,
         script::{self, Script},
     },
-    model::loss::{Loss, LossKind},
     model::{
         change::{Action, Change, Impact},
         finding::{Code, Finding, Result},
+        loss::{Loss, LossKind},
         secret::SecretName,
     },
     session::{
@@ -61,6 +61,7 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
     if !failures.is_empty() {
         let discard = || Script::new(script::APPLY).call("discard_secret", [&path]);
         in_parallel(&live, async |it| it.remote.query("tidying up", discard()).await).await;
+        session.withdraw_losses();
         let remedy = "every node still has the old key; mend this, and run the command again";
         return session.report_or_stop(failures.into_iter().map(|it| it.remedy(remedy)));
     }

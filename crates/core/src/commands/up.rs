@@ -27,7 +27,9 @@ pub(super) async fn bring_up(session: &mut Session<'_>) -> OrStop {
     let mut log = RollbackLog::default();
     let result = make_changes(session, &mut log).await;
     session.report.changes.splice(..0, session.sites.take_changes());
-    if session.context.options.roll_back && log.needs_rolling_back(session) {
+    if log.has_unfinished_adoption() {
+        let _ = log.undo_adoption(session).await;
+    } else if session.context.options.roll_back && log.needs_rolling_back(session) {
         let _ = log.roll_back(session).await;
     }
     session.unlock().await;

@@ -1,7 +1,10 @@
 //! `--adopt`: makes hosts with another Slurm, or another cluster's mark, like any other.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{
     Convergence,
+    rollback::OldSlurm,
     target::{Member, Target},
 };
 use crate::{
@@ -9,17 +12,19 @@ use crate::{
     engine::Manifest,
     host::{
         parallel::in_parallel,
+        remote::Remote,
         script::{self, Script},
         stored,
     },
-    model::loss::{Loss, LossKind},
     model::{
         change::{Action, Change, Impact},
-        finding::{Code, Finding},
+        finding::{Code, Finding, Result},
         hostlist,
+        loss::{Loss, LossKind},
+        names::HostPath,
     },
     session::{
-        OrStop,
+        OrStop, Stopped,
         disruption::{Disruption, drain_and_wait},
         slurmctld::Snapshot,
     },
@@ -133,40 +138,68 @@ impl Convergence<'_, '_> {
         }
         self.session.has_begun = true;
         let cluster = &target.cluster;
+        // A node that joins a running cluster has no cluster of its own to go back to.
+        let is_new = self.record.is_none();
         if adoption.conf.is_some() {
+            self.log.old_slurm.controller = Some(target.controller.remote.clone());
             self.empty_old_cluster(target).await?;
         }
-        let state = adoption.conf.as_ref().and_then(Handmade::state_directory);
-        let session = &*self.session;
+        let old_state = adoption.conf.as_ref().and_then(Handmade::state_directory);
+        let state_of = |member: &Member| {
+            old_state.as_ref().filter(|_| member.node.has(Role::Controller)).map(HostPath::as_str)
+        };
+        let locked = || Script::new(script::APPLY).run("lock_host");
+        let handmade = adoption.members.iter().filter(|(_, manifest)| manifest.is_none());
+        let copies = in_parallel(handmade, async |(member, _)| -> Result<_> {
+            self.session.working(&member.remote.label, "copying its Slurm's files");
+            let script = locked().call("copy_slurm", state_of(member));
+            let answer = member.remote.query("copying its Slurm's files", script).await?;
+            Ok((member.index, (member.remote.clone(), answer.text("copy").to_owned())))
+        });
+        let copies = copies.await.into_iter().collect::<Result<BTreeMap<_, _>>>();
+        let copies = self.session.or_stop(copies)?;
+        self.session.found(copies.values().map(|(remote, path)| {
+            Finding::info(Code::Kept, format!("a copy of its Slurm's files is in {path}"))
+                .on(&remote.label)
+        }));
+        self.log.old_slurm.copies.extend(copies.values().filter(|_| is_new).cloned());
+
+        let new_state = slurm::state_directory(&cluster.spec.name);
         let results = in_parallel(&adoption.members, async |(member, manifest)| {
-            session.working(&member.remote.label, "taking it over");
-            let script = Script::new(script::APPLY).run("lock_host");
+            self.session.working(&member.remote.label, "taking it over");
             let script = match manifest.clone() {
                 Some(mut manifest) => {
                     (manifest.cluster_id, manifest.cluster_name) =
                         (cluster.id.clone(), cluster.spec.name.clone());
-                    stored::save(script.call("stop_service", ["slurmd"]), &manifest)
+                    stored::save(locked().call("stop_service", ["slurmd"]), &manifest)
                 }
                 None => {
-                    let old = state.iter().filter(|_| member.node.has(Role::Controller));
-                    let new = slurm::state_directory(&cluster.spec.name);
-                    script.call("retire_slurm", old.flat_map(|old| [old.as_str(), &new]))
+                    let states = state_of(member).into_iter().flat_map(|old| [old, &new_state]);
+                    let copy = copies[&member.index].1.as_str();
+                    locked().call("retire_slurm", [copy].into_iter().chain(states))
                 }
             };
             member.remote.query("taking it over", script).await
         });
-        for (((member, _), change), result) in
-            adoption.members.iter().zip(adoption.changes()).zip(results.await)
-        {
-            let answer = self.session.or_stop(result)?;
+        for (change, result) in adoption.changes().zip(results.await) {
+            self.session.or_stop(result)?;
             self.session.report.changes.push(change);
-            self.session.found(answer.section("copy").map(|path| {
-                Finding::info(Code::Kept, format!("a copy of its Slurm's files is in {path}"))
-                    .on(&member.remote.label)
-            }));
         }
         self.probe_again(adoption.members.iter().map(|(member, _)| *member)).await?;
         Ok(true)
+    }
+
+    /// Until now no job has run in the new cluster, so the old one can come back whole.
+    pub(super) fn commit_adoption(&mut self) -> OrStop {
+        let has_failed = |(remote, _): &(Remote, String)| {
+            let mut errors = self.session.report.findings.iter().filter(|it| it.is_error());
+            errors.any(|it| it.host.as_ref() == Some(&remote.label))
+        };
+        if self.log.old_slurm.copies.iter().any(has_failed) {
+            return Err(Stopped);
+        }
+        self.log.old_slurm = OldSlurm::default();
+        Ok(())
     }
 
     /// Running jobs would not survive the new spool directory, plugins and ids. Waiting ones do.
@@ -177,7 +210,7 @@ impl Convergence<'_, '_> {
             let message = "ends any job that still runs, since its slurmctld does not answer";
             return self.session.approve([Loss::serious(LossKind::Jobs, message)]).await;
         };
-        let nodes: std::collections::BTreeSet<_> = snapshot.nodes.keys().collect();
+        let nodes: BTreeSet<_> = snapshot.nodes.keys().collect();
         drain_and_wait(self.session, controller, &Disruption::of(nodes)).await?;
         let default = cluster.partitions.iter().filter(|(_, it)| it.default).map(|(name, _)| name);
         let script = Script::strict(script::APPLY);

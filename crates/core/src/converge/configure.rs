@@ -53,14 +53,10 @@ impl Convergence<'_, '_> {
         }
         if record.revision != old.revision || !old.has_stored_revision() {
             let Cluster { spec, materials, .. } = &target.cluster;
-            let stored = async {
-                let earlier = Revisions::fetch(controller, &old).await?;
-                earlier
-                    .add(controller, record.revision, &self.session.context.who, spec, materials)
-                    .await
-            };
-            let stored = stored.await;
-            self.session.or_stop(stored)?;
+            let earlier = self.session.or_stop(Revisions::fetch(controller, &old).await)?;
+            let author = self.session.context.author();
+            let added = earlier.add(controller, record.revision, author, spec, materials).await;
+            self.session.or_stop(added)?;
         }
         self.save(record, controller).await?;
         self.apply(nodes.iter().copied(), Round::Whole).await?;

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::{Convergence, losses::config_losses, target::Target};
 use crate::{
     cluster::{Cluster, Node},
-    model::loss::{Loss, LossKind},
     model::{
         finding::{Code, Finding},
         hostlist,
+        loss::{Loss, LossKind},
     },
     session::{OrStop, disruption::Disruption, slurmctld::Snapshot},
     sites::transport::Privilege,

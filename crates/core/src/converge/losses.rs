@@ -19,7 +19,7 @@ use crate::{
     },
     store::{
         record::Record,
-        revisions::{Revision, Revisions},
+        revisions::{Author, Revision, Revisions},
     },
 };
 
@@ -39,9 +39,11 @@ pub(super) async fn config_losses(
         return Ok(Vec::new());
     }
     let revisions = session.or_stop(Revisions::fetch(controller, record).await)?.revisions;
-    let (losses, warning) =
-        compare(&revisions, &spec.with_inline_keys(materials), gone, &session.context.who);
-    let by_age = || record.outdates(session.context.file.as_ref()?, spec);
+    let as_written = spec;
+    let (spec, author) = (&spec.with_inline_keys(materials), session.context.author());
+    let is_from_init = session.context.file.as_ref().is_some_and(|it| it.is_from_init);
+    let (losses, warning) = compare(&revisions, spec, gone, &author, is_from_init);
+    let by_age = || record.outdates(session.context.file.as_ref()?, as_written);
     session.found(warning.or_else(by_age));
     Ok(losses)
 }
@@ -51,7 +53,8 @@ fn compare(
     revisions: &[Revision],
     spec: &Spec,
     gone: &[&Node],
-    who: &str,
+    author: &Author,
+    is_from_init: bool,
 ) -> (Vec<Loss>, Option<Finding>) {
     let specs: Vec<_> = revisions.iter().filter_map(|it| Some((it, it.spec()?))).collect();
     let grants: Vec<_> = specs.iter().map(|(_, spec)| Grants::of(spec)).collect();
@@ -68,11 +71,14 @@ fn compare(
         Source::HostsFlag => last,
         _ => (0..specs.len()).rev().min_by_key(distance).unwrap_or(last),
     };
-    let is_unlike = !lost.is_empty() && !present.is_like(&new);
+    let is_elsewhere = specs[last].0.by.as_ref().is_some_and(|it| it.has_other_file(author));
+    let is_new_starter = is_from_init && is_elsewhere && present.is_much_more_than(&new);
+    let is_unlike = !lost.is_empty() && (is_new_starter || !present.is_like(&new));
     let added_by_another = |names: &[Grant]| {
         let first_without =
             (nearest..=last).rev().find(|it| names.iter().all(|name| !grants[*it].has(name)));
-        first_without.and_then(|it| specs.get(it + 1)?.0.by.as_deref()).is_some_and(|by| by != who)
+        let added_by = first_without.and_then(|it| specs.get(it + 1)?.0.by.as_ref());
+        added_by.is_some_and(|it| it.is_other_admin(author))
     };
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for names in &lost {
@@ -101,7 +107,7 @@ fn describe(revision: &Revision) -> String {
     format!(
         "revision {}{}",
         revision.number,
-        join(author.map(|(by, at)| format!(", applied by {by} at {at}")), "")
+        join(author.map(|(by, at)| format!(", applied by {} at {at}", by.name)), "")
     )
 }
 
@@ -114,15 +120,25 @@ mod tests {
 
     /// Each loss, with `!` if it needs a yes, and then the warning.
     fn outcome(history: &[(&str, &str)], new: &str) -> String {
+        let author = |text: &str| {
+            let (name, file) = text.split_once(" with ").unwrap_or((text, "cluster.yaml"));
+            Author { name: name.into(), home: None, file: Some(file.into()) }
+        };
         let revision = |((by, text), number): (&(&str, &str), u64)| Revision {
             number,
             at: None,
-            by: Some((*by).into()),
+            by: Some(author(by)),
             config: json!(spec_with("", text)),
             sources: BTreeMap::new(),
         };
         let revisions: Vec<_> = history.iter().zip(1..).map(revision).collect();
-        let (losses, warning) = compare(&revisions, &spec_with("", new), &[], "me");
+        let (losses, warning) = compare(
+            &revisions,
+            &spec_with("", new),
+            &[],
+            &author("me"),
+            new.starts_with("# starter"),
+        );
         let losses = losses
             .iter()
             .map(|it| format!("{}{}", it.message, if it.needs_yes { "!" } else { "" }));
@@ -153,6 +169,13 @@ mod tests {
     fn a_starter_file_takes_nothing_unasked() {
         let unlike = "this file does not look like an edit of the cluster's config";
         assert_eq!(outcome(&[("me", TWO)], ""), format!("locks ada, bob!; {unlike}"));
+        // With one person, only the file's origin tells it from an edit.
+        assert_eq!(
+            outcome(&[("me with old.yaml", ONE)], "# starter"),
+            format!("locks ada!; {unlike}")
+        );
+        assert_eq!(outcome(&[("me", ONE)], "# starter"), "locks ada");
+        assert_eq!(outcome(&[("me with old.yaml", ONE)], ""), "locks ada");
         // Even if the cluster began as one.
         let grown = format!("{ONE}\naccounting: {{}}");
         assert!(

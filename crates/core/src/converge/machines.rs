@@ -6,8 +6,11 @@ use crate::{
         remote::Remote,
         script::{self, Script},
     },
-    model::loss::{Loss, LossKind},
-    model::{finding::Result, names::NodeName},
+    model::{
+        finding::Result,
+        loss::{Loss, LossKind},
+        names::NodeName,
+    },
     session::{
         OrStop, Session,
         cloud::{proposal_losses, save_state},

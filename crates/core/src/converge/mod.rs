@@ -131,6 +131,8 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.configure(&target, &mut record).await?;
         target.others.retain(|member| self.is_live(member));
 
+        self.commit_adoption()?;
+
         self.clean_departed(&departures, &target.cluster, &mut record).await;
         disruption.mark(&mut self.session.report.changes);
         self.reopen_elastic(&target.cluster, &controller).await?;

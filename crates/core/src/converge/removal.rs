@@ -8,10 +8,10 @@ use crate::{
         parallel::in_parallel,
         script::{self, Script},
     },
-    model::loss::{Loss, LossKind},
     model::{
         finding::{Code, Finding},
         hostlist,
+        loss::{Loss, LossKind},
         names::{HostPath, join},
         secret::SecretName,
     },

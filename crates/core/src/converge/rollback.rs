@@ -43,6 +43,16 @@ pub(crate) struct RollbackLog {
     /// And one of the steward's hooks and files.
     pub(super) has_old_materials: bool,
     pub(super) has_unmounted: bool,
+    pub(super) old_slurm: OldSlurm,
+}
+
+/// A hand-made Slurm that `--adopt` has begun to take over.
+#[derive(Default)]
+pub(super) struct OldSlurm {
+    /// Its nodes may be drained, and its waiting jobs moved.
+    pub(super) controller: Option<Remote>,
+    /// Each host whose daemons may be stopped, with the directory that has their files.
+    pub(super) copies: Vec<(Remote, String)>,
 }
 
 impl RollbackLog {
@@ -109,13 +119,7 @@ impl RollbackLog {
                 message = "this run's new nodes are removed, and Slurm has its old config; other changes stay";
             }
             (Some(None), true) if !session.sites.has_cloud() => {
-                // Or `down` would take the run's failure for its own, and keep the record.
-                let earlier = std::mem::take(&mut session.report.findings);
-                let machines = survey(session, &spec, hosts).await;
-                session.may_end_jobs = true;
-                let removed = remove_cluster(session, &spec, machines, Data::Keep).await;
-                session.report.findings.splice(..0, earlier);
-                removed?;
+                remove_new_cluster(session, &spec, hosts).await?;
                 message = "the cluster is taken off the hosts again; packages and accounts stay";
             }
             (_, had_controller) => {
@@ -139,6 +143,50 @@ impl RollbackLog {
         session.report.nodes.clear();
         session.found([Finding::warning(Code::RolledBack, message)
             .remedy(format!("the nodes' logs are in {place}"))]);
+        Ok(())
+    }
+
+    pub(crate) fn has_unfinished_adoption(&self) -> bool {
+        self.old_slurm.controller.is_some() || !self.old_slurm.copies.is_empty()
+    }
+
+    /// Takes the new cluster off the hosts, and has the hand-made one run again.
+    pub(crate) async fn undo_adoption(&mut self, session: &mut Session<'_>) -> OrStop {
+        let OldSlurm { controller, copies } = std::mem::take(&mut self.old_slurm);
+        session.require_lock()?;
+        if let Some(spec) = self.spec.take().filter(|_| self.record.is_some()) {
+            let hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
+            // The hosts that can go back do, whatever becomes of the others.
+            let _ = remove_new_cluster(session, &spec, hosts).await;
+        }
+        let doing = "going back to the hand-made Slurm";
+        let order = async |remote: &Remote, function, argument: Option<&String>| {
+            session.working(&remote.label, doing);
+            let script = Script::new(script::APPLY).run("lock_host").call(function, argument);
+            remote.query_within(QUERY_DEADLINE * 2, Privilege::Root, doing, script).await.map(drop)
+        };
+        // The controller is the first, and the others may fetch their config from it.
+        let (first, others) = copies.split_at(copies.len().min(1));
+        let mut results = Vec::new();
+        for hosts in [first, others] {
+            let reinstated = in_parallel(hosts, async |(remote, copy)| {
+                order(remote, "reinstate_slurm", Some(copy)).await
+            });
+            results.extend(reinstated.await);
+        }
+        if let Some(controller) = &controller {
+            results.push(order(controller, "move_jobs_back", None).await);
+        }
+        let remedy = "mend this, and run `cluster up --adopt` again";
+        let failures = results.into_iter().filter_map(Result::err).map(|it| it.remedy(remedy));
+        let reinstated = session.report_or_stop(failures);
+        if let Some(controller) = &controller {
+            self.reopen(session, controller).await?;
+        }
+        reinstated?;
+        session.withdraw_losses();
+        let finding = Finding::warning(Code::RolledBack, "the hand-made Slurm runs as before");
+        session.found([finding.remedy("mend the errors above, and run the command again")]);
         Ok(())
     }
 
@@ -231,4 +279,14 @@ impl RollbackLog {
         let site = session.or_stop(session.sites.elastic_site())?;
         session.or_stop(site.grant_controller_role(&old.spec()).await)
     }
+}
+
+async fn remove_new_cluster(session: &mut Session<'_>, spec: &Spec, hosts: Vec<Host>) -> OrStop {
+    // Or `down` would take the run's failure for its own, and keep the record.
+    let earlier = std::mem::take(&mut session.report.findings);
+    let machines = survey(session, spec, hosts).await;
+    session.may_end_jobs = true;
+    let removed = remove_cluster(session, spec, machines, Data::Keep).await;
+    session.report.findings.splice(..0, earlier);
+    removed
 }

@@ -44,6 +44,9 @@ fn script(plan: &Plan, programs: &[&str]) -> Script {
     for (unit, port) in PORTS.into_iter().filter(|(unit, _)| plan.starts(unit)) {
         script = script.call("check_port", [unit, port]);
     }
+    if plan.starts("slurmctld") {
+        script = script.run("check_state_disk");
+    }
     if let Some(packages) = unprepared_install(plan) {
         script = script.call("try_install", packages);
     }
@@ -80,6 +83,11 @@ fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {
         found.extend(apt::forecast(answer));
     }
     found.extend(answer.section("rejected").map(|words| apply::unreadable_config().log(words)));
+    found.extend(answer.section("unsaveable-state").map(|words| {
+        Finding::error(Code::DiskFull, "a restart of slurmctld would lose jobs")
+            .log(words)
+            .remedy("mend that disk, and run the command again")
+    }));
     found.extend(lines("masked").into_iter().map(|unit| {
         Finding::error(Code::ServiceMasked, format!("{unit} is masked, so it can't be started"))
             .remedy(format!("there, run `sudo systemctl unmask {unit}`"))

@@ -6,7 +6,7 @@ use crate::{
     model::{event::Operator, finding::Policy},
     sites::{provider::Provider, topology::Topology, transport::Connector},
     spec::{Recipient, inputs::materials::Fetcher},
-    store::record::ConfigFile,
+    store::{record::ConfigFile, revisions::Author},
 };
 
 /// What a command works with.
@@ -53,6 +53,12 @@ pub struct Options {
 }
 
 impl<'a> Context<'a> {
+    pub(crate) fn author(&self) -> Author {
+        let home = std::env::home_dir().map(|it| it.display().to_string());
+        let file = self.file.as_ref().and_then(|it| it.path.clone());
+        Author { name: self.who.clone(), home, file }
+    }
+
     /// A context with the default policy and options.
     pub fn new(
         provider: &'a dyn Provider,

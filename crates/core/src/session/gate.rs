@@ -26,6 +26,11 @@ impl Session<'_> {
         }
     }
 
+    /// Says that the command has failed without taking anything away.
+    pub(crate) fn withdraw_losses(&mut self) {
+        self.report.losses.clear();
+    }
+
     /// Returns those that the report did not have.
     fn list_losses(&mut self, losses: impl IntoIterator<Item = Loss>) -> Vec<Loss> {
         let listed = &mut self.report.losses;

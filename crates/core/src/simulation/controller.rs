@@ -15,6 +15,10 @@ pub(super) const LEDGER: &str = "/var/lib/cluster/people.json";
 const REVISIONS: &str = "/var/lib/cluster/revisions.json";
 /// Where a backup is unpacked.
 pub(super) const STAGE: &str = "/var/tmp/cluster-backup";
+/// Stands for Slurm's state. Nothing but a test and a restore changes it.
+pub(super) const QUEUE: &str = "/var/lib/slurm/state-lab";
+const QUEUE_ASIDE: &str = "/var/lib/slurm/state-lab.before-restore-then";
+const ADOPTED: &str = "/var/backups/cluster-adopted/then";
 /// Stands for the steward of the first release, which reads only format 1.
 pub(super) const FIRST_STEWARD: &str = "the first release";
 
@@ -32,6 +36,16 @@ impl Machine {
 
     fn unpacked(&self, path: &str) -> Option<Vec<u8>> {
         serde_json::from_slice::<Archive>(&self.files[STAGE].bytes).unwrap().remove(path)
+    }
+
+    pub(super) fn undo_restore(&mut self) {
+        self.put_queue_back();
+        self.start_enabled();
+    }
+
+    fn put_queue_back(&mut self) {
+        let aside = self.files.remove(QUEUE_ASIDE);
+        self.files.extend(aside.map(|it| (QUEUE.into(), it)));
     }
 
     pub(super) fn answer_as_controller(&self, call: &mut Call) -> bool {
@@ -91,7 +105,7 @@ impl Machine {
                 let saved = self
                     .files
                     .iter()
-                    .filter(|it| [RECORD, LEDGER, MUNGE_KEY].contains(&it.0.as_str()));
+                    .filter(|it| [RECORD, LEDGER, MUNGE_KEY, QUEUE].contains(&it.0.as_str()));
                 let mut archive: Archive =
                     saved.map(|(path, it)| (path.clone(), it.bytes.to_vec())).collect();
                 archive.insert(
@@ -119,16 +133,38 @@ impl Machine {
                 self.files.extend(ledger.map(|it| (LEDGER.into(), File::new(it, "root", "644"))));
             }
             ("discard_backup", []) => self.remove(STAGE),
+            ("place_data", [QUEUE]) => {
+                if let Some(queue) = self.unpacked(QUEUE) {
+                    let old = self.files.insert(QUEUE.into(), File::new(queue, "slurm", "600"));
+                    old.iter().for_each(|_| call.section(&format!("aside {QUEUE_ASIDE}"), ""));
+                    self.files.extend(old.map(|it| (QUEUE_ASIDE.into(), it)));
+                }
+            }
+            ("take_restore_back", _) => {
+                self.running.remove("slurmctld");
+                self.put_queue_back();
+            }
+            ("copy_slurm", _) => {
+                let theirs = self
+                    .files
+                    .clone()
+                    .into_iter()
+                    .filter(|it| is_config(&it.0) || it.0 == MUNGE_KEY);
+                self.handmade = (theirs.collect(), self.running.keys().cloned().collect());
+                call.section("copy", ADOPTED);
+            }
             ("retire_slurm", _) => {
                 self.running.retain(|unit, _| !unit.starts_with("slurm"));
                 self.files.retain(|path, _| !is_config(path));
             }
+            ("reinstate_slurm", [ADOPTED]) => {
+                let (files, units) = self.handmade.clone();
+                self.files.extend(files);
+                units.iter().for_each(|unit| self.start(unit));
+            }
             // What these change, nothing here reads.
-            (
-                "save_source" | "stage_data" | "place_data" | "commit_restore"
-                | "move_waiting_jobs",
-                _,
-            ) => {}
+            ("save_source" | "stage_data" | "place_data" | "commit_restore", _) => {}
+            ("move_waiting_jobs" | "move_jobs_back", _) => {}
             _ => return false,
         }
         true

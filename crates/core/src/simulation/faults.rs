@@ -62,7 +62,7 @@ fn case<'a, C: Command + Copy>(
     Case { world, spec, command, finish: command, assert_done, locks: true, always_changes: false }
 }
 
-fn with_job(mut world: World, node: &str) -> World {
+pub(super) fn with_job(mut world: World, node: &str) -> World {
     world.slurm.jobs.insert(node.into(), 0);
     world
 }
@@ -176,18 +176,24 @@ fn up_that_rolls_back() {
         .survives_every_fault();
 }
 
-#[test]
-fn up_that_adopts() {
-    let (directory, mut world) = (AdminDirectory::new(), with_job(bare_lab(), "head"));
+/// A hand-made Slurm on `head`, with a job.
+pub(super) fn handmade_lab() -> World {
+    let mut world = with_job(bare_lab(), "head");
     let head = world.machine("head");
     head.write("/etc/slurm/slurm.conf", "ClusterName=old\nNodeName=head\n");
     head.manage(MUNGE_KEY, super::machine::File::new(*b"their key", "munge", "400"));
     ["munge", "slurmctld", "slurmd"].iter().for_each(|unit| head.start(unit));
-    let command = async |context: &mut Context<'_>, spec: &Spec| {
-        context.options.adopt = true;
-        up(context, spec).await
-    };
-    case(world, &lab(&directory, 0, ""), command, &|world| {
+    world
+}
+
+pub(super) async fn adopt(context: &mut Context<'_>, spec: &Spec) -> Report {
+    context.options.adopt = true;
+    up(context, spec).await
+}
+
+#[test]
+fn up_that_adopts() {
+    case(handmade_lab(), &lab(&AdminDirectory::new(), 0, ""), adopt, &|world| {
         assert_works(world, &["head"]);
         assert_eq!(world.controller().unwrap().files[MUNGE_KEY].text(), "their key");
     })

@@ -148,7 +148,9 @@ impl World {
         judge(&clean, report.as_ref());
         for (number, step) in clean.steps.iter().enumerate() {
             let lock_loss = clean.locked_steps.contains(&number).then_some(Fault::LoseLock);
-            for fault in [Fault::Fail, Fault::Kill].into_iter().chain(lock_loss) {
+            let writes = clean.writing_steps.contains(&number);
+            let of_disk = [Fault::FullDisk, Fault::ReadOnlyDisk].into_iter().filter(|_| writes);
+            for fault in [Fault::Fail, Fault::Kill].into_iter().chain(lock_loss).chain(of_disk) {
                 let _trial = Trial(format!("{fault:?} at step {number}, {step}"));
                 let (run, report) = self.run(spec, command, Some((number, fault)));
                 assert_eq!(run.steps.get(number), Some(step), "the steps differ from run to run");
@@ -182,8 +184,8 @@ impl Drop for Trial {
 }
 
 impl<C: Command, F: Command> Case<'_, C, F> {
-    /// Fails, kills and unlocks the command at each step. A second run must then finish the work,
-    /// and a third change nothing.
+    /// Plants each fault at each step of the command. A second run must then finish the work, and a
+    /// third change nothing.
     pub(super) fn survives_every_fault(&self) {
         let mut recovered = Vec::new();
         self.world.try_every_fault(self.spec, &self.command, |run, report| {

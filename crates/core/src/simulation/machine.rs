@@ -55,6 +55,8 @@ pub(super) struct Machine {
     hooks: BTreeMap<String, Hook>,
     /// The copy of Slurm's config, and whether slurmctld has yet to start with a newer one.
     pub(super) previous: (BTreeMap<String, File>, bool),
+    /// The copy of a hand-made Slurm's files, and the units that ran.
+    pub(super) handmade: (BTreeMap<String, File>, Vec<String>),
 }
 
 impl File {
@@ -239,6 +241,7 @@ impl Machine {
             | "check_parents"
             | "check_masks"
             | "check_port"
+            | "check_state_disk"
             | "check_programs"
             | "try_install"
             | "try_slurm_conf"

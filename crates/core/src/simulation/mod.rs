@@ -8,6 +8,7 @@ mod controller;
 mod faults;
 mod harness;
 mod machine;
+mod maintenance;
 mod shell;
 mod sites;
 mod slurmctld;

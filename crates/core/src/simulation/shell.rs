@@ -68,6 +68,7 @@ struct FakeShell {
     /// `None` until the script has come.
     waiting: Option<VecDeque<Vec<String>>>,
     holds_lock: bool,
+    is_restoring: bool,
     /// The lock as it was when the script came.
     lock: LockState,
 }
@@ -116,6 +117,7 @@ impl Transport for Connection {
             call: Call::default(),
             waiting: None,
             holds_lock: false,
+            is_restoring: false,
             lock: run.lock,
         }))
     }
@@ -164,6 +166,16 @@ impl FakeShell {
             if !self.answer(run) {
                 self.change(run);
             }
+            self.is_restoring = match self.call.function.as_str() {
+                _ if self.call.status.is_some() => self.is_restoring,
+                "begin_restore" => true,
+                "commit_restore" => false,
+                _ => self.is_restoring,
+            };
+        }
+        // The shell's trap, which also runs when the connection ends.
+        if self.call.status.is_some() && std::mem::take(&mut self.is_restoring) {
+            run.world.machines.get_mut(&self.address).unwrap().undo_restore();
         }
     }
 
@@ -198,6 +210,9 @@ impl FakeShell {
         );
         if let Err(Failed) = run.step(step.clone()) {
             return call.fail("the planted failure");
+        }
+        if let Some(error) = run.disk_error(&self.address, &call.function) {
+            return call.fail(error);
         }
         if [LockState::Free, LockState::LossReported].contains(&self.lock)
             && !FIRST_LOGIN.contains(&call.function.as_str())

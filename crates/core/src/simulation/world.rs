@@ -9,6 +9,11 @@ use tokio::sync::Notify;
 
 use super::{cloud::Account, machine::Machine, slurmctld::Slurm};
 
+const WRITE_NOTHING: &str = "drain_nodes set_nodes_down resume_nodes power_down cancel_jobs cancel_and_wait pause_services \
+    pause_stateful_services resume_stateful_services begin_restore commit_restore restart_slurmd reload_service reload_if_due";
+const NEED_NO_ROOM: &str = "remove_file remove_directory restore_original forget_host forget_record forget_hooks stop_service \
+    discard_backup discard_secret place_data take_restore_back take_copy_back move_jobs_back";
+
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct World {
     /// By address.
@@ -31,6 +36,10 @@ pub(super) enum Fault {
     Kill,
     /// The controller takes the lock away just before the step.
     LoseLock,
+    /// From this step on, its host can only remove and rename files.
+    FullDisk,
+    /// From this step on, its host can change no file.
+    ReadOnlyDisk,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -54,6 +63,10 @@ pub(super) struct Run {
     pub(super) fault: Option<(usize, Fault)>,
     /// The steps at which the lock was held.
     pub(super) locked_steps: BTreeSet<usize>,
+    /// The steps that write to a host's disk.
+    pub(super) writing_steps: BTreeSet<usize>,
+    /// The address of the host whose disk has the fault.
+    pub(super) broken_disk: Option<String>,
     /// The changes to hosts that began without the lock.
     pub(super) unlocked_changes: Vec<String>,
     /// Each open connection's address, with the boot that it ends with.
@@ -94,7 +107,7 @@ impl Run {
         self.steps.push(name);
         self.locked_steps.extend((self.lock == LockState::Held).then_some(number));
         match self.fault.filter(|(at, _)| *at == number).map(|(_, fault)| fault) {
-            None => return Ok(()),
+            None | Some(Fault::FullDisk | Fault::ReadOnlyDisk) => return Ok(()),
             Some(Fault::Fail) => {}
             Some(Fault::Kill) => {
                 self.is_killed = true;
@@ -107,6 +120,22 @@ impl Run {
             }
         }
         Err(Failed)
+    }
+
+    /// What the disk of the host at `address` says to `function`, the last step, if it refuses that.
+    pub(super) fn disk_error(&mut self, address: &str, function: &str) -> Option<&'static str> {
+        let is_among = |list: &str| list.split(' ').any(|it| it == function);
+        let number = self.steps.len() - 1;
+        self.writing_steps.extend((!is_among(WRITE_NOTHING)).then_some(number));
+        let (first, fault) = self.fault.filter(|_| !is_among(WRITE_NOTHING))?;
+        if first == number {
+            self.broken_disk = Some(address.into());
+        }
+        match (self.broken_disk.as_deref() == Some(address), fault) {
+            (true, Fault::FullDisk) if !is_among(NEED_NO_ROOM) => Some("No space left on device"),
+            (true, Fault::ReadOnlyDisk) => Some("Read-only file system"),
+            _ => None,
+        }
     }
 }
 

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{KeySource, Spec, UserDirectory};
 use crate::model::loss::LossKind;
 
+const LOCKS: &str = "locks";
+
 /// One thing that a config gives, described by what it means to lose it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Grant {
@@ -40,22 +42,9 @@ impl Grants {
             all.insert(grant.clone(), whole.cloned());
             grant
         };
-        let inline = |source: &KeySource| match source {
-            KeySource::Key(key) => Some(
-                key.as_str()
-                    .chars()
-                    .rev()
-                    .take(8)
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .rev()
-                    .collect::<String>(),
-            ),
-            KeySource::File(_) => None,
-        };
         for (name, person) in spec.users.accounts.iter().filter(|(_, person)| !person.locked) {
-            let account = add("users", Login, "locks", name, None);
-            for end in person.ssh_keys.iter().filter_map(inline) {
+            let account = add("users", Login, LOCKS, name, None);
+            for end in person.ssh_keys.iter().filter_map(end_of_key) {
                 add(
                     "users",
                     Login,
@@ -77,7 +66,7 @@ impl Grants {
                 drop(add("users", Login, "shuts out the people of", &it.base, None))
             }
         }
-        for end in spec.aws.iter().flat_map(|aws| &aws.admin_keys).filter_map(inline) {
+        for end in spec.aws.iter().flat_map(|aws| &aws.admin_keys).filter_map(end_of_key) {
             add("aws", Login, "revokes the key", &format!("...{end} of an admin"), None);
         }
         let of_hosts = spec.ssh.hosts.iter().flat_map(|host| &host.partitions);
@@ -152,9 +141,24 @@ impl Grants {
     /// Whether `new` could be an edit of this config. It is not if it lacks two of its sections
     /// altogether, or lists none of its several people.
     pub(crate) fn is_like(&self, new: &Self) -> bool {
-        let sections = |it: &Self| it.0.keys().map(|grant| grant.section).collect::<BTreeSet<_>>();
-        let people: Vec<_> = self.0.keys().filter(|grant| grant.verb == "locks").collect();
-        sections(self).difference(&sections(new)).count() < 2
+        let people: Vec<_> = self.0.keys().filter(|grant| grant.verb == LOCKS).collect();
+        self.sections().difference(&new.sections()).count() < 2
             && (people.len() < 2 || people.iter().any(|person| new.has(person)))
     }
+
+    /// Whether `new` lacks one of its sections altogether, or has nothing but hosts.
+    pub(crate) fn is_much_more_than(&self, new: &Self) -> bool {
+        !self.sections().is_subset(&new.sections())
+            || new.0.keys().all(|it| it.kind == LossKind::Node)
+    }
+
+    fn sections(&self) -> BTreeSet<&'static str> {
+        self.0.keys().map(|grant| grant.section).collect()
+    }
+}
+
+/// Enough of a key that is written in the config to find it there.
+fn end_of_key(source: &KeySource) -> Option<&str> {
+    let KeySource::Key(key) = source else { return None };
+    key.as_str().get(key.as_str().len().saturating_sub(8)..)
 }

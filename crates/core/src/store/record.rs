@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -19,6 +20,7 @@ use crate::{
     model::{
         finding::{Code, Finding, Result},
         names::{ClusterId, ClusterName, NodeName},
+        secret::digest,
     },
     sites::transport::Privilege,
     spec::{Login, ServiceIds, Spec, inputs::materials::Materials},
@@ -73,12 +75,21 @@ struct Revision {
 pub struct ConfigFile {
     pub(crate) digest: String,
     pub(crate) modified: SystemTime,
+    pub(crate) path: Option<String>,
+    pub(crate) is_from_init: bool,
 }
 
 impl ConfigFile {
     /// The file with this text, last saved at `modified`.
     pub fn new(text: &str, modified: SystemTime) -> Self {
-        Self { digest: crate::model::secret::digest(text), modified }
+        Self { digest: digest(text), modified, path: None, is_from_init: false }
+    }
+
+    /// Adds its absolute path, and whether `cluster init` began it. A new starter file is told from an
+    /// edit of the cluster's own by these.
+    #[must_use]
+    pub fn with_origin(self, path: &Path, is_from_init: bool) -> Self {
+        Self { path: Some(path.display().to_string()), is_from_init, ..self }
     }
 }
 
@@ -90,7 +101,7 @@ impl<C: Serialize> Stored for Record<C> {
 
 fn sources_digest(spec: &Spec, materials: &Materials) -> String {
     let sources = super::revisions::sources(spec, materials);
-    crate::model::secret::digest(format!("{:?}", BTreeSet::from_iter(sources.values())))
+    digest(format!("{:?}", BTreeSet::from_iter(sources.values())))
 }
 
 impl Record<Value> {

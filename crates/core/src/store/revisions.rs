@@ -1,7 +1,10 @@
 //! The configs that a cluster has had, with the files that they refer to. Only root can read them, since
 //! a URL or a hook can hold a token.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use serde::{Deserialize, Serialize};
@@ -15,7 +18,7 @@ use crate::{
         stored::{self, Stored},
     },
     model::{
-        finding::{Result, bad_answer},
+        finding::{Code, Result, bad_answer},
         secret::digest,
     },
     spec::{self, LocalPath, Location, Spec, inputs::materials::Materials},
@@ -34,11 +37,35 @@ pub(crate) struct Revision {
     pub(crate) number: u64,
     /// Seconds since 1970, by its author's clock. This and `by` are unknown for one that was only in the record.
     pub(crate) at: Option<u64>,
-    pub(crate) by: Option<String>,
+    pub(crate) by: Option<Author>,
     /// With people's keys in place of their files.
     pub(crate) config: Value,
     /// The digest of each file that it refers to, by its path on its author's machine.
     pub(crate) sources: Sources,
+}
+
+/// Who has applied a config, and from where.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Author {
+    /// As in `ada on laptop`.
+    pub(crate) name: String,
+    pub(crate) home: Option<String>,
+    /// The config file's path.
+    pub(crate) file: Option<String>,
+}
+
+impl Author {
+    pub(crate) fn is_other_admin(&self, other: &Self) -> bool {
+        self.name != other.name || are_known_to_differ(&self.home, &other.home)
+    }
+
+    pub(crate) fn has_other_file(&self, other: &Self) -> bool {
+        are_known_to_differ(&self.file, &other.file)
+    }
+}
+
+fn are_known_to_differ(one: &Option<String>, other: &Option<String>) -> bool {
+    one.is_some() && other.is_some() && one != other
 }
 
 pub(crate) type Sources = BTreeMap<String, String>;
@@ -79,7 +106,7 @@ impl Revisions {
         let answer = controller.query("reading the earlier configs", script).await?;
         let mut all: Self = match stored::read(&answer) {
             // They are a convenience, and the next `up` begins them anew.
-            Err(damage) if damage.code == crate::model::finding::Code::BadAnswer => None,
+            Err(damage) if damage.code == Code::BadAnswer => None,
             other => other?,
         }
         .unwrap_or_default();
@@ -88,6 +115,7 @@ impl Revisions {
         let last = all.revisions.last();
         if last.is_none_or(|last| last.number != record.revision) {
             let (at, by) = record.signature().unzip();
+            let by = by.map(|name| Author { name, ..Author::default() });
             let sources = last.map(|it| it.sources.clone()).unwrap_or_default();
             let config = json!(record.spec());
             all.revisions.push(Revision { number: record.revision, at, by, config, sources });
@@ -100,7 +128,7 @@ impl Revisions {
         mut self,
         controller: &Remote,
         number: u64,
-        by: &str,
+        by: Author,
         spec: &Spec,
         materials: &Materials,
     ) -> Result<()> {
@@ -119,13 +147,12 @@ impl Revisions {
         self.revisions.push(Revision {
             number,
             at: same.as_ref().and_then(|it| it.at).or(Some(now)),
-            by: same.and_then(|it| it.by).or(Some(by.into())),
+            by: same.and_then(|it| it.by).or(Some(by)),
             config: json!(spec.with_inline_keys(materials)),
             sources: sources(spec, materials),
         });
         self.revisions.drain(..self.revisions.len().saturating_sub(KEPT));
-        let used: std::collections::BTreeSet<_> =
-            self.revisions.iter().flat_map(|it| it.sources.values()).collect();
+        let used: BTreeSet<_> = self.revisions.iter().flat_map(|it| it.sources.values()).collect();
         let script = script.content(stored::text(&self)).call("save_revisions", used);
         controller.query("keeping the config", script).await.map(drop)
     }

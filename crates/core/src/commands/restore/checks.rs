@@ -1,0 +1,83 @@
+//! What a restore refuses, and what it takes away.
+
+use crate::{
+    cluster::people::Ledger,
+    model::{
+        finding::{Code, Finding},
+        loss::{Loss, LossKind},
+        names::join,
+    },
+    session::{disruption::count_jobs, hosts::Live, slurmctld::Snapshot},
+    slurm::count_tasks,
+    spec::{Role, Source, Spec},
+    store::record::Record,
+};
+
+pub(super) fn losses(made: &str, snapshot: Option<Snapshot>, last_job_id: u32) -> Vec<Loss> {
+    let message = format!(
+        "sets the queue and the history back to {made}, so jobs that have ended since may run again"
+    );
+    let is_later = |id: &str| {
+        id.split(['_', '+'])
+            .next()
+            .and_then(|it| it.parse::<u32>().ok())
+            .is_some_and(|it| it > last_job_id)
+    };
+    let jobs = match snapshot
+        .map(|it| count_tasks(it.jobs.iter().filter(|job| is_later(&job.status.id))))
+    {
+        Some(0) => None,
+        Some(count) => Some(format!("ends {} submitted since", count_jobs(count))),
+        None => Some("ends any job submitted since".into()),
+    };
+    [Loss::serious(LossKind::History, message)]
+        .into_iter()
+        .chain(jobs.map(|it| Loss::serious(LossKind::Jobs, it)))
+        .collect()
+}
+
+pub(super) fn refusal(
+    spec: &Spec,
+    saved: &Record,
+    live @ Live { facts, .. }: &Live,
+) -> Option<Finding> {
+    let refused = |message: String, remedy: String| {
+        Some(Finding::error(Code::RefusedChange, message).remedy(remedy))
+    };
+    let name = &saved.name;
+    let theirs = saved.nodes.iter().find(|node| node.has(Role::Controller)).map(|node| node.slurm);
+    if spec.source != Source::HostsFlag && spec.name != *name {
+        refused(format!("the backup is of the cluster `{name}`"), format!("write `name: {name}`"))
+    } else if let Some(other) = live.manifest.as_ref().filter(|it| it.cluster_name != *name) {
+        refused(
+            format!("this host is in the cluster `{}`", other.cluster_name),
+            "run `cluster down` for that one first".into(),
+        )
+    } else if facts.has_handmade_slurm() {
+        refused("Slurm has been set up here by other means".into(), "use another host".into())
+    } else if let Some((ours, theirs)) =
+        facts.slurm.zip(theirs).filter(|(ours, theirs)| !ours.accepts(*theirs))
+    {
+        refused(
+            format!("its Slurm {ours} can't read the state of {theirs}"),
+            "use the system that the old controller had".into(),
+        )
+    } else {
+        saved.recorded().other_backend(spec)
+    }
+}
+
+/// Jobs and files know people by their uids, so no uid may mean two people.
+pub(super) fn other_uids(saved: &Ledger, present: &Ledger) -> Option<Finding> {
+    let is_other = |(name, uid): &(_, _)| {
+        present.uids.iter().any(|(other, its)| (other == *name) != (its == *uid))
+    };
+    let people = join(
+        saved.uids.iter().filter(is_other).map(|(name, uid)| format!("`{name}` had {uid}")),
+        ", ",
+    );
+    (!people.is_empty()).then(|| {
+        Finding::error(Code::UidMismatch, format!("jobs would run as someone else: in the backup, {people}"))
+            .remedy("set those as `uid` in the config, and run `cluster users align` first; or restore onto a blank controller")
+    })
+}
