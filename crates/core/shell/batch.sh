@@ -60,7 +60,9 @@ forget_host() {
 }
 
 forget_record() {
-    rm -rf "$STATE/backup-key" "$STATE/backup-key.pub" "$STATE/sources" "$STATE/revisions.json" "$STATE/record.previous.json" "$STATE/urls.json" "$STATE/record.json"
+    for name in backup-key backup-key.pub sources revisions.json record.previous.json urls.json record.json; do
+        rm -rf "${STATE:?}/$name" "$STATE/$name".before-restore-*
+    done
     remove_state_directory
 }
 

@@ -8,6 +8,11 @@ hold_lock() {
     # Each heartbeat touches the file. Without one, the holder is dead, and its lock soon ends.
     beat=$(stat -c %y /run/cluster/cluster.lock) give_up_at=$(($(date +%s) + $2 + 10))
     until flock -w 2 9; do
+        # That ends by itself, and nobody should have to run a command again for it.
+        if [ "$(cat /run/cluster/cluster.lock)" = 'the scheduled backup' ]; then
+            section backup
+            continue
+        fi
         if [ "$(stat -c %y /run/cluster/cluster.lock)" != "$beat" ] ||
             [ "$(date +%s)" -gt "$give_up_at" ]; then
             section busy; cat /run/cluster/cluster.lock

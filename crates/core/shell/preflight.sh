@@ -46,8 +46,9 @@ check_writable() {
 # munged refuses to start under a directory that others could change. Ubuntu's /var/log is open to
 # the group syslog, which munged allows. Some guides give /var/spool to `slurm`.
 check_parents() {
+    slurm_uid=$(id -u slurm 2>/dev/null) || slurm_uid=0
     section unsafe-parents
-    find -H / /etc /run /var /var/lib /var/log /var/spool -maxdepth 0 \( ! -user root \( ! -path /var/spool -o -uid +999 -o -nouser \) -o \
+    find -H / /etc /run /var /var/lib /var/log /var/spool -maxdepth 0 \( ! -user root \( ! -path /var/spool -o ! -uid "$slurm_uid" \) -o \
         ! -perm -a+x -o ! -perm -1000 \( -perm -o+w -o -perm -g+w ! -path /var/log \) ! -path /var/spool \) -printf '%p %u %m\n'
 }
 

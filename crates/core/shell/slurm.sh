@@ -44,7 +44,9 @@ resume_nodes() {
         /^NodeName=/ { name = substr($1, 10) }
         /^   State=/ { to = $1 ~ /POWER(ED|ING)_DOWN/ ? "IDLE" : "RESUME"; names[to] = names[to] "," name }
         END { for (to in names) print "NodeName=" substr(names[to], 2), "State=" to }
-    ' | xargs -r -L 1 scontrol update
+    ' | xargs -r -L 1 scontrol update && return 0
+    # Slurm reports an error for a node that has not registered since its start, and resumes it all the same.
+    shown=$(scontrol --all show nodes "$1") && ! printf '%s\n' "$shown" | grep -q '^   State=\(DOWN\|[^ ]*+DRAIN\)'
 }
 
 # drain_nodes NODES REASON

@@ -67,7 +67,8 @@ pub(super) fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
     lab.config(&[HEAD, "node"], "hooks: { on_node_configured: hook.sh }");
     let adopting = start_waiting(lab, |it| lab.command(it), "up --adopt");
     node.sh("touch /tmp/finish");
-    Output::finish(adopting).exited(1).says("the hand-made Slurm runs as before");
+    Output::finish(adopting).exited(1);
+    assert!(lab.read("log").contains("the hand-made Slurm runs as before"), "{}", lab.read("log"));
     await_completion(&head, &running);
     assert_eq!(head.sh("cat /etc/slurm/slurm.conf"), conf.trim());
     assert_eq!(head.sh("squeue -h -o '%i %P'; sinfo -h -o %R"), format!("{waiting} debug\ndebug"));

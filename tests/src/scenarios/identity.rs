@@ -93,3 +93,28 @@ pub(super) fn clones_and_reinstalls_are_recognised(lab: &Lab) {
     assert_eq!(lab.up().says("has been reinstalled").rows("losses", &["message"]), [""; 0]);
     lab.assert_settled();
 }
+
+pub(super) fn a_blank_controller_begins_no_new_cluster(lab: &Lab) {
+    let [head, gpu1] = lab.hosts(["head", "gpu1"]);
+    let config =
+        |people| lab.config(&[HEAD, "gpu1"], &format!("users: {{ accounts: {{ {people} }} }}"));
+    config("ada: {}, bob: {}, cy: {}");
+    lab.up();
+    config("ada: {}, cy: {}");
+    lab.up();
+    head.sh("systemctl disable --now slurmctld slurmd; for name in ada bob cy; do userdel -r $name; done
+        rm -r /var/lib/cluster /var/cache/cluster-written /etc/munge/munge.key /etc/slurm/* /var/lib/slurm/state-lab");
+    let blank = head.fingerprint();
+    for command in ["plan", "up --yes"] {
+        lab.cluster(command).exited(2).says("lost-controller").says("cluster restore");
+    }
+    assert_eq!(head.fingerprint(), blank);
+
+    // With no backup, it goes on from what the node knows.
+    config("ada: {}, cy: {}, di: {}");
+    lab.cluster("up --adopt --yes").succeeded();
+    for host in [&head, &gpu1] {
+        assert_eq!(host.sh("id -u ada; id -u cy; id -u di"), "10001\n10003\n10004");
+    }
+    lab.assert_settled();
+}

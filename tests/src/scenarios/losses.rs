@@ -29,6 +29,10 @@ pub(super) fn a_starter_or_stale_file_stops(lab: &Lab) {
     assert_eq!(losses(&stale), ["locks cy true", "removes the node gpu2 true"]);
     assert_eq!(losses(&lab.cluster("plan").succeeded()), losses(&stale));
 
+    lab.cluster("up --yes --validation-failure-level WARNING --suppress home-not-shared")
+        .exited(2)
+        .says("outdated-file");
+
     let starter = "mkdir new; cd new; cluster init --hosts head,gpu1; printf 'slurm: { isolation: none }\\n' >>cluster.yaml; cluster up";
     lab.run(starter)
         .exited(2)

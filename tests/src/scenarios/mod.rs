@@ -148,6 +148,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More identity::a_second_admin_has_no_aliases,
     More identity::a_replacement_waits_for_the_job,
     More identity::clones_and_reinstalls_are_recognised,
+    More identity::a_blank_controller_begins_no_new_cluster,
     More losses::a_starter_or_stale_file_stops,
     More losses::jobs_and_edits_are_counted,
     More losses::a_leaver_submits_under_no_account,

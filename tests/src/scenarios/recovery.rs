@@ -47,6 +47,12 @@ pub(super) fn maintenance_fails_safely(lab: &Lab) {
     node.sh("touch /tmp/finish");
     wait_until("the job ends well", || node.test("[ -e /tmp/finished ]"));
 
+    // A backup that unpacks, and whose state slurmctld will not start with.
+    let queued = head.as_user("sbatch --parsable --hold -o /dev/null --wrap true");
+    lab.run("mkdir x; tar -xf saved -C x; echo other >x/cluster-backup/state/clustername; tar -czf odd -C x cluster-backup").succeeded();
+    lab.cluster("restore odd --yes").exited(1).says("the backup is not restored");
+    assert_eq!(head.sh("squeue -h -t pending -o %i"), queued);
+
     let id = || head.as_user("srun printenv SLURM_JOB_ID").parse::<u32>().unwrap();
     let last = id();
     head.sh("truncate -s 100 /var/lib/cluster/record.json");
@@ -58,13 +64,22 @@ pub(super) fn maintenance_fails_safely(lab: &Lab) {
     assert!(id() > last);
     lab.assert_settled();
 
+    lab.config(&[HEAD, "node"], "backups: { every: 1s, keep: 1, to: node }");
+    lab.up();
+    wait_until("the timer has sent a copy", || {
+        node.test("tar -tf /var/lib/cluster-backups/received/lab-*")
+    });
+    // Nearly all the time one is being taken, and a run waits for that.
+    lab.cluster("restore --yes").succeeded().says("the newest backup is");
+
     // As a power cut in a restore leaves it.
     head.sh("mkdir /var/tmp/cluster-backup; cp /etc/munge/munge.key /var/tmp/cluster-backup");
     lab.cluster("down --yes --delete-data").succeeded();
     assert_eq!(
-        head.sh("find /var/lib /var/tmp -name '*before-restore*' -o -name cluster-backup"),
+        head.sh("find /var/lib /var/tmp -name '*before-restore*' -o -name 'cluster-backup*' -o -name '*.tar.gz'"),
         ""
     );
+    assert!(!node.test("[ -e /var/lib/cluster-backups ]"));
 }
 
 /// The steps of docs/backups.md.

@@ -13,7 +13,7 @@ use crate::{
     host::remote::Remote,
     model::{
         finding::{Code, Finding, Result},
-        names::join,
+        names::{UserName, join},
         secret::digest,
     },
     session::{
@@ -22,7 +22,7 @@ use crate::{
         installed::Installed,
         report::{Report, RevisionStatus},
     },
-    spec::{LocalPath, PasswordSource, Role, Spec, text},
+    spec::{LocalPath, Login, PasswordSource, Role, Spec, text},
     store::{
         record::Record,
         revisions::{Revision, Revisions, fetch_source},
@@ -86,7 +86,7 @@ fn list(revisions: &[Revision]) -> Vec<RevisionStatus> {
     let statements = |it: &Revision| it.spec().map(|spec| spec.statements()).unwrap_or_default();
     let earlier = std::iter::once(None).chain(revisions.iter().map(Some));
     let status = |(revision, earlier): (&Revision, Option<&Revision>)| {
-        let differences = &statements(revision) ^ &earlier.map(statements).unwrap_or_default();
+        let differences = &statements(revision) ^ &statements(earlier.unwrap_or(revision));
         let mut changed: BTreeSet<_> = differences
             .iter()
             .filter_map(|it| it.split('.').next())
@@ -108,12 +108,7 @@ fn list(revisions: &[Revision]) -> Vec<RevisionStatus> {
 }
 
 /// Gives the controller's entry the login that has just worked, so that the file works from here.
-fn use_login(
-    config: &mut Value,
-    name: &str,
-    login: &crate::spec::Login,
-    user: Option<&crate::model::names::UserName>,
-) {
+fn use_login(config: &mut Value, name: &str, login: &Login, user: Option<&UserName>) {
     let entries = config["ssh"]["hosts"].as_array_mut().into_iter().flatten();
     let is_controller = |it: &&mut Value| {
         it["roles"].as_array().is_some_and(|it| it.contains(&json!(Role::Controller)))

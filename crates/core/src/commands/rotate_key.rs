@@ -8,6 +8,7 @@ use crate::{
     model::{
         change::{Action, Change, Impact},
         finding::{Code, Finding, Result},
+        hostlist,
         loss::{Loss, LossKind},
         secret::SecretName,
     },
@@ -40,7 +41,7 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
             None => missed.push(machine.host.label()),
         }
     }
-    let missed = crate::model::hostlist::fold(missed);
+    let missed = hostlist::fold(missed);
     if !missed.is_empty() {
         let message = format!("cuts {missed} off, with any job there, until the next `cluster up`");
         session.approve([Loss::serious(LossKind::Jobs, message)]).await?;

@@ -9,10 +9,12 @@ use crate::{
         finding::{Code, Finding},
         hostlist,
         loss::{Loss, LossKind},
+        names::join,
     },
     session::{OrStop, disruption::Disruption, slurmctld::Snapshot},
     sites::transport::Privilege,
     spec::Role,
+    store::record::Record,
 };
 
 impl Convergence<'_, '_> {
@@ -74,6 +76,7 @@ impl Convergence<'_, '_> {
                         || cluster.nodes.iter().all(|it| it.name != node.name))
             };
             let gone: Vec<_> = record.nodes.iter().filter(is_gone).collect();
+            losses.extend(lost_roles(record, cluster));
             let controller = &target.controller.remote;
             losses.extend(
                 config_losses(
@@ -120,6 +123,17 @@ impl Convergence<'_, '_> {
     }
 }
 
+fn lost_roles(record: &Record, cluster: &Cluster) -> Vec<Loss> {
+    let loss = |role| {
+        let had_it = |node: &&Node| record.node(&node.name).is_some_and(|it| it.has(role));
+        let nodes = cluster.nodes.iter().filter(|node| !node.has(role)).filter(had_it);
+        let nodes = hostlist::fold(nodes.map(|node| &node.name));
+        let message = format!("takes the role {role} from {nodes}");
+        (!nodes.is_empty()).then(|| Loss::routine(LossKind::Node, message))
+    };
+    [Role::Compute, Role::Login].into_iter().filter_map(loss).collect()
+}
+
 /// What slurmdbd is about to do to a database that an older Slurm made.
 pub(super) fn conversion(cluster: &Cluster) -> Option<Loss> {
     let (old, new) = (cluster.history.release()?, cluster.controller.slurm);
@@ -133,7 +147,7 @@ fn jobs_of_locked_people(cluster: &Cluster, snapshot: &Snapshot) -> Vec<Finding>
     let warning = |name: &str| {
         let ids =
             snapshot.jobs.iter().filter(|job| job.status.user == name).map(|job| &job.status.id);
-        let ids = crate::model::names::join(ids, ", ");
+        let ids = join(ids, ", ");
         let finding = Finding::warning(
             Code::JobsRemain,
             format!("`{name}` is locked, and these jobs of theirs go on: {ids}"),

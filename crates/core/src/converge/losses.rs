@@ -99,7 +99,14 @@ fn compare(
         (false, true) => None,
     };
     let warning = warning.map(|it| Finding::warning(Code::OutdatedFile, it).remedy(GET_THE_CONFIG));
-    (groups.into_iter().map(loss).collect(), warning)
+    let losses = groups.into_iter().map(loss).chain(fewer_backups(&specs[last].1, spec));
+    (losses.collect(), warning)
+}
+
+fn fewer_backups(old: &Spec, new: &Spec) -> Option<Loss> {
+    let (old, new) = (old.backups.as_ref()?.keep, new.backups.as_ref()?.keep);
+    let message = format!("has the next backup delete all but the newest {new}");
+    (new < old).then(|| Loss::routine(LossKind::Data, message))
 }
 
 fn describe(revision: &Revision) -> String {

@@ -15,7 +15,7 @@ use crate::{
         names::{HostPath, join},
         secret::SecretName,
     },
-    playbook,
+    playbook::{self, backups::received_copies},
     session::{
         OrStop, Session, Stopped,
         disruption::{count_jobs, ending},
@@ -56,7 +56,7 @@ pub(crate) async fn remove_cluster(
     let data_directories = playbook::data_directories(&spec.name, &controller.facts);
     let to_delete = if data == Data::Delete { data_directories.as_slice() } else { &[] };
 
-    let mut departures = plan_listed(session, spec, record, &machines, to_delete).await;
+    let mut departures = plan_listed(session, spec, record, &machines, to_delete, data).await;
     if session.report.findings.iter().any(|finding| finding.code == Code::AdminLockout) {
         return Err(Stopped);
     }
@@ -79,8 +79,14 @@ pub(crate) async fn remove_cluster(
             machines.iter().filter_map(|it| it.live.as_ref()?.facts.node_name.as_deref()).collect();
         jobs.retain(|job| job.nodes.iter().any(|node| names.contains(&node.as_str())));
     }
+    let live = machines.iter().filter_map(|it| it.live.as_ref());
+    let copies: Vec<_> = live
+        .filter_map(|it| Some(format!("{} on {}", received_copies(&it.facts)?, it.remote.label)))
+        .collect();
     if !session.may_end_jobs {
-        session.approve(losses(&departures, &jobs, to_delete)).await?;
+        let copies = copies.iter().filter(|_| data == Data::Delete).cloned();
+        let deleted: Vec<_> = to_delete.iter().map(ToString::to_string).chain(copies).collect();
+        session.approve(losses(&departures, &jobs, &deleted)).await?;
     }
     session.has_begun = true;
     if !jobs.is_empty() {
@@ -106,6 +112,9 @@ pub(crate) async fn remove_cluster(
     let kept_data =
         if record.is_some() && data == Data::Keep { data_directories.as_slice() } else { &[] };
     session.found(kept(controller, kept_data));
+    session.found(copies.iter().filter(|_| data == Data::Keep).map(|place| {
+        Finding::info(Code::Kept, format!("the copies of the backups are kept in {place}"))
+    }));
     let shares =
         join(spec.storage.iter().filter(|(_, s)| s.is_served()).map(|(path, _)| path), ", ");
     if record.is_some() && !shares.is_empty() {
@@ -120,7 +129,8 @@ async fn plan_listed(
     spec: &Spec,
     record: Option<&Record>,
     machines: &[Machine],
-    to_delete: &[HostPath],
+    of_controller: &[HostPath],
+    data: Data,
 ) -> Vec<Departure> {
     let is_ours = |manifest: &Manifest| match record {
         Some(record) => manifest.cluster_id == record.id,
@@ -129,7 +139,9 @@ async fn plan_listed(
     };
     let live = machines.iter().filter_map(|machine| Some((&machine.host, machine.live.as_ref()?)));
     let plans = in_parallel(live, async |(host, live)| {
-        let to_delete = if host.roles.contains(&Role::Controller) { to_delete } else { &[] };
+        let own = of_controller.iter().filter(|_| host.roles.contains(&Role::Controller)).cloned();
+        let copies = received_copies(&live.facts).filter(|_| data == Data::Delete);
+        let to_delete = &Vec::from_iter(own.chain(copies));
         let plan = match &live.manifest {
             // Another cluster's controller is taken down only as that cluster, with its nodes.
             Some(manifest) if !is_ours(manifest) || (record.is_none() && live.record.is_some()) => {
@@ -166,7 +178,7 @@ async fn plan_listed(
     departures
 }
 
-fn losses(departures: &[Departure], jobs: &[Job], to_delete: &[HostPath]) -> Vec<Loss> {
+fn losses(departures: &[Departure], jobs: &[Job], to_delete: &[String]) -> Vec<Loss> {
     let hosts = hostlist::fold(departures.iter().map(|departure| &departure.name));
     let mut losses = vec![Loss::serious(
         LossKind::Node,

@@ -7,8 +7,11 @@ use super::{
 };
 use crate::{
     cluster::Node,
-    host::script::{self, Script},
-    model::names::{PackageName, fixed, join},
+    host::{
+        facts::Facts,
+        script::{self, Script},
+    },
+    model::names::{HostPath, PackageName, fixed, join},
     slurm,
     spec::{Backups, Role},
 };
@@ -115,6 +118,11 @@ pub(super) fn add_receiver(context: &NodeContext, resources: &mut NodeResources)
             &[],
         ),
     ]);
+}
+
+/// Where a host has been sent copies, if it ever was.
+pub(crate) fn received_copies(facts: &Facts) -> Option<HostPath> {
+    facts.traits.backup_account.then(|| fixed(HOME))
 }
 
 fn program(script: Script) -> Resource {

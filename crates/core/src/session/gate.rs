@@ -1,6 +1,6 @@
 //! The one place where a command shows what it takes away, and asks.
 
-use super::{OrStop, Session};
+use super::{OrStop, Session, Stopped};
 use crate::model::{
     finding::{Code, Finding},
     loss::Loss,
@@ -10,6 +10,10 @@ impl Session<'_> {
     /// Lists `losses` in the report, and stops unless the operator agrees to those that are new.
     pub(crate) async fn approve(&mut self, losses: impl IntoIterator<Item = Loss>) -> OrStop {
         let new = self.list_losses(losses);
+        let mut warnings = self.report.findings.iter().filter(|it| it.code == Code::OutdatedFile);
+        if warnings.any(|it| self.context.policy.fails(it)) {
+            return Err(Stopped);
+        }
         match new.is_empty() {
             true => Ok(()),
             false => self.or_stop(self.context.operator.approve(&new).await),

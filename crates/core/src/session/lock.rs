@@ -31,10 +31,16 @@ impl Lock {
         let holder = session.context.who.as_str();
         let script = Script::new(script::LOCK).call("hold_lock", [holder, SILENCE_SECONDS]);
         let mut shell = controller.start(Privilege::Root, script).await?;
-        let mut note = Some("waiting for the lock of a run that has fallen silent");
+        let mut told = String::new();
         let is_held = |section: &str| {
-            if let Some(activity) = note.take_if(|_| section == "silent") {
+            let activity = match section {
+                "silent" => Some("waiting for the lock of a run that has fallen silent"),
+                "backup" => Some("waiting for the scheduled backup"),
+                _ => None,
+            };
+            if let Some(activity) = activity.filter(|_| told != section) {
                 session.working(&controller.label, activity);
+                section.clone_into(&mut told);
             }
             section == "held"
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{KeySource, Spec, UserDirectory};
+use super::{Backing, KeySource, Spec, UserDirectory};
 use crate::model::loss::LossKind;
 
 const LOCKS: &str = "locks";
@@ -50,6 +50,15 @@ impl Grants {
                     Login,
                     "revokes the key",
                     &format!("...{end} of {name}"),
+                    Some(&account),
+                );
+            }
+            for group in &person.groups {
+                add(
+                    "users",
+                    Login,
+                    "ends the membership of",
+                    &format!("{name} in {group}"),
                     Some(&account),
                 );
             }
@@ -101,9 +110,18 @@ impl Grants {
         if spec.limits.fairshare {
             add("accounting", Limit, "turns off", &"fair share", None);
         }
-        spec.storage
-            .keys()
-            .for_each(|path| drop(add("storage", Data, "stops sharing", path, None)));
+        for (path, share) in &spec.storage {
+            let whole = add("storage", Data, "stops sharing", path, None);
+            if let Some(Backing::Nfs(source)) = &share.backing {
+                add(
+                    "storage",
+                    Data,
+                    "stops mounting",
+                    &format!("{source} at {path}"),
+                    Some(&whole),
+                );
+            }
+        }
         spec.files
             .keys()
             .for_each(|path| drop(add("files", Data, "takes back the file", path, None)));
@@ -114,8 +132,15 @@ impl Grants {
             .settings
             .iter()
             .for_each(|(key, _)| drop(add("slurm", Setting, "drops the setting", &key, None)));
-        if spec.backups.is_some() {
-            add("backups", Data, "turns off", &"the scheduled backups", None);
+        if let Some(backups) = &spec.backups {
+            let whole = add("backups", Data, "turns off", &"the scheduled backups", None);
+            if let Some(node) = &backups.to {
+                add("backups", Data, "stops copying the backups to", node, Some(&whole));
+            }
+            for key in &backups.encrypt_to {
+                let end = format!("...{}", end_of(key.as_str()));
+                add("backups", Data, "stops encrypting the backups to", &end, Some(&whole));
+            }
         }
         for host in &spec.ssh.hosts {
             all.extend(
@@ -157,8 +182,12 @@ impl Grants {
     }
 }
 
-/// Enough of a key that is written in the config to find it there.
+/// Enough of a key to find it in the config.
+fn end_of(key: &str) -> &str {
+    key.get(key.len().saturating_sub(8)..).unwrap_or(key)
+}
+
 fn end_of_key(source: &KeySource) -> Option<&str> {
     let KeySource::Key(key) = source else { return None };
-    key.as_str().get(key.as_str().len().saturating_sub(8)..)
+    Some(end_of(key.as_str()))
 }

@@ -71,7 +71,7 @@ pub(super) fn cards(listing: &str) -> NetworkCards {
     let counts = |[name, _, kind]: &[&str; 3]| match has_real {
         // A USB adapter, named after its address, goes from machine to machine.
         true => *kind == "real" && !name.starts_with("enx"),
-        false => name.starts_with("eth") || name.starts_with("host"),
+        false => !LOCAL_BRIDGES.iter().any(|it| name.starts_with(it)),
     };
     let is_address = |it: &&str| {
         it.len() == 17
