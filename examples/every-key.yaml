@@ -76,6 +76,12 @@ accounting:
 
 limits: { gpus_per_user: 4, fairshare: true }
 
+backups:
+  every: 6h
+  keep: 28
+  to: node01
+  encrypt_to: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]
+
 files:
   /etc/slurm/epilog.sh: { source: files/epilog.sh, mode: "0755", roles: [compute] }
 
