@@ -9,7 +9,7 @@ ssh:
   jump: me@gate.example.org:2222
   known_hosts: ~/.ssh/known_hosts
   host_key_checking: strict
-  gpu_driver: existing
+  gpu_driver: hold
   hosts:
     - host: head.example.org
       roles: [controller, login]
@@ -75,6 +75,8 @@ accounting:
     ca: certificates/db.pem
 
 limits: { gpus_per_user: 4, fairshare: true }
+
+health: true
 
 backups:
   every: 6h

@@ -1,9 +1,13 @@
 #!/bin/sh
 # A stand-in for nvidia-smi. Each line of /etc/stand-in-gpus is "BUS MINOR PRODUCT". The card at the
 # bus in /etc/stand-in-lost-gpu has failed, and /etc/stand-in-process names a process on each card.
-if [ -e /etc/stand-in-driver-error ]; then
-    cat /etc/stand-in-driver-error
-    exit 18
+# /etc/stand-in-use has "BUS PERCENT MIB" for a card that is in use, and /etc/stand-in-apps its processes.
+for error in /etc/stand-in-driver-error /run/stand-in-driver-error; do
+    [ ! -e "$error" ] || { cat "$error" && exit 18; }
+done
+if [ -e /etc/stand-in-hang ]; then
+    trap '' TERM
+    exec tail -f /etc/stand-in-hang
 fi
 
 # Like the real driver, it makes the device files at its first use after a boot.
@@ -13,6 +17,17 @@ done </etc/stand-in-gpus
 
 lost=$(cat /etc/stand-in-lost-gpu 2>/dev/null)
 say_lost() { echo "Unable to determine the device handle for GPU0000:$lost:00.0: Unknown Error"; }
+
+case $* in
+*--query-compute-apps=pid,gpu_uuid,used_memory\ *) cat /etc/stand-in-apps 2>/dev/null; exit 0 ;;
+*--query-gpu=uuid,pci.bus_id,utilization.gpu,memory.used,memory.total\ *)
+    [ "$1" != -i ] || wanted=$(echo "$2" | cut -d: -f2)
+    [ -z "$lost" ] || [ "${wanted:-$lost}" != "$lost" ] || { say_lost && exit 15; }
+    awk -v wanted="${wanted:-}" 'BEGIN { while ((getline <"/etc/stand-in-use") > 0) use[$1] = $2 ", " $3 }
+        wanted == "" || $1 == wanted { printf "GPU-stand-in-%s, 00000000:%s:00.0, %s, 10240\n", $1, $1, $1 in use ? use[$1] : "0, 1" }' /etc/stand-in-gpus
+    exit 0
+    ;;
+esac
 
 if [ "${1:-} ${2:-}" = '-q -x' ]; then
     # After -i comes one card's address.

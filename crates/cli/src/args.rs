@@ -105,7 +105,7 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "run")]
         list: bool,
     },
-    /// Take nodes out of service, put them back, reboot or forget them
+    /// Take nodes out of service, put them back, reboot, upgrade or forget them
     #[command(subcommand)]
     Node(Node),
     /// Save the controller's record, keys, queue and history
@@ -206,6 +206,13 @@ pub(crate) enum Node {
         #[command(flatten)]
         job_flags: JobFlags,
     },
+    /// Drain each, upgrade its packages, reboot it if it must, check it and put it back
+    Upgrade {
+        #[command(flatten)]
+        nodes: Nodes,
+        #[command(flatten)]
+        job_flags: JobFlags,
+    },
     /// Drop a node that is gone for good from Slurm and from the record
     Forget {
         #[command(flatten)]
@@ -218,8 +225,11 @@ pub(crate) enum Node {
 #[derive(clap::Args)]
 pub(crate) struct Nodes {
     /// Names or ranges, such as gpu[1-4]
-    #[arg(value_name = "NODE", required = true, value_parser = Names::parse)]
+    #[arg(value_name = "NODE", required_unless_present = "all", value_parser = Names::parse)]
     pub(crate) names: Vec<Names>,
+    /// All nodes, in place of names
+    #[arg(long, conflicts_with = "names")]
+    all: bool,
 }
 
 #[derive(clap::Args)]
@@ -370,13 +380,16 @@ impl Command {
             (options.limit, options.adopt) = (Names::all(&scope_flags.limit), scope_flags.adopt);
         }
         if let Self::Up { job_flags, .. }
-        | Self::Node(Node::Reboot { job_flags, .. } | Node::Forget { job_flags, .. }) = self
+        | Self::Node(Node::Reboot { job_flags, .. } | Node::Upgrade { job_flags, .. } | Node::Forget { job_flags, .. }) = self
         {
             options.end_jobs = job_flags.end_jobs;
         }
         match self {
             Self::Backup { encrypt_to, .. } => options.encrypt_to.clone_from(encrypt_to),
             Self::Restore { identity, .. } => options.identities.clone_from(identity),
+            Self::Node(
+                Node::Drain { nodes, .. } | Node::Resume { nodes } | Node::Reboot { nodes, .. } | Node::Upgrade { nodes, .. } | Node::Forget { nodes, .. },
+            ) => options.all_nodes = nodes.all,
             _ => {}
         }
         options.roll_back = matches!(self, Self::Up { rollback_on_failure: true, .. });
@@ -399,6 +412,7 @@ impl Command {
             Self::Node(Node::Drain { .. }) => "node drain",
             Self::Node(Node::Resume { .. }) => "node resume",
             Self::Node(Node::Reboot { .. }) => "node reboot",
+            Self::Node(Node::Upgrade { .. }) => "node upgrade",
             Self::Node(Node::Forget { .. }) => "node forget",
             Self::Backup { .. } => "backup",
             Self::Restore { .. } => "restore",

@@ -6,6 +6,9 @@ ssh:
   # user: ubuntu                      # root, or someone who may use sudo
   # identity_file: ~/.ssh/id_ed25519
   # jump: bastion.example.org
+  # Automatic updates of the NVIDIA driver break running nodes, so `hold` keeps them off. With Ubuntu's
+  # prebuilt modules it holds the kernel too: run `cluster node upgrade --all` for its security updates.
+  gpu_driver: hold                    # or `install`, for a machine that has no driver yet
   hosts:                              # CPUs, memory and GPUs are detected
 @HOSTS@
       # reserved_memory: 8GiB         # keep some for whoever sits at this machine

@@ -55,7 +55,7 @@ save_revisions() {
 
 forget_host() {
     rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json" \
-        "$STATE/previous" "$WRITTEN"
+        "$STATE/previous" "$STATE"/*-unfinished "$WRITTEN" /run/cluster-health
     remove_state_directory
 }
 

@@ -13,6 +13,9 @@ check_services() {
     section unfinished; ls "$STATE/restart" 2>/dev/null
 }
 
+# Only brings the node's next pass forward, so that no fault is named which has passed.
+renew_health() { ! grep -qs . /run/cluster-health/problem || systemctl start cluster-health; }
+
 try_credential() { section credential; munge --no-input --ttl 120 2>/dev/null; }
 
 check_files() {
@@ -43,7 +46,6 @@ check_disks() {
     done 2>/dev/null
 }
 
-# What lies in wait for users, though Slurm itself works.
 check_backups() {
     section backup-times
     date +%s
@@ -55,6 +57,7 @@ check_backups() {
         { section backup-failed; journalctl --quiet --no-pager --output cat --unit cluster-backup -n 8; }
 }
 
+# What lies in wait for users, though Slurm itself works.
 check_pitfalls() {
     section munge-versions
     apt-cache policy munge | sed -n 's/^ *\(Installed\|Candidate\): //p' | uniq

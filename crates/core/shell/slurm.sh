@@ -79,6 +79,25 @@ reboot_host() {
     systemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot
 }
 
+show_time() { section now; date +%s; }
+
+# show_interactive_jobs HOSTNAME: those that would end with an `srun` or `salloc` on that host.
+show_interactive_jobs() {
+    section interactive
+    squeue --all --noheader --states RUNNING --Format JobID:20,BatchFlag:4,AllocNodes:255 |
+        awk -v host="$1" '{ sub(/\..*/, "", $3) } $2 == 0 && $3 == host { print $1 }'
+}
+
+# Runs the node's own checks at once, with a fresh list of held updates.
+check_health() {
+    [ -e /etc/systemd/system/cluster-health.service ] || return 0
+    mkdir -p /run/cluster-health
+    [ ! -x /usr/local/sbin/cluster-held-updates ] || /usr/local/sbin/cluster-held-updates >/run/cluster-health/updates
+    # The first start may only join a pass that began earlier.
+    systemctl start cluster-health && systemctl start cluster-health
+    section problem; cat /run/cluster-health/problem 2>/dev/null || true
+}
+
 show_boot() { section boot; cat /proc/sys/kernel/random/boot_id; }
 
 restart_slurmd() { systemctl try-restart slurmd; }

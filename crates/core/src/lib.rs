@@ -72,6 +72,7 @@ pub mod run {
             rotate_key::rotate_key,
             status::{status, watch},
             up::up,
+            upgrade::upgrade_nodes,
             users::{align_users, audit_users},
             validate::validate,
         },
@@ -83,7 +84,7 @@ pub mod run {
         session::{
             context::{Context, Options},
             logs::{LOG_SERVICES, LogQuery, log_services},
-            report::{CardStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus, ShareStatus},
+            report::{CardStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus, ShareStatus, StrayProcess},
         },
         slurm::JobStatus,
         store::record::ConfigFile,

@@ -12,6 +12,7 @@ const BUILD_IMAGE: &str = include_str!("../../shell/build-image.sh");
 const INSTALL_INTO: &str = include_str!("../../shell/install-into.sh");
 const BUILD_CLOUD_IMAGE: &str = include_str!("../../shell/build-cloud-image.sh");
 const BUILD_INSTALLED_IMAGE: &str = include_str!("../../shell/build-installed-image.sh");
+const BUILD_DRIVER_ARCHIVE: &str = include_str!("../../shell/build-driver-archive.sh");
 const BUILD_EFS_IMAGE: &str = include_str!("../../shell/build-efs-image.sh");
 const BUILD_VM_IMAGE: &str = include_str!("../../shell/build-vm-image.sh");
 
@@ -68,6 +69,14 @@ impl Distro {
 
     pub(super) fn vm_image(self) -> PathBuf {
         self.cached("vm", &[BUILD_IMAGE, INSTALL_INTO, BUILD_CLOUD_IMAGE, BUILD_VM_IMAGE])
+    }
+
+    pub(super) fn driver_archive(self) -> PathBuf {
+        self.cached("driver", &[BUILD_IMAGE, INSTALL_INTO, BUILD_DRIVER_ARCHIVE])
+    }
+
+    pub(crate) fn prepare_driver_archive(self) -> Result<()> {
+        self.extend(&self.driver_archive(), BUILD_DRIVER_ARCHIVE, &[self.suite()])
     }
 
     pub(crate) fn prepare_image(self) -> Result<()> {

@@ -148,12 +148,18 @@ impl<'a> Host<'a> {
             let card = bus.join(format!("0000:{slot:02x}:00.0"));
             fs_err::create_dir(&card).unwrap();
             fs_err::write(card.join("vendor"), "0x10de\n").unwrap();
+            fs_err::write(card.join("device"), "0x2206\n").unwrap();
             fs_err::write(card.join("class"), "0x030000\n").unwrap();
             list += &format!("{slot:02X} {minor} NVIDIA GeForce {product}\n");
         }
         self.write("/etc/stand-in-gpus", &list);
         self.write("/usr/bin/nvidia-smi", include_str!("../../shell/nvidia-smi.sh"));
         self.sh("chmod 755 /usr/bin/nvidia-smi");
+    }
+
+    /// Gives the first card the PCI device id of another product.
+    pub(crate) fn set_device_id(&self, id: &str) {
+        fs_err::write(self.directory.join("pci/0000:01:00.0/device"), format!("0x{id}\n")).unwrap();
     }
 
     /// Has Slurm find the processor that hwloc reads from `variable`, such as `HWLOC_XMLFILE=/a`.
@@ -176,19 +182,6 @@ impl<'a> Host<'a> {
         // Segmentation offload would carry a packet of any size across the bridge.
         super::local(&format!(
             "ip -n {id} link set eth0 mtu {own} gso_max_segs 1; ip -n {lab} link set host{number} mtu {switch}"
-        ));
-    }
-
-    /// Builds a package with no files from further lines of its control file, and installs it as far
-    /// as `postinst` lets it.
-    pub(crate) fn add_package(&self, name: &str, fields: &str, postinst: &str) {
-        let control = format!(
-            "Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: none\n{fields}\n"
-        );
-        self.write(&format!("/root/{name}/DEBIAN/control"), &control);
-        self.write(&format!("/root/{name}/DEBIAN/postinst"), &format!("#!/bin/sh\n{postinst}\n"));
-        self.sh(&format!(
-            "cd /root; chmod -R 755 {name}; dpkg-deb -b {name}; dpkg -i {name}.deb || true"
         ));
     }
 

@@ -7,6 +7,7 @@ mod distro;
 mod host;
 mod lab;
 mod output;
+mod packages;
 mod root;
 pub(crate) mod sandbox;
 mod terminal;

@@ -345,8 +345,18 @@ pub(super) fn one_nodes_trouble_stays_its_own(lab: &Lab) {
 
     node.sh("systemctl disable --now ssh.socket ssh");
     cloud.cluster("users align --yes").succeeded().says("left-out");
+
+    // A node that has drained itself keeps its job, and is then ended long before its idle time is up.
+    node.sh("mount -o remount,size=100M /tmp");
+    super::health::check(&node);
+    assert!(state(&controller, "job-1").contains("health: "));
+    tend(&controller);
     node.sh("touch /tmp/finish");
     await_job(&controller, &job, "COMPLETED");
+    wait_until("it is off, and in service", || {
+        tend(&controller);
+        state(&controller, "job-1") == "idle~ none" && awake(&cloud).is_empty()
+    });
 
     // The next machine is not taken for set up because the last one was.
     controller.sh("scontrol update NodeName=job-1 State=POWER_DOWN");

@@ -12,10 +12,12 @@ mod changes;
 mod checks;
 mod cli;
 mod doctor;
+mod drivers;
 pub(crate) mod elastic;
 mod evidence;
 mod failures;
 mod formats;
+mod health;
 mod hostile;
 mod identity;
 mod interruptions;
@@ -73,6 +75,8 @@ enum Kind {
     Slow,
     /// As `Vm`, but only on request.
     SlowVm,
+    /// In containers of a Debian, with its real NVIDIA packages. Only on request.
+    SlowDriver,
 }
 
 impl Kind {
@@ -154,6 +158,16 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More losses::a_leaver_submits_under_no_account,
     More recovery::maintenance_fails_safely,
     More recovery::a_dead_controller_comes_back_from_any_laptop,
+    Core health::a_node_drains_and_resumes_itself,
+    More health::a_hung_driver_piles_nothing_up,
+    Core health::status_shows_who_really_uses_a_card,
+    More health::a_reboot_spares_an_interactive_job,
+    SlowVm health::sessions_shares_and_the_kernel_log,
+    More drivers::automatic_updates_leave_a_held_driver_alone,
+    Debian13 drivers::a_bare_card_gets_its_driver,
+    Debian13 drivers::ubuntu_gets_the_branch_for_its_card,
+    More drivers::an_upgrade_loses_no_job,
+    SlowDriver drivers::debians_real_driver_is_built,
     More doctor::each_fault_is_named,
     More evidence::logs_events_and_a_bundle,
     More evidence::watch_shows_who_holds_each_gpu,
@@ -255,7 +269,8 @@ impl Selection {
         let wanted = pairs.filter(|(distro, scenario)| match scenario.kind {
             Kind::Core => true,
             kind if kind.needs_vms() && self.no_vm => false,
-            Kind::Slow | Kind::SlowVm if !self.all && self.filters.is_empty() => false,
+            Kind::SlowDriver if *distro == Distro::Ubuntu2404 => false,
+            Kind::Slow | Kind::SlowVm | Kind::SlowDriver if !self.all && self.filters.is_empty() => false,
             Kind::Debian13 | Kind::Mixed => *distro == Distro::Debian13,
             _ => !self.distro.is_empty() || *distro == Distro::Debian13,
         });
@@ -276,11 +291,12 @@ impl Selection {
             distro.prepare_installed_image()?;
             match scenario.kind {
                 Kind::Mixed => Distro::Debian12.prepare_image()?,
+                Kind::SlowDriver => distro.prepare_driver_archive()?,
                 Kind::Cloud | Kind::Slow => distro.prepare_cloud_image()?,
                 Kind::Vm | Kind::SlowVm => distro.prepare_vm_image()?,
                 Kind::Core | Kind::More | Kind::Debian13 | Kind::Api => {}
             }
-            if !matches!(scenario.kind, Kind::Core | Kind::More | Kind::Debian13 | Kind::Mixed) {
+            if !matches!(scenario.kind, Kind::Core | Kind::More | Kind::Debian13 | Kind::Mixed | Kind::SlowDriver) {
                 python("cloud")?;
             }
         }

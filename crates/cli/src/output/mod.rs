@@ -1,5 +1,6 @@
 //! Everything that reaches the screen. Results go to standard output, all else to standard error.
 
+mod cards;
 mod changes;
 mod finding;
 mod progress;

@@ -14,7 +14,7 @@ use cluster_core::{
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 
-use super::{changes, printable};
+use super::{cards, changes, printable};
 use crate::args::Global;
 
 const ALIGNED: &str = "No ids differ between the hosts.\n";
@@ -39,6 +39,7 @@ pub(crate) enum Summary<'a> {
     Doctor,
     Logs,
     Nodes,
+    Upgrade,
     Rotated,
     /// With a word of caution.
     Wrote(PathBuf, &'static str),
@@ -138,7 +139,7 @@ fn result(report: &Report, summary: Summary) -> String {
             let queue = report.queue.map(|queue| {
                 format!("\nJobs: {} running, {} pending.\n", queue.running, queue.pending)
             });
-            table(&report.nodes) + &storage(&report.storage) + &queue.unwrap_or_default()
+            table(&report.nodes) + &cards::render(&report.nodes) + &storage(&report.storage) + &queue.unwrap_or_default()
         }
         Summary::Down(_) if done && report.changes.is_empty() => {
             "There is nothing to remove.\n".into()
@@ -178,6 +179,17 @@ fn result(report: &Report, summary: Summary) -> String {
         }
         Summary::Doctor if done && report.findings.is_empty() => "Nothing is wrong.\n".into(),
         Summary::Logs => logs(report.logs.as_deref().unwrap_or_default()),
+        Summary::Upgrade => {
+            let is_whole = report.findings.iter().all(|it| it.code != Code::LeftOut);
+            let ending = match (done, is_whole) {
+                (true, true) => format!("These nodes are up to date. Made {changed}."),
+                (true, false) => format!("Made {changed}, and left out what is named above."),
+                (false, _) => format!("Stopped after making {changed}."),
+            };
+            let nodes = if report.nodes.is_empty() { String::new() } else { table(&report.nodes) + "\n" };
+            let changes = if report.changes.is_empty() { String::new() } else { changes::render(&report.changes, false) + "\n" };
+            format!("{changes}{nodes}{ending}\n")
+        }
         Summary::Nodes if !report.nodes.is_empty() => table(&report.nodes),
         Summary::Nodes if done => format!("Made {changed}.\n"),
         Summary::Rotated if report.findings.iter().any(|it| it.code == Code::LeftOut) => {
@@ -251,7 +263,7 @@ fn table(nodes: &[NodeStatus]) -> String {
     columns(header, nodes.iter().map(row))
 }
 
-fn gib(mib: u64) -> String {
+pub(super) fn gib(mib: u64) -> String {
     format!("{:.1} GiB", mib as f64 / 1024.0)
 }
 

@@ -115,7 +115,10 @@ fn mark(node: &NodeStatus) -> (char, Style) {
 /// A line for each node.
 fn table(nodes: &[&NodeStatus]) -> Vec<String> {
     let card =
-        |card: &CardStatus| format!("{}:{}", card.index, card.user.as_deref().unwrap_or("free"));
+        |card: &CardStatus| {
+        let mark = if card.idle { "(idle)" } else if card.strays.is_empty() { "" } else { "(used outside Slurm)" };
+        format!("{}:{}{mark}", card.index, card.user.as_deref().unwrap_or("free"))
+    };
     let row = |node: &&NodeStatus| {
         let reason = node
             .reason

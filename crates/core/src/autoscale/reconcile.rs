@@ -25,7 +25,7 @@ enum Correction {
     SetDown(&'static str),
     /// It has set itself down.
     PowerDown,
-    /// Only a power-down ends "not responding" for a node that is off.
+    /// A power-down that spares jobs. Only that ends "not responding" for a node that is off.
     Reset,
     PutBack,
     /// Its launch was cut short.
@@ -55,6 +55,7 @@ fn correction(
     let is_given_up = |start| state.is("down") && is_for(start);
     let is_unheard =
         state.is("powered_down") && state.is("not_responding") && !state.is_out_of_service();
+    let is_unwell = state.health_problem().is_some();
     let has_rested =
         state.reason_time.is_none_or(|at| now.saturating_sub(at) >= retry_after.as_secs());
     match unavailable {
@@ -69,6 +70,9 @@ fn correction(
         }
         None if is_given_up("Not responding") => Some(Correction::SetDown("it stopped answering")),
         None if state.is_asleep() && FAULTS.into_iter().any(is_for) => Some(Correction::PutBack),
+        // Its trouble goes with its machine, so that need not be paid for until the idle time is up.
+        None if is_unwell && state.is_asleep() => Some(Correction::PutBack),
+        None if is_unwell && state.state == ["idle", "cloud", "drain"] => Some(Correction::Reset),
         None if is_unheard => Some(Correction::Reset),
         // The rest of those that are down are so by an admin's word.
         None if state.is_asleep() || state.is("down") => None,
@@ -180,6 +184,9 @@ mod tests {
                 false,
                 Some(Correction::PutBack),
             ),
+            ("IDLE+CLOUD+DRAIN", "health: x [root@5]", true, Some(Correction::Reset)),
+            ("MIXED+CLOUD+DRAIN", "health: x [root@5]", true, Some(Correction::Refresh)),
+            ("IDLE+CLOUD+DRAIN+POWERED_DOWN", "health: x [root@5]", false, Some(Correction::PutBack)),
             ("IDLE+CLOUD+POWERED_DOWN+NOT_RESPONDING", "", false, Some(Correction::Reset)),
             ("MIXED+CLOUD+POWERING_UP", "", false, Some(Correction::Resume)),
             ("DOWN+CLOUD+POWERED_DOWN", "bad luck [ana@5]", false, None),

@@ -10,12 +10,13 @@ use crate::{
     spec::{GpuSelector, Host, PciAddress},
 };
 
+/// Returns the working cards, and the places of those that should work and do not.
 pub(super) fn select(
     facts: &GpuFacts,
     exclude: &[GpuSelector],
     recorded: &[Gpu],
     found: &mut Vec<Finding>,
-) -> Vec<Gpu> {
+) -> (Vec<Gpu>, Vec<PciAddress>) {
     let mut unused: Vec<_> = exclude.iter().collect();
     let mut is_excluded = |index: Option<u16>, address: PciAddress, uuid: Option<&GpuUuid>| {
         let names_it = |selector: &GpuSelector| match selector {
@@ -55,9 +56,6 @@ pub(super) fn select(
             None => dead.push(address),
         }
     }
-    if !dead.is_empty() {
-        found.push(no_driver(facts, &dead));
-    }
 
     // With as many cards as before, one was swapped. With fewer, the indexes have shifted too.
     if facts.cards.len() < recorded.len() {
@@ -77,24 +75,22 @@ pub(super) fn select(
         )
         .remedy("`nvidia-smi -L` lists the cards; remove the entry if its card is gone")
     }));
-    gpus
+    (gpus, dead)
 }
 
-fn no_driver(facts: &GpuFacts, dead: &[PciAddress]) -> Finding {
+pub(super) fn no_driver(facts: &GpuFacts, dead: &[PciAddress]) -> Option<Finding> {
+    dead.first()?;
     let cure = if !facts.has_driver_tools {
-        "install the driver (`sudo ubuntu-drivers install`) and reboot"
+        "install the driver, as `ssh.gpu_driver: install` does"
     } else if facts.error_lines.contains("version mismatch") {
-        "reboot: the driver was updated while the old one was loaded"
+        "reboot it, as with `cluster node reboot`: the driver was updated while the old one was loaded"
     } else {
         "make `nvidia-smi` list every card (try a power cycle, and look at Secure Boot)"
     };
     let listed = join(dead.iter().map(|address| format!("\"{address}\"")), ", ");
-    Finding::error(
-        Code::GpuDriver,
-        format!("no working NVIDIA driver for the card at {}", join(dead, " and ")),
-    )
-    .log(&facts.error_lines)
-    .remedy(format!("{cure}; or go without, with `gpus: {{ exclude: [{listed}] }}`"))
+    let message = format!("no working NVIDIA driver for the card at {}", join(dead, " and "));
+    let remedy = format!("{cure}; or go without, with `gpus: {{ exclude: [{listed}] }}`");
+    Some(Finding::error(Code::GpuDriver, message).log(&facts.error_lines).remedy(remedy))
 }
 
 fn missing(gone: &[&Gpu]) -> Finding {
@@ -113,7 +109,8 @@ pub(crate) fn broken_gpus(node: &Node, host: &Host, facts: &Facts) -> Vec<Findin
         node.gpus.iter().filter(|gpu| gpu.excluded).map(|gpu| GpuSelector::Uuid(gpu.uuid.clone()));
     let excluded: Vec<_> = recorded.chain(host.gpus.exclude.iter().cloned()).collect();
     let mut findings = Vec::new();
-    select(&facts.gpus, &excluded, &node.gpus, &mut findings);
+    let (_, dead) = select(&facts.gpus, &excluded, &node.gpus, &mut findings);
+    findings.splice(..0, no_driver(&facts.gpus, &dead));
     findings.retain(Finding::is_error);
     findings
 }

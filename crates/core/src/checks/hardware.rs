@@ -1,14 +1,15 @@
 //! The CPUs, memory and GPUs that a node offers.
 
-use super::{ProbedHost, gpus};
+use super::{ProbedHost, driver, gpus};
 use crate::{
     cluster::{Gpu, Node},
     host::facts::{Cpus, Facts},
     model::{
         finding::{Code, Finding},
+        names::PackageName,
         units::Size,
     },
-    spec::{Host, Role, Spec},
+    spec::{GpuDriver, Host, Role, Spec},
 };
 
 pub(super) struct Hardware {
@@ -17,6 +18,8 @@ pub(super) struct Hardware {
     pub(super) memory: Size,
     pub(super) reserved_memory: Size,
     pub(super) gpus: Vec<Gpu>,
+    /// `Some` while its cards wait for a driver of our installing.
+    pub(super) driver: Option<Vec<PackageName>>,
 }
 
 /// Whether Slurm is to use efficiency cores, which it can only be told for all nodes at once. It
@@ -40,6 +43,7 @@ pub(super) fn allows_efficiency_cores(
 }
 
 pub(super) fn measure(
+    spec: &Spec,
     host: &Host,
     facts: &Facts,
     recorded: Option<&Node>,
@@ -52,7 +56,7 @@ pub(super) fn measure(
     let memory = steady_memory(facts.memory, recorded.map(|node| node.memory));
     let reserved_memory = host.reserved_memory.unwrap_or(usual_reserve(memory));
     let mut hardware =
-        Hardware { cpus, efficiency_cores, memory, reserved_memory, gpus: Vec::new() };
+        Hardware { cpus, efficiency_cores, memory, reserved_memory, gpus: Vec::new(), driver: None };
     if !host.roles.contains(&Role::Compute) {
         return hardware;
     }
@@ -80,7 +84,16 @@ pub(super) fn measure(
         });
     }
     let recorded_gpus = recorded.map(|node| node.gpus.as_slice()).unwrap_or_default();
-    hardware.gpus = gpus::select(&facts.gpus, &host.gpus.exclude, recorded_gpus, found);
+    let (working, dead) = gpus::select(&facts.gpus, &host.gpus.exclude, recorded_gpus, found);
+    let usable = working.iter().filter(|it| !it.excluded).map(|it| it.address);
+    let wanted: Vec<_> = usable.chain(dead.iter().copied()).collect();
+    let installs = spec.ssh.gpu_driver == GpuDriver::Install && host.instance.is_none();
+    match installs.then(|| driver::choose(facts, &wanted, dead.is_empty())).unwrap_or(Ok(None)) {
+        Ok(None) => found.extend(gpus::no_driver(&facts.gpus, &dead)),
+        Ok(packages) => hardware.driver = packages,
+        Err(refusal) => found.push(refusal),
+    }
+    hardware.gpus = working;
     hardware
 }
 

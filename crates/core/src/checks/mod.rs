@@ -3,6 +3,7 @@
 //! A host with an error is left as it is. If it is a node already it stays one, as recorded.
 
 mod address;
+mod driver;
 mod elastic;
 mod gpus;
 mod hardware;
@@ -18,7 +19,7 @@ mod system;
 mod tests;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::IpAddr,
 };
 
@@ -127,6 +128,7 @@ pub(crate) fn assess(
     let backup_node = spec.backups.as_ref().and_then(|backups| backups.to.as_ref());
     let mut unique = Unique::default();
     let (mut members, mut replaced) = (Vec::new(), BTreeSet::new());
+    let mut new_drivers = BTreeMap::new();
     for (index, probed) in hosts.iter().enumerate() {
         let mut found = Vec::new();
         let node = probed.facts.and_then(|facts| {
@@ -137,6 +139,7 @@ pub(crate) fn assess(
             found.extend(errors.remove(&probed.host.label()).unwrap_or_default());
             ids.inspect(|ids| ids::check(*ids, facts, &mut found));
             let hardware = hardware::measure(
+                spec,
                 probed.host,
                 facts,
                 recorded[index],
@@ -161,6 +164,7 @@ pub(crate) fn assess(
             found.extend(relation.finding(&reference, name?, predecessor));
             if !found.iter().any(|finding| policy.fails(finding)) {
                 replaced.extend(predecessor.map(|was| was.name.clone()));
+                new_drivers.extend(name.cloned().zip(hardware.driver));
             }
             Some(Node {
                 name: name?.clone(),
@@ -260,6 +264,7 @@ pub(crate) fn assess(
             controller,
             nodes,
             replaced,
+            new_drivers,
             templates: elastic_nodes.templates,
             partitions,
             cpus_per_gpu,
@@ -312,6 +317,7 @@ pub(crate) fn recorded(record: Recorded, spec: Spec) -> Option<Cluster> {
         controller: record.nodes.iter().find(|node| node.has(Role::Controller))?.clone(),
         nodes: record.nodes.to_vec(),
         replaced: BTreeSet::new(),
+        new_drivers: BTreeMap::new(),
         templates: Vec::new(),
         partitions: partitions::covering(partitions, record.nodes),
         cpus_per_gpu: record.cpus_per_gpu.clone(),

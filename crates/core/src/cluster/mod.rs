@@ -17,7 +17,7 @@ use indexmap::IndexMap;
 use self::people::Roster;
 use crate::{
     model::{
-        names::{ClusterId, HostPath, NodeName, PartitionName, SshKey},
+        names::{ClusterId, HostPath, NodeName, PackageName, PartitionName, SshKey},
         slurm_version::Version,
     },
     sites::provider::Admin,
@@ -47,6 +47,8 @@ pub(crate) struct Cluster {
     pub(crate) nodes: Vec<Node>,
     /// The nodes that keep their name and get another machine.
     pub(crate) replaced: BTreeSet<NodeName>,
+    /// The nodes whose cards wait for a driver, with the packages that they lack of it.
+    pub(crate) new_drivers: BTreeMap<NodeName, Vec<PackageName>>,
     /// What each elastic group's image is made from. Slurm does not know them.
     pub(crate) templates: Vec<Node>,
     /// Exactly one is the default.

@@ -13,7 +13,7 @@ use crate::{
         report::Report,
         slurmctld::{order_slurm, running_slurm},
     },
-    spec::Spec,
+    spec::{Role, Spec},
 };
 
 /// Lets no new job start on the nodes. `up` leaves that as it is.
@@ -38,6 +38,7 @@ pub async fn resume_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) 
 /// Drains if there is a `reason`, and otherwise resumes.
 async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str>) -> OrStop {
     let installed = Installed::open(session).await?;
+    let names = &installed.chosen(session, names, |node| node.has(Role::Compute));
     let (controller, nodes) = (&installed.controller, session.or_stop(installed.recorded(names))?);
     let snapshot = running_slurm(session, controller).await?;
     let mut changing = Vec::new();
@@ -46,6 +47,10 @@ async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str
             return session
                 .or_stop(Err(Finding::error(Code::Usage, "it runs no jobs").on(&node.name)));
         };
+        session.found(state.health_problem().filter(|_| reason.is_none()).map(|problem| {
+            let message = format!("it had drained itself, and does so again unless this has passed: {problem}");
+            Finding::warning(Code::Unhealthy, message).on(&node.name)
+        }));
         changing.extend((reason.is_some() || state.is_out_of_service()).then_some(&node.name));
     }
     let list = hostlist::fold(&changing);

@@ -7,6 +7,8 @@ use crate::{
     model::{
         change::{Action, Change},
         finding::{Code, Finding, Result},
+        hostlist,
+        loss::{Loss, LossKind},
     },
     playbook::{
         self,
@@ -32,6 +34,7 @@ pub async fn forget_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) 
 
 async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let installed = Installed::open_locked(session).await?;
+    let names = &installed.chosen(session, names, |node| !node.has(Role::Controller));
     let nodes: Vec<_> = session
         .or_stop(installed.named(names))?
         .into_iter()
@@ -68,8 +71,12 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
 
     let (snapshot, places) =
         (running_slurm(session, &controller).await?, Disruption::removing(&names));
-    // The nodes were named outright, so only their jobs can be a surprise.
-    session.approve(places.losses(Some(&snapshot), session.context.options.end_jobs)).await?;
+    let mut losses = places.losses(Some(&snapshot), session.context.options.end_jobs);
+    // Of nodes that are named outright, only the jobs can be a surprise.
+    if session.context.options.all_nodes && !names.is_empty() {
+        losses.push(Loss::serious(LossKind::Node, format!("forgets {}", hostlist::fold(&names))));
+    }
+    session.approve(losses).await?;
     session.has_begun = true;
     drain_and_wait(session, &controller, &places).await?;
     let plan = session.or_stop(serving(&controller, &Config::new(&cluster)).await)?;

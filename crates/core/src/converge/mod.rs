@@ -19,7 +19,7 @@ pub(crate) mod removal;
 pub(crate) mod rollback;
 mod steward_program;
 mod target;
-mod test_jobs;
+pub(crate) mod test_jobs;
 mod verify;
 
 use std::collections::BTreeSet;

@@ -1,7 +1,7 @@
 //! The first round: packages, hooks, and what other nodes depend on.
 //!
 //! Installing changes the facts, and new facts can call for more to be installed, so it repeats. A host
-//! whose hook asks for a reboot gets one between two passes.
+//! whose hook or new driver asks for a reboot gets one between two passes.
 
 use std::collections::HashSet;
 

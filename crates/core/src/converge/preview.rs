@@ -1,6 +1,6 @@
 //! `plan`: reports the changes, and makes none.
 
-use super::{Convergence, outside::absent_database, target::Target};
+use super::{Convergence, outside::absent_database, target::{Member, Target}};
 use crate::{
     engine,
     host::parallel::in_parallel,
@@ -9,6 +9,7 @@ use crate::{
         finding::{Code, Finding},
         hostlist,
     },
+    playbook::driver,
     session::{OrStop, reboot::reboot_change},
     spec::Role,
 };
@@ -48,6 +49,7 @@ impl Convergence<'_, '_> {
                 format!("the CPU layout of {unmeasured} is known once Slurm is installed");
             self.session.found([Finding::info(Code::NotMeasuredYet, message)]);
         }
+        self.session.found(self.driver_notes(&target));
         self.session.found(self.undone_edits(&target));
         let (losses, wait) = self.losses(&target).await?;
         if let Some((disruption, snapshot)) = wait {
@@ -59,6 +61,21 @@ impl Convergence<'_, '_> {
         self.session.foresee(losses);
         self.finish_hosts(&target);
         Ok(())
+    }
+
+    fn driver_notes(&self, target: &Target) -> Vec<Finding> {
+        let cluster = &target.cluster;
+        let holds_kernel = |it: &&Member| self.live(it).is_some_and(|live| driver::holds_kernel(cluster, &it.node, &live.facts));
+        let held = hostlist::fold(target.members().filter(holds_kernel).map(|it| &it.node.name));
+        let waiting = hostlist::fold(cluster.new_drivers.keys());
+        let held = (!held.is_empty()).then(|| {
+            let message = format!("on {held} the kernel is held with the driver, so it gets no automatic security updates");
+            Finding::info(Code::KernelHeld, message).remedy("`cluster status` tells when some wait, and `cluster node upgrade` installs them")
+        });
+        let waiting = (!waiting.is_empty()).then(|| {
+            Finding::info(Code::NotMeasuredYet, format!("the GPUs of {waiting} are known once the driver works"))
+        });
+        held.into_iter().chain(waiting).collect()
     }
 
     /// What someone did before, and this run undoes.

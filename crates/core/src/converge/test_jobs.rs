@@ -1,5 +1,7 @@
 //! The jobs that prove a node, and what their outcomes mean. Does no I/O.
 
+use std::time::Duration;
+
 use crate::{
     cluster::Node,
     host::{
@@ -12,11 +14,13 @@ use crate::{
     },
 };
 
+/// Longer than all the waits in shell/verify.sh.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(180);
 const BATCH_SCRIPT: &str = include_str!("../../shell/test-job.sh");
 const SEE_DOCTOR: &str = "`cluster doctor` looks there as an ordinary user";
 
 /// Runs `srun`, and then a batch job with a GPU if there is one, on each of `nodes`.
-pub(super) fn script<'a>(nodes: impl Iterator<Item = &'a Node>) -> Script {
+pub(crate) fn script<'a>(nodes: impl Iterator<Item = &'a Node>) -> Script {
     let arguments = nodes.flat_map(|node| {
         [node.name.to_string(), join(&node.partitions, ","), node.usable_gpus().count().to_string()]
     });
@@ -24,7 +28,7 @@ pub(super) fn script<'a>(nodes: impl Iterator<Item = &'a Node>) -> Script {
 }
 
 /// `None` if both jobs ran.
-pub(super) fn verdict(answer: &Answer, node: &Node) -> Option<Finding> {
+pub(crate) fn verdict(answer: &Answer, node: &Node) -> Option<Finding> {
     let output = |command| answer.text(&format!("{command} {}", node.name));
     srun_verdict(output("srun")).or_else(|| batch_verdict(output("sbatch")))
 }

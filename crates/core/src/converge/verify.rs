@@ -16,13 +16,14 @@ use crate::{
     },
     model::{
         change::{Action, Change},
-        finding::{Code, Finding, Result},
+        finding::{Code, Finding, Level, Result},
         hostlist,
         names::NodeName,
     },
     session::{
         OrStop, Session,
-        slurmctld::{Snapshot, running_slurm},
+        health::self_drain,
+        slurmctld::{Snapshot, order_slurm, running_slurm},
     },
     sites::transport::Privilege,
     slurm::{Health, NodeState},
@@ -33,8 +34,6 @@ const REGISTRATION_DEADLINE: Duration = Duration::from_secs(45);
 /// For a slurmd that has just been started.
 const SILENCE_ALLOWED: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// Longer than all the waits in shell/verify.sh.
-const JOBS_DEADLINE: Duration = Duration::from_secs(180);
 const JOBS_AT_ONCE: usize = 32;
 
 /// Verifies the members that are `unverified` or unwell, and takes those that pass off that
@@ -48,6 +47,12 @@ pub(super) async fn verify(
     // Elastic nodes may go at any moment, and the steward sees to those that don't work.
     let members = target.members().filter(|member| member.node.elastic.is_none());
     let mut snapshot = running_slurm(session, controller).await?;
+    let has_drained_itself = |it: &&Member| state(&snapshot, it).is_some_and(|it| it.health_problem().is_some());
+    let drained: Vec<_> = target.members().filter(has_drained_itself).collect();
+    if !drained.is_empty() {
+        review_self_drains(session, target, &drained).await?;
+        snapshot = running_slurm(session, controller).await?;
+    }
     let is_unwell =
         |member: &Member| matches!(health(&snapshot, member), Health::NotReady | Health::Resumable);
     let mut passing: Vec<&Member> =
@@ -62,6 +67,10 @@ pub(super) async fn verify(
         snapshot = running_slurm(session, controller).await?;
     }
     for member in members.filter(|member| health(&snapshot, member) == Health::Held) {
+        if let Some(finding) = state(&snapshot, member).and_then(|it| self_drain(it, Level::Warning)) {
+            session.found([finding]);
+            continue;
+        }
         let name = &member.node.name;
         let reason = state(&snapshot, member)
             .and_then(|state| state.reason.as_deref())
@@ -72,6 +81,20 @@ pub(super) async fn verify(
         session.found([finding.remedy(remedy).on(&member.remote.label)]);
     }
     session.report.describe(&cluster.nodes, Some(&snapshot));
+    Ok(())
+}
+
+/// The run may have mended the fault. With its checks turned off, a node would never resume itself.
+async fn review_self_drains(session: &mut Session<'_>, target: &Target, drained: &[&Member]) -> OrStop {
+    if target.cluster.spec.health {
+        let script = || Script::new(script::SLURM).run("check_health");
+        // One that fails checks itself in a moment anyway.
+        in_parallel(drained, async |it| it.remote.query("checking its health", script()).await).await;
+        return Ok(());
+    }
+    let names = drained.iter().map(|it| &it.node.name);
+    order_slurm(session, &target.controller.remote, "resuming nodes", "resume_nodes", [hostlist::fold(names.clone())]).await?;
+    session.report.changes.extend(names.map(|name| Change::new(name, Action::Resume, "node")));
     Ok(())
 }
 
@@ -177,7 +200,7 @@ async fn try_jobs<'m>(
         batch.iter().for_each(|member| session.working(&member.remote.label, "running a test job"));
         let script = test_jobs::script(batch.iter().map(|member| &member.node));
         let answer = controller
-            .query_within(JOBS_DEADLINE, Privilege::Root, "running test jobs", script)
+            .query_within(test_jobs::DEADLINE, Privilege::Root, "running test jobs", script)
             .await;
         let answer = session.or_stop(answer)?;
         for member in batch {

@@ -107,10 +107,8 @@ fn failure(step: Option<&Step>, words: &str) -> Finding {
     if has(|it| *it == Operation::CheckSlurmConf) {
         return unreadable_config();
     }
-    if step.and_then(Step::installed_packages).is_some() {
-        let remedy =
-            format!("{}; apt's whole output is in /var/lib/cluster/apt.log", apt::remedy(words));
-        return Finding::error(Code::StepFailed, format!("{doing} failed")).remedy(remedy);
+    if has(|it| matches!(it, Operation::InstallPackages(_) | Operation::InstallDriver(_))) {
+        return Finding::error(Code::StepFailed, format!("{doing} failed")).remedy(apt::remedy(words));
     }
     let remedy = if has(|it| matches!(it, Operation::Mount(_))) {
         "check that the server is up, exports this path to this host, and lets port 2049 in"

@@ -31,7 +31,11 @@ fn unknown_remedy(unknown: &[&str]) -> &'static str {
 }
 
 /// For an installation that failed with `words`.
-pub(super) fn remedy(words: &str) -> String {
+pub(crate) fn remedy(words: &str) -> String {
+    format!("{}; apt's whole output is in /var/lib/cluster/apt.log", cure(words))
+}
+
+fn cure(words: &str) -> String {
     let (unknown, failed) =
         (unknown_packages(words), named(words, "dpkg: error processing package "));
     if !unknown.is_empty() {

@@ -4,7 +4,7 @@
 //! the differences as one batch.
 
 mod apply;
-mod apt;
+pub(crate) mod apt;
 mod block;
 mod hooks;
 mod manifest;

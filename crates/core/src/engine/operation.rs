@@ -46,6 +46,7 @@ pub(super) enum Operation {
     SetAccess(HostPath, Access),
     SetTreeAccess(TreePermissions),
     InstallPackages(Vec<PackageName>),
+    InstallDriver(Vec<PackageName>),
     EnsureAccount(Account),
     MarkRestart(Vec<Unit>),
     PauseServices(Vec<Unit>),
@@ -133,6 +134,7 @@ impl Operation {
             Self::SetAccess(path, access) => script.call("set_access", with_access(path, access)),
             Self::SetTreeAccess(tree) => script.call("set_tree_access", tree.arguments()),
             Self::InstallPackages(names) => script.call("install_packages", names),
+            Self::InstallDriver(names) => script.call("install_driver", names),
             Self::EnsureAccount(Account { name, id, directories, .. }) => {
                 let (id, directories) = (join(id, ""), directories.iter().map(HostPath::as_str));
                 script.call("ensure_account", [name.name(), &id].into_iter().chain(directories))
@@ -229,7 +231,7 @@ impl Operation {
     /// Whether it leads to a reload of systemd, now or later. The scripts of packages do too.
     pub(super) fn reloads_systemd(&self) -> bool {
         match self {
-            Self::InstallPackages(_) | Self::Mount(_) => true,
+            Self::InstallPackages(_) | Self::InstallDriver(_) | Self::Mount(_) => true,
             Self::ManageFile(path, _) => is_unit_file(path),
             other => other.leaves_reload_due(),
         }

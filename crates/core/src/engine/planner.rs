@@ -141,6 +141,11 @@ impl<'a> Planner<'a> {
                 resource: format!("directory {path}"),
                 operations: vec![Operation::CreateDatabase(path.clone())],
             },
+            OneTimeTask::InstallDriver(names) => Step::new(
+                Action::Install,
+                format!("NVIDIA driver: {}", join(names, ", ")),
+                [Operation::InstallDriver(names.clone())],
+            ),
             // As an installation, so that the facts are read again.
             OneTimeTask::MakeBackupKey => {
                 Step::new(Action::Install, "key for sending backups", [Operation::MakeBackupKey])

@@ -13,6 +13,7 @@ pub(crate) const PROBE: &str = concat!(
     include_str!("../../shell/disks.sh"),
     include_str!("../../shell/probe.sh"),
     include_str!("../../shell/probe-storage.sh"),
+    include_str!("../../shell/probe-driver.sh"),
 );
 pub(crate) const OBSERVE: &str = concat!(
     include_str!("../../shell/disks.sh"),
@@ -52,6 +53,18 @@ pub(crate) const SCHEDULED_BACKUP: &str = concat!(
     include_str!("../../shell/backup.sh"),
     include_str!("../../shell/scheduled-backup.sh"),
 );
+pub(crate) const HEALTH: &str = concat!(
+    include_str!("../../shell/disks.sh"),
+    include_str!("../../shell/health.sh"),
+    include_str!("../../shell/health-gpus.sh"),
+);
+pub(crate) const HELD_UPDATES: &str = include_str!("../../shell/held-updates.sh");
+pub(crate) const UPGRADE: &str = concat!(
+    include_str!("../../shell/batch.sh"),
+    include_str!("../../shell/packages.sh"),
+    include_str!("../../shell/services.sh"),
+    include_str!("../../shell/upgrade.sh"),
+);
 pub(crate) const LOGS: &str = include_str!("../../shell/logs.sh");
 pub(crate) const STEWARD: &str =
     concat!(include_str!("../../shell/logs.sh"), include_str!("../../shell/steward.sh"));
@@ -61,6 +74,7 @@ pub(crate) const DOCTOR: &str = concat!(
     include_str!("../../shell/inspect.sh"),
     include_str!("../../shell/services.sh"),
     include_str!("../../shell/preflight.sh"),
+    include_str!("../../shell/held-updates.sh"),
     include_str!("../../shell/doctor.sh"),
     include_str!("../../shell/doctor-paths.sh"),
     include_str!("../../shell/doctor-users.sh"),

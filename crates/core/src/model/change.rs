@@ -91,6 +91,8 @@ pub enum Action {
     Reboot,
     /// Drops a node without logging in to it.
     Forget,
+    /// Installs newer versions of packages.
+    Upgrade,
 }
 
 impl Change {

@@ -365,6 +365,12 @@ pub enum Code {
     OldBackup,
     /// Someone who is locked still has jobs.
     JobsRemain,
+    /// A node's own checks have found a fault, and it takes no jobs until that has passed.
+    Unhealthy,
+    /// Automatic updates can replace the NVIDIA driver under running jobs.
+    DriverNotHeld,
+    /// The kernel is held with the driver, and gets no automatic updates.
+    KernelHeld,
     /// Standard output can't be written, as on a full disk.
     OutputFailed,
 }

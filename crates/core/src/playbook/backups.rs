@@ -1,8 +1,8 @@
 //! Scheduled backups: the controller's timer, and the node that gets the copies.
 
 use super::{
-    NodeContext, NodeResources, directory, file,
-    resource::{Access, Content, OneTimeTask, Resource, ServiceState},
+    NodeContext, NodeResources, directory, program,
+    resource::{Access, OneTimeTask, Resource, ServiceState},
     settings_file,
 };
 use crate::{
@@ -80,7 +80,7 @@ pub(super) fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
         every.min(FIRST_SECONDS)
     );
     resources.configure.extend([
-        program(script),
+        program(PROGRAM, script),
         settings_file("/etc/systemd/system/cluster-backup.service", &service, &[]),
         settings_file(
             "/etc/systemd/system/cluster-backup.timer",
@@ -106,6 +106,7 @@ pub(super) fn add_receiver(context: &NodeContext, resources: &mut NodeResources)
     let line = |key| format!("restrict,from=\"{from}\",command=\"{PROGRAM}\" {key}\n");
     resources.configure.extend([
         program(
+            PROGRAM,
             Script::strict(script::SCHEDULED_BACKUP)
                 .call("receive_backup", [backups.keep.to_string()]),
         ),
@@ -123,9 +124,4 @@ pub(super) fn add_receiver(context: &NodeContext, resources: &mut NodeResources)
 /// Where a host has been sent copies, if it ever was.
 pub(crate) fn received_copies(facts: &Facts) -> Option<HostPath> {
     facts.traits.backup_account.then(|| fixed(HOME))
-}
-
-fn program(script: Script) -> Resource {
-    let bytes = [b"#!/bin/sh\n".as_slice(), &script.into_bytes()].concat();
-    file(PROGRAM, Content::Bytes(bytes.into()), Access::ROOT_EXECUTABLE, &[])
 }

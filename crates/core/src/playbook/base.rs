@@ -1,7 +1,7 @@
 //! What every node has, whatever its roles.
 
 use super::{
-    NodeContext, NodeResources, accounting, backups, jobs, ldap, people, proxy,
+    NodeContext, NodeResources, accounting, backups, jobs, ldap, login_rules, people, proxy,
     resource::{Account, Resource, ServiceState},
     settings_file, steward, storage,
 };
@@ -52,6 +52,7 @@ pub(super) fn add_packages(context: &NodeContext, resources: &mut NodeResources)
     packages.extend(proxy::package(context));
     packages.extend(steward::packages(context));
     packages.extend(people::package(context));
+    packages.extend(login_rules::package(context));
     packages.extend(ldap::packages(context));
     packages.extend(accounting::packages(context));
     packages.extend(backups::packages(context));

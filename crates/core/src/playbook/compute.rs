@@ -1,12 +1,13 @@
 //! The compute role: slurmd, which fetches its config from the controller.
 
 use super::{
-    NodeContext, NodeResources, drop_in, log_rotation, resource::ServiceState, settings_file,
+    NodeContext, NodeResources, drop_in, file, log_rotation, resource::{Access, Content, ServiceState}, settings_file,
 };
 use crate::{model::names::fixed, slurm::CONTROLLER_PORT, spec::Role};
 
 const UNIT: &str = "slurmd";
 const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
+const MAKE_DEVICES: &str = "/etc/slurm/cluster-gpu-devices";
 
 pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let NodeContext { cluster, config, node, .. } = context;
@@ -17,8 +18,9 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     // Running jobs find the config through /run/slurm, so that must outlast a restart.
     let mut service = format!("EnvironmentFile={OPTIONS_FILE}\nRuntimeDirectoryPreserve=restart\n");
     if !node.gpus.is_empty() {
-        // After a boot, /dev/nvidia* appear only when something first uses the driver.
-        service += "ExecStartPre=-nvidia-smi -L\n";
+        let text = Content::Text(include_str!("../../shell/gpu-devices.sh").into());
+        resources.prepare.push(file(MAKE_DEVICES, text, Access::ROOT_EXECUTABLE, &[]));
+        service += &format!("ExecStartPre=-{MAKE_DEVICES}\n");
     }
     resources.prepare.push(drop_in(UNIT, &condition, &service));
 

@@ -6,9 +6,12 @@ pub(crate) mod backups;
 mod base;
 mod compute;
 mod controller;
+pub(crate) mod driver;
+mod health;
 mod jobs;
 mod ldap;
 mod login;
+mod login_rules;
 mod munge;
 mod network;
 mod ownership;
@@ -31,7 +34,7 @@ pub(crate) use self::{
 };
 use crate::{
     cluster::{Cluster, Node},
-    host::facts::Facts,
+    host::{facts::Facts, script::Script},
     model::names::{ClusterName, HostPath, Unit, fixed},
     slurm::{self, Config},
 };
@@ -77,6 +80,7 @@ pub(crate) fn resources_of(
         ldap::add_server_unit,
         ldap::add_client,
         people::add,
+        login_rules::add,
         accounting::add,
         steward::add,
         controller::add,
@@ -84,11 +88,13 @@ pub(crate) fn resources_of(
         site::add_configured,
         jobs::add,
         compute::add,
+        health::add,
         steward::add_watchdog,
         login::add,
         backups::add_receiver,
         backups::add_timer,
         base::add_packages,
+        driver::add,
         backups::add_key,
         steward::add_guard,
         proxy::add_server,
@@ -156,6 +162,12 @@ fn file(path: &str, content: Content, access: Access, restarts: &[&str]) -> Reso
 /// A file of root's in which `#` begins a comment.
 fn settings_file(path: &str, text: &str, restarts: &[&str]) -> Resource {
     file(path, Content::Text(format!("{HEADER}{text}")), Access::ROOT_FILE, restarts)
+}
+
+/// A program of root's that makes the calls of `script`.
+fn program(path: &str, script: Script) -> Resource {
+    let bytes = [b"#!/bin/sh\n", HEADER.as_bytes(), &script.into_bytes()].concat();
+    file(path, Content::Bytes(bytes.into()), Access::ROOT_EXECUTABLE, &[])
 }
 
 fn directory(path: &str, access: Access) -> Resource {

@@ -1,21 +1,18 @@
-//! People's accounts, homes, keys and groups, and who may log in where.
+//! People's accounts, homes, keys and groups.
 
 use std::collections::BTreeSet;
 
 use super::{
     HEADER, NodeContext, NodeResources, file,
-    resource::{Access, Block, Content, Group, Membership, Person, Resource},
+    resource::{Access, Content, Group, Membership, Person, Resource},
     settings_file,
 };
 use crate::{
     cluster::people::RosterEntry,
-    host::script,
     model::names::{HostPath, PackageName, fixed, join},
     sites::provider::ADMIN_KEYS_DIRECTORY,
-    spec::{AccountName, ComputeLogin, Role, UserDirectory},
+    spec::{AccountName, Role, UserDirectory},
 };
-
-const GATE: &str = "/etc/slurm/cluster-login-gate";
 
 impl NodeContext<'_> {
     /// Never the admin whose login this is.
@@ -24,7 +21,7 @@ impl NodeContext<'_> {
     }
 
     /// Whether root on this node is the one to make directories at `path`.
-    fn makes(&self, path: &HostPath) -> bool {
+    pub(super) fn makes(&self, path: &HostPath) -> bool {
         match self.cluster.spec.storage.iter().find(|(share, _)| path.is_in(share)) {
             Some((share, _)) if self.cluster.missing_shares().any(|missing| missing == share) => {
                 false
@@ -91,28 +88,5 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
             Access { owner: "root", mode: 0o440 },
             &[],
         ));
-    }
-    add_login_rules(context, resources);
-}
-
-fn add_login_rules(context: &NodeContext, resources: &mut NodeResources) {
-    let NodeContext { cluster, node, .. } = context;
-    let users = &cluster.spec.users;
-    let mut lines = Vec::new();
-    if users.compute_login == ComputeLogin::WithJob
-        && node.roles.iter().all(|role| *role == Role::Compute)
-    {
-        let gate = include_str!("../../shell/login-gate.sh")
-            .replace("@NODE@", &script::quote(node.name.as_str()));
-        resources.configure.push(file(GATE, Content::Text(gate), Access::ROOT_EXECUTABLE, &[]));
-        // A gate that has gone missing must not keep the admin out.
-        lines.push(format!("account requisite pam_exec.so quiet stdout /bin/sh -c [test ! -x {GATE} || exec {GATE}]"));
-    }
-    if users.outside().is_some() && context.makes(&cluster.spec.homes()) {
-        resources.configure.push(Resource::Homes(cluster.spec.homes()));
-        lines.push("session optional pam_mkhomedir.so silent umask=0077".into());
-    }
-    if !lines.is_empty() {
-        resources.configure.push(Resource::Block(Block { path: fixed("/etc/pam.d/sshd"), lines }));
     }
 }

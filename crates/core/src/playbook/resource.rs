@@ -248,6 +248,7 @@ pub(crate) enum OneTimeTask {
     CreateDatabase(HostPath),
     /// The file in which slurmctld has saved it.
     ForgetClusterId(HostPath),
+    InstallDriver(Vec<PackageName>),
     MakeBackupKey,
     CreateBackupAccount,
 }

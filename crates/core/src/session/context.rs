@@ -46,6 +46,8 @@ pub struct Options {
     pub roll_back: bool,
     /// Whether to cancel the jobs that would otherwise be waited for.
     pub end_jobs: bool,
+    /// Whether a `node` command is for all nodes that it can be for, in place of named ones.
+    pub all_nodes: bool,
     /// The keys that `backup` encrypts to. With none it does not encrypt.
     pub encrypt_to: Vec<Recipient>,
     /// The private keys that `restore` tries on an encrypted backup, before the usual ones.

@@ -21,7 +21,7 @@ use crate::{
         loss::{Loss, LossKind},
         names::{HostPath, join},
     },
-    slurm::{Job, OUR_REASON, count_tasks},
+    slurm::{Job, NodeState, OUR_REASON, count_tasks},
     spec::{Role, Share},
     store::record::Record,
 };
@@ -191,20 +191,47 @@ impl Disruption {
     }
 }
 
-/// Lets no job start in those places, and waits until none runs there. A node that is out of
-/// service already keeps its reason.
+/// Lets no job start in those places, and waits until none runs there. A node that someone has taken out of
+/// service keeps its reason.
 pub(crate) async fn drain_with_reason(
     session: &mut Session<'_>,
     controller: &Remote,
     places: &Disruption,
     reason: &str,
 ) -> OrStop {
+    drain_until(session, controller, places, reason, |_| false).await
+}
+
+/// Drains `nodes`, waits until one or more have no job, and returns those.
+pub(crate) async fn drain_until_some_are_free(
+    session: &mut Session<'_>,
+    controller: &Remote,
+    nodes: &[String],
+    reason: &str,
+) -> OrStop<Vec<String>> {
+    let (mut free, places) = (Vec::new(), Disruption::of(nodes));
+    let are_some_free = |snapshot: &Snapshot| {
+        let busy: BTreeSet<_> = places.obstacles(snapshot).into_iter().flat_map(|job| &job.nodes).collect();
+        free = nodes.iter().filter(|node| !busy.contains(node)).cloned().collect();
+        !free.is_empty()
+    };
+    drain_until(session, controller, &places, reason, are_some_free).await?;
+    Ok(if free.is_empty() { nodes.to_vec() } else { free })
+}
+
+async fn drain_until(
+    session: &mut Session<'_>,
+    controller: &Remote,
+    places: &Disruption,
+    reason: &str,
+    mut is_enough: impl FnMut(&Snapshot) -> bool,
+) -> OrStop {
     let (mut is_closed, mut is_told) = (places.partitions.is_empty(), false);
     let (mut pause, mut last_ran) = (SHORTEST_PAUSE, Instant::now());
     while !places.is_empty() {
         let snapshot = await_slurm(session, controller).await?;
         let is_open =
-            |name: &&String| snapshot.nodes.get(*name).is_some_and(|it| !it.is_out_of_service());
+            |name: &&String| snapshot.nodes.get(*name).is_some_and(NodeState::may_get_jobs);
         let open = hostlist::fold(places.nodes.iter().filter(is_open));
         // After either, a job may have started since the look.
         if !std::mem::replace(&mut is_closed, true) {
@@ -228,7 +255,8 @@ pub(crate) async fn drain_with_reason(
             .await?;
             continue;
         }
-        let Some(awaited) = places.awaited(&snapshot) else { break };
+        let is_over = is_enough(&snapshot);
+        let Some(awaited) = places.awaited(&snapshot).filter(|_| !is_over) else { break };
         if places.obstacles(&snapshot).iter().any(|job| job.status.state != "completing") {
             last_ran = Instant::now();
         } else if last_ran.elapsed() > LONGEST_COMPLETION {

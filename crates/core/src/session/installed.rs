@@ -79,6 +79,18 @@ impl Installed {
         self.nodes.iter().map(|(_, host)| host.clone()).collect()
     }
 
+    /// `names`, or with `--all` those of the nodes that `fits`.
+    pub(crate) fn chosen(&self, session: &Session<'_>, names: &[String], fits: impl Fn(&Node) -> bool) -> Vec<String> {
+        match session.context.options.all_nodes {
+            true => self.record.nodes.iter().filter(|it| fits(it)).map(|it| it.name.to_string()).collect(),
+            false => names.to_vec(),
+        }
+    }
+
+    pub(crate) fn has_machine(&self, node: &Node) -> bool {
+        self.nodes.iter().any(|(on, _)| on.name == node.name)
+    }
+
     /// Whether or not they have a machine.
     pub(crate) fn recorded(&self, names: &[String]) -> Result<Vec<&Node>> {
         let nodes = &self.record.nodes;
@@ -87,9 +99,8 @@ impl Installed {
     }
 
     pub(crate) fn named(&self, names: &[String]) -> Result<Vec<&(Node, Host)>> {
-        let is_on = |node: &&Node| self.nodes.iter().any(|(on, _)| on.name == node.name);
         let recorded = self.recorded(names)?;
-        if let Some(node) = recorded.iter().find(|node| node.elastic.is_some() && !is_on(node)) {
+        if let Some(node) = recorded.iter().find(|node| node.elastic.is_some() && !self.has_machine(node)) {
             return Err(asleep(node.name.as_str()));
         }
         require_known(names, &self.nodes.iter().map(|(_, host)| host.label()).collect::<Vec<_>>())?;

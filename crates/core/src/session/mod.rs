@@ -6,6 +6,7 @@ pub(crate) mod context;
 pub(crate) mod disruption;
 pub(crate) mod first_login;
 mod gate;
+pub(crate) mod health;
 pub(crate) mod hosts;
 pub(crate) mod installed;
 pub(crate) mod lock;

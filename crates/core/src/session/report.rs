@@ -143,6 +143,32 @@ pub struct CardStatus {
     pub job: Option<String>,
     /// The owner of that job.
     pub user: Option<String>,
+    /// How busy it was at the node's last sample. `None`, like the next two, if there is no recent one.
+    pub use_percent: Option<u8>,
+    /// How much of its memory was in use.
+    pub memory_used_mib: Option<u64>,
+    /// How much memory it has.
+    pub memory_mib: Option<u64>,
+    /// For how long its job has left it unused.
+    pub idle_seconds: Option<u64>,
+    /// Whether that is half an hour or more.
+    pub idle: bool,
+    /// The processes on it that are in no job.
+    pub strays: Vec<StrayProcess>,
+}
+
+/// A process that uses a GPU, and is in no job.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StrayProcess {
+    /// Its id on its node.
+    pub pid: u32,
+    /// Its owner.
+    pub user: String,
+    /// Its program's name, with `_` for each unusual character.
+    pub name: String,
+    /// How much of the card's memory it has, if the driver says.
+    pub memory_mib: Option<u64>,
 }
 
 /// The numbers of jobs.

@@ -53,7 +53,7 @@ async fn down(context: &mut Context<'_>, spec: &Spec) -> Report {
 }
 
 /// A command that holds the lock, and that finishes its own work.
-fn case<'a, C: Command + Copy>(
+pub(super) fn case<'a, C: Command + Copy>(
     world: World,
     spec: &'a Spec,
     command: C,

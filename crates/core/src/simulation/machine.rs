@@ -55,6 +55,8 @@ pub(super) struct Machine {
     hooks: BTreeMap<String, Hook>,
     /// The copy of Slurm's config, and whether slurmctld has yet to start with a newer one.
     pub(super) previous: (BTreeMap<String, File>, bool),
+    /// The packages that have an update waiting.
+    pub(super) updates: BTreeSet<&'static str>,
     /// The copy of a hand-made Slurm's files, and the units that ran.
     pub(super) handmade: (BTreeMap<String, File>, Vec<String>),
 }
@@ -242,6 +244,8 @@ impl Machine {
             | "check_masks"
             | "check_port"
             | "check_state_disk"
+            | "check_health"
+            | "show_interactive_jobs"
             | "check_programs"
             | "try_install"
             | "try_slurm_conf"

@@ -12,4 +12,5 @@ mod maintenance;
 mod shell;
 mod sites;
 mod slurmctld;
+mod upgrade;
 mod world;

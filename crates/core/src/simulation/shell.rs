@@ -194,6 +194,7 @@ impl FakeShell {
             _ => {
                 let machine = &run.world.machines[&self.address];
                 return machine.answer(call)
+                    || machine.answer_for_apt(call)
                     || machine.answer_as_controller(call)
                     || run.world.answer_for_slurm(&self.address, call);
             }
@@ -228,12 +229,13 @@ impl FakeShell {
             "switch_host_key" => machine.host_key.replace(LASTING_KEY).is_some(),
             _ => {
                 machine.change(call)
+                    || machine.upgrade(call)
                     || machine.change_as_controller(call)
                     || run.world.order_slurm(call)
             }
         };
         assert!(is_known, "no fake knows `{} {:?}`", call.function, call.arguments);
-        if ["reboot_host", "unmount_share", "unmount_if_remote"].contains(&call.function.as_str()) {
+        if ["reboot_host", "upgrade_packages", "unmount_share", "unmount_if_remote"].contains(&call.function.as_str()) {
             run.world.lose_job(&name);
         }
         run.world.end_stranded_jobs();

@@ -9,7 +9,7 @@ use crate::{
         secret::digest,
         slurm_version::Version,
     },
-    spec::{Isolation, Partition, Settings},
+    spec::{ComputeLogin, Isolation, Partition, Settings},
 };
 
 pub(crate) const CONTROLLER_PORT: u16 = 6817;
@@ -20,8 +20,9 @@ pub(super) const HEADER: &str =
     "# Written by `cluster up`, which undoes edits. Change cluster.yaml instead.\n";
 
 /// Options whose values are lists, so that a user's items add to ours.
-const LISTS: [&str; 8] = [
+const LISTS: [&str; 9] = [
     "PrivateData",
+    "PrologFlags",
     "SchedulerParameters",
     "SlurmctldParameters",
     "GresTypes",
@@ -166,6 +167,10 @@ fn general(cluster: &Cluster) -> Options {
     if spec.users.accounts.values().any(|person| !person.groups.is_empty()) {
         // Otherwise a job gets the gids that its groups have on the controller.
         options.set("LaunchParameters", "disable_send_gids");
+    }
+    if spec.users.compute_login == ComputeLogin::InJob {
+        // Gives each job the step that SSH sessions join.
+        options.set("PrologFlags", "contain");
     }
     accounting(cluster, &mut options);
     power::add_general(cluster, &mut options);

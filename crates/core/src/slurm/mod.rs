@@ -7,6 +7,7 @@ mod handmade;
 mod jobs;
 mod power;
 mod reasons;
+mod samples;
 mod state;
 
 #[cfg(test)]
@@ -28,7 +29,8 @@ pub(crate) use self::{
         AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes, time_to_wake,
     },
     reasons::explain_drain,
-    state::{Health, NodeState, OUR_REASON, parse_nodes},
+    samples::Samples,
+    state::{HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
 };
 
 /// The Slurm account that everyone's association is in.

@@ -1,5 +1,6 @@
 //! What the controller says of its nodes.
 
+use super::samples::Samples;
 use crate::model::names::join;
 
 /// The starts of the reasons that Slurm, or a run of ours, gives for taking a node out of
@@ -16,6 +17,8 @@ const AUTOMATIC_REASONS: [&str; 8] = [
 ];
 /// Begins the reason of a drain that the next `up` ends, if this one does not.
 pub(crate) const OUR_REASON: &str = "cluster: ";
+/// Begins the reason with which a node drains itself. It resumes itself too, as long as it has that reason.
+pub(crate) const HEALTH_REASON: &str = "health: ";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NodeState {
@@ -26,6 +29,7 @@ pub(crate) struct NodeState {
     /// When that was given, in seconds since 1970.
     pub(crate) reason_time: Option<u64>,
     pub(crate) cpus_in_use: u64,
+    pub(crate) samples: Option<Samples>,
     /// Since the controller last started.
     has_registered: bool,
 }
@@ -48,6 +52,16 @@ impl NodeState {
 
     pub(crate) fn is_held_for_a_change(&self) -> bool {
         self.reason.as_deref().is_some_and(|it| it.starts_with(OUR_REASON))
+    }
+
+    /// What its own checks have found, if they have drained it.
+    pub(crate) fn health_problem(&self) -> Option<&str> {
+        self.reason.as_deref()?.strip_prefix(HEALTH_REASON)
+    }
+
+    /// Whether a job could start there before someone says so.
+    pub(crate) fn may_get_jobs(&self) -> bool {
+        !self.is_out_of_service() || self.health_problem().is_some()
     }
 
     pub(crate) fn is(&self, word: &str) -> bool {
@@ -80,6 +94,7 @@ impl NodeState {
 pub(crate) fn parse_nodes(text: &str) -> Vec<NodeState> {
     let node = |block: &str| {
         // These two are an admin's free text, and come last.
+        let extra = block.rsplit_once("\n   Extra=").and_then(|(_, rest)| rest.lines().next());
         let block = block.split("\n   Comment=").next()?.split("\n   Extra=").next()?;
         let (fields, reason) = match block.split_once("\n   Reason=") {
             Some((fields, reason)) => (fields, Some(parse_reason(reason))),
@@ -94,6 +109,7 @@ pub(crate) fn parse_nodes(text: &str) -> Vec<NodeState> {
             reason,
             reason_time: reason_time.flatten(),
             cpus_in_use: value("CPUAlloc=")?.parse().ok()?,
+            samples: extra.and_then(Samples::parse),
             has_registered: value("SlurmdStartTime=")? != "None",
         })
     };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Backing, KeySource, Spec, UserDirectory};
+use super::{Backing, ComputeLogin, KeySource, Spec, UserDirectory};
 use crate::model::loss::LossKind;
 
 const LOCKS: &str = "locks";
@@ -142,6 +142,13 @@ impl Grants {
                 add("backups", Data, "stops encrypting the backups to", &end, Some(&whole));
             }
         }
+        // Under the hosts' section, since a config that lacks these is no less like the cluster's.
+        if !spec.ssh.gpu_driver.is_left_alone() {
+            add("ssh", Setting, "lets automatic updates replace", &"the NVIDIA driver", None);
+        }
+        if spec.users.compute_login != ComputeLogin::Any {
+            add("ssh", Limit, "opens", &"the compute nodes to people with no job", None);
+        }
         for host in &spec.ssh.hosts {
             all.extend(
                 [host.label(), host.login.to_string()].map(|name| (Grant::node(name), None)),
@@ -174,7 +181,7 @@ impl Grants {
     /// Whether `new` lacks one of its sections altogether, or has nothing but hosts.
     pub(crate) fn is_much_more_than(&self, new: &Self) -> bool {
         !self.sections().is_subset(&new.sections())
-            || new.0.keys().all(|it| it.kind == LossKind::Node)
+            || new.0.keys().all(|it| it.section == "ssh")
     }
 
     fn sections(&self) -> BTreeSet<&'static str> {

@@ -116,6 +116,11 @@ keywords!(
     Isolation { #[default] Cgroup = "cgroup", None = "none" }
 );
 keywords!(
+    /// What is done about a lab's NVIDIA drivers.
+    #[derive(Default)]
+    GpuDriver { #[default] Existing = "existing", Hold = "hold", Install = "install" }
+);
+keywords!(
     /// What to do about a host that is not in known_hosts. A changed key is always refused.
     HostKeyChecking { Ask = "ask", AcceptNew = "accept-new", Strict = "strict" }
 );
@@ -161,6 +166,9 @@ pub struct Spec {
     /// The scheduled backups, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backups: Option<Backups>,
+    /// Whether the nodes check themselves, and drain while something is wrong.
+    #[serde(skip_serializing_if = "Clone::clone")]
+    pub health: bool,
     /// Whether the hosts came from the file or from `--hosts`.
     #[serde(skip)]
     pub source: Source,
@@ -210,6 +218,9 @@ pub struct SshSpec {
     /// The login settings for all hosts. Each admin has their own, so the record leaves it out.
     #[serde(skip)]
     pub connection: Connection,
+    /// What is done about the NVIDIA drivers.
+    #[serde(skip_serializing_if = "GpuDriver::is_left_alone")]
+    pub gpu_driver: GpuDriver,
     /// The hosts, in the order of the config.
     pub hosts: Vec<Host>,
 }
@@ -273,6 +284,12 @@ pub struct SlurmSpec {
     pub isolation: Isolation,
     /// Further lines for slurm.conf.
     pub settings: Settings,
+}
+
+impl GpuDriver {
+    pub(crate) fn is_left_alone(&self) -> bool {
+        *self == Self::Existing
+    }
 }
 
 impl SshSpec {
@@ -366,7 +383,7 @@ impl Spec {
                 None => hosts.push(named.clone()),
             }
         }
-        spec.ssh = SshSpec { connection: self.ssh.connection.clone(), hosts };
+        (spec.ssh.connection, spec.ssh.hosts) = (self.ssh.connection.clone(), hosts);
         spec
     }
 }

@@ -94,7 +94,8 @@ fn mistakes_name_their_cause() {
     assert_refused("  - g[1-10000]\n", "at most 10000 hosts");
     assert_refused("  - roles: [login]\n", "no `host`");
     assert_refused("  - {host: g[1-2]}\n", "in quotes");
-    assert_refused("  gpu_driver: install\n", "not-supported-yet");
+    assert_refused("  gpu_driver: instal\n", "did you mean `install`");
+    assert_refused("slurm: { isolation: none }\nusers: { compute_login: in-job }\n", "with-job");
     assert_refused("partitions:\n\ta: {}\n", "tabs");
     assert_refused(
         "partitions: {a: {default: true}, b: {default: true}}",

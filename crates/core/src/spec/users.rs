@@ -11,7 +11,7 @@ use crate::model::names::{HostPath, checked_text, is_word};
 keywords!(
     /// Who may log in to a compute node.
     #[derive(Default)]
-    ComputeLogin { #[default] Any = "any", WithJob = "with-job" }
+    ComputeLogin { #[default] Any = "any", WithJob = "with-job", InJob = "in-job" }
 );
 keywords!(
     /// The layout of a directory's entries, as SSSD names it.

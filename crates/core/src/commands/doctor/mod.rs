@@ -26,6 +26,7 @@ use crate::{
     session::{
         OrStop, Session, Stopped,
         context::Context,
+        health::self_drain,
         hosts::{Live, Machine, survey, with_diagnostics},
         installed::Installed,
         people::PeopleIds,
@@ -69,7 +70,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
         controller.query("asking munge", Script::new(script::DOCTOR).run("try_credential")).await;
     let made = session.or_stop(made)?;
     let shared = &*session;
-    let (answers, snapshot, database) = tokio::join!(
+    let (answers, database) = tokio::join!(
         in_parallel(&live, async |(node, _, live)| {
             shared.working(&live.remote.label, "examining");
             let script = questions(&spec, node, live, made.text("credential"));
@@ -77,9 +78,9 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
                 wrong_permissions(&installed.record, &spec, node, &live.remote).await?;
             Ok((live.remote.query("examining", script).await?, permissions))
         }),
-        Snapshot::take(controller, Privilege::Root),
         try_stored_password(controller, &spec),
     );
+    let snapshot = Snapshot::take(controller, Privilege::Root).await;
     let mut examined = Vec::new();
     for ((node, host, live), answer) in live.into_iter().zip(answers) {
         match session.or_stop(answer) {
@@ -195,14 +196,21 @@ fn questions(spec: &Spec, node: &Node, live: &Live, credential: &str) -> Script 
     let shares =
         spec.storage.keys().filter(|_| node.has(Role::Controller)).map(|path| path.as_str());
     let places = ["/", "/tmp", "/var/lib/slurm", "/var/lib/cluster", "/var/spool", LOG_DIRECTORY];
-    let script = Script::new(script::DOCTOR)
+    let mut script = Script::new(script::DOCTOR)
         .call("check_services", services)
+        .run("renew_health")
         .run("check_files")
         .run("check_parents")
         .run("check_mounts")
         .run("check_pitfalls")
         .call("check_disks", places.into_iter().chain(shares))
         .call("check_credential", ["controller", credential]);
+    if let Some(held) = playbook::driver::held_packages(spec, node, &live.facts) {
+        script = script.call("show_held_updates", [held]);
+    }
+    if node.usable_gpus().next().is_some() {
+        script = script.call("show_exposed_driver", [playbook::driver::PACKAGES]);
+    }
     paths::listen(script, spec, node, &live.facts)
 }
 
@@ -219,6 +227,9 @@ fn people(spec: &Spec, machines: &[Machine]) -> Vec<Finding> {
 }
 
 fn out_of_service(state: &NodeState) -> Option<Finding> {
+    if let Some(finding) = self_drain(state, Level::Error) {
+        return Some(finding);
+    }
     let reason = state.reason.as_deref().filter(|_| state.is_out_of_service());
     let finding = match (reason, reason.and_then(slurm::explain_drain)) {
         (Some(reason), Some((cause, remedy))) => {

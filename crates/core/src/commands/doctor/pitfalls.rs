@@ -9,6 +9,7 @@ use crate::{
         hostlist,
         names::join,
     },
+    session::health::waiting_updates,
     slurm,
     spec::{Role, Spec},
     store::record::Record,
@@ -17,7 +18,9 @@ use crate::{
 pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Finding> {
     let ExaminedNode { node, facts, answer, .. } = subject;
     let mut found = Vec::from_iter(pmix(record, spec, subject));
-    found.extend(noexec_spool(subject));
+    found.extend(noexec_spool(subject).into_iter().chain(exposed_driver(subject)));
+    let held: Vec<_> = answer.text("held-updates").split(',').collect();
+    found.extend(waiting_updates(node.name.as_str(), &held));
     let mut warn = |code, message: &str, remedy: &str| {
         found.push(Finding::warning(code, message).remedy(remedy));
     };
@@ -27,7 +30,7 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
             &format!(
                 "munge, which guards the cluster's key, is at {installed}, and {offered} is out"
             ),
-            "there, run `sudo apt-get install munge`",
+            &format!("run `cluster node upgrade {}`", node.name),
         );
     }
     let docker_users = answer.text("docker-users").split(',');
@@ -85,6 +88,16 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
         }
     }
     found
+}
+
+fn exposed_driver(ExaminedNode { host, answer, .. }: &ExaminedNode) -> Option<Finding> {
+    let package = answer.text("exposed-driver").lines().next()?;
+    let remedy = match host.instance {
+        None => "set `ssh.gpu_driver: hold`, and run `cluster up`",
+        Some(_) => "add a file for /etc/apt/apt.conf.d to `files`, with `Unattended-Upgrade::Package-Blacklist:: \".*nvidia\";`",
+    };
+    let message = format!("automatic updates can replace its NVIDIA driver ({package}), and then every new GPU job fails");
+    Some(Finding::warning(Code::DriverNotHeld, message).remedy(remedy))
 }
 
 fn noexec_spool(ExaminedNode { node, answer, .. }: &ExaminedNode) -> Option<Finding> {

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod cpus;
+mod driver;
 mod gpu;
 mod network;
 mod sshd;
@@ -21,12 +22,13 @@ use crate::{
         slurm_version::Version,
         units::Size,
     },
-    spec::{AccountName, Host, Role, Spec, UserDirectory},
+    spec::{AccountName, GpuDriver, Host, Role, Spec, UserDirectory},
 };
 
 pub(crate) use self::{
     accounts::{Accounts, Kind, Move, PersonIds, parse_entries},
     cpus::Cpus,
+    driver::DriverFacts,
     gpu::{Card, GpuFacts, kind as gpu_type},
     network::{Address, LOCAL_BRIDGES},
     sshd::Sshd,
@@ -43,6 +45,8 @@ const TIME_DAEMONS: [&str; 3] = ["chrony", "ntpsec", "openntpd"];
 pub(crate) struct Facts {
     pub(crate) os_name: String,
     pub(crate) os_supported: bool,
+    /// Or built on it.
+    pub(crate) is_ubuntu: bool,
     pub(crate) hostname: ShortHostName,
     /// Equal for two logins that lead to one machine.
     pub(crate) boot_id: String,
@@ -63,6 +67,7 @@ pub(crate) struct Facts {
     pub(crate) all_cpus: Option<Cpus>,
     pub(crate) memory: Size,
     pub(crate) gpus: GpuFacts,
+    pub(crate) driver: DriverFacts,
     pub(crate) accounts: Accounts,
     /// Installed, or else what apt would install.
     pub(crate) slurm: Option<Version>,
@@ -134,6 +139,12 @@ pub(crate) async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<(
     if !spec.users.accounts.is_empty() && sees_homes {
         script = script.call("probe_homes", [homes]);
     }
+    if !spec.ssh.gpu_driver.is_left_alone() {
+        script = script.run("probe_driver");
+    }
+    if spec.ssh.gpu_driver == GpuDriver::Install {
+        script = script.run("probe_driver_choices");
+    }
     let questions = Questions::new(spec, host);
     let script = questions.ask(script).run("probe_clock");
     let answer = remote.query("probing", script).await?;
@@ -190,6 +201,7 @@ impl Facts {
         Ok(Self {
             os_name: os("PRETTY_NAME").unwrap_or("an unknown system").to_owned(),
             os_supported: shipped.is_some(),
+            is_ubuntu: os("UBUNTU_CODENAME").is_some() || os("ID") == Some("ubuntu") || codename == Some("noble"),
             hostname: field(answer, "hostname", |text| text.split('.').next())?,
             boot_id: answer.text("boot").to_owned(),
             cards: network::cards(answer.text("network-cards")),
@@ -210,6 +222,7 @@ impl Facts {
                 answer.text("nvidia-cards"),
                 answer.sections().filter(|(name, _)| *name == "nvidia-smi").map(|(_, text)| text),
             ),
+            driver: DriverFacts::parse(answer),
             accounts: Accounts::parse(answer),
             slurm: slurm.and_then(Version::find).or(shipped),
             slurm_conf: answer.text("slurm-conf").to_owned(),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use super::{
-    reader::{Reader, Section, items, not_supported_yet},
+    reader::{Reader, Section, items},
     yaml::{Node, Value},
 };
 use crate::{
@@ -34,7 +34,7 @@ pub(super) fn ssh(
             known_hosts: reader.path(keys.get("known_hosts")),
             host_key_checking: reader.parse(keys.get("host_key_checking")),
         };
-        gpu_driver(reader, keys.get("gpu_driver"));
+        let gpu_driver = reader.parse(keys.get("gpu_driver")).unwrap_or_default();
 
         let hosts_node = keys.get("hosts");
         let reported = reader.findings.len();
@@ -49,26 +49,12 @@ pub(super) fn ssh(
         {
             reader.report(node, finding);
         }
-        SshSpec { connection, hosts }
+        SshSpec { connection, gpu_driver, hosts }
     });
     if !named.is_empty() {
         ssh.hosts = named_hosts(reader, named, &ssh.hosts);
     }
     ssh
-}
-
-fn gpu_driver(reader: &mut Reader, node: Option<&Node>) {
-    let Some(node) = node else { return };
-    match reader.text(node) {
-        Some("existing") | None => {}
-        Some("install") => {
-            let finding = not_supported_yet("`gpu_driver: install`");
-            reader.report(node, finding.remedy("install it first: `sudo ubuntu-drivers install`"));
-        }
-        Some(other) => {
-            reader.invalid(node, crate::spec::not_one_of(other, &["existing", "install"]))
-        }
-    }
 }
 
 fn missing_role(hosts: &[Host]) -> Option<Finding> {

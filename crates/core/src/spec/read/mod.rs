@@ -144,7 +144,8 @@ fn spec(
     });
     let ids = ids(reader, top.get("ids"));
     let packages = reader.list(top.get("packages"));
-    let users = users::users(reader, top.get("users"));
+    let users = users::users(reader, top.get("users"), slurm.isolation);
+    let health = top.get("health").is_none_or(|node| reader.flag(Some(node)));
     // With nothing after it, it means the same as `accounting: {}`.
     let accounting = top.entry("accounting").map(|entry| entry.value);
     let accounting = accounting.map(|node| accounting::accounting(reader, node, &slurm.settings));
@@ -171,6 +172,7 @@ fn spec(
         files,
         hooks,
         backups,
+        health,
         source,
         scope: super::Scope::default(),
         places: Places::new(root, std::mem::take(&mut reader.hosts)),

@@ -212,7 +212,3 @@ pub(in crate::spec) fn items(node: Option<&Node>) -> &[Node] {
         None => &[],
     }
 }
-
-pub(in crate::spec) fn not_supported_yet(what: &str) -> Finding {
-    Finding::error(Code::NotSupportedYet, format!("{what} is not supported by this version"))
-}

@@ -9,18 +9,23 @@ use super::{
     reader::{Reader, Section, items},
     yaml::{Node, Value},
 };
-use crate::spec::{AccountName, OutsideDirectory, Person, UserDirectory, Users, not_one_of};
+use crate::spec::{AccountName, ComputeLogin, Isolation, OutsideDirectory, Person, UserDirectory, Users, not_one_of};
 
 const MAX_ACCOUNTS: usize = 5000;
 
-pub(super) fn users(reader: &mut Reader, node: Option<&Node>) -> Users {
+pub(super) fn users(reader: &mut Reader, node: Option<&Node>, isolation: Isolation) -> Users {
     reader.section(node, |reader, keys| {
         let directory = keys.get("directory").and_then(|node| directory(reader, node));
         let directory = directory.unwrap_or_default();
         let is_outside = matches!(directory, UserDirectory::Outside(_));
         Users {
             home: reader.host_path(keys.get("home")),
-            compute_login: reader.parse(keys.get("compute_login")).unwrap_or_default(),
+            compute_login: reader
+                .parse_with(keys.get("compute_login"), |text| match (text.parse()?, isolation) {
+                    (ComputeLogin::InJob, Isolation::None) => Err("with `slurm.isolation: none` no session can be confined; use `with-job`".into()),
+                    (rule, _) => Ok(rule),
+                })
+                .unwrap_or_default(),
             accounts: accounts(reader, keys.get("accounts"), is_outside),
             directory,
         }

@@ -1,12 +1,13 @@
 //! `status`. It needs only the controller, and no sudo.
 
-use std::{collections::HashMap, time::Duration};
+mod cards;
+
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use crate::{
     autoscale::unavailable::group_findings,
-    cluster::Node,
     host::{
         remote::Answer,
         script::{self, Script},
@@ -18,13 +19,14 @@ use crate::{
     session::{
         Session,
         context::Context,
+        health::self_drain,
         hosts::controller_of,
         installed::Installed,
-        report::{CardStatus, NodeStatus, Report, ShareStatus},
+        report::{NodeStatus, Report, ShareStatus},
         slurmctld::{Snapshot, controller_stopped},
     },
     sites::transport::Privilege,
-    slurm::{self, Holder},
+    slurm,
     spec::{Host, Share, Spec},
 };
 
@@ -74,7 +76,7 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     let mut script = Script::new(script::SLURM).call("show_shares", shares.keys());
     let has_gpus = record.nodes.iter().any(|node| !node.gpus.is_empty());
     if has_gpus {
-        script = script.run("require_controller").run("describe_jobs_on_gpu_nodes");
+        script = script.run("require_controller").run("show_time").run("describe_jobs_on_gpu_nodes");
     }
     let usage = async {
         match shares.is_empty() && !has_gpus {
@@ -93,23 +95,20 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     let groups = snapshot.iter().flat_map(|it| group_findings(&record.nodes, it, Level::Warning));
     report.findings.extend(groups);
     let holders = slurm::holders(&slurm::parse_details(&usage));
+    let now = usage.text("now").parse().unwrap_or(u64::MAX);
+    let state = |name: &str| snapshot.as_ref()?.nodes.get(name);
+    let samples = |name: &str| state(name)?.samples.as_ref().filter(|it| it.is_fresh(now));
     for (status, node) in report.nodes.iter_mut().zip(&record.nodes) {
-        status.cards = cards(node, &holders);
+        let name = node.name.as_str();
+        status.cards = cards::of_node(node, &holders, samples(name));
+        report.findings.extend(state(name).and_then(|it| self_drain(it, Level::Warning)));
     }
+    let names = record.nodes.iter().map(|node| node.name.as_str());
+    report.findings.extend(cards::held_updates(names.filter_map(|name| Some((name, samples(name)?)))));
     report.jobs =
         snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
     report.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
     snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
-}
-
-fn cards(node: &Node, holders: &HashMap<(String, usize), Holder>) -> Vec<CardStatus> {
-    let order = slurm::slurm_order(node);
-    let card = |(index, gpu): (usize, &crate::cluster::Gpu)| {
-        let holder = holders.get(&(node.name.to_string(), order.iter().position(|it| *it == gpu)?));
-        let (job, user) = holder.map(|it| (it.job.clone(), it.user.clone())).unzip();
-        Some(CardStatus { index, kind: gpu.kind.clone(), job, user })
-    };
-    node.gpus.iter().enumerate().filter_map(card).collect()
 }
 
 /// For when the controller is not there to ask.

@@ -1,0 +1,114 @@
+# shellcheck shell=sh
+# A node's own checks. A timer runs them twice a minute, so they start few processes.
+
+HEALTH='health: '
+HUNG=137
+# A node drains below the first, and comes back above the second.
+LOW_MIB=256 ENOUGH_MIB=384
+
+# begin_pass NODE CONTROLLER
+begin_pass() {
+    node=$1 problem='' samples=''
+    # While slurmd is down, the node has no copy of the config.
+    export SLURM_CONF_SERVER="$2"
+    [ -d /run/cluster-health ] || mkdir /run/cluster-health
+    cd /run/cluster-health || exit 1
+    ask_slurm
+}
+
+# Sets $state, $reason and $extra. They are empty if the controller does not answer.
+ask_slurm() {
+    state='' reason='' extra=''
+    timeout 10 scontrol --all show node "$node" >node 2>/dev/null || return 0
+    while read -r line; do
+        case $line in
+        State=*) line=${line#State=} && state=${state:-${line%% *}} ;;
+        Reason=*) line=${line#Reason=} && reason=${reason:-${line% \[*}} ;;
+        Extra=*) extra=${line#Extra=} ;;
+        esac
+    done <node
+}
+
+is_drained_by_us() { case $reason in "$HEALTH"*) ;; *) return 1 ;; esac }
+
+# The first problem is the one that is told.
+found() { problem=${problem:-$1}; }
+
+# bounded NAME SECONDS COMMAND...: its output goes to the file NAME. A process that hangs in a driver
+# or a mount may outlive the signal. It keeps the lock then, so that no second one joins it.
+bounded() {
+    name=$1 seconds=$2
+    shift 2
+    timeout -s KILL "$seconds" flock -n -E "$HUNG" "$name.lock" "$@" >"$name" 2>&1
+} 2>/dev/null
+
+# found_twice NAME PROBLEM: one slow answer is no fault.
+found_twice() {
+    if [ -e "$1.failed" ] || is_drained_by_us; then found "$2"; fi
+    : >"$1.failed"
+}
+
+passed() { [ ! -e "$1.failed" ] || rm "$1.failed"; }
+
+# check_xids INDEX:ADDRESS...: the errors that NVIDIA's list puts down to the hardware or the firmware.
+# Others, such as 13 and 31, are a program's own. A card is trusted again after a reboot, or an admin's resume.
+check_xids() {
+    if [ -e xid.told ] && [ -n "$state" ] && [ -z "$reason" ]; then rm -f xid xid.told; fi
+    # In this form, no text inside another message can begin a line.
+    bounded kernel 10 journalctl --quiet --dmesg --boot --output short-unix --cursor-file cursor
+    for card in "$@"; do
+        [ -s kernel ] && [ ! -e xid ] || break
+        address=${card#*:}
+        code=$(sed -En "s/^([^ ]+ [^ ]+ )?(kernel: )?NVRM: Xid \((PCI:)?${address%.*}[.0-9]*\): (48|62|64|74|79|95|119|120|140|143),.*/\4/Ip" kernel)
+        [ -z "$code" ] || echo "GPU ${card%%:*} has had a hardware error (Xid ${code%%[!0-9]*}), and needs a reboot" >xid
+    done
+    [ ! -e xid ] || { read -r line <xid && found "$line"; }
+}
+
+# check_disk system|share|other PATH: `other` is someone else's server, which may be full on purpose.
+check_disk() {
+    count=$((${count:-0} + 1))
+    # Each share of a dead server would take its 5 s.
+    [ -z "$problem" ] && [ -z "${is_silent:-}" ] || return 0
+    if [ "$1" != system ] && [ -n "$(our_fstab_line "$2")" ] && ! is_mounted "$2"; then
+        found_twice "disk$count" "the share $2 is not mounted"
+    elif bounded "disk$count" 5 stat -f -c '%a %b %S %d %c %T' "$2"; then
+        passed "disk$count"
+        [ "$1" = other ] || check_room "$@" <"disk$count"
+    elif ! grep -q 'No such file' "disk$count"; then
+        is_silent=yes
+        found_twice "disk$count" "$2 does not answer"
+    fi
+}
+
+check_room() {
+    read -r free blocks block_size free_inodes inodes kind
+    least=$LOW_MIB mib=$((free / 1024 * block_size / 1024))
+    ! is_drained_by_us || least=$ENOUGH_MIB
+    # A server may refuse root and nobody else.
+    case $kind in ext* | xfs | btrfs | zfs | f2fs | tmpfs | overlayfs) [ -w "$2" ] || found "the disk of $2 is read-only" ;; esac
+    # A share can be small on purpose.
+    if [ "$mib" -lt "$least" ] && [ "$blocks" -gt 0 ] && { [ "$1" = system ] || [ "$free" -lt $((blocks / 2)) ]; }; then
+        found "the disk of $2 is nearly full"
+    fi
+    [ "$free_inodes" -ge 100 ] || [ "$inodes" -le 1000 ] || found "the disk of $2 can hold no more files"
+}
+
+# Drains or resumes the node. Any other reason than ours is someone's decision, and stays.
+report_health() {
+    echo "$problem" >problem
+    wanted=${problem:+$HEALTH$problem}
+    if [ "$reason" != "$wanted" ]; then
+        # An admin may have drained it since the first look.
+        ask_slurm
+        case $state in '' | DOWN* | FUTURE* | *POWER* | *FAIL*) return 0 ;; esac
+        case $state in *DRAIN*) is_drained_by_us || { rm -f xid.told && return 0; } ;; esac
+        if [ -n "$problem" ]; then
+            timeout 10 scontrol update "NodeName=$node" State=DRAIN "Reason=$wanted" || return 0
+            echo "<4>Drained: $problem"
+        elif is_drained_by_us; then
+            timeout 10 scontrol update "NodeName=$node" State=UNDRAIN && echo '<5>Resumed: the checks pass again'
+        fi
+    fi
+    case $problem in *Xid*) : >xid.told ;; esac
+}

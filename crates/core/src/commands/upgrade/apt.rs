@@ -1,0 +1,72 @@
+//! Runs apt on the hosts, under the cluster's lock.
+
+use std::time::Duration;
+
+use super::updates::Updates;
+use crate::{
+    engine,
+    host::{
+        remote::{Answer, Remote},
+        script::{self, Script},
+    },
+    model::finding::{Code, Finding, Result},
+    playbook::driver,
+    session::{OrStop, Session},
+    sites::transport::Privilege,
+};
+
+/// Long enough for a wait on another apt, a year of updates and a driver's build.
+const DEADLINE: Duration = Duration::from_secs(2 * 60 * 60);
+const LOCK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Another admin's run is waited for, since nodes are drained by now.
+pub(super) async fn await_lock(session: &mut Session<'_>, controller: &Remote) -> OrStop {
+    loop {
+        match session.lock(controller).await {
+            Err(finding) if finding.code == Code::Locked => session.working(&controller.label, "waiting for another run"),
+            other => return session.or_stop(other),
+        }
+        tokio::time::sleep(LOCK_INTERVAL).await;
+    }
+}
+
+/// That of the package slurmctld, which no node's slurmd may pass.
+pub(super) async fn slurm_version(controller: &Remote) -> Result<String> {
+    let script = Script::new(script::UPGRADE).run("show_slurm_version");
+    Ok(controller.query("asking for Slurm's version", script).await?.text("slurm-version").into())
+}
+
+pub(super) async fn list(session: &Session<'_>, host: &Remote, slurm: &str) -> Result<Updates> {
+    let script = locked().run("update_lists").call("list_updates", [slurm]);
+    run(session, host, "looking for updates", script).await.map(|it| Updates::parse(&it))
+}
+
+/// Returns whether the host needs a reboot now.
+pub(super) async fn upgrade(session: &Session<'_>, host: &Remote, slurm: &str) -> Result<bool> {
+    let script = locked().call("upgrade_packages", [slurm, driver::PACKAGES]);
+    run(session, host, "upgrading packages", script).await.map(|it| it.section("reboot-due").is_some())
+}
+
+pub(super) async fn upgrade_slurm(session: &Session<'_>, controller: &Remote) -> Result<()> {
+    run(session, controller, "upgrading Slurm", locked().run("upgrade_slurm")).await.map(drop)
+}
+
+fn locked() -> Script {
+    Script::new(script::UPGRADE).run("lock_host")
+}
+
+async fn run(session: &Session<'_>, host: &Remote, doing: &str, script: Script) -> Result<Answer> {
+    session.working(&host.label, doing);
+    let answer = host.query_within(DEADLINE, Privilege::Root, doing, script).await;
+    session.waiting(&host.label);
+    answer.map_err(|finding: Finding| {
+        let words = finding.log.join("\n");
+        match finding.code == Code::StepFailed {
+            true if words.contains("no NVIDIA module") => finding.remedy(
+                "there, install that kernel's headers and run `sudo dkms autoinstall`, or install its `linux-modules-nvidia` package",
+            ),
+            true if words.contains("E: ") => finding.remedy(engine::apt::remedy(&words)),
+            _ => finding,
+        }
+    })
+}

@@ -1,0 +1,88 @@
+//! What apt would upgrade on one host.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    host::remote::Answer,
+    model::{
+        finding::{Code, Finding},
+        names::join,
+        slurm_version::Version,
+    },
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Updates {
+    /// Slurm's own packages.
+    pub(super) of_slurm: BTreeSet<String>,
+    pub(super) others: BTreeSet<String>,
+    /// Those that apt can upgrade only by removing another, or that someone holds.
+    kept_back: Vec<String>,
+    update_errors: String,
+    pub(super) offered_slurm: Option<Version>,
+    /// Its slurmd would be newer than the controller is now.
+    pub(super) is_slurm_ahead: bool,
+    /// An earlier run was cut short in Slurm's packages.
+    pub(super) is_slurm_half_done: bool,
+    is_half_done: bool,
+    is_reboot_due: bool,
+}
+
+impl Updates {
+    /// Reads what `update_lists` and `list_updates` print.
+    pub(super) fn parse(answer: &Answer) -> Self {
+        let (trial, has) = (answer.text("upgrade-trial"), |name| answer.section(name).is_some());
+        let names = trial.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        let is_slurms = |name: &String| answer.text("slurm-packages").lines().any(|it| it == name);
+        let (of_slurm, others) = names.map(str::to_owned).partition(is_slurms);
+        let kept_back = trial.lines().skip_while(|line| !line.ends_with("kept back:")).skip(1);
+        let kept_back = kept_back.take_while(|line| line.starts_with(' ')).flat_map(str::split_whitespace);
+        Self {
+            of_slurm,
+            others,
+            kept_back: kept_back.map(str::to_owned).collect(),
+            update_errors: answer.text("update-errors").into(),
+            offered_slurm: Version::find(answer.text("slurm-offered")),
+            is_slurm_ahead: has("slurm-ahead"),
+            is_slurm_half_done: has("slurm-half-done"),
+            is_half_done: has("half-done"),
+            is_reboot_due: has("reboot-due"),
+        }
+    }
+
+    pub(super) fn packages(&self) -> impl Iterator<Item = &String> {
+        self.of_slurm.union(&self.others)
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.packages().next().is_some() || self.is_half_done || self.is_reboot_due
+    }
+
+    /// What stays out of date, whatever the run does.
+    pub(super) fn warnings(&self) -> Vec<Finding> {
+        let unlisted = (!self.update_errors.is_empty()).then(|| {
+            Finding::warning(Code::LeftOut, "apt could not fetch all of its lists, so updates may be missing")
+                .log(&self.update_errors)
+                .remedy("make `sudo apt-get update` work there, and run this again")
+        });
+        let kept_back = (!self.kept_back.is_empty()).then(|| {
+            Finding::warning(Code::LeftOut, format!("apt keeps these back: {}", join(&self.kept_back, ", ")))
+                .remedy("see `apt-mark showhold` there, and what `sudo apt-get dist-upgrade` would remove")
+        });
+        unlisted.into_iter().chain(kept_back).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slurms_packages_and_those_kept_back_are_told_apart() {
+        let trial = "The following packages have been kept back:\n  a b\n  c\nThe following packages will be upgraded:\n  d slurmd\n\
+            Inst d [1] (2 x [all])\nInst slurmd [1] (2 x [amd64])\nConf d (2 x [all])";
+        let updates = Updates::parse(&Answer::of(&[("upgrade-trial", trial), ("slurm-packages", "slurmctld\nslurmd")]));
+        let lists = [join(&updates.of_slurm, " "), join(&updates.others, " "), join(&updates.kept_back, " ")];
+        assert_eq!(lists, ["slurmd", "d", "a b c"]);
+    }
+}

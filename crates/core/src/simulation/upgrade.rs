@@ -1,0 +1,77 @@
+//! apt's upgrades on a fake host, and `node upgrade` under every fault.
+
+use super::{
+    faults::{assert_works, bare_lab, case, lab, up, with_job},
+    harness::{AdminDirectory, Case},
+    machine::{Machine, REBOOT_REQUEST},
+    shell::Call,
+    world::World,
+};
+use crate::{
+    commands,
+    model::names::join,
+    session::context::Context,
+    spec::Spec,
+};
+
+impl Machine {
+    pub(super) fn answer_for_apt(&self, call: &mut Call) -> bool {
+        match call.function.as_str() {
+            "show_slurm_version" => call.section("slurm-version", if self.updates.contains("slurmd") { "old" } else { "new" }),
+            "list_updates" => {
+                call.section("upgrade-trial", join(self.updates.iter().map(|it| format!("Inst {it}")), "\n"));
+                call.section("slurm-packages", "slurmd");
+                call.section("slurm-offered", "24.11.5");
+                self.show_reboot_due(call);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    pub(super) fn upgrade(&mut self, call: &mut Call) -> bool {
+        match call.function.as_str() {
+            "update_lists" => {}
+            "upgrade_slurm" => drop(self.updates.remove("slurmd")),
+            "upgrade_packages" => {
+                assert_eq!(call.arguments[0], "new", "a node's Slurm would be ahead of the controller's");
+                if std::mem::take(&mut self.updates).contains("kernel") {
+                    self.write(REBOOT_REQUEST, "");
+                }
+                self.show_reboot_due(call);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn show_reboot_due(&self, call: &mut Call) {
+        if self.has_file(REBOOT_REQUEST) {
+            call.section("reboot-due", "");
+        }
+    }
+}
+
+#[test]
+fn node_upgrade() {
+    let spec = lab(&AdminDirectory::new(), 2, "");
+    let mut world = with_job(with_job(bare_lab().after(&spec, up), "gpu2"), "head");
+    world.machines.values_mut().for_each(|it| it.updates = ["slurmd", "kernel"].into());
+    let command = async |context: &mut Context<'_>, spec: &Spec| {
+        context.options.all_nodes = true;
+        commands::upgrade::upgrade_nodes(context, spec, &[]).await
+    };
+    let done = |world: &World| {
+        assert_works(world, &["gpu1", "gpu2", "head"]);
+        assert!(world.machines.values().all(|it| it.updates.is_empty() && it.boots == 1));
+    };
+    world.try_every_fault(&spec, &command, |run, _| {
+        assert!(run.unlocked_changes.iter().all(|it| !it.contains("upgrade_")), "{:?}", run.unlocked_changes);
+        // Until the first node is back in service, the second has not begun.
+        let [first, second] = ["10.0.0.2", "10.0.0.3"].map(|it| &run.world.machines[it]);
+        if second.updates.is_empty() && !first.updates.is_empty() {
+            assert!(run.steps.iter().filter(|it| it.contains("gpu1: upgrade_packages")).count() == 0);
+        }
+    });
+    Case { locks: false, ..case(world, &spec, command, &done) }.survives_every_fault();
+}

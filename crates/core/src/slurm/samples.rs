@@ -1,0 +1,87 @@
+//! What a node says of its cards, in its field `Extra`. shell/health-gpus.sh writes it.
+
+use std::collections::BTreeMap;
+
+const PREFIX: &str = "cluster1 ";
+/// A node repeats itself every two minutes.
+const FRESH_SECONDS: u64 = 300;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Samples {
+    /// In seconds since 1970.
+    at: u64,
+    /// By nvidia-smi's index.
+    pub(crate) cards: BTreeMap<usize, CardSample>,
+    pub(crate) strays: Vec<Stray>,
+    /// Some of the held packages that have an update waiting.
+    pub(crate) held_updates: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct CardSample {
+    pub(crate) use_percent: u8,
+    pub(crate) used_mib: u64,
+    pub(crate) total_mib: u64,
+    /// For how long every sample has been under 5%.
+    pub(crate) idle_seconds: u64,
+}
+
+/// A process on a card that is in no job.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Stray {
+    pub(crate) card: usize,
+    pub(crate) pid: u32,
+    pub(crate) used_mib: Option<u64>,
+    pub(crate) user: String,
+    pub(crate) name: String,
+}
+
+impl Samples {
+    /// `None` if the field holds something else, such as a site's own text.
+    pub(super) fn parse(extra: &str) -> Option<Self> {
+        let mut samples = Self::default();
+        for (key, value) in extra.strip_prefix(PREFIX)?.split(' ').filter_map(|it| it.split_once('=')) {
+            match (key, Vec::from_iter(value.split(',')).as_slice()) {
+                ("at", [at]) => samples.at = at.parse().ok()?,
+                ("card", [index, use_percent, used, total, busy_at]) => {
+                    let sample = CardSample {
+                        use_percent: use_percent.parse().ok()?,
+                        used_mib: used.parse().ok()?,
+                        total_mib: total.parse().ok()?,
+                        idle_seconds: samples.at.saturating_sub(busy_at.parse().ok()?),
+                    };
+                    samples.cards.insert(index.parse().ok()?, sample);
+                }
+                ("stray", [card, pid, used, user, name]) => samples.strays.push(Stray {
+                    card: card.parse().ok()?,
+                    pid: pid.parse().ok()?,
+                    used_mib: used.parse().ok(),
+                    user: (*user).into(),
+                    name: (*name).into(),
+                }),
+                ("updates", names) => samples.held_updates.extend(names.iter().filter(|it| !it.is_empty()).map(|it| (*it).to_owned())),
+                _ => {}
+            }
+        }
+        Some(samples)
+    }
+
+    /// `now` is by the controller's clock.
+    pub(crate) fn is_fresh(&self, now: u64) -> bool {
+        now.saturating_sub(self.at) < FRESH_SECONDS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sites_own_text_is_no_sample() {
+        let samples = Samples::parse("cluster1 at=5000 card=1,0,512,24576,3000 stray=1,77,,ada,python later=x updates=").unwrap();
+        assert_eq!(samples.cards[&1], CardSample { use_percent: 0, used_mib: 512, total_mib: 24576, idle_seconds: 2000 });
+        assert_eq!((samples.strays[0].used_mib, &*samples.strays[0].name), (None, "python"));
+        assert!(samples.held_updates.is_empty() && samples.is_fresh(5100) && !samples.is_fresh(5400));
+        assert_eq!(Samples::parse(r#"{"rack": 3}"#), None);
+    }
+}
