@@ -72,8 +72,15 @@ fn compare(
         _ => (0..specs.len()).rev().min_by_key(distance).unwrap_or(last),
     };
     let is_elsewhere = specs[last].0.by.as_ref().is_some_and(|it| it.has_other_file(author));
-    let is_new_starter = is_from_init && is_elsewhere && present.is_much_more_than(&new);
-    let is_unlike = !lost.is_empty() && (is_new_starter || !present.is_like(&new));
+    let is_unlike = !lost.is_empty()
+        && match (is_from_init, is_elsewhere) {
+            (true, true) => present.is_much_more_than(&new) || !present.is_like(&new),
+            // Even if the cluster began as a starter file.
+            (true, false) => !present.is_like(&new),
+            (false, true) => !grants[nearest].is_like(&new),
+            // The file that was applied last has been changed in its place.
+            (false, false) => grants[nearest].sections_lacking_in(&new) > 2,
+        };
     let added_by_another = |names: &[Grant]| {
         let first_without =
             (nearest..=last).rev().find(|it| names.iter().all(|name| !grants[*it].has(name)));
@@ -90,7 +97,10 @@ fn compare(
         Loss { kind, message: format!("{verb} {names}"), needs_yes }
     };
     let warning = match (is_unlike, nearest == last) {
-        (true, _) => Some("this file does not look like an edit of the cluster's config".into()),
+        (true, _) => Some(format!(
+            "this file does not look like an edit of the cluster's config, which is at {}",
+            describe(specs[last].0)
+        )),
         (false, false) => Some(format!(
             "this file is nearest to revision {}, and the cluster is at {}",
             specs[nearest].0.number,
@@ -174,19 +184,17 @@ mod tests {
 
     #[test]
     fn a_starter_file_takes_nothing_unasked() {
-        let unlike = "this file does not look like an edit of the cluster's config";
-        assert_eq!(outcome(&[("me", TWO)], ""), format!("locks ada, bob!; {unlike}"));
+        let stops = |history: &[(&str, &str)], new| {
+            outcome(history, new).contains("!; this file does not look like")
+        };
+        assert!(stops(&[("me", TWO)], "# starter") && stops(&[("me with old.yaml", TWO)], ""));
+        assert!(!stops(&[("me", TWO)], ""));
         // With one person, only the file's origin tells it from an edit.
-        assert_eq!(
-            outcome(&[("me with old.yaml", ONE)], "# starter"),
-            format!("locks ada!; {unlike}")
-        );
-        assert_eq!(outcome(&[("me", ONE)], "# starter"), "locks ada");
-        assert_eq!(outcome(&[("me with old.yaml", ONE)], ""), "locks ada");
-        // Even if the cluster began as one.
-        let grown = format!("{ONE}\naccounting: {{}}");
-        assert!(
-            outcome(&[("me", ""), ("me", &grown)], "").starts_with("locks ada!; stops keeping")
-        );
+        assert!(stops(&[("me with old.yaml", ONE)], "# starter"));
+        assert!(!stops(&[("me", ONE)], "# starter") && !stops(&[("me with old.yaml", ONE)], ""));
+        let grown = format!("{ONE}\naccounting: {{}}\npartitions: {{ short: {{}} }}");
+        assert!(stops(&[("me", &grown)], "") && stops(&[("me", ""), ("me", &grown)], "# starter"));
+        // Going back to one's own earlier file is no mistake.
+        assert!(!stops(&[("me", ""), ("me", &grown)], ""));
     }
 }

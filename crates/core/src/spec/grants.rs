@@ -6,6 +6,8 @@ use super::{Backing, KeySource, Spec, UserDirectory};
 use crate::model::loss::LossKind;
 
 const LOCKS: &str = "locks";
+/// The keys that adapt the nodes to a site count as one section, since they often come and go together.
+const SITE_SETTINGS: &str = "files, hooks and slurm";
 
 /// One thing that a config gives, described by what it means to lose it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,14 +126,13 @@ impl Grants {
         }
         spec.files
             .keys()
-            .for_each(|path| drop(add("files", Data, "takes back the file", path, None)));
+            .for_each(|path| drop(add(SITE_SETTINGS, Data, "takes back the file", path, None)));
         spec.hooks.all().for_each(|hook| {
-            drop(add("hooks", Setting, "drops the hook", &hook.script.file_name(), None))
+            drop(add(SITE_SETTINGS, Setting, "drops the hook", &hook.script.file_name(), None))
         });
-        spec.slurm
-            .settings
-            .iter()
-            .for_each(|(key, _)| drop(add("slurm", Setting, "drops the setting", &key, None)));
+        spec.slurm.settings.iter().for_each(|(key, _)| {
+            drop(add(SITE_SETTINGS, Setting, "drops the setting", &key, None))
+        });
         if let Some(backups) = &spec.backups {
             let whole = add("backups", Data, "turns off", &"the scheduled backups", None);
             if let Some(node) = &backups.to {
@@ -167,18 +168,18 @@ impl Grants {
     /// altogether, or lists none of its several people.
     pub(crate) fn is_like(&self, new: &Self) -> bool {
         let people: Vec<_> = self.0.keys().filter(|grant| grant.verb == LOCKS).collect();
-        self.sections().difference(&new.sections()).count() < 2
+        self.sections_lacking_in(new) < 2
             && (people.len() < 2 || people.iter().any(|person| new.has(person)))
     }
 
     /// Whether `new` lacks one of its sections altogether, or has nothing but hosts.
     pub(crate) fn is_much_more_than(&self, new: &Self) -> bool {
-        !self.sections().is_subset(&new.sections())
-            || new.0.keys().all(|it| it.kind == LossKind::Node)
+        self.sections_lacking_in(new) > 0 || new.0.keys().all(|it| it.kind == LossKind::Node)
     }
 
-    fn sections(&self) -> BTreeSet<&'static str> {
-        self.0.keys().map(|grant| grant.section).collect()
+    pub(crate) fn sections_lacking_in(&self, new: &Self) -> usize {
+        let sections = |it: &Self| it.0.keys().map(|grant| grant.section).collect::<BTreeSet<_>>();
+        sections(self).difference(&sections(new)).count()
     }
 }
 
