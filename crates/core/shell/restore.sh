@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # backup.sh sets $stage.
 # Puts a backup in place. All that needs room is done before a daemon stops.
 
 list_backups() {

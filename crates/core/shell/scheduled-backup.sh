@@ -3,7 +3,7 @@
 
 # take_backup FORMAT STATE_DIRECTORY NAME KEEP [RECIPIENT...]
 take_backup() {
-    format=$1 state=$2 name=$3 keep=$4
+    format=$1 slurm_state=$2 name=$3 keep=$4
     shift 4
     # An admin's run may have its own backup in the usual place.
     stage=$stage-scheduled
@@ -15,8 +15,8 @@ take_backup() {
     mkdir -p "$STATE/backups"
     cd "$STATE/backups" || return
     trap 'rm -f "$STATE/backups/.plain" "$STATE/backups/.encrypted"' EXIT
-    require_room . "$state" "$STATE/accounting" "$STATE/directory" "$STATE/sources"
-    (make_backup "$format" "$state" >.plain)
+    require_room . "$slurm_state" "$STATE/accounting" "$STATE/directory" "$STATE/sources"
+    (make_backup "$format" "$slurm_state" >.plain)
     exec 8>&-
     newest=$name-$(date -u +%Y-%m-%dT%H-%M-%SZ).tar.gz made=.plain
     if [ $# -gt 0 ]; then
@@ -31,9 +31,10 @@ take_backup() {
 # copy_backup ADDRESS PORT
 copy_backup() {
     : >.copy-failed
+    size=$(stat -c %s "$newest")
     ssh -F none -T -i "$STATE/backup-key" -o BatchMode=yes -o ConnectTimeout=20 -o ServerAliveInterval=20 \
         -o "UserKnownHostsFile=$STATE/backup-known-hosts" -o HostKeyAlias=backups -o StrictHostKeyChecking=yes \
-        -p "$2" "cluster-backup@$1" "$(stat -c %s "$newest") $newest" <"$newest" 2>>.copy-failed
+        -p "$2" "cluster-backup@$1" "$size $newest" <"$newest" 2>>.copy-failed
     rm .copy-failed
 }
 

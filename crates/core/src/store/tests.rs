@@ -14,13 +14,13 @@ fn sample(path: &str) -> String {
 /// The samples were written by the release that brought the format in, and never change.
 #[test]
 fn every_released_format_opens_whole() {
-    for kind in ["1/", "1/aws-", "1/site-", "1/elastic-", "2/"] {
+    for kind in ["1/", "1/aws-", "1/site-", "1/elastic-", "2/", "2/identity-"] {
         let text = sample(&format!("{kind}record"));
         let record = Record::parse(&text, None).unwrap();
         assert_eq!(value(&stored::text(&record)), value(&text), "{kind}");
         assert_eq!(json!(record.spec()), json!(record)["config"], "{kind}");
     }
-    for kind in ["1/", "1/aws-", "1/site-", "1/elastic-"] {
+    for kind in ["1/", "1/aws-", "1/site-", "1/elastic-", "2/"] {
         let text = sample(&format!("{kind}manifest"));
         assert_eq!(
             value(&stored::text(&stored::parse::<Manifest>(&text).unwrap())),
@@ -28,6 +28,10 @@ fn every_released_format_opens_whole() {
             "{kind}"
         );
     }
+    let text = sample("2/revisions");
+    let revisions = stored::parse::<super::revisions::Revisions>(&text).unwrap();
+    assert!(revisions.revisions.iter().all(|it| it.spec().is_some()));
+    assert_eq!(value(&stored::text(&revisions)), value(&text));
     let text = sample("1/people");
     assert_eq!(stored::text(&stored::parse::<Ledger>(&text).unwrap()), text);
 }
@@ -71,6 +75,8 @@ fn a_key_of_a_later_release_is_never_dropped() {
         ("1/site-record", record),
         ("1/elastic-record", record),
         ("1/site-manifest", manifest),
+        ("2/identity-record", record),
+        ("2/manifest", manifest),
         ("1/people", ledger),
     ] {
         let whole = value(&sample(name));
