@@ -380,7 +380,11 @@ impl Command {
             (options.limit, options.adopt) = (Names::all(&scope_flags.limit), scope_flags.adopt);
         }
         if let Self::Up { job_flags, .. }
-        | Self::Node(Node::Reboot { job_flags, .. } | Node::Upgrade { job_flags, .. } | Node::Forget { job_flags, .. }) = self
+        | Self::Node(
+            Node::Reboot { job_flags, .. }
+            | Node::Upgrade { job_flags, .. }
+            | Node::Forget { job_flags, .. },
+        ) = self
         {
             options.end_jobs = job_flags.end_jobs;
         }
@@ -388,7 +392,11 @@ impl Command {
             Self::Backup { encrypt_to, .. } => options.encrypt_to.clone_from(encrypt_to),
             Self::Restore { identity, .. } => options.identities.clone_from(identity),
             Self::Node(
-                Node::Drain { nodes, .. } | Node::Resume { nodes } | Node::Reboot { nodes, .. } | Node::Upgrade { nodes, .. } | Node::Forget { nodes, .. },
+                Node::Drain { nodes, .. }
+                | Node::Resume { nodes }
+                | Node::Reboot { nodes, .. }
+                | Node::Upgrade { nodes, .. }
+                | Node::Forget { nodes, .. },
             ) => options.all_nodes = nodes.all,
             _ => {}
         }

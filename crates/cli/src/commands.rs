@@ -204,7 +204,9 @@ async fn on_hosts<'g>(
                 None => (report, Summary::Logs),
             }
         }
-        Command::Node(command @ Node::Upgrade { .. }) => (on_nodes(command, context, spec).await, Summary::Upgrade),
+        Command::Node(command @ Node::Upgrade { .. }) => {
+            (on_nodes(command, context, spec).await, Summary::Upgrade)
+        }
         Command::Node(command) => (on_nodes(command, context, spec).await, Summary::Nodes),
         Command::Backup { file, .. } => {
             let (ending, caution) = match context.options.encrypt_to.is_empty() {
@@ -243,7 +245,9 @@ async fn on_nodes(command: &Node, context: &Context<'_>, spec: &Spec) -> Report 
         Node::Reboot { nodes, .. } => {
             run::reboot_nodes(context, spec, &Names::all(&nodes.names)).await
         }
-        Node::Upgrade { nodes, .. } => run::upgrade_nodes(context, spec, &Names::all(&nodes.names)).await,
+        Node::Upgrade { nodes, .. } => {
+            run::upgrade_nodes(context, spec, &Names::all(&nodes.names)).await
+        }
         Node::Forget { nodes, .. } => {
             run::forget_nodes(context, spec, &Names::all(&nodes.names)).await
         }

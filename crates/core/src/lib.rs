@@ -84,7 +84,10 @@ pub mod run {
         session::{
             context::{Context, Options},
             logs::{LOG_SERVICES, LogQuery, log_services},
-            report::{CardStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus, ShareStatus, StrayProcess},
+            report::{
+                CardStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus, ShareStatus,
+                StrayProcess,
+            },
         },
         slurm::JobStatus,
         store::record::ConfigFile,

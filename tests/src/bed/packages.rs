@@ -24,7 +24,13 @@ impl Host<'_> {
     }
 
     /// As [`Self::publish`], and `files` move from the host into the package.
-    pub(crate) fn publish_with_files(&self, name: &str, version: &str, postinst: &str, files: &str) {
+    pub(crate) fn publish_with_files(
+        &self,
+        name: &str,
+        version: &str,
+        postinst: &str,
+        files: &str,
+    ) {
         self.sh(&format!("{PUBLISH}\npublish {name} {version} {} {files}", quote(postinst)));
     }
 
@@ -35,7 +41,11 @@ impl Host<'_> {
     /// Takes the stand-in driver away, and lists only `main` of an archive that has Debian's real one.
     pub(crate) fn offer_real_driver(&self) {
         let (archive, root) = (self.distro.driver_archive(), self.root_directory());
-        local(&format!("cp -r {} {}/srv/debian", quote(&archive.to_string_lossy()), root.display()));
+        local(&format!(
+            "cp -r {} {}/srv/debian",
+            quote(&archive.to_string_lossy()),
+            root.display()
+        ));
         self.sh("rm /usr/bin/nvidia-smi; . /etc/os-release; echo \"deb [trusted=yes] file:/srv/debian $VERSION_CODENAME main\" >>/etc/apt/sources.list");
     }
 }

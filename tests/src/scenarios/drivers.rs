@@ -8,7 +8,8 @@ use super::{
 use crate::bed::{Gpu, Host, Lab, Output, wait_until};
 
 /// As a real driver's package leaves it, until the next boot.
-const MISMATCH: &str = "echo 'Failed to initialize NVML: Driver/library version mismatch' >/run/stand-in-driver-error";
+const MISMATCH: &str =
+    "echo 'Failed to initialize NVML: Driver/library version mismatch' >/run/stand-in-driver-error";
 const NOT_LOADED: &str = "echo 'NVIDIA-SMI has failed' >/run/stand-in-driver-error";
 
 fn version(host: &Host, package: &str) -> String {
@@ -17,13 +18,21 @@ fn version(host: &Host, package: &str) -> String {
 
 fn config(lab: &Lab, driver: &str, hosts: &[&str], more: &str) {
     lab.config(hosts, more);
-    lab.write("cluster.yaml", &lab.read("cluster.yaml").replace("ssh:\n", &format!("ssh:\n  gpu_driver: {driver}\n")));
+    lab.write(
+        "cluster.yaml",
+        &lab.read("cluster.yaml").replace("ssh:\n", &format!("ssh:\n  gpu_driver: {driver}\n")),
+    );
 }
 
 pub(super) fn automatic_updates_leave_a_held_driver_alone(lab: &Lab) {
     let [head, gpu1] = lab.hosts(["head", "gpu1"]);
     gpu1.set_gpus(&[Gpu("RTX 3080", 0)]);
-    let packages = ["libnvidia-compute-580", "linux-modules-nvidia-580-generic", "linux-image-generic", "libnvme-stand-in"];
+    let packages = [
+        "libnvidia-compute-580",
+        "linux-modules-nvidia-580-generic",
+        "linux-image-generic",
+        "libnvme-stand-in",
+    ];
     packages.iter().for_each(|name| gpu1.publish(name, "1", "true"));
     gpu1.install(&format!("--no-install-recommends unattended-upgrades {}", packages.join(" ")));
     config(lab, "existing", &[HEAD, "gpu1"], "");
@@ -34,7 +43,10 @@ pub(super) fn automatic_updates_leave_a_held_driver_alone(lab: &Lab) {
     lab.cluster("plan").succeeded().says("on gpu1 the kernel is held");
     lab.up();
     assert_eq!(lab.cluster("doctor").succeeded().rows("findings", &["code"]), [""; 0]);
-    packages.iter().zip([MISMATCH, "true", "true", "true"]).for_each(|(name, postinst)| gpu1.publish(name, "2", postinst));
+    packages
+        .iter()
+        .zip([MISMATCH, "true", "true", "true"])
+        .for_each(|(name, postinst)| gpu1.publish(name, "2", postinst));
     gpu1.sh("apt-get update -qq; unattended-upgrade");
     assert_eq!(packages.map(|name| version(&gpu1, name)), ["1", "1", "1", "2"]);
     lab.cluster("doctor").succeeded().says("security updates wait");
@@ -66,13 +78,20 @@ pub(super) fn a_bare_card_gets_its_driver(lab: &Lab) {
     let job = start_job(&head, &gpu1);
     gpu1.set_gpus(&[Gpu("RTX 3080", 0)]);
     gpu1.publish_with_files("nvidia-smi", "1", NOT_LOADED, "/usr/bin/nvidia-smi");
-    gpu1.write("/usr/bin/nvidia-modprobe", "#!/bin/sh\n[ \"$*\" = '-u -c 0' ] && touch /dev/nvidia-uvm\n");
+    gpu1.write(
+        "/usr/bin/nvidia-modprobe",
+        "#!/bin/sh\n[ \"$*\" = '-u -c 0' ] && touch /dev/nvidia-uvm\n",
+    );
     gpu1.publish_with_files("nvidia-kernel-dkms", "1", "true", "/usr/bin/nvidia-modprobe");
-    ["libcuda1", "nvidia-persistenced", "gcc", "linux-headers-amd64"].iter().for_each(|name| gpu1.publish(name, "99", "true"));
+    ["libcuda1", "nvidia-persistenced", "gcc", "linux-headers-amd64"]
+        .iter()
+        .for_each(|name| gpu1.publish(name, "99", "true"));
     config(lab, "install", &[HEAD, "gpu1"], "");
 
     let untouched = gpu1.fingerprint();
-    let is_refused = |words: &str| drop(lab.cluster("up").exited(1).has_errors(&["gpu1 gpu-driver"]).says(words));
+    let is_refused = |words: &str| {
+        drop(lab.cluster("up").exited(1).has_errors(&["gpu1 gpu-driver"]).says(words))
+    };
     gpu1.set_device_id("2b85");
     is_refused("branch 570");
     gpu1.set_device_id("2206");
@@ -83,7 +102,10 @@ pub(super) fn a_bare_card_gets_its_driver(lab: &Lab) {
     gpu1.sh("rm /usr/bin/mokutil");
     assert_eq!(gpu1.fingerprint(), untouched);
 
-    lab.cluster("plan").succeeded().says("NVIDIA driver: nvidia-kernel-dkms").says("if the new driver needs a reboot");
+    lab.cluster("plan")
+        .succeeded()
+        .says("NVIDIA driver: nvidia-kernel-dkms")
+        .says("if the new driver needs a reboot");
     let up = start_waiting(lab, |it| lab.command(it), "up");
     gpu1.sh("touch /tmp/finish");
     gpu1.see_through_reboot();
@@ -109,7 +131,10 @@ pub(super) fn ubuntu_gets_the_branch_for_its_card(lab: &Lab) {
     config(lab, "install", &[HEAD], "");
     assert!(!lab.up().changes().contains(&"head reboot node".into()));
     let installed = head.sh("dpkg-query -W -f '${db:Status-Status} ${Package}\\n' '*nvidia*' | sed -n 's/^installed //p' | xargs");
-    assert_eq!(installed, "linux-modules-nvidia-580-server-generic nvidia-headless-no-dkms-580-server nvidia-utils-580-server");
+    assert_eq!(
+        installed,
+        "linux-modules-nvidia-580-server-generic nvidia-headless-no-dkms-580-server nvidia-utils-580-server"
+    );
     head.sh("apt-config dump | grep 'Blacklist:: \"linux-image\"'");
     assert_eq!(head.as_user("srun --gres=gpu:gtx1080ti:1 hostname"), "head");
     lab.assert_settled();
@@ -123,7 +148,11 @@ pub(super) fn debians_real_driver_is_built(lab: &Lab) {
     config(lab, "install", &[HEAD, "gpu1"], "");
     let mut up = Output::start(&mut lab.command("cluster --json up 2>log"), "");
     // The build takes longer than one wait may.
-    for stage in ["[ -e /var/lib/dkms/nvidia-current ]", "find /var/lib/dkms -name 'nv-pci.o' | grep .", "find /lib/modules -name 'nvidia-current.ko*' | grep ."] {
+    for stage in [
+        "[ -e /var/lib/dkms/nvidia-current ]",
+        "find /var/lib/dkms -name 'nv-pci.o' | grep .",
+        "find /lib/modules -name 'nvidia-current.ko*' | grep .",
+    ] {
         wait_until(stage, || {
             assert!(up.try_wait().unwrap().is_none(), "{}", lab.read("log"));
             gpu1.test(stage)
@@ -131,7 +160,10 @@ pub(super) fn debians_real_driver_is_built(lab: &Lab) {
     }
     gpu1.see_through_reboot();
     Output::finish(up).exited(1).has_errors(&["gpu1 gpu-driver"]).says("NVIDIA-SMI has failed");
-    gpu1.run("dkms status; find /lib/modules -name 'nvidia-current-uvm.ko*'").succeeded().says(": installed").says("uvm.ko");
+    gpu1.run("dkms status; find /lib/modules -name 'nvidia-current-uvm.ko*'")
+        .succeeded()
+        .says(": installed")
+        .says("uvm.ko");
     assert_eq!(gpu1.sh("dpkg --audit"), "");
     assert_eq!(head.sh("sinfo -h -o %N"), "head");
 }
@@ -148,15 +180,22 @@ pub(super) fn an_upgrade_loses_no_job(lab: &Lab) {
     assert_eq!(lab.cluster("node upgrade --all").succeeded().changes(), [""; 0]);
 
     // The first node fails, and no other is touched.
-    hosts.iter().for_each(|host| host.publish("tool", "2", "echo broken >/etc/stand-in-driver-error"));
-    lab.cluster("node upgrade --all").exited(1).has_errors(&["a gpu-driver"]).says("left b,head out");
+    hosts
+        .iter()
+        .for_each(|host| host.publish("tool", "2", "echo broken >/etc/stand-in-driver-error"));
+    lab.cluster("node upgrade --all")
+        .exited(1)
+        .has_errors(&["a gpu-driver"])
+        .says("left b,head out");
     assert_eq!(hosts.each_ref().map(|host| version(host, "tool")), ["1", "2", "1"]);
     assert_eq!(head.sh("sinfo -h -N -o '%N %t' | xargs"), "a drain b idle head idle");
     assert_eq!(lab.cluster("node upgrade --all").exited(1).changes(), [""; 0]);
     a.sh("rm /etc/stand-in-driver-error");
 
     hosts.iter().for_each(|host| host.publish_newer_slurm());
-    hosts.iter().for_each(|host| host.publish("tool", "3", "[ $(hostname) != b ] || touch /run/reboot-required"));
+    hosts.iter().for_each(|host| {
+        host.publish("tool", "3", "[ $(hostname) != b ] || touch /run/reboot-required")
+    });
     let old = version(a, "slurmd");
     lab.cluster("node upgrade a").succeeded().says("must not be newer than the controller's");
     assert_eq!([version(a, "tool"), version(a, "slurmd")], ["3".into(), old.clone()]);
@@ -166,8 +205,15 @@ pub(super) fn an_upgrade_loses_no_job(lab: &Lab) {
     upgrading.kill().unwrap();
     upgrading.wait().unwrap();
     let new = format!("{old}.1");
-    assert_eq!(hosts.each_ref().map(|host| version(host, "slurmd")), [new.clone(), new.clone(), old]);
-    let started = |unit: &str| head.sh(&format!("systemctl show --value -p ActiveEnterTimestampMonotonic {unit}")).parse::<u64>().unwrap();
+    assert_eq!(
+        hosts.each_ref().map(|host| version(host, "slurmd")),
+        [new.clone(), new.clone(), old]
+    );
+    let started = |unit: &str| {
+        head.sh(&format!("systemctl show --value -p ActiveEnterTimestampMonotonic {unit}"))
+            .parse::<u64>()
+            .unwrap()
+    };
     assert!(["slurmdbd", "slurmctld", "slurmd"].map(started).is_sorted());
     head.sh("for unit in slurmdbd slurmctld slurmd; do ! readlink /proc/$(systemctl show --value -p MainPID $unit)/exe | grep deleted || exit 1; done");
 
@@ -178,6 +224,9 @@ pub(super) fn an_upgrade_loses_no_job(lab: &Lab) {
     head.sh("touch /tmp/finish");
     assert_eq!(Output::finish(upgrading).succeeded().rows("nodes", &["state"]), ["idle"; 3]);
     jobs.iter().for_each(|job| await_completion(head, job));
-    assert_eq!(hosts.each_ref().map(|host| version(host, "tool") + " " + &version(host, "slurmd")), [0; 3].map(|_| format!("3 {new}")));
+    assert_eq!(
+        hosts.each_ref().map(|host| version(host, "tool") + " " + &version(host, "slurmd")),
+        [0; 3].map(|_| format!("3 {new}"))
+    );
     lab.assert_settled();
 }

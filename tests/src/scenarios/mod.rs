@@ -270,7 +270,11 @@ impl Selection {
             Kind::Core => true,
             kind if kind.needs_vms() && self.no_vm => false,
             Kind::SlowDriver if *distro == Distro::Ubuntu2404 => false,
-            Kind::Slow | Kind::SlowVm | Kind::SlowDriver if !self.all && self.filters.is_empty() => false,
+            Kind::Slow | Kind::SlowVm | Kind::SlowDriver
+                if !self.all && self.filters.is_empty() =>
+            {
+                false
+            }
             Kind::Debian13 | Kind::Mixed => *distro == Distro::Debian13,
             _ => !self.distro.is_empty() || *distro == Distro::Debian13,
         });
@@ -296,7 +300,10 @@ impl Selection {
                 Kind::Vm | Kind::SlowVm => distro.prepare_vm_image()?,
                 Kind::Core | Kind::More | Kind::Debian13 | Kind::Api => {}
             }
-            if !matches!(scenario.kind, Kind::Core | Kind::More | Kind::Debian13 | Kind::Mixed | Kind::SlowDriver) {
+            if !matches!(
+                scenario.kind,
+                Kind::Core | Kind::More | Kind::Debian13 | Kind::Mixed | Kind::SlowDriver
+            ) {
                 python("cloud")?;
             }
         }

@@ -5,15 +5,22 @@ use cluster_core::{
     run::{CardStatus, NodeStatus},
 };
 
-use super::{printable, summary::{columns, gib}};
+use super::{
+    printable,
+    summary::{columns, gib},
+};
 
 /// Has a line for each card that a job holds or a process uses.
 pub(super) fn render(nodes: &[NodeStatus]) -> String {
     let cards = nodes.iter().flat_map(|node| node.cards.iter().map(move |card| (node, card)));
-    let rows: Vec<_> = cards.filter(|(_, card)| card.job.is_some() || !card.strays.is_empty()).map(row).collect();
+    let rows: Vec<_> =
+        cards.filter(|(_, card)| card.job.is_some() || !card.strays.is_empty()).map(row).collect();
     match rows.is_empty() {
         true => String::new(),
-        false => format!("\n{}", columns(["NODE", "GPU", "USER", "JOB", "USE", "MEMORY", ""], rows.into_iter())),
+        false => format!(
+            "\n{}",
+            columns(["NODE", "GPU", "USER", "JOB", "USE", "MEMORY", ""], rows.into_iter())
+        ),
     }
 }
 
@@ -32,7 +39,11 @@ fn row((node, card): (&NodeStatus, &CardStatus)) -> [String; 7] {
 }
 
 fn remarks(card: &CardStatus) -> String {
-    let idle = card.idle_seconds.filter(|_| card.idle).map(|it| format!("idle for {} min", it / 60));
-    let strays = card.strays.iter().map(|it| format!("in no job: {} of {}, pid {}", it.name, it.user, it.pid));
+    let idle =
+        card.idle_seconds.filter(|_| card.idle).map(|it| format!("idle for {} min", it / 60));
+    let strays = card
+        .strays
+        .iter()
+        .map(|it| format!("in no job: {} of {}, pid {}", it.name, it.user, it.pid));
     join(idle.into_iter().chain(strays), "; ")
 }

@@ -139,7 +139,10 @@ fn result(report: &Report, summary: Summary) -> String {
             let queue = report.queue.map(|queue| {
                 format!("\nJobs: {} running, {} pending.\n", queue.running, queue.pending)
             });
-            table(&report.nodes) + &cards::render(&report.nodes) + &storage(&report.storage) + &queue.unwrap_or_default()
+            table(&report.nodes)
+                + &cards::render(&report.nodes)
+                + &storage(&report.storage)
+                + &queue.unwrap_or_default()
         }
         Summary::Down(_) if done && report.changes.is_empty() => {
             "There is nothing to remove.\n".into()
@@ -186,8 +189,13 @@ fn result(report: &Report, summary: Summary) -> String {
                 (true, false) => format!("Made {changed}, and left out what is named above."),
                 (false, _) => format!("Stopped after making {changed}."),
             };
-            let nodes = if report.nodes.is_empty() { String::new() } else { table(&report.nodes) + "\n" };
-            let changes = if report.changes.is_empty() { String::new() } else { changes::render(&report.changes, false) + "\n" };
+            let nodes =
+                if report.nodes.is_empty() { String::new() } else { table(&report.nodes) + "\n" };
+            let changes = if report.changes.is_empty() {
+                String::new()
+            } else {
+                changes::render(&report.changes, false) + "\n"
+            };
             format!("{changes}{nodes}{ending}\n")
         }
         Summary::Nodes if !report.nodes.is_empty() => table(&report.nodes),

@@ -114,9 +114,14 @@ fn mark(node: &NodeStatus) -> (char, Style) {
 
 /// A line for each node.
 fn table(nodes: &[&NodeStatus]) -> Vec<String> {
-    let card =
-        |card: &CardStatus| {
-        let mark = if card.idle { "(idle)" } else if card.strays.is_empty() { "" } else { "(used outside Slurm)" };
+    let card = |card: &CardStatus| {
+        let mark = if card.idle {
+            "(idle)"
+        } else if card.strays.is_empty() {
+            ""
+        } else {
+            "(used outside Slurm)"
+        };
         format!("{}:{}{mark}", card.index, card.user.as_deref().unwrap_or("free"))
     };
     let row = |node: &&NodeStatus| {

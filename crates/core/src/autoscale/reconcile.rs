@@ -186,7 +186,12 @@ mod tests {
             ),
             ("IDLE+CLOUD+DRAIN", "health: x [root@5]", true, Some(Correction::Reset)),
             ("MIXED+CLOUD+DRAIN", "health: x [root@5]", true, Some(Correction::Refresh)),
-            ("IDLE+CLOUD+DRAIN+POWERED_DOWN", "health: x [root@5]", false, Some(Correction::PutBack)),
+            (
+                "IDLE+CLOUD+DRAIN+POWERED_DOWN",
+                "health: x [root@5]",
+                false,
+                Some(Correction::PutBack),
+            ),
             ("IDLE+CLOUD+POWERED_DOWN+NOT_RESPONDING", "", false, Some(Correction::Reset)),
             ("MIXED+CLOUD+POWERING_UP", "", false, Some(Correction::Resume)),
             ("DOWN+CLOUD+POWERED_DOWN", "bad luck [ana@5]", false, None),

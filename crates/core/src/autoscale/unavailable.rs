@@ -33,7 +33,8 @@ pub(super) async fn set_unavailable(
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for name in names {
         // A drain is someone's word, and keeps its reason.
-        let drained = snapshot.nodes.get(name.as_str()).filter(|it| it.is("drain") && !it.may_get_jobs());
+        let drained =
+            snapshot.nodes.get(name.as_str()).filter(|it| it.is("drain") && !it.may_get_jobs());
         let reason = drained.and_then(|it| it.reason.clone());
         by_reason.entry(reason.unwrap_or_else(|| why.reason(cause))).or_default().push(name);
     }

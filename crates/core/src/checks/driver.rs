@@ -28,7 +28,11 @@ struct Needs {
 
 /// The packages that the host must get for `cards`. They are none if the host has only to reboot, or to
 /// fetch apt's lists. `None` if it has a driver already, whether or not that works.
-pub(super) fn choose(facts: &Facts, cards: &[PciAddress], do_cards_work: bool) -> Result<Option<Vec<PackageName>>> {
+pub(super) fn choose(
+    facts: &Facts,
+    cards: &[PciAddress],
+    do_cards_work: bool,
+) -> Result<Option<Vec<PackageName>>> {
     let driver = &facts.driver;
     if cards.is_empty() || (do_cards_work && !driver.is_unfinished) {
         return Ok(None);
@@ -57,12 +61,18 @@ pub(super) fn choose(facts: &Facts, cards: &[PciAddress], do_cards_work: bool) -
     };
     if driver.refuses_own_modules && names.iter().any(|it| it.starts_with("linux-headers-")) {
         let enrol = match facts.is_ubuntu {
-            true => "`sudo update-secureboot-policy --new-key` and `sudo mokutil --import /var/lib/shim-signed/mok/MOK.der`",
-            false => "`sudo apt-get install dkms mokutil`, `sudo dkms generate_mok` and `sudo mokutil --import /var/lib/dkms/mok.pub`",
+            true => {
+                "`sudo update-secureboot-policy --new-key` and `sudo mokutil --import /var/lib/shim-signed/mok/MOK.der`"
+            }
+            false => {
+                "`sudo apt-get install dkms mokutil`, `sudo dkms generate_mok` and `sudo mokutil --import /var/lib/dkms/mok.pub`"
+            }
         };
         return Err(refusal(
             "Secure Boot is on, so its kernel would refuse the module that DKMS builds",
-            &format!("there, run {enrol}; reboot, and choose \"Enroll MOK\" on its screen. Or turn Secure Boot off"),
+            &format!(
+                "there, run {enrol}; reboot, and choose \"Enroll MOK\" on its screen. Or turn Secure Boot off"
+            ),
         ));
     }
     Ok(Some(names.iter().filter_map(|name| name.parse().ok()).collect()))
@@ -73,13 +83,22 @@ fn refusal(message: &str, remedy: &str) -> Finding {
 }
 
 fn needs(driver: &DriverFacts, cards: &[PciAddress]) -> Result<Needs> {
-    let find = |is_it: fn(u16) -> bool| cards.iter().find(|it| driver.device_ids.get(it).is_some_and(|id| is_it(*id)));
+    let find = |is_it: fn(u16) -> bool| {
+        cards.iter().find(|it| driver.device_ids.get(it).is_some_and(|id| is_it(*id)))
+    };
     let without = |card: &PciAddress, message: String| {
-        Err(refusal(&message, &format!("go without that card, with `gpus: {{ exclude: [\"{card}\"] }}`")))
+        Err(refusal(
+            &message,
+            &format!("go without that card, with `gpus: {{ exclude: [\"{card}\"] }}`"),
+        ))
     };
     match (find(|id| id < MAXWELL), find(|id| id < TURING), find(|id| id >= BLACKWELL)) {
-        (Some(card), ..) => without(card, format!("the card at {card} is too old for the system's NVIDIA drivers")),
-        (_, Some(old), Some(new)) => without(old, format!("no NVIDIA driver takes both the card at {old} and that at {new}")),
+        (Some(card), ..) => {
+            without(card, format!("the card at {card} is too old for the system's NVIDIA drivers"))
+        }
+        (_, Some(old), Some(new)) => {
+            without(old, format!("no NVIDIA driver takes both the card at {old} and that at {new}"))
+        }
         (_, old, new) => Ok(Needs { closed_modules: old.is_some(), open_modules: new.is_some() }),
     }
 }
@@ -92,7 +111,10 @@ fn for_debian(driver: &DriverFacts, needs: Needs) -> Result<Vec<String>> {
         ));
     }
     // DKMS depends on neither headers nor, on Debian 13, a compiler.
-    let mut names = Vec::from(["nvidia-kernel-dkms", "nvidia-smi", "libcuda1", "nvidia-persistenced", "gcc"].map(String::from));
+    let mut names = Vec::from(
+        ["nvidia-kernel-dkms", "nvidia-smi", "libcuda1", "nvidia-persistenced", "gcc"]
+            .map(String::from),
+    );
     names.extend(driver.is_desktop.then(|| "nvidia-driver".into()));
     names.extend(headers(driver, &driver.architecture));
     Ok(names)
@@ -100,7 +122,8 @@ fn for_debian(driver: &DriverFacts, needs: Needs) -> Result<Vec<String>> {
 
 /// For the running kernel and for later ones. If the archive has dropped the running one's, the kernel moves on too.
 fn headers(driver: &DriverFacts, usual_flavour: &str) -> Vec<String> {
-    let mut names: Vec<_> = driver.kernel_flavours().map(|it| format!("linux-headers-{it}")).collect();
+    let mut names: Vec<_> =
+        driver.kernel_flavours().map(|it| format!("linux-headers-{it}")).collect();
     names.extend(names.is_empty().then(|| format!("linux-headers-{usual_flavour}")));
     match format!("linux-headers-{}", driver.kernel) {
         running if driver.offered.contains(&running) => names.push(running),
@@ -117,7 +140,8 @@ fn for_ubuntu(driver: &DriverFacts, needs: Needs) -> Result<Vec<String>> {
         return Ok(vec![format!("nvidia-utils-{branch}")]);
     }
     let running = driver.kernel.splitn(3, '-').nth(2).unwrap_or("generic");
-    let mut flavours: Vec<_> = driver.kernel_flavours().map(|it| it.replacen("virtual", "generic", 1)).collect();
+    let mut flavours: Vec<_> =
+        driver.kernel_flavours().map(|it| it.replacen("virtual", "generic", 1)).collect();
     // A host with the newer series of kernels often has the first series too.
     flavours.sort_by_key(|it| Reverse((it.starts_with(running), it.len())));
     let flavour = flavours.first().map_or(running, String::as_str);
@@ -125,16 +149,25 @@ fn for_ubuntu(driver: &DriverFacts, needs: Needs) -> Result<Vec<String>> {
     let mut choices = Vec::new();
     for branch in driver.offered.iter().filter_map(|it| it.strip_prefix("nvidia-utils-")) {
         let Ok(number) = branch.trim_end_matches("-server").parse::<u32>() else { continue };
-        let is_unfit = (needs.closed_modules && number > LAST_FOR_MAXWELL) || (needs.open_modules && number < FIRST_FOR_BLACKWELL);
+        let is_unfit = (needs.closed_modules && number > LAST_FOR_MAXWELL)
+            || (needs.open_modules && number < FIRST_FOR_BLACKWELL);
         let kinds = [("-open", !needs.closed_modules), ("", !needs.open_modules)];
         for (open, _) in kinds.into_iter().filter(|(_, fits)| *fits && !is_unfit) {
-            let prebuilt = vec![format!("linux-modules-nvidia-{branch}{open}-{flavour}"), format!("nvidia-headless-no-dkms-{branch}{open}")];
-            for (is_prebuilt, mut names) in [(true, prebuilt), (false, vec![format!("nvidia-headless-{branch}{open}")])] {
+            let prebuilt = vec![
+                format!("linux-modules-nvidia-{branch}{open}-{flavour}"),
+                format!("nvidia-headless-no-dkms-{branch}{open}"),
+            ];
+            for (is_prebuilt, mut names) in
+                [(true, prebuilt), (false, vec![format!("nvidia-headless-{branch}{open}")])]
+            {
                 names.push(format!("nvidia-utils-{branch}"));
                 // Without its X driver, a desktop would lose its screen along with nouveau.
                 names.extend(driver.is_desktop.then(|| format!("nvidia-driver-{branch}{open}")));
                 if names.iter().all(|it| driver.offered.contains(it)) {
-                    choices.push(((is_prebuilt, branch.ends_with("-server"), number, !open.is_empty()), names));
+                    choices.push((
+                        (is_prebuilt, branch.ends_with("-server"), number, !open.is_empty()),
+                        names,
+                    ));
                 }
             }
         }
@@ -172,9 +205,18 @@ mod tests {
             });
             format!("nvidia-utils-{it}\n{}", kinds.join("\n"))
         });
-        let cards: Vec<PciAddress> = (1..=ids.len()).map(|it| format!("0000:0{it}:00.0").parse().unwrap()).collect();
-        let (offered, ids) = (branches.join("\n"), join(cards.iter().zip(ids).map(|(at, id)| format!("{at} 0x{id}")), "\n"));
-        let usual = [("driver-offered", &*offered), ("card-ids", &ids), ("kernel", "6.8.0-51-generic"), ("driver-installed", "linux-image-generic")];
+        let cards: Vec<PciAddress> =
+            (1..=ids.len()).map(|it| format!("0000:0{it}:00.0").parse().unwrap()).collect();
+        let (offered, ids) = (
+            branches.join("\n"),
+            join(cards.iter().zip(ids).map(|(at, id)| format!("{at} 0x{id}")), "\n"),
+        );
+        let usual = [
+            ("driver-offered", &*offered),
+            ("card-ids", &ids),
+            ("kernel", "6.8.0-51-generic"),
+            ("driver-installed", "linux-image-generic"),
+        ];
         match choose(&facts_with(1, &[changes, &usual].concat()), &cards, false) {
             Ok(names) => names.map_or("left alone".into(), |it| join(it, " ")),
             Err(finding) => finding.message,
@@ -194,14 +236,20 @@ mod tests {
 
     #[test]
     fn the_modules_follow_the_hosts_kernel() {
-        let hwe = [("driver-installed", "linux-image-generic\nlinux-image-generic-hwe-24.04"), ("driver-traits", "desktop")];
+        let hwe = [
+            ("driver-installed", "linux-image-generic\nlinux-image-generic-hwe-24.04"),
+            ("driver-traits", "desktop"),
+        ];
         assert_eq!(
             outcome(&["2206"], &hwe),
             "linux-modules-nvidia-590-server-open-generic-hwe-24.04 nvidia-headless-no-dkms-590-server-open \
              nvidia-utils-590-server nvidia-driver-590-server-open"
         );
         let other = [("driver-installed", "linux-image-odd"), ("kernel", "6.8.0-1-odd")];
-        assert_eq!(outcome(&["2206"], &other), "nvidia-headless-590-server-open nvidia-utils-590-server linux-headers-odd linux-image-odd");
+        assert_eq!(
+            outcome(&["2206"], &other),
+            "nvidia-headless-590-server-open nvidia-utils-590-server linux-headers-odd linux-image-odd"
+        );
         assert!(outcome(&["2206"], &DEBIAN).ends_with("gcc linux-headers-amd64 linux-image-amd64"));
     }
 
@@ -209,13 +257,18 @@ mod tests {
     fn secure_boot_stops_only_dkms() {
         let secure = [("driver-traits", "secure-boot")];
         assert!(outcome(&["2206"], &secure).starts_with("linux-modules-"));
-        assert!(outcome(&["2206"], &[DEBIAN.as_slice(), &secure].concat()).starts_with("Secure Boot"));
+        assert!(
+            outcome(&["2206"], &[DEBIAN.as_slice(), &secure].concat()).starts_with("Secure Boot")
+        );
     }
 
     #[test]
     fn a_driver_that_is_there_is_not_replaced() {
         assert_eq!(outcome(&["2206"], &[("nvidia-smi", "version mismatch")]), "left alone");
-        assert_eq!(outcome(&["2206"], &[("driver-installed", "nvidia-kernel-common-535-server")]), "nvidia-utils-535-server");
+        assert_eq!(
+            outcome(&["2206"], &[("driver-installed", "nvidia-kernel-common-535-server")]),
+            "nvidia-utils-535-server"
+        );
         assert!(outcome(&["2206"], &[("driver-traits", "run-file")]).contains(".run"));
         assert!(outcome(&["2206"], &[("driver-offered", "")]).contains("offers no"));
     }

@@ -55,8 +55,14 @@ pub(super) fn measure(
     let cpus = facts.cpus_counting(efficiency_cores).unwrap_or(Cpus::estimate(facts.online_cpus));
     let memory = steady_memory(facts.memory, recorded.map(|node| node.memory));
     let reserved_memory = host.reserved_memory.unwrap_or(usual_reserve(memory));
-    let mut hardware =
-        Hardware { cpus, efficiency_cores, memory, reserved_memory, gpus: Vec::new(), driver: None };
+    let mut hardware = Hardware {
+        cpus,
+        efficiency_cores,
+        memory,
+        reserved_memory,
+        gpus: Vec::new(),
+        driver: None,
+    };
     if !host.roles.contains(&Role::Compute) {
         return hardware;
     }

@@ -48,7 +48,9 @@ async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str
                 .or_stop(Err(Finding::error(Code::Usage, "it runs no jobs").on(&node.name)));
         };
         session.found(state.health_problem().filter(|_| reason.is_none()).map(|problem| {
-            let message = format!("it had drained itself, and does so again unless this has passed: {problem}");
+            let message = format!(
+                "it had drained itself, and does so again unless this has passed: {problem}"
+            );
             Finding::warning(Code::Unhealthy, message).on(&node.name)
         }));
         changing.extend((reason.is_some() || state.is_out_of_service()).then_some(&node.name));

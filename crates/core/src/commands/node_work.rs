@@ -9,7 +9,10 @@ use crate::{
         remote::Remote,
         script::{self, Script},
     },
-    model::{finding::{Code, Finding}, loss::{Loss, LossKind}},
+    model::{
+        finding::{Code, Finding},
+        loss::{Loss, LossKind},
+    },
     session::{
         OrStop, Session, Stopped,
         disruption::count_jobs,
@@ -54,7 +57,8 @@ pub(super) async fn for_each<'a>(
         own.routes = session.routes.clone();
         let mut controller = installed.controller.clone();
         controller.label = host.label();
-        let succeeded = work(&mut own, &mut Subject { installed, node, host, controller }).await.is_ok();
+        let succeeded =
+            work(&mut own, &mut Subject { installed, node, host, controller }).await.is_ok();
         own.finished(&host.label(), succeeded);
         (own.report, succeeded)
     });
@@ -90,7 +94,8 @@ impl Subject<'_> {
         session.or_stop(begin_reboot(session, &before.remote).await)?;
         session.report.changes.push(reboot_change(&self.node.name));
         let spec = self.installed.record.spec();
-        let after = session.or_stop(await_return(session, &spec, self.host, &before.facts.boot_id).await)?;
+        let after = session
+            .or_stop(await_return(session, &spec, self.host, &before.facts.boot_id).await)?;
         if self.node.has(Role::Controller) {
             self.controller = after.remote.clone();
         }
@@ -101,26 +106,45 @@ impl Subject<'_> {
     async fn await_interactive_jobs(&self, session: &mut Session<'_>) -> OrStop {
         loop {
             await_slurm(session, &self.controller).await?;
-            let script = Script::new(script::SLURM).call("show_interactive_jobs", [&self.node.hostname]);
-            let answer = session.or_stop(self.controller.query("asking Slurm for its jobs", script).await)?;
+            let script =
+                Script::new(script::SLURM).call("show_interactive_jobs", [&self.node.hostname]);
+            let answer = session
+                .or_stop(self.controller.query("asking Slurm for its jobs", script).await)?;
             let jobs: Vec<_> = answer.text("interactive").lines().collect();
             if jobs.is_empty() {
                 return Ok(());
             }
-            let awaited = format!("{} that `srun` or `salloc` runs from {}", count_jobs(jobs.len()), self.node.name);
+            let awaited = format!(
+                "{} that `srun` or `salloc` runs from {}",
+                count_jobs(jobs.len()),
+                self.node.name
+            );
             if session.context.options.end_jobs {
                 session.approve([Loss::routine(LossKind::Jobs, format!("ends {awaited}"))]).await?;
-                return order_slurm(session, &self.controller, &format!("ending {awaited}"), "cancel_and_wait", jobs).await;
+                return order_slurm(
+                    session,
+                    &self.controller,
+                    &format!("ending {awaited}"),
+                    "cancel_and_wait",
+                    jobs,
+                )
+                .await;
             }
             session.working(&self.controller.label, &format!("waiting for {awaited}"));
             let note = Finding::info(Code::WaitingForJobs, format!("waiting for {awaited}"));
-            session.found([note.remedy("it is safe to interrupt this and run it again; `--end-jobs` cancels them")]);
+            session.found([note.remedy(
+                "it is safe to interrupt this and run it again; `--end-jobs` cancels them",
+            )]);
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
     /// Waits for its daemons. Returns what is wrong with its GPUs, and what its own checks find.
-    pub(super) async fn check(&self, session: &mut Session<'_>, live: &Live) -> OrStop<Option<Fault>> {
+    pub(super) async fn check(
+        &self,
+        session: &mut Session<'_>,
+        live: &Live,
+    ) -> OrStop<Option<Fault>> {
         if self.node.has(Role::Controller) {
             self.await_service(session, live, "slurmctld").await?;
         }
@@ -133,11 +157,23 @@ impl Subject<'_> {
             self.await_service(session, live, "slurmd").await?;
         }
         let script = Script::new(script::SLURM).run("check_health");
-        let answer = live.remote.query_within(BOOT_DEADLINE, Privilege::Root, "checking its health", script).await;
+        let answer = live
+            .remote
+            .query_within(BOOT_DEADLINE, Privilege::Root, "checking its health", script)
+            .await;
         let answer = session.or_stop(answer)?;
-        let problem = answer.text("problem").lines().next().filter(|_| self.installed.record.spec().health).map(str::to_owned);
+        let problem = answer
+            .text("problem")
+            .lines()
+            .next()
+            .filter(|_| self.installed.record.spec().health)
+            .map(str::to_owned);
         if findings.is_empty() {
-            findings.extend(problem.iter().map(|it| Finding::error(Code::Unhealthy, format!("it stays drained: {it}"))));
+            findings.extend(
+                problem
+                    .iter()
+                    .map(|it| Finding::error(Code::Unhealthy, format!("it stays drained: {it}"))),
+            );
         }
         let findings: Vec<_> = findings.into_iter().map(|it| it.on(&self.node.name)).collect();
         Ok((!findings.is_empty()).then_some(Fault { findings, problem }))
@@ -147,11 +183,17 @@ impl Subject<'_> {
         let doing = format!("waiting for {unit}");
         session.working(&self.controller.label, &doing);
         let script = Script::strict(script::SLURM).call("await_service", [unit]);
-        session.or_stop(live.remote.query_within(BOOT_DEADLINE, Privilege::Root, &doing, script).await).map(drop)
+        session
+            .or_stop(live.remote.query_within(BOOT_DEADLINE, Privilege::Root, &doing, script).await)
+            .map(drop)
     }
 
     /// Has the node resume itself once `fault` has passed, if its own checks can tell.
-    pub(super) async fn leave_to_its_checks(&self, session: &mut Session<'_>, fault: &Fault) -> OrStop {
+    pub(super) async fn leave_to_its_checks(
+        &self,
+        session: &mut Session<'_>,
+        fault: &Fault,
+    ) -> OrStop {
         match &fault.problem {
             Some(problem) if self.has_own_drain(session).await? => {
                 let arguments = [self.node.name.as_str(), &format!("{HEALTH_REASON}{problem}")];
@@ -178,7 +220,8 @@ impl Subject<'_> {
     pub(super) async fn end_own_drain(&self, session: &mut Session<'_>) -> OrStop<bool> {
         let is_own = self.has_own_drain(session).await?;
         if is_own {
-            order_slurm(session, &self.controller, "resuming", "resume_nodes", [&self.node.name]).await?;
+            order_slurm(session, &self.controller, "resuming", "resume_nodes", [&self.node.name])
+                .await?;
         }
         Ok(is_own)
     }

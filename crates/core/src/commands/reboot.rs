@@ -30,16 +30,20 @@ async fn reboot_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let names = installed.chosen(session, names, |node| installed.has_machine(node));
     let named: Vec<_> = session.or_stop(installed.named(&names))?.into_iter().cloned().collect();
     let snapshot = running_slurm(session, &installed.controller).await?;
-    session.approve(Disruption::of(&names).losses(Some(&snapshot), session.context.options.end_jobs)).await?;
+    session
+        .approve(Disruption::of(&names).losses(Some(&snapshot), session.context.options.end_jobs))
+        .await?;
     session.has_begun = true;
     let is_open = |name: &&String| snapshot.nodes.get(*name).is_some_and(NodeState::may_get_jobs);
     let open = hostlist::fold(names.iter().filter(is_open));
     if !open.is_empty() {
         let doing = format!("draining {open}");
-        order_slurm(session, &installed.controller, &doing, "drain_nodes", [&open, FOR_REBOOT]).await?;
+        order_slurm(session, &installed.controller, &doing, "drain_nodes", [&open, FOR_REBOOT])
+            .await?;
     }
     // The others need the controller, for their jobs and perhaps as the way to them.
-    let (last, first): (Vec<_>, Vec<_>) = named.iter().partition(|(node, _)| node.has(Role::Controller));
+    let (last, first): (Vec<_>, Vec<_>) =
+        named.iter().partition(|(node, _)| node.has(Role::Controller));
     for group in [first, last] {
         // Each has reported its own failure, and keeps no other from its reboot.
         let _ = for_each(session, &installed, group, reboot).await;

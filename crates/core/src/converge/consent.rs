@@ -110,7 +110,10 @@ impl Convergence<'_, '_> {
         let rebooted = hostlist::fold(cluster.new_drivers.keys());
         // Once only, though the list shrinks from pass to pass.
         losses.extend((!rebooted.is_empty() && !self.session.has_begun).then(|| {
-            Loss::routine(LossKind::Login, format!("ends the sessions on {rebooted}, if the new driver needs a reboot"))
+            Loss::routine(
+                LossKind::Login,
+                format!("ends the sessions on {rebooted}, if the new driver needs a reboot"),
+            )
         }));
         losses.extend(self.adoption(target).losses(cluster));
         losses.extend(conversion(cluster));

@@ -1,6 +1,10 @@
 //! `plan`: reports the changes, and makes none.
 
-use super::{Convergence, outside::absent_database, target::{Member, Target}};
+use super::{
+    Convergence,
+    outside::absent_database,
+    target::{Member, Target},
+};
 use crate::{
     engine,
     host::parallel::in_parallel,
@@ -65,7 +69,9 @@ impl Convergence<'_, '_> {
 
     fn driver_notes(&self, target: &Target) -> Vec<Finding> {
         let cluster = &target.cluster;
-        let holds_kernel = |it: &&Member| self.live(it).is_some_and(|live| driver::holds_kernel(cluster, &it.node, &live.facts));
+        let holds_kernel = |it: &&Member| {
+            self.live(it).is_some_and(|live| driver::holds_kernel(cluster, &it.node, &live.facts))
+        };
         let held = hostlist::fold(target.members().filter(holds_kernel).map(|it| &it.node.name));
         let waiting = hostlist::fold(cluster.new_drivers.keys());
         let held = (!held.is_empty()).then(|| {
@@ -73,7 +79,10 @@ impl Convergence<'_, '_> {
             Finding::info(Code::KernelHeld, message).remedy("`cluster status` tells when some wait, and `cluster node upgrade` installs them")
         });
         let waiting = (!waiting.is_empty()).then(|| {
-            Finding::info(Code::NotMeasuredYet, format!("the GPUs of {waiting} are known once the driver works"))
+            Finding::info(
+                Code::NotMeasuredYet,
+                format!("the GPUs of {waiting} are known once the driver works"),
+            )
         });
         held.into_iter().chain(waiting).collect()
     }

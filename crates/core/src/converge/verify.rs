@@ -47,7 +47,8 @@ pub(super) async fn verify(
     // Elastic nodes may go at any moment, and the steward sees to those that don't work.
     let members = target.members().filter(|member| member.node.elastic.is_none());
     let mut snapshot = running_slurm(session, controller).await?;
-    let has_drained_itself = |it: &&Member| state(&snapshot, it).is_some_and(|it| it.health_problem().is_some());
+    let has_drained_itself =
+        |it: &&Member| state(&snapshot, it).is_some_and(|it| it.health_problem().is_some());
     let drained: Vec<_> = target.members().filter(has_drained_itself).collect();
     if !drained.is_empty() {
         review_self_drains(session, target, &drained).await?;
@@ -67,7 +68,9 @@ pub(super) async fn verify(
         snapshot = running_slurm(session, controller).await?;
     }
     for member in members.filter(|member| health(&snapshot, member) == Health::Held) {
-        if let Some(finding) = state(&snapshot, member).and_then(|it| self_drain(it, Level::Warning)) {
+        if let Some(finding) =
+            state(&snapshot, member).and_then(|it| self_drain(it, Level::Warning))
+        {
             session.found([finding]);
             continue;
         }
@@ -85,15 +88,27 @@ pub(super) async fn verify(
 }
 
 /// The run may have mended the fault. With its checks turned off, a node would never resume itself.
-async fn review_self_drains(session: &mut Session<'_>, target: &Target, drained: &[&Member]) -> OrStop {
+async fn review_self_drains(
+    session: &mut Session<'_>,
+    target: &Target,
+    drained: &[&Member],
+) -> OrStop {
     if target.cluster.spec.health {
         let script = || Script::new(script::SLURM).run("check_health");
         // One that fails checks itself in a moment anyway.
-        in_parallel(drained, async |it| it.remote.query("checking its health", script()).await).await;
+        in_parallel(drained, async |it| it.remote.query("checking its health", script()).await)
+            .await;
         return Ok(());
     }
     let names = drained.iter().map(|it| &it.node.name);
-    order_slurm(session, &target.controller.remote, "resuming nodes", "resume_nodes", [hostlist::fold(names.clone())]).await?;
+    order_slurm(
+        session,
+        &target.controller.remote,
+        "resuming nodes",
+        "resume_nodes",
+        [hostlist::fold(names.clone())],
+    )
+    .await?;
     session.report.changes.extend(names.map(|name| Change::new(name, Action::Resume, "node")));
     Ok(())
 }

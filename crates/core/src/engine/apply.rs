@@ -108,7 +108,8 @@ fn failure(step: Option<&Step>, words: &str) -> Finding {
         return unreadable_config();
     }
     if has(|it| matches!(it, Operation::InstallPackages(_) | Operation::InstallDriver(_))) {
-        return Finding::error(Code::StepFailed, format!("{doing} failed")).remedy(apt::remedy(words));
+        return Finding::error(Code::StepFailed, format!("{doing} failed"))
+            .remedy(apt::remedy(words));
     }
     let remedy = if has(|it| matches!(it, Operation::Mount(_))) {
         "check that the server is up, exports this path to this host, and lets port 2049 in"

@@ -1,7 +1,9 @@
 //! The compute role: slurmd, which fetches its config from the controller.
 
 use super::{
-    NodeContext, NodeResources, drop_in, file, log_rotation, resource::{Access, Content, ServiceState}, settings_file,
+    NodeContext, NodeResources, drop_in, file, log_rotation,
+    resource::{Access, Content, ServiceState},
+    settings_file,
 };
 use crate::{model::names::fixed, slurm::CONTROLLER_PORT, spec::Role};
 

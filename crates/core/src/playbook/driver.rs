@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Node},
-    host::{facts::Facts, script::{self, Script}},
+    host::{
+        facts::Facts,
+        script::{self, Script},
+    },
     model::names::join,
     spec::{GpuDriver, Role, Spec},
 };
@@ -34,7 +37,8 @@ pub(crate) fn held_packages(spec: &Spec, node: &Node, facts: &Facts) -> Option<S
 /// Whether the kernel is held with the driver, or will be once that is installed.
 pub(crate) fn holds_kernel(cluster: &Cluster, node: &Node, facts: &Facts) -> bool {
     let mut new = cluster.new_drivers.get(&node.name).into_iter().flatten();
-    new.any(|it| is_prebuilt(it.as_str())) || held_packages(&cluster.spec, node, facts).is_some_and(|it| it.ends_with(KERNEL_PACKAGES))
+    new.any(|it| is_prebuilt(it.as_str()))
+        || held_packages(&cluster.spec, node, facts).is_some_and(|it| it.ends_with(KERNEL_PACKAGES))
 }
 
 /// Such a module fits one kernel, and the next kernel's comes with the next driver.
@@ -43,9 +47,15 @@ fn is_prebuilt(package: &str) -> bool {
 }
 
 /// Comes after the other packages, so that their check beforehand is not put off by a new source.
-pub(super) fn add(NodeContext { cluster, node, facts, .. }: &NodeContext, resources: &mut NodeResources) {
+pub(super) fn add(
+    NodeContext { cluster, node, facts, .. }: &NodeContext,
+    resources: &mut NodeResources,
+) {
     let Some(held) = held_packages(&cluster.spec, node, facts) else { return };
-    let rules = join(held.split('|').map(|it| format!("Unattended-Upgrade::Package-Blacklist:: \"{it}\";\n")), "");
+    let rules = join(
+        held.split('|').map(|it| format!("Unattended-Upgrade::Package-Blacklist:: \"{it}\";\n")),
+        "",
+    );
     resources.configure.extend([
         settings_file("/etc/apt/apt.conf.d/51cluster-hold", &rules, &[]),
         program(LIST_UPDATES, Script::new(script::HELD_UPDATES).call("held_updates", [held])),
@@ -53,10 +63,20 @@ pub(super) fn add(NodeContext { cluster, node, facts, .. }: &NodeContext, resour
     let new = cluster.new_drivers.get(&node.name).filter(|it| !it.is_empty());
     let is_ours = new.is_some() || facts.driver.has_our_sources;
     let sources = missing_sources(&facts.driver.sources);
-    if cluster.spec.ssh.gpu_driver == GpuDriver::Install && is_ours && !facts.is_ubuntu && !sources.is_empty() {
-        resources.prepare.push(settings_file("/etc/apt/sources.list.d/cluster-nvidia.sources", &sources, &[]));
+    if cluster.spec.ssh.gpu_driver == GpuDriver::Install
+        && is_ours
+        && !facts.is_ubuntu
+        && !sources.is_empty()
+    {
+        resources.prepare.push(settings_file(
+            "/etc/apt/sources.list.d/cluster-nvidia.sources",
+            &sources,
+            &[],
+        ));
     }
-    resources.prepare.extend(new.cloned().map(|it| Resource::OneTimeTask(OneTimeTask::InstallDriver(it))));
+    resources
+        .prepare
+        .extend(new.cloned().map(|it| Resource::OneTimeTask(OneTimeTask::InstallDriver(it))));
 }
 
 /// One suite of one archive. apt refuses a second entry for it with other options.
@@ -80,18 +100,24 @@ fn missing_sources(files: &[String]) -> String {
     let entry = |(Archive { uri, suite, options }, listed): (Archive, BTreeSet<&str>)| {
         let missing = join(COMPONENTS.iter().filter(|it| !listed.contains(*it)), " ");
         let options = join(options.iter().map(|it| format!("{it}\n")), "");
-        (listed.contains("main") && !missing.is_empty() && !uri.starts_with("cdrom:"))
-            .then(|| format!("\nTypes: deb\nURIs: {uri}\nSuites: {suite}\nComponents: {missing}\n{options}"))
+        (listed.contains("main") && !missing.is_empty() && !uri.starts_with("cdrom:")).then(|| {
+            format!("\nTypes: deb\nURIs: {uri}\nSuites: {suite}\nComponents: {missing}\n{options}")
+        })
     };
     join(components.into_iter().filter_map(entry), "")
 }
 
 fn one_line_entry(line: &str) -> Option<(Archive<'_>, Vec<&str>)> {
-    let rest = line.split('#').next()?.trim().strip_prefix("deb")?.strip_prefix([' ', '\t'])?.trim();
-    let (options, rest) = rest.strip_prefix('[').and_then(|it| it.split_once(']')).unwrap_or(("", rest));
+    let rest =
+        line.split('#').next()?.trim().strip_prefix("deb")?.strip_prefix([' ', '\t'])?.trim();
+    let (options, rest) =
+        rest.strip_prefix('[').and_then(|it| it.split_once(']')).unwrap_or(("", rest));
     let options = options.split_whitespace().filter_map(|it| option(it.split_once('=')?));
     let mut words = rest.split_whitespace();
-    Some((Archive { uri: words.next()?, suite: words.next()?, options: options.collect() }, words.collect()))
+    Some((
+        Archive { uri: words.next()?, suite: words.next()?, options: options.collect() },
+        words.collect(),
+    ))
 }
 
 fn deb822_entries(stanza: &str) -> Vec<(Archive<'_>, Vec<&str>)> {
@@ -101,8 +127,11 @@ fn deb822_entries(stanza: &str) -> Vec<(Archive<'_>, Vec<&str>)> {
         values.flat_map(|(_, value)| value.split_whitespace())
     };
     let is_used = words("Types").any(|it| it == "deb") && words("Enabled").all(|it| it != "no");
-    let pairs = words("URIs").filter(|_| is_used).flat_map(|uri| words("Suites").map(move |suite| (uri, suite)));
-    let archive = |(uri, suite)| Archive { uri, suite, options: fields().filter_map(option).collect() };
+    let pairs = words("URIs")
+        .filter(|_| is_used)
+        .flat_map(|uri| words("Suites").map(move |suite| (uri, suite)));
+    let archive =
+        |(uri, suite)| Archive { uri, suite, options: fields().filter_map(option).collect() };
     pairs.map(|it| (archive(it), words("Components").collect())).collect()
 }
 
@@ -126,6 +155,11 @@ mod tests {
             "\nTypes: deb\nURIs: http://a\nSuites: trixie\nComponents: contrib non-free\nSigned-By: /k\n\
              \nTypes: deb\nURIs: http://b\nSuites: trixie-security\nComponents: non-free non-free-firmware\nSigned-By: /k\n"
         );
-        assert_eq!(missing_sources(&["deb http://a trixie main contrib non-free non-free-firmware".into()]), "");
+        assert_eq!(
+            missing_sources(
+                &["deb http://a trixie main contrib non-free non-free-firmware".into()]
+            ),
+            ""
+        );
     }
 }

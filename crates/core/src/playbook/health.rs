@@ -13,16 +13,22 @@ use crate::{
 const PROGRAM: &str = "/usr/local/sbin/cluster-health";
 const TIMER: &str = "cluster-health.timer";
 
-pub(super) fn add(context @ NodeContext { cluster, node, .. }: &NodeContext, resources: &mut NodeResources) {
+pub(super) fn add(
+    context @ NodeContext { cluster, node, .. }: &NodeContext,
+    resources: &mut NodeResources,
+) {
     if !node.has(Role::Compute) || (!cluster.spec.health && node.usable_gpus().next().is_none()) {
         return;
     }
-    let start = "[Unit]\nDescription=Checks the node, and samples its GPUs\nStartLimitIntervalSec=0\n\n";
+    let start =
+        "[Unit]\nDescription=Checks the node, and samples its GPUs\nStartLimitIntervalSec=0\n\n";
     // A process that hangs in a driver must not hold up the next pass.
     let service = format!(
         "{start}[Service]\nType=oneshot\nExecStart={PROGRAM}\nTimeoutStartSec=150\nKillMode=process\nLogLevelMax=notice\n"
     );
-    let timer = format!("{start}[Timer]\nOnActiveSec=5\nOnUnitActiveSec=30\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n");
+    let timer = format!(
+        "{start}[Timer]\nOnActiveSec=5\nOnUnitActiveSec=30\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n"
+    );
     resources.configure.extend([
         program(PROGRAM, pass(context)),
         settings_file("/etc/systemd/system/cluster-health.service", &service, &[]),
@@ -34,21 +40,35 @@ pub(super) fn add(context @ NodeContext { cluster, node, .. }: &NodeContext, res
 fn pass(context @ NodeContext { cluster, node, facts, .. }: &NodeContext) -> Script {
     let (spec, cards) = (&cluster.spec, cards(context));
     let controller = format!("{}:{CONTROLLER_PORT}", cluster.controller.address);
-    let mut script = Script::new(script::HEALTH).call("begin_pass", [node.name.as_str(), &controller]);
+    let mut script =
+        Script::new(script::HEALTH).call("begin_pass", [node.name.as_str(), &controller]);
     if !cards.is_empty() {
         if spec.health {
-            script = script.call("check_xids", cards.iter().map(|[index, _, address]| format!("{index}:{address}")));
+            script = script.call(
+                "check_xids",
+                cards.iter().map(|[index, _, address]| format!("{index}:{address}")),
+            );
         }
-        script = cards.iter().fold(script.run("look_at_driver"), |it, card| it.call("look_at_card", card));
+        script = cards
+            .iter()
+            .fold(script.run("look_at_driver"), |it, card| it.call("look_at_card", card));
     }
     if spec.health {
         let system = ["/", "/tmp", SPOOL_DIRECTORY].map(|path| ["system", path]);
         let shares = spec.storage.iter().map(|(path, share)| {
-            [if matches!(share.backing, Some(Backing::Nfs(_))) { "other" } else { "share" }, path.as_str()]
+            [
+                if matches!(share.backing, Some(Backing::Nfs(_))) { "other" } else { "share" },
+                path.as_str(),
+            ]
         });
         let homes = spec.homes();
-        let homes = Some(["share", homes.as_str()]).filter(|_| spec.storage.keys().all(|it| !homes.is_in(it)));
-        script = system.into_iter().chain(shares).chain(homes).fold(script, |it, disk| it.call("check_disk", disk));
+        let homes = Some(["share", homes.as_str()])
+            .filter(|_| spec.storage.keys().all(|it| !homes.is_in(it)));
+        script = system
+            .into_iter()
+            .chain(shares)
+            .chain(homes)
+            .fold(script, |it, disk| it.call("check_disk", disk));
         script = script.run("report_health");
     }
     if cards.is_empty() {
@@ -63,7 +83,12 @@ fn pass(context @ NodeContext { cluster, node, facts, .. }: &NodeContext) -> Scr
 
 /// The index, UUID and address of each card that jobs get. An elastic node's record has only made-up ones.
 fn cards(NodeContext { node, facts, .. }: &NodeContext) -> Vec<[String; 3]> {
-    let working = facts.gpus.cards.iter().filter_map(|(address, card)| Some((address, card.as_ref()?)));
+    let working =
+        facts.gpus.cards.iter().filter_map(|(address, card)| Some((address, card.as_ref()?)));
     let offered = working.zip(&node.gpus).enumerate().filter(|(_, (_, gpu))| !gpu.excluded);
-    offered.map(|(index, ((address, card), _))| [index.to_string(), card.uuid.to_string(), address.to_string().to_uppercase()]).collect()
+    offered
+        .map(|(index, ((address, card), _))| {
+            [index.to_string(), card.uuid.to_string(), address.to_string().to_uppercase()]
+        })
+        .collect()
 }

@@ -42,7 +42,8 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let NodeContext { cluster, node, .. } = context;
     let mut lines = Vec::new();
     if context.login_rule() != ComputeLogin::Any {
-        let gate = include_str!("../../shell/login-gate.sh").replace("@NODE@", &script::quote(node.name.as_str()));
+        let gate = include_str!("../../shell/login-gate.sh")
+            .replace("@NODE@", &script::quote(node.name.as_str()));
         resources.configure.push(file(GATE, Content::Text(gate), Access::ROOT_EXECUTABLE, &[]));
         lines.push(format!("account requisite {}", ask_gate("quiet stdout", "")));
     }
@@ -52,7 +53,10 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
     if context.login_rule() == ComputeLogin::InJob {
         let skip_for_admins = |kind, count: usize| {
-            format!("{kind} [success={count} default=ignore] {}", ask_gate("quiet quiet_log", " is-admin"))
+            format!(
+                "{kind} [success={count} default=ignore] {}",
+                ask_gate("quiet quiet_log", " is-admin")
+            )
         };
         lines.extend([
             skip_for_admins("account", 1),

@@ -211,7 +211,8 @@ pub(crate) async fn drain_until_some_are_free(
 ) -> OrStop<Vec<String>> {
     let (mut free, places) = (Vec::new(), Disruption::of(nodes));
     let are_some_free = |snapshot: &Snapshot| {
-        let busy: BTreeSet<_> = places.obstacles(snapshot).into_iter().flat_map(|job| &job.nodes).collect();
+        let busy: BTreeSet<_> =
+            places.obstacles(snapshot).into_iter().flat_map(|job| &job.nodes).collect();
         free = nodes.iter().filter(|node| !busy.contains(node)).cloned().collect();
         !free.is_empty()
     };

@@ -24,8 +24,14 @@ pub(crate) fn waiting_updates<T: AsRef<str>>(nodes: &str, packages: &[T]) -> Opt
     let names = join(packages.iter().map(AsRef::as_ref), ", ");
     let finding = match packages.iter().any(|it| it.as_ref().starts_with("linux-")) {
         _ if names.is_empty() => return None,
-        true => Finding::warning(Code::UpdateWaiting, format!("security updates wait, since the kernel is held with the driver: {names}")),
-        false => Finding::warning(Code::UpdateWaiting, format!("the held driver has updates waiting, which may be for security: {names}")),
+        true => Finding::warning(
+            Code::UpdateWaiting,
+            format!("security updates wait, since the kernel is held with the driver: {names}"),
+        ),
+        false => Finding::warning(
+            Code::UpdateWaiting,
+            format!("the held driver has updates waiting, which may be for security: {names}"),
+        ),
     };
     let quote = if nodes.contains('[') { "'" } else { "" };
     Some(finding.remedy(format!("run `cluster node upgrade {quote}{nodes}{quote}`")).on(nodes))

@@ -80,9 +80,20 @@ impl Installed {
     }
 
     /// `names`, or with `--all` those of the nodes that `fits`.
-    pub(crate) fn chosen(&self, session: &Session<'_>, names: &[String], fits: impl Fn(&Node) -> bool) -> Vec<String> {
+    pub(crate) fn chosen(
+        &self,
+        session: &Session<'_>,
+        names: &[String],
+        fits: impl Fn(&Node) -> bool,
+    ) -> Vec<String> {
         match session.context.options.all_nodes {
-            true => self.record.nodes.iter().filter(|it| fits(it)).map(|it| it.name.to_string()).collect(),
+            true => self
+                .record
+                .nodes
+                .iter()
+                .filter(|it| fits(it))
+                .map(|it| it.name.to_string())
+                .collect(),
             false => names.to_vec(),
         }
     }
@@ -100,7 +111,9 @@ impl Installed {
 
     pub(crate) fn named(&self, names: &[String]) -> Result<Vec<&(Node, Host)>> {
         let recorded = self.recorded(names)?;
-        if let Some(node) = recorded.iter().find(|node| node.elastic.is_some() && !self.has_machine(node)) {
+        if let Some(node) =
+            recorded.iter().find(|node| node.elastic.is_some() && !self.has_machine(node))
+        {
             return Err(asleep(node.name.as_str()));
         }
         require_known(names, &self.nodes.iter().map(|(_, host)| host.label()).collect::<Vec<_>>())?;

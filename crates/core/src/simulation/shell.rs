@@ -235,7 +235,9 @@ impl FakeShell {
             }
         };
         assert!(is_known, "no fake knows `{} {:?}`", call.function, call.arguments);
-        if ["reboot_host", "upgrade_packages", "unmount_share", "unmount_if_remote"].contains(&call.function.as_str()) {
+        if ["reboot_host", "upgrade_packages", "unmount_share", "unmount_if_remote"]
+            .contains(&call.function.as_str())
+        {
             run.world.lose_job(&name);
         }
         run.world.end_stranded_jobs();

@@ -7,19 +7,20 @@ use super::{
     shell::Call,
     world::World,
 };
-use crate::{
-    commands,
-    model::names::join,
-    session::context::Context,
-    spec::Spec,
-};
+use crate::{commands, model::names::join, session::context::Context, spec::Spec};
 
 impl Machine {
     pub(super) fn answer_for_apt(&self, call: &mut Call) -> bool {
         match call.function.as_str() {
-            "show_slurm_version" => call.section("slurm-version", if self.updates.contains("slurmd") { "old" } else { "new" }),
+            "show_slurm_version" => call.section(
+                "slurm-version",
+                if self.updates.contains("slurmd") { "old" } else { "new" },
+            ),
             "list_updates" => {
-                call.section("upgrade-trial", join(self.updates.iter().map(|it| format!("Inst {it}")), "\n"));
+                call.section(
+                    "upgrade-trial",
+                    join(self.updates.iter().map(|it| format!("Inst {it}")), "\n"),
+                );
                 call.section("slurm-packages", "slurmd");
                 call.section("slurm-offered", "24.11.5");
                 self.show_reboot_due(call);
@@ -34,7 +35,10 @@ impl Machine {
             "update_lists" => {}
             "upgrade_slurm" => drop(self.updates.remove("slurmd")),
             "upgrade_packages" => {
-                assert_eq!(call.arguments[0], "new", "a node's Slurm would be ahead of the controller's");
+                assert_eq!(
+                    call.arguments[0], "new",
+                    "a node's Slurm would be ahead of the controller's"
+                );
                 if std::mem::take(&mut self.updates).contains("kernel") {
                     self.write(REBOOT_REQUEST, "");
                 }
@@ -66,11 +70,17 @@ fn node_upgrade() {
         assert!(world.machines.values().all(|it| it.updates.is_empty() && it.boots == 1));
     };
     world.try_every_fault(&spec, &command, |run, _| {
-        assert!(run.unlocked_changes.iter().all(|it| !it.contains("upgrade_")), "{:?}", run.unlocked_changes);
+        assert!(
+            run.unlocked_changes.iter().all(|it| !it.contains("upgrade_")),
+            "{:?}",
+            run.unlocked_changes
+        );
         // Until the first node is back in service, the second has not begun.
         let [first, second] = ["10.0.0.2", "10.0.0.3"].map(|it| &run.world.machines[it]);
         if second.updates.is_empty() && !first.updates.is_empty() {
-            assert!(run.steps.iter().filter(|it| it.contains("gpu1: upgrade_packages")).count() == 0);
+            assert!(
+                run.steps.iter().filter(|it| it.contains("gpu1: upgrade_packages")).count() == 0
+            );
         }
     });
     Case { locks: false, ..case(world, &spec, command, &done) }.survives_every_fault();

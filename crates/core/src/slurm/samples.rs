@@ -40,7 +40,9 @@ impl Samples {
     /// `None` if the field holds something else, such as a site's own text.
     pub(super) fn parse(extra: &str) -> Option<Self> {
         let mut samples = Self::default();
-        for (key, value) in extra.strip_prefix(PREFIX)?.split(' ').filter_map(|it| it.split_once('=')) {
+        for (key, value) in
+            extra.strip_prefix(PREFIX)?.split(' ').filter_map(|it| it.split_once('='))
+        {
             match (key, Vec::from_iter(value.split(',')).as_slice()) {
                 ("at", [at]) => samples.at = at.parse().ok()?,
                 ("card", [index, use_percent, used, total, busy_at]) => {
@@ -59,7 +61,9 @@ impl Samples {
                     user: (*user).into(),
                     name: (*name).into(),
                 }),
-                ("updates", names) => samples.held_updates.extend(names.iter().filter(|it| !it.is_empty()).map(|it| (*it).to_owned())),
+                ("updates", names) => samples
+                    .held_updates
+                    .extend(names.iter().filter(|it| !it.is_empty()).map(|it| (*it).to_owned())),
                 _ => {}
             }
         }
@@ -78,10 +82,18 @@ mod tests {
 
     #[test]
     fn a_sites_own_text_is_no_sample() {
-        let samples = Samples::parse("cluster1 at=5000 card=1,0,512,24576,3000 stray=1,77,,ada,python later=x updates=").unwrap();
-        assert_eq!(samples.cards[&1], CardSample { use_percent: 0, used_mib: 512, total_mib: 24576, idle_seconds: 2000 });
+        let samples = Samples::parse(
+            "cluster1 at=5000 card=1,0,512,24576,3000 stray=1,77,,ada,python later=x updates=",
+        )
+        .unwrap();
+        assert_eq!(
+            samples.cards[&1],
+            CardSample { use_percent: 0, used_mib: 512, total_mib: 24576, idle_seconds: 2000 }
+        );
         assert_eq!((samples.strays[0].used_mib, &*samples.strays[0].name), (None, "python"));
-        assert!(samples.held_updates.is_empty() && samples.is_fresh(5100) && !samples.is_fresh(5400));
+        assert!(
+            samples.held_updates.is_empty() && samples.is_fresh(5100) && !samples.is_fresh(5400)
+        );
         assert_eq!(Samples::parse(r#"{"rack": 3}"#), None);
     }
 }

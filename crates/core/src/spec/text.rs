@@ -45,7 +45,8 @@ impl Spec {
             });
             (host.label(), entry)
         });
-        config["ssh"] = json!({ "hosts": Value::Object(hosts.collect()), "gpu_driver": self.ssh.gpu_driver });
+        config["ssh"] =
+            json!({ "hosts": Value::Object(hosts.collect()), "gpu_driver": self.ssh.gpu_driver });
         config["health"] = json!(self.health.to_string());
         let mut statements = BTreeSet::new();
         add_statements("", &config, &mut statements);

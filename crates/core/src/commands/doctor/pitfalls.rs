@@ -94,9 +94,13 @@ fn exposed_driver(ExaminedNode { host, answer, .. }: &ExaminedNode) -> Option<Fi
     let package = answer.text("exposed-driver").lines().next()?;
     let remedy = match host.instance {
         None => "set `ssh.gpu_driver: hold`, and run `cluster up`",
-        Some(_) => "add a file for /etc/apt/apt.conf.d to `files`, with `Unattended-Upgrade::Package-Blacklist:: \".*nvidia\";`",
+        Some(_) => {
+            "add a file for /etc/apt/apt.conf.d to `files`, with `Unattended-Upgrade::Package-Blacklist:: \".*nvidia\";`"
+        }
     };
-    let message = format!("automatic updates can replace its NVIDIA driver ({package}), and then every new GPU job fails");
+    let message = format!(
+        "automatic updates can replace its NVIDIA driver ({package}), and then every new GPU job fails"
+    );
     Some(Finding::warning(Code::DriverNotHeld, message).remedy(remedy))
 }
 

@@ -4,10 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::{
     cluster::{Gpu, Node},
-    model::{
-        finding::Finding,
-        hostlist,
-    },
+    model::{finding::Finding, hostlist},
     session::{
         health::waiting_updates,
         report::{CardStatus, StrayProcess},
@@ -17,15 +14,25 @@ use crate::{
 
 const IDLE_SECONDS: u64 = 30 * 60;
 
-pub(super) fn of_node(node: &Node, holders: &HashMap<(String, usize), Holder>, samples: Option<&Samples>) -> Vec<CardStatus> {
+pub(super) fn of_node(
+    node: &Node,
+    holders: &HashMap<(String, usize), Holder>,
+    samples: Option<&Samples>,
+) -> Vec<CardStatus> {
     let order = slurm::slurm_order(node);
     let card = |(index, gpu): (usize, &Gpu)| {
         let holder = holders.get(&(node.name.to_string(), order.iter().position(|it| *it == gpu)?));
         let (job, user) = holder.map(|it| (it.job.clone(), it.user.clone())).unzip();
         let sample = samples.and_then(|it| it.cards.get(&index));
-        let idle_seconds = sample.zip(holder).map(|(sample, job)| sample.idle_seconds.min(job.seconds_run));
+        let idle_seconds =
+            sample.zip(holder).map(|(sample, job)| sample.idle_seconds.min(job.seconds_run));
         let strays = samples.iter().flat_map(|it| &it.strays).filter(|it| it.card == index);
-        let strays = strays.map(|it| StrayProcess { pid: it.pid, user: it.user.clone(), name: it.name.clone(), memory_mib: it.used_mib });
+        let strays = strays.map(|it| StrayProcess {
+            pid: it.pid,
+            user: it.user.clone(),
+            name: it.name.clone(),
+            memory_mib: it.used_mib,
+        });
         Some(CardStatus {
             index,
             kind: gpu.kind.clone(),
@@ -43,12 +50,17 @@ pub(super) fn of_node(node: &Node, holders: &HashMap<(String, usize), Holder>, s
 }
 
 /// One for each set of updates, however many nodes wait for it.
-pub(super) fn held_updates<'a>(nodes: impl Iterator<Item = (&'a str, &'a Samples)>) -> Vec<Finding> {
+pub(super) fn held_updates<'a>(
+    nodes: impl Iterator<Item = (&'a str, &'a Samples)>,
+) -> Vec<Finding> {
     let mut waiting = BTreeMap::<_, Vec<_>>::new();
     for (name, samples) in nodes {
         waiting.entry(&samples.held_updates).or_default().push(name);
     }
-    waiting.into_iter().filter_map(|(packages, nodes)| waiting_updates(&hostlist::fold(nodes), packages)).collect()
+    waiting
+        .into_iter()
+        .filter_map(|(packages, nodes)| waiting_updates(&hostlist::fold(nodes), packages))
+        .collect()
 }
 
 #[cfg(test)]
@@ -58,10 +70,20 @@ mod tests {
 
     #[test]
     fn a_job_is_not_blamed_for_the_idle_time_before_it() {
-        let node = cluster_of(&spec_with("", ""), &[Some(gpu_box(1, &[(1, "A", 0), (2, "A", 1), (3, "A", 2)]))]).controller;
+        let node = cluster_of(
+            &spec_with("", ""),
+            &[Some(gpu_box(1, &[(1, "A", 0), (2, "A", 1), (3, "A", 2)]))],
+        )
+        .controller;
         let text = "NodeName=box1 State=MIXED CPUAlloc=1 SlurmdStartTime=1\n   Extra=cluster1 at=9000 card=0,0,1,9,1 card=1,0,1,9,1 card=2,0,1,9,1";
-        let holder = |card, seconds_run| (("box1".to_owned(), card), Holder { job: "1".into(), user: "ada".into(), seconds_run });
-        let cards = of_node(&node, &[holder(0, 1799), holder(1, 1800)].into(), slurm::parse_nodes(text)[0].samples.as_ref());
+        let holder = |card, seconds_run| {
+            (("box1".to_owned(), card), Holder { job: "1".into(), user: "ada".into(), seconds_run })
+        };
+        let cards = of_node(
+            &node,
+            &[holder(0, 1799), holder(1, 1800)].into(),
+            slurm::parse_nodes(text)[0].samples.as_ref(),
+        );
         let idle = cards.iter().map(|it| (it.idle_seconds, it.idle));
         assert_eq!(Vec::from_iter(idle), [(Some(1799), false), (Some(1800), true), (None, false)]);
     }

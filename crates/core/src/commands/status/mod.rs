@@ -76,7 +76,8 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     let mut script = Script::new(script::SLURM).call("show_shares", shares.keys());
     let has_gpus = record.nodes.iter().any(|node| !node.gpus.is_empty());
     if has_gpus {
-        script = script.run("require_controller").run("show_time").run("describe_jobs_on_gpu_nodes");
+        script =
+            script.run("require_controller").run("show_time").run("describe_jobs_on_gpu_nodes");
     }
     let usage = async {
         match shares.is_empty() && !has_gpus {
@@ -104,7 +105,9 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
         report.findings.extend(state(name).and_then(|it| self_drain(it, Level::Warning)));
     }
     let names = record.nodes.iter().map(|node| node.name.as_str());
-    report.findings.extend(cards::held_updates(names.filter_map(|name| Some((name, samples(name)?)))));
+    report
+        .findings
+        .extend(cards::held_updates(names.filter_map(|name| Some((name, samples(name)?)))));
     report.jobs =
         snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
     report.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();

@@ -23,7 +23,9 @@ const LOCK_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) async fn await_lock(session: &mut Session<'_>, controller: &Remote) -> OrStop {
     loop {
         match session.lock(controller).await {
-            Err(finding) if finding.code == Code::Locked => session.working(&controller.label, "waiting for another run"),
+            Err(finding) if finding.code == Code::Locked => {
+                session.working(&controller.label, "waiting for another run")
+            }
             other => return session.or_stop(other),
         }
         tokio::time::sleep(LOCK_INTERVAL).await;
@@ -44,7 +46,9 @@ pub(super) async fn list(session: &Session<'_>, host: &Remote, slurm: &str) -> R
 /// Returns whether the host needs a reboot now.
 pub(super) async fn upgrade(session: &Session<'_>, host: &Remote, slurm: &str) -> Result<bool> {
     let script = locked().call("upgrade_packages", [slurm, driver::PACKAGES]);
-    run(session, host, "upgrading packages", script).await.map(|it| it.section("reboot-due").is_some())
+    run(session, host, "upgrading packages", script)
+        .await
+        .map(|it| it.section("reboot-due").is_some())
 }
 
 pub(super) async fn upgrade_slurm(session: &Session<'_>, controller: &Remote) -> Result<()> {

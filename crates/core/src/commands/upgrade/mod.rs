@@ -59,7 +59,11 @@ async fn upgrade_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let mut controller = controller.map(|it| pending.remove(it));
     let names = pending.iter().chain(&controller).map(Pending::name);
     let mut losses = Disruption::of(names).losses(Some(&before), session.context.options.end_jobs);
-    losses.extend(session.or_stop(controller.as_ref().map(|it| new_release(&installed, it)).transpose())?.flatten());
+    losses.extend(
+        session
+            .or_stop(controller.as_ref().map(|it| new_release(&installed, it)).transpose())?
+            .flatten(),
+    );
     session.approve(losses).await?;
     session.has_begun = true;
 
@@ -102,13 +106,22 @@ impl Pending<'_> {
 }
 
 /// An elastic node's system comes from its group's image.
-fn lasting_nodes(session: &mut Session<'_>, installed: &Installed, names: &[String]) -> OrStop<Vec<(Node, Host)>> {
+fn lasting_nodes(
+    session: &mut Session<'_>,
+    installed: &Installed,
+    names: &[String],
+) -> OrStop<Vec<(Node, Host)>> {
     let names = installed.chosen(session, names, |_| true);
-    let (elastic, lasting): (Vec<_>, Vec<_>) =
-        session.or_stop(installed.recorded(&names))?.into_iter().partition(|it| it.elastic.is_some());
+    let (elastic, lasting): (Vec<_>, Vec<_>) = session
+        .or_stop(installed.recorded(&names))?
+        .into_iter()
+        .partition(|it| it.elastic.is_some());
     session.found((!elastic.is_empty()).then(|| {
         let names = hostlist::fold(elastic.iter().map(|it| &it.name));
-        Finding::info(Code::LeftOut, format!("{names} are elastic, and get their packages from their group's image"))
+        Finding::info(
+            Code::LeftOut,
+            format!("{names} are elastic, and get their packages from their group's image"),
+        )
     }));
     let names: Vec<_> = lasting.iter().map(|it| it.name.to_string()).collect();
     Ok(session.or_stop(installed.named(&names))?.into_iter().cloned().collect())
@@ -128,7 +141,8 @@ async fn find_work<'a>(
     });
     let lists: Vec<Result<_>> = lists.await;
     let controller = named.iter().zip(&lists).find(|((node, _), _)| node.has(Role::Controller));
-    let controller_moves = controller.is_some_and(|(_, it)| it.as_ref().is_ok_and(|it| !it.of_slurm.is_empty()));
+    let controller_moves =
+        controller.is_some_and(|(_, it)| it.as_ref().is_ok_and(|it| !it.of_slurm.is_empty()));
     let mut pending = Vec::new();
     for (place @ (node, host), updates) in named.iter().zip(lists) {
         let mut updates = match updates {
@@ -141,10 +155,16 @@ async fn find_work<'a>(
         session.found(updates.warnings().into_iter().map(|it| it.on(&node.name)));
         if updates.is_slurm_ahead && !controller_moves {
             updates.of_slurm.clear();
-            let finding = Finding::warning(Code::LeftOut, "its Slurm stays as it is, since it must not be newer than the controller's");
-            session.found([finding.remedy("upgrade the controller too, as with `--all`").on(&node.name)]);
+            let finding = Finding::warning(
+                Code::LeftOut,
+                "its Slurm stays as it is, since it must not be newer than the controller's",
+            );
+            session.found([finding
+                .remedy("upgrade the controller too, as with `--all`")
+                .on(&node.name)]);
         }
-        let was_begun = updates.is_slurm_half_done || snapshot.nodes.get(node.name.as_str()).is_some_and(is_own_drain);
+        let was_begun = updates.is_slurm_half_done
+            || snapshot.nodes.get(node.name.as_str()).is_some_and(is_own_drain);
         match updates.has_work() || was_begun {
             true => pending.push(Pending { place, updates }),
             false => session.finished(&host.label(), true),
@@ -156,22 +176,42 @@ async fn find_work<'a>(
 /// The loss in another release of Slurm on the controller, or the refusal of one that is too far on.
 fn new_release(installed: &Installed, controller: &Pending) -> Result<Option<Loss>> {
     let (old, updates) = (controller.place.0.slurm, &controller.updates);
-    let Some(new) = updates.offered_slurm.filter(|new| *new != old && !updates.of_slurm.is_empty()) else { return Ok(None) };
+    let Some(new) = updates.offered_slurm.filter(|new| *new != old && !updates.of_slurm.is_empty())
+    else {
+        return Ok(None);
+    };
     if let Some(node) = installed.record.nodes.iter().find(|node| !new.accepts(node.slurm)) {
-        let message = format!("apt offers Slurm {new}, which can't work with the {} of {}", node.slurm, node.name);
-        return Err(Finding::error(Code::SlurmVersion, message).remedy("check which release apt's sources name there").on(controller.name()));
+        let message = format!(
+            "apt offers Slurm {new}, which can't work with the {} of {}",
+            node.slurm, node.name
+        );
+        return Err(Finding::error(Code::SlurmVersion, message)
+            .remedy("check which release apt's sources name there")
+            .on(controller.name()));
     }
-    let message = format!("converts Slurm's state and history from {old} to {new}, and no older release can use them then");
+    let message = format!(
+        "converts Slurm's state and history from {old} to {new}, and no older release can use them then"
+    );
     Ok(Some(Loss::serious(LossKind::History, message)))
 }
 
 /// Within a release, the controller's own jobs go on meanwhile.
-async fn upgrade_slurm(session: &mut Session<'_>, installed: &Installed, controller: &mut Pending<'_>) -> OrStop {
+async fn upgrade_slurm(
+    session: &mut Session<'_>,
+    installed: &Installed,
+    controller: &mut Pending<'_>,
+) -> OrStop {
     if controller.updates.of_slurm.is_empty() && !controller.updates.is_slurm_half_done {
         return Ok(());
     }
     if controller.updates.offered_slurm != Some(controller.place.0.slurm) {
-        drain_with_reason(session, &installed.controller, &Disruption::of([controller.name()]), FOR_UPGRADE).await?;
+        drain_with_reason(
+            session,
+            &installed.controller,
+            &Disruption::of([controller.name()]),
+            FOR_UPGRADE,
+        )
+        .await?;
         let note = Finding::info(Code::SlurmVersion, "Slurm's config depends on its release");
         session.found([note.remedy("run `cluster up` afterwards")]);
     }
@@ -179,12 +219,21 @@ async fn upgrade_slurm(session: &mut Session<'_>, installed: &Installed, control
     session.or_stop(apt::upgrade_slurm(session, &installed.controller).await)?;
     session.unlock().await;
     let packages = std::mem::take(&mut controller.updates.of_slurm);
-    session.report.changes.extend(upgrade_change(&controller.name(), packages.iter(), Impact::Restart));
+    session.report.changes.extend(upgrade_change(
+        &controller.name(),
+        packages.iter(),
+        Impact::Restart,
+    ));
     Ok(())
 }
 
 /// Takes each node out of `group` as it begins.
-async fn upgrade_group(session: &mut Session<'_>, installed: &Installed, group: &mut Vec<Pending<'_>>, before: &Snapshot) -> OrStop {
+async fn upgrade_group(
+    session: &mut Session<'_>,
+    installed: &Installed,
+    group: &mut Vec<Pending<'_>>,
+    before: &Snapshot,
+) -> OrStop {
     let (controller, spec) = (&installed.controller, installed.record.spec());
     while !group.is_empty() {
         let names: Vec<_> = group.iter().map(Pending::name).collect();
@@ -200,7 +249,11 @@ async fn upgrade_group(session: &mut Session<'_>, installed: &Installed, group: 
         for (pending, upgrade) in batch.iter().zip(upgrades) {
             match upgrade {
                 Ok(is_reboot_due) => {
-                    session.report.changes.extend(upgrade_change(&pending.name(), pending.updates.packages(), Impact::InterruptsJobs));
+                    session.report.changes.extend(upgrade_change(
+                        &pending.name(),
+                        pending.updates.packages(),
+                        Impact::InterruptsJobs,
+                    ));
                     reboots.insert(pending.name(), is_reboot_due);
                 }
                 Err(finding) => {
@@ -209,7 +262,8 @@ async fn upgrade_group(session: &mut Session<'_>, installed: &Installed, group: 
                 }
             }
         }
-        let upgraded = batch.iter().filter(|it| reboots.contains_key(&it.name())).map(|it| it.place);
+        let upgraded =
+            batch.iter().filter(|it| reboots.contains_key(&it.name())).map(|it| it.place);
         let finish = async |session: &mut Session<'_>, subject: &mut Subject<'_>| {
             let name = subject.node.name.as_str();
             let was_unwell = before.nodes.get(name).is_some_and(|it| it.health_problem().is_some());
@@ -220,13 +274,21 @@ async fn upgrade_group(session: &mut Session<'_>, installed: &Installed, group: 
     Ok(())
 }
 
-async fn bring_back(session: &mut Session<'_>, subject: &mut Subject<'_>, is_reboot_due: bool, was_unwell: bool) -> OrStop {
-    let live = if is_reboot_due { subject.reboot(session).await? } else { subject.probe(session).await? };
+async fn bring_back(
+    session: &mut Session<'_>,
+    subject: &mut Subject<'_>,
+    is_reboot_due: bool,
+    was_unwell: bool,
+) -> OrStop {
+    let live =
+        if is_reboot_due { subject.reboot(session).await? } else { subject.probe(session).await? };
     match subject.check(session, &live).await? {
         // That says nothing about the upgrade.
         Some(fault) if was_unwell => {
             subject.leave_to_its_checks(session, &fault).await?;
-            session.report_or_stop(fault.findings.into_iter().map(|it| Finding { level: Level::Warning, ..it }))
+            session.report_or_stop(
+                fault.findings.into_iter().map(|it| Finding { level: Level::Warning, ..it }),
+            )
         }
         Some(fault) => session.report_or_stop(fault.findings),
         None if subject.put_back(session).await? => try_job(session, subject).await,
@@ -235,44 +297,78 @@ async fn bring_back(session: &mut Session<'_>, subject: &mut Subject<'_>, is_reb
 }
 
 /// A node that fails is drained again.
-async fn try_job(session: &mut Session<'_>, Subject { node, controller, .. }: &Subject<'_>) -> OrStop {
+async fn try_job(
+    session: &mut Session<'_>,
+    Subject { node, controller, .. }: &Subject<'_>,
+) -> OrStop {
     let snapshot = running_slurm(session, controller).await?;
     if snapshot.nodes.get(node.name.as_str()).is_none_or(|it| it.health() != Health::Free) {
         return Ok(());
     }
     session.working(&controller.label, "running a test job");
     let script = test_jobs::script([*node].into_iter());
-    let answer = controller.query_within(test_jobs::DEADLINE, Privilege::Root, "running a test job", script).await;
+    let answer = controller
+        .query_within(test_jobs::DEADLINE, Privilege::Root, "running a test job", script)
+        .await;
     let finding = test_jobs::verdict(&session.or_stop(answer)?, node).map(|it| it.on(&node.name));
     if finding.as_ref().is_some_and(Finding::is_error) {
-        order_slurm(session, controller, "draining", "drain_nodes", [node.name.as_str(), FOR_UPGRADE]).await?;
+        order_slurm(
+            session,
+            controller,
+            "draining",
+            "drain_nodes",
+            [node.name.as_str(), FOR_UPGRADE],
+        )
+        .await?;
     }
     session.report_or_stop(finding)
 }
 
 /// After a failure, the nodes that nothing was done to go on taking jobs.
-async fn reopen(session: &mut Session<'_>, controller: &Remote, untouched: &[Pending<'_>]) -> OrStop {
+async fn reopen(
+    session: &mut Session<'_>,
+    controller: &Remote,
+    untouched: &[Pending<'_>],
+) -> OrStop {
     if untouched.is_empty() {
         return Ok(());
     }
     let names = hostlist::fold(untouched.iter().map(Pending::name));
-    let finding = Finding::warning(Code::LeftOut, format!("the upgrade stopped, and left {names} out"));
+    let finding =
+        Finding::warning(Code::LeftOut, format!("the upgrade stopped, and left {names} out"));
     session.found([finding.remedy("mend the errors above, and run the command again; a node that failed stays drained until then")]);
     let snapshot = running_slurm(session, controller).await?;
     // One with no package left is half done, by an earlier run.
-    let is_waiting = |it: &&Pending| it.updates.packages().next().is_some() && snapshot.nodes.get(&it.name()).is_some_and(is_own_drain);
+    let is_waiting = |it: &&Pending| {
+        it.updates.packages().next().is_some()
+            && snapshot.nodes.get(&it.name()).is_some_and(is_own_drain)
+    };
     match hostlist::fold(untouched.iter().filter(is_waiting).map(Pending::name)) {
         drained if drained.is_empty() => Ok(()),
-        drained => order_slurm(session, controller, &format!("resuming {drained}"), "resume_nodes", [&drained]).await,
+        drained => {
+            order_slurm(
+                session,
+                controller,
+                &format!("resuming {drained}"),
+                "resume_nodes",
+                [&drained],
+            )
+            .await
+        }
     }
 }
 
-fn upgrade_change<'a>(node: &str, packages: impl Iterator<Item = &'a String>, impact: Impact) -> Option<Change> {
+fn upgrade_change<'a>(
+    node: &str,
+    packages: impl Iterator<Item = &'a String>,
+    impact: Impact,
+) -> Option<Change> {
     let packages: Vec<_> = packages.collect();
     let more = match packages.len().saturating_sub(PACKAGES_NAMED) {
         0 => String::new(),
         count => format!(" and {count} more"),
     };
     let resource = format!("packages {}{more}", join(packages.iter().take(PACKAGES_NAMED), ", "));
-    (!packages.is_empty()).then(|| Change { impact, ..Change::new(node, Action::Upgrade, resource) })
+    (!packages.is_empty())
+        .then(|| Change { impact, ..Change::new(node, Action::Upgrade, resource) })
 }

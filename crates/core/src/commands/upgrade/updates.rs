@@ -36,7 +36,8 @@ impl Updates {
         let is_slurms = |name: &String| answer.text("slurm-packages").lines().any(|it| it == name);
         let (of_slurm, others) = names.map(str::to_owned).partition(is_slurms);
         let kept_back = trial.lines().skip_while(|line| !line.ends_with("kept back:")).skip(1);
-        let kept_back = kept_back.take_while(|line| line.starts_with(' ')).flat_map(str::split_whitespace);
+        let kept_back =
+            kept_back.take_while(|line| line.starts_with(' ')).flat_map(str::split_whitespace);
         Self {
             of_slurm,
             others,
@@ -61,13 +62,21 @@ impl Updates {
     /// What stays out of date, whatever the run does.
     pub(super) fn warnings(&self) -> Vec<Finding> {
         let unlisted = (!self.update_errors.is_empty()).then(|| {
-            Finding::warning(Code::LeftOut, "apt could not fetch all of its lists, so updates may be missing")
-                .log(&self.update_errors)
-                .remedy("make `sudo apt-get update` work there, and run this again")
+            Finding::warning(
+                Code::LeftOut,
+                "apt could not fetch all of its lists, so updates may be missing",
+            )
+            .log(&self.update_errors)
+            .remedy("make `sudo apt-get update` work there, and run this again")
         });
         let kept_back = (!self.kept_back.is_empty()).then(|| {
-            Finding::warning(Code::LeftOut, format!("apt keeps these back: {}", join(&self.kept_back, ", ")))
-                .remedy("see `apt-mark showhold` there, and what `sudo apt-get dist-upgrade` would remove")
+            Finding::warning(
+                Code::LeftOut,
+                format!("apt keeps these back: {}", join(&self.kept_back, ", ")),
+            )
+            .remedy(
+                "see `apt-mark showhold` there, and what `sudo apt-get dist-upgrade` would remove",
+            )
         });
         unlisted.into_iter().chain(kept_back).collect()
     }
@@ -81,8 +90,15 @@ mod tests {
     fn slurms_packages_and_those_kept_back_are_told_apart() {
         let trial = "The following packages have been kept back:\n  a b\n  c\nThe following packages will be upgraded:\n  d slurmd\n\
             Inst d [1] (2 x [all])\nInst slurmd [1] (2 x [amd64])\nConf d (2 x [all])";
-        let updates = Updates::parse(&Answer::of(&[("upgrade-trial", trial), ("slurm-packages", "slurmctld\nslurmd")]));
-        let lists = [join(&updates.of_slurm, " "), join(&updates.others, " "), join(&updates.kept_back, " ")];
+        let updates = Updates::parse(&Answer::of(&[
+            ("upgrade-trial", trial),
+            ("slurm-packages", "slurmctld\nslurmd"),
+        ]));
+        let lists = [
+            join(&updates.of_slurm, " "),
+            join(&updates.others, " "),
+            join(&updates.kept_back, " "),
+        ];
         assert_eq!(lists, ["slurmd", "d", "a b c"]);
     }
 }

@@ -55,6 +55,8 @@ impl DriverFacts {
     /// The kinds of kernel that it follows, such as `generic-hwe-24.04` or `amd64`.
     pub(crate) fn kernel_flavours(&self) -> impl Iterator<Item = &str> {
         let images = self.installed.iter().filter_map(|it| it.strip_prefix("linux-image-"));
-        images.filter(|it| !it.starts_with(|c: char| c.is_ascii_digit()) && !it.starts_with("unsigned-"))
+        images.filter(|it| {
+            !it.starts_with(|c: char| c.is_ascii_digit()) && !it.starts_with("unsigned-")
+        })
     }
 }

@@ -201,7 +201,9 @@ impl Facts {
         Ok(Self {
             os_name: os("PRETTY_NAME").unwrap_or("an unknown system").to_owned(),
             os_supported: shipped.is_some(),
-            is_ubuntu: os("UBUNTU_CODENAME").is_some() || os("ID") == Some("ubuntu") || codename == Some("noble"),
+            is_ubuntu: os("UBUNTU_CODENAME").is_some()
+                || os("ID") == Some("ubuntu")
+                || codename == Some("noble"),
             hostname: field(answer, "hostname", |text| text.split('.').next())?,
             boot_id: answer.text("boot").to_owned(),
             cards: network::cards(answer.text("network-cards")),

@@ -9,7 +9,10 @@ use super::{
     reader::{Reader, Section, items},
     yaml::{Node, Value},
 };
-use crate::spec::{AccountName, ComputeLogin, Isolation, OutsideDirectory, Person, UserDirectory, Users, not_one_of};
+use crate::spec::{
+    AccountName, ComputeLogin, Isolation, OutsideDirectory, Person, UserDirectory, Users,
+    not_one_of,
+};
 
 const MAX_ACCOUNTS: usize = 5000;
 
@@ -22,7 +25,10 @@ pub(super) fn users(reader: &mut Reader, node: Option<&Node>, isolation: Isolati
             home: reader.host_path(keys.get("home")),
             compute_login: reader
                 .parse_with(keys.get("compute_login"), |text| match (text.parse()?, isolation) {
-                    (ComputeLogin::InJob, Isolation::None) => Err("with `slurm.isolation: none` no session can be confined; use `with-job`".into()),
+                    (ComputeLogin::InJob, Isolation::None) => Err(
+                        "with `slurm.isolation: none` no session can be confined; use `with-job`"
+                            .into(),
+                    ),
                     (rule, _) => Ok(rule),
                 })
                 .unwrap_or_default(),
