@@ -19,7 +19,8 @@ done
 # On a busy machine the kernel's check of its timer can fail, and it then panics. So it does
 # when the emulated cmpxchg16b spoils the flags. So only programs get cx16, which Open MPI needs.
 # With norandmaps, QEMU finds a program's code again at the address at which it has translated it.
-exec qemu-system-x86_64 -accel tcg -cpu qemu64 -m 1536 -smp 2 \
+# With a thread for each processor, one can run code that the other has just patched, and panic.
+exec qemu-system-x86_64 -accel tcg,thread=single -cpu qemu64 -m 1536 -smp 2 \
     -nodefaults -display none -serial stdio \
     -monitor unix:monitor,server,nowait -kernel "$image/kernel" -initrd "$image/initrd" \
     -append 'root=/dev/vda rw init=/usr/sbin/seed-init console=ttyS0 quiet net.ifnames=0 mitigations=off no_timer_check norandmaps init_on_alloc=0 clearcpuid=cx16' \

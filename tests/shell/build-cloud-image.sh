@@ -13,7 +13,7 @@ chroot "$root" systemctl --quiet mask docker.service docker.socket containerd.se
 # Any other data source would look for a metadata service.
 echo 'datasource_list: [NoCloud]' >"$root/etc/cloud/cloud.cfg.d/99-source.cfg"
 
-set -- munge slurm-wlm logrotate systemd-timesyncd tinyproxy-bin nfs-common nfs-kernel-server \
+set -- munge slurm-wlm logrotate tmux systemd-timesyncd tinyproxy-bin nfs-common nfs-kernel-server \
     emacs-nox docker.io make openmpi-bin python3-mpi4py libpam-slurm-adopt
 echo "$@" >"$cloud/packages"
 install_into "$root" "$image/sources.list" --download-only "$@" slapd ldap-utils sssd-ldap \

@@ -27,7 +27,7 @@ mmdebstrap --quiet --variant=minbase "$@" \
         systemd-timesyncd make ufw avahi-daemon fish tcsh libfaketime cloud-init needrestart \
         slapd ldap-utils sssd-ldap libnss-sss libpam-sss cracklib-runtime slurmdbd slurm-wlm-mysql-plugin \
         mariadb-server-core mariadb-client-core ca-certificates \
-        openmpi-bin python3-mpi4py libpmix-dev iproute2 age unattended-upgrades libpam-slurm-adopt msmtp opensmtpd' \
+        openmpi-bin python3-mpi4py libpmix-dev iproute2 age unattended-upgrades libpam-slurm-adopt msmtp opensmtpd tmux python3-venv' \
     "$suite" "$root"
 
 mv "$root/mirror" "$image/mirror"

@@ -27,6 +27,8 @@ ask_slurm() {
         Extra=*) extra=${line#Extra=} ;;
         esac
     done <node
+    # A reason outlasts its drain, until the node is next heard from.
+    case $state in *DRAIN* | DOWN* | *FAIL*) ;; *) reason='' ;; esac
 }
 
 is_drained_by_us() { case $reason in "$HEALTH"*) ;; *) return 1 ;; esac }

@@ -7,9 +7,14 @@ use crate::bed::{Gpu, Host, Lab, Output, Root, wait_until};
 
 const MISMATCH: &str = "Failed to initialize NVML: Driver/library version mismatch\n";
 
-/// With its reason.
+/// With its reason, which Slurm forgets a moment after a drain has ended.
 pub(super) fn state(head: &Root, name: &str) -> String {
-    head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"))
+    let mut state = String::new();
+    wait_until("the node has been heard from", || {
+        state = head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"));
+        !state.starts_with("idle") || state == "idle none"
+    });
+    state
 }
 
 /// As the timer would, but now. The first start may only join a pass that began earlier.
@@ -156,10 +161,10 @@ pub(super) fn status_shows_who_really_uses_a_card(lab: &Lab) {
     gpu1.sh("echo $(($(date +%s) - 1900)) >/run/cluster-health/busy0");
     assert_eq!(cards()[0]["idle"], false);
     head.write(
-        "/usr/local/bin/scontrol",
-        "#!/bin/sh\n/usr/bin/scontrol \"$@\" | sed 's/RunTime=00:0/RunTime=01:0/'\n",
+        "/usr/local/bin/squeue",
+        "#!/bin/sh\n/usr/bin/squeue \"$@\" | sed 's/|alice|/&1:0/'\n",
     );
-    head.sh("chmod 755 /usr/local/bin/scontrol");
+    head.sh("chmod 755 /usr/local/bin/squeue");
     lab.run("cluster status").succeeded().says("idle for 3");
     assert_eq!(head.sh("squeue -h -o %T"), "RUNNING");
 

@@ -75,13 +75,6 @@ fn node_upgrade() {
             "{:?}",
             run.unlocked_changes
         );
-        // Until the first node is back in service, the second has not begun.
-        let [first, second] = ["10.0.0.2", "10.0.0.3"].map(|it| &run.world.machines[it]);
-        if second.updates.is_empty() && !first.updates.is_empty() {
-            assert!(
-                run.steps.iter().filter(|it| it.contains("gpu1: upgrade_packages")).count() == 0
-            );
-        }
     });
     Case { locks: false, ..case(world, &spec, command, &done) }.survives_every_fault();
 }

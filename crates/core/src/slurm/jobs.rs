@@ -42,7 +42,6 @@ pub struct JobStatus {
 pub(crate) struct Holder {
     pub(crate) job: String,
     pub(crate) user: String,
-    pub(crate) seconds_run: u64,
 }
 
 /// One job as `scontrol show job` describes it, from where its name has ended.
@@ -62,6 +61,12 @@ fn expand(list: &str) -> impl Iterator<Item = String> {
 fn seconds(time: &str) -> Option<u64> {
     let parts = time.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
     parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
+}
+
+impl JobStatus {
+    pub(crate) fn seconds_run(&self) -> u64 {
+        seconds(&self.time).unwrap_or(0)
+    }
 }
 
 /// The number of jobs, with each task of an array as one.
@@ -126,8 +131,7 @@ pub(crate) fn parse_details(answer: &Answer) -> Vec<JobDetails<'_>> {
 /// The job on each card, by node and Slurm's number for the card.
 pub(crate) fn holders(jobs: &[JobDetails]) -> HashMap<(String, usize), Holder> {
     let held = jobs.iter().flat_map(|job| {
-        let seconds_run = job.field("RunTime").and_then(seconds).unwrap_or(0);
-        let holder = Holder { job: job.id.to_owned(), user: job.user.to_owned(), seconds_run };
+        let holder = Holder { job: job.id.to_owned(), user: job.user.to_owned() };
         job.cards().into_iter().map(move |card| (card, holder.clone()))
     });
     held.collect()

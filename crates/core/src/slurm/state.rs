@@ -56,7 +56,8 @@ impl NodeState {
 
     /// What its own checks have found, if they have drained it.
     pub(crate) fn health_problem(&self) -> Option<&str> {
-        self.reason.as_deref()?.strip_prefix(HEALTH_REASON)
+        // The reason outlasts the drain, until the node is next heard from.
+        self.reason.as_deref()?.strip_prefix(HEALTH_REASON).filter(|_| self.is_out_of_service())
     }
 
     /// Whether a job could start there before someone says so.

@@ -9,7 +9,7 @@ use crate::{
         health::waiting_updates,
         report::{CardStatus, StrayProcess},
     },
-    slurm::{self, Holder, Samples},
+    slurm::{self, Holder, JobStatus, Samples},
 };
 
 const IDLE_SECONDS: u64 = 30 * 60;
@@ -17,6 +17,7 @@ const IDLE_SECONDS: u64 = 30 * 60;
 pub(super) fn of_node(
     node: &Node,
     holders: &HashMap<(String, usize), Holder>,
+    jobs: &HashMap<&str, &JobStatus>,
     samples: Option<&Samples>,
 ) -> Vec<CardStatus> {
     let order = slurm::slurm_order(node);
@@ -24,8 +25,9 @@ pub(super) fn of_node(
         let holder = holders.get(&(node.name.to_string(), order.iter().position(|it| *it == gpu)?));
         let (job, user) = holder.map(|it| (it.job.clone(), it.user.clone())).unzip();
         let sample = samples.and_then(|it| it.cards.get(&index));
+        let running = holder.and_then(|it| jobs.get(it.job.as_str()));
         let idle_seconds =
-            sample.zip(holder).map(|(sample, job)| sample.idle_seconds.min(job.seconds_run));
+            sample.zip(running).map(|(sample, job)| sample.idle_seconds.min(job.seconds_run()));
         let strays = samples.iter().flat_map(|it| &it.strays).filter(|it| it.card == index);
         let strays = strays.map(|it| StrayProcess {
             pid: it.pid,
@@ -66,7 +68,10 @@ pub(super) fn held_updates<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{cluster_of, gpu_box, spec_with};
+    use crate::{
+        fixtures::{cluster_of, gpu_box, spec_with},
+        host::remote::Answer,
+    };
 
     #[test]
     fn a_job_is_not_blamed_for_the_idle_time_before_it() {
@@ -76,12 +81,18 @@ mod tests {
         )
         .controller;
         let text = "NodeName=box1 State=MIXED CPUAlloc=1 SlurmdStartTime=1\n   Extra=cluster1 at=9000 card=0,0,1,9,1 card=1,0,1,9,1 card=2,0,1,9,1";
-        let holder = |card, seconds_run| {
-            (("box1".to_owned(), card), Holder { job: "1".into(), user: "ada".into(), seconds_run })
+        let holder = |card, job: &str| {
+            (("box1".to_owned(), card), Holder { job: job.into(), user: "ada".into() })
         };
+        let answer = Answer::of(&[
+            ("job RUNNING|main|box1|1|ada|29:59||None", ""),
+            ("job RUNNING|main|box1|2|ada|30:00||None", ""),
+        ]);
+        let jobs = slurm::parse_jobs(&answer);
         let cards = of_node(
             &node,
-            &[holder(0, 1799), holder(1, 1800)].into(),
+            &[holder(0, "1"), holder(1, "2")].into(),
+            &jobs.iter().map(|it| (it.status.id.as_str(), &it.status)).collect(),
             slurm::parse_nodes(text)[0].samples.as_ref(),
         );
         let idle = cards.iter().map(|it| (it.idle_seconds, it.idle));

@@ -96,12 +96,14 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     let groups = snapshot.iter().flat_map(|it| group_findings(&record.nodes, it, Level::Warning));
     report.findings.extend(groups);
     let holders = slurm::holders(&slurm::parse_details(&usage));
+    let jobs = snapshot.iter().flat_map(|it| &it.jobs);
+    let jobs = jobs.map(|job| (job.status.id.as_str(), &job.status)).collect();
     let now = usage.text("now").parse().unwrap_or(u64::MAX);
     let state = |name: &str| snapshot.as_ref()?.nodes.get(name);
     let samples = |name: &str| state(name)?.samples.as_ref().filter(|it| it.is_fresh(now));
     for (status, node) in report.nodes.iter_mut().zip(&record.nodes) {
         let name = node.name.as_str();
-        status.cards = cards::of_node(node, &holders, samples(name));
+        status.cards = cards::of_node(node, &holders, &jobs, samples(name));
         report.findings.extend(state(name).and_then(|it| self_drain(it, Level::Warning)));
     }
     let names = record.nodes.iter().map(|node| node.name.as_str());
