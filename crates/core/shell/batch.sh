@@ -54,8 +54,9 @@ save_revisions() {
 }
 
 forget_host() {
+    remove_program
     rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json" \
-        "$STATE/previous" "$STATE"/*-unfinished "$WRITTEN" /run/cluster-health
+        "$STATE/previous" "$STATE"/*-unfinished "$WRITTEN" /run/cluster-health /run/cluster-mail
     remove_state_directory
 }
 

@@ -94,3 +94,9 @@ observe_associations() {
     timeout 20 sacctmgr --noheader --parsable2 show associations "Cluster=$1" \
         Format=Account,User,MaxSubmitJobs,GrpTRES
 }
+
+observe_qos() {
+    section qos
+    systemctl is-active --quiet slurmdbd || return 0
+    timeout 20 sacctmgr --noheader --parsable2 show qos Format=Name,MaxTRESPerUser
+}

@@ -104,10 +104,17 @@ set_associations() {
     [ -z "$4" ] || manage modify user where "Name=$4" "Cluster=$1" set MaxSubmitJobs=0
 }
 
-# set_gpu_limit CLUSTER ACCOUNT COUNT
+# set_gpu_limit CLUSTER ACCOUNT COUNT PERSON: with no person, for everyone.
 set_gpu_limit() {
     wait_until 30 knows_gpus || true
-    manage modify user where "Cluster=$1" "Account=$2" set "GrpTRES=gres/gpu=$3"
+    manage modify user where "Cluster=$1" "Account=$2" ${4:+"Name=$4"} set "GrpTRES=gres/gpu=$3"
+}
+
+# set_qos_limit QOS COUNT
+set_qos_limit() {
+    wait_until 30 knows_gpus || true
+    manage add qos "$1" Flags=DenyOnLimit
+    manage modify qos where "Name=$1" set "MaxTRESPerUser=gres/gpu=$2"
 }
 
 knows_gpus() { sacctmgr --noheader --parsable2 show tres | grep -q '^gres|gpu|'; }

@@ -34,6 +34,7 @@ probe() {
     probe_accounts "$@"
     probe_slurm
     probe_gpus
+    show_program_sample
     show_state manifest
     show_record
     show_state people

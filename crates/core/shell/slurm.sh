@@ -8,6 +8,7 @@ unset SLURM_CONF SLURM_CLUSTERS $(env | sed -n 's/^\(S\(QUEUE\|INFO\|CONTROL\)_[
 # Slurm's own clients would go on trying for many seconds.
 require_controller() {
     systemctl is-active --quiet slurmctld && return 0
+    [ -e "$STATE/overview.json" ] && timeout 5 scontrol ping | grep -q ' is UP' && return 0
     section stopped
     exit 0
 }

@@ -1,31 +1,7 @@
 # shellcheck shell=sh
-# The controller's own `cluster`, and the images and logs of the nodes that it launches.
+# The images and logs of the nodes that the steward launches.
 
-PROGRAM=/usr/local/lib/cluster/cluster
 SHIPPED=/var/cache/cluster-shipped
-
-show_program() {
-    section digest; sha256sum "$PROGRAM" 2>/dev/null | cut -d' ' -f1
-    section machine; uname -m
-    section libc; getconf GNU_LIBC_VERSION
-}
-
-# receive_program BYTES DIGEST VERSION
-receive_program() {
-    mkdir -p "${PROGRAM%/*}"
-    section ready
-    head -c "$1" <&3 >"$PROGRAM.part"
-    echo "$2  $PROGRAM.part" | sha256sum --check --quiet
-    chmod 755 "$PROGRAM.part"
-    found=$("$PROGRAM.part" --version)
-    [ "$found" = "cluster $3" ] || {
-        echo "it is $found, and this is $3"
-        return 1
-    }
-    "$PROGRAM.part" steward check
-    sync "$PROGRAM.part"
-    mv "$PROGRAM.part" "$PROGRAM"
-}
 
 # Takes out all that is secret or tells one machine from another. It has never had the munge key.
 clean_for_image() {

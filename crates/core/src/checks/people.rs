@@ -59,7 +59,7 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
     findings.extend(differing_groups(spec, &accounts));
     let roster = Roster::new(spec, id, ledger, &accounts, &chosen_ids);
     findings.extend(homes(spec, &roster, &hosts));
-    if users.outside().is_some() && !spec.limits.is_unused() {
+    if users.outside().is_some() && spec.has_limits() {
         let message =
             "with `limits`, only those of your directory who are in `users.accounts` can run jobs";
         findings.push(Finding::info(Code::LoginRestricted, message));
@@ -237,7 +237,7 @@ pub(super) fn check(
     let loses = [
         (
             "last key",
-            facts.traits.login_key_is_ours && listed.is_none_or(|it| it.ssh_keys.is_empty()),
+            facts.traits.login_key_is_ours && listed.is_none_or(|it| it.ssh_keys.is_empty() && it.ssh_key_urls.is_empty()),
         ),
         ("sudo", facts.traits.login_sudo_is_ours && listed.is_none_or(|it| !it.sudo)),
     ];

@@ -3,6 +3,7 @@
 mod history;
 mod name_table;
 mod node;
+mod overview;
 pub(crate) mod people;
 mod recorded;
 
@@ -31,6 +32,7 @@ pub(crate) use self::{
     history::{History, Start},
     name_table::NameTable,
     node::{ElasticNode, Gpu, Node},
+    overview::Overview,
     recorded::Recorded,
 };
 

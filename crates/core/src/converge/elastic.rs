@@ -70,19 +70,6 @@ impl Convergence<'_, '_> {
         Ok(target)
     }
 
-    /// Puts the steward on the controller and gives it its rights. The first round has made the
-    /// controller keep its credentials from its users.
-    pub(super) async fn install_steward(&mut self, controller: &Remote) -> OrStop {
-        let Some(program) = &self.inputs.program else { return Ok(()) };
-        if let Some(change) = self.session.or_stop(program.change(controller).await)? {
-            self.session.working(&controller.label, &change.action.activity(&change.resource));
-            self.session.or_stop(program.install(controller).await)?;
-            self.session.report.changes.push(change);
-        }
-        let site = self.session.or_stop(self.session.sites.elastic_site())?;
-        self.session.or_stop(site.grant_controller_role(&self.spec).await)
-    }
-
     /// Ends pauses and rests, and the drains that were for this run's changes.
     pub(super) async fn reopen_elastic(
         &mut self,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::steward_program::Program;
+use super::program::Program;
 use crate::{
     engine::Secrets,
     model::finding::Result,
@@ -15,7 +15,7 @@ use crate::{
 pub(crate) struct Inputs {
     pub(crate) materials: Arc<Materials>,
     pub(super) secrets: Secrets,
-    /// For the controller, if it is to have a steward.
+    /// For the controller and the login nodes.
     pub(super) program: Option<Program>,
 }
 

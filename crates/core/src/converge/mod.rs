@@ -7,17 +7,18 @@ pub(crate) mod departures;
 mod elastic;
 pub(crate) mod image;
 pub(crate) mod inputs;
+mod install_program;
 mod losses;
 pub(crate) mod machines;
 pub(crate) mod outside;
 mod preflight;
 mod prepare;
 mod preview;
+mod program;
 pub(crate) mod proposal;
 mod queue;
 pub(crate) mod removal;
 pub(crate) mod rollback;
-mod steward_program;
 mod target;
 pub(crate) mod test_jobs;
 mod verify;
@@ -124,7 +125,8 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.session.found(missing_shares(&target.cluster));
 
         // Before the record changes its format, or the steward could end no instance.
-        self.install_steward(&controller).await?;
+        self.install_programs(&target).await?;
+        target.others.retain(|member| self.is_live(member));
         outside::add_database(self.session, &controller, &target.cluster, &self.inputs).await?;
         let disruption = self.approve_losses(&target).await?;
         drain_and_wait(self.session, &controller, &disruption).await?;

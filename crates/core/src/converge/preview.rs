@@ -31,9 +31,7 @@ impl Convergence<'_, '_> {
         let mut changes = Vec::from_iter(absent_database(cluster).map(|(_, change)| change));
         changes.extend(adoption.changes());
         self.session.report.config = adoption.offered_config(cluster);
-        if let Some(program) = &self.inputs.program {
-            changes.extend(self.session.or_stop(program.change(&target.controller.remote).await)?);
-        }
+        changes.extend(self.program_changes(&target).await?);
         for (member, preview) in target.members().zip(previews.await) {
             changes.extend(self.session.or_stop(preview)?);
             let later = cluster.missing_shares();

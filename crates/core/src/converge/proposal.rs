@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{inputs::Inputs, steward_program::Program};
+use super::{inputs::Inputs, program::Program};
 use crate::{
     checks,
     model::{
@@ -15,7 +15,7 @@ use crate::{
         installed::{Installed, require_known},
     },
     sites::provider::Proposal,
-    spec::{Host, Role, Spec, StewardSource},
+    spec::{Host, Role, Spec},
 };
 
 /// The spec that a run aims at, and what its sites would do for that.
@@ -35,8 +35,9 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     let inputs = Inputs::gather(session, &spec).await;
     let mut proposal = session.or_stop(session.sites.plan(&spec).await)?;
     let architecture = architecture_of_controller(&proposal.inventory.hosts);
-    let program = spec.has_steward().then(|| Program::read(&spec, architecture)).transpose();
-    let unfit = program.as_ref().err().map(|it| it.clone().about(&spec, StewardSource::KEY));
+    let program = Program::chosen(&spec, session.context.own_program.as_deref());
+    let steward = program.as_ref().filter(|_| spec.has_steward());
+    let unfit = steward.and_then(|it| it.unfit_for_steward(&spec, architecture));
     session.report_or_stop(proposal.inventory.findings.iter().cloned().chain(unfit))?;
     // Otherwise the controller's own release is asked, before anything changes.
     if !proposal.changes.is_empty() {
@@ -51,7 +52,7 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     }
     Ok(DesiredState {
         spec,
-        inputs: Inputs { program: program.ok().flatten(), ..inputs? },
+        inputs: Inputs { program, ..inputs? },
         proposal,
     })
 }

@@ -98,6 +98,7 @@ impl Item {
             | Resource::DirectoryEntry(_)
             | Resource::Associations(_)
             | Resource::GpuLimit(_)
+            | Resource::QosLimit(_)
             | Resource::Hooks(_)
             | Resource::OneTimeTask(_) => None,
             Resource::Block(block) => Some(Self::Block(block.path.clone())),

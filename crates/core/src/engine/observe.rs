@@ -119,6 +119,7 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             Resource::Homes(path) => ask("observe_homes", path.as_str()),
             Resource::DirectoryEntry(_) => ask("observe_entries", ""),
             Resource::Associations(wanted) => ask("observe_associations", wanted.cluster.as_str()),
+            Resource::QosLimit(limit) => ask("observe_qos", &limit.qos),
             Resource::Hooks(_) => ask("observe_hooks", ""),
             Resource::Mount(_) => ask("observe_mounts", ""),
             Resource::ShareRoot(root) => ask("observe_roots", root.path.as_str()),

@@ -17,6 +17,8 @@ pub(super) struct People {
     pub(super) associations: HashMap<String, Association>,
     /// Those who can submit jobs under any account.
     pub(super) submitters: HashSet<String>,
+    /// The GPUs for each person, by the name of each QOS that limits them.
+    pub(super) qos_limits: HashMap<String, u32>,
 }
 
 pub(super) struct Account {
@@ -50,6 +52,10 @@ impl People {
                 .collect(),
             entries: answer.text("entries").split("\n\n").filter_map(entry).collect(),
             submitters: answer.text("associations").lines().filter_map(submitter).collect(),
+            qos_limits: answer.text("qos").lines().filter_map(|line| {
+                let (name, limits) = line.split_once('|')?;
+                Some((name.to_owned(), gpus_in(limits)?))
+            }).collect(),
             associations: answer.text("associations").lines().filter_map(association).collect(),
         }
     }
@@ -68,6 +74,10 @@ fn association(line: &str) -> Option<(String, Association)> {
     let [ACCOUNT, person, submits, resources] = line.split('|').collect::<Vec<_>>()[..] else {
         return None;
     };
-    let gpus = resources.split(',').find_map(|limit| limit.strip_prefix("gres/gpu=")?.parse().ok());
+    let gpus = gpus_in(resources);
     (!person.is_empty()).then(|| (person.to_owned(), Association { barred: submits == "0", gpus }))
+}
+
+fn gpus_in(limits: &str) -> Option<u32> {
+    limits.split(',').find_map(|limit| limit.strip_prefix("gres/gpu=")?.parse().ok())
 }

@@ -14,7 +14,7 @@ use crate::{
         secret::{PasswordName, SecretName},
     },
     playbook::resource::{
-        Access, Account, Format, GpuLimit, Hook, Membership, Mount, ShareRoot, TreePermissions,
+        Access, Account, Format, Hook, Membership, Mount, QosLimit, ShareRoot, TreePermissions,
     },
     slurm::ACCOUNT,
     spec::{AccountName, PersonId},
@@ -88,7 +88,9 @@ pub(super) enum Operation {
         allow: Vec<AccountName>,
         bar: Vec<AccountName>,
     },
-    SetGpuLimit(GpuLimit),
+    /// With no person, for everyone.
+    SetGpuLimit { cluster: ClusterName, person: Option<AccountName>, gpus: Option<u32> },
+    SetQosLimit(QosLimit),
     Renumber(Move),
     ForgetHooks(Vec<String>),
     RunHook {
@@ -194,9 +196,12 @@ impl Operation {
                 "set_associations",
                 [cluster.as_str(), ACCOUNT, &join(allow, ","), &join(bar, ",")],
             ),
-            Self::SetGpuLimit(GpuLimit { cluster, gpus }) => {
+            Self::SetGpuLimit { cluster, person, gpus } => {
                 let count = gpus.map_or(-1, i64::from).to_string();
-                script.call("set_gpu_limit", [cluster.as_str(), ACCOUNT, &count])
+                script.call("set_gpu_limit", [cluster.as_str(), ACCOUNT, &count, &join(person, "")])
+            }
+            Self::SetQosLimit(QosLimit { qos, gpus_per_user }) => {
+                script.call("set_qos_limit", [qos, &gpus_per_user.map_or(-1, i64::from).to_string()])
             }
             Self::Renumber(Move { kind, name, from, to }) => script
                 .call("renumber", [kind.noun(), name.as_str(), &from.to_string(), &to.to_string()]),

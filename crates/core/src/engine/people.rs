@@ -11,7 +11,8 @@ use crate::{
         change::Action,
         names::{HostPath, join},
     },
-    playbook::resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person},
+    playbook::resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person, QosLimit},
+    spec::AccountName,
 };
 
 pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
@@ -127,12 +128,36 @@ pub(super) fn associations(
 
 /// `is_stale` if the associations are about to change.
 pub(super) fn gpu_limit(limit: &GpuLimit, observed: &Observed, is_stale: bool) -> Option<Step> {
-    let gpus = &limit.gpus;
-    let differs = observed.people.associations.values().any(|found| found.gpus != *gpus);
-    (differs || (is_stale && gpus.is_some())).then(|| Step {
-        action: if gpus.is_some() { Action::Update } else { Action::Remove },
-        resource: format!("GPU limit {}", join(gpus, "")).trim_end().to_owned(),
-        operations: vec![Operation::SetGpuLimit(limit.clone())],
+    let GpuLimit { cluster, gpus, own } = limit;
+    let found = &observed.people.associations;
+    let has_own = |name: &str| name.parse().is_ok_and(|name: AccountName| own.contains_key(&name));
+    let sets_all = (is_stale && gpus.is_some()) || found.iter().any(|(name, it)| it.gpus != *gpus && !has_own(name));
+    let is_wrong = |(name, gpus): &(&AccountName, &u32)| {
+        sets_all || is_stale || found.get(name.as_str()).is_some_and(|it| it.gpus != Some(**gpus))
+    };
+    let wrong: Vec<_> = own.iter().filter(is_wrong).collect();
+    let set = |person: Option<&AccountName>, gpus| Operation::SetGpuLimit { cluster: cluster.clone(), person: person.cloned(), gpus };
+    let operations = sets_all.then(|| set(None, *gpus)).into_iter();
+    let operations: Vec<_> = operations.chain(wrong.iter().map(|(name, gpus)| set(Some(name), Some(**gpus)))).collect();
+    let values = gpus.iter().filter(|_| sets_all).map(u32::to_string);
+    let values = join(values.chain(wrong.iter().map(|(name, gpus)| format!("{gpus} for {name}"))), ", ");
+    (!operations.is_empty()).then(|| Step {
+        action: if values.is_empty() { Action::Remove } else { Action::Update },
+        resource: format!("GPU limit {values}").trim_end().to_owned(),
+        operations,
+    })
+}
+
+/// `is_stale` if slurmdbd is about to restart, perhaps with another database.
+pub(super) fn qos_limit(limit: &QosLimit, observed: &Observed, is_stale: bool) -> Option<Step> {
+    let QosLimit { qos, gpus_per_user } = limit;
+    let found = observed.people.qos_limits.get(qos);
+    (found != gpus_per_user.as_ref() || (is_stale && found.is_some())).then(|| {
+        let (action, resource) = match gpus_per_user {
+            Some(gpus) => (Action::Update, format!("GPU limit {gpus} in the QOS {qos}")),
+            None => (Action::Remove, format!("GPU limit in the QOS {qos}")),
+        };
+        Step::new(action, resource, [Operation::SetQosLimit(limit.clone())])
     })
 }
 

@@ -49,6 +49,7 @@ impl Secrets {
                 PasswordName::Directory,
                 spec.users.outside().and_then(|it| it.bind_password.as_ref()),
             ),
+            (PasswordName::Mail, spec.mail.as_ref().and_then(|it| it.password.as_ref())),
         ];
         let (mut secrets, mut findings) = (Self::default(), Vec::new());
         for (name, source) in sources {
@@ -56,6 +57,7 @@ impl Secrets {
             let (whose, write): (_, fn(&Secret) -> _) = match name {
                 PasswordName::Database => ("the database's", passwords::for_slurm),
                 PasswordName::Directory => ("the directory's", passwords::for_sssd),
+                PasswordName::Mail => ("the mail relay's", |it| Ok(Secret::new(it.expose()))),
             };
             let plain = passwords::read(whose, source, fetcher).await;
             match plain.and_then(|plain| Ok(Password { written: write(&plain)?, plain })) {

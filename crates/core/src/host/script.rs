@@ -14,6 +14,7 @@ pub(crate) const PROBE: &str = concat!(
     include_str!("../../shell/probe.sh"),
     include_str!("../../shell/probe-storage.sh"),
     include_str!("../../shell/probe-driver.sh"),
+    include_str!("../../shell/program.sh"),
 );
 pub(crate) const OBSERVE: &str = concat!(
     include_str!("../../shell/disks.sh"),
@@ -46,6 +47,7 @@ pub(crate) const APPLY: &str = concat!(
     include_str!("../../shell/backup.sh"),
     include_str!("../../shell/backup-accounts.sh"),
     include_str!("../../shell/restore.sh"),
+    include_str!("../../shell/program.sh"),
 );
 pub(crate) const SCHEDULED_BACKUP: &str = concat!(
     include_str!("../../shell/batch.sh"),
@@ -65,6 +67,8 @@ pub(crate) const UPGRADE: &str = concat!(
     include_str!("../../shell/services.sh"),
     include_str!("../../shell/upgrade.sh"),
 );
+pub(crate) const PROGRAM: &str = include_str!("../../shell/program.sh");
+pub(crate) const MAIL: &str = include_str!("../../shell/mail.sh");
 pub(crate) const LOGS: &str = include_str!("../../shell/logs.sh");
 pub(crate) const STEWARD: &str =
     concat!(include_str!("../../shell/logs.sh"), include_str!("../../shell/steward.sh"));

@@ -363,6 +363,14 @@ pub enum Code {
     LostController,
     /// The newest scheduled backup is old, or has not been copied.
     OldBackup,
+    /// The relay has not taken the controller's mail.
+    MailNotSent,
+    /// The command of `exec` failed on some nodes.
+    CommandFailed,
+    /// The job of `shell` was refused, or has ended.
+    JobFailed,
+    /// `usage` needs accounting, and the cluster has none.
+    NoHistory,
     /// Someone who is locked still has jobs.
     JobsRemain,
     /// A node's own checks have found a fault, and it takes no jobs until that has passed.
@@ -400,6 +408,8 @@ impl Code {
                 | Self::BadAnswer
                 | Self::StepFailed
                 | Self::HookFailed
+                | Self::CommandFailed
+                | Self::JobFailed
                 | Self::DownloadFailed
                 | Self::DirectoryFailed
                 | Self::DatabaseFailed

@@ -25,6 +25,7 @@ pub(crate) enum SecretName {
 pub(crate) enum PasswordName {
     Database,
     Directory,
+    Mail,
 }
 
 impl SecretName {

@@ -3,16 +3,17 @@
 use super::{
     HEADER, NodeContext, NodeResources, drop_in, file, log_rotation,
     resource::{
-        Access, Associations, Content, GpuLimit, OneTimeTask, Resource, Service, ServiceState,
+        Access, Associations, Content, GpuLimit, OneTimeTask, QosLimit, Resource, Service, ServiceState,
     },
     settings_file,
 };
 use crate::{
+    cluster::Cluster,
     model::{
         names::{PackageName, fixed, join},
         secret::PasswordName,
     },
-    slurm::{LOG_DIRECTORY, state_directory},
+    slurm::{LOG_DIRECTORY, partition_qos, state_directory},
     spec::{Database, Role},
 };
 
@@ -109,7 +110,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
     resources.service(fixed(UNIT), ServiceState::Running);
 
-    if !cluster.spec.limits.is_unused() {
+    if cluster.spec.has_limits() {
         let roster = &cluster.roster;
         let locked = roster.members.iter().filter(|member| context.is_locked(member));
         let barred: std::collections::BTreeSet<_> =
@@ -128,10 +129,25 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
 
 /// Comes after slurmctld, from which the database learns that there are GPUs.
 pub(super) fn add_limits(context: &NodeContext, resources: &mut NodeResources) {
-    let spec = &context.cluster.spec;
-    if context.database().is_some() && !spec.limits.is_unused() {
-        let limit = GpuLimit { cluster: spec.name.clone(), gpus: spec.limits.gpus_per_user };
-        resources.services.push(Resource::GpuLimit(limit));
+    let (cluster, spec) = (context.cluster, &context.cluster.spec);
+    if context.database().is_none() || !spec.has_limits() {
+        return;
+    }
+    let own = spec.users.accounts.iter().filter_map(|(name, it)| Some((name.clone(), it.max_gpus?)));
+    let limit = GpuLimit { cluster: spec.name.clone(), gpus: spec.limits.gpus_per_user, own: own.collect() };
+    resources.services.push(Resource::GpuLimit(limit));
+    resources.services.extend(cluster.partitions.iter().filter_map(|(name, partition)| {
+        let qos = partition_qos(cluster, name)?;
+        Some(Resource::QosLimit(QosLimit { qos, gpus_per_user: partition.gpus_per_user }))
+    }));
+}
+
+/// The lines for slurmctld's unit. It does not start without a partition's QOS, which a new or a
+/// restored database lacks.
+pub(super) fn create_qos(cluster: &Cluster) -> String {
+    match join(cluster.partitions.keys().filter_map(|name| partition_qos(cluster, name)), ",") {
+        names if names.is_empty() => names,
+        names => format!("ExecStartPre=-/usr/bin/timeout 30 /usr/bin/sacctmgr --immediate --quiet add qos {names} Flags=DenyOnLimit\n"),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Scheduled backups: the controller's timer, and the node that gets the copies.
 
 use super::{
-    NodeContext, NodeResources, directory, program,
+    NodeContext, NodeResources, directory, mail, program,
     resource::{Access, OneTimeTask, Resource, ServiceState},
     settings_file,
 };
@@ -74,7 +74,7 @@ pub(super) fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
     let (every, start) =
         (every.0.as_secs(), "[Unit]\nDescription=Takes a backup of the cluster\n\n");
     let service =
-        format!("{start}[Service]\nType=oneshot\nExecStart={PROGRAM}\nTimeoutStartSec=6h\n");
+        format!("{start}[Service]\nType=oneshot\nExecStart={PROGRAM}\nTimeoutStartSec=6h\n{}", mail::after_backup(context));
     let timer = format!(
         "{start}[Timer]\nOnActiveSec={}\nOnUnitInactiveSec={every}\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n",
         every.min(FIRST_SECONDS)

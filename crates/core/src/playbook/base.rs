@@ -1,14 +1,14 @@
 //! What every node has, whatever its roles.
 
 use super::{
-    NodeContext, NodeResources, accounting, backups, jobs, ldap, login_rules, people, proxy,
+    NodeContext, NodeResources, accounting, backups, jobs, ldap, login_rules, mail, people, proxy,
     resource::{Account, Resource, ServiceState},
     settings_file, steward, storage,
 };
 use crate::{
     model::names::{PackageName, fixed},
     slurm::LOG_DIRECTORY,
-    spec::ServiceAccount,
+    spec::{Role, ServiceAccount},
 };
 
 const TIME_DAEMON: &str = "systemd-timesyncd";
@@ -48,6 +48,9 @@ pub(super) fn add_packages(context: &NodeContext, resources: &mut NodeResources)
         packages.push(fixed(TIME_DAEMON));
     }
     packages.extend(jobs::pmix_package(context));
+    // It keeps the terminal of `cluster shell` when the connection drops.
+    packages.extend(context.node.has(Role::Compute).then(|| fixed("tmux")));
+    packages.extend(mail::packages(context));
     packages.extend(storage::packages(context));
     packages.extend(proxy::package(context));
     packages.extend(steward::packages(context));

@@ -1,7 +1,7 @@
 //! The controller role: slurmctld, and the config that it serves to the nodes.
 
 use super::{
-    NodeContext, NodeResources, drop_in, file, log_rotation,
+    NodeContext, NodeResources, accounting, drop_in, file, log_rotation,
     resource::{Access, Content, Resource, ServiceState},
 };
 use crate::{model::names::fixed, slurm::Config, spec::Role};
@@ -23,7 +23,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
     resources.configure.extend([
         // Debian 12's unit makes no directory for the pid file.
-        drop_in(UNIT, &needs, "PIDFile=\nRuntimeDirectory=slurmctld\n"),
+        drop_in(UNIT, &needs, &format!("PIDFile=\nRuntimeDirectory=slurmctld\n{}", accounting::create_qos(context.cluster))),
         log_rotation(UNIT),
     ]);
     resources.configure.extend(served_files(context.config));

@@ -12,6 +12,7 @@ mod jobs;
 mod ldap;
 mod login;
 mod login_rules;
+mod mail;
 mod munge;
 mod network;
 mod ownership;
@@ -83,6 +84,7 @@ pub(crate) fn resources_of(
         login_rules::add,
         accounting::add,
         steward::add,
+        mail::add,
         controller::add,
         accounting::add_limits,
         site::add_configured,

@@ -1,6 +1,6 @@
 //! The kinds of thing that the playbook can want on a host.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{collections::{BTreeMap, BTreeSet}, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use crate::{
     host::facts::PersonIds,
@@ -40,6 +40,7 @@ pub(crate) enum Resource {
     DirectoryEntry(DirectoryEntry),
     Associations(Associations),
     GpuLimit(GpuLimit),
+    QosLimit(QosLimit),
     Hooks(Hooks),
     OneTimeTask(OneTimeTask),
 }
@@ -220,6 +221,15 @@ pub(crate) struct Associations {
 pub(crate) struct GpuLimit {
     pub(crate) cluster: ClusterName,
     pub(crate) gpus: Option<u32>,
+    /// Those who have another.
+    pub(crate) own: BTreeMap<AccountName, u32>,
+}
+
+/// The limit in a partition's QOS.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct QosLimit {
+    pub(crate) qos: String,
+    pub(crate) gpus_per_user: Option<u32>,
 }
 
 /// All that one node has in one phase, in order.

@@ -28,6 +28,8 @@ pub struct Context<'a> {
     pub options: Options,
     /// The config file, if the spec came from one.
     pub file: Option<ConfigFile>,
+    /// The `cluster` that `up` puts on the controller and the login nodes, unless the config names one.
+    pub own_program: Option<PathBuf>,
     /// The providers of the cluster's other sites, if it has several.
     pub(crate) other_sites: Vec<&'a dyn Provider>,
     /// Where the steward finds the files of the controller that it runs on.
@@ -76,6 +78,7 @@ impl<'a> Context<'a> {
             who: "someone".into(),
             options: Options::default(),
             file: None,
+            own_program: None,
             other_sites: Vec::new(),
             controller_root: "/".into(),
         }

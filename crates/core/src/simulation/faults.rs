@@ -30,7 +30,7 @@ const ELASTIC: &str = "cpu: { instance_type: m7i.large, count: 0, max: 1 }";
 /// `head` and the first `count` of `gpu1` and `gpu2`.
 pub(super) fn lab(directory: &AdminDirectory, count: u8, more: &str) -> Spec {
     let nodes = (1..=count).map(|it| format!(", {{ host: 10.0.0.{}, name: gpu{it} }}", it + 1));
-    directory.spec(&format!("name: lab\nssh: {{ hosts: [{{ host: 10.0.0.1, name: head, roles: [controller, compute] }}{}] }}\n{more}", join(nodes, "")))
+    directory.spec(&format!("name: lab\nbinary: cluster\nssh: {{ hosts: [{{ host: 10.0.0.1, name: head, roles: [controller, compute] }}{}] }}\n{more}", join(nodes, "")))
 }
 
 pub(super) fn cloud(directory: &AdminDirectory, groups: &str) -> Spec {

@@ -1,6 +1,6 @@
 //! slurm.conf and cgroup.conf, in terms that 22.05, 23.11 and 24.11 all accept.
 
-use super::{defaults, gres, power};
+use super::{defaults, gres, limits, mail, power};
 use crate::{
     cluster::{Cluster, NameTable, Node},
     model::{
@@ -20,7 +20,8 @@ pub(super) const HEADER: &str =
     "# Written by `cluster up`, which undoes edits. Change cluster.yaml instead.\n";
 
 /// Options whose values are lists, so that a user's items add to ours.
-const LISTS: [&str; 9] = [
+const LISTS: [&str; 10] = [
+    "JobSubmitPlugins",
     "PrivateData",
     "PrologFlags",
     "SchedulerParameters",
@@ -173,6 +174,8 @@ fn general(cluster: &Cluster) -> Options {
         options.set("PrologFlags", "contain");
     }
     accounting(cluster, &mut options);
+    limits::add_general(cluster, &mut options);
+    mail::add(spec, &mut options);
     power::add_general(cluster, &mut options);
     defaults::add(cluster, &mut options);
     options.apply(&spec.slurm.settings);
@@ -210,7 +213,7 @@ fn accounting(cluster: &Cluster, options: &mut Options) {
     if let Some(first) = first_job_id(cluster) {
         options.set("FirstJobId", first);
     }
-    if !spec.limits.is_unused() {
+    if spec.has_limits() {
         options.set("AccountingStorageEnforce", "associations,limits");
     }
     if spec.limits.fairshare {
@@ -285,6 +288,7 @@ fn partition_line(cluster: &Cluster, name: &PartitionName, partition: &Partition
     if let Some(weight) = cpus.checked_div(gpus).filter(|_| cluster.spec.limits.fairshare) {
         options.set("TRESBillingWeights", format!("CPU=1,GRES/gpu={}", weight.max(1)));
     }
+    limits::add_to_partition(cluster, name, &mut options);
     power::add_to_partition(cluster, &nodes, &mut options);
     options.apply(&partition.settings);
     options.render(" ")

@@ -5,6 +5,8 @@ mod defaults;
 mod gres;
 mod handmade;
 mod jobs;
+mod limits;
+pub(crate) mod mail;
 mod power;
 mod reasons;
 mod samples;
@@ -25,6 +27,7 @@ pub(crate) use self::{
     gres::{cuda_indexes, slurm_order},
     handmade::{Difference, Handmade},
     jobs::{Holder, Job, JobDetails, count_tasks, holders, parse_details, parse_jobs},
+    limits::partition_qos,
     power::{
         AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes, time_to_wake,
     },

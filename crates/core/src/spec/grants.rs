@@ -64,6 +64,12 @@ impl Grants {
                     Some(&account),
                 );
             }
+            if !person.ssh_key_urls.is_empty() {
+                add("users", Login, "revokes the keys behind the URLs of", name, Some(&account));
+            }
+            if person.max_gpus.is_some() {
+                add("users", Limit, "drops the GPU limit of", name, Some(&account));
+            }
             if person.sudo {
                 add("users", Login, "takes sudo from", name, Some(&account));
             }
@@ -86,6 +92,12 @@ impl Grants {
             let Some(partition) = spec.partitions.get(name) else { continue };
             if partition.max_time.is_some() {
                 add("partitions", Limit, "lifts the time limit of", name, Some(&whole));
+            }
+            if partition.gpus_per_user.is_some() {
+                add("partitions", Limit, "lifts the GPU limit of the partition", name, Some(&whole));
+            }
+            for other in &partition.preempts {
+                add("partitions", Limit, "ends the preemption of", &format!("{other} by {name}"), Some(&whole));
             }
             for (key, _) in partition.settings.iter() {
                 add(
@@ -133,6 +145,9 @@ impl Grants {
         spec.slurm.settings.iter().for_each(|(key, _)| {
             drop(add(SITE_SETTINGS, Setting, "drops the setting", &key, None))
         });
+        if spec.mail.is_some() {
+            add("mail", Setting, "turns off", &"mail about jobs and faults", None);
+        }
         if let Some(backups) = &spec.backups {
             let whole = add("backups", Data, "turns off", &"the scheduled backups", None);
             if let Some(node) = &backups.to {
@@ -179,9 +194,9 @@ impl Grants {
             && (people.len() < 2 || people.iter().any(|person| new.has(person)))
     }
 
-    /// Whether `new` lacks one of its sections altogether, or has nothing but hosts.
+    /// Whether `new` lacks one of its sections altogether, or lists nobody.
     pub(crate) fn is_much_more_than(&self, new: &Self) -> bool {
-        self.sections_lacking_in(new) > 0 || new.0.keys().all(|it| it.section == "ssh")
+        self.sections_lacking_in(new) > 0 || new.0.keys().all(|it| it.verb != LOCKS)
     }
 
     pub(crate) fn sections_lacking_in(&self, new: &Self) -> usize {

@@ -13,9 +13,11 @@ mod import;
 pub(crate) mod inputs;
 pub(crate) mod instance;
 mod keys;
+mod mail;
 mod outside;
 mod places;
 mod pools;
+pub(crate) mod preemption;
 mod read;
 mod service_accounts;
 mod settings;
@@ -50,6 +52,7 @@ pub use self::{
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role, Route},
     import::{Imported, import},
     keys::{reference, schema},
+    mail::{EmailAddress, Mail, MailRelay, MailUser},
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
     read::{Loaded, MAX_CONFIG_BYTES, layers::Flags, load},
     service_accounts::{AccountId, PinnedIds},
@@ -64,7 +67,7 @@ pub use self::{
 };
 pub(crate) use self::{
     host::SiteId,
-    pools::{PoolNode, StewardSource},
+    pools::{PoolNode, ProgramSource},
     read::from_record,
     service_accounts::{ServiceAccount, ServiceIds},
 };
@@ -169,6 +172,12 @@ pub struct Spec {
     /// Whether the nodes check themselves, and drain while something is wrong.
     #[serde(skip_serializing_if = "Clone::clone")]
     pub health: bool,
+    /// The way out for mail about jobs and faults, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Mail>,
+    /// The `cluster` for the controller and the login nodes. Each admin has their own, so the record leaves it out.
+    #[serde(skip)]
+    pub binary: Option<LocalPath>,
     /// Whether the hosts came from the file or from `--hosts`.
     #[serde(skip)]
     pub source: Source,
@@ -272,6 +281,12 @@ pub struct Partition {
     pub default: bool,
     /// The longest time that a job may ask for.
     pub max_time: Option<TimeLimit>,
+    /// The most GPUs that one person's jobs may hold here at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus_per_user: Option<u32>,
+    /// The partitions whose jobs go back to the queue when one of this partition needs their place.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preempts: Vec<PartitionName>,
     /// Further keys for the partition's line in slurm.conf.
     pub settings: Settings,
 }
@@ -343,13 +358,28 @@ impl Spec {
 
     pub(crate) fn authorities(&self) -> impl Iterator<Item = Location> {
         let database = self.database_server().and_then(DatabaseServer::authorities);
-        database.into_iter().chain(self.users.outside().and_then(|directory| directory.ca.clone()))
+        let directory = self.users.outside().and_then(|directory| directory.ca.clone());
+        let mail = self.mail.as_ref().and_then(|mail| mail.ca.clone());
+        [database, directory, mail].into_iter().flatten()
     }
 
     /// Where each password that the config needs comes from.
     pub fn password_sources(&self) -> impl Iterator<Item = &PasswordSource> {
         let directory = self.users.outside().and_then(|directory| directory.bind_password.as_ref());
-        self.database_server().map(|server| &server.password).into_iter().chain(directory)
+        let mail = self.mail.as_ref().and_then(|mail| mail.password.as_ref());
+        [self.database_server().map(|server| &server.password), directory, mail].into_iter().flatten()
+    }
+
+    /// Whether anyone's GPUs are limited, anywhere.
+    pub(crate) fn limits_gpus(&self) -> bool {
+        self.limits.gpus_per_user.is_some()
+            || self.partitions.values().any(|it| it.gpus_per_user.is_some())
+            || self.users.accounts.values().any(|it| it.max_gpus.is_some())
+    }
+
+    /// Whether Slurm enforces limits, and so takes jobs only from people with an association.
+    pub(crate) fn has_limits(&self) -> bool {
+        self.limits_gpus() || self.limits.fairshare
     }
 
     /// Where new accounts get their homes.

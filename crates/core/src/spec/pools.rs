@@ -14,17 +14,14 @@ pub(crate) struct PoolNode<'a> {
     pub(crate) partitions: &'a [PartitionName],
 }
 
-/// Where the `cluster` that the controller runs comes from.
-pub(crate) struct StewardSource<'a> {
+/// Where the `cluster` for the controller and the login nodes comes from.
+pub(crate) struct ProgramSource<'a> {
     /// `None` for the operator's own.
     pub(crate) path: Option<&'a LocalPath>,
+    /// The key of the config that names the path, or would.
+    pub(crate) key: &'static str,
     /// The controller's system is the user's choice, and so unknown until it runs.
     pub(crate) has_own_image: bool,
-}
-
-impl StewardSource<'_> {
-    /// The key of the config that names the path.
-    pub(crate) const KEY: &'static str = "aws.controller.binary";
 }
 
 impl Spec {
@@ -69,10 +66,12 @@ impl Spec {
             .collect()
     }
 
-    pub(crate) fn steward_source(&self) -> StewardSource<'_> {
+    pub(crate) fn program_source(&self) -> ProgramSource<'_> {
         let controller = self.aws.as_ref().map(|aws| &aws.controller);
-        StewardSource {
-            path: controller.and_then(|it| it.binary.as_ref()),
+        let of_controller = controller.and_then(|it| it.binary.as_ref()).filter(|_| self.binary.is_none());
+        ProgramSource {
+            path: self.binary.as_ref().or(of_controller),
+            key: if of_controller.is_some() { "aws.controller.binary" } else { "binary" },
             has_own_image: controller.is_some_and(|it| it.machine.ami.is_some()),
         }
     }

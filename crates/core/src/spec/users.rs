@@ -3,9 +3,10 @@
 use std::{fmt, str::FromStr};
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
 
-use super::{KeySource, Location, PasswordSource, keywords};
+use super::{EmailAddress, HttpsUrl, KeySource, Location, PasswordSource, keywords};
 use crate::model::names::{HostPath, checked_text, is_word};
 
 keywords!(
@@ -92,7 +93,7 @@ pub struct OutsideDirectory {
 }
 
 /// One entry of `users.accounts`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Person {
     /// Their uid, if the config sets one.
@@ -101,12 +102,34 @@ pub struct Person {
     pub home: Option<HostPath>,
     /// The keys that they log in with.
     pub ssh_keys: Vec<KeySource>,
+    /// The URLs among their `ssh_keys`. Each has one key to a line.
+    pub ssh_key_urls: Vec<HttpsUrl>,
     /// Their further groups.
     pub groups: Vec<AccountName>,
     /// Whether they may use sudo.
     pub sudo: bool,
     /// Whether they are kept from logging in.
     pub locked: bool,
+    /// The most GPUs that their jobs may hold at once, in place of `limits.gpus_per_user`.
+    pub max_gpus: Option<u32>,
+    /// Where mail about their jobs goes.
+    pub email: Option<EmailAddress>,
+}
+
+/// As in the config, whose `ssh_keys` holds the URLs too.
+impl Serialize for Person {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { uid, home, ssh_keys, ssh_key_urls, groups, sudo, locked, max_gpus, email } = self;
+        let keys: Vec<_> = ssh_keys.iter().map(|it| json!(it)).chain(ssh_key_urls.iter().map(|it| json!(it))).collect();
+        let mut person = json!({ "uid": uid, "home": home, "ssh_keys": keys, "groups": groups, "sudo": sudo, "locked": locked });
+        // Format 1 lacks these, and a config that does without them must equal its stored form.
+        for (key, value) in [("max_gpus", json!(max_gpus)), ("email", json!(email))] {
+            if !value.is_null() {
+                person[key] = value;
+            }
+        }
+        person.serialize(serializer)
+    }
 }
 
 /// A uid or a gid that is not a system's.

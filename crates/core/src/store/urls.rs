@@ -11,7 +11,7 @@ use crate::host::stored::Stored;
 /// No such host can exist.
 const PLACEHOLDER: &str = "https://withheld.invalid/";
 /// The sections that can refer to a download.
-const SECTIONS: [&str; 4] = ["hooks", "files", "users", "accounting"];
+const SECTIONS: [&str; 5] = ["hooks", "files", "users", "accounting", "mail"];
 
 /// The content of `urls.json`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod backups;
 mod faults;
+mod mail;
 mod paths;
 mod pitfalls;
 mod users;
@@ -107,6 +108,9 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     findings.extend(try_as_users(&spec, &examined, &findings).await);
     if let Some(wanted) = &spec.backups {
         findings.extend(backups::check(controller, wanted).await);
+    }
+    if spec.mail.is_some() {
+        findings.extend(mail::check(controller).await);
     }
     findings.extend(people(&spec, &machines));
     let has_cause = |name: &str| {

@@ -82,6 +82,8 @@ pub(crate) struct Facts {
     has_manifest: bool,
     /// The public half of the key with which it sends backups.
     pub(crate) backup_key: Option<SshKey>,
+    /// The digest of both ends of our `cluster`, if it has one. Empty if that is not on the path.
+    pub(crate) program_sample: Option<String>,
     /// That of our own LDAP server, if it is here.
     pub(crate) directory_certificate: String,
 }
@@ -233,6 +235,7 @@ impl Facts {
             storage: Storage::parse(answer, questions),
             has_manifest: answer.section("manifest").is_some(),
             backup_key: SshKey::from_line(answer.text("backup-key")).ok(),
+            program_sample: answer.section("program-sample").map(|it| it.trim_end_matches([' ', '-']).to_owned()),
             directory_certificate: answer.text("directory-certificate").to_owned(),
         })
     }

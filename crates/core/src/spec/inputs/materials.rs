@@ -134,6 +134,10 @@ impl Materials {
         self.0.get(location).cloned().unwrap_or_default()
     }
 
+    pub(crate) fn keys_at(&self, url: &HttpsUrl) -> Vec<SshKey> {
+        keys(&self.get(&Location::Https(url.clone()))).unwrap_or_default()
+    }
+
     pub(crate) fn keys(&self, source: &KeySource) -> Vec<SshKey> {
         match source {
             KeySource::Key(key) => vec![key.clone()],
@@ -154,6 +158,9 @@ fn wanted(spec: &Spec) -> IndexMap<Location, BTreeSet<Purpose>> {
     spec.hooks.all().for_each(|hook| want(hook.script.clone(), Purpose::Hook));
     spec.files.values().for_each(|file| want(file.source.clone(), Purpose::File));
     let unlocked = spec.users.accounts.values().filter(|person| !person.locked);
+    for url in unlocked.clone().flat_map(|person| &person.ssh_key_urls) {
+        want(Location::Https(url.clone()), Purpose::Keys);
+    }
     for source in unlocked.flat_map(|person| &person.ssh_keys) {
         if let KeySource::File(path) = source {
             want(Location::Path(path.clone()), Purpose::Keys);
@@ -192,6 +199,9 @@ fn keys(bytes: &[u8]) -> std::result::Result<Vec<SshKey>, String> {
     let text = String::from_utf8_lossy(bytes);
     if text.contains("PRIVATE KEY") {
         return Err("is a private key; name the `.pub` file".into());
+    }
+    if text.trim_start().starts_with('<') {
+        return Err("is a web page; GitHub has a person's keys at https://github.com/NAME.keys".into());
     }
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
     let keys = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(

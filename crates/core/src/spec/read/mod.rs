@@ -5,6 +5,7 @@ mod aws;
 mod backups;
 mod hosts;
 pub(super) mod layers;
+mod mail;
 mod outside;
 pub(super) mod reader;
 mod reserved;
@@ -26,6 +27,7 @@ use super::{
     AwsSpec, Backend, Flags, Host, Login, Partition, PinnedIds, Settings, SlurmSpec, Source, Spec,
     SshSpec,
     places::Places,
+    preemption,
     settings::{OWNED_BY_CLUSTER, OWNED_IF_ELASTIC, OWNED_IN_PARTITION},
 };
 use crate::model::{
@@ -111,7 +113,8 @@ fn spec(
         }
         (Some(_), Some(_)) => reader.parse(name_node),
     };
-    let partitions = partitions(reader, top.get("partitions"));
+    let has_accounting = top.entry("accounting").is_some();
+    let partitions = partitions(reader, top.get("partitions"), has_accounting);
 
     // Both sections are checked, and only the chosen one is kept.
     let backend = backend(reader, top, root, named, flag);
@@ -144,14 +147,16 @@ fn spec(
     });
     let ids = ids(reader, top.get("ids"));
     let packages = reader.list(top.get("packages"));
-    let users = users::users(reader, top.get("users"), slurm.isolation);
+    let users = users::users(reader, top.get("users"), slurm.isolation, has_accounting);
     let health = top.get("health").is_none_or(|node| reader.flag(Some(node)));
     // With nothing after it, it means the same as `accounting: {}`.
     let accounting = top.entry("accounting").map(|entry| entry.value);
     let accounting = accounting.map(|node| accounting::accounting(reader, node, &slurm.settings));
-    let limits = accounting::limits(reader, top.get("limits"), accounting.is_some());
+    let limits = accounting::limits(reader, top.get("limits"), has_accounting);
     let files = site::files(reader, top.get("files"), &storage);
     let hooks = site::hooks(reader, top.get("hooks"));
+    let mail = top.get("mail").and_then(|node| mail::mail(reader, node));
+    let binary = reader.path(top.get("binary"));
     let source = match (root, named) {
         (None, _) => Source::HostsFlag,
         (Some(_), []) => Source::File,
@@ -173,6 +178,8 @@ fn spec(
         hooks,
         backups,
         health,
+        mail,
+        binary,
         source,
         scope: super::Scope::default(),
         places: Places::new(root, std::mem::take(&mut reader.hosts)),
@@ -221,13 +228,16 @@ fn backend(
     backend
 }
 
-fn partitions(reader: &mut Reader, node: Option<&Node>) -> IndexMap<PartitionName, Partition> {
+fn partitions(reader: &mut Reader, node: Option<&Node>, has_accounting: bool) -> IndexMap<PartitionName, Partition> {
     let mut partitions = IndexMap::<PartitionName, Partition>::new();
-    for entry in reader.entries(node) {
+    let entries = reader.entries(node);
+    for entry in &entries {
         let name = reader.parse(Some(entry.key_node));
         let partition = reader.section(Some(entry.value), |reader, keys| Partition {
             default: reader.flag(keys.get("default")),
             max_time: reader.parse(keys.get("max_time")),
+            gpus_per_user: accounting::gpu_limit(reader, keys.get("gpus_per_user"), has_accounting),
+            preempts: reader.list(keys.get("preempts")),
             settings: settings(reader, keys.get("settings"), OWNED_IN_PARTITION),
         });
         if partition.default
@@ -235,7 +245,15 @@ fn partitions(reader: &mut Reader, node: Option<&Node>) -> IndexMap<PartitionNam
         {
             reader.invalid(entry.key_node, format!("`{other}` is the default partition already"));
         }
+        if partition.gpus_per_user.is_some() && partition.settings.get("QOS").is_some() {
+            reader.invalid(entry.key_node, "`gpus_per_user` is a QOS, and a partition can have only one");
+        }
         partitions.extend(name.map(|name| (name, partition)));
+    }
+    for entry in &entries {
+        if let Some(mistake) = entry.key.parse().ok().and_then(|name| preemption::mistake(&partitions, &name)) {
+            reader.invalid(entry.key_node, mistake);
+        }
     }
     partitions
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::{
-    outside,
+    accounting, outside,
     reader::{Reader, Section, items},
     yaml::{Node, Value},
 };
@@ -16,7 +16,7 @@ use crate::spec::{
 
 const MAX_ACCOUNTS: usize = 5000;
 
-pub(super) fn users(reader: &mut Reader, node: Option<&Node>, isolation: Isolation) -> Users {
+pub(super) fn users(reader: &mut Reader, node: Option<&Node>, isolation: Isolation, has_accounting: bool) -> Users {
     reader.section(node, |reader, keys| {
         let directory = keys.get("directory").and_then(|node| directory(reader, node));
         let directory = directory.unwrap_or_default();
@@ -32,7 +32,7 @@ pub(super) fn users(reader: &mut Reader, node: Option<&Node>, isolation: Isolati
                     (rule, _) => Ok(rule),
                 })
                 .unwrap_or_default(),
-            accounts: accounts(reader, keys.get("accounts"), is_outside),
+            accounts: accounts(reader, keys.get("accounts"), is_outside, has_accounting),
             directory,
         }
     })
@@ -78,6 +78,7 @@ fn accounts(
     reader: &mut Reader,
     node: Option<&Node>,
     is_outside: bool,
+    has_accounting: bool,
 ) -> IndexMap<AccountName, Person> {
     let entries = reader.entries(node);
     if let Some(entry) = entries.get(MAX_ACCOUNTS) {
@@ -95,7 +96,7 @@ fn accounts(
             _ => text.parse(),
         });
         let person =
-            reader.section(Some(entry.value), |reader, keys| person(reader, keys, is_outside));
+            reader.section(Some(entry.value), |reader, keys| person(reader, keys, is_outside, has_accounting));
         if let Some(other) = person.uid.and_then(|uid| holders.insert(uid, entry.key)) {
             reader.invalid(entry.key_node, format!("`{other}` has this uid too"));
         }
@@ -104,19 +105,23 @@ fn accounts(
     accounts
 }
 
-fn person(reader: &mut Reader, keys: &mut Section, is_outside: bool) -> Person {
+fn person(reader: &mut Reader, keys: &mut Section, is_outside: bool, has_accounting: bool) -> Person {
     for key in ["uid", "home"] {
         if let Some(node) = keys.get(key).filter(|_| is_outside) {
             reader.invalid(node, format!("`{key}` comes from your directory, and can't be set"));
         }
     }
-    let ssh_keys = items(keys.get("ssh_keys")).iter();
+    let is_url = |node: &&Node| matches!(&node.value, Value::Text(text) if !text.contains(" AAAA") && text.contains("://"));
+    let (urls, ssh_keys): (Vec<_>, Vec<_>) = items(keys.get("ssh_keys")).iter().partition(is_url);
     Person {
         uid: reader.parse(keys.get("uid")),
         home: reader.host_path(keys.get("home")),
-        ssh_keys: ssh_keys.filter_map(|node| outside::key(reader, node)).collect(),
+        ssh_keys: ssh_keys.into_iter().filter_map(|node| outside::key(reader, node)).collect(),
+        ssh_key_urls: urls.into_iter().filter_map(|node| reader.parse(Some(node))).collect(),
         groups: reader.list(keys.get("groups")),
         sudo: reader.flag(keys.get("sudo")),
         locked: reader.flag(keys.get("locked")),
+        max_gpus: accounting::gpu_limit(reader, keys.get("max_gpus"), has_accounting),
+        email: reader.parse(keys.get("email")),
     }
 }

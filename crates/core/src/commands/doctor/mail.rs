@@ -1,0 +1,26 @@
+//! Whether the controller's mail gets out.
+
+use crate::{
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::finding::{Code, Finding},
+};
+
+pub(super) async fn check(controller: &Remote) -> Vec<Finding> {
+    let script = Script::new(script::DOCTOR).run("check_mail");
+    let answer = match controller.query("looking at the mail", script).await {
+        Ok(answer) => answer,
+        Err(finding) => return vec![finding],
+    };
+    let finding = |(section, message, remedy): (&str, &str, &str)| {
+        let finding = Finding::warning(Code::MailNotSent, message).log(answer.section(section)?);
+        Some(finding.remedy(remedy).on(&controller.label))
+    };
+    let cases = [
+        ("mail-waiting", "mail is waiting, since the relay does not take it", "check `mail` in the config; each mail is tried again for three days"),
+        ("mail-refused", "in the last three days the relay has refused mail for good", "check the addresses that it names"),
+    ];
+    cases.into_iter().filter_map(finding).collect()
+}
