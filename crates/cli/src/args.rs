@@ -1,12 +1,12 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Parser, Subcommand};
 use cluster_core::{
     finding::{Code, Level, Policy},
     hostlist,
-    run::{Options, log_services},
+    run::{Moment, Options, UsageGroup, log_services},
     spec::{AccountName, Backend, HostKeyChecking, Login, Recipient, Region},
 };
 
@@ -59,11 +59,49 @@ pub(crate) enum Command {
         #[command(flatten)]
         checks: Checks,
     },
-    /// Show the nodes and the queue
+    /// Show the nodes, who holds each GPU, and why jobs wait
     Status {
+        /// Show every node, GPU and waiting job, even if that takes more than a screen
+        #[arg(short, long, conflicts_with = "watch")]
+        all: bool,
         /// Keep showing them, with each GPU and who holds it
         #[arg(short, long)]
         watch: bool,
+    },
+    /// Get a GPU to work on: in a shell, for a command, in Jupyter or in VS Code
+    Shell(crate::shell::Flags),
+    /// Show the GPU and CPU hours that jobs have had
+    Usage {
+        /// As in 2026-09-01, "1 Sep", 2026-09, yesterday or 7d [default: 30 days before the end]
+        #[arg(long, value_name = "DATE", allow_hyphen_values = true)]
+        since: Option<Moment>,
+        /// The same; a day or a month is included [default: now]
+        #[arg(long, value_name = "DATE", allow_hyphen_values = true)]
+        until: Option<Moment>,
+        /// What each row stands for
+        #[arg(long, value_name = "user|partition|gpu", default_value = "user")]
+        by: UsageGroup,
+        /// Print it for a spreadsheet
+        #[arg(long, conflicts_with = "json")]
+        csv: bool,
+    },
+    /// Run a command on several nodes at once, and show equal output once
+    Exec {
+        /// Names or ranges [default: all that are on]
+        #[arg(value_name = "NODE", value_parser = Names::parse)]
+        nodes: Vec<Names>,
+        /// All nodes that are on, as with no names
+        #[arg(long, conflicts_with = "nodes")]
+        all: bool,
+        /// Run it as root
+        #[arg(long)]
+        sudo: bool,
+        /// Wait no longer than this, as in 30s
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+        /// One argument is a line for the shell; several arrive exactly as written
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
     },
     /// Print the cluster's config, or list the ones that it has had
     Config {
@@ -84,6 +122,9 @@ pub(crate) enum Command {
         /// Names or ranges [default: all]
         #[arg(value_name = "NODE", value_parser = Names::parse)]
         nodes: Vec<Names>,
+        /// All nodes, as with no names
+        #[arg(long, conflicts_with = "nodes")]
+        all: bool,
         /// Which logs [default: all but config]
         #[arg(short, long, value_delimiter = ',', value_parser = Vec::from_iter(log_services()))]
         service: Vec<String>,
@@ -131,8 +172,17 @@ pub(crate) enum Command {
     RotateKey,
     /// Open a shell on a node, or run a command there
     Ssh {
-        /// The node [default: the controller]
+        /// The node [default: the controller]. With a range and a command, it does as `exec`
         node: Option<String>,
+        /// Run the command on all nodes, as `exec` does
+        #[arg(long, conflicts_with_all = ["node", "forward"], requires = "command")]
+        all: bool,
+        /// Forward a port of this machine to one that the node reaches, as in 6006 or 8080:localhost:80
+        #[arg(short = 'L', long, value_name = "PORT[:HOST:PORT]")]
+        forward: Vec<crate::forward::Forward>,
+        /// Only forward, until Ctrl-C
+        #[arg(short = 'N', long, requires = "forward", conflicts_with = "command")]
+        no_shell: bool,
         /// One argument is a line for the node's shell; several arrive exactly as written
         #[arg(last = true)]
         command: Vec<String>,
@@ -261,7 +311,7 @@ fn recipient(text: &str) -> Result<Recipient, String> {
 pub(crate) struct Names(Vec<String>);
 
 impl Names {
-    fn parse(list: &str) -> Result<Self, String> {
+    pub(crate) fn parse(list: &str) -> Result<Self, String> {
         let mut names = Vec::new();
         for pattern in hostlist::split(list) {
             names.extend(hostlist::expand(pattern)?);
@@ -404,9 +454,14 @@ impl Command {
         options
     }
 
+    /// Anyone may run it on a login node, with no config.
+    pub(crate) fn is_for_everyone(&self) -> bool {
+        matches!(self, Self::Status { .. } | Self::Usage { .. } | Self::Shell(_))
+    }
+
     /// Ctrl-C is how it is meant to end.
     pub(crate) fn is_endless(&self) -> bool {
-        matches!(self, Self::Status { watch: true } | Self::Logs { follow: true, .. })
+        matches!(self, Self::Status { watch: true, .. } | Self::Logs { follow: true, .. })
     }
 
     /// `None` for one that changes nothing, and so leaves no log.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use cluster_core::{
     finding::{Code, Finding, Policy, Result},
     provider::{Data, Provider},
-    run::{self, ConfigQuery, Context, LogQuery, Outcome, Report},
+    run::{self, ConfigQuery, Context, ExecQuery, LogQuery, Outcome, Report, UsageQuery},
     spec::{Backend, Region, Spec},
 };
-use cluster_onprem_ssh::{Passwords, SshConnector};
+use cluster_onprem_ssh::{OnController, Passwords, SshConnector};
 
 use crate::{
     args::{Args, Command, DEFAULT_CONFIG, Global, Names, Node, Users},
@@ -18,7 +18,7 @@ use crate::{
     journal::{self, Journal},
     manual,
     output::{Console, Screen, Summary},
-    run_log, ssh, steward,
+    run_log, shell, ssh, steward,
 };
 
 const CHANGES_PENDING: u8 = 3;
@@ -80,7 +80,13 @@ async fn list(region: Option<&Region>, global: &Global, console: &Console) -> Re
 
 async fn with_config(command: &Command, global: &Global, console: &Console) -> Result<u8> {
     let policy = command.policy();
-    let loaded = config::load(global, global.backend, console)?;
+    let loaded = match config::of_this_machine(global).filter(|_| command.is_for_everyone()) {
+        Some(loaded) => loaded,
+        None => config::load(global, global.backend, console).map_err(|it| match command.is_for_everyone() && global.config.is_none() && !global.config_path().exists() {
+            true => it.remedy("name the login node, as in `--hosts ada@head.example.org`; or name a config with `-c`"),
+            false => it,
+        })?,
+    };
     let early = Report::of(loaded.findings, &policy);
     let Some(spec) = loaded.spec.filter(|_| early.outcome == Outcome::Done) else {
         return Ok(console.finish(&early, Summary::Nothing));
@@ -101,11 +107,11 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
     let journal = command.logged_as().and_then(|command| Journal::begin(&spec.name, command));
     let log = run_log::start(journal.as_ref(), global.verbose);
     journal.into_iter().for_each(|journal| console.set_journal(journal));
-    let connector = SshConnector::new(
+    let connector = OnController(SshConnector::new(
         spec.ssh.connection.clone(),
         passwords(global, console).await?,
         Arc::new(console.clone()),
-    )?;
+    )?);
     let provider = backend::provider(&spec, console).await?;
     let downloads = Downloads { region: spec.aws.as_ref().map(|aws| aws.region.clone()) };
     let mut context = context(&*provider, &connector, console, policy);
@@ -118,8 +124,13 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
             return Err(finding.remedy("name a key, as in `--encrypt-to ~/.ssh/id_ed25519.pub`"));
         }
     }
-    if let Command::Ssh { node, command } = command {
-        return ssh::run(&context, &connector, &spec, node.as_deref(), command).await;
+    match command {
+        Command::Ssh { node, forward, no_shell, command: words, .. } if exec_query(command)?.is_none() => {
+            let session = ssh::Session { node: node.as_deref(), words, forwards: forward, has_shell: !no_shell };
+            return ssh::run(&context, &connector.0, &spec, console, session).await;
+        }
+        Command::Shell(flags) if !flags.end => return shell::run(&context, &connector, &spec, flags, console).await,
+        _ => {}
     }
 
     let (mut report, summary) = tokio::select! {
@@ -129,6 +140,9 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
                 return Ok(0);
             }
             let finding = Finding::error(Code::Interrupted, "interrupted");
+            if exec_query(command)?.is_some() {
+                return Err(finding.remedy("the command may still be running on the nodes"));
+            }
             let bill = if spec.aws.is_some() { "; what exists is billed until `cluster down`" } else { "" };
             return Err(finding.remedy(format!("run the command again, and it goes on from here{bill}")));
         }
@@ -155,7 +169,16 @@ async fn on_hosts<'g>(
             "`--json` prints one document, and this never ends",
         ));
     }
+    if let Some(query) = exec_query(command)? {
+        return Ok((run::exec(context, spec, &query).await, Summary::Exec));
+    }
     Ok(match command {
+        Command::Shell(_) => (run::end_shell_jobs(context, spec).await, Summary::ShellsEnded),
+        Command::Usage { since, until, by, csv } => {
+            let mut query = UsageQuery::default();
+            (query.since, query.until, query.by) = (since.clone(), until.clone(), *by);
+            (run::usage(context, spec, &query).await, Summary::Usage { by: *by, csv: *csv })
+        }
         Command::Up { dry_run: false, .. } => (run::up(context, spec).await, Summary::Up(global)),
         Command::Plan { .. } | Command::Up { .. } => {
             (run::plan(context, spec).await, Summary::Plan { verbose: global.verbose > 0 })
@@ -170,7 +193,7 @@ async fn on_hosts<'g>(
             Summary::Align { dry_run: *dry_run },
         ),
         Command::Stop => (run::stop(context, spec).await, Summary::Stop),
-        Command::Start => (run::start(context, spec).await, Summary::Status),
+        Command::Start => (run::start(context, spec).await, Summary::Status { all: false }),
         Command::Config { revision, list, into } => {
             let mut query = ConfigQuery::default();
             (query.revision, query.list, query.into) = (*revision, *list, into.clone());
@@ -187,7 +210,7 @@ async fn on_hosts<'g>(
             }
         }
         Command::Doctor(_) => (run::doctor(context, spec).await, Summary::Doctor),
-        Command::Logs { nodes, service, lines, follow, bundle } => {
+        Command::Logs { nodes, service, lines, follow, bundle, .. } => {
             let mut query =
                 if bundle.is_some() { LogQuery::for_bundle() } else { LogQuery::default() };
             (query.nodes, query.follow) = (Names::all(nodes), *follow);
@@ -228,12 +251,33 @@ async fn on_hosts<'g>(
         }
         Command::Restore { .. } => (run::restore_newest(context, spec).await, Summary::Up(global)),
         Command::RotateKey => (run::rotate_key(context, spec).await, Summary::Rotated),
-        Command::Status { watch: true } => {
+        Command::Status { watch: true, .. } => {
             let mut screen = Screen::default();
             (run::watch(context, spec, |report| screen.show(report)).await, Summary::Nothing)
         }
-        _ => (run::status(context, spec).await, Summary::Status),
+        _ => (run::status(context, spec).await, Summary::Status { all: matches!(command, Command::Status { all: true, .. }) }),
     })
+}
+
+/// `ssh` on several nodes is `exec` too.
+fn exec_query(command: &Command) -> Result<Option<ExecQuery>> {
+    let mut query = ExecQuery::default();
+    match command {
+        Command::Exec { nodes, sudo, timeout, command, .. } => {
+            (query.nodes, query.sudo, query.timeout, query.command) = (Names::all(nodes), *sudo, *timeout, command.clone());
+        }
+        Command::Ssh { all: true, command, .. } => query.command.clone_from(command),
+        Command::Ssh { node: Some(nodes), forward, command, .. } if nodes.contains(['[', ',']) => {
+            let names = Names::parse(nodes).map_err(|why| Finding::error(Code::Usage, why))?;
+            if command.is_empty() || !forward.is_empty() {
+                let finding = Finding::error(Code::Usage, "a shell or a forwarded port is for one node");
+                return Err(finding.remedy("name one, or give a command after `--`"));
+            }
+            (query.nodes, query.command) = (Names::all(&[names]), command.clone());
+        }
+        _ => return Ok(None),
+    }
+    Ok(Some(query))
 }
 
 async fn on_nodes(command: &Node, context: &Context<'_>, spec: &Spec) -> Report {
@@ -256,7 +300,7 @@ async fn on_nodes(command: &Node, context: &Context<'_>, spec: &Spec) -> Report 
 
 fn context<'a>(
     provider: &'a dyn Provider,
-    connector: &'a SshConnector,
+    connector: &'a OnController,
     console: &'a Console,
     policy: Policy,
 ) -> Context<'a> {
@@ -264,7 +308,7 @@ fn context<'a>(
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
     let user = user.unwrap_or_else(|| "someone".into());
     context.who = format!("{user} on {}", rustix::system::uname().nodename().to_string_lossy());
-    context.policy = policy;
+    (context.policy, context.own_program) = (policy, std::env::current_exe().ok());
     context
 }
 

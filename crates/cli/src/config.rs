@@ -7,7 +7,7 @@ use std::{
 
 use cluster_core::{
     finding::{Code, Finding, Result},
-    spec::{self, Backend, Flags, Loaded, MAX_CONFIG_BYTES},
+    spec::{self, Backend, Flags, Loaded, Login, MAX_CONFIG_BYTES},
 };
 
 use crate::{args::Global, output::Console};
@@ -31,6 +31,13 @@ pub(crate) fn load(global: &Global, backend: Option<Backend>, console: &Console)
     let hosts = global.hosts.as_ref().map(|hosts| hosts.logins.as_slice()).unwrap_or_default();
     let absolute = std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?;
     Ok(spec::load(text.as_deref(), absolute.parent().unwrap_or(&absolute), hosts, &flags))
+}
+
+/// The cluster that this machine is in, unless another is named.
+pub(crate) fn of_this_machine(global: &Global) -> Option<Loaded> {
+    let names_one = global.hosts.is_some() || global.config.is_some() || global.config_path().exists();
+    let is_member = Path::new("/var/lib/cluster/manifest.json").exists();
+    (is_member && !names_one).then(|| spec::load(None, "".as_ref(), &[Login::local()], &Flags::default()))
 }
 
 /// Returns the exit status.

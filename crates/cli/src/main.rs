@@ -6,13 +6,16 @@ mod bundle;
 mod commands;
 mod config;
 mod fetch;
+mod forward;
 mod init;
 mod journal;
 mod manual;
 mod output;
 mod run_log;
+mod shell;
 mod ssh;
 mod steward;
+mod terminal;
 
 use std::process::ExitCode;
 

@@ -1,27 +1,28 @@
 //! `cluster ssh`.
 
-use std::io::{IsTerminal, stdin, stdout};
-
 use cluster_core::{
     finding::{Code, Finding, Result},
     run::{self, Context},
     spec::Spec,
 };
-use cluster_onprem_ssh::{SshConnector, Terminal, WindowSize};
-use rustix::termios::{self, OptionalActions, Termios};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::watch,
+use cluster_onprem_ssh::SshConnector;
+
+use crate::{
+    forward::{self, Forward},
+    output::Console,
+    terminal,
 };
 
+pub(crate) struct Session<'a> {
+    pub(crate) node: Option<&'a str>,
+    pub(crate) words: &'a [String],
+    pub(crate) forwards: &'a [Forward],
+    pub(crate) has_shell: bool,
+}
+
 /// Returns the exit status of the command or shell.
-pub(crate) async fn run(
-    context: &Context<'_>,
-    connector: &SshConnector,
-    spec: &Spec,
-    node: Option<&str>,
-    words: &[String],
-) -> Result<u8> {
+pub(crate) async fn run(context: &Context<'_>, connector: &SshConnector, spec: &Spec, console: &Console, session: Session<'_>) -> Result<u8> {
+    let Session { node, words, forwards, has_shell } = session;
     let command = match words {
         [] => None,
         [line] => Some(line.clone()),
@@ -35,44 +36,31 @@ pub(crate) async fn run(
     // Any questions are asked now, while the terminal still edits lines.
     context.connector.connect(&login).await.map_err(on_host)?;
 
-    // A command gets a terminal too, so that Ctrl-C reaches it and `srun --pty` works.
-    let raw_mode = (stdin().is_terminal() && stdout().is_terminal()).then(RawMode::enter).flatten();
-    let terminal = raw_mode.as_ref().map(|_| Terminal {
-        kind: std::env::var("TERM").unwrap_or_else(|_| "xterm".into()),
-        size: watch_window(),
-    });
-    connector.session(&login, command.as_deref(), terminal).await.map_err(on_host)
-}
-
-fn watch_window() -> watch::Receiver<WindowSize> {
-    let measure = || {
-        let (rows, columns) = console::Term::stdout().size();
-        WindowSize { columns, rows }
+    let mut relays = Vec::new();
+    for Forward { local_port, host, port } in forwards {
+        let (listener, login) = (forward::listen(Some(*local_port)).await?, &login);
+        console.note(&format!("Port {} here leads to {host}:{port} there.", forward::port_of(&listener)));
+        let open = async move || connector.tunnel(login, host, *port).await;
+        relays.push(async move { forward::relay(&listener, console, open).await });
+    }
+    let relays = async {
+        futures::future::join_all(relays).await;
+        std::future::pending().await
     };
-    let (sender, receiver) = watch::channel(measure());
-    if let Ok(mut changes) = signal(SignalKind::window_change()) {
-        tokio::spawn(async move {
-            while changes.recv().await.is_some() && sender.send(measure()).is_ok() {}
-        });
-    }
-    receiver
-}
-
-/// Passes every key on, until it is dropped.
-struct RawMode(Termios);
-
-impl RawMode {
-    fn enter() -> Option<Self> {
-        let before = termios::tcgetattr(stdin()).ok()?;
-        let mut raw = before.clone();
-        raw.make_raw();
-        termios::tcsetattr(stdin(), OptionalActions::Now, &raw).ok()?;
-        Some(Self(before))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
+    let work = async {
+        if has_shell {
+            // A command gets a terminal too, so that Ctrl-C reaches it and `srun --pty` works.
+            return terminal::lend(async |it| connector.session(&login, command.as_deref(), it).await).await;
+        }
+        // It ends only with the connection.
+        let mut idle = connector.stream(&login, "cat").await?;
+        tokio::select! {
+            _ = tokio::signal::ctrl_c() => Ok(0),
+            () = forward::await_end(&mut idle) => Err(Finding::error(Code::HostUnreachable, "the connection was lost")),
+        }
+    };
+    tokio::select! {
+        status = work => status.map_err(on_host),
+        never = relays => never,
     }
 }

@@ -26,4 +26,14 @@ storage:
   # /efs:
   #   efs: { infrequent_access_after: 30d }
 
+users:
+  accounts:                             # one line for each person; taking the line out locks their account
+    # ada: { ssh_keys: [https://github.com/ada.keys] }
+
+accounting: {}                          # keeps the history of jobs, for `cluster usage` and for limits
+
+limits:
+  fairshare: true                       # whoever has used less lately goes first
+  # gpus_per_user: 2                    # the most GPUs that one person's jobs hold at once
+
 # packages: [make, python3-venv]        # installed with apt on every node

@@ -14,15 +14,30 @@ ssh:
       # reserved_memory: 8GiB         # keep some for whoever sits at this machine
       # gpus: { exclude: [0] }        # and its display card
 
+storage:
+  /shared: {}                         # one directory on every node; new people's homes are made in it
+
+users:
+  accounts:                           # one line for each person; taking the line out locks their account
+    # ada: { ssh_keys: [https://github.com/ada.keys], email: ada@example.org }
+    # sam: { ssh_keys: [keys/sam.pub], sudo: true, max_gpus: 8 }
+
+accounting: {}                        # keeps the history of jobs, for `cluster usage` and for limits
+
+limits:
+  fairshare: true                     # whoever has used less lately goes first
+  # gpus_per_user: 2                  # the most GPUs that one person's jobs hold at once
+
 # partitions:
-#   main: { default: true, max_time: 2d }
-#   debug: { max_time: 30m }
+#   main: { default: true, max_time: 2d }     # with a time limit, Slurm can tell when a job will start
+#   debug: { max_time: 30m, gpus_per_user: 1 }
+
+# backups: {}                         # one each day, of the queue, the history and the keys
+
+# mail: { relay: smtp.example.org, from: cluster@example.org }   # about jobs, and about faults
 
 # slurm:
 #   settings:                         # further slurm.conf keys
 #     MaxArraySize: 10000
-
-# storage:
-#   /shared: {}                       # a directory that the controller exports over NFS
 
 # packages: [make, python3-venv]      # installed with apt on every host

@@ -1,11 +1,5 @@
 # shellcheck shell=sh
-# Comes first in every script.
-
-PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-LC_ALL=C
-export PATH LC_ALL
-umask 022
-cd / || exit 1
+# The functions that every script has.
 
 STATE=/var/lib/cluster
 # The digest of each file as we left it. On the root disk, since it is true of one machine only.

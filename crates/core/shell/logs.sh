@@ -73,5 +73,6 @@ show_secrets() {
     base64 -w0 /etc/munge/munge.key; echo
     od -An -v -tx1 /etc/munge/munge.key | tr -d ' \n'; echo
     sed -n 's/^StoragePass=//p' /etc/slurm/slurmdbd.conf
+    cat /etc/slurm/cluster-mail-password
     sed -n 's/^ldap_default_authtok = //p' /etc/sssd/sssd.conf
 } 2>/dev/null

@@ -20,8 +20,11 @@ show_nodes() { section nodes; SLURM_TIME_FORMAT=%s scontrol --all show nodes || 
 # Each job is a section, and its one free text comes last.
 show_jobs() {
     # Or the list of an array's waiting tasks would be cut short.
-    SLURM_BITSTR_LEN=0 SQUEUE_FORMAT="${SECTION_MARK}job %T|%P|%N|%i|%u|%M|%n|%r" squeue --all --noheader || exit 1
+    SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s SQUEUE_FORMAT="${SECTION_MARK}job %T|%P|%N|%i|%u|%M|%L|%S|%Q|%n|%r" \
+        squeue --all --noheader || exit 1
 }
+
+show_reservations() { section reservations; SLURM_TIME_FORMAT=%s scontrol --oneliner show reservations; }
 
 # describe_jobs SQUEUE_OPTION...: scontrol prints names, comments and paths as they are, line ends
 # too, so a list of jobs can't be told apart. It is asked about one at a time, and each time that it

@@ -21,7 +21,8 @@ const HEAD_START: Duration = Duration::from_millis(300);
 /// sshd refuses connections while it reloads, as it may for the batch of a run that was just killed.
 const RELOAD_TIME: Duration = Duration::from_secs(1);
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+/// Bytes in both directions.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 pub(crate) async fn direct(host: &str, port: u16) -> io::Result<(Box<dyn Stream>, IpAddr)> {

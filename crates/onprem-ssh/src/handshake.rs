@@ -24,7 +24,7 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 const KEEPALIVES_MISSED: usize = 5;
 
 /// Lets the handshake go on only with a key that is on file.
-pub(crate) struct Guard(Arc<KnownKeys>);
+pub(crate) struct Guard(pub(crate) Arc<KnownKeys>);
 
 #[derive(Debug)]
 pub(crate) enum Refusal {

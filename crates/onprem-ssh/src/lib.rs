@@ -7,6 +7,7 @@ mod connection;
 mod connector;
 mod dial;
 mod handshake;
+mod job_sshd;
 mod keyring;
 mod known_hosts;
 mod on_controller;
@@ -18,6 +19,8 @@ mod shell;
 
 pub use self::{
     connector::SshConnector,
+    dial::Stream,
+    job_sshd::JobSshd,
     keyring::KeyFiles,
     on_controller::OnController,
     prompt::{Passwords, Prompter},

@@ -13,10 +13,10 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
 };
 
-use crate::{SshConnector, connection::lost};
+use crate::{SshConnector, Stream, Terminal, connection::lost, dial};
 
-/// The connector of a process that runs as root on the controller. Only [`Route::Local`] leads
-/// there.
+/// The connector of a process on one of the cluster's own hosts. Only [`Route::Local`] leads
+/// there, and its shells run as the process does.
 pub struct OnController(pub SshConnector);
 
 /// The login to connect by, or `None` for this machine. A way that passes through this machine begins here.
@@ -30,6 +30,25 @@ fn direct(login: &Login) -> Option<Login> {
         _ => {}
     }
     Some(direct)
+}
+
+impl OnController {
+    /// As [`SshConnector::session`].
+    pub async fn session(&self, login: &Login, command: &str, terminal: Option<Terminal>) -> Result<u8> {
+        if let Some(login) = direct(login) {
+            return self.0.session(&login, Some(command), terminal).await;
+        }
+        let status = Command::new("/bin/sh").args(["-c", command]).status().await.map_err(lost)?;
+        Ok(status.code().and_then(|it| it.try_into().ok()).unwrap_or(u8::MAX))
+    }
+
+    /// As [`SshConnector::stream`].
+    pub async fn stream(&self, login: &Login, command: &str) -> Result<Box<dyn Stream>> {
+        match direct(login) {
+            Some(login) => self.0.stream(&login, command).await,
+            None => dial::through_command(&format!("{command} 2>/dev/null")).map_err(lost),
+        }
+    }
 }
 
 #[async_trait]

@@ -2,13 +2,16 @@
 
 mod cards;
 mod changes;
+mod exec;
 mod finding;
 mod progress;
 mod prompt;
+mod status;
 mod stdout;
 mod steward_log;
 mod summary;
 mod timeline;
+mod usage;
 mod watch;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -54,7 +57,7 @@ struct Shared {
 }
 
 /// Hosts' words are shown, so no control code may pass.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.chars()
         .map(|c| {
             if c == '\t' {
@@ -66,6 +69,18 @@ fn printable(text: &str) -> String {
             }
         })
         .collect()
+}
+
+/// In its two largest units, as in `2 h 5 min`.
+pub(crate) fn duration(seconds: u64) -> String {
+    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60) {
+        (0, 0, 0) => "a minute".into(),
+        (0, 0, minutes) => format!("{minutes} min"),
+        (0, hours, 0) => format!("{hours} h"),
+        (0, hours, minutes) => format!("{hours} h {minutes} min"),
+        (days, 0, _) => format!("{days} d"),
+        (days, hours, _) => format!("{days} d {hours} h"),
+    }
 }
 
 /// JSON escapes only the first 32 control codes, and a terminal obeys the others too.
@@ -170,6 +185,14 @@ impl Console {
             Outcome::Done => 0,
             Outcome::Refused => 2,
             _ => 1,
+        }
+    }
+
+    /// For the result of a command that goes on after it.
+    pub(crate) fn show_result(&self, line: &str, document: &serde_json::Value) {
+        match self.0.json {
+            true => drop(self.finish_with(document)),
+            false => print_result(&(printable(line) + "\n")),
         }
     }
 

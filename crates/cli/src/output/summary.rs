@@ -8,13 +8,13 @@ use cluster_core::{
     hostlist,
     names::join,
     provider::Listing,
-    run::{Change, Loss, Mismatch, NodeStatus, Outcome, Report, RevisionStatus, ShareStatus},
+    run::{Change, Loss, Mismatch, NodeStatus, Outcome, Report, RevisionStatus, ShareStatus, UsageGroup},
     spec::{Backend, Role, Spec},
 };
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 
-use super::{cards, changes, printable};
+use super::{changes, exec, printable, status, usage};
 use crate::args::Global;
 
 const ALIGNED: &str = "No ids differ between the hosts.\n";
@@ -27,7 +27,15 @@ pub(crate) enum Summary<'a> {
         verbose: bool,
     },
     Up(&'a Global),
-    Status,
+    Status {
+        all: bool,
+    },
+    Exec,
+    Usage {
+        by: UsageGroup,
+        csv: bool,
+    },
+    ShellsEnded,
     Down(Backend),
     Stop,
     List,
@@ -135,15 +143,14 @@ fn result(report: &Report, summary: Summary) -> String {
                 next_steps(report, global)
             )
         }
-        Summary::Status if !report.nodes.is_empty() => {
-            let queue = report.queue.map(|queue| {
-                format!("\nJobs: {} running, {} pending.\n", queue.running, queue.pending)
-            });
-            table(&report.nodes)
-                + &cards::render(&report.nodes)
-                + &storage(&report.storage)
-                + &queue.unwrap_or_default()
-        }
+        Summary::Status { all } if !report.nodes.is_empty() => status::render(report, all),
+        Summary::Exec => exec::render(report.results.as_deref().unwrap_or_default()),
+        Summary::Usage { by, csv } => match report.period.as_ref().zip(report.usage.as_ref()) {
+            Some((_, rows)) if csv => usage::csv(by, rows),
+            Some((period, rows)) => usage::table(period, by, rows),
+            None => String::new(),
+        },
+        Summary::ShellsEnded if done && report.changes.is_empty() => "You have no job of `cluster shell`.\n".into(),
         Summary::Down(_) if done && report.changes.is_empty() => {
             "There is nothing to remove.\n".into()
         }
@@ -207,7 +214,8 @@ fn result(report: &Report, summary: Summary) -> String {
         Summary::Wrote(path, caution) => format!("Wrote {}. {caution}\n", path.display()),
         Summary::Nothing
         | Summary::Plan { .. }
-        | Summary::Status
+        | Summary::Status { .. }
+        | Summary::ShellsEnded
         | Summary::Doctor
         | Summary::Nodes
         | Summary::Rotated => String::new(),
@@ -233,7 +241,7 @@ fn logs(logs: &[Log]) -> String {
     join(logs.iter().map(log), "\n")
 }
 
-fn table(nodes: &[NodeStatus]) -> String {
+pub(super) fn table(nodes: &[NodeStatus]) -> String {
     let has_public = nodes.iter().any(|node| node.public_address.is_some());
     let header = [
         "NODE",
@@ -275,7 +283,7 @@ pub(super) fn gib(mib: u64) -> String {
     format!("{:.1} GiB", mib as f64 / 1024.0)
 }
 
-fn storage(shares: &[ShareStatus]) -> String {
+pub(super) fn storage(shares: &[ShareStatus], most: usize) -> String {
     let row = |share: &ShareStatus| {
         let amount = |mib: Option<u64>| mib.map_or_else(|| "-".into(), gib);
         let state = if share.available { "mounted" } else { "unavailable" };
@@ -287,13 +295,7 @@ fn storage(shares: &[ShareStatus]) -> String {
             amount(share.size_mib),
         ]
     };
-    match shares {
-        [] => String::new(),
-        _ => format!(
-            "\n{}",
-            columns(["SHARE", "KIND", "STATE", "USED", "SIZE"], shares.iter().map(row))
-        ),
-    }
+    status::cut(["SHARE", "KIND", "STATE", "USED", "SIZE"], shares.iter().map(row), most)
 }
 
 fn mismatches(people: &[Mismatch]) -> String {

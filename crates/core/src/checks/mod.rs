@@ -28,12 +28,14 @@ use crate::{
     host::facts::Facts,
     model::{
         finding::{Code, Finding, Policy},
+        names::join,
         identity::Identity,
         names::{ClusterId, ClusterName, NodeName},
         slurm_version::Version,
     },
     sites::provider::Inventory,
     slurm,
+    spec::preemption,
     spec::{Host, Role, Source, Spec},
 };
 

@@ -11,18 +11,13 @@ use crate::{
         Session,
         context::Context,
         hosts::controller_of,
-        installed::{Installed, asleep},
+        installed::{Installed, asleep, require_running},
     },
     spec::{Host, Login, Source, Spec},
 };
 
 fn running(host: &Host) -> Result<Login> {
-    let (message, remedy) = match host.machine_id() {
-        _ if !host.is_off() => return Ok(host.login.clone()),
-        Some(_) => ("it is not running", "run `cluster start`"),
-        None => ("it does not exist", "run `cluster up`"),
-    };
-    Err(Finding::error(Code::Stopped, message).remedy(remedy).on(host.label()))
+    require_running(host).map(|()| host.login.clone())
 }
 
 async fn working_route(session: &Session<'_>, login: &Login, name: &str) -> Result<Login> {

@@ -10,7 +10,7 @@ use crate::{
     session::{
         OrStop, Session,
         context::Context,
-        installed::{Installed, require_known},
+        installed::hosts_named,
         logs::{LogQuery, ask_for_logs, collect_logs, stored_secrets, supplied_secrets},
         report::Report,
     },
@@ -27,15 +27,7 @@ pub async fn logs(context: &Context<'_>, spec: &Spec, query: &LogQuery) -> Repor
 
 async fn read(session: &mut Session<'_>, query: &LogQuery) -> OrStop {
     let spec = session.spec;
-    session.report.cluster = Some(spec.name.clone());
-    let listed = session.or_stop(session.sites.find(spec).await)?.hosts;
-    let mut hosts =
-        Installed::among(session, spec, &listed).await.map(|it| it.hosts()).unwrap_or_default();
-    let is_new = |host: &Host| hosts.iter().all(|known| known.login != host.login);
-    hosts.extend(listed.into_iter().filter(is_new).collect::<Vec<_>>());
-    session
-        .or_stop(require_known(&query.nodes, &hosts.iter().map(Host::label).collect::<Vec<_>>()))?;
-    hosts.retain(|host| query.nodes.is_empty() || query.nodes.contains(&host.label()));
+    let hosts = hosts_named(session, &query.nodes).await?;
     if query.follow {
         let secrets = supplied_secrets(session, spec).await;
         let streams = hosts.iter().map(|host| follow(session, host, query, secrets.clone()));

@@ -6,6 +6,7 @@ use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
 use crate::model::secret::Secret;
 
+const ENVIRONMENT: &str = include_str!("../../shell/environment.sh");
 const COMMON: &str = include_str!("../../shell/common.sh");
 /// The line between a script's functions and its calls.
 pub(crate) const CALLS: &str = "# The calls:\n";
@@ -69,6 +70,9 @@ pub(crate) const UPGRADE: &str = concat!(
 );
 pub(crate) const PROGRAM: &str = include_str!("../../shell/program.sh");
 pub(crate) const MAIL: &str = include_str!("../../shell/mail.sh");
+pub(crate) const EXEC: &str = include_str!("../../shell/exec.sh");
+pub(crate) const USAGE: &str = include_str!("../../shell/usage.sh");
+pub(crate) const SHELL_JOB: &str = include_str!("../../shell/shell-login.sh");
 pub(crate) const LOGS: &str = include_str!("../../shell/logs.sh");
 pub(crate) const STEWARD: &str =
     concat!(include_str!("../../shell/logs.sh"), include_str!("../../shell/steward.sh"));
@@ -91,13 +95,26 @@ pub(crate) fn quote(text: &str) -> String {
 
 /// Has no `Debug`, because it can hold a secret.
 pub(crate) struct Script {
+    environment: &'static str,
     functions: &'static str,
     calls: String,
 }
 
 impl Script {
     pub(crate) fn new(functions: &'static str) -> Self {
-        Self { functions, calls: String::new() }
+        Self { environment: ENVIRONMENT, functions, calls: String::new() }
+    }
+
+    /// Keeps the variables, directory and umask of the login.
+    pub(crate) fn in_users_environment(functions: &'static str) -> Self {
+        Self { environment: "", ..Self::new(functions) }
+    }
+
+    /// A line that makes any login shell, fish and tcsh too, run this with its own standard input.
+    pub(crate) fn into_command_line(self) -> String {
+        let Self { environment, functions, calls } = self;
+        let text = BASE64.encode(format!("{environment}{functions}{calls}"));
+        format!("sh -c 'eval \"$(echo {text} | base64 -d)\"'")
     }
 
     /// Ends at the first command that fails.
@@ -141,16 +158,16 @@ impl Script {
     /// The braces make the shell read all of it first: a script cut short runs not at all, and no
     /// command can swallow the rest. The real standard input stays open as descriptor 3.
     pub(crate) fn into_bytes(self) -> Vec<u8> {
-        let Self { functions, calls } = self;
-        format!("{{\n{COMMON}{functions}{CALLS}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
+        let Self { environment, functions, calls } = self;
+        format!("{{\n{environment}{COMMON}{functions}{CALLS}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
     }
 
     /// As [`Self::into_bytes`], in a subshell. If it succeeds, the shell ends both of its streams
     /// with the line `end`, and is as it was. A `||` on the subshell would turn `set -e` off.
     pub(crate) fn into_repeatable(self, end: &str) -> Vec<u8> {
-        let (Self { functions, calls }, end) = (self, quote(end));
+        let (Self { environment, functions, calls }, end) = (self, quote(end));
         let after = format!("s=$?; [ $s = 0 ] || exit $s; echo {end}; echo {end} >&2");
-        format!("{{ (\n{COMMON}{functions}{CALLS}{calls}exit 0\n) </dev/null; {after}; }}\n")
+        format!("{{ (\n{environment}{COMMON}{functions}{CALLS}{calls}exit 0\n) </dev/null; {after}; }}\n")
             .into_bytes()
     }
 }

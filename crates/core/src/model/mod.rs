@@ -6,6 +6,7 @@ pub mod finding;
 pub mod hostlist;
 pub(crate) mod identity;
 pub(crate) mod loss;
+pub(crate) mod moment;
 pub mod names;
 pub(crate) mod redaction;
 pub(crate) mod secret;

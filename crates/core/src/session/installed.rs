@@ -1,9 +1,11 @@
 //! A cluster that exists, as the commands that look after it find it.
 
+use std::collections::HashSet;
+
 use super::{OrStop, Session, hosts::controller_of};
 use crate::{
     cluster::Node,
-    host::remote::Remote,
+    host::{parallel::in_parallel, remote::Remote},
     model::{
         finding::{Code, Finding, Result},
         hostlist,
@@ -135,6 +137,41 @@ fn host_of(node: &Node, hosts: &[Host]) -> Option<Host> {
     (host.name, host.roles) = (Some(node.name.clone()), node.roles.clone());
     host.expected.clone_from(&node.identity);
     Some(host)
+}
+
+/// The hosts called `names`, or all. It needs no record, so it works with the controller off too.
+pub(crate) async fn hosts_named(session: &mut Session<'_>, names: &[String]) -> OrStop<Vec<Host>> {
+    let spec = session.spec;
+    session.report.cluster = Some(spec.name.clone());
+    let listed = session.or_stop(session.sites.find(spec).await)?.hosts;
+    let is_wanted = |host: &Host| names.is_empty() || names.contains(&host.label());
+    // The connections are kept, so the hosts need not wait for the record.
+    let early = listed.iter().filter(|host| is_wanted(host) && !host.is_off());
+    let early = in_parallel(early, async |host| drop(session.context.connector.connect(&host.login).await));
+    let (installed, _) = tokio::join!(Installed::among(session, spec, &listed), early);
+    let mut hosts = installed.as_ref().map(Installed::hosts).unwrap_or_default();
+    if let Ok(installed) = installed {
+        session.report.cluster = Some(installed.record.name);
+    }
+    let known: HashSet<_> = hosts.iter().map(|host| host.login.clone()).collect();
+    hosts.extend(listed.into_iter().filter(|host| !known.contains(&host.login)));
+    let labels: Vec<_> = hosts.iter().map(Host::label).collect();
+    let mut elastic = spec.pool_nodes().map(|node| node.name.to_string());
+    if let Some(name) = elastic.find(|name| names.contains(name) && !labels.contains(name)) {
+        return session.or_stop(Err(asleep(&name)));
+    }
+    session.or_stop(require_known(names, &labels))?;
+    hosts.retain(is_wanted);
+    Ok(hosts)
+}
+
+pub(crate) fn require_running(host: &Host) -> Result<()> {
+    let (message, remedy) = match host.machine_id() {
+        _ if !host.is_off() => return Ok(()),
+        Some(_) => ("it is not running", "run `cluster start`"),
+        None => ("it does not exist", "run `cluster up`"),
+    };
+    Err(Finding::error(Code::Stopped, message).remedy(remedy).on(host.label()))
 }
 
 pub(crate) fn asleep(name: &str) -> Finding {

@@ -14,6 +14,7 @@ pub(crate) mod logs;
 pub(crate) mod people;
 pub(crate) mod reboot;
 pub(crate) mod report;
+pub(crate) mod results;
 pub(crate) mod routes;
 pub(crate) mod slurmctld;
 

@@ -8,7 +8,7 @@ use std::{
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::slurmctld::Snapshot;
+use super::{results::{CommandResult, Period, UsageRow}, slurmctld::Snapshot};
 use crate::{
     cluster::{Node, people::Mismatch},
     model::{
@@ -19,7 +19,7 @@ use crate::{
         names::{ClusterName, GpuType, HostPath, NodeName, PartitionName},
     },
     sites::provider::Listing,
-    slurm::{JobStatus, count_tasks},
+    slurm::{JobStatus, Reservation, count_tasks},
     spec::{Host, Role},
 };
 
@@ -64,6 +64,18 @@ pub struct Report {
     /// The stored configs, the newest last. Only `config --list` fills it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revisions: Option<Vec<RevisionStatus>>,
+    /// The reservations that have not ended. Only `status` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservations: Option<Vec<Reservation>>,
+    /// What the command of `exec` did on each node that it reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub results: Option<Vec<CommandResult>>,
+    /// The time that `usage` covers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
+    /// The rows of `usage`, the largest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Vec<UsageRow>>,
 }
 
 /// One config that a cluster has had.
@@ -143,6 +155,8 @@ pub struct CardStatus {
     pub job: Option<String>,
     /// The owner of that job.
     pub user: Option<String>,
+    /// How long that job may yet run. `None` if it has no limit.
+    pub seconds_left: Option<u64>,
     /// How busy it was at the node's last sample. `None`, like the next two, if there is no recent one.
     pub use_percent: Option<u8>,
     /// How much of its memory was in use.

@@ -118,12 +118,12 @@ impl World {
             "show_jobs" => {
                 let Slurm { jobs, out_of_service, .. } = &mut self.slurm;
                 for (node, looks) in jobs.iter_mut() {
-                    call.section(&format!("job RUNNING|main|{node}|{node}|ada|0:01||None"), "");
+                    call.section(&format!("job RUNNING|main|{node}|{node}|ada|0:01|1:00|1|1||None"), "");
                     *looks += u8::from(out_of_service.contains_key(node));
                 }
                 jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);
             }
-            "describe_jobs" => {}
+            "describe_jobs" | "show_reservations" => {}
             "require_node" if machine.running.contains_key("slurmd") => {}
             "require_node" => call.status = Some(0),
             "make_credential" => match credential() {

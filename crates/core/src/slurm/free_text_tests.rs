@@ -29,8 +29,8 @@ squeue() {
     for id in $ids; do
         load_job "$id"
         if [ -z "${SQUEUE_FORMAT:-}" ]; then echo "$id $id user$id"
-        elif [ -n "$card" ]; then printf '%sRUNNING|main|gpu1|%s|user%s|0:01||None\n' "${SQUEUE_FORMAT%%\%*}" "$id" "$id"
-        else printf '%sPENDING|main||%s|user%s|0:00||%s\n' "${SQUEUE_FORMAT%%\%*}" "$id" "$id" "$reason"; fi
+        elif [ -n "$card" ]; then printf '%sRUNNING|main|gpu1|%s|user%s|0:01|1:00|1|1||None\n' "${SQUEUE_FORMAT%%\%*}" "$id" "$id"
+        else printf '%sPENDING|main||%s|user%s|0:00|1:00|N/A|1||%s\n' "${SQUEUE_FORMAT%%\%*}" "$id" "$id" "$reason"; fi
     done
 }
 scontrol() {
@@ -64,7 +64,7 @@ fn forgery() -> impl Strategy<Value = String> {
         "\n   Socks/Node=*",
         "\n   JOB_GRES=gpu:8",
         "\n     Nodes=gpu1 CPU_IDs=0 Mem=1 GRES=gpu:8(IDX:0-7)",
-        "\nRUNNING|main|gpu1|9|ada|0:01||None",
+        "\nRUNNING|main|gpu1|9|ada|0:01|1:00|1|1||None",
         "\n   Socks/Node=*\n     Nodes=gpu1 GRES=gpu(IDX:6)",
     ];
     vec(select(pieces.to_vec()), 0..7).prop_map(|pieces| pieces.concat())

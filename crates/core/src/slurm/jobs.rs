@@ -35,6 +35,18 @@ pub struct JobStatus {
     pub time: String,
     /// Why it waits.
     pub reason: Option<String>,
+    /// That reason in plain words.
+    pub explanation: Option<String>,
+    /// How many jobs it stands for: more than one for the waiting tasks of an array.
+    pub tasks: usize,
+    /// Its priority. Of two that wait, the higher goes first.
+    pub priority: u64,
+    /// How long it may yet run. `None` if it has no limit.
+    pub seconds_left: Option<u64>,
+    /// When Slurm expects it to start, in seconds since 1970, while it waits and if Slurm can tell.
+    pub expected_start: Option<u64>,
+    /// How far off that is. Only `status` fills it.
+    pub starts_in_seconds: Option<u64>,
 }
 
 /// A running job's hold on one card.
@@ -58,12 +70,18 @@ fn expand(list: &str) -> impl Iterator<Item = String> {
 }
 
 /// Reads a time as Slurm prints it, such as `4:05` or `1-02:03:04`.
-fn seconds(time: &str) -> Option<u64> {
+pub(crate) fn seconds(time: &str) -> Option<u64> {
     let parts = time.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
     parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
 }
 
 impl JobStatus {
+    /// Sets how far off its start is.
+    pub(crate) fn count_from(&mut self, now: u64) {
+        self.starts_in_seconds = self.expected_start.and_then(|at| super::waits::seconds_until(at, now));
+        self.expected_start = self.starts_in_seconds.and(self.expected_start);
+    }
+
     pub(crate) fn seconds_run(&self) -> u64 {
         seconds(&self.time).unwrap_or(0)
     }
@@ -71,7 +89,7 @@ impl JobStatus {
 
 /// The number of jobs, with each task of an array as one.
 pub(crate) fn count_tasks<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> usize {
-    jobs.into_iter().map(|job| tasks_in(&job.status.id)).sum()
+    jobs.into_iter().map(|job| job.status.tasks).sum()
 }
 
 /// `id` is as in `7`, `7_3` or `7_[1-9:2,12%4]`.
@@ -90,12 +108,19 @@ fn tasks_in(id: &str) -> usize {
 /// Reads what `show_jobs` prints.
 pub(crate) fn parse_jobs(answer: &Answer) -> Vec<Job> {
     let job = |(first_line, more): (&str, &str)| {
-        let fields = first_line.strip_prefix("job ")?.splitn(8, '|').map(str::to_owned);
-        let [state, partition, nodes, id, user, time, required, reason] =
+        let fields = first_line.strip_prefix("job ")?.splitn(11, '|').map(str::to_owned);
+        let [state, partition, nodes, id, user, time, left, start, priority, required, reason] =
             Vec::from_iter(fields).try_into().ok()?;
         let (pending, state) = (state == "PENDING", state.to_lowercase());
         let reason = pending.then(|| more.lines().fold(reason, |reason, line| reason + " " + line));
-        let status = JobStatus { id, user, state, partition, nodes, time, reason };
+        let status = JobStatus {
+            explanation: reason.as_deref().map(super::waits::explain),
+            tasks: tasks_in(&id),
+            priority: priority.parse().unwrap_or(0),
+            seconds_left: seconds(&left),
+            expected_start: start.parse().ok().filter(|_| pending),
+            starts_in_seconds: None,
+            id, user, state, partition, nodes, time, reason };
         Some(Job {
             pending,
             partitions: status.partition.split(',').map(str::to_owned).collect(),

@@ -40,6 +40,7 @@ pub(super) fn of_node(
             kind: gpu.kind.clone(),
             job,
             user,
+            seconds_left: running.and_then(|it| it.seconds_left),
             use_percent: sample.map(|it| it.use_percent),
             memory_used_mib: sample.map(|it| it.used_mib),
             memory_mib: sample.map(|it| it.total_mib),
@@ -85,8 +86,8 @@ mod tests {
             (("box1".to_owned(), card), Holder { job: job.into(), user: "ada".into() })
         };
         let answer = Answer::of(&[
-            ("job RUNNING|main|box1|1|ada|29:59||None", ""),
-            ("job RUNNING|main|box1|2|ada|30:00||None", ""),
+            ("job RUNNING|main|box1|1|ada|29:59|1:00|1|1||None", ""),
+            ("job RUNNING|main|box1|2|ada|30:00|1:00|1|1||None", ""),
         ]);
         let jobs = slurm::parse_jobs(&answer);
         let cards = of_node(

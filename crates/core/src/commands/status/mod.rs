@@ -1,4 +1,4 @@
-//! `status`. It needs only the controller, and no sudo.
+//! `status`. It needs only the controller or a login node, and no sudo.
 
 mod cards;
 
@@ -8,8 +8,10 @@ use indexmap::IndexMap;
 
 use crate::{
     autoscale::unavailable::group_findings,
+    cluster::Overview,
     host::{
-        remote::Answer,
+        remote::{Answer, Remote},
+        stored::{self, Stored},
         script::{self, Script},
     },
     model::{
@@ -27,7 +29,7 @@ use crate::{
     },
     sites::transport::Privilege,
     slurm,
-    spec::{Host, Share, Spec},
+    spec::{Host, Share, Source, Spec},
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -71,22 +73,13 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
         report.describe_machines(hosts);
         return Ok(());
     }
-    let Installed { controller, record, .. } = Installed::among(session, spec, hosts).await?;
-    let shares = record.spec().storage;
+    let (controller, record, shares) = overview(session, hosts).await?;
     let mut script = Script::new(script::SLURM).call("show_shares", shares.keys());
-    let has_gpus = record.nodes.iter().any(|node| !node.gpus.is_empty());
-    if has_gpus {
-        script =
-            script.run("require_controller").run("show_time").run("describe_jobs_on_gpu_nodes");
+    script = script.run("require_controller").run("show_time").run("show_reservations");
+    if record.nodes.iter().any(|node| !node.gpus.is_empty()) {
+        script = script.run("describe_jobs_on_gpu_nodes");
     }
-    let usage = async {
-        match shares.is_empty() && !has_gpus {
-            true => Ok(Answer::default()),
-            false => {
-                controller.query_as(Privilege::LoginUser, "measuring what is in use", script).await
-            }
-        }
-    };
+    let usage = controller.query_as(Privilege::LoginUser, "measuring what is in use", script);
     let (snapshot, usage) =
         tokio::try_join!(Snapshot::take(&controller, Privilege::LoginUser), usage)?;
     let report = &mut session.report;
@@ -112,8 +105,26 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
         .extend(cards::held_updates(names.filter_map(|name| Some((name, samples(name)?)))));
     report.jobs =
         snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
+    report.jobs.iter_mut().flatten().for_each(|job| job.count_from(now));
+    report.reservations = usage.section("reservations").map(|it| slurm::parse_reservations(it, now));
     report.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
     snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
+}
+
+/// From the controller's record, or else from the copy that a login node has, which lacks the shares.
+async fn overview(session: &Session<'_>, hosts: &[Host]) -> Result<(Remote, Overview, IndexMap<HostPath, Share>)> {
+    let no_record = match Installed::among(session, session.spec, hosts).await {
+        Ok(Installed { controller, record, .. }) => {
+            let shares = record.spec().storage;
+            return Ok((controller, Overview { name: record.name, nodes: record.nodes }, shares));
+        }
+        Err(finding) if finding.code == Code::NoCluster && session.spec.source == Source::HostsFlag => finding,
+        Err(finding) => return Err(finding),
+    };
+    let host = session.connect(controller_of(hosts)?).await?;
+    let script = Script::new("").call("show_state", [Overview::NAME]);
+    let answer = host.query_as(Privilege::LoginUser, "reading the overview", script).await?;
+    Ok((host, stored::read(&answer)?.ok_or(no_record)?, IndexMap::new()))
 }
 
 /// For when the controller is not there to ask.

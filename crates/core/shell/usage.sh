@@ -1,0 +1,52 @@
+# shellcheck shell=sh
+# Sums the history on the host, since it can be too long to send.
+
+# shellcheck disable=SC2046
+unset SLURM_CLUSTERS $(env | sed -n 's/^\(SACCT_[A-Z0-9_]*\)=.*/\1/p')
+
+show_today() { section today; date +%F; }
+
+# sum_usage SINCE UNTIL user|partition|gpu: the times are as `date` reads them.
+sum_usage() {
+    now=$(date +%s)
+    if ! since=$(date -d "$1" +%s) || ! until=$(date -d "$2" +%s); then
+        section skipped-time
+        return 0
+    fi
+    [ "$until" -le "$now" ] || until=$now
+    section period
+    for time in "$since" "$until"; do date -d "@$time" +%Y-%m-%dT%H:%M:%S%:z; done
+    [ "$since" -lt "$until" ] || { section empty && return 0; }
+    section sums
+    # Each run of a requeued job is a line. sacct takes seconds since 1970 after `uts`.
+    { sacct --allusers --allocations --duplicates --truncate --noheader --parsable2 --starttime "uts$since" --endtime "uts$until" \
+        --format JobIDRaw,User,Partition,ElapsedRaw,AllocTRES 2>&1 || echo sacct-failed; } | add_runs "$3"
+}
+
+# Prints NAME|GPU SECONDS|CPU SECONDS|JOBS, and after a `!` any line that is no job.
+add_runs() {
+    awk -F '|' -v by="$1" '
+        function add(name, gpus, cpus) {
+            gpu_time[name] += gpus * $4
+            cpu_time[name] += cpus * $4
+            if (!((name, $1) in seen)) { seen[name, $1]; jobs[name]++ }
+        }
+        NF != 5 { print "!" $0; next }
+        $5 == "" { next }
+        {
+            cpus = gpus = typed = 0
+            count = split($5, parts, /[,=]/)
+            for (i = 1; i < count; i += 2) {
+                if (parts[i] == "cpu") cpus = parts[i + 1]
+                else if (parts[i] == "gres/gpu") gpus = parts[i + 1]
+                else if (parts[i] ~ /^gres\/gpu:/) typed += parts[i + 1]
+            }
+            if (typed > gpus) gpus = typed
+            if (by != "gpu") { add(by == "user" ? $2 : $3, gpus, cpus); next }
+            for (i = 1; i < count; i += 2)
+                if (parts[i] ~ /^gres\/gpu:/ && gpus) add(substr(parts[i], 10), parts[i + 1], cpus * parts[i + 1] / gpus)
+            if (gpus > typed) add("unknown", gpus - typed, cpus * (gpus - typed) / gpus)
+            if (!gpus) add("none", 0, cpus)
+        }
+        END { for (name in jobs) printf "%s|%.0f|%.0f|%.0f\n", name, gpu_time[name], cpu_time[name], jobs[name] }'
+}
