@@ -3,9 +3,21 @@
 use std::{
     path::{Path, PathBuf},
     process::Command,
+    sync::LazyLock,
 };
 
 use super::{Host, Lab, host::Tier, local, sandbox, wait_until};
+
+/// The built `cluster` where `up` would put it. A debug build is too large to send in every scenario.
+static PROGRAM_LAYER: LazyLock<String> = LazyLock::new(|| {
+    let (layer, program) = (format!("{}/program", sandbox::SCRATCH), std::env::current_exe().unwrap().with_file_name("cluster"));
+    local(&format!(
+        "umask 022; install -D {} {layer}/usr/local/lib/cluster/cluster; mkdir {layer}/usr/local/bin
+        ln -s /usr/local/lib/cluster/cluster {layer}/usr/local/bin",
+        super::quote(&program.to_string_lossy())
+    ));
+    layer
+});
 
 pub(super) fn id(host: &Host) -> String {
     format!("{}-{}", host.lab.name, host.number)
@@ -22,7 +34,10 @@ pub(super) fn create(host: &Host) {
         Tier::BareContainer => host.distro.image(),
         _ => host.distro.installed_image(),
     };
-    let image = super::quote(&image.join("root").to_string_lossy());
+    let mut image = super::quote(&image.join("root").to_string_lossy());
+    if host.tier == Tier::Container && name == "head" {
+        image = format!("{}:{image}", *PROGRAM_LAYER);
+    }
     local(&format!(
         "cd {directory}
         mkdir upper work root
@@ -46,6 +61,8 @@ pub(super) fn boot_command(host: &Host) -> Command {
     command.args(["-c", include_str!("../../shell/boot-container.sh"), "sh"]);
     command.arg(group).arg(id(host)).arg(&host.directory).arg(format!("--hostname={}", host.name));
     command.arg(format!("--bind-ro={}/mirror:/srv/mirror", host.distro.image().display()));
+    let common = host.lab.directory.join("common");
+    command.args(common.exists().then(|| format!("--bind={}:/srv/common", common.display())));
     command
 }
 

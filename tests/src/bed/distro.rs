@@ -13,6 +13,7 @@ const INSTALL_INTO: &str = include_str!("../../shell/install-into.sh");
 const BUILD_CLOUD_IMAGE: &str = include_str!("../../shell/build-cloud-image.sh");
 const BUILD_INSTALLED_IMAGE: &str = include_str!("../../shell/build-installed-image.sh");
 const BUILD_DRIVER_ARCHIVE: &str = include_str!("../../shell/build-driver-archive.sh");
+const DOWNLOAD_WHEELS: &str = include_str!("../../shell/download-wheels.sh");
 const BUILD_EFS_IMAGE: &str = include_str!("../../shell/build-efs-image.sh");
 const BUILD_VM_IMAGE: &str = include_str!("../../shell/build-vm-image.sh");
 
@@ -77,6 +78,19 @@ impl Distro {
 
     pub(crate) fn prepare_driver_archive(self) -> Result<()> {
         self.extend(&self.driver_archive(), BUILD_DRIVER_ARCHIVE, &[self.suite()])
+    }
+
+    pub(super) fn wheels(self) -> PathBuf {
+        self.cached("wheels", &[DOWNLOAD_WHEELS])
+    }
+
+    pub(crate) fn prepare_wheels(self) -> Result<()> {
+        let version = match self {
+            Self::Debian12 => "3.11",
+            Self::Ubuntu2404 => "3.12",
+            Self::Debian13 => "3.13",
+        };
+        build(&self.wheels(), DOWNLOAD_WHEELS, &[&super::python("cloud")?.to_string_lossy(), version])
     }
 
     pub(crate) fn prepare_image(self) -> Result<()> {

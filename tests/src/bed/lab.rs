@@ -3,7 +3,7 @@
 use std::{
     path::PathBuf,
     process::Command,
-    sync::atomic::{AtomicU8, AtomicU32, Ordering},
+    sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering},
 };
 
 use super::{Distro, Host, Output, host::Tier, local, sandbox::SCRATCH};
@@ -18,6 +18,7 @@ pub(crate) struct Lab {
     /// The operator's home and working directory.
     pub(crate) home: PathBuf,
     last_host: AtomicU8,
+    has_vms: AtomicBool,
 }
 
 impl Lab {
@@ -33,7 +34,7 @@ impl Lab {
             ip -n {name} address add 10.77.0.1/24 dev bridge0
             ip -n {name} link set bridge0 up"
         ));
-        let lab = Self { distro, name, directory, home, last_host: AtomicU8::new(10) };
+        let lab = Self { distro, name, directory, home, last_host: AtomicU8::new(10), has_vms: AtomicBool::new(false) };
         fs_err::copy(distro.image().join("key"), lab.home.join(".ssh/id_ed25519")).unwrap();
         lab
     }
@@ -57,7 +58,13 @@ impl Lab {
 
     /// As [`Self::hosts`], but virtual machines.
     pub(crate) fn vms<const N: usize>(&self, names: [&str; N]) -> [Host<'_>; N] {
+        self.has_vms.store(true, Ordering::Relaxed);
         self.boot(names.map(|name| self.make(name, self.distro, Tier::Vm)))
+    }
+
+    /// Gives the containers that boot from now on one directory `/srv/common`, since they can't use NFS.
+    pub(crate) fn share_a_directory(&self) {
+        fs_err::create_dir(self.directory.join("common")).unwrap();
     }
 
     fn make(&self, name: &str, distro: Distro, tier: Tier) -> Host<'_> {
@@ -97,7 +104,9 @@ impl Lab {
         let entries: String =
             hosts.iter().map(|entry| format!("    - {{ host: {entry} }}\n")).collect();
         let slurm = if more.contains("slurm:\n") { "" } else { "slurm:\n  isolation: none\n" };
-        self.write("cluster.yaml", &format!("name: lab\nssh:\n  hosts:\n{entries}{slurm}{more}\n"));
+        // Under emulation, sending a debug build takes minutes.
+        let binary = if self.has_vms.load(Ordering::Relaxed) { "binary: /dev/null\n" } else { "" };
+        self.write("cluster.yaml", &format!("name: lab\nssh:\n  hosts:\n{entries}{slurm}{more}\n{binary}"));
     }
 
     /// The operator's shell, about to run `script`, with the built `cluster` on its path.

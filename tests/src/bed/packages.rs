@@ -38,6 +38,12 @@ impl Host<'_> {
         self.sh(&format!("{PUBLISH}\npublish_newer_slurm"));
     }
 
+    /// Has pip find JupyterLab with no network.
+    pub(crate) fn offer_jupyter(&self) {
+        local(&format!("cp -r {} {}/srv/wheels", quote(&self.distro.wheels().to_string_lossy()), self.root_directory().display()));
+        self.write("/etc/pip.conf", "[global]\nno-index = yes\nfind-links = /srv/wheels\n[install]\ncompile = no\n");
+    }
+
     /// Takes the stand-in driver away, and lists only `main` of an archive that has Debian's real one.
     pub(crate) fn offer_real_driver(&self) {
         let (archive, root) = (self.distro.driver_archive(), self.root_directory());

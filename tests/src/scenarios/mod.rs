@@ -15,6 +15,7 @@ mod doctor;
 mod drivers;
 pub(crate) mod elastic;
 mod evidence;
+mod exec;
 mod failures;
 mod formats;
 mod health;
@@ -25,8 +26,10 @@ mod isolation;
 mod jobs;
 mod ldap;
 mod lifecycle;
+mod limits;
 mod losses;
 mod machines;
+mod mail;
 mod maintenance;
 mod network;
 mod ownership;
@@ -34,11 +37,14 @@ mod people;
 mod preflight;
 pub(crate) mod real_aws;
 mod recovery;
+mod semester;
+mod shell;
 mod simulation;
 mod site;
 mod ssh;
 mod storage;
 mod transcripts;
+mod usage;
 
 use std::{
     process::ExitCode,
@@ -63,6 +69,8 @@ enum Kind {
     More,
     /// In containers, on the one system whose output it knows.
     Debian13,
+    /// In containers, with JupyterLab from PyPI.
+    Jupyter,
     /// In containers of both Debians at once.
     Mixed,
     /// With a simulated cloud that has no hosts.
@@ -98,6 +106,7 @@ macro_rules! scenarios {
 }
 
 const SCENARIOS: &[Scenario] = &scenarios![
+    Jupyter semester::a_lab_lives_by_the_two_pages,
     Core lifecycle::bare_hosts_run_gpu_jobs,
     Core lifecycle::second_up_and_plan_change_nothing,
     Core lifecycle::comes_back_after_a_power_cut,
@@ -196,6 +205,14 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More accounting::history_outlives_the_cluster,
     Api accounting::two_clusters_share_an_outside_database,
     More accounting::a_job_past_the_limit_waits,
+    Core limits::what_could_never_start_is_refused,
+    More usage::hours_agree_with_sacct,
+    Slow usage::a_long_history_and_a_long_queue,
+    More exec::commands_and_ports,
+    More exec::login_nodes_get_the_program,
+    Core shell::a_job_outlives_its_connection,
+    Core mail::owners_and_admins_are_told,
+    SlowVm semester::the_starter_works_as_it_is,
     More site::hooks_run_when_they_change,
     More site::a_failed_hook_explains_itself,
     More site::a_hook_asks_for_a_reboot,
@@ -295,6 +312,7 @@ impl Selection {
             distro.prepare_installed_image()?;
             match scenario.kind {
                 Kind::Mixed => Distro::Debian12.prepare_image()?,
+                Kind::Jupyter => distro.prepare_wheels()?,
                 Kind::SlowDriver => distro.prepare_driver_archive()?,
                 Kind::Cloud | Kind::Slow => distro.prepare_cloud_image()?,
                 Kind::Vm | Kind::SlowVm => distro.prepare_vm_image()?,
