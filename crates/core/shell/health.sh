@@ -27,7 +27,7 @@ ask_slurm() {
         Extra=*) extra=${line#Extra=} ;;
         esac
     done <node
-    # A reason outlasts its drain, until the node is next heard from.
+    # An admin's UNDRAIN leaves the reason behind.
     case $state in *DRAIN* | DOWN* | *FAIL*) ;; *) reason='' ;; esac
 }
 
@@ -103,13 +103,14 @@ report_health() {
     if [ "$reason" != "$wanted" ]; then
         # An admin may have drained it since the first look.
         ask_slurm
-        case $state in '' | DOWN* | FUTURE* | *POWER* | *FAIL*) return 0 ;; esac
+        case $state in '' | DOWN* | FUTURE* | *POWER* | *FAIL* | *REBOOT*) return 0 ;; esac
         case $state in *DRAIN*) is_drained_by_us || { rm -f xid.told && return 0; } ;; esac
         if [ -n "$problem" ]; then
             timeout 10 scontrol update "NodeName=$node" State=DRAIN "Reason=$wanted" || return 0
             echo "<4>Drained: $problem"
         elif is_drained_by_us; then
-            timeout 10 scontrol update "NodeName=$node" State=UNDRAIN && echo '<5>Resumed: the checks pass again'
+            # UNDRAIN would leave the reason behind.
+            timeout 10 scontrol update "NodeName=$node" State=RESUME && echo '<5>Resumed: the checks pass again'
         fi
     fi
     case $problem in *Xid*) : >xid.told ;; esac

@@ -7,12 +7,12 @@ use crate::bed::{Gpu, Host, Lab, Output, Root, wait_until};
 
 const MISMATCH: &str = "Failed to initialize NVML: Driver/library version mismatch\n";
 
-/// With its reason, which Slurm forgets a moment after a drain has ended.
+/// With its reason. After a resume, Slurm marks the node as silent for a moment.
 pub(super) fn state(head: &Root, name: &str) -> String {
     let mut state = String::new();
     wait_until("the node has been heard from", || {
         state = head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"));
-        !state.starts_with("idle") || state == "idle none"
+        !state.starts_with("idle*")
     });
     state
 }
@@ -81,9 +81,10 @@ pub(super) fn a_node_drains_and_resumes_itself(lab: &Lab) {
         after("mount -o remount,ro,size=1G /tmp"),
         "drain health: the disk of /tmp is read-only"
     );
+    gpu1.sh("mount -o remount,rw,size=200M /tmp");
     config("health: false");
     assert_eq!(lab.up().rows("nodes", &["state"]), ["up", "idle"]);
-    assert_eq!(after("mount -o remount,rw,size=200M /tmp"), "idle none");
+    assert_eq!(after("true"), "idle none");
     gpu1.sh("mount -o remount,size=1G /tmp");
     config("");
     lab.up();

@@ -56,7 +56,7 @@ impl NodeState {
 
     /// What its own checks have found, if they have drained it.
     pub(crate) fn health_problem(&self) -> Option<&str> {
-        // The reason outlasts the drain, until the node is next heard from.
+        // An admin's UNDRAIN leaves the reason behind.
         self.reason.as_deref()?.strip_prefix(HEALTH_REASON).filter(|_| self.is_out_of_service())
     }
 
