@@ -55,7 +55,7 @@ pub(super) fn all_are_reported_at_once(lab: &Lab) {
         run.says("slurm.isolation: none")
             .says("the user `bob`")
             .says("behind the controller")
-            .says("reboot: the driver");
+            .says("`cluster node reboot`: the driver");
     }
     assert_eq!(fingerprints(), before);
 

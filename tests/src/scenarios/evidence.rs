@@ -73,7 +73,10 @@ pub(super) fn watch_shows_who_holds_each_gpu(lab: &Lab) {
     terminal.wait_for("1 running, 1 pending");
     terminal.wait_for_all(&["0:free 1:alice", "alice  main       pending", "1/2 GPUs"]);
     let cards = lab.cluster("status").json()["nodes"][0]["cards"].take();
-    assert_eq!(cards[1], json!({ "index": 1, "type": "rtx3080", "job": job, "user": "alice" }));
+    assert_eq!(
+        json!(["index", "type", "job", "user"].map(|key| &cards[1][key])),
+        json!([1, "rtx3080", job, "alice"])
+    );
 
     // 63 more nodes of eight cards, which only the record knows.
     let mut record: serde_json::Value =

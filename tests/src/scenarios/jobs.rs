@@ -225,10 +225,12 @@ pub(super) fn a_jobs_text_deceives_nobody(lab: &Lab) {
     let first_task = head.sh(&format!("squeue -h -j {array}_1 -o %A"));
 
     let status = lab.cluster("status").succeeded();
-    let card = |index: u8, job: Option<&str>| json!({ "index": index, "type": "rtx3080", "job": job, "user": job.map(|_| "alice") });
+    let cards = status.json()["nodes"][0]["cards"].take();
+    let holders =
+        cards.as_array().unwrap().iter().map(|it| json!([it["index"], it["job"], it["user"]]));
     let expected =
-        json!([card(0, Some(&first_task)), card(1, Some(&array)), card(2, None), card(3, None)]);
-    assert_eq!(status.json()["nodes"][0]["cards"], expected);
+        json!([[0, first_task, "alice"], [1, array, "alice"], [2, null, null], [3, null, null]]);
+    assert_eq!(json!(Vec::from_iter(holders)), expected);
     let mut jobs = status.rows("jobs", &["id", "user", "state"]);
     let mut expected = [
         format!("{plain} alice running"),

@@ -94,7 +94,7 @@ pub(super) fn measure(
     let usable = working.iter().filter(|it| !it.excluded).map(|it| it.address);
     let wanted: Vec<_> = usable.chain(dead.iter().copied()).collect();
     let installs = spec.ssh.gpu_driver == GpuDriver::Install && host.instance.is_none();
-    match installs.then(|| driver::choose(facts, &wanted, dead.is_empty())).unwrap_or(Ok(None)) {
+    match if installs { driver::choose(facts, &wanted, dead.is_empty()) } else { Ok(None) } {
         Ok(None) => found.extend(gpus::no_driver(&facts.gpus, &dead)),
         Ok(packages) => hardware.driver = packages,
         Err(refusal) => found.push(refusal),

@@ -15,7 +15,7 @@ fn play_of(changes: &[(&str, &str)]) -> NodeResources {
 fn packages_and_services(resources: &NodeResources) -> String {
     let names = resources.all().flat_map(|resource| match resource {
         Resource::Packages(names) => names.iter().map(ToString::to_string).collect(),
-        Resource::Service(service) => vec![format!("{}.service", service.unit)],
+        Resource::Service(service) => vec![service.unit.to_string()],
         _ => Vec::new(),
     });
     crate::model::names::join(names, " ")
@@ -25,13 +25,13 @@ fn packages_and_services(resources: &NodeResources) -> String {
 fn a_time_daemon_that_is_there_is_used() {
     assert_eq!(
         packages_and_services(&play_of(&[])),
-        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 make systemd-timesyncd.service \
-         munge.service slurmctld.service systemd-logind.service slurmd.service"
+        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 make systemd-timesyncd \
+         munge slurmctld systemd-logind slurmd cluster-health.timer"
     );
     assert_eq!(
         packages_and_services(&play_of(&[("installed", "chrony")])),
-        "munge slurm-wlm logrotate libpmix2t64 make chrony.service \
-         munge.service slurmctld.service systemd-logind.service slurmd.service"
+        "munge slurm-wlm logrotate libpmix2t64 make chrony \
+         munge slurmctld systemd-logind slurmd cluster-health.timer"
     );
 }
 

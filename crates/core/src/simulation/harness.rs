@@ -118,6 +118,7 @@ impl World {
             tokio::select! {
                 biased;
                 () = killed.notified() => None,
+                () = tokio::time::sleep(std::time::Duration::from_hours(12)) => panic!("the command never ends"),
                 report = Box::pin(command(&mut context, spec)) => Some(report),
             }
         });

@@ -35,11 +35,10 @@ impl Machine {
             "update_lists" => {}
             "upgrade_slurm" => drop(self.updates.remove("slurmd")),
             "upgrade_packages" => {
-                assert_eq!(
-                    call.arguments[0], "new",
-                    "a node's Slurm would be ahead of the controller's"
-                );
-                if std::mem::take(&mut self.updates).contains("kernel") {
+                let had_kernel = self.updates.remove("kernel");
+                // No slurmd passes the controller's.
+                self.updates.retain(|it| *it == "slurmd" && call.arguments[0] == "old");
+                if had_kernel {
                     self.write(REBOOT_REQUEST, "");
                 }
                 self.show_reboot_due(call);

@@ -88,7 +88,7 @@ proptest! {
             let (id, user) = (number.to_string(), format!("user{number}"));
             script = script.call("define_job", [&*id, name, comment, reason, if *runs { &id } else { "" }]);
             listed.push((id.clone(), user.clone(), !runs));
-            held.extend(runs.then_some((("gpu1".to_owned(), number), Holder { job: id, user })));
+            held.extend(runs.then_some((("gpu1".to_owned(), number), Holder { task: id.clone(), job: id, user })));
         }
         let answer = answer(script.run("show_jobs").run("describe_jobs_on_gpu_nodes"));
         let found = parse_jobs(&answer).into_iter().map(|job| (job.status.id, job.status.user, job.pending));

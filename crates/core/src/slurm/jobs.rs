@@ -41,12 +41,15 @@ pub struct JobStatus {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Holder {
     pub(crate) job: String,
+    /// The job's id in the queue, which differs for a task of an array.
+    pub(crate) task: String,
     pub(crate) user: String,
 }
 
 /// One job as `scontrol show job` describes it, from where its name has ended.
 pub(crate) struct JobDetails<'a> {
     pub(crate) id: &'a str,
+    task: &'a str,
     user: &'a str,
     /// Slurm's own fields, and after them free text.
     lines: Vec<&'a str>,
@@ -111,16 +114,16 @@ pub(crate) fn parse_jobs(answer: &Answer) -> Vec<Job> {
 pub(crate) fn parse_details(answer: &Answer) -> Vec<JobDetails<'_>> {
     let owners = answer.text("owners").lines().filter_map(|line| {
         let mut words = line.splitn(3, ' ');
-        words.next().zip(words.nth(1))
+        words.next().zip(words.next().zip(words.next()))
     });
     let owners: HashMap<_, _> = owners.collect();
     let mut jobs = Vec::new();
     for (name, text) in answer.sections() {
-        if let Some((id, user)) =
+        if let Some((id, (task, user))) =
             name.strip_prefix("details-").and_then(|id| owners.get_key_value(id))
         {
             // This section has the job's name.
-            jobs.push(JobDetails { id, user, lines: Vec::new() });
+            jobs.push(JobDetails { id, task, user, lines: Vec::new() });
         } else if let Some(job) = jobs.last_mut() {
             job.lines.extend(text.lines().map(str::trim_start));
         }
@@ -131,7 +134,8 @@ pub(crate) fn parse_details(answer: &Answer) -> Vec<JobDetails<'_>> {
 /// The job on each card, by node and Slurm's number for the card.
 pub(crate) fn holders(jobs: &[JobDetails]) -> HashMap<(String, usize), Holder> {
     let held = jobs.iter().flat_map(|job| {
-        let holder = Holder { job: job.id.to_owned(), user: job.user.to_owned() };
+        let holder =
+            Holder { job: job.id.to_owned(), task: job.task.to_owned(), user: job.user.to_owned() };
         job.cards().into_iter().map(move |card| (card, holder.clone()))
     });
     held.collect()

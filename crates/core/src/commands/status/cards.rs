@@ -25,7 +25,7 @@ pub(super) fn of_node(
         let holder = holders.get(&(node.name.to_string(), order.iter().position(|it| *it == gpu)?));
         let (job, user) = holder.map(|it| (it.job.clone(), it.user.clone())).unzip();
         let sample = samples.and_then(|it| it.cards.get(&index));
-        let running = holder.and_then(|it| jobs.get(it.job.as_str()));
+        let running = holder.and_then(|it| jobs.get(it.task.as_str()));
         let idle_seconds =
             sample.zip(running).map(|(sample, job)| sample.idle_seconds.min(job.seconds_run()));
         let strays = samples.iter().flat_map(|it| &it.strays).filter(|it| it.card == index);
@@ -82,7 +82,10 @@ mod tests {
         .controller;
         let text = "NodeName=box1 State=MIXED CPUAlloc=1 SlurmdStartTime=1\n   Extra=cluster1 at=9000 card=0,0,1,9,1 card=1,0,1,9,1 card=2,0,1,9,1";
         let holder = |card, job: &str| {
-            (("box1".to_owned(), card), Holder { job: job.into(), user: "ada".into() })
+            (
+                ("box1".to_owned(), card),
+                Holder { job: "9".into(), task: job.into(), user: "ada".into() },
+            )
         };
         let answer = Answer::of(&[
             ("job RUNNING|main|box1|1|ada|29:59||None", ""),

@@ -22,6 +22,7 @@ const LOCK_INTERVAL: Duration = Duration::from_secs(5);
 /// Another admin's run is waited for, since nodes are drained by now.
 pub(super) async fn await_lock(session: &mut Session<'_>, controller: &Remote) -> OrStop {
     loop {
+        session.stop_if_lock_lost()?;
         match session.lock(controller).await {
             Err(finding) if finding.code == Code::Locked => {
                 session.working(&controller.label, "waiting for another run")
