@@ -125,11 +125,20 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         }
     }
     match command {
-        Command::Ssh { node, forward, no_shell, command: words, .. } if exec_query(command)?.is_none() => {
-            let session = ssh::Session { node: node.as_deref(), words, forwards: forward, has_shell: !no_shell };
+        Command::Ssh { node, forward, no_shell, command: words, .. }
+            if exec_query(command)?.is_none() =>
+        {
+            let session = ssh::Session {
+                node: node.as_deref(),
+                words,
+                forwards: forward,
+                has_shell: !no_shell,
+            };
             return ssh::run(&context, &connector.0, &spec, console, session).await;
         }
-        Command::Shell(flags) if !flags.end => return shell::run(&context, &connector, &spec, flags, console).await,
+        Command::Shell(flags) if !flags.end => {
+            return shell::run(&context, &connector, &spec, flags, console).await;
+        }
         _ => {}
     }
 
@@ -255,7 +264,10 @@ async fn on_hosts<'g>(
             let mut screen = Screen::default();
             (run::watch(context, spec, |report| screen.show(report)).await, Summary::Nothing)
         }
-        _ => (run::status(context, spec).await, Summary::Status { all: matches!(command, Command::Status { all: true, .. }) }),
+        _ => (
+            run::status(context, spec).await,
+            Summary::Status { all: matches!(command, Command::Status { all: true, .. }) },
+        ),
     })
 }
 
@@ -264,13 +276,15 @@ fn exec_query(command: &Command) -> Result<Option<ExecQuery>> {
     let mut query = ExecQuery::default();
     match command {
         Command::Exec { nodes, sudo, timeout, command, .. } => {
-            (query.nodes, query.sudo, query.timeout, query.command) = (Names::all(nodes), *sudo, *timeout, command.clone());
+            (query.nodes, query.sudo, query.timeout, query.command) =
+                (Names::all(nodes), *sudo, *timeout, command.clone());
         }
         Command::Ssh { all: true, command, .. } => query.command.clone_from(command),
         Command::Ssh { node: Some(nodes), forward, command, .. } if nodes.contains(['[', ',']) => {
             let names = Names::parse(nodes).map_err(|why| Finding::error(Code::Usage, why))?;
             if command.is_empty() || !forward.is_empty() {
-                let finding = Finding::error(Code::Usage, "a shell or a forwarded port is for one node");
+                let finding =
+                    Finding::error(Code::Usage, "a shell or a forwarded port is for one node");
                 return Err(finding.remedy("name one, or give a command after `--`"));
             }
             (query.nodes, query.command) = (Names::all(&[names]), command.clone());

@@ -35,9 +35,11 @@ pub(crate) fn load(global: &Global, backend: Option<Backend>, console: &Console)
 
 /// The cluster that this machine is in, unless another is named.
 pub(crate) fn of_this_machine(global: &Global) -> Option<Loaded> {
-    let names_one = global.hosts.is_some() || global.config.is_some() || global.config_path().exists();
+    let names_one =
+        global.hosts.is_some() || global.config.is_some() || global.config_path().exists();
     let is_member = Path::new("/var/lib/cluster/manifest.json").exists();
-    (is_member && !names_one).then(|| spec::load(None, "".as_ref(), &[Login::local()], &Flags::default()))
+    (is_member && !names_one)
+        .then(|| spec::load(None, "".as_ref(), &[Login::local()], &Flags::default()))
 }
 
 /// Returns the exit status.

@@ -25,8 +25,14 @@ impl FromStr for Forward {
         let (local, host, port) = match text.split(':').collect::<Vec<_>>()[..] {
             [port] => (port, "localhost", port),
             [local, port] => (local, "localhost", port),
-            [local, host, port] | ["localhost" | "127.0.0.1", local, host, port] => (local, host, port),
-            _ => return Err("write PORT or PORT:HOST:PORT; the port is open to this machine alone".into()),
+            [local, host, port] | ["localhost" | "127.0.0.1", local, host, port] => {
+                (local, host, port)
+            }
+            _ => {
+                return Err(
+                    "write PORT or PORT:HOST:PORT; the port is open to this machine alone".into()
+                );
+            }
         };
         Ok(Self { local_port: number(local)?, host: host.into(), port: number(port)? })
     }
@@ -36,7 +42,8 @@ impl FromStr for Forward {
 pub(crate) async fn listen(port: Option<u16>) -> Result<TcpListener> {
     let port = port.unwrap_or(0);
     TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(|error| {
-        Finding::error(Code::Usage, format!("can't listen on port {port} of this machine: {error}")).remedy("choose another port")
+        Finding::error(Code::Usage, format!("can't listen on port {port} of this machine: {error}"))
+            .remedy("choose another port")
     })
 }
 
@@ -45,7 +52,11 @@ pub(crate) fn port_of(listener: &TcpListener) -> u16 {
 }
 
 /// Joins each client of `listener` to a stream from `open`. Never returns.
-pub(crate) async fn relay(listener: &TcpListener, console: &Console, open: impl AsyncFn() -> Result<Box<dyn Stream>>) {
+pub(crate) async fn relay(
+    listener: &TcpListener,
+    console: &Console,
+    open: impl AsyncFn() -> Result<Box<dyn Stream>>,
+) {
     let join = async |mut client: tokio::net::TcpStream| match open().await {
         Ok(mut stream) => {
             let _ = client.set_nodelay(true);

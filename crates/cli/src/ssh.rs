@@ -21,7 +21,13 @@ pub(crate) struct Session<'a> {
 }
 
 /// Returns the exit status of the command or shell.
-pub(crate) async fn run(context: &Context<'_>, connector: &SshConnector, spec: &Spec, console: &Console, session: Session<'_>) -> Result<u8> {
+pub(crate) async fn run(
+    context: &Context<'_>,
+    connector: &SshConnector,
+    spec: &Spec,
+    console: &Console,
+    session: Session<'_>,
+) -> Result<u8> {
     let Session { node, words, forwards, has_shell } = session;
     let command = match words {
         [] => None,
@@ -39,7 +45,10 @@ pub(crate) async fn run(context: &Context<'_>, connector: &SshConnector, spec: &
     let mut relays = Vec::new();
     for Forward { local_port, host, port } in forwards {
         let (listener, login) = (forward::listen(Some(*local_port)).await?, &login);
-        console.note(&format!("Port {} here leads to {host}:{port} there.", forward::port_of(&listener)));
+        console.note(&format!(
+            "Port {} here leads to {host}:{port} there.",
+            forward::port_of(&listener)
+        ));
         let open = async move || connector.tunnel(login, host, *port).await;
         relays.push(async move { forward::relay(&listener, console, open).await });
     }
@@ -50,7 +59,10 @@ pub(crate) async fn run(context: &Context<'_>, connector: &SshConnector, spec: &
     let work = async {
         if has_shell {
             // A command gets a terminal too, so that Ctrl-C reaches it and `srun --pty` works.
-            return terminal::lend(async |it| connector.session(&login, command.as_deref(), it).await).await;
+            return terminal::lend(async |it| {
+                connector.session(&login, command.as_deref(), it).await
+            })
+            .await;
         }
         // It ends only with the connection.
         let mut idle = connector.stream(&login, "cat").await?;

@@ -88,11 +88,11 @@ pub mod run {
         session::{
             context::{Context, Options},
             logs::{LOG_SERVICES, LogQuery, log_services},
-            results::{CommandResult, Period, UsageGroup, UsageRow},
             report::{
                 CardStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus, ShareStatus,
                 StrayProcess,
             },
+            results::{CommandResult, Period, UsageGroup, UsageRow},
         },
         slurm::{JobStatus, Reservation},
         store::record::ConfigFile,

@@ -87,7 +87,8 @@ impl SshConnector {
 
     /// Runs `command`, and returns its standard input and output.
     pub async fn stream(&self, login: &Login, command: &str) -> Result<Box<dyn Stream>> {
-        let (channel, _) = self.connection(login.clone(), Purpose::default()).await?.open_session().await?;
+        let (channel, _) =
+            self.connection(login.clone(), Purpose::default()).await?.open_session().await?;
         channel.exec(true, command).await.map_err(lost)?;
         Ok(Box::new(channel.into_stream()))
     }
@@ -95,10 +96,17 @@ impl SshConnector {
     /// Connects to a port, from the host that `login` leads to.
     pub async fn tunnel(&self, login: &Login, host: &str, port: u16) -> Result<Box<dyn Stream>> {
         let refused = |why| {
-            Finding::error(Code::HostUnreachable, format!("can't reach {host} port {port} from there: {why}"))
-                .remedy("check that something listens there, and that sshd has `AllowTcpForwarding` on")
+            Finding::error(
+                Code::HostUnreachable,
+                format!("can't reach {host} port {port} from there: {why}"),
+            )
+            .remedy("check that something listens there, and that sshd has `AllowTcpForwarding` on")
         };
-        self.connection(login.clone(), Purpose::default()).await?.tunnel(host, port).await.map_err(refused)
+        self.connection(login.clone(), Purpose::default())
+            .await?
+            .tunnel(host, port)
+            .await
+            .map_err(refused)
     }
 
     fn connection(&self, login: Login, purpose: Purpose) -> BoxFuture<'_, Result<Arc<Connection>>> {

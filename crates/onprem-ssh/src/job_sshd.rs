@@ -22,7 +22,12 @@ impl JobSshd {
         let mut handle = handle.map_err(|why| lost(format!("{why:?}")))?;
         let key = decode_secret_key(access.user_key.expose_secret(), None).map_err(lost)?;
         let key = PrivateKeyWithHashAlg::new(Arc::new(key), None);
-        match handle.authenticate_publickey(access.user.as_str(), key).await.map_err(lost)?.success() {
+        match handle
+            .authenticate_publickey(access.user.as_str(), key)
+            .await
+            .map_err(lost)?
+            .success()
+        {
             true => Ok(Self(handle)),
             false => Err(lost("the job's sshd refused its own key")),
         }
@@ -30,6 +35,8 @@ impl JobSshd {
 
     /// Connects to a Unix socket on the job's node.
     pub async fn socket(&self, path: &str) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(self.0.channel_open_direct_streamlocal(path).await.map_err(lost)?.into_stream()))
+        Ok(Box::new(
+            self.0.channel_open_direct_streamlocal(path).await.map_err(lost)?.into_stream(),
+        ))
     }
 }

@@ -34,7 +34,12 @@ fn direct(login: &Login) -> Option<Login> {
 
 impl OnController {
     /// As [`SshConnector::session`].
-    pub async fn session(&self, login: &Login, command: &str, terminal: Option<Terminal>) -> Result<u8> {
+    pub async fn session(
+        &self,
+        login: &Login,
+        command: &str,
+        terminal: Option<Terminal>,
+    ) -> Result<u8> {
         if let Some(login) = direct(login) {
             return self.0.session(&login, Some(command), terminal).await;
         }

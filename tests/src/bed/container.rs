@@ -10,7 +10,10 @@ use super::{Host, Lab, host::Tier, local, sandbox, wait_until};
 
 /// The built `cluster` where `up` would put it. A debug build is too large to send in every scenario.
 static PROGRAM_LAYER: LazyLock<String> = LazyLock::new(|| {
-    let (layer, program) = (format!("{}/program", sandbox::SCRATCH), std::env::current_exe().unwrap().with_file_name("cluster"));
+    let (layer, program) = (
+        format!("{}/program", sandbox::SCRATCH),
+        std::env::current_exe().unwrap().with_file_name("cluster"),
+    );
     local(&format!(
         "umask 022; install -D {} {layer}/usr/local/lib/cluster/cluster; mkdir {layer}/usr/local/bin
         ln -s /usr/local/lib/cluster/cluster {layer}/usr/local/bin",

@@ -90,7 +90,11 @@ impl Distro {
             Self::Ubuntu2404 => "3.12",
             Self::Debian13 => "3.13",
         };
-        build(&self.wheels(), DOWNLOAD_WHEELS, &[&super::python("cloud")?.to_string_lossy(), version])
+        build(
+            &self.wheels(),
+            DOWNLOAD_WHEELS,
+            &[&super::python("cloud")?.to_string_lossy(), version],
+        )
     }
 
     pub(crate) fn prepare_image(self) -> Result<()> {

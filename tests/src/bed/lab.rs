@@ -34,7 +34,14 @@ impl Lab {
             ip -n {name} address add 10.77.0.1/24 dev bridge0
             ip -n {name} link set bridge0 up"
         ));
-        let lab = Self { distro, name, directory, home, last_host: AtomicU8::new(10), has_vms: AtomicBool::new(false) };
+        let lab = Self {
+            distro,
+            name,
+            directory,
+            home,
+            last_host: AtomicU8::new(10),
+            has_vms: AtomicBool::new(false),
+        };
         fs_err::copy(distro.image().join("key"), lab.home.join(".ssh/id_ed25519")).unwrap();
         lab
     }
@@ -106,7 +113,10 @@ impl Lab {
         let slurm = if more.contains("slurm:\n") { "" } else { "slurm:\n  isolation: none\n" };
         // Under emulation, sending a debug build takes minutes.
         let binary = if self.has_vms.load(Ordering::Relaxed) { "binary: /dev/null\n" } else { "" };
-        self.write("cluster.yaml", &format!("name: lab\nssh:\n  hosts:\n{entries}{slurm}{more}\n{binary}"));
+        self.write(
+            "cluster.yaml",
+            &format!("name: lab\nssh:\n  hosts:\n{entries}{slurm}{more}\n{binary}"),
+        );
     }
 
     /// The operator's shell, about to run `script`, with the built `cluster` on its path.

@@ -40,8 +40,15 @@ impl Host<'_> {
 
     /// Has pip find JupyterLab with no network.
     pub(crate) fn offer_jupyter(&self) {
-        local(&format!("cp -r {} {}/srv/wheels", quote(&self.distro.wheels().to_string_lossy()), self.root_directory().display()));
-        self.write("/etc/pip.conf", "[global]\nno-index = yes\nfind-links = /srv/wheels\n[install]\ncompile = no\n");
+        local(&format!(
+            "cp -r {} {}/srv/wheels",
+            quote(&self.distro.wheels().to_string_lossy()),
+            self.root_directory().display()
+        ));
+        self.write(
+            "/etc/pip.conf",
+            "[global]\nno-index = yes\nfind-links = /srv/wheels\n[install]\ncompile = no\n",
+        );
     }
 
     /// Takes the stand-in driver away, and lists only `main` of an archive that has Debian's real one.

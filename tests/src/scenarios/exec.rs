@@ -11,23 +11,34 @@ pub(super) fn commands_and_ports(lab: &Lab) {
     lab.up();
     let exec = |arguments: &str| lab.run(&format!("cluster exec {arguments}"));
     assert_eq!(exec("-- id -un").succeeded().stdout, "==> gpu[1-2],head <==\nlab");
-    assert_eq!(exec("--sudo 'gpu[1-2]' -- 'id -u | wc -l; id -un'").succeeded().stdout, "==> gpu[1-2] <==\n1\nroot");
-    assert_eq!(lab.run("cluster ssh 'gpu[1-2]' -- hostname").succeeded().stdout, "==> gpu1 <==\ngpu1\n==> gpu2 <==\ngpu2");
+    assert_eq!(
+        exec("--sudo 'gpu[1-2]' -- 'id -u | wc -l; id -un'").succeeded().stdout,
+        "==> gpu[1-2] <==\n1\nroot"
+    );
+    assert_eq!(
+        lab.run("cluster ssh 'gpu[1-2]' -- hostname").succeeded().stdout,
+        "==> gpu1 <==\ngpu1\n==> gpu2 <==\ngpu2"
+    );
 
-    let words = ["", "a  b", "it's", "$HOME `id`", "a\\nb", "two\nlines", "*", "-n", "日本語", "!x"];
+    let words =
+        ["", "a  b", "it's", "$HOME `id`", "a\\nb", "two\nlines", "*", "-n", "日本語", "!x"];
     let quoted = words.map(quote).join(" ");
-    let printed = |program: &str| lab.cluster(&format!("exec gpu1 -- {program} {quoted}")).succeeded().json()["results"][0]["stdout"].take();
+    let printed = |program: &str| {
+        lab.cluster(&format!("exec gpu1 -- {program} {quoted}")).succeeded().json()["results"][0]["stdout"].take()
+    };
     assert_eq!(printed("printf '<%s>'"), json!(words.map(|it| format!("<{it}>")).concat()));
     assert_eq!(printed("echo"), json!(words.join(" ") + "\n"));
 
     gpu2.sh("touch /tmp/here");
-    let failed = lab.cluster("exec --all -- ls /tmp/here").exited(1).has_errors(&["command-failed"]);
+    let failed =
+        lab.cluster("exec --all -- ls /tmp/here").exited(1).has_errors(&["command-failed"]);
     assert_eq!(failed.rows("results", &["node", "status"]), ["head 2", "gpu1 2", "gpu2 0"]);
     exec("gpu1 --timeout 3s -- 'echo begun; sleep 60'").exited(1).says("(unfinished) <==\nbegun");
     exec("gpu3 -- true").exited(2).says("there is no node `gpu3`");
     exec("uptime").exited(2).says("-- <COMMAND>");
 
-    let mut forwarding = Output::start(&mut lab.command("exec cluster ssh gpu1 -N -L 2201:22 -L 2202:gpu2:22"), "");
+    let mut forwarding =
+        Output::start(&mut lab.command("exec cluster ssh gpu1 -N -L 2201:22 -L 2202:gpu2:22"), "");
     wait_until("it listens", || lab.run("ss -ltn | grep -q 127.0.0.1:2202").status == Some(0));
     for (port, host) in [(2201, &gpu1), (2202, &gpu2)] {
         lab.run(&format!("ssh-keyscan -t ed25519 -p {port} 127.0.0.1")).says(&host.public_key());
@@ -58,7 +69,9 @@ pub(super) fn login_nodes_get_the_program(lab: &Lab) {
         host.run_as_user("cluster usage").exited(2).says("keeps no history");
         host.run_as_user("cluster down --yes").exited(2).says("cluster.yaml");
     }
-    lab.run("mkdir elsewhere; cd elsewhere; cluster status --hosts door").succeeded().says("rtx3080:1");
+    lab.run("mkdir elsewhere; cd elsewhere; cluster status --hosts door")
+        .succeeded()
+        .says("rtx3080:1");
 
     lab.config(&[HEAD, "door"], "");
     assert!(lab.up().changes().contains(&"door remove file /usr/local/lib/cluster/cluster".into()));

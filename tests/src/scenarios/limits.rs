@@ -7,15 +7,21 @@ pub(super) fn what_could_never_start_is_refused(lab: &Lab) {
     let [head] = lab.hosts(["head"]);
     head.set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1), Gpu("RTX 3080", 2)]);
     let config = |bob: &str, partitions: &str| {
-        let people = format!("users: {{ accounts: {{ bob: {{ {bob} }}, eve: {{ max_gpus: 0 }} }} }}");
+        let people =
+            format!("users: {{ accounts: {{ bob: {{ {bob} }}, eve: {{ max_gpus: 0 }} }} }}");
         let partitions = format!("partitions: {{ main: {{ default: true }}, {partitions} }}");
-        lab.config(&[HEAD], &format!("accounting: {{}}\nlimits: {{ gpus_per_user: 2 }}\n{people}\n{partitions}"));
+        lab.config(
+            &[HEAD],
+            &format!("accounting: {{}}\nlimits: {{ gpus_per_user: 2 }}\n{people}\n{partitions}"),
+        );
     };
     let submit = |person: &str, options: &str| {
         head.run(&format!("cd /; runuser -u {person} -- sbatch --parsable -o /dev/null {options} --wrap 'sleep 600'"))
     };
     let await_state = |job: &str, state: &str| {
-        wait_until(&format!("the job is {state}"), || head.sh(&format!("squeue -h -j {job} -o '%T %r'")).starts_with(state));
+        wait_until(&format!("the job is {state}"), || {
+            head.sh(&format!("squeue -h -j {job} -o '%T %r'")).starts_with(state)
+        });
     };
     config("", "Urgent: { preempts: mian }");
     lab.cluster("up").exited(2).says("there is no such partition");
@@ -27,9 +33,12 @@ pub(super) fn what_could_never_start_is_refused(lab: &Lab) {
     }
     submit("eve", "--gres=gpu:1").exited(1);
     submit("bob", "-p debug --gres=gpu:2").exited(1).says("QOSMaxGRESPerUser");
-    lab.run("cluster shell -p debug --gpus 2").exited(1).says("more GPUs than the partition gives one person");
+    lab.run("cluster shell -p debug --gpus 2")
+        .exited(1)
+        .says("more GPUs than the partition gives one person");
 
-    let [kept, second] = [(); 2].map(|()| submit("bob", "-p debug --gres=gpu:1").succeeded().stdout);
+    let [kept, second] =
+        [(); 2].map(|()| submit("bob", "-p debug --gres=gpu:1").succeeded().stdout);
     await_state(&second, "PENDING QOSMaxGRESPerUser");
     lab.run("cluster status").succeeded().says("its owner is at the partition's GPU limit");
     let victim = submit("alice", "--gres=gpu:2").succeeded().stdout;
@@ -41,8 +50,14 @@ pub(super) fn what_could_never_start_is_refused(lab: &Lab) {
     head.sh(&format!("scancel {urgent} {victim}"));
 
     config("", "debug: {}, Urgent: { preempts: main }");
-    let lifted = lab.up().says("lifts the GPU limit of the partition debug").says("drops the GPU limit of bob");
-    assert_eq!(lifted.changes(), ["head update GPU limit 2, 0 for eve", "head remove GPU limit in the QOS lab-debug"]);
+    let lifted = lab
+        .up()
+        .says("lifts the GPU limit of the partition debug")
+        .says("drops the GPU limit of bob");
+    assert_eq!(
+        lifted.changes(),
+        ["head update GPU limit 2, 0 for eve", "head remove GPU limit in the QOS lab-debug"]
+    );
     await_state(&second, "RUNNING");
     submit("bob", "--gres=gpu:3").exited(1);
     lab.assert_settled();

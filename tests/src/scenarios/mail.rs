@@ -19,7 +19,8 @@ pub(super) fn owners_and_admins_are_told(lab: &Lab) {
     lab.config(&[HEAD], people);
     lab.up();
     let submit = |person: &str, options: &str| {
-        head.run(&format!("cd /; runuser -u {person} -- sbatch -o /dev/null {options} --wrap true")).succeeded()
+        head.run(&format!("cd /; runuser -u {person} -- sbatch -o /dev/null {options} --wrap true"))
+            .succeeded()
     };
     submit("alice", "--mail-type=END").says("this cluster sends no mail");
     assert_eq!(submit("alice", "").stderr + &submit("alice", "--mail-type=NONE").stderr, "");
@@ -29,24 +30,37 @@ pub(super) fn owners_and_admins_are_told(lab: &Lab) {
     relay.write("/etc/smtpd.conf", SERVER);
     relay.sh("chmod 600 /etc/own.pem; echo \"lab $(smtpctl encrypt 's3cret #1')\" >/etc/logins; systemctl restart opensmtpd");
     lab.write("password", "s3cret #1\n");
-    let mail = format!("mail: {{ relay: '{}:587', from: cluster@example.org, user: lab, password: {{ file: password }}, ca: ca.pem }}", relay.address);
+    let mail = format!(
+        "mail: {{ relay: '{}:587', from: cluster@example.org, user: lab, password: {{ file: password }}, ca: ca.pem }}",
+        relay.address
+    );
     lab.config(&[HEAD], &format!("{people}\n{mail}\nbackups: {{}}"));
     let runs = [lab.cluster("plan").succeeded(), lab.up()];
     lab.assert_settled();
     lab.assert_kept_secret(&runs, &["s3cret"]);
-    assert_eq!(head.as_user("grep -rls s3cret /etc /var/lib/cluster /usr/local/sbin /run || true"), "");
+    assert_eq!(
+        head.as_user("grep -rls s3cret /etc /var/lib/cluster /usr/local/sbin /run || true"),
+        ""
+    );
     let await_mail = |texts: &[&str]| {
         let mut found = String::new();
         wait_until(&format!("a mail says {texts:?}"), || {
             let all = relay.run("tail -v -n +1 /home/alice/Maildir/new/*").stdout;
-            found = all.split("==> ").find(|mail| texts.iter().all(|it| mail.contains(it))).unwrap_or_default().to_owned();
+            found = all
+                .split("==> ")
+                .find(|mail| texts.iter().all(|it| mail.contains(it)))
+                .unwrap_or_default()
+                .to_owned();
             !found.is_empty()
         });
         found
     };
     let run_timer = || head.sh("systemctl start cluster-mail; systemctl start cluster-mail");
 
-    assert_eq!(submit("alice", "--mail-type=END -J \"$(printf 'train\\nBcc: x@example.org')\"").stderr, "");
+    assert_eq!(
+        submit("alice", "--mail-type=END -J \"$(printf 'train\\nBcc: x@example.org')\"").stderr,
+        ""
+    );
     let headers = await_mail(&["To: a.smith@example.org", "Name=train", "COMPLETED"]);
     assert!(!headers.split("\n\n").next().unwrap().contains("\nBcc"), "{headers}");
     submit("bob", "--mail-type=END").says("no mail will be sent to bob");
@@ -59,7 +73,10 @@ pub(super) fn owners_and_admins_are_told(lab: &Lab) {
     head.sh("echo 01 >/etc/stand-in-lost-gpu");
     check(&head);
     run_timer();
-    lab.run("cluster doctor").says("mail is waiting").says("refused mail for good").says("x@refused.invalid");
+    lab.run("cluster doctor")
+        .says("mail is waiting")
+        .says("refused mail for good")
+        .says("x@refused.invalid");
     relay.sh("systemctl start opensmtpd");
     run_timer();
     await_mail(&["To: sam@example.org", "head has drained itself", "GPU 0 is missing"]);

@@ -33,7 +33,9 @@ fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
 
 fn merge(config: &mut Value, piece: Value) {
     match piece {
-        Value::Object(entries) if config.is_object() => entries.into_iter().for_each(|(key, it)| merge(&mut config[key], it)),
+        Value::Object(entries) if config.is_object() => {
+            entries.into_iter().for_each(|(key, it)| merge(&mut config[key], it))
+        }
         other => *config = other,
     }
 }
@@ -46,7 +48,9 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
     head.offer_jupyter();
     lab.write("server.pem", &lab.make_certificate("127.0.0.1"));
     lab.run("ssh-keygen -y -f .ssh/id_ed25519 >ada.keys; cp .ssh/id_ed25519 ada; mkdir laptop; cluster init --hosts head").succeeded();
-    let mut server = lab.command("exec openssl s_server -WWW -accept 127.0.0.1:8443 -cert server.pem >server.log 2>&1");
+    let mut server = lab.command(
+        "exec openssl s_server -WWW -accept 127.0.0.1:8443 -cert server.pem >server.log 2>&1",
+    );
     let mut server = server.stdin(Stdio::piped()).spawn().unwrap();
     wait_until("it listens", || lab.run("ss -ltn | grep -q :8443").status == Some(0));
 
@@ -59,7 +63,11 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
         for piece in blocks(RECIPES, heading, "yaml") {
             edit(&|config| merge(config, serde_saphyr::from_str(&piece).unwrap()));
         }
-        lab.run(&format!("export SSL_CERT_FILE=ca.pem\n{}", blocks(RECIPES, heading, "sh").concat())).succeeded()
+        lab.run(&format!(
+            "export SSL_CERT_FILE=ca.pem\n{}",
+            blocks(RECIPES, heading, "sh").concat()
+        ))
+        .succeeded()
     };
     let as_ada = |script: &str| lab.log_in("ada", "head", &format!("set -e\n{script}"));
     // What the commands print, and then what their jobs did.
@@ -69,7 +77,12 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
     };
 
     // Containers can neither confine jobs nor use NFS.
-    edit(&|it| merge(it, json!({ "storage": null, "slurm": { "isolation": "none" }, "users": { "home": "/srv/common/home" } })));
+    edit(&|it| {
+        merge(
+            it,
+            json!({ "storage": null, "slurm": { "isolation": "none" }, "users": { "home": "/srv/common/home" } }),
+        )
+    });
     recipe("A new box").says("gpu1");
     recipe("Software for everyone");
     recipe("A person joins");
@@ -83,23 +96,46 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
     lesson("PyTorch on several nodes").says("for train.py");
     lesson("Work on a GPU yourself").says("GPU 0: NVIDIA").says("has ended");
 
-    let jupyter = blocks(STUDENTS, "Jupyter and VS Code", "sh")[0].lines().next().unwrap().split(" #").next().unwrap().to_owned();
+    let jupyter = blocks(STUDENTS, "Jupyter and VS Code", "sh")[0]
+        .lines()
+        .next()
+        .unwrap()
+        .split(" #")
+        .next()
+        .unwrap()
+        .to_owned();
     let open = || {
         lab.write("url", "");
-        let mut run = Output::start(&mut lab.command(&format!("cd laptop; exec {jupyter} --no-open --port 8899 >../url")), "");
-        wait_until("it prints the address", || run.try_wait().unwrap().is_some() || lab.read("url").ends_with('\n'));
-        assert!(lab.read("url").starts_with("http://127.0.0.1:8899/?token="), "{}", Output::finish(run));
+        let mut run = Output::start(
+            &mut lab.command(&format!("cd laptop; exec {jupyter} --no-open --port 8899 >../url")),
+            "",
+        );
+        wait_until("it prints the address", || {
+            run.try_wait().unwrap().is_some() || lab.read("url").ends_with('\n')
+        });
+        assert!(
+            lab.read("url").starts_with("http://127.0.0.1:8899/?token="),
+            "{}",
+            Output::finish(run)
+        );
         run
     };
     let mut first = open();
     let token = lab.read("url").trim().rsplit('=').next().unwrap().to_owned();
-    let ask = |path: &str| lab.run(&format!("python3 -c 'import sys, urllib.request as web; print(web.urlopen(sys.argv[1], timeout=60).read().decode())' 'http://127.0.0.1:8899/{path}'"));
+    let ask = |path: &str| {
+        lab.run(&format!("python3 -c 'import sys, urllib.request as web; print(web.urlopen(sys.argv[1], timeout=60).read().decode())' 'http://127.0.0.1:8899/{path}'"))
+    };
     let contents = format!("api/contents?token={token}");
     ask(&contents).succeeded().says("hello.sh");
     ask("api/contents").exited(1).says("403");
     let node = if head.sh("squeue -h -o %N") == "head" { &head } else { &gpu1 };
     node.run_as_user("ls /tmp/cluster-shell-*/").exited(2).says("Permission denied");
-    assert_eq!(node.sh(&format!("grep -las {token} /proc/[0-9]*/cmdline | xargs -r ls 2>/dev/null || true")), "");
+    assert_eq!(
+        node.sh(&format!(
+            "grep -las {token} /proc/[0-9]*/cmdline | xargs -r ls 2>/dev/null || true"
+        )),
+        ""
+    );
     assert!(!node.sh("ss -ltnp").contains("jupyter"));
     head.sh("pkill -u ada -f '^sshd[^ ]* ada@notty' --oldest");
     wait_until("it has joined again", || ask(&contents).status == Some(0));
@@ -143,7 +179,11 @@ pub(super) fn the_starter_works_as_it_is(lab: &Lab) {
     lab.run("cluster init --hosts head,node").succeeded();
     lab.up();
     lab.assert_settled();
-    let job = lab.run("cluster ssh -- 'cd /shared; cluster shell -- true; srun -w node touch made; ls made'");
+    let job = lab.run(
+        "cluster ssh -- 'cd /shared; cluster shell -- true; srun -w node touch made; ls made'",
+    );
     job.succeeded().says("made");
-    wait_until("the jobs are in the history", || lab.cluster("usage").rows("usage", &["user", "jobs"]).contains(&"lab 2".into()));
+    wait_until("the jobs are in the history", || {
+        lab.cluster("usage").rows("usage", &["user", "jobs"]).contains(&"lab 2".into())
+    });
 }

@@ -9,32 +9,49 @@ pub(super) fn a_job_outlives_its_connection(lab: &Lab) {
     lab.run("ssh-keygen -y -f .ssh/id_ed25519 >key.pub; mkdir elsewhere").succeeded();
     lab.config(&[HEAD, "gpu1"], "users: { accounts: { ada: { ssh_keys: key.pub } } }\npartitions: { main: { max_time: 1h } }");
     lab.up();
-    let line = |arguments: &str| format!("cd elsewhere; cluster shell --hosts ada@head {arguments}");
+    let line =
+        |arguments: &str| format!("cd elsewhere; cluster shell --hosts ada@head {arguments}");
     let shell = |arguments: &str| lab.run(&line(arguments));
     let start = |arguments: &str| {
         lab.write("log", "");
-        Output::start(&mut lab.command(&line(&format!("{arguments} >../log 2>&1")).replace("; ", "; exec ")), "")
+        Output::start(
+            &mut lab.command(&line(&format!("{arguments} >../log 2>&1")).replace("; ", "; exec ")),
+            "",
+        )
     };
-    let await_log = |text: &str| wait_until(&format!("the log says {text}"), || lab.read("log").contains(text));
+    let await_log =
+        |text: &str| wait_until(&format!("the log says {text}"), || lab.read("log").contains(text));
     let interrupt = |run: std::process::Child| {
         lab.run(&format!("kill -INT {}", run.id())).succeeded();
         Output::finish(run)
     };
     let jobs = || head.sh("squeue -h -o %T");
 
-    let run = Output::of(&mut lab.command(&line("-- 'cat; echo $(hostname) $CUDA_VISIBLE_DEVICES; echo oops >&2; exit 7'")), "input\n");
+    let run = Output::of(
+        &mut lab.command(&line(
+            "-- 'cat; echo $(hostname) $CUDA_VISIBLE_DEVICES; echo oops >&2; exit 7'",
+        )),
+        "input\n",
+    );
     assert_eq!(run.exited(7).says("oops").says("has ended").stdout, "input\ngpu1 0");
     assert_eq!(jobs(), "");
-    assert_eq!(shell(&format!("--gpus 0 -- echo {} 'a\\nb'", quote("it's $HOME"))).succeeded().stdout, "it's $HOME a\\nb");
+    assert_eq!(
+        shell(&format!("--gpus 0 -- echo {} 'a\\nb'", quote("it's $HOME"))).succeeded().stdout,
+        "it's $HOME a\\nb"
+    );
     shell("--gpus 2").exited(1).says("no node has what it asks for");
     shell("--time 2h").exited(1).says("more time than the partition allows");
     shell("--jupyter").exited(1).says("Jupyter is not installed");
     assert_eq!(jobs(), "");
 
-    let holder = head.as_user("sbatch --parsable --gres=gpu:1 -t 30 -o /dev/null --wrap 'sleep 600'");
+    let holder =
+        head.as_user("sbatch --parsable --gres=gpu:1 -t 30 -o /dev/null --wrap 'sleep 600'");
     let waiting = start("-- true");
     await_log("waits: what it asks for is in use");
-    lab.run("cluster status").succeeded().says("what it asks for is in use").says("GPUs: 0 of 1 free");
+    lab.run("cluster status")
+        .succeeded()
+        .says("what it asks for is in use")
+        .says("GPUs: 0 of 1 free");
     interrupt(waiting).exited(130);
     assert_eq!(jobs(), "RUNNING");
     head.sh(&format!("scancel {holder}"));
@@ -45,7 +62,9 @@ pub(super) fn a_job_outlives_its_connection(lab: &Lab) {
     terminal.type_line("kept=card$CUDA_VISIBLE_DEVICES; echo before $kept");
     terminal.wait_for("before card0");
     head.sh("pkill -u ada sshd");
-    wait_until("it has joined again", || head.sh("squeue -h -s -o %i").lines().any(|it| it.ends_with(".1")));
+    wait_until("it has joined again", || {
+        head.sh("squeue -h -s -o %i").lines().any(|it| it.ends_with(".1"))
+    });
     drop(terminal);
     let job = head.sh("squeue -h -o %A");
     assert_eq!(shell("-- printenv SLURM_JOB_ID").succeeded().says("Joined").stdout, job);
@@ -57,10 +76,13 @@ pub(super) fn a_job_outlives_its_connection(lab: &Lab) {
     terminal.wait_for_all(&["has ended", "status 3"]);
     assert_eq!(jobs() + &gpu1.sh("find /tmp -name 'cluster-shell*'"), "");
     drop(terminal);
-    Terminal::run(lab, &line("-- 'echo quick$((1 + 1)); exit 4'")).wait_for_all(&["quick2", "status 4"]);
+    Terminal::run(lab, &line("-- 'echo quick$((1 + 1)); exit 4'"))
+        .wait_for_all(&["quick2", "status 4"]);
 
     // With no terminal, a command goes on too. Ctrl-C ends it.
-    let mut run = start("-- 'echo begun; until [ -e /tmp/go ]; do echo x; sleep 0.1; done; seq 100000; touch /tmp/ended'");
+    let mut run = start(
+        "-- 'echo begun; until [ -e /tmp/go ]; do echo x; sleep 0.1; done; seq 100000; touch /tmp/ended'",
+    );
     await_log("begun");
     run.kill().unwrap();
     run.wait().unwrap();

@@ -12,7 +12,10 @@ fn up(lab: &Lab) -> Host<'_> {
     let [head] = lab.hosts(["head"]);
     head.set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1)]);
     head.sh("rm -f /etc/localtime; printf 'TZ=JST-9\\n' >>/etc/environment");
-    lab.config(&[HEAD], "accounting: {}\nlimits: { fairshare: true }\nusers: { accounts: { sept2: {} } }");
+    lab.config(
+        &[HEAD],
+        "accounting: {}\nlimits: { fairshare: true }\nusers: { accounts: { sept2: {} } }",
+    );
     lab.up();
     head
 }
@@ -31,31 +34,71 @@ fn plant(head: &Host, rows: &str) {
 pub(super) fn hours_agree_with_sacct(lab: &Lab) {
     let head = up(lab);
     // In hours from the start of March: across each end of its first day, outside it, and two runs of one job.
-    let runs = [(900, -2, 1, 2), (901, 23, 30, 1), (902, -9, -8, 8), (903, 3, 4, 1), (903, 5, 7, 1), (904, 10, 11, 0)];
+    let runs = [
+        (900, -2, 1, 2),
+        (901, 23, 30, 1),
+        (902, -9, -8, 8),
+        (903, 3, 4, 1),
+        (903, 5, 7, 1),
+        (904, 10, 11, 0),
+    ];
     let at = |hours: i64| MARCH.cast_signed() + hours * 3600;
-    plant(&head, &runs.map(|(id, began, ended, gpus)| format!("SELECT {id}, {}, {}, {gpus}", at(began), at(ended))).join(" UNION "));
+    plant(
+        &head,
+        &runs
+            .map(|(id, began, ended, gpus)| {
+                format!("SELECT {id}, {}, {}, {gpus}", at(began), at(ended))
+            })
+            .join(" UNION "),
+    );
     let day = |by: &str| {
-        lab.cluster(&format!("usage --since '1 March 2026' --until 2026-03-01 --by {by}")).succeeded().rows("usage", &[by, "gpu_hours", "cpu_hours", "jobs"])
+        lab.cluster(&format!("usage --since '1 March 2026' --until 2026-03-01 --by {by}"))
+            .succeeded()
+            .rows("usage", &[by, "gpu_hours", "cpu_hours", "jobs"])
     };
     assert_eq!(day("user"), ["alice 6.0 24.0 4"]);
     assert_eq!(day("partition"), ["old 6.0 24.0 4"]);
     assert_eq!(day("gpu"), ["rtx3080 6.0 20.0 3", "none 0.0 4.0 1"]);
-    lab.run("cluster usage --since 2026-02 --until 2026-02").succeeded().says("From 2026-02-01 00:00 to 2026-03-01 00:00").says("12.00");
+    lab.run("cluster usage --since 2026-02 --until 2026-02")
+        .succeeded()
+        .says("From 2026-02-01 00:00 to 2026-03-01 00:00")
+        .says("12.00");
     lab.run("cluster usage --since 03/04/2026").exited(2).says("could be 2026-04-03 or 2026-03-04");
-    lab.run("cluster usage --since 2026-04-01 --until 2026-03-01").exited(2).says("before `--until`");
+    lab.run("cluster usage --since 2026-04-01 --until 2026-03-01")
+        .exited(2)
+        .says("before `--until`");
 
     // Real jobs: an array, one that is requeued and waits, and one that still runs.
-    let submit = |options: &str| head.sh(&format!("cd /; runuser -u sept2 -- sbatch --parsable -o /dev/null {options}"));
+    let submit = |options: &str| {
+        head.sh(&format!("cd /; runuser -u sept2 -- sbatch --parsable -o /dev/null {options}"))
+    };
     submit("--wait --array=1-3 --gres=gpu:1 --wrap 'sleep 1'");
     let [requeued, running] = [(); 2].map(|()| submit("--gres=gpu:1 --wrap 'sleep 600'"));
-    wait_until("both have run for a while", || head.sh(&format!("sacct -XnP -j {requeued},{running} -o elapsedraw")).lines().filter(|it| *it > "1").count() == 2);
+    wait_until("both have run for a while", || {
+        head.sh(&format!("sacct -XnP -j {requeued},{running} -o elapsedraw"))
+            .lines()
+            .filter(|it| *it > "1")
+            .count()
+            == 2
+    });
     head.sh(&format!("scontrol requeuehold {requeued}"));
-    wait_until("its run is recorded", || head.sh(&format!("sacct -DXn -j {requeued} -o state")).contains("REQUEUED"));
-    let by_sacct = || head.sh("sacct -DXnP -u sept2 -S now-1hours -o elapsedraw").lines().map(|it| it.parse::<f64>().unwrap()).sum::<f64>();
-    let (before, ours, after) = (by_sacct(), lab.cluster("usage --since 1h").succeeded().json(), by_sacct());
+    wait_until("its run is recorded", || {
+        head.sh(&format!("sacct -DXn -j {requeued} -o state")).contains("REQUEUED")
+    });
+    let by_sacct = || {
+        head.sh("sacct -DXnP -u sept2 -S now-1hours -o elapsedraw")
+            .lines()
+            .map(|it| it.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    let (before, ours, after) =
+        (by_sacct(), lab.cluster("usage --since 1h").succeeded().json(), by_sacct());
     let row = &ours["usage"][0];
     let seconds = (row["gpu_hours"].as_f64().unwrap() * 3600.0).round();
-    assert!(row["user"] == "sept2" && row["jobs"] == 5 && before - 1.0 <= seconds && seconds <= after, "{before} {ours} {after}");
+    assert!(
+        row["user"] == "sept2" && row["jobs"] == 5 && before - 1.0 <= seconds && seconds <= after,
+        "{before} {ours} {after}"
+    );
     let csv = head.as_user("cluster usage --csv");
     assert!(csv.starts_with("user,gpu_hours,cpu_hours,jobs\n'sept2,0.00"), "{csv}");
 
@@ -73,11 +116,18 @@ pub(super) fn a_long_history_and_a_long_queue(lab: &Lab) {
         assert!(began.elapsed() < Duration::from_secs(limit));
         output
     };
-    plant(&head, &format!("SELECT 10000 + seq, {MARCH} + seq * 60, {MARCH} + seq * 60 + 3600, 1 FROM seq_1_to_200000"));
+    plant(
+        &head,
+        &format!(
+            "SELECT 10000 + seq, {MARCH} + seq * 60, {MARCH} + seq * 60 + 3600, 1 FROM seq_1_to_200000"
+        ),
+    );
     let usage = timed("cluster --json usage --since 2026-03 --until 2026-08", 10);
     assert_eq!(usage.rows("usage", &["gpu_hours", "jobs"]), ["200000.0 200000"]);
 
-    head.as_user("seq 5000 | xargs -P 2 -I{} sbatch -Q -t 60 --gres=gpu:1 -o /dev/null --wrap 'sleep 600'");
+    head.as_user(
+        "seq 5000 | xargs -P 2 -I{} sbatch -Q -t 60 --gres=gpu:1 -o /dev/null --wrap 'sleep 600'",
+    );
     let status = timed("cluster status", 1).says("4998 jobs");
     assert!(status.stdout.lines().count() < 24, "{status}");
     assert!(lab.run("cluster status --all").stdout.lines().count() > 5000);

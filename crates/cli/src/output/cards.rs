@@ -22,7 +22,10 @@ pub(super) fn in_use(nodes: &[NodeStatus]) -> impl Iterator<Item = (&NodeStatus,
 }
 
 pub(super) fn render(nodes: &[NodeStatus]) -> String {
-    columns(["NODE", "GPU", "USER", "JOB", "TIME LEFT", "USE", "MEMORY", ""], in_use(nodes).map(row))
+    columns(
+        ["NODE", "GPU", "USER", "JOB", "TIME LEFT", "USE", "MEMORY", ""],
+        in_use(nodes).map(row),
+    )
 }
 
 /// In at most `most` rows, and those who hold the most first.
@@ -33,14 +36,23 @@ pub(super) fn by_person(nodes: &[NodeStatus], most: usize) -> String {
     }
     people.sort_by_key(|_, cards| Reverse(cards.len()));
     let rows = people.into_iter().map(|(user, cards)| {
-        let number = |is: fn(&CardStatus) -> bool| cards.iter().filter(|(_, card)| is(card)).count();
-        let remarks = [(number(|it| it.idle), "idle"), (number(|it| !it.strays.is_empty()), "used outside Slurm")];
+        let number =
+            |is: fn(&CardStatus) -> bool| cards.iter().filter(|(_, card)| is(card)).count();
+        let remarks = [
+            (number(|it| it.idle), "idle"),
+            (number(|it| !it.strays.is_empty()), "used outside Slurm"),
+        ];
         [
             printable(user),
             cards.len().to_string(),
-            short(&hostlist::fold(cards.iter().map(|(node, _)| &node.name).collect::<indexmap::IndexSet<_>>())),
+            short(&hostlist::fold(
+                cards.iter().map(|(node, _)| &node.name).collect::<indexmap::IndexSet<_>>(),
+            )),
             time_left(cards.iter().filter_map(|(_, card)| card.seconds_left).min()),
-            join(remarks.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}")), ", "),
+            join(
+                remarks.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}")),
+                ", ",
+            ),
         ]
     });
     cut(["USER", "GPUS", "ON", "FIRST FREE IN", ""], rows, most)

@@ -18,7 +18,8 @@ pub(super) fn render(results: &[CommandResult]) -> String {
             Some(status) => format!(" (exit status {status})"),
             None => " (unfinished)".into(),
         };
-        let heading = style(printable(&format!("==> {}{ending} <==", hostlist::fold(nodes)))).bold();
+        let heading =
+            style(printable(&format!("==> {}{ending} <==", hostlist::fold(nodes)))).bold();
         format!("{heading}\n{}", join(stdout.lines().chain(stderr.lines()).map(line), ""))
     };
     join(groups.into_iter().map(group), "")

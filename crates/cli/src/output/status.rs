@@ -34,15 +34,36 @@ pub(super) fn render(report: &Report, all: bool) -> String {
 }
 
 fn within(report: &Report, lines: usize) -> String {
-    let mut waiting: Vec<_> = report.jobs.iter().flatten().filter(|it| it.reason.is_some()).collect();
+    let mut waiting: Vec<_> =
+        report.jobs.iter().flatten().filter(|it| it.reason.is_some()).collect();
     waiting.sort_by_key(|it| Reverse(it.priority));
     let (nodes, reserved) = (&report.nodes, report.reservations.as_deref().unwrap_or_default());
     let mut sections = vec![
-        Section { rows: nodes.len(), whole: Box::new(|| table(nodes)), summed: Box::new(|most| nodes_by_state(nodes, most)) },
-        Section { rows: cards::in_use(nodes).count(), whole: Box::new(|| cards::render(nodes)), summed: Box::new(|most| cards::by_person(nodes, most)) },
-        Section { rows: waiting.len(), whole: Box::new(|| jobs(&waiting)), summed: Box::new(|most| jobs_by_person(&waiting, most)) },
-        Section { rows: reserved.len(), whole: Box::new(|| reservations(reserved, usize::MAX)), summed: Box::new(|most| reservations(reserved, most)) },
-        Section { rows: report.storage.len(), whole: Box::new(|| storage(&report.storage, usize::MAX)), summed: Box::new(|most| storage(&report.storage, most)) },
+        Section {
+            rows: nodes.len(),
+            whole: Box::new(|| table(nodes)),
+            summed: Box::new(|most| nodes_by_state(nodes, most)),
+        },
+        Section {
+            rows: cards::in_use(nodes).count(),
+            whole: Box::new(|| cards::render(nodes)),
+            summed: Box::new(|most| cards::by_person(nodes, most)),
+        },
+        Section {
+            rows: waiting.len(),
+            whole: Box::new(|| jobs(&waiting)),
+            summed: Box::new(|most| jobs_by_person(&waiting, most)),
+        },
+        Section {
+            rows: reserved.len(),
+            whole: Box::new(|| reservations(reserved, usize::MAX)),
+            summed: Box::new(|most| reservations(reserved, most)),
+        },
+        Section {
+            rows: report.storage.len(),
+            whole: Box::new(|| storage(&report.storage, usize::MAX)),
+            summed: Box::new(|most| storage(&report.storage, most)),
+        },
     ];
     sections.retain(|it| it.rows > 0);
     // Each has a heading and a blank line. Then come the totals, a hint and the prompt.
@@ -50,14 +71,18 @@ fn within(report: &Report, lines: usize) -> String {
     let fits = |most: &usize| sections.iter().map(|it| it.rows.min(*most)).sum::<usize>() <= room;
     let longest = sections.iter().map(|it| it.rows).max().unwrap_or(0);
     let most = (2..=longest.min(room)).rev().find(fits).unwrap_or(2);
-    let texts = sections.iter().map(|it| if it.rows <= most { (it.whole)() } else { (it.summed)(most) });
+    let texts =
+        sections.iter().map(|it| if it.rows <= most { (it.whole)() } else { (it.summed)(most) });
     let hint = if longest > most { "`cluster status --all` shows every line.\n" } else { "" };
     join(texts.chain(totals(report)), "\n") + hint
 }
 
 fn totals(report: &Report) -> Option<String> {
     let queue = report.queue?;
-    let in_service = report.nodes.iter().filter(|it| it.reason.is_none() && ["idle", "mixed"].contains(&it.state.as_str()));
+    let in_service = report
+        .nodes
+        .iter()
+        .filter(|it| it.reason.is_none() && ["idle", "mixed"].contains(&it.state.as_str()));
     let free = in_service.flat_map(|it| &it.cards).filter(|it| it.job.is_none()).count();
     let gpus = match report.nodes.iter().map(|it| it.cards.len()).sum::<usize>() {
         0 => String::new(),
@@ -67,7 +92,11 @@ fn totals(report: &Report) -> Option<String> {
 }
 
 /// A table of at most `most` rows, of which the last may say how many more there are.
-pub(super) fn cut<const N: usize>(header: [&str; N], rows: impl ExactSizeIterator<Item = [String; N]>, most: usize) -> String {
+pub(super) fn cut<const N: usize>(
+    header: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+    most: usize,
+) -> String {
     let all = rows.len();
     match all > most {
         true => format!("{}and {} more\n", columns(header, rows.take(most - 1)), all + 1 - most),
@@ -83,18 +112,39 @@ pub(super) fn short(list: &str) -> String {
 fn nodes_by_state(nodes: &[NodeStatus], most: usize) -> String {
     let mut groups = IndexMap::<_, Vec<_>>::new();
     for node in nodes {
-        groups.entry((node.reason.is_none(), &node.reason, &node.state, join(node.gpu_types.keys(), ","))).or_default().push(node);
+        groups
+            .entry((
+                node.reason.is_none(),
+                &node.reason,
+                &node.state,
+                join(node.gpu_types.keys(), ","),
+            ))
+            .or_default()
+            .push(node);
     }
     groups.sort_by_key(|(is_well, ..), _| *is_well);
     let rows = groups.into_iter().map(|((_, reason, state, kinds), nodes)| {
-        let sum = |part: fn(&&NodeStatus) -> u64| nodes.iter().filter(|it| it.roles.contains(&Role::Compute)).map(|it| part(&it)).sum::<u64>();
+        let sum = |part: fn(&&NodeStatus) -> u64| {
+            nodes
+                .iter()
+                .filter(|it| it.roles.contains(&Role::Compute))
+                .map(part)
+                .sum::<u64>()
+        };
         let held = sum(|it| it.cards.iter().filter(|it| it.job.is_some()).count() as u64);
         [
             short(&hostlist::fold(nodes.iter().map(|it| &it.name))),
             nodes.len().to_string(),
-            printable(&format!("{state}{}", join(reason.iter().map(|it| format!(" ({})", short(it))), ""))),
+            printable(&format!(
+                "{state}{}",
+                join(reason.iter().map(|it| format!(" ({})", short(it))), "")
+            )),
             format!("{}/{}", sum(|it| it.cpus_in_use), sum(|it| it.cpus)),
-            if kinds.is_empty() { "-".into() } else { format!("{held}/{} {kinds}", sum(|it| it.gpus as u64)) },
+            if kinds.is_empty() {
+                "-".into()
+            } else {
+                format!("{held}/{} {kinds}", sum(|it| it.gpus as u64))
+            },
         ]
     });
     cut(["NODES", "COUNT", "STATE", "CPUS", "GPUS"], rows, most)
@@ -109,7 +159,9 @@ fn why(job: &JobStatus) -> String {
 }
 
 fn jobs(waiting: &[&JobStatus]) -> String {
-    let row = |job: &&JobStatus| [short(&job.id), printable(&job.user), start(job.starts_in_seconds), why(job)];
+    let row = |job: &&JobStatus| {
+        [short(&job.id), printable(&job.user), start(job.starts_in_seconds), why(job)]
+    };
     columns(["WAITING", "USER", "STARTS", "BECAUSE"], waiting.iter().map(row))
 }
 
@@ -120,16 +172,34 @@ fn jobs_by_person(waiting: &[&JobStatus], most: usize) -> String {
         people.entry(&job.user).or_default().push(*job);
     }
     let rows = people.into_iter().map(|(user, jobs)| {
-        let first = jobs.iter().min_by_key(|it| it.starts_in_seconds.unwrap_or(u64::MAX)).unwrap_or(&jobs[0]);
-        [count(jobs.iter().map(|it| it.tasks).sum(), "job"), printable(user), start(first.starts_in_seconds), why(first)]
+        let first = jobs
+            .iter()
+            .min_by_key(|it| it.starts_in_seconds.unwrap_or(u64::MAX))
+            .unwrap_or(&jobs[0]);
+        [
+            count(jobs.iter().map(|it| it.tasks).sum(), "job"),
+            printable(user),
+            start(first.starts_in_seconds),
+            why(first),
+        ]
     });
     cut(["WAITING", "USER", "FIRST STARTS", "BECAUSE"], rows, most)
 }
 
 fn reservations(all: &[Reservation], most: usize) -> String {
     let row = |it: &Reservation| {
-        let begins = if it.starts_in_seconds == 0 { "has begun".into() } else { start(Some(it.starts_in_seconds)) };
-        [short(&it.name), short(&it.nodes), short(&it.users), begins, start(Some(it.ends_in_seconds))]
+        let begins = if it.starts_in_seconds == 0 {
+            "has begun".into()
+        } else {
+            start(Some(it.starts_in_seconds))
+        };
+        [
+            short(&it.name),
+            short(&it.nodes),
+            short(&it.users),
+            begins,
+            start(Some(it.ends_in_seconds)),
+        ]
     };
     cut(["RESERVATION", "NODES", "FOR", "BEGINS", "ENDS"], all.iter().map(row), most)
 }

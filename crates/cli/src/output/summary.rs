@@ -8,7 +8,10 @@ use cluster_core::{
     hostlist,
     names::join,
     provider::Listing,
-    run::{Change, Loss, Mismatch, NodeStatus, Outcome, Report, RevisionStatus, ShareStatus, UsageGroup},
+    run::{
+        Change, Loss, Mismatch, NodeStatus, Outcome, Report, RevisionStatus, ShareStatus,
+        UsageGroup,
+    },
     spec::{Backend, Role, Spec},
 };
 use comfy_table::{Table, presets::NOTHING};
@@ -150,7 +153,9 @@ fn result(report: &Report, summary: Summary) -> String {
             Some((period, rows)) => usage::table(period, by, rows),
             None => String::new(),
         },
-        Summary::ShellsEnded if done && report.changes.is_empty() => "You have no job of `cluster shell`.\n".into(),
+        Summary::ShellsEnded if done && report.changes.is_empty() => {
+            "You have no job of `cluster shell`.\n".into()
+        }
         Summary::Down(_) if done && report.changes.is_empty() => {
             "There is nothing to remove.\n".into()
         }

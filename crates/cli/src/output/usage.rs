@@ -9,21 +9,40 @@ use super::{printable, summary::columns};
 
 pub(super) fn table(period: &Period, by: UsageGroup, rows: &[UsageRow]) -> String {
     let minute = |time: &str| printable(&time.get(..16).unwrap_or(time).replace('T', " "));
-    let heading = format!("From {} to {}, by the cluster's clock:\n", minute(&period.since), minute(&period.until));
+    let heading = format!(
+        "From {} to {}, by the cluster's clock:\n",
+        minute(&period.since),
+        minute(&period.until)
+    );
     if rows.is_empty() {
         return heading + "No job ran.\n";
     }
-    let line = |name: &str, gpu: f64, cpu: f64, jobs: String| [printable(name), format!("{gpu:9.2}"), format!("{cpu:9.2}"), jobs];
+    let line = |name: &str, gpu: f64, cpu: f64, jobs: String| {
+        [printable(name), format!("{gpu:9.2}"), format!("{cpu:9.2}"), jobs]
+    };
     let sum = |part: fn(&UsageRow) -> f64| rows.iter().map(part).sum();
     // A job can be in two rows, so the jobs are not added up.
-    let total = (rows.len() > 1).then(|| line("(all)", sum(|it| it.gpu_hours), sum(|it| it.cpu_hours), String::new()));
-    let lines = rows.iter().map(|it| line(&it.name, it.gpu_hours, it.cpu_hours, it.jobs.to_string()));
-    heading + &columns([&by.word().to_uppercase(), "GPU HOURS", "CPU HOURS", "JOBS"], lines.chain(total))
+    let total = (rows.len() > 1)
+        .then(|| line("(all)", sum(|it| it.gpu_hours), sum(|it| it.cpu_hours), String::new()));
+    let lines =
+        rows.iter().map(|it| line(&it.name, it.gpu_hours, it.cpu_hours, it.jobs.to_string()));
+    heading
+        + &columns(
+            [&by.word().to_uppercase(), "GPU HOURS", "CPU HOURS", "JOBS"],
+            lines.chain(total),
+        )
 }
 
 pub(super) fn csv(by: UsageGroup, rows: &[UsageRow]) -> String {
     let header = [by.word(), "gpu_hours", "cpu_hours", "jobs"].map(String::from);
-    let record = |it: &UsageRow| [as_text(&it.name), format!("{:.4}", it.gpu_hours), format!("{:.4}", it.cpu_hours), it.jobs.to_string()];
+    let record = |it: &UsageRow| {
+        [
+            as_text(&it.name),
+            format!("{:.4}", it.gpu_hours),
+            format!("{:.4}", it.cpu_hours),
+            it.jobs.to_string(),
+        ]
+    };
     let mut writer = csv::Writer::from_writer(Vec::new());
     for record in [header].into_iter().chain(rows.iter().map(record)) {
         // It writes to memory.

@@ -91,12 +91,22 @@ struct Visit<'a> {
 }
 
 /// Returns the exit status of the shell or command.
-pub(crate) async fn run(context: &Context<'_>, connector: &OnController, spec: &Spec, flags: &Flags, console: &Console) -> Result<u8> {
+pub(crate) async fn run(
+    context: &Context<'_>,
+    connector: &OnController,
+    spec: &Spec,
+    flags: &Flags,
+    console: &Console,
+) -> Result<u8> {
     let mut request = ShellRequest::default();
-    (request.gpus, request.gpu_type, request.cpus) = (flags.gpus, flags.gpu_type.clone(), flags.cpus);
-    (request.memory, request.time, request.partition) = (flags.mem, flags.time, flags.partition.clone());
+    (request.gpus, request.gpu_type, request.cpus) =
+        (flags.gpus, flags.gpu_type.clone(), flags.cpus);
+    (request.memory, request.time, request.partition) =
+        (flags.mem, flags.time, flags.partition.clone());
     // A port that is taken is found before a job is submitted.
-    let service = [(flags.jupyter, JobService::Jupyter), (flags.code, JobService::Code)].into_iter().find(|it| it.0);
+    let service = [(flags.jupyter, JobService::Jupyter), (flags.code, JobService::Code)]
+        .into_iter()
+        .find(|it| it.0);
     let service = match service {
         Some((_, service)) => Some((service, crate::forward::listen(flags.port).await?)),
         None => None,
@@ -105,7 +115,10 @@ pub(crate) async fn run(context: &Context<'_>, connector: &OnController, spec: &
     let may_join = !flags.new && (flags.command.is_empty() || request.is_blank());
     let job = ShellJob::obtain(context, spec, &request, may_join).await?;
     if job.is_new && !job.others.is_empty() {
-        console.note(&format!("You also have job {}; `cluster shell --end` ends all of them.", join(&job.others, ", ")));
+        console.note(&format!(
+            "You also have job {}; `cluster shell --end` ends all of them.",
+            join(&job.others, ", ")
+        ));
     }
     let visit = Visit { job, connector, console, flags };
     tokio::select! {
@@ -134,8 +147,13 @@ impl Visit<'_> {
             let ShellState::Waiting { why: Some(why), starts_in_seconds } = state else { return };
             let news = Some((why.clone(), starts_in_seconds.is_some()));
             if told != news {
-                let start = join(starts_in_seconds.map(|it| format!(" It should start within {}.", duration(it))), "");
-                self.console.note(&format!("Job {id} waits: {}.{start} Ctrl-C gives up.", printable(why)));
+                let start = join(
+                    starts_in_seconds
+                        .map(|it| format!(" It should start within {}.", duration(it))),
+                    "",
+                );
+                self.console
+                    .note(&format!("Job {id} waits: {}.{start} Ctrl-C gives up.", printable(why)));
             }
             told = news;
         };
@@ -143,7 +161,8 @@ impl Visit<'_> {
             match self.job.await_start(&mut tell).await {
                 Ok(ShellState::Running { node, seconds_left }) => {
                     let verb = if self.job.is_new { "Started" } else { "Joined" };
-                    let left = join(seconds_left.map(|it| format!(", with {} left", duration(it))), "");
+                    let left =
+                        join(seconds_left.map(|it| format!(", with {} left", duration(it))), "");
                     self.console.note(&format!("{verb} job {id} on {}{left}.", printable(&node)));
                     return Ok(());
                 }
@@ -166,7 +185,8 @@ impl Visit<'_> {
         let mut words = self.flags.command.as_slice();
         let status = loop {
             let command = job.command(words, has_terminal);
-            let session = terminal::lend(async |it| connector.session(&job.login, &command, it).await);
+            let session =
+                terminal::lend(async |it| connector.session(&job.login, &command, it).await);
             let outcome = tokio::select! {
                 outcome = session => outcome,
                 () = interruption() => Ok(INTERRUPTED),
@@ -197,7 +217,10 @@ impl Visit<'_> {
         if finding.code != Code::HostUnreachable {
             return Err(self.goes_on(finding));
         }
-        self.console.note(&format!("The connection is lost, and job {} goes on. Trying again; Ctrl-C leaves it.", self.job.id));
+        self.console.note(&format!(
+            "The connection is lost, and job {} goes on. Trying again; Ctrl-C leaves it.",
+            self.job.id
+        ));
         let deadline = Instant::now() + LONGEST_OUTAGE;
         let retries = async {
             while Instant::now() < deadline {
@@ -217,7 +240,10 @@ impl Visit<'_> {
     }
 
     fn goes_on(&self, finding: Finding) -> Finding {
-        finding.remedy(format!("job {} may be going on: `cluster shell` joins it, and `cluster shell --end` ends it", self.job.id))
+        finding.remedy(format!(
+            "job {} may be going on: `cluster shell` joins it, and `cluster shell --end` ends it",
+            self.job.id
+        ))
     }
 
     async fn tell_fate(&self) {

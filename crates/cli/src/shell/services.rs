@@ -36,7 +36,13 @@ impl Visit<'_> {
         outcome.map(|()| 0)
     }
 
-    async fn relay(&self, service: JobService, listener: &TcpListener, access: &JobAccess, is_shown: &mut bool) -> Result<()> {
+    async fn relay(
+        &self,
+        service: JobService,
+        listener: &TcpListener,
+        access: &JobAccess,
+        is_shown: &mut bool,
+    ) -> Result<()> {
         let Self { job, connector, console, .. } = self;
         if let ShellState::Ended(_) = job.state_within(0).await? {
             return Ok(());
@@ -44,7 +50,12 @@ impl Visit<'_> {
         let open_sshd = async || connector.stream(&job.login, &job.sshd_command()).await;
         let jupyter = match service {
             JobService::Jupyter => {
-                let failed = |it: Finding| Finding::error(Code::JobFailed, format!("can't log in to the job: {}", it.message));
+                let failed = |it: Finding| {
+                    Finding::error(
+                        Code::JobFailed,
+                        format!("can't log in to the job: {}", it.message),
+                    )
+                };
                 Some(JobSshd::log_in(open_sshd().await?, access).await.map_err(failed)?)
             }
             _ => None,
@@ -75,7 +86,10 @@ impl Visit<'_> {
 
     fn show_jupyter(&self, port: u16, access: &JobAccess) {
         let url = format!("http://127.0.0.1:{port}/?token={}", access.token.expose_secret());
-        self.console.show_result(&url, &json!({ "outcome": "done", "findings": [], "job": self.job.id, "url": url }));
+        self.console.show_result(
+            &url,
+            &json!({ "outcome": "done", "findings": [], "job": self.job.id, "url": url }),
+        );
         if self.job.login.route() == Route::Local {
             self.console.note(&format!("To open it on your own machine, first run there: ssh -N -L {port}:127.0.0.1:{port} THIS_HOST"));
         }
@@ -93,10 +107,12 @@ impl Visit<'_> {
         let document = json!({ "outcome": "done", "findings": [], "job": self.job.id, "host": ssh_config::HOST, "ssh_config": config });
         let is_included = ssh_config::include(self.console).await?;
         self.console.show_result(&shlex::try_join(words).unwrap_or_default(), &document);
-        self.console.note(&format!("`ssh {}` leads into the job too. Ctrl-C ends that.", ssh_config::HOST));
+        self.console
+            .note(&format!("`ssh {}` leads into the job too. Ctrl-C ends that.", ssh_config::HOST));
         if self.may_open() && is_included {
             let mut editor = tokio::process::Command::new(words[0]);
-            if let Err(error) = editor.args(&words[1..]).stdin(std::process::Stdio::null()).spawn() {
+            if let Err(error) = editor.args(&words[1..]).stdin(std::process::Stdio::null()).spawn()
+            {
                 self.console.note(&format!("Can't start `code`: {error}. In VS Code, choose \"Remote-SSH: Connect to Host\", and then {}.", ssh_config::HOST));
             }
         }

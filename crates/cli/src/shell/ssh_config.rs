@@ -24,7 +24,10 @@ fn ssh_directory() -> PathBuf {
 }
 
 fn failed(error: io::Error) -> Finding {
-    Finding::error(Code::SshSettings, format!("can't write in {}: {error}", ssh_directory().display()))
+    Finding::error(
+        Code::SshSettings,
+        format!("can't write in {}: {error}", ssh_directory().display()),
+    )
 }
 
 /// Whole or not at all, and for its owner alone.
@@ -42,10 +45,14 @@ pub(super) fn write(port: u16, access: &JobAccess) -> Result<PathBuf> {
     let entry = format!(
         "# Written by `cluster shell --code`, for as long as that runs.\nHost {HOST}\n  HostName 127.0.0.1\n  Port {port}\n  User {}\n  \
          IdentityFile \"{}\"\n  IdentitiesOnly yes\n  UserKnownHostsFile \"{}\"\n  HostKeyAlias {HOST}\n  ProxyJump none\n  ControlPath none\n",
-        access.user, path("key"), path("known_hosts")
+        access.user,
+        path("key"),
+        path("known_hosts")
     );
     let known = format!("{HOST} {}\n", access.host_key);
-    for (name, text) in [("key", access.user_key.expose_secret()), ("known_hosts", &known), ("config", &entry)] {
+    for (name, text) in
+        [("key", access.user_key.expose_secret()), ("known_hosts", &known), ("config", &entry)]
+    {
         replace(&directory.join(name), text.as_bytes()).map_err(failed)?;
     }
     Ok(directory.join("config"))
@@ -63,7 +70,12 @@ pub(super) async fn include(console: &Console) -> Result<bool> {
     if String::from_utf8_lossy(&old).lines().any(|line| line.trim() == INCLUDE) {
         return Ok(true);
     }
-    if !old.is_empty() && console.confirm(&format!("this puts the line `{INCLUDE}` at the top of ~/.ssh/config")).await.is_err() {
+    if !old.is_empty()
+        && console
+            .confirm(&format!("this puts the line `{INCLUDE}` at the top of ~/.ssh/config"))
+            .await
+            .is_err()
+    {
         console.note(&format!("Put the line `{INCLUDE}` at the top of ~/.ssh/config, or pass `--yes` to have that done."));
         return Ok(false);
     }

@@ -28,8 +28,8 @@ use crate::{
     host::facts::Facts,
     model::{
         finding::{Code, Finding, Policy},
-        names::join,
         identity::Identity,
+        names::join,
         names::{ClusterId, ClusterName, NodeName},
         slurm_version::Version,
     },
@@ -228,9 +228,19 @@ pub(crate) fn assess(
         );
         blocked = true;
     }
-    for name in preemption::preemptible(&spec.partitions).into_iter().filter(|name| !partitions.contains_key(*name)) {
-        let finding = Finding::error(Code::InvalidValue, format!("`preempts` names `{name}`, and there is no such partition"));
-        findings.push(finding.about(spec, "partitions").remedy(format!("the partitions are {}", join(partitions.keys(), ", "))));
+    for name in preemption::preemptible(&spec.partitions)
+        .into_iter()
+        .filter(|name| !partitions.contains_key(*name))
+    {
+        let finding = Finding::error(
+            Code::InvalidValue,
+            format!("`preempts` names `{name}`, and there is no such partition"),
+        );
+        findings.push(
+            finding
+                .about(spec, "partitions")
+                .remedy(format!("the partitions are {}", join(partitions.keys(), ", "))),
+        );
         blocked = true;
     }
     let in_hooks = spec.hooks.all().flat_map(|hook| &hook.partitions);

@@ -59,27 +59,47 @@ async fn on_all(session: &mut Session<'_>, query: &ExecQuery) -> OrStop {
     let failed = results.iter().filter(|it| it.status.is_some_and(|status| status != 0));
     let failed = hostlist::fold(failed.map(|it| &it.node));
     if !failed.is_empty() {
-        session.report.findings.push(Finding::error(Code::CommandFailed, format!("the command failed on {failed}")));
+        session
+            .report
+            .findings
+            .push(Finding::error(Code::CommandFailed, format!("the command failed on {failed}")));
     }
     session.report.results = Some(results);
     Ok(())
 }
 
 /// With what it had printed, even if it was not seen to end.
-async fn on_one(session: &Session<'_>, host: &Host, query: &ExecQuery) -> (CommandResult, Option<Finding>) {
+async fn on_one(
+    session: &Session<'_>,
+    host: &Host,
+    query: &ExecQuery,
+) -> (CommandResult, Option<Finding>) {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let running = run(session, host, query, &mut stdout, &mut stderr);
     let limit = query.timeout.unwrap_or(Duration::MAX);
     let late = |_| {
-        let message = format!("the command did not end in {}, and may still be running", humantime::format_duration(limit));
+        let message = format!(
+            "the command did not end in {}, and may still be running",
+            humantime::format_duration(limit)
+        );
         Err(Finding::error(Code::CommandFailed, message))
     };
     let status = tokio::time::timeout(limit, running).await.unwrap_or_else(late);
-    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    (CommandResult { node: host.label(), status: status.as_ref().ok().copied(), stdout, stderr }, status.err())
+    let [stdout, stderr] =
+        [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    (
+        CommandResult { node: host.label(), status: status.as_ref().ok().copied(), stdout, stderr },
+        status.err(),
+    )
 }
 
-async fn run(session: &Session<'_>, host: &Host, query: &ExecQuery, stdout: &mut Vec<u8>, stderr: &mut Vec<u8>) -> Result<u32> {
+async fn run(
+    session: &Session<'_>,
+    host: &Host,
+    query: &ExecQuery,
+    stdout: &mut Vec<u8>,
+    stderr: &mut Vec<u8>,
+) -> Result<u32> {
     require_running(host)?;
     let privilege = if query.sudo { Privilege::Root } else { Privilege::LoginUser };
     let script = Script::in_users_environment(script::EXEC).call("run_command", &query.command);
@@ -91,6 +111,7 @@ async fn run(session: &Session<'_>, host: &Host, query: &ExecQuery, stdout: &mut
             Output::Exit(status) => return Ok(status),
         }
     }
-    let message = format!("the command printed more than {} MiB, and was cut off", MAX_OUTPUT_BYTES >> 20);
+    let message =
+        format!("the command printed more than {} MiB, and was cut off", MAX_OUTPUT_BYTES >> 20);
     Err(Finding::error(Code::CommandFailed, message).remedy("`cluster ssh` passes on any amount"))
 }

@@ -54,43 +54,77 @@ pub async fn usage(context: &Context<'_>, spec: &Spec, query: &UsageQuery) -> Re
 }
 
 async fn sum(host: &Remote, query: &UsageQuery) -> Result<(Period, Vec<UsageRow>)> {
-    let ask = async |script| host.query_as(Privilege::LoginUser, "reading the history", script).await;
+    let ask =
+        async |script| host.query_as(Privilege::LoginUser, "reading the history", script).await;
     let answer = ask(Script::new(script::USAGE).run("show_today")).await?;
-    let today = answer.text("today").parse().map_err(|_| bad_answer("date", answer.text("today")))?;
-    let bounds = |it: &Option<Moment>| it.as_ref().map(|it| it.bounds(today)).transpose().map_err(|why| Finding::error(Code::Usage, why));
+    let today =
+        answer.text("today").parse().map_err(|_| bad_answer("date", answer.text("today")))?;
+    let bounds = |it: &Option<Moment>| {
+        it.as_ref()
+            .map(|it| it.bounds(today))
+            .transpose()
+            .map_err(|why| Finding::error(Code::Usage, why))
+    };
     let until = bounds(&query.until)?.map_or_else(|| "now".into(), |it| it.end);
     let usual = || match until.strip_prefix('@').and_then(|it| it.parse::<i64>().ok()) {
         Some(seconds) => format!("@{}", seconds - i64::from(USUAL_DAYS) * 86_400),
         None => format!("{until} {USUAL_DAYS} days ago"),
     };
     let since = bounds(&query.since)?.map_or_else(usual, |it| it.start);
-    let answer = ask(Script::new(script::USAGE).call("sum_usage", [&since, &until, query.by.word()])).await?;
-    parse(&answer, query.by).map_err(|it| if it.code == Code::Usage { it } else { it.on(&host.label) })
+    let answer =
+        ask(Script::new(script::USAGE).call("sum_usage", [&since, &until, query.by.word()]))
+            .await?;
+    parse(&answer, query.by)
+        .map_err(|it| if it.code == Code::Usage { it } else { it.on(&host.label) })
 }
 
 fn parse(answer: &Answer, by: UsageGroup) -> Result<(Period, Vec<UsageRow>)> {
     let Some((since, until)) = answer.text("period").split_once('\n') else {
-        return Err(Finding::error(Code::Usage, "the cluster's clocks skip that time, as they change to summer time"));
+        return Err(Finding::error(
+            Code::Usage,
+            "the cluster's clocks skip that time, as they change to summer time",
+        ));
     };
     if answer.section("empty").is_some() {
-        return Err(Finding::error(Code::Usage, format!("the period would begin at {since}, and end at {until}")).remedy("`--since` must be in the past, and before `--until`"));
+        return Err(Finding::error(
+            Code::Usage,
+            format!("the period would begin at {since}, and end at {until}"),
+        )
+        .remedy("`--since` must be in the past, and before `--until`"));
     }
     let lines = answer.text("sums").lines();
     let complaints = join(lines.clone().filter_map(|line| line.strip_prefix('!')), "\n");
     if complaints.contains("accounting storage is disabled") {
         let finding = Finding::error(Code::NoHistory, "this cluster keeps no history of jobs");
-        return Err(finding.remedy("an admin adds `accounting: {}` to its config, and runs `cluster up`"));
+        return Err(
+            finding.remedy("an admin adds `accounting: {}` to its config, and runs `cluster up`")
+        );
     }
     if let Some(log) = complaints.strip_suffix("sacct-failed") {
-        return Err(Finding::error(Code::StepFailed, "`sacct` failed").log(log).remedy("an admin can find the cause with `cluster doctor`"));
+        return Err(Finding::error(Code::StepFailed, "`sacct` failed")
+            .log(log)
+            .remedy("an admin can find the cause with `cluster doctor`"));
     }
     let row = |line: &str| {
         let [name, gpu, cpu, jobs] = Vec::from_iter(line.split('|')).try_into().ok()?;
         let hours = |seconds: &str| Some(seconds.parse::<f64>().ok()? / 3600.0);
-        Some(UsageRow { by, name: name.into(), gpu_hours: hours(gpu)?, cpu_hours: hours(cpu)?, jobs: jobs.parse().ok()? })
+        Some(UsageRow {
+            by,
+            name: name.into(),
+            gpu_hours: hours(gpu)?,
+            cpu_hours: hours(cpu)?,
+            jobs: jobs.parse().ok()?,
+        })
     };
-    let rows = lines.filter(|line| !line.starts_with('!')).map(|line| row(line).ok_or_else(|| bad_answer("sum of the history", line)));
+    let rows = lines
+        .filter(|line| !line.starts_with('!'))
+        .map(|line| row(line).ok_or_else(|| bad_answer("sum of the history", line)));
     let mut rows = rows.collect::<Result<Vec<_>>>()?;
-    rows.sort_by(|a, b| b.gpu_hours.total_cmp(&a.gpu_hours).then(b.cpu_hours.total_cmp(&a.cpu_hours)).then(a.name.cmp(&b.name)));
+    rows.sort_by(|a, b| {
+        b.gpu_hours
+            .total_cmp(&a.gpu_hours)
+            .then(b.cpu_hours.total_cmp(&a.cpu_hours))
+            .then(a.name.cmp(&b.name))
+    });
     Ok((Period { since: since.into(), until: until.into() }, rows))
 }

@@ -28,7 +28,8 @@ impl Convergence<'_, '_> {
 
     /// The first round has made a controller with a steward keep its credentials from its users.
     pub(super) async fn install_programs(&mut self, target: &Target) -> OrStop {
-        let done = in_parallel(target.members(), async |it| (it, self.change_program(it).await)).await;
+        let done =
+            in_parallel(target.members(), async |it| (it, self.change_program(it).await)).await;
         let changes = self.settle(done)?;
         self.session.report.changes.extend(changes);
         if !self.spec.has_steward() {
@@ -48,7 +49,9 @@ impl Convergence<'_, '_> {
         if !member.node.has(Role::Controller) && !member.node.has(Role::Login) {
             return Ok(found.map(|_| Action::Remove));
         }
-        let (Some(program), is_steward) = (&self.inputs.program, self.is_steward(member)) else { return Ok(None) };
+        let (Some(program), is_steward) = (&self.inputs.program, self.is_steward(member)) else {
+            return Ok(None);
+        };
         if !is_steward && found.is_some_and(|found| program.sample().is_ok_and(|it| it == *found)) {
             return Ok(None);
         }
@@ -60,7 +63,15 @@ impl Convergence<'_, '_> {
         self.session.working(&member.remote.label, &action.activity(&format!("file {PROGRAM}")));
         match self.inputs.program.as_ref().filter(|_| action == Action::Install) {
             Some(program) => program.install(&member.remote, self.is_steward(member)).await?,
-            None => drop(member.remote.query("removing `cluster`", Script::strict(script::PROGRAM).run("remove_program")).await?),
+            None => drop(
+                member
+                    .remote
+                    .query(
+                        "removing `cluster`",
+                        Script::strict(script::PROGRAM).run("remove_program"),
+                    )
+                    .await?,
+            ),
         }
         Ok(Some(action))
     }
@@ -70,12 +81,26 @@ impl Convergence<'_, '_> {
         let mut changes = Vec::new();
         for (member, outcome) in outcomes {
             match outcome {
-                Ok(action) => changes.extend(action.map(|it| Change::new(&member.node.name, it, format!("file {PROGRAM}")))),
-                Err(finding) if self.is_steward(member) => return self.session.or_stop(Err(for_steward(finding))),
-                Err(finding) if [Code::UnfitBinary, Code::SourceUnreadable].contains(&finding.code) => {
-                    let level = if finding.code == Code::UnfitBinary { Level::Info } else { Level::Warning };
-                    let message = format!("`cluster` is not put there for people to use: {}", finding.message);
-                    self.session.found([Finding { level, message, ..finding }.on(&member.remote.label)]);
+                Ok(action) => changes.extend(
+                    action.map(|it| Change::new(&member.node.name, it, format!("file {PROGRAM}"))),
+                ),
+                Err(finding) if self.is_steward(member) => {
+                    return self.session.or_stop(Err(for_steward(finding)));
+                }
+                Err(finding)
+                    if [Code::UnfitBinary, Code::SourceUnreadable].contains(&finding.code) =>
+                {
+                    let level = if finding.code == Code::UnfitBinary {
+                        Level::Info
+                    } else {
+                        Level::Warning
+                    };
+                    let message = format!(
+                        "`cluster` is not put there for people to use: {}",
+                        finding.message
+                    );
+                    self.session
+                        .found([Finding { level, message, ..finding }.on(&member.remote.label)]);
                 }
                 Err(finding) => self.drop_host(member.index, Some(finding))?,
             }

@@ -45,13 +45,18 @@ impl Program {
     /// The one that `spec` names, or else `own`. A steward must have one, so there this program is the last resort.
     pub(super) fn chosen(spec: &Spec, own: Option<&Path>) -> Option<Self> {
         let ProgramSource { path: named, key, .. } = spec.program_source();
-        let for_steward = || spec.has_steward().then(|| std::env::current_exe().unwrap_or_default());
+        let for_steward =
+            || spec.has_steward().then(|| std::env::current_exe().unwrap_or_default());
         let path = named.map(|it| it.resolve()).or(own.map(Path::to_owned)).or_else(for_steward)?;
         Some(Self { path, is_named: named.is_some(), key, whole: OnceLock::new() })
     }
 
     /// Says before anything is billed that it can't be a steward. `architecture` is as `uname -m` has it.
-    pub(super) fn unfit_for_steward(&self, spec: &Spec, architecture: Option<&str>) -> Option<Finding> {
+    pub(super) fn unfit_for_steward(
+        &self,
+        spec: &Spec,
+        architecture: Option<&str>,
+    ) -> Option<Finding> {
         let libc = (!spec.program_source().has_own_image).then_some(USUAL_LIBC);
         self.require_fit(architecture, libc).err().map(|it| for_steward(it).about(spec, self.key))
     }
@@ -68,7 +73,8 @@ impl Program {
 
     fn whole(&self) -> Result<&Whole> {
         let read = || {
-            let bytes = fs_err::read(&self.path).map_err(|error| Finding::error(Code::SourceUnreadable, error.to_string()))?;
+            let bytes = fs_err::read(&self.path)
+                .map_err(|error| Finding::error(Code::SourceUnreadable, error.to_string()))?;
             Ok(Whole { digest: digest(&bytes), bytes })
         };
         self.whole.get_or_init(read).as_ref().map_err(Clone::clone)
@@ -91,7 +97,8 @@ impl Program {
         let script = Script::new(script::PROGRAM).run("show_program");
         let answer = host.query("looking for its `cluster`", script).await?;
         // Or two admins who have each built a release would replace each other's.
-        let is_same_release = !VERSION.contains('-') && answer.text("version") == format!("cluster {VERSION}");
+        let is_same_release =
+            !VERSION.contains('-') && answer.text("version") == format!("cluster {VERSION}");
         if is_same_release && !is_steward && !self.is_named {
             return Ok(false);
         }
@@ -102,13 +109,17 @@ impl Program {
 
     pub(super) async fn install(&self, host: &Remote, is_steward: bool) -> Result<()> {
         let Whole { bytes, digest } = self.whole()?;
-        let arguments = [&bytes.len().to_string(), digest, VERSION, if is_steward { "steward" } else { "" }];
+        let size = bytes.len().to_string();
+        let arguments = [size.as_str(), digest, VERSION, if is_steward { "steward" } else { "" }];
         let script = Script::strict(script::PROGRAM).call("receive_program", arguments);
         let (mut shell, doing) = (host.start(Privilege::Root, script).await?, "sending `cluster`");
         // Before that, the shell could take the program for more of its script.
-        let answer = host.read_until(&mut *shell, doing, QUERY_DEADLINE, |name| name == "ready").await?;
+        let answer =
+            host.read_until(&mut *shell, doing, QUERY_DEADLINE, |name| name == "ready").await?;
         if !answer.succeeded {
-            return Err(Finding::error(Code::StepFailed, format!("{doing} failed")).log(&answer.last_words()).on(&host.label));
+            return Err(Finding::error(Code::StepFailed, format!("{doing} failed"))
+                .log(&answer.last_words())
+                .on(&host.label));
         }
         for piece in bytes.chunks(1 << 18) {
             shell.send(piece).await?;
@@ -116,7 +127,9 @@ impl Program {
         let answer = host.read_until(&mut *shell, doing, QUERY_DEADLINE, |_| false).await?;
         match answer.succeeded {
             true => Ok(()),
-            false => Err(self.unfit("does not work there").log(&answer.last_words()).on(&host.label)),
+            false => {
+                Err(self.unfit("does not work there").log(&answer.last_words()).on(&host.label))
+            }
         }
     }
 }
@@ -140,7 +153,8 @@ fn misfit(bytes: &[u8], architecture: Option<&str>, libc: Option<u32>) -> Option
         return Some(format!("is for {own}, not {wanted}"));
     }
     let head = String::from_utf8_lossy(&bytes[..bytes.len().min(HEAD_BYTES)]);
-    let versions = head.split('\0').filter_map(|name| name.strip_prefix("GLIBC_2.")?.parse::<u32>().ok());
+    let versions =
+        head.split('\0').filter_map(|name| name.strip_prefix("GLIBC_2.")?.parse::<u32>().ok());
     let (needs, has) = versions.max().zip(libc)?;
     (needs > has).then(|| format!("needs glibc 2.{needs}, not 2.{has}"))
 }
@@ -151,7 +165,9 @@ mod tests {
 
     #[test]
     fn a_program_fits_by_its_processor_and_its_libc() {
-        let fit = |bytes: &[u8], architecture, libc| misfit(bytes, Some(architecture), Some(libc)).map_or(Ok(()), Err);
+        let fit = |bytes: &[u8], architecture, libc| {
+            misfit(bytes, Some(architecture), Some(libc)).map_or(Ok(()), Err)
+        };
         let elf =
             [b"\x7fELF", &[0; 14][..], b"\x3e\0\0GLIBC_2.2.5\0GLIBC_2.38\0GLIBC_2.4\0"].concat();
         assert_eq!(fit(&elf, "x86_64", 39), Ok(()));

@@ -50,11 +50,7 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
         session
             .found([note.remedy("run `cluster up` without it soon, so that all have one config")]);
     }
-    Ok(DesiredState {
-        spec,
-        inputs: Inputs { program, ..inputs? },
-        proposal,
-    })
+    Ok(DesiredState { spec, inputs: Inputs { program, ..inputs? }, proposal })
 }
 
 fn architecture_of_controller(hosts: &[Host]) -> Option<&str> {

@@ -52,10 +52,14 @@ impl People {
                 .collect(),
             entries: answer.text("entries").split("\n\n").filter_map(entry).collect(),
             submitters: answer.text("associations").lines().filter_map(submitter).collect(),
-            qos_limits: answer.text("qos").lines().filter_map(|line| {
-                let (name, limits) = line.split_once('|')?;
-                Some((name.to_owned(), gpus_in(limits)?))
-            }).collect(),
+            qos_limits: answer
+                .text("qos")
+                .lines()
+                .filter_map(|line| {
+                    let (name, limits) = line.split_once('|')?;
+                    Some((name.to_owned(), gpus_in(limits)?))
+                })
+                .collect(),
             associations: answer.text("associations").lines().filter_map(association).collect(),
         }
     }

@@ -89,7 +89,11 @@ pub(super) enum Operation {
         bar: Vec<AccountName>,
     },
     /// With no person, for everyone.
-    SetGpuLimit { cluster: ClusterName, person: Option<AccountName>, gpus: Option<u32> },
+    SetGpuLimit {
+        cluster: ClusterName,
+        person: Option<AccountName>,
+        gpus: Option<u32>,
+    },
     SetQosLimit(QosLimit),
     Renumber(Move),
     ForgetHooks(Vec<String>),
@@ -200,9 +204,8 @@ impl Operation {
                 let count = gpus.map_or(-1, i64::from).to_string();
                 script.call("set_gpu_limit", [cluster.as_str(), ACCOUNT, &count, &join(person, "")])
             }
-            Self::SetQosLimit(QosLimit { qos, gpus_per_user }) => {
-                script.call("set_qos_limit", [qos, &gpus_per_user.map_or(-1, i64::from).to_string()])
-            }
+            Self::SetQosLimit(QosLimit { qos, gpus_per_user }) => script
+                .call("set_qos_limit", [qos, &gpus_per_user.map_or(-1, i64::from).to_string()]),
             Self::Renumber(Move { kind, name, from, to }) => script
                 .call("renumber", [kind.noun(), name.as_str(), &from.to_string(), &to.to_string()]),
             Self::ForgetHooks(ids) => script.call("forget_hooks", ids),

@@ -11,7 +11,9 @@ use crate::{
         change::Action,
         names::{HostPath, join},
     },
-    playbook::resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person, QosLimit},
+    playbook::resource::{
+        Associations, DirectoryEntry, GpuLimit, Group, Membership, Person, QosLimit,
+    },
     spec::AccountName,
 };
 
@@ -131,16 +133,23 @@ pub(super) fn gpu_limit(limit: &GpuLimit, observed: &Observed, is_stale: bool) -
     let GpuLimit { cluster, gpus, own } = limit;
     let found = &observed.people.associations;
     let has_own = |name: &str| name.parse().is_ok_and(|name: AccountName| own.contains_key(&name));
-    let sets_all = (is_stale && gpus.is_some()) || found.iter().any(|(name, it)| it.gpus != *gpus && !has_own(name));
+    let sets_all = (is_stale && gpus.is_some())
+        || found.iter().any(|(name, it)| it.gpus != *gpus && !has_own(name));
     let is_wrong = |(name, gpus): &(&AccountName, &u32)| {
         sets_all || is_stale || found.get(name.as_str()).is_some_and(|it| it.gpus != Some(**gpus))
     };
     let wrong: Vec<_> = own.iter().filter(is_wrong).collect();
-    let set = |person: Option<&AccountName>, gpus| Operation::SetGpuLimit { cluster: cluster.clone(), person: person.cloned(), gpus };
+    let set = |person: Option<&AccountName>, gpus| Operation::SetGpuLimit {
+        cluster: cluster.clone(),
+        person: person.cloned(),
+        gpus,
+    };
     let operations = sets_all.then(|| set(None, *gpus)).into_iter();
-    let operations: Vec<_> = operations.chain(wrong.iter().map(|(name, gpus)| set(Some(name), Some(**gpus)))).collect();
+    let operations: Vec<_> =
+        operations.chain(wrong.iter().map(|(name, gpus)| set(Some(name), Some(**gpus)))).collect();
     let values = gpus.iter().filter(|_| sets_all).map(u32::to_string);
-    let values = join(values.chain(wrong.iter().map(|(name, gpus)| format!("{gpus} for {name}"))), ", ");
+    let values =
+        join(values.chain(wrong.iter().map(|(name, gpus)| format!("{gpus} for {name}"))), ", ");
     (!operations.is_empty()).then(|| Step {
         action: if values.is_empty() { Action::Remove } else { Action::Update },
         resource: format!("GPU limit {values}").trim_end().to_owned(),

@@ -68,7 +68,9 @@ impl<'a> Planner<'a> {
                     .inspect(|_| self.associating = true)
             }
             Resource::GpuLimit(limit) => people::gpu_limit(limit, observed, self.associating),
-            Resource::QosLimit(limit) => people::qos_limit(limit, observed, self.restarts.contains(&fixed("slurmdbd"))),
+            Resource::QosLimit(limit) => {
+                people::qos_limit(limit, observed, self.restarts.contains(&fixed("slurmdbd")))
+            }
             Resource::OneTimeTask(one_time_task) => Some(self.one_time_task(one_time_task)),
             // A file that is not there has no place for the block, and must not be made of it alone.
             Resource::Block(wanted) => observed.content(&wanted.path).and_then(|old| {

@@ -159,7 +159,8 @@ impl Script {
     /// command can swallow the rest. The real standard input stays open as descriptor 3.
     pub(crate) fn into_bytes(self) -> Vec<u8> {
         let Self { environment, functions, calls } = self;
-        format!("{{\n{environment}{COMMON}{functions}{CALLS}{calls}exit 0\n}} 3<&0 </dev/null\n").into_bytes()
+        format!("{{\n{environment}{COMMON}{functions}{CALLS}{calls}exit 0\n}} 3<&0 </dev/null\n")
+            .into_bytes()
     }
 
     /// As [`Self::into_bytes`], in a subshell. If it succeeds, the shell ends both of its streams

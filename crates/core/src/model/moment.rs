@@ -8,8 +8,10 @@ use jiff::{
 };
 use regex_lite::Regex;
 
-const EXAMPLES: &str = "write it as `2026-09-01`, `2026-09-01 14:30`, `1 Sep`, `2026-09`, `yesterday` or `7d`";
-const DAYS: [&str; 8] = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%d %b %Y", "%b %d %Y", "%d-%b-%Y"];
+const EXAMPLES: &str =
+    "write it as `2026-09-01`, `2026-09-01 14:30`, `1 Sep`, `2026-09`, `yesterday` or `7d`";
+const DAYS: [&str; 8] =
+    ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%d %b %Y", "%b %d %Y", "%d-%b-%Y"];
 const EITHER_ORDER: [&str; 4] = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"];
 const MONTHS: [&str; 3] = ["%d %Y-%m", "%d %Y/%m", "%d %b %Y"];
 
@@ -29,7 +31,9 @@ impl FromStr for Moment {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let moment = Self(text.trim().to_owned());
-        moment.bounds(jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date()).map(|_| moment)
+        moment
+            .bounds(jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date())
+            .map(|_| moment)
     }
 }
 
@@ -43,10 +47,12 @@ impl Moment {
         if text == "now" {
             return instant(text);
         }
-        if let Ok(ago) = humantime::parse_duration(text.trim_start_matches('-').trim_end_matches(" ago"))
+        if let Ok(ago) =
+            humantime::parse_duration(text.trim_start_matches('-').trim_end_matches(" ago"))
             && text.contains(char::is_alphabetic)
         {
-            return match text.trim_matches(|c: char| c.is_ascii_digit() || "- ".contains(c)) == "m" {
+            return match text.trim_matches(|c: char| c.is_ascii_digit() || "- ".contains(c)) == "m"
+            {
                 true => Err(format!("`{}` could mean months or minutes; write the word", self.0)),
                 false => instant(format!("{} seconds ago", ago.as_secs().min(50 * 365 * 86_400))),
             };
@@ -60,7 +66,9 @@ impl Moment {
         let Some(clock) = clock else {
             return Ok(Bounds { start: written(first.into()), end: written(next.into()) });
         };
-        let time = ["%H:%M", "%H:%M:%S", "%I:%M%p"].iter().find_map(|form| Time::strptime(form, clock).ok());
+        let time = ["%H:%M", "%H:%M:%S", "%I:%M%p"]
+            .iter()
+            .find_map(|form| Time::strptime(form, clock).ok());
         let time = time.ok_or_else(|| format!("`{clock}` is not a time of day such as `14:30`"))?;
         instant(written(first.to_datetime(time)))
     }
@@ -74,11 +82,20 @@ fn plain(text: &str) -> String {
             (r"(\d)t(\d)", "$1 $2"),
             (r"(\d)(st|nd|rd|th)\b", "$1"),
             (r"(\d) ([ap]m)$", "$1$2"),
-            (r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b\.?", "$1"),
+            (
+                r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b\.?",
+                "$1",
+            ),
         ];
-        rules.into_iter().filter_map(|(shape, with)| Some((Regex::new(shape).ok()?, with))).collect()
+        rules
+            .into_iter()
+            .filter_map(|(shape, with)| Some((Regex::new(shape).ok()?, with)))
+            .collect()
     });
-    let text = text.to_lowercase().replace(['\u{a0}', '\u{3000}'], " ").replace(['\u{2010}', '\u{2013}'], "-");
+    let text = text
+        .to_lowercase()
+        .replace(['\u{a0}', '\u{3000}'], " ")
+        .replace(['\u{2010}', '\u{2013}'], "-");
     RULES.iter().fold(text, |text, (shape, with)| shape.replace_all(&text, *with).into_owned())
 }
 
@@ -91,7 +108,8 @@ fn days(text: &str, today: Date) -> Result<(Date, Date), String> {
     let dated = |text: &str| {
         let day = read(text, &DAYS).pop().map(|it| (it, 1.day()));
         let month = || read(&format!("1 {text}"), &MONTHS).pop().map(|it| (it, 1.month()));
-        day.or_else(month).or_else(|| read(&format!("{text}-1-1"), &DAYS[..1]).pop().map(|it| (it, 1.year())))
+        day.or_else(month)
+            .or_else(|| read(&format!("{text}-1-1"), &DAYS[..1]).pop().map(|it| (it, 1.year())))
     };
     // With no year, it is the latest one that is not far ahead.
     let undated = || {
@@ -107,11 +125,15 @@ fn days(text: &str, today: Date) -> Result<(Date, Date), String> {
         ("tomorrow", _) => (today.saturating_add(1.day()), 1.day()),
         ("this month", _) => (today.first_of_month(), 1.month()),
         ("last month", _) => (today.first_of_month().saturating_sub(1.month()), 1.month()),
-        (_, [one, other]) => return Err(format!("could be {one} or {other}; write it in that form")),
+        (_, [one, other]) => {
+            return Err(format!("could be {one} or {other}; write it in that form"));
+        }
         (_, [only]) => (*only, 1.day()),
-        _ => dated(text).or_else(undated).ok_or_else(|| match text.split('-').count() == 3 && text.find('-') == Some(4) {
-            true => "is no day of the calendar from 1971 on".to_owned(),
-            false => format!("is not a date that exists, or not in a known form; {EXAMPLES}"),
+        _ => dated(text).or_else(undated).ok_or_else(|| {
+            match text.split('-').count() == 3 && text.find('-') == Some(4) {
+                true => "is no day of the calendar from 1971 on".to_owned(),
+                false => format!("is not a date that exists, or not in a known form; {EXAMPLES}"),
+            }
         })?,
     };
     Ok((first, first.saturating_add(length)))
@@ -123,12 +145,28 @@ mod tests {
 
     fn read(text: &str) -> String {
         let bounds = Moment(text.into()).bounds(jiff::civil::date(2026, 3, 10));
-        bounds.map_or_else(|why| why, |it| format!("{} to {}", it.start, it.end).replace(" 00:00:00", ""))
+        bounds.map_or_else(
+            |why| why,
+            |it| format!("{} to {}", it.start, it.end).replace(" 00:00:00", ""),
+        )
     }
 
     #[test]
     fn a_day_is_the_same_however_it_is_typed() {
-        for text in ["2026-02-13", "2026-2-13", "2026/02/13", "20260213", "13.2.2026", "13 Feb 2026", "February 13th, 2026", "13-FEB-2026", "13/2/2026", "2/13/2026", "Feb. 13", "13\u{a0}february"] {
+        for text in [
+            "2026-02-13",
+            "2026-2-13",
+            "2026/02/13",
+            "20260213",
+            "13.2.2026",
+            "13 Feb 2026",
+            "February 13th, 2026",
+            "13-FEB-2026",
+            "13/2/2026",
+            "2/13/2026",
+            "Feb. 13",
+            "13\u{a0}february",
+        ] {
             assert_eq!(read(text), "2026-02-13 to 2026-02-14", "{text}");
         }
     }

@@ -3,7 +3,8 @@
 use super::{
     HEADER, NodeContext, NodeResources, drop_in, file, log_rotation,
     resource::{
-        Access, Associations, Content, GpuLimit, OneTimeTask, QosLimit, Resource, Service, ServiceState,
+        Access, Associations, Content, GpuLimit, OneTimeTask, QosLimit, Resource, Service,
+        ServiceState,
     },
     settings_file,
 };
@@ -133,8 +134,13 @@ pub(super) fn add_limits(context: &NodeContext, resources: &mut NodeResources) {
     if context.database().is_none() || !spec.has_limits() {
         return;
     }
-    let own = spec.users.accounts.iter().filter_map(|(name, it)| Some((name.clone(), it.max_gpus?)));
-    let limit = GpuLimit { cluster: spec.name.clone(), gpus: spec.limits.gpus_per_user, own: own.collect() };
+    let own =
+        spec.users.accounts.iter().filter_map(|(name, it)| Some((name.clone(), it.max_gpus?)));
+    let limit = GpuLimit {
+        cluster: spec.name.clone(),
+        gpus: spec.limits.gpus_per_user,
+        own: own.collect(),
+    };
     resources.services.push(Resource::GpuLimit(limit));
     resources.services.extend(cluster.partitions.iter().filter_map(|(name, partition)| {
         let qos = partition_qos(cluster, name)?;
@@ -147,7 +153,9 @@ pub(super) fn add_limits(context: &NodeContext, resources: &mut NodeResources) {
 pub(super) fn create_qos(cluster: &Cluster) -> String {
     match join(cluster.partitions.keys().filter_map(|name| partition_qos(cluster, name)), ",") {
         names if names.is_empty() => names,
-        names => format!("ExecStartPre=-/usr/bin/timeout 30 /usr/bin/sacctmgr --immediate --quiet add qos {names} Flags=DenyOnLimit\n"),
+        names => format!(
+            "ExecStartPre=-/usr/bin/timeout 30 /usr/bin/sacctmgr --immediate --quiet add qos {names} Flags=DenyOnLimit\n"
+        ),
     }
 }
 

@@ -73,8 +73,10 @@ pub(super) fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
     }
     let (every, start) =
         (every.0.as_secs(), "[Unit]\nDescription=Takes a backup of the cluster\n\n");
-    let service =
-        format!("{start}[Service]\nType=oneshot\nExecStart={PROGRAM}\nTimeoutStartSec=6h\n{}", mail::after_backup(context));
+    let service = format!(
+        "{start}[Service]\nType=oneshot\nExecStart={PROGRAM}\nTimeoutStartSec=6h\n{}",
+        mail::after_backup(context)
+    );
     let timer = format!(
         "{start}[Timer]\nOnActiveSec={}\nOnUnitInactiveSec={every}\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n",
         every.min(FIRST_SECONDS)

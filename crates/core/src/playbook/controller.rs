@@ -23,7 +23,14 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
     resources.configure.extend([
         // Debian 12's unit makes no directory for the pid file.
-        drop_in(UNIT, &needs, &format!("PIDFile=\nRuntimeDirectory=slurmctld\n{}", accounting::create_qos(context.cluster))),
+        drop_in(
+            UNIT,
+            &needs,
+            &format!(
+                "PIDFile=\nRuntimeDirectory=slurmctld\n{}",
+                accounting::create_qos(context.cluster)
+            ),
+        ),
         log_rotation(UNIT),
     ]);
     resources.configure.extend(served_files(context.config));

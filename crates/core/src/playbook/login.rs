@@ -9,9 +9,17 @@ use crate::{cluster::Overview, host::stored, spec::Role};
 pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let NodeContext { cluster, node, .. } = context;
     if node.has(Role::Login) && !node.has(Role::Controller) {
-        let overview = stored::text(&Overview { name: cluster.spec.name.clone(), nodes: cluster.nodes.clone() });
+        let overview = stored::text(&Overview {
+            name: cluster.spec.name.clone(),
+            nodes: cluster.nodes.clone(),
+        });
         let content = Content::Bytes(overview.into_bytes().into());
-        resources.configure.push(file("/var/lib/cluster/overview.json", content, Access::ROOT_FILE, &[]));
+        resources.configure.push(file(
+            "/var/lib/cluster/overview.json",
+            content,
+            Access::ROOT_FILE,
+            &[],
+        ));
     }
     // The other roles bring the config with them. Here a copy would hide the one that is served.
     if context.node.roles.iter().all(|role| *role == Role::Login) {

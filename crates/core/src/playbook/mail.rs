@@ -34,7 +34,9 @@ pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
 
 /// The line for the backup's unit.
 pub(super) fn after_backup(context: &NodeContext) -> String {
-    let line = format!("ExecStopPost=-/usr/bin/setpriv --reuid slurm --regid slurm --groups systemd-journal {PROGRAM} backup\n");
+    let line = format!(
+        "ExecStopPost=-/usr/bin/setpriv --reuid slurm --regid slurm --groups systemd-journal {PROGRAM} backup\n"
+    );
     context.sends_mail().map(|_| line).unwrap_or_default()
 }
 
@@ -43,20 +45,29 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let spec = &context.cluster.spec;
     // slurmctld reads it again whenever it changes.
     let script = submit_script(spec).filter(|_| context.node.has(Role::Controller));
-    resources.configure.extend(script.map(|it| file(SUBMIT_SCRIPT, Content::Text(it), Access::ROOT_FILE, &[])));
+    resources
+        .configure
+        .extend(script.map(|it| file(SUBMIT_SCRIPT, Content::Text(it), Access::ROOT_FILE, &[])));
     let Some(mail) = context.sends_mail() else { return };
 
-    let addresses = spec.users.accounts.iter().filter_map(|(name, it)| Some(format!("{name}={}", it.email.as_ref()?)));
+    let addresses = spec
+        .users
+        .accounts
+        .iter()
+        .filter_map(|(name, it)| Some(format!("{name}={}", it.email.as_ref()?)));
     let admins = spec.admin_addresses(mail).into_iter().map(AsRef::as_ref);
     let script = Script::new(script::MAIL)
         .call("use_address", addresses)
         .call("handle_mail", [spec.name.as_str(), mail.from.as_str()].into_iter().chain(admins));
-    let start = "[Unit]\nDescription=Tells the admins of drained nodes, and sends the mail that waits\n\n";
+    let start =
+        "[Unit]\nDescription=Tells the admins of drained nodes, and sends the mail that waits\n\n";
     let service = format!(
         "{start}[Service]\nType=oneshot\nUser=slurm\nExecStart={PROGRAM} timer\nTimeoutStartSec=15min\nLogLevelMax=notice\n\
          RuntimeDirectory=cluster-mail\nRuntimeDirectoryMode=700\nRuntimeDirectoryPreserve=yes\n"
     );
-    let timer = format!("{start}[Timer]\nOnActiveSec=0\nOnUnitInactiveSec=30\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n");
+    let timer = format!(
+        "{start}[Timer]\nOnActiveSec=0\nOnUnitInactiveSec=30\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n"
+    );
     resources.configure.extend(client_files(context, mail));
     resources.configure.extend([
         program(PROGRAM, script),
@@ -70,7 +81,9 @@ fn client_files(context: &NodeContext, mail: &Mail) -> Vec<Resource> {
     let (host, port) = mail.relay.host_and_port();
     let (from, own_name) = (&mail.from, &context.node.hostname);
     let domain = from.as_str().rsplit('@').next().unwrap_or_default();
-    let mut settings = format!("account default\nhost {host}\nport {port}\nfrom {from}\ndomain {own_name}.{domain}\ntimeout 20\nsyslog LOG_MAIL\n");
+    let mut settings = format!(
+        "account default\nhost {host}\nport {port}\nfrom {from}\ndomain {own_name}.{domain}\ntimeout 20\nsyslog LOG_MAIL\n"
+    );
     let mut files = Vec::new();
     if mail.tls {
         let trusted = if mail.ca.is_some() { AUTHORITIES } else { SYSTEM_AUTHORITIES };
@@ -78,7 +91,12 @@ fn client_files(context: &NodeContext, mail: &Mail) -> Vec<Resource> {
         settings += &format!("tls on\ntls_starttls {starttls}\ntls_trust_file {trusted}\n");
     }
     if let Some(location) = &mail.ca {
-        files.push(file(AUTHORITIES, Content::Bytes(context.cluster.materials.get(location)), Access::ROOT_FILE, &[]));
+        files.push(file(
+            AUTHORITIES,
+            Content::Bytes(context.cluster.materials.get(location)),
+            Access::ROOT_FILE,
+            &[],
+        ));
     }
     if let Some(user) = &mail.user {
         settings += &format!("auth on\nuser {user}\npasswordeval cat {PASSWORD}\n");

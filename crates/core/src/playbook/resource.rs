@@ -1,6 +1,11 @@
 //! The kinds of thing that the playbook can want on a host.
 
-use std::{collections::{BTreeMap, BTreeSet}, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
 
 use crate::{
     host::facts::PersonIds,

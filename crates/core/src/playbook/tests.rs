@@ -25,12 +25,12 @@ fn packages_and_services(resources: &NodeResources) -> String {
 fn a_time_daemon_that_is_there_is_used() {
     assert_eq!(
         packages_and_services(&play_of(&[])),
-        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 make systemd-timesyncd \
+        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 tmux make systemd-timesyncd \
          munge slurmctld systemd-logind slurmd cluster-health.timer"
     );
     assert_eq!(
         packages_and_services(&play_of(&[("installed", "chrony")])),
-        "munge slurm-wlm logrotate libpmix2t64 make chrony \
+        "munge slurm-wlm logrotate libpmix2t64 tmux make chrony \
          munge slurmctld systemd-logind slurmd cluster-health.timer"
     );
 }

@@ -147,7 +147,8 @@ pub(crate) async fn hosts_named(session: &mut Session<'_>, names: &[String]) -> 
     let is_wanted = |host: &Host| names.is_empty() || names.contains(&host.label());
     // The connections are kept, so the hosts need not wait for the record.
     let early = listed.iter().filter(|host| is_wanted(host) && !host.is_off());
-    let early = in_parallel(early, async |host| drop(session.context.connector.connect(&host.login).await));
+    let early =
+        in_parallel(early, async |host| drop(session.context.connector.connect(&host.login).await));
     let (installed, _) = tokio::join!(Installed::among(session, spec, &listed), early);
     let mut hosts = installed.as_ref().map(Installed::hosts).unwrap_or_default();
     if let Ok(installed) = installed {

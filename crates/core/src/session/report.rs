@@ -8,7 +8,10 @@ use std::{
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{results::{CommandResult, Period, UsageRow}, slurmctld::Snapshot};
+use super::{
+    results::{CommandResult, Period, UsageRow},
+    slurmctld::Snapshot,
+};
 use crate::{
     cluster::{Node, people::Mismatch},
     model::{

@@ -72,13 +72,15 @@ impl std::str::FromStr for UsageGroup {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut all = [Self::User, Self::Partition, Self::Gpu].into_iter();
-        all.find(|it| it.word() == text).ok_or_else(|| format!("`{text}` is not one of user, partition, gpu"))
+        all.find(|it| it.word() == text)
+            .ok_or_else(|| format!("`{text}` is not one of user, partition, gpu"))
     }
 }
 
 impl Serialize for UsageRow {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { by, name, gpu_hours, cpu_hours, jobs } = self;
-        json!({ by.word(): name, "gpu_hours": gpu_hours, "cpu_hours": cpu_hours, "jobs": jobs }).serialize(serializer)
+        json!({ by.word(): name, "gpu_hours": gpu_hours, "cpu_hours": cpu_hours, "jobs": jobs })
+            .serialize(serializer)
     }
 }

@@ -118,7 +118,10 @@ impl World {
             "show_jobs" => {
                 let Slurm { jobs, out_of_service, .. } = &mut self.slurm;
                 for (node, looks) in jobs.iter_mut() {
-                    call.section(&format!("job RUNNING|main|{node}|{node}|ada|0:01|1:00|1|1||None"), "");
+                    call.section(
+                        &format!("job RUNNING|main|{node}|{node}|ada|0:01|1:00|1|1||None"),
+                        "",
+                    );
                     *looks += u8::from(out_of_service.contains_key(node));
                 }
                 jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);

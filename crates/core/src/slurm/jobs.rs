@@ -81,7 +81,8 @@ pub(crate) fn seconds(time: &str) -> Option<u64> {
 impl JobStatus {
     /// Sets how far off its start is.
     pub(crate) fn count_from(&mut self, now: u64) {
-        self.starts_in_seconds = self.expected_start.and_then(|at| super::waits::seconds_until(at, now));
+        self.starts_in_seconds =
+            self.expected_start.and_then(|at| super::waits::seconds_until(at, now));
         self.expected_start = self.starts_in_seconds.and(self.expected_start);
     }
 
@@ -123,7 +124,14 @@ pub(crate) fn parse_jobs(answer: &Answer) -> Vec<Job> {
             seconds_left: seconds(&left),
             expected_start: start.parse().ok().filter(|_| pending),
             starts_in_seconds: None,
-            id, user, state, partition, nodes, time, reason };
+            id,
+            user,
+            state,
+            partition,
+            nodes,
+            time,
+            reason,
+        };
         Some(Job {
             pending,
             partitions: status.partition.split(',').map(str::to_owned).collect(),

@@ -12,7 +12,8 @@ use crate::{
 pub(crate) fn partition_qos(cluster: &Cluster, name: &PartitionName) -> Option<String> {
     let has_own = cluster.partitions.get(name).is_some_and(|it| it.settings.get("QOS").is_some());
     // All clusters in a database share these names, and Slurm keeps them in lower case.
-    (cluster.spec.limits_gpus() && !has_own).then(|| format!("{}-{name}", cluster.spec.name).to_lowercase())
+    (cluster.spec.limits_gpus() && !has_own)
+        .then(|| format!("{}-{name}", cluster.spec.name).to_lowercase())
 }
 
 pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {

@@ -19,7 +19,6 @@ mod free_text_tests;
 #[cfg(test)]
 mod tests;
 
-pub use self::{jobs::JobStatus, reservations::Reservation};
 pub(crate) use self::{
     conf::{
         CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
@@ -38,6 +37,7 @@ pub(crate) use self::{
     samples::Samples,
     state::{HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
 };
+pub use self::{jobs::JobStatus, reservations::Reservation};
 
 /// The Slurm account that everyone's association is in.
 pub(crate) const ACCOUNT: &str = "people";

@@ -26,12 +26,16 @@ pub struct Reservation {
 pub(crate) fn parse_reservations(text: &str, now: u64) -> Vec<Reservation> {
     let reservation = |line: &str| {
         let (name, fields) = line.strip_prefix("ReservationName=")?.split_once(" StartTime=")?;
-        let value = |key: &str| fields.split(' ').find_map(|word| word.strip_prefix(key)).filter(|it| *it != "(null)");
-        let (start, end): (u64, u64) = (fields.split(' ').next()?.parse().ok()?, value("EndTime=")?.parse().ok()?);
+        let value = |key: &str| {
+            fields.split(' ').find_map(|word| word.strip_prefix(key)).filter(|it| *it != "(null)")
+        };
+        let (start, end): (u64, u64) =
+            (fields.split(' ').next()?.parse().ok()?, value("EndTime=")?.parse().ok()?);
         Some(Reservation {
             name: name.into(),
             nodes: value("Nodes=").unwrap_or_default().into(),
-            users: Vec::from_iter(["Users=", "Groups=", "Accounts="].into_iter().filter_map(value)).join(","),
+            users: Vec::from_iter(["Users=", "Groups=", "Accounts="].into_iter().filter_map(value))
+                .join(","),
             start,
             end,
             starts_in_seconds: start.saturating_sub(now),

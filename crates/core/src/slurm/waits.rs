@@ -16,9 +16,15 @@ const REASONS: [(&str, &str); 27] = [
     ("Assoc", "its owner is at a limit"),
     ("QOS", "it is held by a limit of its QOS"),
     ("ReqNodeNotAvail, Reserved", "it would run into maintenance; a shorter --time may fit"),
-    ("ReqNodeNotAvail, May be reserved", "it would run into a reservation; a shorter --time may fit"),
+    (
+        "ReqNodeNotAvail, May be reserved",
+        "it would run into a reservation; a shorter --time may fit",
+    ),
     ("ReqNodeNotAvail", "a node that it needs is out of service or reserved"),
-    ("Nodes required for job are", "its nodes are out of service, or kept for a more urgent partition"),
+    (
+        "Nodes required for job are",
+        "its nodes are out of service, or kept for a more urgent partition",
+    ),
     ("NodeDown", "a node that it needs is down"),
     ("Reservation", "its reservation has not begun, or is full"),
     ("PartitionTimeLimit", "it asks for more time than its partition allows"),
@@ -52,7 +58,10 @@ mod tests {
     #[test]
     fn no_reason_is_hidden_by_an_earlier_one() {
         for (index, (reason, _)) in REASONS.iter().enumerate() {
-            assert_eq!(REASONS.iter().position(|(start, _)| reason.starts_with(start)), Some(index));
+            assert_eq!(
+                REASONS.iter().position(|(start, _)| reason.starts_with(start)),
+                Some(index)
+            );
         }
         assert_eq!(explain("AssocMaxJobsLimit"), "its owner is at a limit (AssocMaxJobsLimit)");
     }

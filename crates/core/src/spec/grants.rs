@@ -94,10 +94,22 @@ impl Grants {
                 add("partitions", Limit, "lifts the time limit of", name, Some(&whole));
             }
             if partition.gpus_per_user.is_some() {
-                add("partitions", Limit, "lifts the GPU limit of the partition", name, Some(&whole));
+                add(
+                    "partitions",
+                    Limit,
+                    "lifts the GPU limit of the partition",
+                    name,
+                    Some(&whole),
+                );
             }
             for other in &partition.preempts {
-                add("partitions", Limit, "ends the preemption of", &format!("{other} by {name}"), Some(&whole));
+                add(
+                    "partitions",
+                    Limit,
+                    "ends the preemption of",
+                    &format!("{other} by {name}"),
+                    Some(&whole),
+                );
             }
             for (key, _) in partition.settings.iter() {
                 add(

@@ -367,7 +367,9 @@ impl Spec {
     pub fn password_sources(&self) -> impl Iterator<Item = &PasswordSource> {
         let directory = self.users.outside().and_then(|directory| directory.bind_password.as_ref());
         let mail = self.mail.as_ref().and_then(|mail| mail.password.as_ref());
-        [self.database_server().map(|server| &server.password), directory, mail].into_iter().flatten()
+        [self.database_server().map(|server| &server.password), directory, mail]
+            .into_iter()
+            .flatten()
     }
 
     /// Whether anyone's GPUs are limited, anywhere.

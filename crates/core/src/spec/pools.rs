@@ -68,7 +68,8 @@ impl Spec {
 
     pub(crate) fn program_source(&self) -> ProgramSource<'_> {
         let controller = self.aws.as_ref().map(|aws| &aws.controller);
-        let of_controller = controller.and_then(|it| it.binary.as_ref()).filter(|_| self.binary.is_none());
+        let of_controller =
+            controller.and_then(|it| it.binary.as_ref()).filter(|_| self.binary.is_none());
         ProgramSource {
             path: self.binary.as_ref().or(of_controller),
             key: if of_controller.is_some() { "aws.controller.binary" } else { "binary" },

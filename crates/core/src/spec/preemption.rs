@@ -10,7 +10,8 @@ type Partitions = IndexMap<PartitionName, Partition>;
 
 /// Those that `name` preempts, and those that they do.
 fn below<'a>(partitions: &'a Partitions, name: &PartitionName) -> IndexSet<&'a PartitionName> {
-    let listed = |name: &PartitionName| partitions.get(name).into_iter().flat_map(|it| &it.preempts);
+    let listed =
+        |name: &PartitionName| partitions.get(name).into_iter().flat_map(|it| &it.preempts);
     let mut found: IndexSet<_> = listed(name).collect();
     let mut next = 0;
     while let Some(name) = found.get_index(next).copied() {
@@ -35,9 +36,12 @@ pub(super) fn mistake(partitions: &Partitions, name: &PartitionName) -> Option<S
     if meant.contains(name) {
         return Some(format!("by way of `preempts`, `{name}` would preempt itself"));
     }
-    let is_unmeant = |it: &&PartitionName| !meant.contains(it) && rank(partitions, it) <= meant.len();
+    let is_unmeant =
+        |it: &&PartitionName| !meant.contains(it) && rank(partitions, it) <= meant.len();
     let other = preemptible(partitions).into_iter().find(is_unmeant)?;
-    Some(format!("Slurm ranks partitions, so `{name}` would preempt `{other}` too on any node that they share; add that to its `preempts`"))
+    Some(format!(
+        "Slurm ranks partitions, so `{name}` would preempt `{other}` too on any node that they share; add that to its `preempts`"
+    ))
 }
 
 #[cfg(test)]
@@ -46,15 +50,28 @@ mod tests {
     use crate::model::names::fixed;
 
     fn mistakes(lists: &[(&str, &[&str])]) -> Vec<String> {
-        let partition = |(name, list): &(&str, &[&str])| (fixed(name), Partition { preempts: list.iter().map(|it| fixed(it)).collect(), ..Partition::default() });
+        let partition = |(name, list): &(&str, &[&str])| {
+            (
+                fixed(name),
+                Partition {
+                    preempts: list.iter().map(|it| fixed(it)).collect(),
+                    ..Partition::default()
+                },
+            )
+        };
         let partitions: Partitions = lists.iter().map(partition).collect();
         partitions.keys().filter_map(|name| mistake(&partitions, name)).collect()
     }
 
     #[test]
     fn no_partition_is_preempted_unless_the_config_says_so() {
-        assert_eq!(mistakes(&[("urgent", &["main"]), ("main", &["spare"]), ("debug", &[])]), [""; 0]);
-        assert!(mistakes(&[("a", &["x"]), ("b", &["x", "y"])])[0].contains("`a` would preempt `y` too"));
+        assert_eq!(
+            mistakes(&[("urgent", &["main"]), ("main", &["spare"]), ("debug", &[])]),
+            [""; 0]
+        );
+        assert!(
+            mistakes(&[("a", &["x"]), ("b", &["x", "y"])])[0].contains("`a` would preempt `y` too")
+        );
         assert!(mistakes(&[("a", &["b"]), ("b", &["a"])])[0].contains("itself"));
     }
 }

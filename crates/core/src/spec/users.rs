@@ -119,8 +119,13 @@ pub struct Person {
 /// As in the config, whose `ssh_keys` holds the URLs too.
 impl Serialize for Person {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { uid, home, ssh_keys, ssh_key_urls, groups, sudo, locked, max_gpus, email } = self;
-        let keys: Vec<_> = ssh_keys.iter().map(|it| json!(it)).chain(ssh_key_urls.iter().map(|it| json!(it))).collect();
+        let Self { uid, home, ssh_keys, ssh_key_urls, groups, sudo, locked, max_gpus, email } =
+            self;
+        let keys: Vec<_> = ssh_keys
+            .iter()
+            .map(|it| json!(it))
+            .chain(ssh_key_urls.iter().map(|it| json!(it)))
+            .collect();
         let mut person = json!({ "uid": uid, "home": home, "ssh_keys": keys, "groups": groups, "sudo": sudo, "locked": locked });
         // Format 1 lacks these, and a config that does without them must equal its stored form.
         for (key, value) in [("max_gpus", json!(max_gpus)), ("email", json!(email))] {

@@ -19,8 +19,16 @@ pub(super) async fn check(controller: &Remote) -> Vec<Finding> {
         Some(finding.remedy(remedy).on(&controller.label))
     };
     let cases = [
-        ("mail-waiting", "mail is waiting, since the relay does not take it", "check `mail` in the config; each mail is tried again for three days"),
-        ("mail-refused", "in the last three days the relay has refused mail for good", "check the addresses that it names"),
+        (
+            "mail-waiting",
+            "mail is waiting, since the relay does not take it",
+            "check `mail` in the config; each mail is tried again for three days",
+        ),
+        (
+            "mail-refused",
+            "in the last three days the relay has refused mail for good",
+            "check the addresses that it names",
+        ),
     ];
     cases.into_iter().filter_map(finding).collect()
 }

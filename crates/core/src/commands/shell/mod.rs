@@ -76,7 +76,8 @@ fn script() -> Script {
 /// The id and the request of each, the newest first.
 fn own_jobs(answer: &Answer) -> Vec<(u32, &str)> {
     let jobs = answer.text("jobs").lines().filter_map(|line| line.split_once(' '));
-    let mut jobs: Vec<_> = jobs.filter_map(|(id, request)| Some((id.parse().ok()?, request))).collect();
+    let mut jobs: Vec<_> =
+        jobs.filter_map(|(id, request)| Some((id.parse().ok()?, request))).collect();
     jobs.sort_unstable_by(|a, b| b.cmp(a));
     jobs
 }
@@ -91,26 +92,53 @@ fn line(words: &[String]) -> String {
 
 fn refusal(output: &str) -> Finding {
     let (why, remedy) = match () {
-        () if output.contains("AssocGrpGRES") => ("it asks for more GPUs than you may hold", "ask for fewer with `--gpus`"),
-        () if output.contains("QOSMaxGRESPerUser") => ("it asks for more GPUs than the partition gives one person", "ask for fewer with `--gpus`"),
-        () if output.contains("time limit") => ("it asks for more time than the partition allows", "ask for less with `--time`"),
-        () if output.contains("nvalid partition") => ("there is no such partition", "`sinfo -s` lists them"),
-        () if output.contains("nvalid account") || output.contains("AssocMaxSubmit") => ("you may not run jobs here", "ask an admin to list you in the config, and to run `cluster up`"),
-        () if output.contains("configuration is not available") || output.contains("generic resource") => ("no node has what it asks for", "`cluster status` shows the nodes"),
+        () if output.contains("AssocGrpGRES") => {
+            ("it asks for more GPUs than you may hold", "ask for fewer with `--gpus`")
+        }
+        () if output.contains("QOSMaxGRESPerUser") => (
+            "it asks for more GPUs than the partition gives one person",
+            "ask for fewer with `--gpus`",
+        ),
+        () if output.contains("time limit") => {
+            ("it asks for more time than the partition allows", "ask for less with `--time`")
+        }
+        () if output.contains("nvalid partition") => {
+            ("there is no such partition", "`sinfo -s` lists them")
+        }
+        () if output.contains("nvalid account") || output.contains("AssocMaxSubmit") => (
+            "you may not run jobs here",
+            "ask an admin to list you in the config, and to run `cluster up`",
+        ),
+        () if output.contains("configuration is not available")
+            || output.contains("generic resource") =>
+        {
+            ("no node has what it asks for", "`cluster status` shows the nodes")
+        }
         () => ("see its words below", "change what you ask for, or ask an admin"),
     };
-    Finding::error(Code::JobFailed, format!("Slurm refuses the job: {why}")).log(output).remedy(remedy)
+    Finding::error(Code::JobFailed, format!("Slurm refuses the job: {why}"))
+        .log(output)
+        .remedy(remedy)
 }
 
 impl<'a> ShellJob<'a> {
     /// With `may_join`, the newest job of the user's that fits `request`. Otherwise a new one.
-    pub async fn obtain(context: &'a Context<'a>, spec: &'a Spec, request: &ShellRequest, may_join: bool) -> Result<Self> {
+    pub async fn obtain(
+        context: &'a Context<'a>,
+        spec: &'a Spec,
+        request: &ShellRequest,
+        may_join: bool,
+    ) -> Result<Self> {
         let step_name = format!("cluster-{}", hex::encode(secret::random::<4>()?));
         let (login, session) = (login(context, spec, None).await?, Session::new(context, spec));
         let mut job = Self { login, id: 0, is_new: false, others: Vec::new(), session, step_name };
-        let answer = job.ask("asking Slurm", script().run("show_own_jobs").run("show_partitions")).await?;
+        let answer =
+            job.ask("asking Slurm", script().run("show_own_jobs").run("show_partitions")).await?;
         let (own, options) = (own_jobs(&answer), request.options(answer.text("partitions")));
-        match own.iter().find(|(_, asked)| may_join && (request.is_blank() || *asked == options.join(" "))) {
+        match own
+            .iter()
+            .find(|(_, asked)| may_join && (request.is_blank() || *asked == options.join(" ")))
+        {
             Some((id, _)) => job.id = *id,
             None => (job.id, job.is_new) = (job.submit(options).await?, true),
         }
@@ -119,10 +147,14 @@ impl<'a> ShellJob<'a> {
     }
 
     async fn submit(&self, options: Vec<String>) -> Result<u32> {
-        let script = script().call("submit_job", [BATCH_SCRIPT.to_owned()].into_iter().chain(options));
+        let script =
+            script().call("submit_job", [BATCH_SCRIPT.to_owned()].into_iter().chain(options));
         let answer = self.ask("submitting the job", script).await?;
         let output = answer.text("submitted");
-        output.lines().find_map(|line| line.split(';').next()?.parse().ok()).ok_or_else(|| refusal(output))
+        output
+            .lines()
+            .find_map(|line| line.split(';').next()?.parse().ok())
+            .ok_or_else(|| refusal(output))
     }
 
     async fn host(&self) -> Result<Remote> {
@@ -135,7 +167,11 @@ impl<'a> ShellJob<'a> {
 
     /// The arguments of `in_job`.
     fn step<const N: usize>(&self, option: &str, task: [&str; N]) -> Vec<String> {
-        [self.id.to_string().as_str(), &self.step_name, option].into_iter().chain(task).map(str::to_owned).collect()
+        [self.id.to_string().as_str(), &self.step_name, option]
+            .into_iter()
+            .chain(task)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Where the job stands, once it has ended or `seconds` have passed.
@@ -147,13 +183,19 @@ impl<'a> ShellJob<'a> {
         let answer = self.ask("asking Slurm", script.call("show_job", [id])).await?;
         let fields: Vec<_> = answer.text("job").splitn(6, '|').collect();
         Ok(match fields[..] {
-            [_, "RUNNING", node, left, ..] => ShellState::Running { node: node.into(), seconds_left: slurm::seconds(left) },
-            [_, "CONFIGURING", node, ..] => ShellState::Waiting { why: Some(format!("{node} is being started for it")), starts_in_seconds: None },
+            [_, "RUNNING", node, left, ..] => {
+                ShellState::Running { node: node.into(), seconds_left: slurm::seconds(left) }
+            }
+            [_, "CONFIGURING", node, ..] => ShellState::Waiting {
+                why: Some(format!("{node} is being started for it")),
+                starts_in_seconds: None,
+            },
             [_, "PENDING" | "SUSPENDED", _, _, start, reason] => {
                 let times = start.parse().ok().zip(answer.text("now").parse().ok());
                 ShellState::Waiting {
                     why: (reason != "None").then(|| slurm::waits::explain(reason)),
-                    starts_in_seconds: times.and_then(|(start, now)| slurm::waits::seconds_until(start, now)),
+                    starts_in_seconds: times
+                        .and_then(|(start, now)| slurm::waits::seconds_until(start, now)),
                 }
             }
             [_, state, ..] => ShellState::Ended(state.to_lowercase()),
@@ -178,16 +220,26 @@ impl<'a> ShellJob<'a> {
     /// terminal, it joins the one that the job keeps.
     pub fn command(&self, words: &[String], has_terminal: bool) -> String {
         let script = match (has_terminal, words) {
-            (true, _) => script().call("in_job", self.step("--pty", ["use_terminal", &line(words)])),
-            (false, []) => script().call("in_job_for_good", self.step("", ["run_line", "exec \"${SHELL:-sh}\""])),
-            (false, _) => script().call("in_job_for_good", self.step("", ["run_line", &line(words)])),
+            (true, _) => {
+                script().call("in_job", self.step("--pty", ["use_terminal", &line(words)]))
+            }
+            (false, []) => script()
+                .call("in_job_for_good", self.step("", ["run_line", "exec \"${SHELL:-sh}\""])),
+            (false, _) => {
+                script().call("in_job_for_good", self.step("", ["run_line", &line(words)]))
+            }
         };
         script.into_command_line()
     }
 
     /// Ends what [`Self::command`] began.
     pub async fn end_command(&self) -> Result<()> {
-        self.ask("ending the command", script().call("end_step", [&self.id.to_string(), &self.step_name])).await.map(drop)
+        self.ask(
+            "ending the command",
+            script().call("end_step", [&self.id.to_string(), &self.step_name]),
+        )
+        .await
+        .map(drop)
     }
 
     /// Ends the job.
@@ -201,14 +253,26 @@ pub async fn end_shell_jobs(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
         let login = session.or_stop(login(context, spec, None).await)?;
         let host = session.or_stop(session.connect_as(&login, login.host.to_string()).await)?;
-        let answer = session.or_stop(host.query_as(Privilege::LoginUser, "asking Slurm", script().run("show_own_jobs")).await)?;
+        let answer = session.or_stop(
+            host.query_as(Privilege::LoginUser, "asking Slurm", script().run("show_own_jobs"))
+                .await,
+        )?;
         let ids: Vec<_> = own_jobs(&answer).iter().map(|(id, _)| id.to_string()).collect();
         if ids.is_empty() {
             return Ok(());
         }
-        session.approve(ids.iter().map(|id| Loss::routine(LossKind::Jobs, format!("ends your job {id}")))).await?;
-        session.or_stop(host.query_as(Privilege::LoginUser, "ending the jobs", script().call("end_jobs", &ids)).await)?;
-        session.report.changes.extend(ids.iter().map(|id| Change::new(&host.label, Action::Stop, format!("job {id}"))));
+        session
+            .approve(
+                ids.iter().map(|id| Loss::routine(LossKind::Jobs, format!("ends your job {id}"))),
+            )
+            .await?;
+        session.or_stop(
+            host.query_as(Privilege::LoginUser, "ending the jobs", script().call("end_jobs", &ids))
+                .await,
+        )?;
+        session.report.changes.extend(
+            ids.iter().map(|id| Change::new(&host.label, Action::Stop, format!("job {id}"))),
+        );
         Ok(())
     })
     .await

@@ -37,9 +37,16 @@ struct Offer<'a> {
 }
 
 fn offer(line: &str) -> Option<Offer<'_>> {
-    let [name, "up", time, resources] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let [name, "up", time, resources] = line.split(' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
     let minutes = slurm::seconds(time).and_then(|it| u32::try_from(it / 60).ok());
-    Some(Offer { partition: name.trim_end_matches('*'), is_default: name.ends_with('*'), minutes, resources })
+    Some(Offer {
+        partition: name.trim_end_matches('*'),
+        is_default: name.ends_with('*'),
+        minutes,
+        resources,
+    })
 }
 
 impl ShellRequest {
@@ -50,14 +57,20 @@ impl ShellRequest {
 
     /// `partitions` is what `show_partitions` printed.
     pub(super) fn options(&self, partitions: &str) -> Vec<String> {
-        let kind = self.gpu_type.as_ref().map_or_else(|| "gpu:".into(), |kind| format!("gpu:{kind}:"));
+        let kind =
+            self.gpu_type.as_ref().map_or_else(|| "gpu:".into(), |kind| format!("gpu:{kind}:"));
         let has_gpus = |offer: &Offer| offer.resources.contains(&kind);
         let mut offers: Vec<_> = partitions.lines().filter_map(offer).collect();
-        offers.retain(|it| self.partition.as_ref().is_none_or(|name| name.as_str() == it.partition));
-        let chosen = offers.iter().min_by_key(|it| (self.gpus != Some(0) && !has_gpus(it), !it.is_default));
-        let gpus = self.gpus.unwrap_or((self.gpu_type.is_some() || chosen.is_some_and(has_gpus)).into());
-        let usual = chosen.and_then(|it| it.minutes).map_or(USUAL_MINUTES, |it| it.min(USUAL_MINUTES));
-        let partition = self.partition.as_ref().map(PartitionName::as_str).or(chosen.map(|it| it.partition));
+        offers
+            .retain(|it| self.partition.as_ref().is_none_or(|name| name.as_str() == it.partition));
+        let chosen =
+            offers.iter().min_by_key(|it| (self.gpus != Some(0) && !has_gpus(it), !it.is_default));
+        let gpus =
+            self.gpus.unwrap_or((self.gpu_type.is_some() || chosen.is_some_and(has_gpus)).into());
+        let usual =
+            chosen.and_then(|it| it.minutes).map_or(USUAL_MINUTES, |it| it.min(USUAL_MINUTES));
+        let partition =
+            self.partition.as_ref().map(PartitionName::as_str).or(chosen.map(|it| it.partition));
         let options = [
             partition.map(|it| format!("--partition={it}")),
             (gpus > 0).then(|| format!("--gres={kind}{gpus}")),
@@ -80,8 +93,17 @@ mod tests {
         let options = |request: ShellRequest, offers| request.options(offers).join(" ");
         let blank = ShellRequest::default;
         assert_eq!(options(blank(), offers), "--partition=debug --gres=gpu:1 --time=0-00:30:00");
-        assert_eq!(options(blank(), "cpu* up infinite (null)"), "--partition=cpu --time=0-04:00:00");
-        assert_eq!(options(ShellRequest { gpus: Some(0), ..blank() }, offers), "--partition=cpu --time=0-04:00:00");
-        assert_eq!(options(ShellRequest { gpu_type: Some(fixed("a100")), ..blank() }, offers), "--partition=big --gres=gpu:a100:1 --time=0-04:00:00");
+        assert_eq!(
+            options(blank(), "cpu* up infinite (null)"),
+            "--partition=cpu --time=0-04:00:00"
+        );
+        assert_eq!(
+            options(ShellRequest { gpus: Some(0), ..blank() }, offers),
+            "--partition=cpu --time=0-04:00:00"
+        );
+        assert_eq!(
+            options(ShellRequest { gpu_type: Some(fixed("a100")), ..blank() }, offers),
+            "--partition=big --gres=gpu:a100:1 --time=0-04:00:00"
+        );
     }
 }

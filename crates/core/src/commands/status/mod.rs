@@ -11,8 +11,8 @@ use crate::{
     cluster::Overview,
     host::{
         remote::{Answer, Remote},
-        stored::{self, Stored},
         script::{self, Script},
+        stored::{self, Stored},
     },
     model::{
         finding::{Code, Level, Result},
@@ -106,19 +106,27 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     report.jobs =
         snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
     report.jobs.iter_mut().flatten().for_each(|job| job.count_from(now));
-    report.reservations = usage.section("reservations").map(|it| slurm::parse_reservations(it, now));
+    report.reservations =
+        usage.section("reservations").map(|it| slurm::parse_reservations(it, now));
     report.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
     snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
 }
 
 /// From the controller's record, or else from the copy that a login node has, which lacks the shares.
-async fn overview(session: &Session<'_>, hosts: &[Host]) -> Result<(Remote, Overview, IndexMap<HostPath, Share>)> {
+async fn overview(
+    session: &Session<'_>,
+    hosts: &[Host],
+) -> Result<(Remote, Overview, IndexMap<HostPath, Share>)> {
     let no_record = match Installed::among(session, session.spec, hosts).await {
         Ok(Installed { controller, record, .. }) => {
             let shares = record.spec().storage;
             return Ok((controller, Overview { name: record.name, nodes: record.nodes }, shares));
         }
-        Err(finding) if finding.code == Code::NoCluster && session.spec.source == Source::HostsFlag => finding,
+        Err(finding)
+            if finding.code == Code::NoCluster && session.spec.source == Source::HostsFlag =>
+        {
+            finding
+        }
         Err(finding) => return Err(finding),
     };
     let host = session.connect(controller_of(hosts)?).await?;

@@ -235,7 +235,9 @@ impl Facts {
             storage: Storage::parse(answer, questions),
             has_manifest: answer.section("manifest").is_some(),
             backup_key: SshKey::from_line(answer.text("backup-key")).ok(),
-            program_sample: answer.section("program-sample").map(|it| it.trim_end_matches([' ', '-']).to_owned()),
+            program_sample: answer
+                .section("program-sample")
+                .map(|it| it.trim_end_matches([' ', '-']).to_owned()),
             directory_certificate: answer.text("directory-certificate").to_owned(),
         })
     }

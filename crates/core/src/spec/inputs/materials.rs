@@ -201,7 +201,9 @@ fn keys(bytes: &[u8]) -> std::result::Result<Vec<SshKey>, String> {
         return Err("is a private key; name the `.pub` file".into());
     }
     if text.trim_start().starts_with('<') {
-        return Err("is a web page; GitHub has a person's keys at https://github.com/NAME.keys".into());
+        return Err(
+            "is a web page; GitHub has a person's keys at https://github.com/NAME.keys".into()
+        );
     }
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
     let keys = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(

@@ -74,7 +74,11 @@ pub(super) fn limits(reader: &mut Reader, node: Option<&Node>, has_accounting: b
 }
 
 /// The limit of one person or one partition.
-pub(super) fn gpu_limit(reader: &mut Reader, node: Option<&Node>, has_accounting: bool) -> Option<u32> {
+pub(super) fn gpu_limit(
+    reader: &mut Reader,
+    node: Option<&Node>,
+    has_accounting: bool,
+) -> Option<u32> {
     if let Some(node) = node.filter(|_| !has_accounting) {
         let finding = Finding::error(Code::MissingKey, "a limit on GPUs needs accounting");
         reader.report(node, finding.remedy("add the line `accounting: {}`"));

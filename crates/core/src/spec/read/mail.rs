@@ -16,7 +16,8 @@ pub(super) fn mail(reader: &mut Reader, node: &Node) -> Option<Mail> {
             reader.invalid(node, "`user` and `password` go together");
         }
         let needs_tls = password.is_some() || ca.is_some();
-        let is_usual = relay.as_ref().is_some_and(|it| SUBMISSION_PORTS.contains(&it.host_and_port().1));
+        let is_usual =
+            relay.as_ref().is_some_and(|it| SUBMISSION_PORTS.contains(&it.host_and_port().1));
         let tls = keys.get("tls").map_or(needs_tls || is_usual, |node| reader.flag(Some(node)));
         if needs_tls && !tls {
             reader.invalid(node, "`password` and `ca` do not go with `tls: false`");

@@ -228,7 +228,11 @@ fn backend(
     backend
 }
 
-fn partitions(reader: &mut Reader, node: Option<&Node>, has_accounting: bool) -> IndexMap<PartitionName, Partition> {
+fn partitions(
+    reader: &mut Reader,
+    node: Option<&Node>,
+    has_accounting: bool,
+) -> IndexMap<PartitionName, Partition> {
     let mut partitions = IndexMap::<PartitionName, Partition>::new();
     let entries = reader.entries(node);
     for entry in &entries {
@@ -246,12 +250,17 @@ fn partitions(reader: &mut Reader, node: Option<&Node>, has_accounting: bool) ->
             reader.invalid(entry.key_node, format!("`{other}` is the default partition already"));
         }
         if partition.gpus_per_user.is_some() && partition.settings.get("QOS").is_some() {
-            reader.invalid(entry.key_node, "`gpus_per_user` is a QOS, and a partition can have only one");
+            reader.invalid(
+                entry.key_node,
+                "`gpus_per_user` is a QOS, and a partition can have only one",
+            );
         }
         partitions.extend(name.map(|name| (name, partition)));
     }
     for entry in &entries {
-        if let Some(mistake) = entry.key.parse().ok().and_then(|name| preemption::mistake(&partitions, &name)) {
+        if let Some(mistake) =
+            entry.key.parse().ok().and_then(|name| preemption::mistake(&partitions, &name))
+        {
             reader.invalid(entry.key_node, mistake);
         }
     }

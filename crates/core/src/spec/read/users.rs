@@ -16,7 +16,12 @@ use crate::spec::{
 
 const MAX_ACCOUNTS: usize = 5000;
 
-pub(super) fn users(reader: &mut Reader, node: Option<&Node>, isolation: Isolation, has_accounting: bool) -> Users {
+pub(super) fn users(
+    reader: &mut Reader,
+    node: Option<&Node>,
+    isolation: Isolation,
+    has_accounting: bool,
+) -> Users {
     reader.section(node, |reader, keys| {
         let directory = keys.get("directory").and_then(|node| directory(reader, node));
         let directory = directory.unwrap_or_default();
@@ -95,8 +100,9 @@ fn accounts(
             _ if text != text.to_lowercase() => Err(format!("write `{text}` in lower case")),
             _ => text.parse(),
         });
-        let person =
-            reader.section(Some(entry.value), |reader, keys| person(reader, keys, is_outside, has_accounting));
+        let person = reader.section(Some(entry.value), |reader, keys| {
+            person(reader, keys, is_outside, has_accounting)
+        });
         if let Some(other) = person.uid.and_then(|uid| holders.insert(uid, entry.key)) {
             reader.invalid(entry.key_node, format!("`{other}` has this uid too"));
         }
@@ -105,7 +111,12 @@ fn accounts(
     accounts
 }
 
-fn person(reader: &mut Reader, keys: &mut Section, is_outside: bool, has_accounting: bool) -> Person {
+fn person(
+    reader: &mut Reader,
+    keys: &mut Section,
+    is_outside: bool,
+    has_accounting: bool,
+) -> Person {
     for key in ["uid", "home"] {
         if let Some(node) = keys.get(key).filter(|_| is_outside) {
             reader.invalid(node, format!("`{key}` comes from your directory, and can't be set"));
