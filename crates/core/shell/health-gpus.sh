@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # health.sh sets $node.
 # The part of a health pass that asks nvidia-smi. What it learns reaches `status` through Slurm, in the
 # node's field Extra, which src/slurm/samples.rs reads.
 

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2034 # health-gpus.sh uses $samples and $extra.
 # A node's own checks. A timer runs them twice a minute, so they start few processes.
 
 HEALTH='health: '
@@ -19,14 +19,14 @@ begin_pass() {
 # Sets $state, $reason and $extra. They are empty if the controller does not answer.
 ask_slurm() {
     state='' reason='' extra=''
-    timeout 10 scontrol --all show node "$node" >node 2>/dev/null || return 0
+    timeout 10 scontrol --all show node "$node" >shown 2>/dev/null || return 0
     while read -r line; do
         case $line in
         State=*) line=${line#State=} && state=${state:-${line%% *}} ;;
         Reason=*) line=${line#Reason=} && reason=${reason:-${line% \[*}} ;;
         Extra=*) extra=${line#Extra=} ;;
         esac
-    done <node
+    done <shown
     # An admin's UNDRAIN leaves the reason behind.
     case $state in *DRAIN* | DOWN* | *FAIL*) ;; *) reason='' ;; esac
 }
@@ -59,7 +59,7 @@ check_xids() {
     # In this form, no text inside another message can begin a line.
     bounded kernel 10 journalctl --quiet --dmesg --boot --output short-unix --cursor-file cursor
     for card in "$@"; do
-        [ -s kernel ] && [ ! -e xid ] || break
+        if [ ! -s kernel ] || [ -e xid ]; then break; fi
         address=${card#*:}
         code=$(sed -En "s/^([^ ]+ [^ ]+ )?(kernel: )?NVRM: Xid \((PCI:)?${address%.*}[.0-9]*\): (48|62|64|74|79|95|119|120|140|143),.*/\4/Ip" kernel)
         [ -z "$code" ] || echo "GPU ${card%%:*} has had a hardware error (Xid ${code%%[!0-9]*}), and needs a reboot" >xid
@@ -85,7 +85,8 @@ check_disk() {
 
 check_room() {
     read -r free blocks block_size free_inodes inodes kind
-    least=$LOW_MIB mib=$((free / 1024 * block_size / 1024))
+    # A share can claim 8 EiB, which would overflow.
+    least=$LOW_MIB mib=$(((free >> 10) * block_size >> 10))
     ! is_drained_by_us || least=$ENOUGH_MIB
     # A server may refuse root and nobody else.
     case $kind in ext* | xfs | btrfs | zfs | f2fs | tmpfs | overlayfs) [ -w "$2" ] || found "the disk of $2 is read-only" ;; esac

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # packages.sh sets $log.
 # `node upgrade`: all of a host's packages. Like an installation, it never removes one.
 
 SLURM_UNITS='slurmdbd slurmctld slurmd'
@@ -52,6 +52,7 @@ upgrade_packages() {
     preferences=/run/cluster/preferences
     { cat /etc/apt/preferences 2>/dev/null || true; } >"$preferences"
     if is_slurm_ahead "$1"; then
+        # shellcheck disable=SC2016
         slurm_packages | xargs dpkg-query -W -f '\nPackage: ${Package}\nPin: version ${Version}\nPin-Priority: 1001\n' >>"$preferences"
     fi
     driver=$2
