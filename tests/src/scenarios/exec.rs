@@ -10,7 +10,7 @@ pub(super) fn commands_and_ports(lab: &Lab) {
     lab.config(&[HEAD, "gpu1", "gpu2"], "");
     lab.up();
     let exec = |arguments: &str| lab.run(&format!("cluster exec {arguments}"));
-    assert_eq!(exec("-- id -un").succeeded().stdout, "==> gpu[1-2],head <==\nlab");
+    assert_eq!(exec("-- id -un").succeeded().stdout, "==> head,gpu[1-2] <==\nlab");
     assert_eq!(
         exec("--sudo 'gpu[1-2]' -- 'id -u | wc -l; id -un'").succeeded().stdout,
         "==> gpu[1-2] <==\n1\nroot"

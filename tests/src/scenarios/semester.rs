@@ -136,8 +136,8 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
         )),
         ""
     );
-    assert!(!node.sh("ss -ltnp").contains("jupyter"));
-    head.sh("pkill -u ada -f '^sshd[^ ]* ada@notty' --oldest");
+    assert_eq!(node.sh("awk '$4 == \"0A\" && $8 == '$(id -u ada) /proc/net/tcp*"), "", "it listens on a port");
+    head.sh("pkill --oldest -u ada sshd");
     wait_until("it has joined again", || ask(&contents).status == Some(0));
     first.kill().unwrap();
     first.wait().unwrap();

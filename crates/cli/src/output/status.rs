@@ -125,11 +125,7 @@ fn nodes_by_state(nodes: &[NodeStatus], most: usize) -> String {
     groups.sort_by_key(|(is_well, ..), _| *is_well);
     let rows = groups.into_iter().map(|((_, reason, state, kinds), nodes)| {
         let sum = |part: fn(&&NodeStatus) -> u64| {
-            nodes
-                .iter()
-                .filter(|it| it.roles.contains(&Role::Compute))
-                .map(part)
-                .sum::<u64>()
+            nodes.iter().filter(|it| it.roles.contains(&Role::Compute)).map(part).sum::<u64>()
         };
         let held = sum(|it| it.cards.iter().filter(|it| it.job.is_some()).count() as u64);
         [
