@@ -19,7 +19,7 @@ pub(super) fn init_and_usage(lab: &Lab) {
     lab.cluster("init").exited(2).says("exists already");
     assert_eq!(lab.read("cluster.yaml"), written);
     // What the starter shows in comments is valid too.
-    lab.run("cluster init -c all.yaml; sed -i '2,$ { /What is/d; s/^\\( *\\)# /\\1/ }' all.yaml; cluster validate -c all.yaml").succeeded();
+    lab.run("cluster init -c all.yaml; sed -i '2,$ { /What is/d; /Automatic updates/,+1d; s/^\\( *\\)# /\\1/ }' all.yaml; cluster validate -c all.yaml").succeeded();
     lab.cluster("validate -c /dev/zero").exited(2).says("larger than 4 MiB");
 }
 

@@ -14,7 +14,7 @@ pub(super) fn state(head: &Root, name: &str) -> String {
         state = head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"));
         !state.starts_with("idle*")
     });
-    state
+    if state == "idle" { "idle none".into() } else { state }
 }
 
 /// As the timer would, but now. The first start may only join a pass that began earlier.

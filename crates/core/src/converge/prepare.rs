@@ -164,7 +164,8 @@ impl Convergence<'_, '_> {
             return self.session.or_stop(Err(finding.remedy("run the command again")));
         }
         let behind = target.others.iter().filter(|it| {
-            self.is_live(it) && matches!(self.machines[it.index].host.login.route(), Route::Via(_))
+            let login = self.session.routes.in_place_of(&self.machines[it.index].host.login);
+            self.is_live(it) && matches!(login.route(), Route::Via(_))
         });
         let returns = in_parallel(behind, async |member| {
             let host = &self.machines[member.index].host;

@@ -56,8 +56,7 @@ impl NodeState {
 
     /// What its own checks have found, if they have drained it.
     pub(crate) fn health_problem(&self) -> Option<&str> {
-        // An admin's UNDRAIN leaves the reason behind.
-        self.reason.as_deref()?.strip_prefix(HEALTH_REASON).filter(|_| self.is_out_of_service())
+        self.reason.as_deref()?.strip_prefix(HEALTH_REASON)
     }
 
     /// Whether a job could start there before someone says so.
@@ -103,7 +102,11 @@ pub(crate) fn parse_nodes(text: &str) -> Vec<NodeState> {
         };
         let value = |key: &str| fields.split_whitespace().find_map(|word| word.strip_prefix(key));
         let state = value("State=")?.to_lowercase().replace('*', "+not_responding");
-        let (reason, reason_time) = reason.unzip();
+        // With no accounting, a resume leaves the reason behind.
+        let is_current = state.split('+').any(|it| {
+            ["down", "drain", "fail", "invalid_reg"].contains(&it) || it.starts_with("reboot")
+        });
+        let (reason, reason_time) = reason.filter(|_| is_current).unzip();
         Some(NodeState {
             name: fields.trim_start().strip_prefix("NodeName=")?.split_whitespace().next()?.into(),
             state: state.split('+').map(str::to_owned).collect(),
