@@ -28,7 +28,7 @@ storage:
 
 users:
   accounts:                             # one line for each person; taking the line out locks their account
-    # ada: { ssh_keys: [https://github.com/ada.keys] }
+    # ada: { ssh_keys: [https://github.com/ADAS_LOGIN.keys] }
 
 accounting: {}                          # keeps the history of jobs, for `cluster usage` and for limits
 

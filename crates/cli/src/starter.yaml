@@ -19,7 +19,7 @@ storage:
 
 users:
   accounts:                           # one line for each person; taking the line out locks their account
-    # ada: { ssh_keys: [https://github.com/ada.keys], email: ada@example.org }
+    # ada: { ssh_keys: [https://github.com/ADAS_LOGIN.keys], email: ada@example.org }
     # sam: { ssh_keys: [keys/sam.pub], sudo: true, max_gpus: 8 }
 
 accounting: {}                        # keeps the history of jobs, for `cluster usage` and for limits

@@ -25,7 +25,7 @@ pub(super) fn owners_and_admins_are_told(lab: &Lab) {
     submit("alice", "--mail-type=END").says("this cluster sends no mail");
     assert_eq!(submit("alice", "").stderr + &submit("alice", "--mail-type=NONE").stderr, "");
 
-    relay.install("--no-install-recommends opensmtpd");
+    relay.install("--no-install-recommends opensmtpd ca-certificates");
     relay.write("/etc/own.pem", &lab.make_certificate(&relay.address));
     relay.write("/etc/smtpd.conf", SERVER);
     relay.sh("chmod 600 /etc/own.pem; echo \"lab $(smtpctl encrypt 's3cret #1')\" >/etc/logins; systemctl restart opensmtpd");

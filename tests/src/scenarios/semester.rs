@@ -47,7 +47,7 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
     gpu1.set_gpus(&[Gpu("RTX 3080", 0)]);
     head.offer_jupyter();
     lab.write("server.pem", &lab.make_certificate("127.0.0.1"));
-    lab.run("ssh-keygen -y -f .ssh/id_ed25519 >ada.keys; cp .ssh/id_ed25519 ada; mkdir laptop; cluster init --hosts head").succeeded();
+    lab.run("ssh-keygen -y -f .ssh/id_ed25519 >ADAS_LOGIN.keys; cp .ssh/id_ed25519 ada; mkdir laptop; cluster init --hosts head").succeeded();
     let mut server = lab.command(
         "exec openssl s_server -WWW -accept 127.0.0.1:8443 -cert server.pem >server.log 2>&1",
     );
@@ -136,7 +136,11 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
         )),
         ""
     );
-    assert_eq!(node.sh("awk '$4 == \"0A\" && $8 == '$(id -u ada) /proc/net/tcp*"), "", "it listens on a port");
+    assert_eq!(
+        node.sh("awk '$4 == \"0A\" && $8 == '$(id -u ada) /proc/net/tcp*"),
+        "",
+        "it listens on a port"
+    );
     head.sh("pkill --oldest -u ada sshd");
     wait_until("it has joined again", || ask(&contents).status == Some(0));
     first.kill().unwrap();

@@ -15,7 +15,8 @@ pub(super) fn a_job_outlives_its_connection(lab: &Lab) {
     let start = |arguments: &str| {
         lab.write("log", "");
         Output::start(
-            &mut lab.command(&line(&format!("{arguments} >../log 2>&1")).replacen("; ", "; exec ", 1)),
+            &mut lab
+                .command(&line(&format!("{arguments} >../log 2>&1")).replacen("; ", "; exec ", 1)),
             "",
         )
     };

@@ -19,6 +19,8 @@ use super::{
 /// For output that goes to no terminal.
 const USUAL_ROWS: u16 = 40;
 const LEAST_ROWS: u16 = 24;
+/// The flags of a node on which nobody's ordinary job can start.
+const CLOSED: [&str; 5] = ["drain", "fail", "not_responding", "reserved", "maintenance"];
 const WIDEST_LIST: usize = 32;
 
 /// One of the tables. Its first line is its heading.
@@ -79,10 +81,12 @@ fn within(report: &Report, lines: usize) -> String {
 
 fn totals(report: &Report) -> Option<String> {
     let queue = report.queue?;
-    let in_service = report
-        .nodes
-        .iter()
-        .filter(|it| it.reason.is_none() && ["idle", "mixed"].contains(&it.state.as_str()));
+    let takes_jobs = |node: &&NodeStatus| {
+        let mut words = node.state.split('+');
+        words.next().is_some_and(|it| ["idle", "mixed"].contains(&it))
+            && !words.any(|it| CLOSED.contains(&it))
+    };
+    let in_service = report.nodes.iter().filter(takes_jobs);
     let free = in_service.flat_map(|it| &it.cards).filter(|it| it.job.is_none()).count();
     let gpus = match report.nodes.iter().map(|it| it.cards.len()).sum::<usize>() {
         0 => String::new(),

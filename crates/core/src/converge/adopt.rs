@@ -29,7 +29,7 @@ use crate::{
         slurmctld::Snapshot,
     },
     sites::transport::Privilege,
-    slurm::{self, Config, Difference, Handmade},
+    slurm::{self, Config, Difference, Handmade, mail},
     spec::{Host, Role, text},
 };
 
@@ -71,7 +71,8 @@ impl Adoption<'_> {
     }
 
     fn differences(&self, cluster: &Cluster) -> Vec<Difference> {
-        self.conf.iter().flat_map(|conf| conf.differences(&Config::new(cluster).slurm)).collect()
+        let ours = || mail::without_submit_script(&cluster.spec, Config::new(cluster).slurm);
+        self.conf.iter().flat_map(|conf| conf.differences(&ours())).collect()
     }
 
     /// A warning with a table of the settings that change.

@@ -59,8 +59,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let script = Script::new(script::MAIL)
         .call("use_address", addresses)
         .call("handle_mail", [spec.name.as_str(), mail.from.as_str()].into_iter().chain(admins));
-    let start =
-        "[Unit]\nDescription=Tells the admins of drained nodes, and sends the mail that waits\n\n";
+    let start = "[Unit]\nDescription=Tells the admins of drained nodes, and sends the mail that waits\nStartLimitIntervalSec=0\n\n";
     let service = format!(
         "{start}[Service]\nType=oneshot\nUser=slurm\nExecStart={PROGRAM} timer\nTimeoutStartSec=15min\nLogLevelMax=notice\n\
          RuntimeDirectory=cluster-mail\nRuntimeDirectoryMode=700\nRuntimeDirectoryPreserve=yes\n"

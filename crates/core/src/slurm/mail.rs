@@ -27,6 +27,15 @@ fn has_submit_script(spec: &Spec) -> bool {
         && !spec.files.contains_key(&fixed::<HostPath>(SUBMIT_SCRIPT))
 }
 
+/// `conf` as it is to be compared with a hand-made one, whose `lua` means another script than ours.
+pub(crate) fn without_submit_script(spec: &Spec, conf: String) -> String {
+    if has_submit_script(spec) {
+        conf.replace("JobSubmitPlugins=lua", "JobSubmitPlugins=")
+    } else {
+        conf
+    }
+}
+
 /// The script that tells people, as they submit a job, that its mail would go nowhere.
 pub(crate) fn submit_script(spec: &Spec) -> Option<String> {
     let people = spec.users.accounts.iter().filter(|(_, person)| person.email.is_some());

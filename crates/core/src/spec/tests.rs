@@ -286,3 +286,22 @@ fn any_argument_comes_back_from_the_record() {
     let spec = spec_with("", &more);
     assert_eq!(from_record(&serde_json::json!(spec)), Ok(spec));
 }
+
+#[test]
+fn the_record_keeps_limits_mail_and_the_urls_of_keys() {
+    let person = "{ ssh_keys: [https://example.org/ada.keys, /ada.pub], max_gpus: 0, email: ada@example.org }";
+    let mail = "{ relay: 'smtp.example.org:587', from: lab@example.org }";
+    let partitions = "{ main: {}, urgent: { gpus_per_user: 1, preempts: main } }";
+    let original = spec_with(
+        "",
+        &format!(
+            "accounting: {{}}\nusers: {{ accounts: {{ ada: {person} }} }}\nmail: {mail}\npartitions: {partitions}"
+        ),
+    );
+    let reread = from_record(&serde_json::json!(original)).unwrap();
+    assert_eq!(
+        (&reread.users, &reread.mail, &reread.partitions),
+        (&original.users, &original.mail, &original.partitions)
+    );
+    assert!(reread.mail.unwrap().tls && reread.users.accounts[0].ssh_key_urls.len() == 1);
+}

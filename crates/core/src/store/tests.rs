@@ -32,6 +32,8 @@ fn every_released_format_opens_whole() {
     let revisions = stored::parse::<super::revisions::Revisions>(&text).unwrap();
     assert!(revisions.revisions.iter().all(|it| it.spec().is_some()));
     assert_eq!(value(&stored::text(&revisions)), value(&text));
+    let text = sample("2/overview");
+    assert_eq!(stored::text(&stored::parse::<crate::cluster::Overview>(&text).unwrap()), text);
     let text = sample("1/people");
     assert_eq!(stored::text(&stored::parse::<Ledger>(&text).unwrap()), text);
 }
