@@ -27,7 +27,7 @@ ask_slurm() {
         Extra=*) extra=${line#Extra=} ;;
         esac
     done <shown
-    # With no accounting, an admin's resume leaves the reason behind.
+    # With no accounting, a resume leaves the reason behind.
     case $state in *DRAIN* | DOWN* | *FAIL*) ;; *) reason='' ;; esac
 }
 
@@ -110,8 +110,7 @@ report_health() {
             timeout 10 scontrol update "NodeName=$node" State=DRAIN "Reason=$wanted" || return 0
             echo "<4>Drained: $problem"
         elif is_drained_by_us; then
-            # With no accounting, Slurm would leave the reason behind.
-            timeout 10 scontrol update "NodeName=$node" State=RESUME Reason= && echo '<5>Resumed: the checks pass again'
+            timeout 10 scontrol update "NodeName=$node" State=UNDRAIN && echo '<5>Resumed: the checks pass again'
         fi
     fi
     case $problem in *Xid*) : >xid.told ;; esac

@@ -7,14 +7,10 @@ use crate::bed::{Gpu, Host, Lab, Output, Root, wait_until};
 
 const MISMATCH: &str = "Failed to initialize NVML: Driver/library version mismatch\n";
 
-/// With its reason. After a resume, Slurm marks the node as silent for a moment.
+/// With its reason. Slurm can keep that of a node which is idle again, and marks it as silent for a moment.
 pub(super) fn state(head: &Root, name: &str) -> String {
-    let mut state = String::new();
-    wait_until("the node has been heard from", || {
-        state = head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"));
-        !state.starts_with("idle*")
-    });
-    if state == "idle" { "idle none".into() } else { state }
+    let state = head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"));
+    if state.starts_with("idle") { "idle".into() } else { state }
 }
 
 /// As the timer would, but now. The first start may only join a pass that began earlier.
@@ -59,10 +55,11 @@ pub(super) fn a_node_drains_and_resumes_itself(lab: &Lab) {
         .says("it has drained itself")
         .says("cluster node reboot gpu1");
     end_job(&head, &gpu1, &job);
-    assert_eq!(after("rm /etc/stand-in-driver-error"), "idle none");
+    assert_eq!(after("rm /etc/stand-in-driver-error"), "idle");
+    assert_eq!(lab.cluster("status").rows("nodes", &["reason"]), ["", ""]);
     gpu1.sh("[ -e /run/own-check-ran ]");
 
-    assert_eq!(after("echo 01 >/etc/stand-in-lost-gpu"), "idle none");
+    assert_eq!(after("echo 01 >/etc/stand-in-lost-gpu"), "idle");
     assert!(after("echo 03 >/etc/stand-in-lost-gpu").starts_with("drain health: GPU 2 is missing"));
     lab.cluster("node drain gpu1 --reason fans").succeeded();
     assert!(
@@ -72,7 +69,7 @@ pub(super) fn a_node_drains_and_resumes_itself(lab: &Lab) {
 
     let leave = |mib: u32| format!("mount -o remount,size={mib}M /tmp");
     gpu1.sh("mount -t tmpfs -o size=1G,mode=1777 small /tmp");
-    assert_eq!(after(&leave(300)), "idle none");
+    assert_eq!(after(&leave(300)), "idle");
     assert_eq!(after(&leave(200)), "drain health: the disk of /tmp is nearly full");
     lab.cluster("doctor").exited(2).has_errors(&["gpu1 unhealthy"]);
     assert!(lab.up().says("it has drained itself").changes().is_empty());
@@ -84,14 +81,14 @@ pub(super) fn a_node_drains_and_resumes_itself(lab: &Lab) {
     gpu1.sh("mount -o remount,rw,size=200M /tmp");
     config("health: false");
     assert_eq!(lab.up().rows("nodes", &["state"]), ["up", "idle"]);
-    assert_eq!(after("true"), "idle none");
+    assert_eq!(after("true"), "idle");
     gpu1.sh("mount -o remount,size=1G /tmp");
     config("");
     lab.up();
 
     for (bus, code) in [("02", 13), ("02", 31), ("01", 79)] {
         log_xid(&gpu1, bus, code);
-        assert_eq!(after("true"), "idle none");
+        assert_eq!(after("true"), "idle");
     }
     log_xid(&gpu1, "02", 79);
     assert_eq!(
@@ -123,7 +120,7 @@ pub(super) fn a_hung_driver_piles_nothing_up(lab: &Lab) {
     assert!(head.sh("pgrep -fc 'stand-in-[h]ang' || true").parse::<u8>().unwrap() <= 2);
     head.sh("rm /etc/stand-in-hang");
     check(&head);
-    assert_eq!(state(&head, "head"), "idle none");
+    assert_eq!(state(&head, "head"), "idle");
 }
 
 pub(super) fn status_shows_who_really_uses_a_card(lab: &Lab) {
