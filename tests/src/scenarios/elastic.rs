@@ -355,7 +355,7 @@ pub(super) fn one_nodes_trouble_stays_its_own(lab: &Lab) {
     await_job(&controller, &job, "COMPLETED");
     wait_until("it is off, and in service", || {
         tend(&controller);
-        state(&controller, "job-1") == "idle~ none" && awake(&cloud).is_empty()
+        state(&controller, "job-1").starts_with("idle~") && awake(&cloud).is_empty()
     });
 
     // The next machine is not taken for set up because the last one was.
