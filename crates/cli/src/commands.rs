@@ -80,12 +80,9 @@ async fn list(region: Option<&Region>, global: &Global, console: &Console) -> Re
 
 async fn with_config(command: &Command, global: &Global, console: &Console) -> Result<u8> {
     let policy = command.policy();
-    let loaded = match config::of_this_machine(global).filter(|_| command.is_for_everyone()) {
-        Some(loaded) => loaded,
-        None => config::load(global, global.backend, console).map_err(|it| match command.is_for_everyone() && global.config.is_none() && !global.config_path().exists() {
-            true => it.remedy("name the login node, as in `--hosts ada@head.example.org`; or name a config with `-c`"),
-            false => it,
-        })?,
+    let loaded = match command.is_for_everyone() {
+        true => config::load_for_anyone(global, console)?,
+        false => config::load(global, global.backend, console)?,
     };
     let early = Report::of(loaded.findings, &policy);
     let Some(spec) = loaded.spec.filter(|_| early.outcome == Outcome::Done) else {

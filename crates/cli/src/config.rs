@@ -33,13 +33,17 @@ pub(crate) fn load(global: &Global, backend: Option<Backend>, console: &Console)
     Ok(spec::load(text.as_deref(), absolute.parent().unwrap_or(&absolute), hosts, &flags))
 }
 
-/// The cluster that this machine is in, unless another is named.
-pub(crate) fn of_this_machine(global: &Global) -> Option<Loaded> {
-    let names_one =
-        global.hosts.is_some() || global.config.is_some() || global.config_path().exists();
-    let is_member = Path::new("/var/lib/cluster/manifest.json").exists();
-    (is_member && !names_one)
-        .then(|| spec::load(None, "".as_ref(), &[Login::local()], &Flags::default()))
+/// With no config and no `--hosts`, the cluster that this machine is in.
+pub(crate) fn load_for_anyone(global: &Global, console: &Console) -> Result<Loaded> {
+    if global.hosts.is_some() || global.config.is_some() || global.config_path().exists() {
+        return load(global, global.backend, console);
+    }
+    if Path::new("/var/lib/cluster/manifest.json").exists() {
+        return Ok(spec::load(None, "".as_ref(), &[Login::local()], &Flags::default()));
+    }
+    let remedy =
+        "name the login node, as in `--hosts ada@head.example.org`; or name a config with `-c`";
+    load(global, global.backend, console).map_err(|finding| finding.remedy(remedy))
 }
 
 /// Returns the exit status.

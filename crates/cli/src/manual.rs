@@ -48,7 +48,7 @@ pub(crate) fn reference(page: Page) -> String {
     let top = public_commands();
     let commands = join(top.get_subcommands().map(|it| section("cluster", it)), "");
     format!(
-        "# Command reference\n\n<!-- Written by `cargo xtask codegen` from crates/cli/src/args.rs. -->\n\n\
+        "# Command reference\n\n<!-- Written by `cargo xtask codegen` from crates/cli/src/args. -->\n\n\
          [commands.md](commands.md) has the exit statuses and the JSON.\n\n## Flags of every command\n{}{commands}",
         table(&top)
     )

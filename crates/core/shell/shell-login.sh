@@ -25,9 +25,8 @@ submit_job() {
 # show_job ID: prints nothing once Slurm has forgotten it.
 show_job() {
     section now; date +%s
-    section job
-    SLURM_TIME_FORMAT=%s squeue --all --me --noheader --name cluster-shell --states all --format '%A|%T|%N|%L|%S|%r' | grep "^$1|" ||
-        scontrol ping >/dev/null || exit 1
+    listed=$(SLURM_TIME_FORMAT=%s squeue --all --me --noheader --name cluster-shell --states all --format '%A|%T|%N|%L|%S|%r') || exit 1
+    section job; printf '%s\n' "$listed" | grep "^$1|"
 }
 
 # await_end ID SECONDS

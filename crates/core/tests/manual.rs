@@ -76,7 +76,7 @@ fn every_link_leads_somewhere() {
 #[test]
 fn every_finding_code_is_explained() {
     let manual: String = pages().into_iter().map(|(_, text)| text).collect();
-    let source = include_str!("../src/model/finding.rs").split("pub enum Code {").nth(1).unwrap();
+    let source = include_str!("../src/model/code.rs").split("pub enum Code {").nth(1).unwrap();
     let variants =
         source.split('}').next().unwrap().lines().filter_map(|line| line.trim().strip_suffix(','));
     for variant in variants.filter(|it| !it.starts_with("//")) {

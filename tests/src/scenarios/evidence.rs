@@ -94,4 +94,7 @@ pub(super) fn watch_shows_who_holds_each_gpu(lab: &Lab) {
     terminal.wait_for_all(&shown);
     terminal.tmux("send-keys C-c");
     assert!(!terminal.wait_for("status 0").contains("64 nodes"));
+    let once = lab.run("cluster status").succeeded().says("gpu[01-63]").says("status --all");
+    assert!(once.stdout.lines().count() < 24, "{once}");
+    lab.run("cluster status --all").succeeded().says("gpu62");
 }

@@ -100,6 +100,7 @@ pub(super) fn a_node_drains_and_resumes_itself(lab: &Lab) {
     assert_eq!(Output::finish(rebooting).succeeded().rows("nodes", &["state"]), ["idle"]);
 
     let seconds = gpu1.sh("systemctl stop cluster-health.timer cluster-health; bash -c 'TIMEFORMAT=\"%U %S\"; time /usr/local/sbin/cluster-health' 2>&1");
+    println!("A health pass takes these seconds of user and system time: {seconds}");
     assert!(
         seconds.split(' ').map(|it| it.parse::<f32>().unwrap()).sum::<f32>() < 0.2,
         "{seconds}"

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::bed::{Gpu, Lab, Output, wait_until};
+use crate::bed::{Gpu, Lab, Output, Terminal, wait_until};
 
 const RECIPES: &str = include_str!("../../../docs/recipes.md");
 const STUDENTS: &str = include_str!("../../../docs/students.md");
@@ -179,7 +179,8 @@ pub(super) fn a_lab_lives_by_the_two_pages(lab: &Lab) {
 }
 
 pub(super) fn the_starter_works_as_it_is(lab: &Lab) {
-    let _hosts = lab.vms(["head", "node"]);
+    let [_head, node] = lab.vms(["head", "node"]);
+    node.set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1)]);
     lab.run("cluster init --hosts head,node").succeeded();
     lab.up();
     lab.assert_settled();
@@ -187,7 +188,14 @@ pub(super) fn the_starter_works_as_it_is(lab: &Lab) {
         "cluster ssh -- 'cd /shared; cluster shell -- true; srun -w node touch made; ls made'",
     );
     job.succeeded().says("made");
+    let terminal = Terminal::run(lab, "cluster shell");
+    terminal.wait_for("lab@node");
+    terminal.type_line("exit");
+    terminal.wait_for("status 0");
+    // With no driver behind it, a device that may be opened answers "No such device".
+    let opened = lab.run("cluster shell -- 'cat /dev/nvidia0 /dev/nvidia1'");
+    opened.says("nvidia0: No such device").says("nvidia1: Operation not permitted");
     wait_until("the jobs are in the history", || {
-        lab.cluster("usage").rows("usage", &["user", "jobs"]).contains(&"lab 2".into())
+        lab.cluster("usage").rows("usage", &["user", "jobs"]).contains(&"lab 4".into())
     });
 }

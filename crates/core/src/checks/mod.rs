@@ -228,21 +228,6 @@ pub(crate) fn assess(
         );
         blocked = true;
     }
-    for name in preemption::preemptible(&spec.partitions)
-        .into_iter()
-        .filter(|name| !partitions.contains_key(*name))
-    {
-        let finding = Finding::error(
-            Code::InvalidValue,
-            format!("`preempts` names `{name}`, and there is no such partition"),
-        );
-        findings.push(
-            finding
-                .about(spec, "partitions")
-                .remedy(format!("the partitions are {}", join(partitions.keys(), ", "))),
-        );
-        blocked = true;
-    }
     let in_hooks = spec.hooks.all().flat_map(|hook| &hook.partitions);
     findings.extend(in_hooks.filter(|name| !partitions.contains_key(*name)).map(|name| {
         Finding::warning(
@@ -297,6 +282,21 @@ pub(crate) fn assess(
         }
     });
     Assessment { findings, cluster, members }
+}
+
+/// The partitions that `preempts` names, and that the config does not make.
+pub(crate) fn unknown_preempted(spec: &Spec) -> Vec<Finding> {
+    let preemptible = preemption::preemptible(&spec.partitions);
+    if preemptible.is_empty() {
+        return Vec::new();
+    }
+    let (partitions, _) = partitions::assign(spec, spec.sample_hosts().iter());
+    let finding = |name| {
+        let message = format!("`preempts` names `{name}`, and there is no such partition");
+        let remedy = format!("the partitions are {}", join(partitions.keys(), ", "));
+        Finding::error(Code::InvalidValue, message).about(spec, "partitions").remedy(remedy)
+    };
+    preemptible.into_iter().filter(|name| !partitions.contains_key(*name)).map(finding).collect()
 }
 
 /// The settings that no supported Slurm can read.

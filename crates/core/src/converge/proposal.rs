@@ -32,6 +32,7 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     spec.scope.adopt = session.context.options.adopt;
     session.report.cluster = Some(spec.name.clone());
     // Before a cloud makes anything that costs money.
+    session.report_or_stop(checks::unknown_preempted(&spec))?;
     let inputs = Inputs::gather(session, &spec).await;
     let mut proposal = session.or_stop(session.sites.plan(&spec).await)?;
     let architecture = architecture_of_controller(&proposal.inventory.hosts);

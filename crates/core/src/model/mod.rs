@@ -1,6 +1,7 @@
 //! The vocabulary of every other layer: names, units, secrets, findings, events and changes.
 
 pub(crate) mod change;
+mod code;
 pub mod event;
 pub mod finding;
 pub mod hostlist;

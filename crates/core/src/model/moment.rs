@@ -129,7 +129,7 @@ fn days(text: &str, today: Date) -> Result<(Date, Date), String> {
             return Err(format!("could be {one} or {other}; write it in that form"));
         }
         (_, [only]) => (*only, 1.day()),
-        _ => dated(text).or_else(undated).ok_or_else(|| {
+        _ => dated(text).or_else(undated).filter(|_| !text.is_empty()).ok_or_else(|| {
             match text.split('-').count() == 3 && text.find('-') == Some(4) {
                 true => "is no day of the calendar from 1971 on".to_owned(),
                 false => format!("is not a date that exists, or not in a known form; {EXAMPLES}"),

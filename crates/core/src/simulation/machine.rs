@@ -319,6 +319,7 @@ impl Machine {
             }
             ("forget_host", []) => {
                 self.files.remove("/var/lib/cluster/manifest.json");
+                self.files.remove(crate::playbook::steward::PROGRAM);
                 (self.originals, self.written, self.restart_marks, self.previous) =
                     Default::default();
             }

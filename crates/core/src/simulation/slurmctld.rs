@@ -126,7 +126,7 @@ impl World {
                 }
                 jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);
             }
-            "describe_jobs" | "show_reservations" => {}
+            "describe_jobs" | "show_reservations" | "show_time" => {}
             "require_node" if machine.running.contains_key("slurmd") => {}
             "require_node" => call.status = Some(0),
             "make_credential" => match credential() {

@@ -101,7 +101,7 @@ proptest! {
 #[test]
 fn a_nodes_comment_is_not_its_reason_and_a_reason_keeps_its_lines() {
     let node = |rest: &str| {
-        let fields = "NodeName=a\n   CPUAlloc=0\n   State=IDLE\n   SlurmdStartTime=1";
+        let fields = "NodeName=a\n   CPUAlloc=0\n   State=IDLE+DRAIN\n   SlurmdStartTime=1";
         let node = parse_nodes(&format!("{fields}\n   {rest}\n\n")).remove(0);
         (node.reason, node.reason_time)
     };

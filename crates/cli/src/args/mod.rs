@@ -1,14 +1,18 @@
 //! The command line.
 
+mod global;
+mod lists;
+
 use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use cluster_core::{
     finding::{Code, Level, Policy},
-    hostlist,
     run::{Moment, Options, UsageGroup, log_services},
-    spec::{AccountName, Backend, HostKeyChecking, Login, Recipient, Region},
+    spec::{AccountName, Recipient, Region},
 };
+
+pub(crate) use self::{global::Global, lists::Names};
 
 pub(crate) const DEFAULT_CONFIG: &str = "cluster.yaml";
 
@@ -306,27 +310,6 @@ fn recipient(text: &str) -> Result<Recipient, String> {
     }
 }
 
-/// One argument's nodes.
-#[derive(Clone)]
-pub(crate) struct Names(Vec<String>);
-
-impl Names {
-    pub(crate) fn parse(list: &str) -> Result<Self, String> {
-        let mut names = Vec::new();
-        for pattern in hostlist::split(list) {
-            names.extend(hostlist::expand(pattern)?);
-            if names.len() > hostlist::MAX_HOSTS {
-                return Err(format!("a cluster can have at most {} hosts", hostlist::MAX_HOSTS));
-            }
-        }
-        if names.is_empty() { Err("name at least one node".into()) } else { Ok(Self(names)) }
-    }
-
-    pub(crate) fn all(lists: &[Self]) -> Vec<String> {
-        lists.iter().flat_map(|list| list.0.clone()).collect()
-    }
-}
-
 #[derive(Subcommand)]
 pub(crate) enum Users {
     /// List the people whose uid or gid is not the same on every host
@@ -343,41 +326,6 @@ pub(crate) enum Users {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Options of every command")]
-pub(crate) struct Global {
-    /// The config [default: ./cluster.yaml]
-    #[arg(short, long, global = true, value_name = "FILE")]
-    pub(crate) config: Option<PathBuf>,
-    /// Where the machines come from
-    #[arg(long, global = true, value_name = "ssh|aws")]
-    pub(crate) backend: Option<Backend>,
-    /// Use these hosts, with or without a config; the first is the controller
-    #[arg(long, global = true, value_name = "A,B,C", value_parser = Hosts::parse)]
-    pub(crate) hosts: Option<Hosts>,
-    /// Print the result as one JSON document
-    #[arg(long, global = true)]
-    pub(crate) json: bool,
-    /// Show every step; twice, the debug log too
-    #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
-    pub(crate) verbose: u8,
-    /// Show no progress and no notes
-    #[arg(short, long, global = true)]
-    pub(crate) quiet: bool,
-    /// Agree to changes that destroy data or end jobs
-    #[arg(short, long, global = true)]
-    pub(crate) yes: bool,
-    /// Ask for the SSH password first; with no terminal, read it from standard input
-    #[arg(long, global = true)]
-    pub(crate) ask_password: bool,
-    /// Ask for the sudo password first; with no terminal, read it from standard input
-    #[arg(long, global = true)]
-    pub(crate) ask_sudo_password: bool,
-    /// What to do about a host that is not in known_hosts
-    #[arg(long, global = true, value_name = "ask|accept-new|strict")]
-    pub(crate) host_key_checking: Option<HostKeyChecking>,
-}
-
-#[derive(clap::Args)]
 pub(crate) struct Checks {
     /// The lowest level of finding that stops the command
     #[arg(long, value_name = "INFO|WARNING|ERROR", default_value = "ERROR")]
@@ -385,30 +333,6 @@ pub(crate) struct Checks {
     /// Leave out the findings with this code
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     suppress: Vec<Code>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Hosts {
-    /// As typed, with ranges.
-    pub(crate) patterns: Vec<String>,
-    pub(crate) logins: Vec<Login>,
-}
-
-impl Hosts {
-    fn parse(list: &str) -> Result<Self, String> {
-        let patterns = hostlist::split(list);
-        let mut logins = Vec::new();
-        for pattern in &patterns {
-            logins.extend(Login::expand(pattern)?);
-            if logins.len() > hostlist::MAX_HOSTS {
-                return Err(format!("a cluster can have at most {} hosts", hostlist::MAX_HOSTS));
-            }
-        }
-        if logins.is_empty() {
-            return Err("name at least one host".into());
-        }
-        Ok(Self { patterns: patterns.into_iter().map(str::to_owned).collect(), logins })
-    }
 }
 
 impl Command {
@@ -482,23 +406,5 @@ impl Command {
             Self::RotateKey => "rotate-key",
             _ => return None,
         })
-    }
-}
-
-impl Global {
-    pub(crate) fn config_path(&self) -> PathBuf {
-        self.config.clone().unwrap_or_else(|| DEFAULT_CONFIG.into())
-    }
-
-    /// `cluster`, `command`, and the flags that make it mean the same cluster as this run.
-    pub(crate) fn next_command(&self, command: &str) -> String {
-        let config = self.config.iter().map(|path| ("-c", path.to_string_lossy().into_owned()));
-        let controller = self.hosts.iter().map(|hosts| ("--hosts", hosts.patterns[0].clone()));
-        let backend = self.backend.filter(|_| self.hosts.is_none());
-        let backend = backend.map(|backend| ("--backend", backend.to_string()));
-        let flags = config.chain(backend).chain(controller).map(|(flag, value)| {
-            format!(" {flag} {}", shlex::try_quote(&value).unwrap_or_default())
-        });
-        format!("cluster {command}{}", flags.collect::<String>())
     }
 }
