@@ -359,8 +359,6 @@ pub(super) fn one_nodes_trouble_stays_its_own(lab: &Lab) {
     });
 
     // The next machine is not taken for set up because the last one was.
-    controller.sh("scontrol update NodeName=job-1 State=POWER_DOWN");
-    await_none_awake(&cloud, &controller);
     cloud.boot_no_more();
     controller.sh(&format!("[ -s {claim} ] && scontrol update NodeName=job-1 State=POWER_UP"));
     wait_until("its note is gone", || !controller.test(&format!("[ -s {claim} ]")));
