@@ -1,8 +1,16 @@
-//! `cargo xtask demo`: the real `cluster up` on three throwaway hosts.
+//! `cargo xtask demo`: the real `cluster up` on three throwaway hosts, and then its page.
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{
+    io::IsTerminal,
+    net::{Ipv4Addr, TcpListener, TcpStream},
+    os::fd::OwnedFd,
+    path::Path,
+    process::{Command, ExitCode},
+};
 
-use crate::bed::{Distro, Gpu, Lab};
+use anyhow::{Context, Result};
+
+use crate::bed::{Browser, Distro, Gpu, Host, Lab, WebServer, quote, wait_until};
 
 const CONFIG: &str = "\
 name: demo
@@ -14,17 +22,27 @@ ssh:
 slurm:
   isolation: none   # containers can't confine jobs; real machines need no such line
 ";
+const PEOPLE: &str = "users:\n  accounts: { ada: {}, ben: {}, cleo: {} }\naccounting: {}\n";
+const TRAINING: &str = "step=0; while step=$((step + 1)); do echo \"step $step, loss 0.$((900000 / (step + 9)))\"; sleep 2; done";
+/// Each job's owner, options and script.
+const JOBS: [(&str, &str, &str); 8] = [
+    ("cleo", "-J prepare-data -w head --wait", "echo 'no such file: train.csv'; exit 1"),
+    ("ada", "-J train-segmenter -w head -G 2 -t 2-0", TRAINING),
+    ("ben", "-J finetune -w gpu1 -G 2 -t 8:00:00", TRAINING),
+    ("cleo", "-J notebook -w gpu1 -G 1 -t 45", TRAINING),
+    ("ada", "-J evaluate -w gpu2 -G 1 -t 3:00:00", TRAINING),
+    ("ben", "-J ablation --gres gpu:rtx4090:2 -t 4:00:00", TRAINING),
+    ("cleo", "-J large-batch --gres gpu:rtx3080:4 -t 12:00:00", TRAINING),
+    ("ada", "-J sweep --hold --array 1-20 -G 1 -t 30", TRAINING),
+];
 
-pub(crate) fn run(distro: Distro) -> ExitCode {
+pub(crate) fn run(distro: Distro, port: u16) -> ExitCode {
     println!("Booting three containers with sshd, systemd and apt, and no Slurm.");
     let lab = Lab::new(distro);
-    let [_head, gpu1, gpu2] = lab.bare_hosts(["head", "gpu1", "gpu2"]);
-    gpu1.set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1)]);
-    gpu2.set_gpus(&[Gpu("RTX 3060", 0)]);
+    let hosts = boot(&lab);
     println!(
         "Their GPUs are stand-ins: device files and a script for nvidia-smi. All else is real."
     );
-    lab.write("cluster.yaml", CONFIG);
 
     let in_terminal = |script: &str| {
         let mut command = lab.command(script);
@@ -42,12 +60,108 @@ pub(crate) fn run(distro: Distro) -> ExitCode {
             return ExitCode::FAILURE;
         }
     }
+    println!("\nAdding more cards, three people, a history of jobs, and some jobs to look at.");
+    start_work(&lab, &hosts);
+    let web = format!("cluster web --no-open --allow-changes --port {port}");
+    let server = WebServer::start(&lab, lab.command(&format!("exec {web}")));
+    println!("\n$ {web} &\n{}", server.url);
     if std::io::stdin().is_terminal() {
         println!(
-            "\nThis shell is the operator's. Try `cluster status`, `cluster ssh`, or edit cluster.yaml"
+            "\nOpen that address in a browser. This shell is the operator's: try `cluster status`, `cluster ssh`,"
         );
-        println!("and run `cluster plan`. When you `exit`, the hosts are thrown away.");
+        println!(
+            "or edit cluster.yaml and run `cluster plan`. When you `exit`, the hosts are thrown away."
+        );
         in_terminal("PS1='demo$ ' exec bash --norc");
     }
     ExitCode::SUCCESS
+}
+
+/// Draws the page's first screen for the README.
+pub(crate) fn screenshot(file: &Path) -> ExitCode {
+    let lab = Lab::new(Distro::Debian13);
+    let hosts = boot(&lab);
+    start_work(&lab, &hosts);
+    let server = WebServer::start(&lab, lab.command("exec cluster web --no-open"));
+    let browser = Browser::start(&lab);
+    browser.resize(1360, 640);
+    browser.open(&server.url);
+    browser.wait_for(&["4 jobs running", "Live"]);
+    browser.save_screenshot(file);
+    ExitCode::SUCCESS
+}
+
+fn boot(lab: &Lab) -> [Host<'_>; 3] {
+    let hosts = lab.bare_hosts(["head", "gpu1", "gpu2"]);
+    hosts[1].set_gpus(&[Gpu("RTX 3080", 0), Gpu("RTX 3080", 1)]);
+    hosts[2].set_gpus(&[Gpu("RTX 3060", 0)]);
+    lab.write("cluster.yaml", CONFIG);
+    hosts
+}
+
+fn start_work(lab: &Lab, [head, gpu1, gpu2]: &[Host; 3]) {
+    head.set_gpus(&[0, 1].map(|minor| Gpu("RTX 4090", minor)));
+    gpu1.set_gpus(&[0, 1, 2, 3].map(|minor| Gpu("RTX 3080", minor)));
+    gpu2.set_gpus(&[0, 1].map(|minor| Gpu("RTX 3060", minor)));
+    lab.append("cluster.yaml", PEOPLE);
+    lab.up();
+    for (user, options, script) in JOBS {
+        head.run(&format!(
+            "cd /tmp; runuser -u {user} -- sbatch -c 1 --mem 100M {options} --wrap {}",
+            quote(script)
+        ));
+    }
+    wait_until("four jobs run", || head.sh("squeue -h -t running").lines().count() == 4);
+    for (host, use_of_cards) in [
+        (head, "01 98 9620\n02 96 9410\n"),
+        (gpu1, "01 81 7300\n02 77 7150\n03 9 2200\n"),
+        (gpu2, "01 54 4100\n"),
+    ] {
+        host.write("/etc/stand-in-use", use_of_cards);
+        host.sh("systemctl start cluster-health; systemctl start cluster-health");
+    }
+    head.sh("systemctl start cluster-gpu-history");
+}
+
+/// Runs outside the sandbox. What it returns takes the sandbox's process id, and joins the port to the same one in the lab.
+pub(crate) fn offer_port(port: u16) -> Result<impl FnOnce(u32)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .with_context(|| format!("can't listen on port {port}; pass `--port`"))?;
+    let join = move |client: TcpStream, sandbox: u32| {
+        let mut relay = Command::new("nsenter");
+        relay
+            .arg(format!("--net=/proc/{sandbox}/root/run/netns/lab0"))
+            .arg(std::env::current_exe()?);
+        relay
+            .args(["join", &port.to_string()])
+            .stdin(OwnedFd::from(client.try_clone()?))
+            .stdout(OwnedFd::from(client))
+            .status()
+    };
+    Ok(move |sandbox| {
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|client| drop(std::thread::spawn(move || join(client, sandbox))))
+        });
+    })
+}
+
+/// Joins the standard streams to a port on loopback.
+pub(crate) fn join(port: u16) -> Result<ExitCode> {
+    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    let mut outward = server.try_clone()?;
+    std::thread::spawn(move || {
+        let _ = std::io::copy(&mut std::io::stdin(), &mut outward);
+        std::process::exit(0);
+    });
+    // Rust's own standard output would hold back a last line that has no end.
+    std::io::copy(
+        &mut server,
+        &mut std::fs::File::from(
+            std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?,
+        ),
+    )?;
+    Ok(ExitCode::SUCCESS)
 }

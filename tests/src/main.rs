@@ -34,6 +34,16 @@ enum Task {
     Demo {
         #[arg(long, default_value = "debian13")]
         distro: Distro,
+        /// The port of its page, on this machine's loopback
+        #[arg(long, default_value_t = 8477)]
+        port: u16,
+    },
+    #[command(hide = true)]
+    Join {
+        port: u16,
+    },
+    Screenshot {
+        file: std::path::PathBuf,
     },
 }
 
@@ -52,15 +62,23 @@ fn main() -> anyhow::Result<ExitCode> {
             Task::E2e(selection) if selection.list => return Ok(selection.run()),
             Task::E2e(selection) if selection.real_aws => return Ok(scenarios::real_aws::run()),
             Task::E2e(selection) => selection.prepare_images()?,
-            Task::Demo { distro } => distro.prepare_image()?,
+            Task::Join { port } => return demo::join(*port),
+            Task::Demo { distro, .. } => distro.prepare_image()?,
+            Task::Screenshot { .. } => Distro::Debian13.prepare_image()?,
         }
-        return if only_images { Ok(ExitCode::SUCCESS) } else { sandbox::run_again_inside() };
+        return match task {
+            _ if only_images => Ok(ExitCode::SUCCESS),
+            Task::Demo { port, .. } => sandbox::run_again_inside(demo::offer_port(port)?),
+            _ => sandbox::run_again_inside(drop),
+        };
     }
     sandbox::furnish()?;
     Ok(match task {
         Task::E2e(selection) => selection.run(),
         Task::Bench(bench) => bench.run(),
         Task::Relay { address } => bench::relay(&address),
-        Task::Demo { distro } => demo::run(distro),
+        Task::Demo { distro, port } => demo::run(distro, port),
+        Task::Join { port } => demo::join(port)?,
+        Task::Screenshot { file } => demo::screenshot(&file),
     })
 }

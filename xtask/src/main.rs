@@ -4,6 +4,7 @@
 
 mod apt;
 mod dist;
+mod page;
 
 use std::{
     path::{Path, PathBuf},
@@ -23,7 +24,8 @@ cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16`, `--rounds
 cargo xtask codegen       writes the generated pages of the manual; `test` checks them
 cargo xtask dist          a release archive for this kind of machine, in target/dist
 cargo xtask interface     checks that the libraries still offer what was released
-cargo xtask lint          rustfmt, clippy, shellcheck, ruff and mypy";
+cargo xtask lint          rustfmt, clippy, shellcheck, ruff, mypy, Biome and tsc
+cargo xtask screenshot    draws docs/web.png from the demo's cluster";
 
 const CONTAINER_TOOLS: &[&str] = &[
     "apt-utils",
@@ -34,6 +36,7 @@ const CONTAINER_TOOLS: &[&str] = &[
     "systemd-container",
 ];
 const SCENARIO_TOOLS: &[&str] = &["nftables", "openssl", "python3-venv", "tmux"];
+const BROWSER_TOOLS: &[&str] = &["chromium-driver", "curl", "fonts-dejavu-core", "fonts-inter"];
 const VM_TOOLS: &[&str] = &["e2fsprogs", "qemu-system-x86"];
 
 /// Which packages cargo builds.
@@ -56,6 +59,17 @@ fn run() -> Result<()> {
         Some(("demo", rest)) => {
             build_with_images(&shell, WITHOUT_AWS, &[CONTAINER_TOOLS], "demo", rest)?;
             testbed(&shell, &["demo"], rest)
+        }
+        Some(("screenshot", [])) => {
+            let file = [shell.current_dir().join("docs/web.png").display().to_string()];
+            build_with_images(
+                &shell,
+                WITHOUT_AWS,
+                &[CONTAINER_TOOLS, BROWSER_TOOLS],
+                "screenshot",
+                &file,
+            )?;
+            testbed(&shell, &["screenshot"], &file)
         }
         Some(("bench", rest)) => bench(&shell, rest),
         Some(("codegen", [])) => Ok(generated_pages(&shell)?
@@ -116,7 +130,7 @@ fn e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
 }
 
 fn build_for_e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
-    let common = [CONTAINER_TOOLS, SCENARIO_TOOLS].concat();
+    let common = [CONTAINER_TOOLS, SCENARIO_TOOLS, BROWSER_TOOLS].concat();
     let mut tools = vec![common.as_slice()];
     if !arguments.iter().any(|argument| argument == "--no-vm") {
         // One after the other, since apt must be free to remove a qemu-utils of another version.
@@ -192,6 +206,7 @@ fn lint(shell: &Shell) -> Result<()> {
         scripts.extend(shell.read_dir(directory)?);
     }
     cmd!(shell, "shellcheck {scripts...}").quiet().run()?;
+    page::lint(shell)?;
 
     let python = as_root(shell, "sh").arg("tests/shell/python-env.sh").read()?;
     let _inside = shell.push_dir("tests/cloud");

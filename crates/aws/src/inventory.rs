@@ -61,6 +61,8 @@ fn host(node: &AwsNode, found: Option<&ec2::Instance>, memory: &Memory) -> Host 
     let mut instance = Instance::default();
     instance.id = found.and_then(|found| found.id().parse().ok());
     instance.running = found.is_some_and(|found| state(found) == InstanceStateName::Running);
+    instance.kind = found.and_then(|found| found.instance_type()).map(ToString::to_string);
+    instance.state = found.map(|found| state(found).to_string());
     instance.elastic = node.life != Life::Always;
     instance.architecture = found.and_then(|it| it.architecture()).map(|it| as_uname(it.as_str()));
     instance.booting = memory.booting.contains_key(&node.name);

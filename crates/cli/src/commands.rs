@@ -16,9 +16,9 @@ use crate::{
     fetch::Downloads,
     init,
     journal::{self, Journal},
-    manual,
+    manual, metrics,
     output::{Console, Screen, Summary},
-    run_log, shell, ssh, steward,
+    run_log, shell, ssh, steward, web,
 };
 
 const CHANGES_PENDING: u8 = 3;
@@ -136,6 +136,7 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         Command::Shell(flags) if !flags.end => {
             return shell::run(&context, &connector, &spec, flags, console).await;
         }
+        Command::Web(flags) => return web::run(&context, &spec, flags, console).await,
         _ => {}
     }
 
@@ -184,6 +185,16 @@ async fn on_hosts<'g>(
             let mut query = UsageQuery::default();
             (query.since, query.until, query.by) = (since.clone(), until.clone(), *by);
             (run::usage(context, spec, &query).await, Summary::Usage { by: *by, csv: *csv })
+        }
+        Command::Metrics { into } => {
+            let mut report = run::status(context, spec).await;
+            // A timer would log each warning every minute.
+            report.findings.retain(Finding::is_error);
+            let text = metrics::text(&report)?;
+            match into {
+                Some(path) => metrics::write(path, &text).map(|()| (report, Summary::Nothing))?,
+                None => (report, Summary::Text(text)),
+            }
         }
         Command::Up { dry_run: false, .. } => (run::up(context, spec).await, Summary::Up(global)),
         Command::Plan { .. } | Command::Up { .. } => {

@@ -8,6 +8,7 @@ use std::{
     io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicU32, Ordering},
     time::{Instant, SystemTime},
 };
 
@@ -15,12 +16,14 @@ use cluster_core::{
     event::Event,
     finding::{Code, Finding, Result},
     names::ClusterName,
-    run::Outcome,
+    run::{Outcome, Report},
 };
 use serde::{Deserialize, Serialize};
 
 const EXTENSION: &str = "jsonl";
 const RUNS_IN_A_BUNDLE: usize = 5;
+
+static EARLIER_RUNS: AtomicU32 = AtomicU32::new(0);
 
 pub(crate) struct Journal {
     path: PathBuf,
@@ -81,7 +84,13 @@ impl Journal {
     pub(crate) fn begin(name: &ClusterName, command: &str) -> Option<Self> {
         let directory = directory(name)?;
         DirBuilder::new().recursive(true).mode(0o700).create(&directory).ok()?;
-        let path = directory.join(format!("{}-{}.{EXTENSION}", timestamp(), std::process::id()));
+        // `web` makes many runs in one process.
+        let suffix = match EARLIER_RUNS.fetch_add(1, Ordering::Relaxed) {
+            0 => String::new(),
+            earlier => format!("-{earlier}"),
+        };
+        let path =
+            directory.join(format!("{}-{}{suffix}.{EXTENSION}", timestamp(), std::process::id()));
         let journal = Self { file: File::create(&path).ok()?, path, began: Instant::now() };
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         journal.write(&Line::Begin { command: command.into(), time });
@@ -113,6 +122,12 @@ impl Journal {
             },
             _ => return,
         });
+    }
+
+    /// For a run that has told nothing as it went.
+    pub(crate) fn end_with(&self, report: &Report) {
+        report.findings.iter().for_each(|finding| self.note(&Event::Found(finding.clone())));
+        self.end(report.outcome);
     }
 
     pub(crate) fn end(&self, outcome: Outcome) {
@@ -182,6 +197,8 @@ pub(crate) fn read(name: &ClusterName, wanted: Option<&str>, every: bool) -> Res
         return Err(Finding::error(Code::Usage, format!("there is no run `{id}`"))
             .remedy("see `cluster events --list`"));
     }
+    // One id can be the start of another.
+    runs.sort_by_key(|run| !every && Some(run.id.as_str()) == wanted);
     Ok(if every { runs } else { runs.pop().into_iter().collect() })
 }
 

@@ -10,12 +10,14 @@ mod forward;
 mod init;
 mod journal;
 mod manual;
+mod metrics;
 mod output;
 mod run_log;
 mod shell;
 mod ssh;
 mod steward;
 mod terminal;
+mod web;
 
 use std::process::ExitCode;
 

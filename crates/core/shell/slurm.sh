@@ -15,7 +15,7 @@ require_controller() {
 
 require_node() { systemctl is-active --quiet slurmd || exit 0; }
 
-show_nodes() { section nodes; SLURM_TIME_FORMAT=%s scontrol --all show nodes || exit 1; }
+show_nodes() { section nodes; SLURM_TIME_FORMAT=%s scontrol --all --details show nodes || exit 1; }
 
 # Each job is a section, and its one free text comes last.
 show_jobs() {
@@ -72,8 +72,10 @@ close_partitions() {
     done
 }
 
+gpu_nodes() { sinfo --all --noheader --format '%N %G' | awk '$2 ~ /gpu/ { print $1 }' | paste -sd,; }
+
 describe_jobs_on_gpu_nodes() {
-    nodes=$(sinfo --all --noheader --format '%N %G' | awk '$2 ~ /gpu/ { print $1 }' | paste -sd,)
+    nodes=$(gpu_nodes)
     [ -z "$nodes" ] || describe_jobs --nodelist "$nodes"
 }
 

@@ -6,7 +6,7 @@ unset SLURM_CLUSTERS $(env | sed -n 's/^\(SACCT_[A-Z0-9_]*\)=.*/\1/p')
 
 show_today() { section today; date +%F; }
 
-# sum_usage SINCE UNTIL user|partition|gpu: the times are as `date` reads them.
+# sum_usage SINCE UNTIL user|partition|gpu|day: the times are as `date` reads them.
 sum_usage() {
     now=$(date +%s)
     if ! since=$(date -d "$1" +%s) || ! until=$(date -d "$2" +%s); then
@@ -19,19 +19,40 @@ sum_usage() {
     [ "$since" -lt "$until" ] || { section empty && return 0; }
     section sums
     # Each run of a requeued job is a line. sacct takes seconds since 1970 after `uts`.
-    { sacct --allusers --allocations --duplicates --truncate --noheader --parsable2 --starttime "uts$since" --endtime "uts$until" \
-        --format JobIDRaw,User,Partition,ElapsedRaw,AllocTRES 2>&1 || echo sacct-failed; } | add_runs "$3"
+    {
+        [ "$3" != day ] || list_days
+        SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --truncate --noheader --parsable2 --starttime "uts$since" \
+            --endtime "uts$until" --format JobIDRaw,User,Partition,ElapsedRaw,AllocTRES,Start 2>&1 || echo sacct-failed
+    } | add_runs "$3"
+}
+
+# Prints day|FIRST SECOND|DATE for each day of the period. Not all days have 24 hours, or a midnight.
+list_days() {
+    seq $((since - since % 900)) 900 $((until - 1)) | sed 's/^/@/' | date -f - '+day|%s|%F' | awk -F '|' '$3 != last { print; last = $3 }'
 }
 
 # Prints NAME|GPU SECONDS|CPU SECONDS|JOBS, and after a `!` any line that is no job.
 add_runs() {
     awk -F '|' -v by="$1" '
-        function add(name, gpus, cpus) {
-            gpu_time[name] += gpus * $4
-            cpu_time[name] += cpus * $4
+        function add(name, gpus, cpus) { add_seconds(name, gpus, cpus, $4) }
+        function add_by_day(gpus, cpus,    day, from, to) {
+            day = int(($6 - starts[1]) / 86400) + 2
+            if (day > days) day = days
+            while (day > 1 && starts[day] > $6) day--
+            for (from = $6; day <= days && (from == $6 || from < $6 + $4); day++) {
+                to = day < days && starts[day + 1] < $6 + $4 ? starts[day + 1] : $6 + $4
+                add_seconds(dates[day], gpus, cpus, to - from)
+                if (to == from) break
+                from = to
+            }
+        }
+        function add_seconds(name, gpus, cpus, seconds) {
+            gpu_time[name] += gpus * seconds
+            cpu_time[name] += cpus * seconds
             if (!((name, $1) in seen)) { seen[name, $1]; jobs[name]++ }
         }
-        NF != 5 { print "!" $0; next }
+        $1 == "day" { starts[++days] = $2; dates[days] = $3; jobs[$3] = 0; next }
+        NF != 6 { print "!" $0; next }
         $5 == "" { next }
         {
             cpus = gpus = typed = 0
@@ -42,6 +63,7 @@ add_runs() {
                 else if (parts[i] ~ /^gres\/gpu:/) typed += parts[i + 1]
             }
             if (typed > gpus) gpus = typed
+            if (by == "day") { if ($6 ~ /^[0-9]+$/) add_by_day(gpus, cpus); next }
             if (by != "gpu") { add(by == "user" ? $2 : $3, gpus, cpus); next }
             for (i = 1; i < count; i += 2)
                 if (parts[i] ~ /^gres\/gpu:/ && gpus) add(substr(parts[i], 10), parts[i + 1], cpus * parts[i + 1] / gpus)

@@ -64,6 +64,14 @@ pub mod run {
             drain::{drain_nodes, resume_nodes},
             exec::{ExecQuery, exec},
             forget::forget_nodes,
+            jobs::{
+                change::{JobChange, change_job},
+                ended_jobs,
+                gpu_use::job_gpu_use,
+                job,
+                output::{JobOutput, JobStream, job_output},
+                queued_jobs,
+            },
             login::login,
             logs::logs,
             plan::plan,
@@ -78,23 +86,24 @@ pub mod run {
             usage::{UsageQuery, usage},
             users::{align_users, audit_users},
             validate::validate,
+            viewer::{Viewer, viewer},
         },
         model::{
             change::{Action, Change, Impact},
             loss::{Loss, LossKind},
             moment::Moment,
-            redaction::blot_secrets,
+            redaction::{blot_config, blot_secrets},
         },
         session::{
             context::{Context, Options},
             logs::{LOG_SERVICES, LogQuery, log_services},
             report::{
-                CardStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus, ShareStatus,
-                StrayProcess,
+                CardStatus, InstanceStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus,
+                ShareStatus, StrayProcess,
             },
             results::{CommandResult, Period, UsageGroup, UsageRow},
         },
-        slurm::{JobStatus, Reservation},
+        slurm::{CardHistory, JobDescription, JobId, JobRecord, JobStatus, Reservation},
         store::record::ConfigFile,
     };
 

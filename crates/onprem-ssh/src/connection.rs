@@ -110,6 +110,10 @@ impl Transport for Connection {
         self.swap_idle_shell(Some(shell));
     }
 
+    fn is_closed(&self) -> bool {
+        self.handle.is_closed()
+    }
+
     fn address(&self) -> Option<IpAddr> {
         self.address
     }

@@ -195,6 +195,21 @@ impl Connector for SshConnector {
     }
 
     async fn forget(&self, login: &Login) {
-        self.connections.lock().await.retain(|(known, it), _| it.behind > 0 || known != login);
+        // The way to it may lead through a host that has been away too.
+        let is_dead = |slot: &Slot| match slot.get() {
+            Some(Ok(connection)) => connection.is_closed(),
+            Some(Err(finding)) => finding.code == Code::HostUnreachable,
+            None => false,
+        };
+        let leads_there = |known: &Login| {
+            std::iter::successors(login.via.as_deref(), |it| it.via.as_deref())
+                .any(|it| it == known)
+        };
+        self.connections.lock().await.retain(|(known, purpose), slot| {
+            match purpose.behind > 0 || leads_there(known) {
+                true => !is_dead(slot),
+                false => known != login,
+            }
+        });
     }
 }

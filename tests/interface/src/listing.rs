@@ -17,7 +17,8 @@ pub(crate) struct Listing(BTreeSet<String>);
 
 impl Listing {
     pub(crate) fn parse(text: &str) -> Self {
-        Self(text.lines().map(str::to_owned).collect())
+        // A caller can't name a type parameter, and serde's derive calls its own `__S` and `__D`.
+        Self(text.lines().map(|line| line.replace("__S", "S").replace("__D", "D")).collect())
     }
 
     pub(crate) fn from_rustdoc(files: &[PathBuf]) -> Result<Self> {
@@ -33,7 +34,7 @@ impl Listing {
                 lines.extend((!left_out.is_match(&line)).then_some(line));
             }
         }
-        Ok(Self(lines))
+        Ok(Self::parse(&Self(lines).to_string()))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -96,6 +97,11 @@ mod tests {
         let released = Listing::parse("pub fn a::f(u8)\ncomplete a::T\npart a::T: x\npart a::T: y");
         let grown = "pub fn a::f(u8)\npub fn a::g()\ncomplete a::T\npart a::T: x\npart a::U: z";
         assert_eq!(released.breaks_in(&Listing::parse(grown)), [""; 0]);
+        let derived = Listing::parse("pub fn a::T::serialize<__S>(&self, __S)");
+        assert_eq!(
+            derived.breaks_in(&Listing::parse("pub fn a::T::serialize<S>(&self, S)")),
+            [""; 0]
+        );
         let broken = Listing::parse("pub fn a::f(u16)\ncomplete a::T\npart a::T: z");
         assert_eq!(released.breaks_in(&broken), ["- pub fn a::f(u8)", "+ part a::T: z"]);
     }

@@ -13,6 +13,7 @@ const INSTALL_INTO: &str = include_str!("../../shell/install-into.sh");
 const BUILD_CLOUD_IMAGE: &str = include_str!("../../shell/build-cloud-image.sh");
 const BUILD_INSTALLED_IMAGE: &str = include_str!("../../shell/build-installed-image.sh");
 const BUILD_DRIVER_ARCHIVE: &str = include_str!("../../shell/build-driver-archive.sh");
+const DOWNLOAD_PROMTOOL: &str = include_str!("../../shell/download-promtool.sh");
 const DOWNLOAD_WHEELS: &str = include_str!("../../shell/download-wheels.sh");
 const BUILD_EFS_IMAGE: &str = include_str!("../../shell/build-efs-image.sh");
 const BUILD_VM_IMAGE: &str = include_str!("../../shell/build-vm-image.sh");
@@ -22,6 +23,10 @@ pub(crate) enum Distro {
     Debian12,
     Debian13,
     Ubuntu2404,
+}
+
+pub(super) fn cache() -> PathBuf {
+    std::env::var_os("CLUSTER_TESTBED_CACHE").unwrap_or("/var/cache/cluster-testbed".into()).into()
 }
 
 impl Distro {
@@ -39,11 +44,9 @@ impl Distro {
 
     /// Named after its recipe, so that a changed recipe makes a new one.
     fn cached(self, kind: &str, recipe: &[&str]) -> PathBuf {
-        let cache = std::env::var_os("CLUSTER_TESTBED_CACHE")
-            .unwrap_or("/var/cache/cluster-testbed".into());
         let mut hasher = DefaultHasher::new();
         recipe.hash(&mut hasher);
-        Path::new(&cache).join(format!("{}-{kind}-{:016x}", self.name(), hasher.finish()))
+        cache().join(format!("{}-{kind}-{:016x}", self.name(), hasher.finish()))
     }
 
     pub(super) fn image(self) -> PathBuf {
@@ -95,6 +98,14 @@ impl Distro {
             DOWNLOAD_WHEELS,
             &[&super::python("cloud")?.to_string_lossy(), version],
         )
+    }
+
+    pub(crate) fn promtool(self) -> PathBuf {
+        Self::Debian13.cached("promtool", &[DOWNLOAD_PROMTOOL]).join("promtool")
+    }
+
+    pub(crate) fn prepare_promtool(self) -> Result<()> {
+        build(self.promtool().parent().unwrap(), DOWNLOAD_PROMTOOL, &[])
     }
 
     pub(crate) fn prepare_image(self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The test bed: real hosts, on networks that lead nowhere.
 
+mod browser;
 mod cloud;
 mod container;
 mod credentials;
@@ -12,6 +13,7 @@ mod root;
 pub(crate) mod sandbox;
 mod terminal;
 mod vm;
+mod web_server;
 
 use std::{
     process::Command,
@@ -19,6 +21,7 @@ use std::{
 };
 
 pub(crate) use self::{
+    browser::Browser,
     cloud::{Cloud, Instance, Machines, TESTS, python},
     distro::Distro,
     host::{Gpu, Host},
@@ -26,6 +29,7 @@ pub(crate) use self::{
     output::Output,
     root::Root,
     terminal::Terminal,
+    web_server::WebServer,
 };
 
 /// Generous, because only a failing test waits this long.

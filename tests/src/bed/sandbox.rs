@@ -30,10 +30,11 @@ pub(super) fn cgroup() -> PathBuf {
     hierarchy().unwrap().join(std::env::var_os(INSIDE).unwrap())
 }
 
-pub(crate) fn run_again_inside() -> Result<ExitCode> {
+/// `on_start` is given the id of a process in the sandbox.
+pub(crate) fn run_again_inside(on_start: impl FnOnce(u32)) -> Result<ExitCode> {
     let group = format!("{GROUP_PREFIX}{}", std::process::id());
     // The shell is there to reap orphans, and setpriv ends it all if this process is killed.
-    let status = Command::new("setpriv")
+    let mut sandbox = Command::new("setpriv")
         .args([
             "--pdeathsig",
             "KILL",
@@ -49,7 +50,9 @@ pub(crate) fn run_again_inside() -> Result<ExitCode> {
         .args(std::env::args_os().skip(1))
         .env(INSIDE, &group)
         .env_remove("RUST_BACKTRACE")
-        .status()?;
+        .spawn()?;
+    on_start(sandbox.id());
+    let status = sandbox.wait()?;
 
     // Empty cgroups are all that can outlive a run, so those of killed runs go too.
     for entry in fs_err::read_dir(hierarchy()?)?.flatten() {

@@ -45,6 +45,8 @@ mod ssh;
 mod storage;
 mod transcripts;
 mod usage;
+mod web;
+mod web_guards;
 
 use std::{
     process::ExitCode,
@@ -71,6 +73,8 @@ enum Kind {
     Debian13,
     /// In containers, with JupyterLab from PyPI.
     Jupyter,
+    /// In containers, with the checker of Prometheus.
+    Promtool,
     /// In containers of both Debians at once.
     Mixed,
     /// With a simulated cloud that has no hosts.
@@ -208,6 +212,13 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Core limits::what_could_never_start_is_refused,
     More usage::hours_agree_with_sacct,
     Slow usage::a_long_history_and_a_long_queue,
+    Core web::every_screen_and_action,
+    More web::a_cut_connection_is_shown_and_mended,
+    Cloud web::instances_are_shown,
+    Slow web::a_large_cluster_in_ten_tabs,
+    More web_guards::other_sites_and_users_are_kept_out,
+    More web_guards::people_get_only_their_own_rights,
+    Promtool web_guards::prometheus_gets_the_metrics,
     More exec::commands_and_ports,
     More exec::login_nodes_get_the_program,
     Core shell::a_job_outlives_its_connection,
@@ -313,6 +324,7 @@ impl Selection {
             match scenario.kind {
                 Kind::Mixed => Distro::Debian12.prepare_image()?,
                 Kind::Jupyter => distro.prepare_wheels()?,
+                Kind::Promtool => distro.prepare_promtool()?,
                 Kind::SlowDriver => distro.prepare_driver_archive()?,
                 Kind::Cloud | Kind::Slow => distro.prepare_cloud_image()?,
                 Kind::Vm | Kind::SlowVm => distro.prepare_vm_image()?,
@@ -320,7 +332,12 @@ impl Selection {
             }
             if !matches!(
                 scenario.kind,
-                Kind::Core | Kind::More | Kind::Debian13 | Kind::Mixed | Kind::SlowDriver
+                Kind::Core
+                    | Kind::More
+                    | Kind::Debian13
+                    | Kind::Mixed
+                    | Kind::Promtool
+                    | Kind::SlowDriver
             ) {
                 python("cloud")?;
             }

@@ -21,7 +21,7 @@ fn up(lab: &Lab) -> Host<'_> {
 }
 
 /// Puts finished jobs of alice's into the database. `rows` selects each one's id, start, end and GPUs; each has 4 CPUs.
-fn plant(head: &Host, rows: &str) {
+pub(super) fn plant(head: &Host, rows: &str) {
     let statement = format!(
         "SET sql_mode = ''; INSERT INTO lab_job_table (job_db_inx, id_job, id_user, id_assoc, \\`partition\\`, state, nodelist, nodes_alloc, time_submit, time_eligible, time_start, time_end, tres_alloc)
         WITH runs (id, began, ended, gpus) AS ({rows})
@@ -59,6 +59,11 @@ pub(super) fn hours_agree_with_sacct(lab: &Lab) {
     assert_eq!(day("user"), ["alice 6.0 24.0 4"]);
     assert_eq!(day("partition"), ["old 6.0 24.0 4"]);
     assert_eq!(day("gpu"), ["rtx3080 6.0 20.0 3", "none 0.0 4.0 1"]);
+    let days = lab.cluster("usage --since 2026-02-27 --until 2026-03-02 --by day").succeeded();
+    assert_eq!(
+        days.rows("usage", &["day", "gpu_hours", "jobs"]),
+        ["2026-02-27 0.0 0", "2026-02-28 12.0 2", "2026-03-01 6.0 4", "2026-03-02 6.0 1"]
+    );
     lab.run("cluster usage --since 2026-02 --until 2026-02")
         .succeeded()
         .says("From 2026-02-01 00:00 to 2026-03-01 00:00")

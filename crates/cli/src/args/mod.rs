@@ -83,11 +83,19 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DATE", allow_hyphen_values = true)]
         until: Option<Moment>,
         /// What each row stands for
-        #[arg(long, value_name = "user|partition|gpu", default_value = "user")]
+        #[arg(long, value_name = "user|partition|gpu|day", default_value = "user")]
         by: UsageGroup,
         /// Print it for a spreadsheet
         #[arg(long, conflicts_with = "json")]
         csv: bool,
+    },
+    /// Show the GPUs, jobs, nodes and usage in a browser
+    Web(crate::web::Flags),
+    /// Print the state of the GPUs, jobs and nodes for Prometheus
+    Metrics {
+        /// Replace this file with them, as for the node exporter's textfile collector
+        #[arg(long, value_name = "FILE")]
+        into: Option<PathBuf>,
     },
     /// Run a command on several nodes at once, and show equal output once
     Exec {
@@ -380,7 +388,14 @@ impl Command {
 
     /// Anyone may run it on a login node, with no config.
     pub(crate) fn is_for_everyone(&self) -> bool {
-        matches!(self, Self::Status { .. } | Self::Usage { .. } | Self::Shell(_))
+        matches!(
+            self,
+            Self::Status { .. }
+                | Self::Usage { .. }
+                | Self::Shell(_)
+                | Self::Web(_)
+                | Self::Metrics { .. }
+        )
     }
 
     /// Ctrl-C is how it is meant to end.

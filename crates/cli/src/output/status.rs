@@ -19,8 +19,6 @@ use super::{
 /// For output that goes to no terminal.
 const USUAL_ROWS: u16 = 40;
 const LEAST_ROWS: u16 = 24;
-/// The flags of a node on which nobody's ordinary job can start.
-const CLOSED: [&str; 5] = ["drain", "fail", "not_responding", "reserved", "maintenance"];
 const WIDEST_LIST: usize = 32;
 
 /// One of the tables. Its first line is its heading.
@@ -81,13 +79,8 @@ fn within(report: &Report, lines: usize) -> String {
 
 fn totals(report: &Report) -> Option<String> {
     let queue = report.queue?;
-    let takes_jobs = |node: &&NodeStatus| {
-        let mut words = node.state.split('+');
-        words.next().is_some_and(|it| ["idle", "mixed"].contains(&it))
-            && !words.any(|it| CLOSED.contains(&it))
-    };
-    let in_service = report.nodes.iter().filter(takes_jobs);
-    let free = in_service.flat_map(|it| &it.cards).filter(|it| it.job.is_none()).count();
+    let in_service = report.nodes.iter().filter(|it| it.takes_jobs);
+    let free = in_service.flat_map(|it| &it.cards).filter(|it| !it.held).count();
     let gpus = match report.nodes.iter().map(|it| it.cards.len()).sum::<usize>() {
         0 => String::new(),
         all => format!(" GPUs: {free} of {all} free."),
@@ -131,7 +124,7 @@ fn nodes_by_state(nodes: &[NodeStatus], most: usize) -> String {
         let sum = |part: fn(&&NodeStatus) -> u64| {
             nodes.iter().filter(|it| it.roles.contains(&Role::Compute)).map(part).sum::<u64>()
         };
-        let held = sum(|it| it.cards.iter().filter(|it| it.job.is_some()).count() as u64);
+        let held = sum(|it| it.cards.iter().filter(|it| it.held).count() as u64);
         [
             short(&hostlist::fold(nodes.iter().map(|it| &it.name))),
             nodes.len().to_string(),

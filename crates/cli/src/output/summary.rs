@@ -24,6 +24,8 @@ const ALIGNED: &str = "No ids differ between the hosts.\n";
 
 pub(crate) enum Summary<'a> {
     Nothing,
+    /// For a program, so it is printed as it is.
+    Text(String),
     Init(&'a Global),
     Valid(&'a Spec),
     Plan {
@@ -114,6 +116,7 @@ fn result(report: &Report, summary: Summary) -> String {
     let name = report.cluster.as_ref().map(ToString::to_string).unwrap_or_default();
     let changed = amount(&report.changes);
     match summary {
+        Summary::Text(text) => text,
         Summary::Init(global) => {
             let config = global.config.iter().map(|path| {
                 format!(" -c {}", shlex::try_quote(&path.to_string_lossy()).unwrap_or_default())

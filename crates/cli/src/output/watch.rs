@@ -90,11 +90,7 @@ fn heading(report: &Report, nodes: &[&NodeStatus]) -> String {
     parts.push(count(nodes.len(), "node"));
     parts.push(format!("{}/{} CPUs", cpus(|it| it.cpus_in_use), cpus(|it| it.cpus)));
     if cards().next().is_some() {
-        parts.push(format!(
-            "{}/{} GPUs",
-            cards().filter(|it| it.job.is_some()).count(),
-            cards().count()
-        ));
+        parts.push(format!("{}/{} GPUs", cards().filter(|it| it.held).count(), cards().count()));
     }
     parts.extend(report.queue.map(|it| format!("{} running, {} pending", it.running, it.pending)));
     parts.join("   ")

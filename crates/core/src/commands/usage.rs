@@ -1,5 +1,6 @@
 //! `usage`. It needs only a host with Slurm's commands, and no sudo.
 
+use super::jobs::require_history;
 use crate::{
     host::{
         remote::{Answer, Remote},
@@ -13,8 +14,6 @@ use crate::{
     session::{
         Session,
         context::Context,
-        hosts::controller_of,
-        installed::require_running,
         report::Report,
         results::{Period, UsageGroup, UsageRow},
     },
@@ -39,13 +38,7 @@ pub struct UsageQuery {
 /// Reports the GPU and CPU hours that jobs have had in a period, running ones too.
 pub async fn usage(context: &Context<'_>, spec: &Spec, query: &UsageQuery) -> Report {
     Session::run(context, spec, async |session| {
-        let summed = async {
-            let hosts = session.sites.find(spec).await?.hosts;
-            let host = controller_of(&hosts)?;
-            require_running(host)?;
-            sum(&session.connect(host).await?, query).await
-        };
-        let summed = summed.await;
+        let summed = async { sum(&session.connect_to_slurm().await?, query).await }.await;
         let (period, rows) = session.or_stop(summed)?;
         (session.report.period, session.report.usage) = (Some(period), Some(rows));
         Ok(())
@@ -94,17 +87,7 @@ fn parse(answer: &Answer, by: UsageGroup) -> Result<(Period, Vec<UsageRow>)> {
     }
     let lines = answer.text("sums").lines();
     let complaints = join(lines.clone().filter_map(|line| line.strip_prefix('!')), "\n");
-    if complaints.contains("accounting storage is disabled") {
-        let finding = Finding::error(Code::NoHistory, "this cluster keeps no history of jobs");
-        return Err(
-            finding.remedy("an admin adds `accounting: {}` to its config, and runs `cluster up`")
-        );
-    }
-    if let Some(log) = complaints.strip_suffix("sacct-failed") {
-        return Err(Finding::error(Code::StepFailed, "`sacct` failed")
-            .log(log)
-            .remedy("an admin can find the cause with `cluster doctor`"));
-    }
+    require_history(&complaints)?;
     let row = |line: &str| {
         let [name, gpu, cpu, jobs] = Vec::from_iter(line.split('|')).try_into().ok()?;
         let hours = |seconds: &str| Some(seconds.parse::<f64>().ok()? / 3600.0);
@@ -126,5 +109,8 @@ fn parse(answer: &Answer, by: UsageGroup) -> Result<(Period, Vec<UsageRow>)> {
             .then(b.cpu_hours.total_cmp(&a.cpu_hours))
             .then(a.name.cmp(&b.name))
     });
+    if by == UsageGroup::Day {
+        rows.sort_by(|a, b| a.name.cmp(&b.name));
+    }
     Ok((Period { since: since.into(), until: until.into() }, rows))
 }

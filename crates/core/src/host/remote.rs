@@ -244,6 +244,16 @@ impl Answer {
         self.section(wanted).unwrap_or_default()
     }
 
+    /// The texts between the marks that follow the start of the first section called `wanted`, as they are.
+    pub(crate) fn pieces_after(&self, wanted: &str) -> impl Iterator<Item = &str> {
+        let start = format!("{SECTION_MARK}{wanted}\n");
+        self.stdout.split_once(&start).unwrap_or_default().1.split(SECTION_MARK).skip(1)
+    }
+
+    pub(crate) fn stderr(&self) -> &str {
+        &self.stderr
+    }
+
     /// What was printed since the last section began.
     pub(crate) fn last_words(&self) -> String {
         let text = self.sections().last().map(|(_, text)| text).unwrap_or_default();

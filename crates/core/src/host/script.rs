@@ -27,6 +27,10 @@ pub(crate) const INSPECT: &str = include_str!("../../shell/inspect.sh");
 pub(crate) const LOCK: &str = include_str!("../../shell/lock.sh");
 pub(crate) const SLURM: &str =
     concat!(include_str!("../../shell/disks.sh"), include_str!("../../shell/slurm.sh"));
+pub(crate) const JOB_RECORDS: &str =
+    concat!(include_str!("../../shell/slurm.sh"), include_str!("../../shell/job-records.sh"));
+pub(crate) const GPU_HISTORY: &str =
+    concat!(include_str!("../../shell/slurm.sh"), include_str!("../../shell/gpu-history.sh"));
 pub(crate) const VERIFY: &str =
     concat!(include_str!("../../shell/slurm.sh"), include_str!("../../shell/verify.sh"));
 pub(crate) const PREFLIGHT: &str =

@@ -93,6 +93,12 @@ pub enum Action {
     Forget,
     /// Installs newer versions of packages.
     Upgrade,
+    /// Ends a job, or takes it out of the queue.
+    Cancel,
+    /// Keeps a waiting job from starting.
+    Hold,
+    /// Lets a held job start.
+    Release,
 }
 
 impl Change {
@@ -115,6 +121,7 @@ impl Action {
         let verb = match self {
             Self::Stop => "stopp".to_owned(),
             Self::Forget => "forgett".to_owned(),
+            Self::Cancel => "cancell".to_owned(),
             Self::Run => "runn".to_owned(),
             Self::Format => "formatt".to_owned(),
             action => action.to_string().trim_end_matches('e').to_owned(),

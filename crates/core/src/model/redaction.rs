@@ -26,8 +26,25 @@ pub fn blot_secrets(text: &str, secrets: &[String]) -> String {
         .fold(text, |text, shape| shape.replace_all(&text, format!("${{1}}{BLOT}")).into_owned())
 }
 
+/// Takes out of a config's text what [`blot_secrets`] does, and all of each URL but its host.
+pub fn blot_config(text: &str) -> String {
+    static URL: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"(https?://)(?:[^/\s]*@)?([^/?\s"']+)[/?][^\s"']*"#).ok());
+    let text = URL.as_ref().map(|it| it.replace_all(text, format!("$1$2/{BLOT}")));
+    blot_secrets(&text.unwrap_or_default(), &[])
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_configs_urls_keep_only_their_host() {
+        let text = "webhook: https://me:pw@chat.example/T1/B2?x=y\nargs: [--token t0]\nname: lab";
+        assert_eq!(
+            super::blot_config(text),
+            "webhook: https://chat.example/[secret]\nargs: [--token [secret]\nname: lab"
+        );
+    }
+
     #[test]
     fn secrets_go_and_the_rest_stays() {
         let text = "a hunter2 b\nDB_PASSWORD='x y' ok\ncurl --token t0 https://me:pw@h/p\nAKIAABCDEFGHIJKLMNOP\n\

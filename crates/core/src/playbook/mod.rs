@@ -7,6 +7,7 @@ mod base;
 mod compute;
 mod controller;
 pub(crate) mod driver;
+mod gpu_history;
 mod health;
 mod jobs;
 mod ldap;
@@ -91,6 +92,7 @@ pub(crate) fn resources_of(
         jobs::add,
         compute::add,
         health::add,
+        gpu_history::add,
         steward::add_watchdog,
         login::add,
         backups::add_receiver,

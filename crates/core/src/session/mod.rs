@@ -125,6 +125,14 @@ impl<'a> Session<'a> {
         self.connect_as(&host.login, host.label()).await
     }
 
+    /// Connects to the config's controller, which can also be any host with Slurm's commands.
+    pub(crate) async fn connect_to_slurm(&self) -> Result<Remote> {
+        let hosts = self.sites.find(self.spec).await?.hosts;
+        let host = hosts::controller_of(&hosts)?;
+        installed::require_running(host)?;
+        self.connect(host).await
+    }
+
     /// Connects by `login`, or else through the controller. Messages call the host `label`.
     pub(crate) async fn connect_as(&self, login: &Login, label: String) -> Result<Remote> {
         let failure = match self.context.connector.connect(&self.routes.in_place_of(login)).await {

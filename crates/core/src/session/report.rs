@@ -19,10 +19,10 @@ use crate::{
         event::Log,
         finding::{Finding, Policy},
         loss::Loss,
-        names::{ClusterName, GpuType, HostPath, NodeName, PartitionName},
+        names::{ClusterName, Feature, GpuType, HostPath, MachineId, NodeName, PartitionName},
     },
     sites::provider::Listing,
-    slurm::{JobStatus, Reservation, count_tasks},
+    slurm::{JobStatus, Reservation, count_tasks, explain_drain},
     spec::{Host, Role},
 };
 
@@ -76,7 +76,7 @@ pub struct Report {
     /// The time that `usage` covers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub period: Option<Period>,
-    /// The rows of `usage`, the largest first.
+    /// The rows of `usage`, the largest first, or for days the earliest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Vec<UsageRow>>,
 }
@@ -143,6 +143,30 @@ pub struct NodeStatus {
     /// The state of each GPU. Only `status` fills it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cards: Vec<CardStatus>,
+    /// Whether anyone's ordinary job could start there, given room.
+    pub takes_jobs: bool,
+    /// What `reason` means and what to do, if Slurm itself gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<String>,
+    /// What `--constraint` can ask of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<Feature>,
+    /// Its machine in a cloud, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<InstanceStatus>,
+}
+
+/// A node's machine in a cloud.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct InstanceStatus {
+    /// What the cloud calls it.
+    pub id: MachineId,
+    /// Its type, such as `g6.xlarge`.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// Its state in the cloud's own words, such as `running`.
+    pub state: Option<String>,
 }
 
 /// The state of one GPU.
@@ -154,8 +178,12 @@ pub struct CardStatus {
     /// Its type in Slurm.
     #[serde(rename = "type")]
     pub kind: GpuType,
+    /// Whether a job holds it. With `PrivateData`, Slurm does not say which.
+    pub held: bool,
     /// The job that holds it, if any.
     pub job: Option<String>,
+    /// That job's id in the queue, which differs for a task of an array.
+    pub task: Option<String>,
     /// The owner of that job.
     pub user: Option<String>,
     /// How long that job may yet run. `None` if it has no limit.
@@ -253,7 +281,13 @@ impl Report {
         for node in &mut self.nodes {
             let Some(instance) = instances.get(&node.name) else { continue };
             node.public_address = instance.public_address;
+            node.instance = instance.id.clone().map(|id| InstanceStatus {
+                id,
+                kind: instance.kind.clone(),
+                state: instance.state.clone(),
+            });
             if !instance.running {
+                node.takes_jobs = false;
                 node.state = if instance.id.is_some() { "stopped" } else { "missing" }.into();
             }
         }
@@ -284,5 +318,11 @@ fn node_status(node: &Node, snapshot: Option<&Snapshot>) -> NodeStatus {
         gpu_types: node.gpu_counts(),
         partitions: node.partitions.clone(),
         cards: Vec::new(),
+        takes_jobs: slurm.is_some_and(|it| it.takes_jobs()),
+        explanation: slurm
+            .and_then(|it| explain_drain(it.reason.as_deref()?))
+            .map(|(cause, remedy)| format!("{cause}; {remedy}")),
+        features: node.features.clone(),
+        instance: None,
     }
 }

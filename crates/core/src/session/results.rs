@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 /// What a row of `usage` stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum UsageGroup {
     /// The jobs' owner.
@@ -14,15 +14,17 @@ pub enum UsageGroup {
     Partition,
     /// The type of their cards, or `none`.
     Gpu,
+    /// A day, by the cluster's clock. A job's hours are shared among the days on which it ran.
+    Day,
 }
 
-/// What the jobs of one person, partition or type of card have had.
+/// What the jobs of one person, partition, type of card or day have had.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct UsageRow {
     /// What kind of thing `name` is. In JSON, it is the key of `name`.
     pub by: UsageGroup,
-    /// The person, the partition or the type.
+    /// The person, the partition, the type or the date.
     pub name: String,
     /// The hours for which each GPU was held, added up.
     pub gpu_hours: f64,
@@ -63,6 +65,7 @@ impl UsageGroup {
             Self::User => "user",
             Self::Partition => "partition",
             Self::Gpu => "gpu",
+            Self::Day => "day",
         }
     }
 }
@@ -71,9 +74,9 @@ impl std::str::FromStr for UsageGroup {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut all = [Self::User, Self::Partition, Self::Gpu].into_iter();
+        let mut all = [Self::User, Self::Partition, Self::Gpu, Self::Day].into_iter();
         all.find(|it| it.word() == text)
-            .ok_or_else(|| format!("`{text}` is not one of user, partition, gpu"))
+            .ok_or_else(|| format!("`{text}` is not one of user, partition, gpu, day"))
     }
 }
 

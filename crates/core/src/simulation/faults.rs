@@ -295,6 +295,30 @@ fn node_forget() {
 }
 
 #[test]
+fn a_job_is_held_released_and_cancelled() {
+    use commands::jobs::change::{JobChange, change_job};
+
+    let directory = AdminDirectory::new();
+    let spec = lab(&directory, 0, "");
+    let mut world = bare_lab().after(&spec, up);
+    for (change, before, after) in [
+        (JobChange::Hold, 1, Some(0)),
+        (JobChange::Release, 0, Some(1)),
+        (JobChange::Cancel, 1, None),
+    ] {
+        world.slurm.waiting_job = Some(before);
+        let command = async |context: &mut Context<'_>, spec: &Spec| {
+            change_job(context, spec, &"7".parse().unwrap(), change).await
+        };
+        let is_done = |world: &World| {
+            assert_eq!((world.slurm.waiting_job, world.may_lose_jobs), (after, after.is_none()))
+        };
+        Case { locks: false, ..case(world.clone(), &spec, &command, &is_done) }
+            .survives_every_fault();
+    }
+}
+
+#[test]
 fn node_drain_resume_and_reboot() {
     let directory = AdminDirectory::new();
     let (spec, names) = (lab(&directory, 1, ""), ["gpu1".to_owned(), "head".into()]);

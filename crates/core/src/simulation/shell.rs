@@ -49,6 +49,12 @@ impl Call {
         write!(self.stdout, "\n{}{name}\n{text}\n", self.mark).unwrap();
     }
 
+    /// Prints each of `values` between two marks.
+    pub(super) fn fields(&mut self, values: impl Iterator<Item = String>) {
+        self.stdout += &self.mark;
+        values.for_each(|value| write!(self.stdout, "{value}{}", self.mark).unwrap());
+    }
+
     pub(super) fn fail(&mut self, words: &str) {
         (self.stderr, self.status) = (words.into(), Some(1));
     }

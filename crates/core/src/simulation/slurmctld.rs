@@ -25,6 +25,8 @@ pub(super) struct Slurm {
     pub(super) jobs: BTreeMap<String, u8>,
     /// The nodes whose job did not get to its end.
     pub(super) lost_jobs: BTreeSet<String>,
+    /// The priority of the one job that waits, which is job 7. It is 0 while the job is held.
+    pub(super) waiting_job: Option<u8>,
 }
 
 fn expand(list: &str) -> Vec<String> {
@@ -126,7 +128,19 @@ impl World {
                 }
                 jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);
             }
-            "describe_jobs" | "show_reservations" | "show_time" => {}
+            "list_queue" => {
+                call.section("queue", "");
+                if let Some(priority) = self.slurm.waiting_job {
+                    call.fields(arguments[0].split(' ').map(|name| match name {
+                        "JobArrayID" | "JobID" => "7".into(),
+                        "State" => "PENDING".into(),
+                        "PriorityLong" => priority.to_string(),
+                        _ => String::new(),
+                    }));
+                }
+            }
+            "show_time" => call.section("now", 1),
+            "describe_jobs" | "show_reservations" => {}
             "require_node" if machine.running.contains_key("slurmd") => {}
             "require_node" => call.status = Some(0),
             "make_credential" => match credential() {
@@ -165,6 +179,15 @@ impl World {
             "power_down" => nodes().for_each(|it| _ = self.slurm.wanted.remove(&it)),
             "cancel_jobs" | "cancel_and_wait" => {
                 self.slurm.lost_jobs.extend(std::mem::take(&mut self.slurm.jobs).into_keys())
+            }
+            "change_job" => {
+                self.slurm.waiting_job =
+                    match Vec::from_iter(call.arguments.iter().map(String::as_str))[..] {
+                        ["scancel", "7"] => None,
+                        ["scontrol", "hold", "7"] => Some(0),
+                        ["scontrol", "release", "7"] => Some(1),
+                        ref other => panic!("{other:?}"),
+                    }
             }
             STARTER => self.to_resume.extend(expand(&reason())),
             _ => return false,

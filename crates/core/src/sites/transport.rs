@@ -26,6 +26,11 @@ pub trait Transport: Send + Sync {
     /// place of a new one, which saves a session, a `sudo` and two round trips.
     fn keep(&self, _shell: Box<dyn Shell>) {}
 
+    /// Whether the connection is known to have ended.
+    fn is_closed(&self) -> bool {
+        false
+    }
+
     /// The address at which the host answered, if that is known.
     fn address(&self) -> Option<IpAddr>;
 }

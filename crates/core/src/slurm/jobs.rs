@@ -67,7 +67,7 @@ pub(crate) struct JobDetails<'a> {
     lines: Vec<&'a str>,
 }
 
-fn expand(list: &str) -> impl Iterator<Item = String> {
+pub(crate) fn expand(list: &str) -> impl Iterator<Item = String> {
     let patterns = hostlist::split(list).into_iter();
     patterns.flat_map(|pattern| hostlist::expand(pattern).unwrap_or_default())
 }
@@ -97,7 +97,7 @@ pub(crate) fn count_tasks<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> usize 
 }
 
 /// `id` is as in `7`, `7_3` or `7_[1-9:2,12%4]`.
-fn tasks_in(id: &str) -> usize {
+pub(super) fn tasks_in(id: &str) -> usize {
     let Some((_, list)) = id.split_once('[') else { return 1 };
     let tasks = |range: &str| {
         let (range, step) = range.split_once(':').unwrap_or((range, "1"));
@@ -193,26 +193,35 @@ impl JobDetails<'_> {
         self.lines.iter().any(|line| line.starts_with("TresPer") && line.contains("gpu"))
     }
 
-    fn cards(&self) -> Vec<(String, usize)> {
+    pub(crate) fn cards(&self) -> Vec<(String, usize)> {
         // `Socks/Node` is the last line before them that every job has.
         let lines = self.lines.iter().skip_while(|line| !line.starts_with("Socks/Node=")).skip(1);
         let lines = lines.skip_while(|line| line.starts_with("JOB_GRES="));
-        let mut cards = Vec::new();
-        // As in `Nodes=a[1-2] CPU_IDs=0 Mem=1 GRES=gpu:a100:2(IDX:0,3),gpu:t4:1(IDX:4)`.
-        for line in lines.map_while(|line| line.strip_prefix("Nodes=")) {
-            let nodes = line.split(' ').next().unwrap_or_default();
-            let resources = line.split_once(" GRES=").unwrap_or_default().1;
-            let resources = resources.split("),").filter_map(|it| it.split_once("(IDX:"));
-            let of_gpus = resources.filter(|(name, _)| name.split(':').next() == Some("gpu"));
-            let numbers = of_gpus.flat_map(|(_, list)| {
-                hostlist::expand(&format!("[{}]", list.trim_end_matches(')'))).unwrap_or_default()
-            });
-            for number in numbers.filter_map(|number| number.parse().ok()) {
-                cards.extend(expand(nodes).map(|node| (node, number)));
-            }
-        }
-        cards
+        cards_in(lines.copied())
     }
+}
+
+/// The node and number of each card in the first of `lines`, which are as in
+/// `Nodes=a[1-2] CPU_IDs=0 Mem=1 GRES=gpu:a100:2(IDX:0,3)`.
+pub(crate) fn cards_in<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<(String, usize)> {
+    let mut cards = Vec::new();
+    for line in lines.map_while(|line| line.trim_start().strip_prefix("Nodes=")) {
+        let nodes = line.split(' ').next().unwrap_or_default();
+        for number in card_numbers(line.split_once(" GRES=").unwrap_or_default().1) {
+            cards.extend(expand(nodes).map(|node| (node, number)));
+        }
+    }
+    cards
+}
+
+/// Slurm's numbers of the cards in a list such as `gpu:a100:2(IDX:0,3),gpu:t4:1(IDX:4)`.
+pub(super) fn card_numbers(resources: &str) -> Vec<usize> {
+    let resources = resources.split("),").filter_map(|it| it.split_once("(IDX:"));
+    let of_gpus = resources.filter(|(name, _)| name.split(':').next() == Some("gpu"));
+    let numbers = of_gpus.flat_map(|(_, list)| {
+        hostlist::expand(&format!("[{}]", list.trim_end_matches(')'))).unwrap_or_default()
+    });
+    numbers.filter_map(|number| number.parse().ok()).collect()
 }
 
 #[cfg(test)]

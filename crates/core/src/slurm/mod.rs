@@ -2,11 +2,15 @@
 
 mod conf;
 mod defaults;
+mod gpu_history;
 mod gres;
 mod handmade;
+mod job_id;
+pub(crate) mod job_records;
 mod jobs;
 mod limits;
 pub(crate) mod mail;
+mod output_path;
 mod power;
 mod reasons;
 mod reservations;
@@ -25,9 +29,13 @@ pub(crate) use self::{
         state_directory,
     },
     defaults::{cpus_per_gpu, uses_pmix, would_block},
+    gpu_history::card_history,
     gres::{cuda_indexes, slurm_order},
     handmade::{Difference, Handmade},
-    jobs::{Holder, Job, JobDetails, count_tasks, holders, parse_details, parse_jobs, seconds},
+    jobs::{
+        Holder, Job, JobDetails, cards_in, count_tasks, expand as expand_nodes, holders,
+        parse_details, parse_jobs, seconds,
+    },
     limits::partition_qos,
     power::{
         AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes, time_to_wake,
@@ -37,7 +45,13 @@ pub(crate) use self::{
     samples::Samples,
     state::{HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
 };
-pub use self::{jobs::JobStatus, reservations::Reservation};
+pub use self::{
+    gpu_history::CardHistory,
+    job_id::JobId,
+    job_records::{JobDescription, JobRecord},
+    jobs::JobStatus,
+    reservations::Reservation,
+};
 
 /// The Slurm account that everyone's association is in.
 pub(crate) const ACCOUNT: &str = "people";

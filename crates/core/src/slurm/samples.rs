@@ -9,7 +9,7 @@ const FRESH_SECONDS: u64 = 300;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Samples {
     /// In seconds since 1970.
-    at: u64,
+    pub(super) at: u64,
     /// By nvidia-smi's index.
     pub(crate) cards: BTreeMap<usize, CardSample>,
     pub(crate) strays: Vec<Stray>,

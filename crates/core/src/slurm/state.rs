@@ -1,6 +1,6 @@
 //! What the controller says of its nodes.
 
-use super::samples::Samples;
+use super::{jobs::card_numbers, samples::Samples};
 use crate::model::names::join;
 
 /// The starts of the reasons that Slurm, or a run of ours, gives for taking a node out of
@@ -29,6 +29,8 @@ pub(crate) struct NodeState {
     /// When that was given, in seconds since 1970.
     pub(crate) reason_time: Option<u64>,
     pub(crate) cpus_in_use: u64,
+    /// Slurm's numbers of the cards that jobs hold, also where it hides those jobs.
+    pub(crate) held_cards: Vec<usize>,
     pub(crate) samples: Option<Samples>,
     /// Since the controller last started.
     has_registered: bool,
@@ -62,6 +64,13 @@ impl NodeState {
     /// Whether a job could start there before someone says so.
     pub(crate) fn may_get_jobs(&self) -> bool {
         !self.is_out_of_service() || self.health_problem().is_some()
+    }
+
+    /// Whether anyone's ordinary job could start there now, given room.
+    pub(crate) fn takes_jobs(&self) -> bool {
+        let closed =
+            ["not_responding", "reserved", "maintenance", "invalid_reg", "unknown", "future"];
+        !self.is_out_of_service() && !closed.iter().any(|it| self.is(it))
     }
 
     pub(crate) fn is(&self, word: &str) -> bool {
@@ -113,6 +122,7 @@ pub(crate) fn parse_nodes(text: &str) -> Vec<NodeState> {
             reason,
             reason_time: reason_time.flatten(),
             cpus_in_use: value("CPUAlloc=")?.parse().ok()?,
+            held_cards: value("GresUsed=").map(card_numbers).unwrap_or_default(),
             samples: extra.and_then(Samples::parse),
             has_registered: value("SlurmdStartTime=")? != "None",
         })

@@ -15,6 +15,10 @@ pub struct Instance {
     pub id: Option<MachineId>,
     /// Whether it is on.
     pub running: bool,
+    /// Its type, such as `g6.xlarge`.
+    pub kind: Option<String>,
+    /// Its state in the cloud's own words.
+    pub state: Option<String>,
     /// Whether it exists only while jobs need it.
     pub elastic: bool,
     /// Whether this run turned it on, so that it is worth waiting for.

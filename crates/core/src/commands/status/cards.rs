@@ -16,13 +16,15 @@ const IDLE_SECONDS: u64 = 30 * 60;
 
 pub(super) fn of_node(
     node: &Node,
+    held: &[usize],
     holders: &HashMap<(String, usize), Holder>,
     jobs: &HashMap<&str, &JobStatus>,
     samples: Option<&Samples>,
 ) -> Vec<CardStatus> {
     let order = slurm::slurm_order(node);
     let card = |(index, gpu): (usize, &Gpu)| {
-        let holder = holders.get(&(node.name.to_string(), order.iter().position(|it| *it == gpu)?));
+        let number = order.iter().position(|it| *it == gpu)?;
+        let holder = holders.get(&(node.name.to_string(), number));
         let (job, user) = holder.map(|it| (it.job.clone(), it.user.clone())).unzip();
         let sample = samples.and_then(|it| it.cards.get(&index));
         let running = holder.and_then(|it| jobs.get(it.task.as_str()));
@@ -38,7 +40,9 @@ pub(super) fn of_node(
         Some(CardStatus {
             index,
             kind: gpu.kind.clone(),
+            held: holder.is_some() || held.contains(&number),
             job,
+            task: holder.map(|it| it.task.clone()),
             user,
             seconds_left: running.and_then(|it| it.seconds_left),
             use_percent: sample.map(|it| it.use_percent),
@@ -95,6 +99,7 @@ mod tests {
         let jobs = slurm::parse_jobs(&answer);
         let cards = of_node(
             &node,
+            &[],
             &[holder(0, "1"), holder(1, "2")].into(),
             &jobs.iter().map(|it| (it.status.id.as_str(), &it.status)).collect(),
             slurm::parse_nodes(text)[0].samples.as_ref(),

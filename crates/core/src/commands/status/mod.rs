@@ -96,7 +96,8 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     let samples = |name: &str| state(name)?.samples.as_ref().filter(|it| it.is_fresh(now));
     for (status, node) in report.nodes.iter_mut().zip(&record.nodes) {
         let name = node.name.as_str();
-        status.cards = cards::of_node(node, &holders, &jobs, samples(name));
+        let held = state(name).map(|it| it.held_cards.as_slice()).unwrap_or_default();
+        status.cards = cards::of_node(node, held, &holders, &jobs, samples(name));
         report.findings.extend(state(name).and_then(|it| self_drain(it, Level::Warning)));
     }
     let names = record.nodes.iter().map(|node| node.name.as_str());
@@ -113,7 +114,7 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
 }
 
 /// From the controller's record, or else from the copy that a login node has, which lacks the shares.
-async fn overview(
+pub(super) async fn overview(
     session: &Session<'_>,
     hosts: &[Host],
 ) -> Result<(Remote, Overview, IndexMap<HostPath, Share>)> {
@@ -151,6 +152,10 @@ fn unmeasured_status(host: &Host) -> Option<NodeStatus> {
         gpu_types: IndexMap::new(),
         partitions: host.partitions.clone(),
         cards: Vec::new(),
+        takes_jobs: false,
+        explanation: None,
+        features: Vec::new(),
+        instance: None,
     })
 }
 

@@ -1,0 +1,61 @@
+//! The changes that the page can make. They are made one at a time.
+
+use cluster_core::{
+    names::NodeName,
+    run::{self, Context, JobChange, JobId, Report},
+    spec::Spec,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{Launcher, answers::Answers, questions::Question, reply::Reply};
+
+pub(crate) enum Change {
+    Job(JobId, JobChange),
+    /// With the reason.
+    Drain(NodeName, Option<String>),
+    Resume(NodeName),
+}
+
+/// A change, and where its reply goes.
+pub(crate) type Order = (Change, oneshot::Sender<Reply>);
+
+pub(crate) async fn carry_out(
+    mut orders: mpsc::Receiver<Order>,
+    context: &Context<'_>,
+    spec: &Spec,
+    launcher: &dyn Launcher,
+    answers: &Answers,
+) {
+    while let Some((change, reply)) = orders.recv().await {
+        // Nobody expects a change that they gave up waiting for.
+        if reply.is_closed() {
+            continue;
+        }
+        let end = launcher.begin_change(&change.command());
+        let report = change.make(context, spec).await;
+        end(&report);
+        answers.renew(Question::follows_changes);
+        // The tab may have been closed meanwhile.
+        let _ = reply.send(Reply::of_report(&report));
+    }
+}
+
+impl Change {
+    fn command(&self) -> String {
+        match self {
+            Self::Job(id, change) => format!("{change:?} job {id}").to_lowercase(),
+            Self::Drain(node, _) => format!("drain node {node}"),
+            Self::Resume(node) => format!("resume node {node}"),
+        }
+    }
+
+    async fn make(&self, context: &Context<'_>, spec: &Spec) -> Report {
+        match self {
+            Self::Job(id, change) => run::change_job(context, spec, id, *change).await,
+            Self::Drain(node, reason) => {
+                run::drain_nodes(context, spec, &[node.to_string()], reason.as_deref()).await
+            }
+            Self::Resume(node) => run::resume_nodes(context, spec, &[node.to_string()]).await,
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What the page can ask, and which of core's commands answers it.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use cluster_core::{
+    names::NodeName,
+    run::{
+        self, ConfigQuery, Context, JobId, JobStream, LogQuery, Outcome, UsageGroup, UsageQuery,
+    },
+    spec::Spec,
+};
+
+use crate::{Launcher, reply::Reply};
+
+const LOG_LINES: u32 = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Question {
+    Status,
+    QueuedJobs,
+    EndedJobs,
+    Job(JobId),
+    GpuUse(JobId),
+    Output(JobId, JobStream),
+    /// For so many days up to now.
+    Usage(UsageGroup, u16),
+    /// Of one node and one service.
+    Log(NodeName, &'static str),
+    Doctor,
+    Revisions,
+    /// `None` for the present revision.
+    Config(Option<u64>),
+    /// `None` for the list.
+    Runs(Option<String>),
+}
+
+impl Question {
+    /// The shortest time between two answers.
+    pub(crate) fn interval(&self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Output(..) => 2,
+            Self::Status | Self::QueuedJobs | Self::Job(_) => 3,
+            Self::Log(..) | Self::Runs(_) => 5,
+            Self::GpuUse(_) => 15,
+            Self::EndedJobs | Self::Revisions | Self::Config(_) => 30,
+            Self::Usage(..) => 60,
+            Self::Doctor => 600,
+        })
+    }
+
+    /// Only root on the hosts can answer it.
+    pub(crate) fn is_for_admins(&self) -> bool {
+        matches!(self, Self::Log(..) | Self::Doctor | Self::Revisions | Self::Config(_))
+    }
+
+    /// A change to a job or a node can make its answer wrong.
+    pub(crate) fn follows_changes(&self) -> bool {
+        matches!(self, Self::Status | Self::QueuedJobs | Self::Job(_) | Self::Runs(None))
+    }
+
+    pub(crate) async fn ask(
+        &self,
+        context: &Context<'_>,
+        spec: &Spec,
+        launcher: &dyn Launcher,
+    ) -> Reply {
+        match self {
+            Self::Status => Reply::of_report(&run::status(context, spec).await),
+            Self::QueuedJobs => Reply::of(run::queued_jobs(context, spec).await),
+            Self::EndedJobs => Reply::of(run::ended_jobs(context, spec).await),
+            Self::Job(id) => Reply::of(run::job(context, spec, id).await),
+            Self::GpuUse(id) => Reply::of(run::job_gpu_use(context, spec, id).await),
+            Self::Output(id, stream) => {
+                Reply::of(run::job_output(context, spec, id, *stream).await)
+            }
+            Self::Usage(by, days) => {
+                let mut query = UsageQuery::default();
+                (query.by, query.since) = (*by, format!("{days}d").parse().ok());
+                Reply::of_report(&run::usage(context, spec, &query).await)
+            }
+            Self::Log(node, service) => {
+                let mut query = LogQuery::default();
+                (query.nodes, query.services, query.lines) =
+                    (vec![node.to_string()], vec![(*service).into()], LOG_LINES);
+                Reply::of_report(&run::logs(context, spec, &query).await)
+            }
+            Self::Doctor => match run::doctor(context, spec).await {
+                // The faults that it found are its answer.
+                report if report.outcome == Outcome::Refused => Reply::new(StatusCode::OK, &report),
+                report => Reply::of_report(&report),
+            },
+            Self::Revisions | Self::Config(_) => {
+                let mut query = ConfigQuery::default();
+                match self {
+                    Self::Config(revision) => query.revision = *revision,
+                    _ => query.list = true,
+                }
+                let mut report = run::config(context, spec, &query).await;
+                // The page may be on a wall.
+                report.config = report.config.as_deref().map(run::blot_config);
+                Reply::of_report(&report)
+            }
+            Self::Runs(run) => Reply::of(launcher.runs(run.as_deref())),
+        }
+    }
+}
