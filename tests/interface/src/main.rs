@@ -12,9 +12,9 @@ use xshell::{Shell, cmd};
 
 use crate::{checkout::Checkout, listing::Listing};
 
-const LIBRARIES: [&str; 3] = ["cluster_core", "cluster_onprem_ssh", "cluster_aws"];
+const LIBRARIES: [&str; 4] = ["cluster_core", "cluster_onprem_ssh", "cluster_aws", "cluster_web"];
 /// The folders in `crates` that use `core`.
-const USERS_OF_CORE: [&str; 3] = ["onprem-ssh", "aws", "cli"];
+const USERS_OF_CORE: [&str; 4] = ["onprem-ssh", "aws", "web", "cli"];
 /// Has the listing of each release, as `COMMIT.txt`.
 const RELEASES: &str = "tests/interface/released";
 
