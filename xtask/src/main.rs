@@ -221,7 +221,7 @@ fn as_root(shell: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
     } else {
         shell
             .cmd("sudo")
-            .arg("--preserve-env=CLUSTER_TESTBED_CACHE,UPDATE_EXPECT")
+            .arg("--preserve-env=CLUSTER_TESTBED_CACHE,CLUSTER_TESTBED_PATIENCE,UPDATE_EXPECT")
             .arg(program.as_ref())
     }
 }

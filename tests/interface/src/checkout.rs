@@ -31,7 +31,7 @@ impl Checkout {
         let folders: Vec<String> = old.iter().map(|name| format!("crates/{name}")).collect();
         // A crate that is newer than the release stays as it is today.
         let listed = cmd!(shell, "git ls-tree --name-only {commit} {folders...}").quiet().read()?;
-        let folders = &Vec::from_iter(listed.lines());
+        let folders = Vec::from_iter(listed.lines());
         for folder in &folders {
             shell.remove_path(directory.join(folder))?;
         }

@@ -39,7 +39,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let seconds = std::env::var("CLUSTER_TESTBED_PATIENCE").ok().map(|it| it.parse().unwrap());
+    let deadline = Instant::now() + seconds.map_or(PATIENCE, Duration::from_secs);
     loop {
         let asked_at = Instant::now();
         if condition() {

@@ -244,7 +244,7 @@ pub(super) fn a_cut_connection_is_shown_and_mended(lab: &Lab) {
 
 pub(super) fn instances_are_shown(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
-    account::config(lab, &[], "", "");
+    account::config(lab, &[], "job: { instance_type: m5.large, count: 1 }", "");
     cloud.cluster("up").succeeded();
     let server = WebServer::start(lab, cloud.command("exec cluster web --no-open"));
     let browser = Browser::start(lab);

@@ -16,7 +16,7 @@ fn assert_refused((status, body): (u16, String), wanted: u16, words: &str) {
 pub(super) fn other_sites_and_users_are_kept_out(lab: &Lab) {
     let [head] = lab.hosts(["head"]);
     lab.config(&[HEAD], "");
-    lab.run("cluster web --no-open").exited(2).says("not the controller of any cluster");
+    lab.run("cluster web --no-open").exited(1).says("not the controller of any cluster");
     lab.up();
     let held = submit(&head, "--hold", "true");
     let (cancel, is_queued) =

@@ -1,9 +1,11 @@
 //! GPUs as Slurm's generic resources. Explicit device files need no NVML plugin.
 
+use indexmap::IndexMap;
+
 use super::conf::HEADER;
 use crate::{
     cluster::{Cluster, Gpu, Node},
-    model::slurm_version::Version,
+    model::{hostlist, slurm_version::Version},
     spec::Isolation,
 };
 
@@ -45,9 +47,15 @@ pub(super) fn of_node(cluster: &Cluster, node: &Node) -> Option<String> {
 pub(super) fn conf(cluster: &Cluster) -> String {
     // Keeps `--exclusive` from handing the excluded cards out.
     let flags = if cluster.oldest_slurm() >= Version(23, 2) { " Flags=explicit" } else { "" };
-    let mut text = HEADER.to_owned();
+    // slurmctld reads the whole file once for each elastic node, so a group's nodes share their lines.
+    let mut alike = IndexMap::<_, Vec<_>>::new();
     for node in cluster.compute_nodes() {
-        let name = &node.name;
+        let key = node.group().map_or((false, node.name.as_str()), |it| (true, it.as_str()));
+        alike.entry(key).or_default().push(node);
+    }
+    let mut text = HEADER.to_owned();
+    for nodes in alike.values() {
+        let (node, name) = (nodes[0], hostlist::fold(nodes.iter().map(|it| &it.name)));
         for Gpu { kind, minor, .. } in slurm_order(node) {
             text += &format!(
                 "NodeName={name} Name=gpu Type={kind} File=/dev/nvidia{minor} {ONLY_NVIDIA}\n"

@@ -162,8 +162,6 @@ fn queued(fields: &Fields, now: u64) -> Option<JobRecord> {
         times("tres-per-node", "NumNodes"),
         times("tres-per-task", "NumTasks"),
     ];
-    // As wait(2) gives it.
-    let status = number("exit_code").filter(|it| it & 0x7f == 0).map(|it| (it >> 8 & 0xff) as u32);
     Some(JobRecord {
         id: id.parse().ok()?,
         number: number("JobID")?,
@@ -187,14 +185,18 @@ fn queued(fields: &Fields, now: u64) -> Option<JobRecord> {
         seconds_run: seconds(text("TimeUsed")).unwrap_or(0),
         seconds_allowed: seconds(text("TimeLimit")),
         seconds_left: seconds(text("TimeLeft")).filter(|_| !waits && !has_ended),
-        exit_status: status.filter(|_| has_own_status(&state)),
+        exit_status: exit_status(&state, text("exit_code")),
         nodes,
         state,
     })
 }
 
-fn has_own_status(state: &str) -> bool {
-    ["completed", "failed"].contains(&state)
+/// `code` is `STATUS:SIGNAL`, or from an older squeue as wait(2) gives it.
+fn exit_status(state: &str, code: &str) -> Option<u32> {
+    let from_wait =
+        || code.parse::<u32>().ok().filter(|it| it & 0x7f == 0).map(|it| it >> 8 & 0xff);
+    let status = code.strip_suffix(":0").and_then(|it| it.parse().ok()).or_else(from_wait);
+    status.filter(|_| ["completed", "failed"].contains(&state))
 }
 
 /// Reads what `list_queue` prints for [`QUEUE_FIELDS`], after `show_time`.
@@ -274,10 +276,7 @@ pub(crate) fn parse_history(answer: &Answer) -> Vec<JobRecord> {
             seconds_run,
             seconds_allowed: seconds(allowed),
             seconds_left: None,
-            exit_status: status
-                .strip_suffix(":0")
-                .and_then(|it| it.parse().ok())
-                .filter(|_| has_own_status(&state)),
+            exit_status: exit_status(&state, status),
             state,
         })
     };
@@ -352,6 +351,12 @@ mod tests {
         ];
         assert_eq!(lists.map(gpus_asked), [2, 2, 2, 1, 1, 0, 0, 0]);
         assert_eq!(gpus_held("cpu=1,gres/gpu:t4=1,gres/gpu=3,gres/gpu:a100=2"), Some(3));
+    }
+
+    #[test]
+    fn a_signal_is_no_exit_status() {
+        let statuses = ["3:0", "768", "0:9", "9"].map(|code| exit_status("failed", code));
+        assert_eq!(statuses, [Some(3), Some(3), None, None]);
     }
 
     #[test]
