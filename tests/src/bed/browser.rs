@@ -173,8 +173,15 @@ impl<'a> Browser<'a> {
         fs_err::create_dir_all(&directory).unwrap();
         self.save_screenshot(&directory.join(format!("{name}.png")));
         assert_eq!(self.complaints(), [""; 0]);
-        let is_sound = "[document.documentElement.scrollWidth <= innerWidth, !/undefined|NaN|null|\\[object/.test(document.body.innerText)]";
-        assert_eq!(self.evaluate(is_sound), json!([true, true]), "{name}");
+        assert_eq!(
+            self.evaluate("document.documentElement.scrollWidth <= innerWidth"),
+            true,
+            "{name}"
+        );
+        // A log may hold any word.
+        let text = "[...document.querySelectorAll('pre')].reduce((text, log) => text.replace(log.innerText, ''), document.body.innerText)";
+        let slips = self.evaluate(&format!(r"{text}.match(/.*(undefined|NaN|null|\[object).*/g)"));
+        assert_eq!(slips, Value::Null, "{name}");
     }
 }
 
