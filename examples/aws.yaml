@@ -6,7 +6,7 @@ aws:
   ssh_allowed_cidrs: [203.0.113.0/24]   # replace this with your own network
   controller: { instance_type: m7i-flex.large, elastic_ip: true }
   groups:
-    job: { instance_type: m7i-flex.xlarge, count: 1 }
+    job: { instance_type: c7i-flex.large, count: 1 }
 
 storage:
   /efs:

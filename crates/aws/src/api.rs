@@ -28,6 +28,7 @@ pub(crate) struct Api {
     pub(crate) region: Region,
     pub(crate) ec2: aws_sdk_ec2::Client,
     pub(crate) efs: aws_sdk_efs::Client,
+    pub(crate) fsx: aws_sdk_fsx::Client,
     pub(crate) iam: aws_sdk_iam::Client,
     pub(crate) logs: aws_sdk_cloudwatchlogs::Client,
     pub(crate) quotas: aws_sdk_servicequotas::Client,
@@ -36,6 +37,10 @@ pub(crate) struct Api {
 }
 
 pub(crate) async fn settings(region: Option<&str>) -> aws_config::SdkConfig {
+    loader(region).load().await
+}
+
+pub(crate) fn loader(region: Option<&str>) -> aws_config::ConfigLoader {
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(Duration::from_secs(10))
         .operation_attempt_timeout(Duration::from_secs(60));
@@ -45,7 +50,7 @@ pub(crate) async fn settings(region: Option<&str>) -> aws_config::SdkConfig {
     if let Some(region) = region {
         loader = loader.region(aws_config::Region::new(region.to_owned()));
     }
-    loader.load().await
+    loader
 }
 
 impl Api {
@@ -60,6 +65,7 @@ impl Api {
             })?,
             ec2: aws_sdk_ec2::Client::new(&config),
             efs: aws_sdk_efs::Client::new(&config),
+            fsx: aws_sdk_fsx::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),
             logs: aws_sdk_cloudwatchlogs::Client::new(&config),
             is_steward: false,

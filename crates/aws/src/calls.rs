@@ -44,10 +44,23 @@ pub(crate) enum Need {
     Elastic,
     Spot,
     Logs,
+    Reservation,
+    Lustre,
+    OwnLustre,
+    LustreLinks,
+    /// A role gets a policy that we write.
+    RolePolicy,
 }
 
+macro_rules! first_name {
+    ($first:ident $($other:ident)?) => {
+        stringify!($first)
+    };
+}
+
+/// After `as` comes AWS's own name for a call, where two services have one of that name.
 macro_rules! calls {
-    ($($service:literal { $($need:ident { $($scope:ident [$($name:ident),+])+ })+ })+) => {
+    ($($service:literal { $($need:ident { $($scope:ident [$($name:ident $(as $wire:ident)?),+])+ })+ })+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(crate) enum Call { $($($($($name,)+)+)+)+ }
 
@@ -57,7 +70,7 @@ macro_rules! calls {
 
             /// As a policy names it.
             pub(crate) fn action(self) -> &'static str {
-                match self { $($($($(Self::$name => concat!($service, ":", stringify!($name)),)+)+)+)+ }
+                match self { $($($($(Self::$name => concat!($service, ":", first_name!($($wire)? $name)),)+)+)+)+ }
             }
         }
     };
@@ -70,13 +83,15 @@ calls! {
                 DescribeAddresses, DescribeImages, DescribeInstances, DescribeInstanceTypeOfferings,
                 DescribeInstanceTypes, DescribeInternetGateways, DescribeKeyPairs,
                 DescribeNetworkInterfaces, DescribePlacementGroups, DescribeRouteTables,
-                DescribeSecurityGroups, DescribeSubnets, DescribeVolumes, DescribeVpcs,
+                DescribeSecurityGroups, DescribeSubnets, DescribeVolumes,
+                DescribeVolumesModifications, DescribeVpcs,
                 GetConsoleOutput
             ]
             Create [ImportKeyPair]
             Tagged [
                 AuthorizeSecurityGroupIngress, CreateTags, DeleteKeyPair, DeleteSecurityGroup,
-                DeleteTags, DeleteVolume, RevokeSecurityGroupIngress, StartInstances, StopInstances,
+                DeleteTags, DeleteVolume, ModifyVolume,
+                RevokeSecurityGroupIngress, StartInstances, StopInstances,
                 TerminateInstances
             ]
             Borrowing [AttachVolume, DetachVolume, ModifyInstanceAttribute]
@@ -98,6 +113,8 @@ calls! {
         Elastic { Tagged [DeregisterImage] Mixed [CreateImage] }
         Efa { Tagged [AuthorizeSecurityGroupEgress] }
         Placement { Create [CreatePlacementGroup] Tagged [DeletePlacementGroup] }
+        Reservation { Read [DescribeCapacityReservations] }
+        Spot { Read [GetEbsDefaultKmsKeyId] }
         Snapshot { Read [DescribeSnapshots] }
         Profile {
             Read [DescribeIamInstanceProfileAssociations]
@@ -113,6 +130,15 @@ calls! {
             Create [CreateFileSystem]
             Tagged [DeleteFileSystem, PutLifecycleConfiguration, TagResource]
         }
+    }
+    "fsx" {
+        Lustre { Read [DescribeLustre as DescribeFileSystems] }
+        OwnLustre {
+            Read [DescribeDataRepositoryAssociations]
+            Create [CreateLustre as CreateFileSystem]
+            Tagged [DeleteDataRepositoryAssociation, DeleteLustre as DeleteFileSystem, TagLustre as TagResource]
+        }
+        LustreLinks { Mixed [CreateDataRepositoryAssociation] }
     }
     "logs" {
         Logs {
@@ -134,8 +160,9 @@ calls! {
             ]
             Grant [AttachRolePolicy]
         }
-        Steward { Read [GetInstanceProfile] Path [PutRolePolicy] }
-        Spot { SpotRole [CreateServiceLinkedRole] }
+        Steward { Read [GetInstanceProfile] }
+        RolePolicy { Path [PutRolePolicy] }
+        Spot { Read [ListServiceRoles as ListRoles] SpotRole [CreateServiceLinkedRole] }
     }
 }
 

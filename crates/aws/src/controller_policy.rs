@@ -13,7 +13,7 @@ use crate::{
     api::partition,
     calls::{Call, Need, Scope},
     existing::iam_path,
-    policy::{document, needs, through_ec2_keys},
+    policy::{document, has_role, needs, through_ec2_keys},
     resources::log_group_name,
     tags,
 };
@@ -62,12 +62,21 @@ pub(crate) fn of(spec: &Spec, aws: &AwsSpec, known_roles: &HashMap<String, Strin
     keys_only["ForAllValues:StringEquals"] =
         json!({ "aws:TagKeys": [tags::HOST_KEY, tags::LAUNCH_KEY] });
     keys_only["Null"] = json!({ "aws:TagKeys": "false" });
-    let named = (aws.subnet.iter().map(|id| format!("subnet/{id}")))
-        .chain(
-            machines().flat_map(|it| &it.security_groups).map(|id| format!("security-group/{id}")),
-        )
-        .chain(machines().flat_map(|it| &it.ami).map(|id| format!("image/{id}")))
-        .chain(["spot-instances-request/*".into()]);
+    let groups = || templates.iter().filter_map(|node| Some(node.group?.1));
+    let (reservation_groups, reservations): (Vec<_>, Vec<_>) =
+        groups().flat_map(|it| &it.capacity_reservation).partition(|it| it.is_group());
+    let named = (aws
+        .subnet
+        .iter()
+        .chain(groups().flat_map(|it| &it.subnets))
+        .map(|id| format!("subnet/{id}")))
+    .chain(reservations.iter().map(|id| format!("capacity-reservation/{id}")))
+    .chain(reservation_groups.first().map(|_| "capacity-reservation/*".into()))
+    // A reservation can be in a placement group of the user's.
+    .chain(reservations.first().map(|_| "placement-group/*".into()))
+    .chain(machines().flat_map(|it| &it.security_groups).map(|id| format!("security-group/{id}")))
+    .chain(machines().flat_map(|it| &it.ami).map(|id| format!("image/{id}")))
+    .chain(["spot-instances-request/*".into()]);
     let own = [
         "subnet/*",
         "security-group/*",
@@ -82,7 +91,7 @@ pub(crate) fn of(spec: &Spec, aws: &AwsSpec, known_roles: &HashMap<String, Strin
             Some(arn) => vec![arn.clone()],
             None => vec![role(format!("/{profile}")), role(format!("/*/{profile}"))],
         },
-        None if node.machine.iam_policies.is_empty() => Vec::new(),
+        None if !has_role(node.machine) => Vec::new(),
         None => {
             let (path, id) = (iam_path(region, name), "?".repeat(12));
             vec![role(format!("{path}cluster-{id}-{}", node.pool()))]
@@ -92,7 +101,10 @@ pub(crate) fn of(spec: &Spec, aws: &AwsSpec, known_roles: &HashMap<String, Strin
     let mut keys = through_ec2_keys(region.as_str());
     keys.1.retain(|_| spec.is_elastic());
     let is_read = |action: &&str| {
-        (action.starts_with("ec2:Describe") || action.starts_with("elasticfilesystem:"))
+        (action.starts_with("ec2:Describe")
+            || action.starts_with("elasticfilesystem:")
+            || *action == Call::DescribeLustre.action())
+            && *action != Call::DescribeVolumesModifications.action()
             && (needs(spec, Need::Elastic) || *action == Call::DescribeInstances.action())
     };
     let log_group = format!("arn:{partition}:logs:{region}:*:log-group:{}:*", log_group_name(name));
@@ -116,7 +128,9 @@ pub(crate) fn of(spec: &Spec, aws: &AwsSpec, known_roles: &HashMap<String, Strin
         (
             "LaunchWithNamed",
             run(),
-            json!(IndexSet::<_>::from_iter(named.map(|it| arn(&it)))),
+            json!(IndexSet::<_>::from_iter(
+                named.map(|it| arn(&it)).chain(reservation_groups.iter().map(ToString::to_string))
+            )),
             Value::Null,
         ),
         (

@@ -33,7 +33,7 @@ const NOT_SENT: &str = "NotSent";
 const THROTTLING: &[&str] =
     &["RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequests"];
 const CAPACITY: &[&str] = &[
-    "MaxSpotInstanceCountExceeded",
+    "ReservationCapacityExceeded",
     "Server.SpotInstanceTermination",
     "SpotMaxPriceTooLow",
     "Unsupported",
@@ -54,6 +54,7 @@ const ALREADY_THERE: &[&str] = &[
     "FileSystemAlreadyExists",
     "Gateway.NotAttached",
     "IdempotentParameterMismatch",
+    "IncorrectModificationState",
     "InvalidSubnet.Conflict",
     "MountTargetConflict",
     "Resource.AlreadyAssociated",
@@ -117,6 +118,7 @@ impl Refusal {
     pub(crate) fn is_quota(&self) -> bool {
         (self.code.ends_with("LimitExceeded") && !self.is_throttling())
             || self.code.ends_with("FreeAddressesInSubnet")
+            || self.code == "MaxSpotInstanceCountExceeded"
     }
 
     pub(crate) fn is_denied(&self) -> bool {
@@ -127,6 +129,7 @@ impl Refusal {
     pub(crate) fn is_already_there(&self) -> bool {
         self.is(ALREADY_THERE)
             || self.code.ends_with(".Duplicate")
+            || (self.call == Call::CreateServiceLinkedRole && self.code == "InvalidInput")
             || (self.call == Call::AttachVolume && self.code == "VolumeInUse")
             || (self.call == Call::AddRoleToInstanceProfile && self.code == "LimitExceeded")
     }
@@ -158,10 +161,10 @@ impl Refusal {
         let Self { call, code, message, .. } = self;
         let action = call.action();
         let (kind, what, remedy) = if code == NO_CREDENTIALS {
-            let remedy = "run `aws configure` or `aws sso login`, or set AWS_PROFILE";
+            let remedy = "run `aws login`, `aws sso login` or `aws configure`, or set AWS_PROFILE";
             (Code::Credentials, "there are no usable AWS credentials".into(), remedy.into())
         } else if self.is(EXPIRED) {
-            let remedy = "renew them, as with `aws sso login`; and check this machine's clock";
+            let remedy = "renew them, as with `aws login` or `aws sso login`; and check this machine's clock";
             (Code::Credentials, "your AWS credentials have expired".into(), remedy.into())
         } else if self.is(BAD_CREDENTIALS) {
             let remedy = "check AWS_PROFILE and its keys, that the region is enabled, and this machine's clock";
@@ -172,12 +175,26 @@ impl Refusal {
         } else if self.is(&["OptInRequired", "PendingVerification", "Blocked"]) {
             let remedy = "see AWS's words above; a new account can take hours to be verified";
             (Code::AccessDenied, format!("this account can't use {action} yet"), remedy.into())
+        } else if code == "FreeTierRestrictionError" || message.contains("Free Tier") {
+            let remedy = "use m7i-flex.large or c7i-flex.large; for other types and for GPUs, upgrade to the paid plan \
+                under Billing in the AWS console";
+            (
+                Code::Quota,
+                "the account is on AWS's free plan, which does not include this".into(),
+                remedy.into(),
+            )
+        } else if code == "ReservationCapacityExceeded" {
+            let remedy = "see what else runs in it; no on-demand instance is launched in its place";
+            (Code::NoCapacity, "its capacity reservation is full".into(), remedy.into())
+        } else if self.is(&["IncorrectModificationState", "VolumeModificationRateExceeded"]) {
+            let remedy = "try again later; AWS allows one change at a time, and four in 24 hours";
+            (Code::RefusedChange, "the volume has been changed too recently".into(), remedy.into())
         } else if self.is_capacity() {
             let remedy = "try again later; list fallbacks, as in `instance_type: [g6.xlarge, g5.xlarge]`; \
-                or, for a new cluster, set another `aws.zone`";
+                or give the group more `zones`";
             (
                 Code::NoCapacity,
-                "AWS has no room for this in the cluster's zone just now".into(),
+                "AWS has no room for this in its zone just now".into(),
                 remedy.into(),
             )
         } else if self.is_quota() {
@@ -210,6 +227,10 @@ pub(crate) fn is_capacity(code: &str) -> bool {
 fn quota(code: &str) -> &'static str {
     match code.trim_end_matches("LimitExceeded") {
         "Vcpu" => "vCPUs of this instance family (for GPUs it starts at 0)",
+        "MaxSpotInstanceCountExceeded" => {
+            "vCPUs of spot instances of this family (for GPUs it starts at 0)"
+        }
+        "Service" => "FSx storage",
         "Instance" => "instances",
         "Address" => "Elastic IP addresses",
         "Vpc" => "VPCs",
@@ -276,6 +297,8 @@ pub(crate) mod tests {
         for (code, kind) in [
             ("VcpuLimitExceeded", Code::Quota),
             ("InsufficientFreeAddressesInSubnet", Code::Quota),
+            ("MaxSpotInstanceCountExceeded", Code::Quota),
+            ("ReservationCapacityExceeded", Code::NoCapacity),
             ("Unsupported", Code::NoCapacity),
             ("Server.SpotInstanceTermination", Code::NoCapacity),
             ("ExpiredToken", Code::Credentials),

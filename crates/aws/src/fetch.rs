@@ -15,12 +15,27 @@ use futures::TryFutureExt;
 use secrecy::SecretString;
 
 use crate::{
-    api::{call, send, settings},
+    api::{call, loader, send, settings},
     calls::Call,
 };
 
 /// It is asked when no region is set, and says where the bucket is.
 const ANY_REGION: &str = "us-east-1";
+
+/// Downloads an object that is open to all, with no credentials.
+pub(crate) async fn public_object(
+    bucket: &str,
+    region: &'static str,
+    key: &str,
+) -> Result<Vec<u8>> {
+    let settings = loader(Some(region)).no_credentials().load().await;
+    let request = aws_sdk_s3::Client::new(&settings).get_object().bucket(bucket).key(key);
+    let failed =
+        |why: String| Finding::error(Code::SourceUnreadable, format!("can't read {key}")).log(&why);
+    let reply =
+        request.send().await.map_err(|error| failed(error.into_service_error().to_string()))?;
+    Ok(reply.body.collect().await.map_err(|error| failed(error.to_string()))?.to_vec())
+}
 
 /// Downloads an object from S3. `region` is a guess at the bucket's.
 pub async fn object(url: &S3Url, region: Option<&spec::Region>) -> Result<Vec<u8>> {

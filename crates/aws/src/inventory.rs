@@ -1,6 +1,6 @@
 //! From what exists in the account to the inventory that core works with.
 
-use std::num::NonZeroU16;
+use std::{collections::HashMap, num::NonZeroU16};
 
 use aws_sdk_ec2::types::{self as ec2, InstanceStateName};
 use cluster_core::{
@@ -105,10 +105,21 @@ pub(crate) fn whole(build: &Build) -> Inventory {
     inventory.reserve =
         (spec.is_elastic() && !build.api.is_steward).then(|| desired.reserve(aws, existing));
     let volumes = desired::volumes(spec);
+    let nodes = aws.nodes_that_live(&[Life::Always, Life::Elastic, Life::Template]);
+    let nodes: HashMap<_, _> = nodes.iter().map(|node| (&node.name, node)).collect();
     for Host { name, instance, .. } in &mut inventory.hosts {
-        let Some(instance) = instance else { continue };
-        instance.reaches_internet =
-            desired.place.reaches_internet(instance.public_address.is_some());
+        let Some((instance, node)) =
+            instance.as_mut().zip(name.as_ref().and_then(|it| nodes.get(it)))
+        else {
+            continue;
+        };
+        let places = &desired.places;
+        let place = existing
+            .instance(&node.name)
+            .and_then(|it| places.of(node, it))
+            .unwrap_or(&places.all_of(node)[0]);
+        instance.reaches_internet = place.reaches_internet(instance.public_address.is_some());
+        instance.zone = place.zone.parse().ok().filter(|_| places.has_own(node));
         for wanted in volumes.iter().filter(|wanted| Some(&wanted.server) == name.as_ref()) {
             let holder = instance.id.as_ref().map(AsRef::as_ref);
             let is_attached = |volume: &&ec2::Volume| {
@@ -128,9 +139,21 @@ pub(crate) fn whole(build: &Build) -> Inventory {
         }
     }
     let file_systems = build.wanted_file_systems().filter_map(|(path, efs)| {
-        Some((path.clone(), location(existing.file_system(path, efs)?, &desired.place.zone)?))
+        Some((path.clone(), location(existing.file_system(path, efs)?, &desired.places.main.zone)?))
     });
     inventory.file_systems = file_systems.collect();
+    for (path, efs) in build.wanted_file_systems() {
+        let found = existing.file_system(path, efs);
+        let zones = desired
+            .places
+            .all()
+            .into_iter()
+            .filter_map(|it| Some((it.zone.parse().ok()?, location(found?, &it.zone)?)));
+        inventory.file_systems_by_zone.insert(path.clone(), zones.collect());
+    }
+    let lustre = desired::wanted_lustre(spec)
+        .filter_map(|(path, it)| Some((path.clone(), existing.lustre_for(path, it)?.location()?)));
+    (inventory.lustre, inventory.has_unfinished_storage) = (lustre.collect(), build.lacks_lustre());
     inventory.admin = Some(desired.admins.permanent(existing));
     inventory
 }

@@ -30,6 +30,6 @@ pub use self::{
     controller_policy::controller_policy,
     fetch::{object, secret},
     list::list,
-    policy::iam_policy,
+    policy::{MANAGED_POLICY_SIZE, iam_policy},
     provider::Aws,
 };

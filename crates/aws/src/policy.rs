@@ -2,16 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::spec::{AwsNode, Backing, Location, PasswordSource, Share, Spec};
+use cluster_core::spec::{
+    AwsNode, Backing, BucketAccess, BucketPath, Location, MachineSpec, PasswordSource, Share, Spec,
+};
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use crate::{
     api::partition,
     calls::{Call, Need, Scope},
+    desired::wanted_lustre,
     tags,
 };
 
 pub(crate) const SPOT_SERVICE: &str = "spot.amazonaws.com";
+const LINK_SERVICE: &str = "s3.data-source.lustre.fsx.amazonaws.com";
+/// The most characters that IAM takes in a managed policy, white space aside.
+pub const MANAGED_POLICY_SIZE: usize = 6144;
 
 pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
     let Some(aws) = &spec.aws else { return false };
@@ -29,7 +36,7 @@ pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
         }
         Need::Efs => backings.any(|it| matches!(it, Backing::Efs(_))),
         Need::OwnEfs => backings.any(|it| matches!(it, Backing::Efs(efs) if efs.id.is_none())),
-        Need::Role => needs(spec, Need::Steward) || machines.any(|it| !it.iam_policies.is_empty()),
+        Need::Role => needs(spec, Need::Steward) || machines.any(has_role),
         Need::Profile => {
             needs(spec, Need::Role) || machines.any(|it| it.instance_profile.is_some())
         }
@@ -37,7 +44,54 @@ pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
         Need::Elastic => spec.is_elastic(),
         Need::Spot => aws.samples().iter().any(AwsNode::is_spot),
         Need::Logs => spec.ships_logs(),
+        Need::Reservation => aws.groups.values().any(|it| it.capacity_reservation.is_some()),
+        Need::Lustre => wanted_lustre(spec).next().is_some(),
+        Need::OwnLustre => wanted_lustre(spec).any(|(_, it)| it.id.is_none()),
+        Need::LustreLinks => wanted_lustre(spec).any(|(_, it)| !it.s3.is_empty()),
+        Need::RolePolicy => needs(spec, Need::Steward) || machines.any(|it| !it.buckets.is_empty()),
     }
+}
+
+/// Whether the config gives its instances rights, for which a role is made.
+pub(crate) fn has_role(machine: &MachineSpec) -> bool {
+    !machine.iam_policies.is_empty() || !machine.buckets.is_empty()
+}
+
+/// What a role may do in `buckets`. `None` if there are none.
+pub(crate) fn bucket_policy(
+    buckets: &IndexMap<BucketPath, BucketAccess>,
+    partition: &str,
+) -> Option<Value> {
+    let (mut listed, mut read, mut written) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for (path, access) in buckets {
+        let (bucket, keys) = path.as_str().split_once('/').unwrap_or((path.as_str(), ""));
+        let rest = if keys.is_empty() || keys.ends_with('/') { "*" } else { "" };
+        let objects = format!("arn:{partition}:s3:::{bucket}/{keys}{rest}");
+        listed.insert(format!("arn:{partition}:s3:::{bucket}"));
+        written.extend((*access == BucketAccess::Write).then(|| objects.clone()));
+        read.insert(objects);
+    }
+    let statements = [
+        ("List", vec!["s3:GetBucketLocation", "s3:ListBucket"], json!(listed), Value::Null),
+        (
+            "Read",
+            vec!["s3:GetObject", "s3:GetObjectTagging", "s3:GetObjectVersion"],
+            json!(read),
+            Value::Null,
+        ),
+        (
+            "Write",
+            vec![
+                "s3:AbortMultipartUpload",
+                "s3:DeleteObject",
+                "s3:PutObject",
+                "s3:PutObjectTagging",
+            ],
+            json!(written),
+            Value::Null,
+        ),
+    ];
+    (!buckets.is_empty()).then(|| document(statements))
 }
 
 fn borrowed_volume(share: &Share) -> Option<&str> {
@@ -76,14 +130,14 @@ pub(crate) fn through_ec2_keys(region: &str) -> (&'static str, Vec<&'static str>
 }
 
 /// The IAM policy that an operator needs for the cluster of `spec`. With no spec, it is for any
-/// cluster whose config names no object or secret.
+/// cluster whose config names no object, secret or bucket.
 pub fn iam_policy(spec: Option<&Spec>) -> Value {
     let aws = spec.and_then(|spec| spec.aws.as_ref());
     let wanted = |need| spec.is_none_or(|spec| needs(spec, need));
     let actions = |scope| -> Vec<&str> {
         let calls =
             Call::ALL.iter().filter(|(_, its_scope, need)| *its_scope == scope && wanted(*need));
-        calls.map(|(call, ..)| call.action()).collect()
+        Vec::from_iter(IndexSet::<_>::from_iter(calls.map(|(call, ..)| call.action())))
     };
     let name = spec.map_or("*", |spec| spec.name.as_str());
     let region = aws.map_or("*", |aws| aws.region.as_str());
@@ -129,9 +183,29 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
     reads
         .retain(|action| named.iter().any(|arn| arn.split(':').nth(2) == action.split(':').next()));
 
+    let services = [
+        (Need::Efs, "elasticfilesystem.amazonaws.com"),
+        (Need::Spot, SPOT_SERVICE),
+        (Need::OwnLustre, "fsx.amazonaws.com"),
+        (Need::LustreLinks, LINK_SERVICE),
+    ];
+    let services: Vec<_> =
+        services.into_iter().filter(|(need, _)| wanted(*need)).map(|(_, it)| it).collect();
+    let links = spec.into_iter().flat_map(wanted_lustre).flat_map(|(_, it)| &it.s3);
+    let linked = links
+        .filter_map(|it| it.url.as_str().split('/').nth(2))
+        .flat_map(|it| ["", "/*"].map(|end| format!("arn:{partition}:s3:::{it}{end}")));
+    let linked = BTreeSet::from_iter(linked);
+
     let statements = [
         ("ReadNamed", reads, json!(named), Value::Null),
-        ("Read", actions(Scope::Read), json!("*"), Value::Null),
+        (
+            "Read",
+            [actions(Scope::Read), only_if(Need::OwnLustre, &["ec2:GetSecurityGroupsForVpc"])]
+                .concat(),
+            json!("*"),
+            Value::Null,
+        ),
         ("Create", actions(Scope::Create), json!("*"), with_tag("RequestTag")),
         (
             "ChangeOwn",
@@ -156,10 +230,30 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
             json!({ "StringLike": here }),
         ),
         (
-            "EfsServiceRole",
-            only_if(Need::Efs, &["iam:CreateServiceLinkedRole"]),
+            "ServiceRoles",
+            Vec::from_iter(
+                (!services.is_empty()).then_some(Call::CreateServiceLinkedRole.action()),
+            ),
             json!("*"),
-            json!({ "StringEquals": { "iam:AWSServiceName": "elasticfilesystem.amazonaws.com" } }),
+            json!({ "StringEquals": { "iam:AWSServiceName": services } }),
+        ),
+        (
+            "TagLustreAtCreation",
+            only_if(Need::OwnLustre, &["fsx:TagResource"]),
+            json!("*"),
+            with_tag("RequestTag"),
+        ),
+        (
+            "LinkRole",
+            only_if(Need::LustreLinks, &["iam:AttachRolePolicy", "iam:PutRolePolicy"]),
+            json!(format!("{iam}:role/aws-service-role/{LINK_SERVICE}/*")),
+            Value::Null,
+        ),
+        (
+            "LinkBuckets",
+            only_if(Need::LustreLinks, &["s3:Get*", "s3:List*", "s3:PutObject"]),
+            json!(linked),
+            Value::Null,
         ),
         (
             "OwnRoles",
@@ -175,12 +269,6 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
             with_tag("ResourceTag"),
         ),
         (
-            "SpotServiceRole",
-            actions(Scope::SpotRole),
-            json!("*"),
-            json!({ "StringEquals": { "iam:AWSServiceName": SPOT_SERVICE } }),
-        ),
-        (
             "OwnLogGroup",
             [
                 actions(Scope::LogGroup),
@@ -192,17 +280,34 @@ pub fn iam_policy(spec: Option<&Spec>) -> Value {
             ))),
             Value::Null,
         ),
-        ("Grant", actions(Scope::Grant), json!(ours("role")), only_listed),
+        (
+            "Grant",
+            if spec.is_some() && policies.is_empty() { Vec::new() } else { actions(Scope::Grant) },
+            json!(ours("role")),
+            only_listed,
+        ),
         ("PassRole", only_if(Need::Profile, &["iam:PassRole"]), json!(passed), Value::Null),
     ];
-    document(statements)
+    let mut policy = document(statements);
+    if policy.to_string().len() > MANAGED_POLICY_SIZE {
+        // The ids are only for the reader.
+        policy["Statement"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_object_mut)
+            .for_each(|it| drop(it.shift_remove("Sid")));
+    }
+    policy
 }
 
 /// Each statement is its id, actions, resources and condition.
 pub(crate) fn document<'a>(
     statements: impl IntoIterator<Item = (&'a str, Vec<&'a str>, Value, Value)>,
 ) -> Value {
-    let statements = statements.into_iter().filter(|(_, actions, ..)| !actions.is_empty());
+    let statements = statements
+        .into_iter()
+        .filter(|(_, actions, resources, _)| !actions.is_empty() && *resources != json!([]));
     let statements = statements.map(|(id, actions, resource, condition)| {
         let mut statement =
             json!({ "Sid": id, "Effect": "Allow", "Action": actions, "Resource": resource });

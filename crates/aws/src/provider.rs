@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use cluster_core::{
     event::Operator,
     finding::{Code, Finding, Result},
-    names::{ClusterName, NodeName},
+    names::{ClusterId, ClusterName, NodeName},
     provider::{
         Cloud, Data, Inventory, Keyring, Milestone, OnDemand, Proposal, Provider, Testimony,
     },
@@ -23,7 +23,7 @@ use crate::{
     desired::{Desired, taken},
     diagnostics,
     error::{self, Error},
-    existing::{Existing, describe_file_system, describe_volume},
+    existing::{Existing, Lustre, describe_file_system, describe_volume},
     inventory,
     resources::{self, Build, Removal},
     rollback::RollbackPoint,
@@ -206,6 +206,7 @@ fn losses(removal: &Removal, proposal: &mut Proposal) {
             .iter()
             .map(describe_volume)
             .chain(removal.existing.file_systems.iter().map(describe_file_system))
+            .chain(removal.existing.own_lustre().map(Lustre::describe))
             .chain(removal.existing.log_group.as_ref().map(|_| "the logs in CloudWatch".into()));
         proposal.losses.extend(data.map(|what| format!("deletes {what}")));
     }
@@ -235,6 +236,7 @@ impl Cloud for Aws {
         let work = Work::dry(&changes);
         let build = self.build(&work, spec, &desired, &existing)?;
         build.pass().await?;
+        build.lustre().await?;
         let removal = build.removal();
         removal.pass().await?;
 
@@ -269,7 +271,7 @@ impl Cloud for Aws {
             loop {
                 self.build(&work, spec, &desired, &existing)?.pass().await?;
                 if work.is_settled().await? {
-                    desired.taken = taken(&self.api, spec, &desired.place, &existing).await?;
+                    desired.taken = taken(&self.api, spec, &desired.places, &existing).await?;
                     return Ok(inventory::whole(&self.build(&work, spec, &desired, &existing)?));
                 }
                 existing = self.existing(spec).await?;
@@ -280,6 +282,23 @@ impl Cloud for Aws {
             self.await_launched(&work).await;
         }
         work.finish(result)
+    }
+
+    async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
+        let work = self.work();
+        work.memory().salt = Some(ClusterId::random()?.to_string());
+        let passes = async {
+            let (mut existing, desired) = self.survey(spec).await?;
+            loop {
+                let build = self.build(&work, spec, &desired, &existing)?;
+                build.lustre().await?;
+                if work.is_settled().await? {
+                    return Ok(inventory::whole(&build));
+                }
+                existing = self.existing(spec).await?;
+            }
+        };
+        work.finish(passes.await)
     }
 
     async fn prune(&self, spec: &Spec) -> Result<()> {

@@ -32,8 +32,10 @@ pub(crate) const SHARE: &str = "cluster:share";
 pub(crate) const BLANK: &str = "cluster:blank";
 /// Begins a tag on the security group for each thing that we did to what can't carry our tags.
 /// After it comes the id of a borrowed volume that we attached, or of a file system for which we
-/// made a mount target; then the value is the subnet.
+/// made mount targets; then the value is their subnets, with spaces between.
 pub(crate) const USES: &str = "cluster:uses:";
+/// On the security group, from before the cluster's first Lustre file system. Without it, FSx is not asked.
+pub(crate) const LUSTRE: &str = "cluster:lustre";
 
 pub(crate) trait Tagged {
     fn id(&self) -> &str;
@@ -86,6 +88,16 @@ impl Tagged for aws_sdk_efs::types::FileSystemDescription {
     }
 }
 
+impl Tagged for aws_sdk_fsx::types::FileSystem {
+    fn id(&self) -> &str {
+        self.file_system_id().unwrap_or_default()
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())))
+    }
+}
+
 /// The tags for one new resource.
 #[derive(Clone)]
 pub(crate) struct Tags(Vec<(String, String)>);
@@ -131,6 +143,11 @@ impl Tags {
     pub(crate) fn efs(&self) -> Option<Vec<aws_sdk_efs::types::Tag>> {
         let tag = aws_sdk_efs::types::Tag::builder;
         self.0.iter().map(|(key, value)| tag().key(key).value(value).build().ok()).collect()
+    }
+
+    pub(crate) fn fsx(&self) -> Option<Vec<aws_sdk_fsx::types::Tag>> {
+        let tag = aws_sdk_fsx::types::Tag::builder;
+        Some(self.0.iter().map(|(key, value)| tag().key(key).value(value).build()).collect())
     }
 
     pub(crate) fn map(&self) -> Option<HashMap<String, String>> {

@@ -40,3 +40,46 @@ fn the_controller_may_find_efs_and_not_change_it() {
         assert_eq!(statement.is_some(), is_allowed, "{call}");
     }
 }
+
+/// With every key that calls for rights, and names as long as people give them.
+fn large_spec() -> Spec {
+    let mut spec = spec(
+        "max: 2, spot: true, efa: true, placement_group: true, buckets: { a: read }, \
+         iam_policies: ['arn:aws:iam::123456789012:policy/research/ReadTheDatasets'] }, \
+         block: { instance_type: p5.48xlarge, max: 2, capacity_reservation: cr-0123456789abcdef0",
+        "  cloudwatch_logs: true\nstorage:\n  /a: { efs: {} }\n  /b: { ebs: { snapshot: snap-0123456789abcdef0 } }\n  \
+         /c: { lustre: { size: 1200GiB, s3: 's3://the-datasets-of-the-vision-lab' } }",
+    );
+    spec.name = "the-vision-lab".parse().unwrap();
+    spec.aws.as_mut().unwrap().controller.elastic_ip = true;
+    spec
+}
+
+#[test]
+fn policies_fit_iams_limits_and_have_no_empty_list() {
+    let specs = [spec("count: 1", ""), spec("max: 1", ""), large_spec()];
+    for policy in specs.iter().map(Some).chain([None]).map(iam_policy) {
+        let text = policy.to_string();
+        assert!(
+            text.len() <= crate::MANAGED_POLICY_SIZE && !text.contains("[]"),
+            "{} {text}",
+            text.len()
+        );
+    }
+    for text in specs[1..].iter().map(|it| controller_policy(Some(it)).unwrap().to_string()) {
+        // A role's inline policies have 10,240 together, and its buckets need some.
+        assert!(text.len() <= 6000 && !text.contains("[]"), "{} {text}", text.len());
+    }
+}
+
+#[test]
+fn a_prefix_gives_only_its_keys_and_only_write_changes_them() {
+    let spec = spec("count: 1, buckets: { in: read, 's3://out/runs/': write, one/file: read }", "");
+    let policy =
+        crate::policy::bucket_policy(&spec.aws.unwrap().groups[0].machine.buckets, "aws").unwrap();
+    let resources = |action| {
+        allowing(&policy, action).unwrap()["Resource"].to_string().replace("arn:aws:s3:::", "")
+    };
+    assert_eq!(resources("s3:GetObject"), r#"["in/*","one/file","out/runs/*"]"#);
+    assert_eq!(resources("s3:PutObject"), r#"["out/runs/*"]"#);
+}

@@ -12,11 +12,12 @@ aws:
     # elastic_ip: true                  # an address that stays across `stop` and `start`
   groups:                               # each group is a partition
     cpu:
-      instance_type: m7i-flex.xlarge
+      instance_type: c7i-flex.large     # with the controller, 4 of the 5 vCPUs that a new account may have
       count: 1
     # gpu:
     #   instance_type: g6.xlarge
     #   max: 4                          # in place of `count`: on only while jobs need them
+    #   zones: [us-east-1a, us-east-1b] # when one has no GPU left, jobs go to the other
     #   spot: true                      # cheaper, but AWS may take them back
 
 storage:

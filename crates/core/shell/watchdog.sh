@@ -3,18 +3,24 @@
 
 uptime_seconds() { cut -d. -f1 /proc/uptime; }
 
-# watch SECONDS
+# The steward ends an instance within moments of Slurm's word, unless it can't.
+UNWANTED_SECONDS=600
+
+# watch NODE SECONDS
 watch() {
-    # It stands in for this from the launch on.
+    # It stands in for this from each boot on.
     systemctl stop cluster-deadline.timer 2>/dev/null
-    heard=$(uptime_seconds)
-    while [ $(($(uptime_seconds) - heard)) -lt "$1" ]; do
-        sleep $(($1 < 150 ? $1 / 5 + 1 : 30))
-        ! timeout 20 scontrol ping | grep -q 'is UP' || heard=$(uptime_seconds)
+    heard=$(uptime_seconds) wanted=$(uptime_seconds) grace=$(($2 < UNWANTED_SECONDS ? $2 : UNWANTED_SECONDS))
+    while sleep $(($2 < 150 ? $2 / 5 + 1 : 30)); do
+        now=$(uptime_seconds) shown=''
+        if timeout 20 scontrol ping | grep -q 'is UP'; then heard=$now shown=$(timeout 20 scontrol --all show node "$1" 2>&1); fi
+        printf '%s\n' "$shown" | grep -q "^   State=[^ ]*POWER\(ED\|ING\)_DOWN\|^Node $1 not found" || wanted=$now
+        [ $((now - heard)) -lt "$2" ] || end "slurmctld has not answered for $2 s"
+        [ $((now - wanted)) -lt "$grace" ] || end "Slurm has had no use for this node for $grace s"
     done
-    echo "slurmctld has not answered for $1 s"
-    systemctl poweroff
 }
+
+end() { echo "$1" && systemctl poweroff && exit 0; }
 
 # leave NODE REASON: a shutdown, as of a spot instance, would make its jobs fail. This requeues them.
 leave() {
@@ -28,6 +34,6 @@ leave() {
 }
 
 case $1 in
-watch) watch "$2" ;;
+watch) watch "$2" "$3" ;;
 leave) leave "$2" "$3" ;;
 esac

@@ -42,7 +42,7 @@ pub mod materials {
 pub mod provider {
     pub use crate::{
         sites::{
-            on_demand::{Awake, Hardware, OnDemand, Pool, Reserve},
+            on_demand::{Awake, Hardware, OnDemand, Pool, PoolNetwork, Reserve},
             provider::{
                 ADMIN_KEYS_DIRECTORY, Admin, Cloud, Data, Inventory, Keyring, Listing, Milestone,
                 Proposal, Provider, SSHD_DROP_IN, Testimony, moved_share,

@@ -10,20 +10,24 @@ use cluster_core::{
 };
 
 use super::{
-    Place,
+    Place, Places,
     images::{self, ImageChoice},
     storage::volumes,
 };
 use crate::{
-    api::{Api, filter, pages},
+    api::{Api, call, filter, pages},
     error::{Error, Result},
     existing::Existing,
+    resources::token,
     tags::{self, Tagged},
 };
 
 /// What a root disk gets beyond its image, unless the config says.
 const SPARE_GIB: u64 = 32;
 pub(crate) const TYPE_KEY: &str = "instance_type";
+const GRID_FAMILIES: [&str; 2] = ["g6f.", "gr6f."];
+const RESERVATION_KEY: &str = "capacity_reservation";
+const NONE: &str = "none";
 const REMAKE: &str = "`cluster down` keeps the data, and `cluster up` then makes a new controller";
 
 /// How to launch the instances of one pool. For a controller that exists, it has only the types.
@@ -42,20 +46,31 @@ pub(crate) fn shape(node: &AwsNode, place: &Place) -> String {
     let machine = node.machine;
     let group = node.group.map(|(_, group)| group);
     format!(
-        "ami={} root_volume={} hyperthreading={} public_ip={} efa={} placement_group={}",
+        "ami={} root_volume={} hyperthreading={} public_ip={} efa={} placement_group={} {RESERVATION_KEY}={}",
         machine.ami.as_ref().map_or("auto", ImageId::as_str),
         machine.root_volume.map_or_else(|| "auto".into(), |size| size.gib().to_string()),
         machine.hyperthreading,
         place.gives_public_address(node),
         group.is_some_and(|group| group.efa),
         group.is_some_and(|group| group.placement_group),
+        // An ARN would not fit in a tag.
+        node.reservation().map_or_else(|| NONE.into(), |it| token(&[it.as_str()])[..12].to_owned()),
     )
 }
 
 /// The key for whose sake `instance` would have to be replaced.
-pub(crate) fn difference(instance: &Instance, node: &AwsNode, place: &Place) -> Option<String> {
+pub(crate) fn difference(instance: &Instance, node: &AwsNode, places: &Places) -> Option<String> {
     if instance.tag(tags::ELASTIC) != tags::of_life(node.life) {
         return Some("min".into());
+    }
+    let Some(place) = places.of(node, instance).or(node.group.is_none().then_some(&places.main))
+    else {
+        return Some(places.key().into());
+    };
+    if node.reservation().is_some()
+        && !instance.tag(tags::SHAPE).is_some_and(|it| it.contains(RESERVATION_KEY))
+    {
+        return Some(RESERVATION_KEY.into());
     }
     let wanted = shape(node, place);
     // A setting that the tag does not have is newer than the instance, and no reason to end it.
@@ -92,7 +107,7 @@ pub(super) async fn launch_settings(
     spec: &Spec,
     aws: &AwsSpec,
     existing: &Existing,
-    place: &Place,
+    places: &Places,
     findings: &mut Vec<Finding>,
 ) -> Result<HashMap<String, LaunchSettings>> {
     let servers: Vec<_> = volumes(spec).into_iter().map(|wanted| wanted.server).collect();
@@ -100,7 +115,7 @@ pub(super) async fn launch_settings(
     for node in aws.samples() {
         // An elastic group may launch at any time.
         let instance = existing.instance(&node.name).filter(|_| node.life == Life::Always);
-        let change = instance.map(|instance| difference(instance, &node, place));
+        let change = instance.map(|instance| difference(instance, &node, places));
         match (change, node.group) {
             (Some(None), _) => {}
             // One thread a core is fixed as a count of cores, which another type may not have.
@@ -230,7 +245,56 @@ fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'sta
             finding.remedy("choose a newer type, such as t3.medium or m7i.large"),
         ));
     }
+    if node.machine.ami.is_none() && GRID_FAMILIES.iter().any(|it| name.starts_with(it)) {
+        let message = format!(
+            "{name} has a part of a card, which needs NVIDIA's GRID driver, and the default image lacks that"
+        );
+        found.push((
+            TYPE_KEY,
+            Finding::error(Code::Unsuitable, message)
+                .remedy("use g6.xlarge, or name an `ami` that has the GRID driver"),
+        ));
+    }
+    let has_own_disks = info
+        .instance_storage_info()
+        .is_some_and(|it| it.nvme_support().is_some_and(|it| it.as_str() != "unsupported"));
+    if node.group.is_some_and(|(_, group)| group.scratch.is_some()) && !has_own_disks {
+        let finding =
+            Finding::error(Code::Unsuitable, format!("{name} has no NVMe instance storage"));
+        found.push((
+            "scratch",
+            finding.remedy(
+                "remove `scratch`, or choose a type that has some, such as m6id.large or g6.xlarge",
+            ),
+        ));
+    }
     found
+}
+
+/// EC2 launches spot instances with a role of its own, which a customer's key does not know. It is said until a launch has worked.
+pub(super) async fn check_spot_key(
+    api: &Api,
+    aws: &AwsSpec,
+    existing: &Existing,
+) -> Option<Finding> {
+    let is_untried = |node: &AwsNode| {
+        node.is_spot() && existing.images.iter().all(|it| it.tag(tags::GROUP) != Some(node.pool()))
+    };
+    let group = aws.samples().into_iter().find(is_untried)?;
+    let key =
+        call!(GetEbsDefaultKmsKeyId, api.ec2.get_ebs_default_kms_key_id()).await.ok()?.kms_key_id?;
+    let ["arn", partition, _, _, account, _] = Vec::from_iter(key.split(':'))[..] else {
+        return None;
+    };
+    let remedy = format!(
+        "unless it is AWS's own key or has that grant, run `aws kms create-grant --region {} --key-id {key} --grantee-principal \
+         arn:{partition}:iam::{account}:role/aws-service-role/spot.amazonaws.com/AWSServiceRoleForEC2Spot --operations Decrypt Encrypt \
+         GenerateDataKey GenerateDataKeyWithoutPlaintext CreateGrant DescribeKey ReEncryptFrom ReEncryptTo`",
+        api.region
+    );
+    let message = "the account encrypts volumes with a chosen key, and a spot instance ends at once unless EC2's spot role has a grant for it";
+    (!key.ends_with("alias/aws/ebs"))
+        .then(|| Finding::warning(Code::SpotKey, message).remedy(remedy).on(group.pool()))
 }
 
 async fn pool_settings(

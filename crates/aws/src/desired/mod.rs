@@ -3,9 +3,12 @@
 
 mod admins;
 mod images;
+mod lustre;
 mod machines;
 mod place;
+mod places;
 mod quota;
+mod reservations;
 mod reserve;
 mod storage;
 
@@ -23,8 +26,11 @@ use cluster_core::{
 
 pub(crate) use self::{
     admins::{Admins, USER, identity_file},
+    lustre::{deployment, wanted_lustre},
     machines::{LaunchSettings, TYPE_KEY, difference, shape},
     place::{Place, is_main},
+    places::Places,
+    reservations::Reservations,
     reserve::{image_shape, taken},
     storage::{Wanted, volumes},
 };
@@ -32,7 +38,8 @@ use crate::{api::Api, error::Result, existing::Existing};
 
 pub(crate) struct Desired {
     pub(crate) id: ClusterId,
-    pub(crate) place: Place,
+    pub(crate) places: Places,
+    pub(crate) reservations: Reservations,
     /// For each pool that has an instance to launch.
     pub(crate) launch_settings: HashMap<String, LaunchSettings>,
     pub(crate) admins: Admins,
@@ -50,12 +57,18 @@ impl Desired {
         existing: &Existing,
     ) -> Result<Self> {
         let mut findings = Vec::new();
-        let place = Place::choose(api, aws, spec, existing, &mut findings).await?;
+        let reservations = Reservations::read(api, aws).await?;
+        let places = Places::choose(api, aws, spec, existing, &reservations, &mut findings).await?;
         let launch_settings =
-            machines::launch_settings(api, spec, aws, existing, &place, &mut findings).await?;
+            machines::launch_settings(api, spec, aws, existing, &places, &mut findings).await?;
         if !api.is_steward {
             findings.extend(quota::check(api, spec, aws, existing, &launch_settings).await);
-            storage::check(api, spec, existing, &place, &mut findings).await?;
+            storage::check(api, spec, existing, &places.main, &mut findings).await?;
+            findings.extend(
+                lustre::check(api, spec, aws, existing, &places.main, &launch_settings).await?,
+            );
+            findings.extend(reservations.check(api, spec, aws, &places));
+            findings.extend(machines::check_spot_key(api, aws, existing).await);
         }
         if spec.has_steward() && aws.controller.machine.instance_profile.is_some() {
             let note = Finding::info(
@@ -65,9 +78,9 @@ impl Desired {
             findings
                 .push(note.remedy("give its role the output of `cluster iam-policy --controller`"));
         }
-        let taken = taken(api, spec, &place, existing).await?;
+        let taken = taken(api, spec, &places, existing).await?;
         let admins = Admins::read(keyring, spec, aws, existing, &mut findings);
         let id = existing.cluster_id().map_or_else(ClusterId::random, Ok)?;
-        Ok(Self { id, place, launch_settings, admins, taken, findings })
+        Ok(Self { id, places, reservations, launch_settings, admins, taken, findings })
     }
 }

@@ -1,12 +1,12 @@
-//! The zone and the subnet, and what can be reached from there.
+//! One zone or subnet, and what can be reached from there.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aws_sdk_ec2::types::{LocationType, RouteState, RouteTable, Subnet};
+use aws_sdk_ec2::types::{Instance, LocationType, RouteState, RouteTable, Subnet};
 use cluster_core::{
     finding::{Code, Finding},
-    names::join,
-    spec::{AwsNode, AwsSpec, Spec, SubnetId},
+    names::{fixed, join},
+    spec::{AwsNode, AwsSpec, CONTROLLER_NAME, Spec, SubnetId},
 };
 
 use super::{TYPE_KEY, machines::about, storage::volumes};
@@ -14,9 +14,11 @@ use crate::{
     api::{Api, filter, pages},
     error::Result,
     existing::Existing,
+    resources::SUBNET_BLOCK,
     tags::Tagged,
 };
 
+#[derive(Clone)]
 pub(crate) struct Place {
     pub(crate) zone: String,
     /// The user's subnet. `None` in a network of our own.
@@ -28,24 +30,23 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub(super) async fn choose(
+    /// The cluster's own place. For a new network, its zone is empty unless something settles it.
+    pub(super) async fn main(
         api: &Api,
         aws: &AwsSpec,
         spec: &Spec,
         existing: &Existing,
-        findings: &mut Vec<Finding>,
     ) -> Result<Self> {
         // A volume can't leave its zone.
         let disk_zone =
             volumes(spec).iter().find_map(|wanted| wanted.find(existing)?.availability_zone());
-        let mut place = match &aws.subnet {
-            Some(id) => borrow(api, aws, id).await?,
+        let place = match &aws.subnet {
+            Some(id) => borrow(api, id, aws.vpc.as_ref().map(AsRef::as_ref)).await?,
             None => {
-                let zone =
-                    existing.subnets.iter().find_map(Subnet::availability_zone).or(disk_zone);
-                let zone =
-                    zone.or(aws.zone.as_ref().map(AsRef::as_ref)).unwrap_or_default().to_owned();
-                Self { zone, borrowed: None, has_gateway: true, has_nat: false }
+                let own =
+                    existing.subnets.iter().filter(|it| it.cidr_block() == Some(SUBNET_BLOCK));
+                let zone = own.filter_map(Subnet::availability_zone).chain(disk_zone).next();
+                Self::own(zone.or(aws.zone.as_ref().map(AsRef::as_ref)).unwrap_or_default())
             }
         };
         place.check_unmoved(existing)?;
@@ -55,22 +56,23 @@ impl Place {
             let remedy = "volumes can't leave their zone; if they hold nothing of value, run `cluster down --delete-data`";
             return Err(Finding::error(Code::RefusedChange, message).remedy(remedy).into());
         }
-        let nodes = aws.samples();
-        let is_settled = |node: &&AwsNode| {
-            existing
-                .instance(&node.name)
-                .is_some_and(|it| super::difference(it, node, &place).is_none())
-        };
-        let mut pools: Vec<_> = nodes.iter().filter(|node| !is_settled(node)).collect();
-        pools.dedup_by(|a, b| a.pool() == b.pool());
-        if !pools.is_empty() {
-            place.zone = zone_selling(api, spec, &pools, &place.zone, findings).await?;
-        }
-        findings.extend(
-            place.check_routes(aws, &nodes).map(|finding| finding.about(spec, "aws.subnet")),
-        );
-        place.check_security_groups(api, &nodes, findings).await?;
         Ok(place)
+    }
+
+    /// A zone of the cluster's own network.
+    pub(super) fn own(zone: &str) -> Self {
+        Self { zone: zone.into(), borrowed: None, has_gateway: true, has_nat: false }
+    }
+
+    pub(super) fn holds(&self, instance: &Instance) -> bool {
+        match &self.borrowed {
+            Some(subnet) => instance.subnet_id() == Some(subnet.id()),
+            None => instance.placement().and_then(|it| it.availability_zone()) == Some(&self.zone),
+        }
+    }
+
+    pub(super) fn has_public_route(&self) -> bool {
+        self.has_gateway
     }
 
     pub(crate) fn gives_public_address(&self, node: &AwsNode) -> bool {
@@ -92,7 +94,9 @@ impl Place {
         };
         let is_in_subnet = |id| self.borrowed.as_ref().is_none_or(|subnet| Some(subnet.id()) == id);
         if existing.groups.iter().all(|group| is_here(group.vpc_id()))
-            && existing.live_instances().all(|instance| is_in_subnet(instance.subnet_id()))
+            && existing
+                .instance(&fixed(CONTROLLER_NAME))
+                .is_none_or(|it| is_in_subnet(it.subnet_id()))
             && (self.borrowed.is_none() || existing.vpcs.is_empty())
         {
             return Ok(());
@@ -101,10 +105,16 @@ impl Place {
             Code::RefusedChange,
             "the cluster is in another network than the config says",
         );
-        Err(finding.remedy("to move it within its zone, run `cluster down`, which keeps the data, then `cluster up`").into())
+        let remedy = match existing.own_lustre().next() {
+            Some(_) => "its Lustre file system can't leave that network, so put the config back",
+            None => {
+                "to move it within its zone, run `cluster down`, which keeps the data, then `cluster up`"
+            }
+        };
+        Err(finding.remedy(remedy).into())
     }
 
-    fn check_routes(&self, aws: &AwsSpec, nodes: &[AwsNode]) -> Option<Finding> {
+    pub(super) fn check_routes(&self, aws: &AwsSpec, nodes: &[AwsNode]) -> Option<Finding> {
         let wants_public = nodes.iter().any(|node| node.machine.public_ip == Some(true));
         let is_public = aws.controller.elastic_ip || self.gives_public_address(&nodes[0]);
         if (wants_public || aws.controller.elastic_ip) && !self.has_gateway {
@@ -126,7 +136,7 @@ impl Place {
         }
     }
 
-    async fn check_security_groups(
+    pub(super) async fn check_security_groups(
         &self,
         api: &Api,
         nodes: &[AwsNode<'_>],
@@ -163,7 +173,7 @@ pub(super) fn not_in_account(api: &Api, id: impl std::fmt::Display) -> Finding {
         .remedy("check the id, `region` and AWS_PROFILE")
 }
 
-async fn borrow(api: &Api, aws: &AwsSpec, id: &SubnetId) -> Result<Place> {
+pub(super) async fn borrow(api: &Api, id: &SubnetId, wanted_vpc: Option<&str>) -> Result<Place> {
     let found = pages!(
         DescribeSubnets,
         api.ec2.describe_subnets().filters(filter("subnet-id", [id])),
@@ -171,10 +181,12 @@ async fn borrow(api: &Api, aws: &AwsSpec, id: &SubnetId) -> Result<Place> {
     );
     let subnet = found.await?.into_iter().next().ok_or_else(|| not_in_account(api, id))?;
     let vpc = subnet.vpc_id().unwrap_or_default();
-    if let Some(wanted) = aws.vpc.as_ref().filter(|wanted| wanted.as_str() != vpc) {
+    if let Some(wanted) = wanted_vpc.filter(|wanted| *wanted != vpc) {
         let finding =
             Finding::error(Code::Unsuitable, format!("{id} is in {vpc}, not in {wanted}"));
-        return Err(finding.remedy("correct `vpc` or `subnet`").into());
+        return Err(finding
+            .remedy("all of a cluster's subnets must be in one VPC; correct the subnet or `vpc`")
+            .into());
     }
     let request = api.ec2.describe_route_tables().filters(filter("vpc-id", [vpc]));
     let tables = pages!(DescribeRouteTables, request, route_tables).await?;
@@ -201,7 +213,7 @@ pub(crate) fn is_main(table: &RouteTable) -> bool {
 }
 
 /// `fixed` unless that is empty, and otherwise the first that sells the most of the pools' types.
-async fn zone_selling(
+pub(super) async fn zone_selling(
     api: &Api,
     spec: &Spec,
     pools: &[&AwsNode<'_>],
@@ -239,9 +251,12 @@ async fn zone_selling(
             .remedy("`aws ec2 describe-instance-type-offerings` lists those that are"),
             _ => Finding::error(
                 Code::NotSoldInZone,
-                format!("the cluster's zone, {zone}, does not sell {kind}"),
+                format!("its zone, {zone}, does not sell {kind}"),
             )
-            .remedy(format!("choose another type; this one is sold in {}", join(selling, ", "))),
+            .remedy(format!(
+                "choose another type or zone; this type is sold in {}",
+                join(selling, ", ")
+            )),
         };
         findings.push(about(finding, spec, node, TYPE_KEY));
     }

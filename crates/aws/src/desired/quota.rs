@@ -4,21 +4,26 @@ use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_ec2::types::InstanceTypeInfo;
 use cluster_core::{
-    finding::{Code, Finding},
-    spec::{AwsNode, AwsSpec, Spec},
+    finding::{Code, Finding, Level},
+    spec::{AwsNode, AwsSpec, Life, Spec},
 };
 
 use super::{LaunchSettings, TYPE_KEY, machines::about};
 use crate::{
     api::{Api, call},
     existing::Existing,
+    tags::{self, Tagged},
 };
 
-/// The letters that a family's name begins with, and the quota's code and name.
-const QUOTAS: [(&[&str], &str, &str); 3] = [
-    (&["a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z"], "L-1216C47A", "Standard"),
-    (&["g", "gr", "vt"], "L-DB2E81BA", "G and VT"),
-    (&["p"], "L-417A185B", "P"),
+/// The letters that a family's name begins with, the codes of its on-demand and its spot quota, and their name.
+const QUOTAS: [(&[&str], [&str; 2], &str); 3] = [
+    (
+        &["a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z"],
+        ["L-1216C47A", "L-34B43A08"],
+        "Standard",
+    ),
+    (&["g", "gr", "vt"], ["L-DB2E81BA", "L-3819A6DF"], "G and VT"),
+    (&["p"], ["L-417A185B", "L-7212CCBC"], "P"),
 ];
 
 fn class(kind: &str) -> Option<usize> {
@@ -47,6 +52,18 @@ fn need(
     needs.iter().min().copied().filter(|least| needs.iter().all(|it| it.0 == least.0))
 }
 
+/// What the cluster takes of one quota.
+#[derive(Default)]
+struct Demand<'a> {
+    /// By the nodes that are always on.
+    always: i32,
+    /// By the largest of the elastic nodes, and by all of them.
+    one_more: i32,
+    elastic: i32,
+    /// One that is yet to be launched.
+    newcomer: Option<AwsNode<'a>>,
+}
+
 /// A quota that can't be read is no finding: the launch will tell.
 pub(super) async fn check(
     api: &Api,
@@ -55,32 +72,65 @@ pub(super) async fn check(
     existing: &Existing,
     launch_settings: &HashMap<String, LaunchSettings>,
 ) -> Vec<Finding> {
-    let mut needs = BTreeMap::<usize, (i32, Option<AwsNode>)>::new();
-    for node in aws.nodes() {
+    let mut demands = BTreeMap::<(usize, bool), Demand>::new();
+    // A reservation has taken its share already, and a Capacity Block takes none.
+    for node in aws
+        .nodes_that_live(&[Life::Always, Life::Elastic])
+        .into_iter()
+        .filter(|it| it.reservation().is_none())
+    {
         let Some((class, cpus)) = need(&node, existing, launch_settings) else { continue };
-        let (total, newcomer) = needs.entry(class).or_default();
-        *total += cpus;
+        let demand = demands.entry((class, node.is_spot())).or_default();
+        match node.life {
+            Life::Always => demand.always += cpus,
+            _ => {
+                (demand.one_more, demand.elastic) =
+                    (demand.one_more.max(cpus), demand.elastic + cpus)
+            }
+        }
         if launch_settings.contains_key(node.pool()) {
-            *newcomer = Some(node);
+            demand.newcomer = Some(node);
         }
     }
     let mut findings = Vec::new();
-    for (class, (total, newcomer)) in needs {
-        let (Some(node), (_, code, name)) = (newcomer, QUOTAS[class]) else { continue };
+    for ((class, is_spot), Demand { always, one_more, elastic, newcomer }) in demands {
+        let (Some(node), (_, codes, name)) = (newcomer, QUOTAS[class]) else { continue };
+        let (code, market, most) = (
+            codes[usize::from(is_spot)],
+            if is_spot { "Spot" } else { "On-Demand" },
+            always + elastic,
+        );
         let reply = call!(
             GetServiceQuota,
             api.quotas.get_service_quota().service_code("ec2").quota_code(code)
         )
         .await;
-        let quota = reply.ok().and_then(|reply| reply.quota?.value);
-        findings.extend(quota.filter(|quota| *quota < f64::from(total)).map(|quota| {
-            let message = format!("the cluster needs {total} vCPUs of On-Demand {name} instances, and the account may have {quota}");
-            let remedy = format!(
-                "ask for more: `aws service-quotas request-service-quota-increase --region {} --service-code ec2 --quota-code {code} --desired-value {total}`",
-                api.region
-            );
-            about(Finding::error(Code::VcpuQuota, message).remedy(remedy), spec, &node, TYPE_KEY)
-        }));
+        let Some(quota) =
+            reply.ok().and_then(|reply| reply.quota?.value).filter(|it| *it < most.into())
+        else {
+            continue;
+        };
+        // A group that has launched before is no reason to stop a cluster's other changes.
+        let has_run = existing.images.iter().any(|it| it.tag(tags::GROUP) == Some(node.pool()));
+        let least = always + if has_run { 0 } else { one_more };
+        let (level, total, when) = if quota < least.into() {
+            (Level::Error, least, "")
+        } else {
+            (Level::Warning, most, " with all elastic nodes on")
+        };
+        let message = format!(
+            "the cluster needs {total} vCPUs of {market} {name} instances{when}, and the account may have {quota}"
+        );
+        let remedy = format!(
+            "ask for more: `aws service-quotas request-service-quota-increase --region {} --service-code ec2 --quota-code {code} --desired-value {most}`",
+            api.region
+        );
+        findings.push(about(
+            Finding::new(level, Code::VcpuQuota, message).remedy(remedy),
+            spec,
+            &node,
+            TYPE_KEY,
+        ));
     }
     findings
 }

@@ -4,31 +4,33 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use aws_sdk_ec2::types::{Image, ImageState, InstanceTypeInfo, NetworkInterface};
 use cluster_core::{
-    provider::{Hardware, Pool, Reserve},
+    provider::{Hardware, Pool, PoolNetwork, Reserve},
     spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
     units::Size,
 };
 use ipnet::{Ipv4AddrRange, Ipv4Net};
 
-use super::{Desired, LaunchSettings, Place, machines::has_gpu};
+use super::{Desired, LaunchSettings, Place, Places, machines::has_gpu};
 use crate::{
     api::{Api, filter, pages},
     error::Result,
     existing::Existing,
-    resources::SUBNET_BLOCK,
     tags::{self, Tagged},
 };
 
-/// The addresses in the subnet that anything but this cluster's elastic nodes has.
+/// The addresses in the subnets that anything but this cluster's elastic nodes has.
 pub(crate) async fn taken(
     api: &Api,
     spec: &Spec,
-    place: &Place,
+    places: &Places,
     existing: &Existing,
 ) -> Result<BTreeSet<Ipv4Addr>> {
-    let subnet = place.borrowed.as_ref().or(existing.subnets.first());
-    let Some(subnet) = subnet.filter(|_| spec.is_elastic()) else { return Ok(BTreeSet::new()) };
-    let request = api.ec2.describe_network_interfaces().filters(filter("subnet-id", [subnet.id()]));
+    let borrowed = places.all().into_iter().filter_map(|it| it.borrowed.as_ref());
+    let subnets: Vec<_> = borrowed.chain(&existing.subnets).map(Tagged::id).collect();
+    if subnets.is_empty() || !spec.is_elastic() {
+        return Ok(BTreeSet::new());
+    }
+    let request = api.ec2.describe_network_interfaces().filters(filter("subnet-id", subnets));
     let is_ours = |it: &NetworkInterface| {
         let tag = |key| it.tag_set().iter().find(|tag| tag.key() == Some(key))?.value();
         tag(tags::NAME) == Some(spec.name.as_str()) && tag(tags::ELASTIC).is_some()
@@ -71,8 +73,8 @@ impl Desired {
 
     pub(crate) fn reserve(&self, aws: &AwsSpec, existing: &Existing) -> Reserve {
         let mut reserve = Reserve::default();
-        let block = self.place.borrowed.as_ref().and_then(|subnet| subnet.cidr_block());
-        reserve.network = block.unwrap_or(SUBNET_BLOCK).parse().unwrap_or_default();
+        let block = |place| self.places.block(place).parse().unwrap_or_default();
+        reserve.network = block(&self.places.main);
         reserve.taken.clone_from(&self.taken);
         for node in aws.nodes_that_live(&[Life::Template]) {
             let Some(((group, _), pool_settings)) =
@@ -83,8 +85,18 @@ impl Desired {
             let mut pool = Pool::default();
             pool.hardware =
                 pool_settings.types.iter().filter_map(|kind| hardware(&node, kind)).collect();
-            pool.reaches_internet =
-                self.place.reaches_internet(self.place.gives_public_address(&node));
+            let reaches_internet =
+                |place: &Place| place.reaches_internet(place.gives_public_address(&node));
+            let places = self.places.all_of(&node);
+            pool.reaches_internet = places.iter().all(reaches_internet);
+            let networks = places.iter().filter(|_| self.places.has_own(&node));
+            pool.networks = networks
+                .filter_map(|it| {
+                    Some(PoolNetwork::new(block(it), it.zone.parse().ok()?, reaches_internet(it)))
+                })
+                .collect();
+            (pool.window, pool.must_wait_for_image) =
+                (self.reservations.window(&node), !self.reservations.has_room(&node));
             pool.image =
                 self.image(&node, existing).and_then(|it| it.tag(tags::RECIPE)).map(str::to_owned);
             reserve.pools.insert(group.clone(), pool);

@@ -1,6 +1,6 @@
 //! The volumes that a spec asks for, and whether they and its file systems can be had.
 
-use aws_sdk_ec2::types::Volume;
+use aws_sdk_ec2::types::{Volume, VolumeModification};
 use cluster_core::{
     finding::{Code, Finding},
     names::{HostPath, NodeName, fixed},
@@ -38,6 +38,23 @@ pub(crate) fn volumes(spec: &Spec) -> Vec<Wanted> {
 }
 
 impl Wanted {
+    /// What must change for `volume` to be as the config says, if anything. Nothing is ever lowered.
+    pub(crate) fn modification(&self, volume: &Volume) -> Option<Ebs> {
+        let exceeds =
+            |wanted: &u32, had: Option<i32>| had.is_none_or(|had| *wanted > had.unsigned_abs());
+        let mut change = Ebs::default();
+        change.size =
+            self.ebs.size.filter(|it| it.gib() > volume.size().unwrap_or(0).unsigned_abs().into());
+        change.kind = self
+            .ebs
+            .kind
+            .filter(|it| Some(it.to_string()) != volume.volume_type().map(ToString::to_string));
+        change.iops =
+            self.ebs.iops.filter(|it| change.kind.is_some() || exceeds(it, volume.iops()));
+        change.throughput = self.ebs.throughput.filter(|it| exceeds(it, volume.throughput()));
+        (change != Ebs::default()).then_some(change)
+    }
+
     /// Of two, the one that is in use, or else the one that has been.
     pub(crate) fn find<'a>(&self, existing: &'a Existing) -> Option<&'a Volume> {
         if let Some(id) = &self.ebs.id {
@@ -76,7 +93,10 @@ pub(super) async fn check(
     let volumes = volumes(spec);
     for wanted in &volumes {
         findings.extend(match (wanted.find(existing), &wanted.ebs.id) {
-            (Some(volume), _) => check_volume(wanted, volume, existing, place),
+            (Some(volume), _) => match check_volume(wanted, volume, existing, place) {
+                None => check_modification(api, wanted, volume).await?,
+                finding => finding,
+            },
             (None, Some(id)) => Some(not_in_account(api, id)),
             (None, None) => check_snapshot(api, wanted, &volumes, existing).await?,
         });
@@ -139,26 +159,47 @@ fn check_volume(
             Some(_) => {}
         }
     }
-    let size = u64::from(volume.size().unwrap_or(0).unsigned_abs());
-    let kind = volume.volume_type().map(|kind| kind.as_str()).unwrap_or_default();
-    let exceeds = |wanted: Option<u32>, had: Option<i32>| {
-        wanted.zip(had).is_some_and(|(w, h)| w > h.unsigned_abs())
+    ebs.snapshot
+        .as_ref()
+        .filter(|it| volume.snapshot_id() != Some(it.as_str()))
+        .map(|_| moved_share(path))
+}
+
+async fn check_modification(
+    api: &Api,
+    wanted: &Wanted,
+    volume: &Volume,
+) -> Result<Option<Finding>> {
+    let (id, path, size) = (volume.id(), &wanted.path, volume.size().unwrap_or(0));
+    if wanted.modification(volume).is_none() {
+        let is_larger = wanted.ebs.size.is_some_and(|it| it.gib() < size.unsigned_abs().into());
+        let note = Finding::info(
+            Code::RefusedChange,
+            format!("{id}, for {path}, keeps its {size} GiB, since a volume can't shrink"),
+        );
+        return Ok(is_larger.then(|| note.remedy(format!("write {size}GiB in the config"))));
+    }
+    let request = api.ec2.describe_volumes_modifications().filters(filter("volume-id", [id]));
+    let earlier = pages!(DescribeVolumesModifications, request, volumes_modifications).await?;
+    let is_under_way = |it: &VolumeModification| {
+        it.modification_state().is_some_and(|it| ["modifying", "optimizing"].contains(&it.as_str()))
     };
-    let key = match ebs {
-        _ if ebs.size.is_some_and(|wanted| wanted.gib() > size) => "size",
-        _ if ebs.kind.is_some_and(|wanted| wanted.to_string() != kind) => "type",
-        _ if exceeds(ebs.iops, volume.iops()) => "iops",
-        _ if exceeds(ebs.throughput, volume.throughput()) => "throughput",
-        Ebs { snapshot: Some(wanted), .. } if volume.snapshot_id() != Some(wanted.as_str()) => {
-            return Some(moved_share(path));
-        }
-        _ => return None,
+    // One that a killed run began may not show in the volume yet.
+    let is_ours = |it: &VolumeModification| {
+        it.target_size().map(|it| it.unsigned_abs().into()) == wanted.ebs.size.map(|it| it.gib())
+            && it.target_size() != Some(size)
     };
-    let message =
-        format!("{id}, for {path}, exists already with another {key}: it is {kind} of {size} GiB");
-    let remedy =
-        "modify it in the EC2 console first; after growing it, run `sudo resize2fs` on its device";
-    Some(Finding::error(Code::RefusedChange, message).remedy(remedy))
+    Ok(earlier.iter().any(|it| is_under_way(it) && !is_ours(it)).then(|| {
+        Finding::error(
+            Code::RefusedChange,
+            format!(
+                "{id}, for {path}, is still being changed, and AWS allows one change at a time"
+            ),
+        )
+        .remedy(
+            "try again once the EC2 console shows that as completed; a large volume takes hours",
+        )
+    }))
 }
 
 async fn check_snapshot(

@@ -39,7 +39,8 @@ impl<'a> Build<'a> {
         let shown = running.map(|instance| instance.public_ip_address());
         if !self.aws.controller.elastic_ip {
             // After it lost one, it gets an ordinary address again.
-            if shown == Some(None) && self.desired.place.gives_public_address(&self.aws.nodes()[0])
+            if shown == Some(None)
+                && self.desired.places.main.gives_public_address(&self.aws.nodes()[0])
             {
                 self.work.wait_for("controller's public address");
             }

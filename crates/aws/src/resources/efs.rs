@@ -1,11 +1,13 @@
 //! EFS file systems and their mount targets.
 
+use std::collections::{BTreeSet, HashSet};
+
 use aws_sdk_efs::types::{
     LifeCycleState, LifecyclePolicy, MountTargetDescription, ThroughputMode, TransitionToIaRules,
 };
 use cluster_core::{
     finding::{Code, Finding},
-    names::HostPath,
+    names::{HostPath, join},
     provider::Data,
     run::{Action, Change},
     spec::{Backing, Days, Efs, NfsLocation},
@@ -54,32 +56,64 @@ impl<'a> Build<'a> {
             if efs.id.is_none() {
                 self.own_file_system(path, efs, found, ready.map(|found| found.about.id())).await?;
             }
-            let target = found.and_then(|found| target_in(found, &self.desired.place.zone));
-            match target.map(MountTargetDescription::life_cycle_state) {
+            self.mount_targets(path, found, ready.map(|found| found.about.id())).await?;
+        }
+        Ok(())
+    }
+
+    /// One in each zone that nodes are in. `ready` is the file system's id, once it takes them.
+    async fn mount_targets(
+        &self,
+        path: &HostPath,
+        found: Option<&FileSystem>,
+        ready: Option<&str>,
+    ) -> Result<()> {
+        let (places, only_zone) =
+            (&self.desired.places, found.and_then(|it| it.about.availability_zone_name()));
+        let mut zones = HashSet::new();
+        let mut wanted = places.all();
+        wanted.retain(|it| {
+            zones.insert(&it.zone)
+                && only_zone.is_none_or(|only| only == it.zone || it.zone == places.main.zone)
+        });
+        let target = |zone: &str| found.and_then(|found| target_in(found, zone));
+        // All are noted in one tag, so each call writes those of the others too.
+        let made = self.existing.uses().filter(|(id, subnet)| {
+            Some(*id) == ready
+                && found.iter().flat_map(|it| &it.targets).any(|it| it.subnet_id() == *subnet)
+        });
+        let missing =
+            wanted.iter().filter(|it| target(&it.zone).is_none()).filter_map(|it| self.subnet(it));
+        let subnets =
+            &join(BTreeSet::from_iter(made.map(|(_, subnet)| subnet).chain(missing)), " ");
+        for place in wanted {
+            let name = if place.zone == places.main.zone {
+                "mount target".into()
+            } else {
+                format!("mount target in {}", place.zone)
+            };
+            match target(&place.zone).map(MountTargetDescription::life_cycle_state) {
                 Some(LifeCycleState::Available) => {}
                 Some(LifeCycleState::Error) => {
                     let finding = Finding::error(
                         Code::CloudFailed,
-                        format!("the mount target of {path} has failed"),
+                        format!("the {name} of {path} has failed"),
                     );
                     return Err(finding
                         .remedy("delete it in the EFS console, then run the command again")
                         .into());
                 }
-                Some(_) => self.work.wait_for(format!("mount target of {path}")),
+                Some(_) => self.work.wait_for(format!("{name} of {path}")),
                 None => {
-                    let needs = ready
-                        .map(|found| found.about.id())
-                        .zip(self.subnet())
-                        .zip(self.group().map(Tagged::id));
+                    let needs = ready.zip(self.subnet(place)).zip(self.group().map(Tagged::id));
                     let create = |((id, subnet), group)| async move {
-                        self.note_use(group, id, subnet).await?;
+                        self.note_use(group, id, subnets).await?;
                         let request =
                             self.api.efs.create_mount_target().file_system_id(id).subnet_id(subnet);
                         order!(CreateMountTarget, request.security_groups(group)).await
                     };
                     self.work
-                        .change(Change::new(path, Action::Create, "mount target"), needs, create)
+                        .change(Change::new(path, Action::Create, name), needs, create)
                         .await?;
                 }
             }
@@ -148,9 +182,13 @@ impl Removal<'_> {
         // A mount target is in our security group, even if its file system stays.
         let loses_groups = self.data == Data::Delete
             && self.existing.groups.iter().all(|group| self.removes(group));
+        let loses_subnet =
+            |id: &str| self.existing.subnets.iter().any(|it| it.id() == id && self.removes(it));
         let targets: Vec<_> = self
             .our_mount_targets()
-            .filter(|(found, _)| loses_groups || self.removes(&found.about))
+            .filter(|(found, target)| {
+                loses_groups || self.removes(&found.about) || loses_subnet(target.subnet_id())
+            })
             .collect();
         for (found, target) in &targets {
             // A node that is shutting down still writes through it.

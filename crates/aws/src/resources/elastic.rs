@@ -59,19 +59,28 @@ impl<'a> Build<'a> {
 
     /// One pass towards a running instance for each of `nodes`.
     pub(crate) async fn wake(&self, nodes: &[AwsNode<'_>]) -> Result<()> {
+        let zone = |node: &AwsNode| self.desired.places.choices(node).first().map(|it| &it.zone);
+        // An instance with GPUs can take minutes to end, and the others must not wait for that.
+        let can_go_on =
+            self.api.is_steward && nodes.iter().any(|it| !self.awaits_last_instance(it));
         for (index, node) in nodes.iter().enumerate() {
-            if self.work.memory().failed.contains_key(&node.name) {
+            if self.work.memory().failed.contains_key(&node.name)
+                || (can_go_on && self.awaits_last_instance(node))
+            {
                 continue;
             }
             if let Err(error) = self.wake_one(node).await {
                 give_up(self.work, &node.name, error)?;
             }
-            // What AWS has refused one node, it would refuse the rest of its group.
+            // What AWS has refused one node, it would refuse the rest of its group in that zone.
             let mut memory = self.work.memory();
             let tried = memory.types_tried.get(&node.name).copied().unwrap_or(0);
             let refusal =
                 memory.failed.get(&node.name).filter(|it| it.code != Code::NoAddress).cloned();
-            for other in nodes[index + 1..].iter().filter(|other| other.pool() == node.pool()) {
+            for other in nodes[index + 1..]
+                .iter()
+                .filter(|other| other.pool() == node.pool() && zone(other) == zone(node))
+            {
                 if !memory.booting.contains_key(&other.name)
                     && self.existing.instance(&other.name).is_none()
                 {
@@ -86,6 +95,20 @@ impl<'a> Build<'a> {
         Ok(())
     }
 
+    /// That has the node's address until it is gone.
+    fn has_ending_instance(&self, node: &AwsNode) -> bool {
+        let is_ending = |it: &Instance| {
+            state(it) == State::ShuttingDown && it.tag(tags::NODE) == Some(node.name.as_str())
+        };
+        self.existing.instances.iter().any(is_ending)
+    }
+
+    fn awaits_last_instance(&self, node: &AwsNode) -> bool {
+        self.has_ending_instance(node)
+            && self.existing.instance(&node.name).is_none()
+            && !self.work.memory().booting.contains_key(&node.name)
+    }
+
     async fn wake_one(&self, node: &AwsNode<'_>) -> Result<()> {
         let name = &node.name;
         let Some(instance) = self.existing.instance(name) else {
@@ -96,12 +119,7 @@ impl<'a> Build<'a> {
                 );
                 return Err(Finding::error(Code::NoAddress, message).into());
             }
-            // Its last instance has the address until it is gone.
-            let is_free = !self
-                .existing
-                .present_instances()
-                .any(|it| it.tag(tags::NODE) == Some(name.as_str()));
-            return self.launch(node, is_free).await;
+            return self.launch(node, !self.has_ending_instance(node)).await;
         };
         match state(instance) {
             State::Running => {}

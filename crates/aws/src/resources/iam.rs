@@ -1,4 +1,4 @@
-//! A role and an instance profile of the same name for each pool that has `iam_policies`.
+//! A role and an instance profile of the same name for each pool that has `iam_policies` or `buckets`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,12 +10,12 @@ use cluster_core::{
 
 use super::{Build, Removal};
 use crate::{
-    api::{Api, call, order},
+    api::{Api, call, order, partition},
     calls::Need,
     controller_policy,
     error::{Refusal, Result, unless},
-    existing::{STEWARD_POLICY, iam_path},
-    policy::{SPOT_SERVICE, needs},
+    existing::{BUCKETS_POLICY, Role, STEWARD_POLICY, iam_path},
+    policy::{SPOT_SERVICE, bucket_policy, has_role, needs},
 };
 
 const TRUST: &str = r#"{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":{"Service":"ec2.amazonaws.com"},"Action":"sts:AssumeRole"}]}"#;
@@ -24,17 +24,14 @@ pub(super) fn profile_of(instance: &Instance) -> Option<&str> {
     instance.iam_instance_profile()?.arn()?.rsplit('/').next()
 }
 
-fn delete_own_policy(api: &Api, role: &str) -> impl Future<Output = Result<()>> + use<> {
-    order!(
-        DeleteRolePolicy,
-        api.iam.delete_role_policy().role_name(role).policy_name(STEWARD_POLICY)
-    )
+fn delete_policy(api: &Api, role: &str, policy: &str) -> impl Future<Output = Result<()>> + use<> {
+    order!(DeleteRolePolicy, api.iam.delete_role_policy().role_name(role).policy_name(policy))
 }
 
 impl Build<'_> {
     pub(super) fn role_name(&self, node: &AwsNode) -> Option<String> {
         let is_steward = node.group.is_none() && needs(self.spec, Need::Steward);
-        (is_steward || !node.machine.iam_policies.is_empty()).then(|| self.unique_name(node.pool()))
+        (is_steward || has_role(node.machine)).then(|| self.unique_name(node.pool()))
     }
 
     pub(super) fn profile_name(&self, node: &AwsNode) -> Option<String> {
@@ -83,22 +80,48 @@ impl Build<'_> {
             return Ok(());
         }
         let wanted = controller_policy::of(self.spec, self.aws, &self.users_roles().await?);
-        if role.and_then(|it| it.own_policy.as_ref()) == Some(&wanted) {
+        if role.and_then(|it| it.inline.get(STEWARD_POLICY)) == Some(&wanted) {
             return Ok(());
         }
         let put = |()| async move {
-            if needs(self.spec, Need::Spot) {
-                let request = iam.create_service_linked_role().aws_service_name(SPOT_SERVICE);
-                // Most accounts have it, and the launch will tell of one that does not.
-                let is_harmless = |why: &Refusal| why.code == "InvalidInput" || why.is_denied();
-                unless(order!(CreateServiceLinkedRole, request).await, is_harmless)?;
-            }
             let request = iam.put_role_policy().role_name(name).policy_name(STEWARD_POLICY);
             order!(PutRolePolicy, request.policy_document(wanted.to_string())).await
         };
         self.work
             .change(self.change(Action::Update, "controller's rights"), role.map(drop), put)
             .await
+    }
+
+    /// EC2 launches spot instances with a role of its own, which an account has only once someone has made it.
+    pub(super) async fn spot_role(&self) -> Result<()> {
+        if !self.existing.lacks_spot_role {
+            return Ok(());
+        }
+        let request = self.api.iam.create_service_linked_role().aws_service_name(SPOT_SERVICE);
+        let change = self.change(Action::Create, "EC2's own role for spot instances");
+        self.work.change(change, Some(()), |()| order!(CreateServiceLinkedRole, request)).await
+    }
+
+    async fn buckets(&self, name: &str, node: &AwsNode<'_>, role: Option<&Role>) -> Result<()> {
+        let change = |action| self.change(action, format!("rights in S3 for {}", node.pool()));
+        match bucket_policy(&node.machine.buckets, partition(&self.api.region)) {
+            wanted if wanted.as_ref() == role.and_then(|it| it.inline.get(BUCKETS_POLICY)) => {
+                Ok(())
+            }
+            Some(wanted) => {
+                let request =
+                    self.api.iam.put_role_policy().role_name(name).policy_name(BUCKETS_POLICY);
+                let put = |()| order!(PutRolePolicy, request.policy_document(wanted.to_string()));
+                self.work.change(change(Action::Update), role.map(drop), put).await
+            }
+            None => {
+                self.work
+                    .change(change(Action::Remove), Some(()), |()| {
+                        delete_policy(self.api, name, BUCKETS_POLICY)
+                    })
+                    .await
+            }
+        }
     }
 
     /// By profile. CloudFormation, for one, gives a role and its profile different names.
@@ -116,8 +139,10 @@ impl Build<'_> {
     }
 
     async fn revoke_controller_role(&self) -> Result<()> {
-        for role in self.existing.roles.iter().filter(|role| role.own_policy.is_some()) {
-            let delete = |name| delete_own_policy(self.api, name);
+        for role in
+            self.existing.roles.iter().filter(|role| role.inline.contains_key(STEWARD_POLICY))
+        {
+            let delete = |name| delete_policy(self.api, name, STEWARD_POLICY);
             self.work
                 .change(
                     self.change(Action::Remove, "controller's rights"),
@@ -161,6 +186,7 @@ impl Build<'_> {
             })
             .await?;
         }
+        self.buckets(name, node, role).await?;
         let attached = role.map(|role| role.policies.as_slice()).unwrap_or_default();
         let wanted: Vec<_> = node.machine.iam_policies.iter().map(ToString::to_string).collect();
         let policy = |action, arn| self.change(action, format!("policy {arn} for {pool}"));
@@ -240,8 +266,8 @@ impl Removal<'_> {
                         .await,
                     )?;
                 }
-                if role.own_policy.is_some() {
-                    gone(delete_own_policy(self.api, name).await)?;
+                for policy in role.inline.keys() {
+                    gone(delete_policy(self.api, name, policy).await)?;
                 }
                 order!(DeleteRole, iam.delete_role().role_name(name)).await
             };

@@ -39,7 +39,7 @@ impl Build<'_> {
     }
 
     pub(crate) fn outdates(&self, node: &AwsNode, instance: &Instance) -> Option<String> {
-        node.group.and_then(|_| difference(instance, node, &self.desired.place))
+        node.group.and_then(|_| difference(instance, node, &self.desired.places))
     }
 
     pub(super) async fn instances(&self, spares: &Removal<'_>) -> Result<()> {

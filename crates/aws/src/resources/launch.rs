@@ -3,7 +3,8 @@
 use aws_sdk_ec2::{
     operation::run_instances::builders::RunInstancesFluentBuilder,
     types::{
-        BlockDeviceMapping, CpuOptionsRequest, EbsBlockDevice, HttpTokensState,
+        BlockDeviceMapping, CapacityReservationPreference, CapacityReservationSpecification,
+        CapacityReservationTarget, CpuOptionsRequest, EbsBlockDevice, HttpTokensState,
         IamInstanceProfileSpecification, InstanceMarketOptionsRequest,
         InstanceMetadataEndpointState, InstanceMetadataOptionsRequest,
         InstanceNetworkInterfaceSpecification, InstanceTypeInfo, MarketType, Placement,
@@ -13,22 +14,21 @@ use aws_sdk_ec2::{
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
     finding::{Code, Finding},
-    names::{NodeName, SshKey, join},
-    provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
+    names::{NodeName, join},
     run::{Action, Change},
-    spec::{AwsNode, Life},
+    spec::{AwsNode, CapacityReservation, Life},
 };
-use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     Build,
     elastic::await_turn,
     instance::{allow_no_capacity, give_up},
     token,
+    user_data::user_data,
 };
 use crate::{
     api::call,
-    desired::{LaunchSettings, USER, shape},
+    desired::{LaunchSettings, Place, shape},
     error::{self, Refusal, Result},
     existing::is_live,
     tags::{self, Tagged},
@@ -46,7 +46,7 @@ struct LaunchNeeds<'a> {
     placement: Option<String>,
 }
 
-impl Build<'_> {
+impl<'a> Build<'a> {
     pub(super) async fn launch(&self, node: &AwsNode<'_>, is_free: bool) -> Result<()> {
         let name = &node.name;
         if let Some(finding) = self.ended_at_launch(node) {
@@ -62,23 +62,31 @@ impl Build<'_> {
             };
         };
         let tried = self.work.memory().types_tried.get(name).copied().unwrap_or(0);
-        let Some(kind) = pool_settings.types.get(tried) else { return Ok(()) };
+        // Each type is tried in a place before the next place is.
+        let places = self.desired.places.choices(node);
+        let mut choices = places
+            .iter()
+            .flat_map(|place| pool_settings.types.iter().map(move |kind| (*place, kind)));
+        let Some((place, kind)) = choices.nth(tried) else { return Ok(()) };
         let change = Change::new(
             name,
             Action::Create,
-            format!("instance {}", join(kind.instance_type(), "")),
+            match self.desired.places.has_own(node) {
+                true => format!("instance {} in {}", join(kind.instance_type(), ""), place.zone),
+                false => format!("instance {}", join(kind.instance_type(), "")),
+            },
         );
-        let launch_needs = self.launch_needs(node).filter(|_| is_free);
+        let launch_needs = self.launch_needs(node, place).filter(|_| is_free);
         match self
             .work
             .change(change, launch_needs, |launch_needs| {
-                self.run(node, pool_settings, kind, launch_needs)
+                self.run(node, place, pool_settings, kind, launch_needs)
             })
             .await
         {
             Err(error)
                 if error.is(|why| why.is_capacity() || why.is_quota())
-                    && tried + 1 < pool_settings.types.len() =>
+                    && tried + 1 < pool_settings.types.len() * places.len() =>
             {
                 self.work.memory().types_tried.insert(name.clone(), tried + 1);
                 Ok(())
@@ -101,40 +109,49 @@ impl Build<'_> {
         let is_capacity = reason.and_then(|reason| reason.code()).is_some_and(error::is_capacity);
         let tried = memory.types_tried.entry(node.name.clone()).or_default();
         *tried += 1;
-        (!is_capacity || *tried >= node.machine.instance_type.len()).then(|| {
+        (!is_capacity || *tried >= node.machine.instance_type.len() * self.desired.places.choices(node).len()).then(|| {
             let code = if is_capacity { Code::NoCapacity } else { Code::CloudFailed };
             Finding::error(code, "AWS ended its instance as it started")
                 .log(reason.and_then(|reason| reason.message()).unwrap_or_default())
-                .remedy("run the command again; if it recurs, check that you may use the account's default EBS key")
+                .remedy(match node.is_spot() {
+                    true => "run the command again; if it recurs, give EC2's spot role a grant for the account's default EBS key",
+                    false => "run the command again; if it recurs, check that you may use the account's default EBS key",
+                })
         })
     }
 
-    fn launch_needs(&self, node: &AwsNode) -> Option<LaunchNeeds<'_>> {
-        let placement = self.placement_name(node);
+    fn launch_needs(&self, node: &AwsNode, place: &'a Place) -> Option<LaunchNeeds<'a>> {
+        let placement = self.placement_name(node, place);
         let is_placed = placement.as_ref().is_none_or(|name| self.has_placement_group(name));
         Some(LaunchNeeds {
             key_pair_id: self.key_pair_id().filter(|_| is_placed)?,
-            subnet: self.subnet()?,
+            subnet: self.subnet(place)?,
             groups: self.security_groups(node)?,
             profile: self.profile(node)?,
-            placement,
+            placement: placement.or(self
+                .desired
+                .reservations
+                .placement_group(node)
+                .map(String::from)),
         })
     }
 
     async fn run(
         &self,
         node: &AwsNode<'_>,
+        place: &Place,
         pool_settings: &LaunchSettings,
         kind: &InstanceTypeInfo,
         launch_needs: LaunchNeeds<'_>,
     ) -> Result<()> {
         let (key_pair_id, name) = (launch_needs.key_pair_id, &node.name);
-        let request = self.request(node, pool_settings, kind, launch_needs)?;
+        let request = self.request(node, place, pool_settings, kind, launch_needs)?;
         for attempt in 0_u32.. {
             // The key pair's id is in it, so that a cluster made anew does not meet its old tokens.
             let salt = self.work.memory().salt.clone().unwrap_or_default();
+            let zone = if self.desired.places.has_own(node) { place.zone.as_str() } else { "" };
             let token = token(&[
-                &format!("{key_pair_id}{salt}"),
+                &format!("{key_pair_id}{salt}{zone}"),
                 name.as_str(),
                 &join(kind.instance_type(), ""),
                 &attempt.to_string(),
@@ -173,6 +190,7 @@ impl Build<'_> {
     fn request(
         &self,
         node: &AwsNode,
+        place: &Place,
         pool_settings: &LaunchSettings,
         kind: &InstanceTypeInfo,
         launch_needs: LaunchNeeds,
@@ -199,7 +217,7 @@ impl Build<'_> {
             .subnet_id(launch_needs.subnet)
             .set_private_ip_address(address.map(|it| it.to_string()))
             .set_groups(Some(launch_needs.groups))
-            .associate_public_ip_address(self.desired.place.gives_public_address(node))
+            .associate_public_ip_address(place.gives_public_address(node))
             .set_interface_type(node.group.filter(|(_, group)| group.efa).map(|_| "efa".into()))
             .delete_on_termination(true);
         let root = EbsBlockDevice::builder()
@@ -224,11 +242,14 @@ impl Build<'_> {
         if let Some(life) = tags::of_life(node.life) {
             tags = tags.with(tags::ELASTIC, life);
         }
-        // One that is launched once, and ended when AWS wants it back.
-        let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot);
+        // A spot instance is launched once, and ended when AWS wants it back.
+        let block = self.desired.reservations.is_block(node).then_some(MarketType::CapacityBlock);
+        let market = block.or(node.is_spot().then_some(MarketType::Spot));
+        let market =
+            market.map(|it| InstanceMarketOptionsRequest::builder().market_type(it).build());
         let own_tags = tags
             .clone()
-            .with(tags::SHAPE, shape(node, &self.desired.place))
+            .with(tags::SHAPE, shape(node, place))
             .with(tags::ATTACHED, self.attached(node))
             .with(tags::LAUNCH_KEY, public);
         Ok(self
@@ -238,7 +259,8 @@ impl Build<'_> {
             .min_count(1)
             .max_count(1)
             .image_id(prepared.map_or(&*pool_settings.image, Tagged::id))
-            .set_instance_market_options(node.is_spot().then(|| spot.build()))
+            .set_instance_market_options(market)
+            .set_capacity_reservation_specification(node.reservation().map(reserved_only))
             .set_instance_initiated_shutdown_behavior(
                 (node.life != Life::Always).then_some(ShutdownBehavior::Terminate),
             )
@@ -264,46 +286,21 @@ impl Build<'_> {
     }
 }
 
-/// Only what lets an admin in and tells them that it is the right machine. The playbook does the
-/// rest. Anyone on the instance can read this, so the host key is replaced at the first login.
-fn user_data<'a>(
-    node: &AwsNode,
-    private: &SecretString,
-    public: &SshKey,
-    admins: impl Iterator<Item = &'a SshKey>,
-) -> String {
-    // JSON is YAML, with no quoting of ours.
-    let mut config = serde_json::json!({
-        "hostname": node.name,
-        "prefer_fqdn_over_hostname": false,
-        "user": { "name": USER },
-        "ssh_keys": { "ed25519_private": private.expose_secret(), "ed25519_public": public },
-        // cloud-init would put an instance store on /mnt, over any share there.
-        "mounts": [["ephemeral0"]],
-        "write_files": [
-            { "path": format!("{ADMIN_KEYS_DIRECTORY}/{USER}"), "content": join(admins, "\n") + "\n" },
-            {
-                "path": SSHD_DROP_IN,
-                "content": format!("AuthorizedKeysFile {ADMIN_KEYS_DIRECTORY}/%u .ssh/authorized_keys\n"),
-            },
-        ],
-    });
-    // One whose set-up nobody finishes ends itself. A node's watchdog takes over from this.
-    let deadline = match node.life {
-        Life::Elastic => Some("--on-active=2h"),
-        Life::Template => Some("--on-active=4h"),
-        _ => None,
-    };
-    if let Some(deadline) = deadline {
-        let command = [
-            "systemd-run",
-            "--no-block",
-            "--unit=cluster-deadline",
-            deadline,
-            "systemctl",
-            "poweroff",
-        ];
-        config["runcmd"] = serde_json::json!([command]);
+/// With a resource group alone, EC2 would launch on demand once that is full.
+fn reserved_only(reservation: &CapacityReservation) -> CapacityReservationSpecification {
+    let (specification, target) =
+        (CapacityReservationSpecification::builder(), CapacityReservationTarget::builder());
+    match reservation.is_group() {
+        true => specification
+            .capacity_reservation_preference(
+                CapacityReservationPreference::CapacityReservationsOnly,
+            )
+            .capacity_reservation_target(
+                target.capacity_reservation_resource_group_arn(reservation.as_str()).build(),
+            ),
+        false => specification.capacity_reservation_target(
+            target.capacity_reservation_id(reservation.as_str()).build(),
+        ),
     }
-    format!("#cloud-config\n{config}\n")
+    .build()
 }

@@ -11,10 +11,12 @@ mod instance;
 mod key_pair;
 mod launch;
 mod log_group;
+mod lustre;
 mod network;
 mod placement;
 mod resize;
 mod security_group;
+mod user_data;
 mod user_tags;
 mod volume;
 
@@ -33,7 +35,7 @@ pub(crate) use self::{
     efs::location,
     instance::{start, stop, terminate},
     log_group::{log_group_name, store_lines},
-    network::SUBNET_BLOCK,
+    network::{SUBNET_BLOCK, block_of},
 };
 use crate::{
     api::Api,
@@ -84,7 +86,8 @@ impl<'a> Build<'a> {
             spares.instances().boxed(),
             spares.addresses().boxed(),
             spares.security_groups().boxed(),
-            spares.network().boxed(),
+            self.spot_role().boxed(),
+            spares.spare_networks().boxed(),
         ])
         .await
     }
@@ -95,7 +98,6 @@ impl<'a> Build<'a> {
         let single = [
             self.key_pair_id(),
             self.vpc(),
-            self.subnet(),
             self.gateway().map(Tagged::id),
             self.group().map(Tagged::id),
             self.address().map(Tagged::id),
@@ -108,19 +110,16 @@ impl<'a> Build<'a> {
         let file_systems = self
             .wanted_file_systems()
             .filter_map(|(path, efs)| self.existing.file_system(path, efs));
-        let ids = single.into_iter().flatten().chain(instances).chain(volumes);
+        let subnets = self.desired.places.all().into_iter().filter_map(|it| self.subnet(it));
+        let ids = single.into_iter().flatten().chain(subnets).chain(instances).chain(volumes);
         let templates = samples.iter().filter(|node| node.life == Life::Template);
         let images =
             templates.filter_map(|node| self.desired.image(node, self.existing)).map(Tagged::id);
         let ids = ids.chain(self.elastic_instances()).chain(images);
         let mut keep: HashSet<_> =
             ids.chain(file_systems.map(|found| found.about.id())).map(str::to_owned).collect();
-        keep.extend(
-            samples
-                .iter()
-                .flat_map(|node| [self.role_name(node), self.placement_name(node)])
-                .flatten(),
-        );
+        keep.extend(samples.iter().filter_map(|node| self.role_name(node)));
+        keep.extend(self.wanted_placement_groups().into_iter().map(|(_, name)| name));
         Removal {
             api: self.api,
             work: self.work,
@@ -162,6 +161,7 @@ impl Removal<'_> {
             self.addresses().boxed(),
             self.volumes().boxed(),
             self.file_systems().boxed(),
+            self.lustre().boxed(),
             self.placement_groups().boxed(),
             self.roles().boxed(),
             self.security_groups().boxed(),
@@ -175,10 +175,10 @@ impl Removal<'_> {
     }
 
     pub(crate) fn removes(&self, resource: &impl Tagged) -> bool {
-        !self.keep.contains(resource.id())
+        !self.keep.contains(resource.id()) && !self.is_kept_for_lustre(resource.id())
     }
 
-    /// Whether none of our instances or mount targets is in `vpc`.
+    /// Whether none of our instances, mount targets or outgoing Lustre file systems is in `vpc`.
     fn has_left(&self, vpc: Option<&str>) -> bool {
         // An instance that is shutting down no longer tells where it is.
         self.existing
@@ -187,6 +187,10 @@ impl Removal<'_> {
             && self
                 .our_mount_targets()
                 .all(|(_, target)| target.vpc_id().is_some() && target.vpc_id() != vpc)
+            && self
+                .existing
+                .own_lustre()
+                .all(|it| !self.deletes_lustre(it) || it.about.vpc_id() != vpc)
     }
 
     fn removal(&self, resource: impl Into<String>) -> Change {
@@ -195,6 +199,6 @@ impl Removal<'_> {
 }
 
 /// The same for the same `parts`, and as long as AWS allows.
-fn token(parts: &[&str]) -> String {
+pub(crate) fn token(parts: &[&str]) -> String {
     hex::encode(Sha256::digest(join(parts, "\n")))
 }

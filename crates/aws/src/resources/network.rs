@@ -1,17 +1,29 @@
-//! A network of the cluster's own: a VPC, one subnet, a gateway and a route. A user's network is
+//! A network of the cluster's own: a VPC, a subnet in each zone, a gateway and a route. A user's network is
 //! never changed.
 
-use aws_sdk_ec2::types::{InternetGateway, ResourceType, Vpc};
+use aws_sdk_ec2::types::{InternetGateway, ResourceType, Subnet, Vpc};
 use cluster_core::run::{Action, Change};
 use futures::FutureExt;
 
 use super::{Build, Removal};
-use crate::{api::order, desired::is_main, error::Result, tags::Tagged, work::all};
+use crate::{
+    api::order,
+    desired::{Place, is_main},
+    error::Result,
+    tags::Tagged,
+    work::all,
+};
 
 /// Out of the way of Docker's networks and of the usual VPCs.
 const VPC_BLOCK: &str = "10.188.0.0/16";
 pub(crate) const SUBNET_BLOCK: &str = "10.188.0.0/18";
 const EVERYWHERE: &str = "0.0.0.0/0";
+
+/// Each zone has a block of its own after the main one, so adding a zone moves no other.
+pub(crate) fn block_of(zone: &str, is_main: bool) -> String {
+    let letter = zone.bytes().last().unwrap_or(b'a').saturating_sub(b'a') % 12;
+    if is_main { SUBNET_BLOCK.into() } else { format!("10.188.{}.0/20", 64 + 16 * letter) }
+}
 
 fn attached_to(gateway: &InternetGateway) -> Option<&str> {
     gateway.attachments().iter().find_map(|attachment| attachment.vpc_id())
@@ -20,7 +32,7 @@ fn attached_to(gateway: &InternetGateway) -> Option<&str> {
 impl<'a> Build<'a> {
     /// Of two, the one that is further along.
     pub(super) fn vpc(&self) -> Option<&'a str> {
-        if let Some(subnet) = &self.desired.place.borrowed {
+        if let Some(subnet) = &self.desired.places.main.borrowed {
             return subnet.vpc_id();
         }
         let (existing, mut memory) = (self.existing, self.work.memory());
@@ -41,9 +53,11 @@ impl<'a> Build<'a> {
         Some(chosen)
     }
 
-    pub(super) fn subnet(&self) -> Option<&'a str> {
-        let own = || self.existing.subnets.iter().find(|subnet| subnet.vpc_id() == self.vpc());
-        self.desired.place.borrowed.as_ref().or_else(own).map(Tagged::id)
+    pub(super) fn subnet(&self, place: &'a Place) -> Option<&'a str> {
+        let is_there =
+            |it: &&Subnet| it.vpc_id() == self.vpc() && it.availability_zone() == Some(&place.zone);
+        let own = || self.existing.subnets.iter().find(is_there);
+        place.borrowed.as_ref().or_else(own).map(Tagged::id)
     }
 
     pub(super) fn gateway(&self) -> Option<&'a InternetGateway> {
@@ -53,11 +67,12 @@ impl<'a> Build<'a> {
 
     /// Whether an Elastic IP can be used.
     pub(super) fn is_connected(&self) -> bool {
-        self.desired.place.borrowed.is_some() || self.gateway().and_then(attached_to).is_some()
+        self.desired.places.main.borrowed.is_some()
+            || self.gateway().and_then(attached_to).is_some()
     }
 
     pub(super) async fn network(&self) -> Result<()> {
-        if self.desired.place.borrowed.is_some() {
+        if self.desired.places.main.borrowed.is_some() {
             return Ok(());
         }
         let (ec2, work, tags) = (&self.api.ec2, self.work, self.tags(""));
@@ -75,9 +90,12 @@ impl<'a> Build<'a> {
                 .boxed(),
             );
         }
-        if self.subnet().is_none() {
-            let zone = &self.desired.place.zone;
-            let request = ec2.create_subnet().cidr_block(SUBNET_BLOCK).availability_zone(zone);
+        for place in self.desired.places.all().into_iter().filter(|it| self.subnet(it).is_none()) {
+            let zone = &place.zone;
+            let request = ec2
+                .create_subnet()
+                .cidr_block(self.desired.places.block(place))
+                .availability_zone(zone);
             let request = request.tag_specifications(tags.on(ResourceType::Subnet));
             let change = self.change(Action::Create, format!("subnet in {zone}"));
             steps.push(
@@ -131,12 +149,37 @@ impl<'a> Build<'a> {
 
 impl Removal<'_> {
     pub(super) async fn network(&self) -> Result<()> {
+        for subnet in
+            self.existing.subnets.iter().filter(|it| self.removes(*it) && self.keeps_vpc_of(it))
+        {
+            let id = subnet.id();
+            let is_empty = self.existing.present_instances().all(|it| it.subnet_id() != Some(id))
+                && self.our_mount_targets().all(|(_, target)| target.subnet_id() != id);
+            let what = format!("subnet in {}", subnet.availability_zone().unwrap_or_default());
+            self.remove_subnet(what, is_empty.then_some(id)).await?;
+        }
+        self.spare_networks().await
+    }
+
+    fn keeps_vpc_of(&self, subnet: &Subnet) -> bool {
+        self.existing.vpcs.iter().any(|it| Some(it.id()) == subnet.vpc_id() && !self.removes(it))
+    }
+
+    async fn remove_subnet(&self, what: String, id: Option<&str>) -> Result<()> {
+        let delete = |id| order!(DeleteSubnet, self.api.ec2.delete_subnet().subnet_id(id));
+        self.work.change(self.removal(what), id, delete).await
+    }
+
+    /// Leaves the subnets of a VPC that stays, since nodes may still mount through them.
+    pub(super) async fn spare_networks(&self) -> Result<()> {
         let (ec2, work, existing) = (&self.api.ec2, self.work, self.existing);
-        for subnet in existing.subnets.iter().filter(|subnet| self.removes(*subnet)) {
-            let needs = self.has_left(subnet.vpc_id()).then(|| subnet.id());
-            work.change(self.removal("subnet"), needs, |id| {
-                order!(DeleteSubnet, ec2.delete_subnet().subnet_id(id))
-            })
+        for subnet in
+            existing.subnets.iter().filter(|it| self.removes(*it) && !self.keeps_vpc_of(it))
+        {
+            self.remove_subnet(
+                "subnet".into(),
+                self.has_left(subnet.vpc_id()).then(|| subnet.id()),
+            )
             .await?;
         }
         for gateway in existing.gateways.iter().filter(|gateway| self.removes(*gateway)) {

@@ -6,11 +6,32 @@ use aws_sdk_ec2::types::{PlacementStrategy, ResourceType};
 use cluster_core::{run::Action, spec::AwsNode};
 
 use super::{Build, Removal};
-use crate::{api::order, error::Result};
+use crate::{api::order, desired::Place, error::Result};
 
 impl Build<'_> {
-    pub(super) fn placement_name(&self, node: &AwsNode) -> Option<String> {
-        node.group.filter(|(_, group)| group.placement_group).map(|_| self.unique_name(node.pool()))
+    /// A placement group is in one zone.
+    pub(super) fn placement_name(&self, node: &AwsNode, place: &Place) -> Option<String> {
+        let suffix = if place.zone == self.desired.places.main.zone {
+            String::new()
+        } else {
+            format!(".{}", place.zone)
+        };
+        node.group
+            .filter(|(_, group)| group.placement_group)
+            .map(|_| self.unique_name(node.pool()) + &suffix)
+    }
+
+    /// Each with its group of nodes.
+    pub(super) fn wanted_placement_groups(&self) -> BTreeSet<(String, String)> {
+        let nodes = self.aws.samples();
+        let places = nodes.iter().flat_map(|node| {
+            self.desired.places.all_of(node).iter().map(move |place| (node, place))
+        });
+        places
+            .filter_map(|(node, place)| {
+                Some((node.pool().to_owned(), self.placement_name(node, place)?))
+            })
+            .collect()
     }
 
     pub(super) fn has_placement_group(&self, name: &str) -> bool {
@@ -18,11 +39,7 @@ impl Build<'_> {
     }
 
     pub(super) async fn placement_groups(&self) -> Result<()> {
-        let nodes = self.aws.samples();
-        let wanted: BTreeSet<_> = nodes
-            .iter()
-            .filter_map(|node| Some((node.pool(), self.placement_name(node)?)))
-            .collect();
+        let wanted = self.wanted_placement_groups();
         for (pool, name) in wanted.into_iter().filter(|(_, name)| !self.has_placement_group(name)) {
             let request = self
                 .api
@@ -31,7 +48,7 @@ impl Build<'_> {
                 .group_name(name)
                 .strategy(PlacementStrategy::Cluster);
             let request =
-                request.tag_specifications(self.tags(pool).on(ResourceType::PlacementGroup));
+                request.tag_specifications(self.tags(&pool).on(ResourceType::PlacementGroup));
             let change = self.change(Action::Create, format!("placement group for {pool}"));
             self.work
                 .change(change, self.key_pair_id(), |_| order!(CreatePlacementGroup, request))

@@ -20,7 +20,7 @@ use crate::{
 impl Build<'_> {
     pub(crate) fn resizes(&self, node: &AwsNode, instance: &Instance) -> bool {
         let is_wanted =
-            difference(instance, node, &self.desired.place).as_deref() == Some(TYPE_KEY);
+            difference(instance, node, &self.desired.places).as_deref() == Some(TYPE_KEY);
         node.group.is_none() && (is_wanted || self.work.memory().old_type.is_some())
     }
 

@@ -121,7 +121,7 @@ impl<'a> Build<'a> {
 
     /// Comes before what it tells of. See [`tags::USES`].
     pub(super) async fn note_use(&self, group: &str, id: &str, value: &str) -> Result<()> {
-        if self.existing.uses().any(|noted| noted == (id, value)) {
+        if value.split(' ').all(|part| self.existing.uses().any(|noted| noted == (id, part))) {
             return Ok(());
         }
         let tag = Tags::none().with(&format!("{}{id}", tags::USES), value);

@@ -59,6 +59,17 @@ impl Build<'_> {
             };
             self.work.change(self.change(Action::Update, "tags"), Some(id), update).await?;
         }
+        for found in existing.own_lustre().filter(|it| !tags.are_on(&it.about)) {
+            let update = |arn| {
+                order!(
+                    TagLustre,
+                    self.api.fsx.tag_resource().resource_arn(arn).set_tags(tags.fsx())
+                )
+            };
+            self.work
+                .change(self.change(Action::Update, "tags"), found.about.resource_arn(), update)
+                .await?;
+        }
         Ok(())
     }
 }

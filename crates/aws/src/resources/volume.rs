@@ -5,6 +5,7 @@ use aws_sdk_ec2::types::{
 };
 use cluster_core::{
     finding::{Code, Finding},
+    names::join,
     provider::{DATA_DIRECTORY, Data},
     run::{Action, Change},
     spec::CONTROLLER_NAME,
@@ -27,6 +28,10 @@ fn change(path: &str, action: Action, detail: &str) -> Change {
         DATA_DIRECTORY => Change::new(CONTROLLER_NAME, action, format!("data volume{detail}")),
         _ => Change::new(path, action, format!("volume{detail}")),
     }
+}
+
+pub(super) fn number(value: u64) -> i32 {
+    i32::try_from(value).unwrap_or(i32::MAX)
 }
 
 fn attached_to(volume: &Volume) -> Option<&str> {
@@ -62,11 +67,41 @@ impl Build<'_> {
                     )
                     .await?;
             }
+            if let Some(volume) = volume {
+                self.modify_volume(&wanted, volume).await?;
+            }
             if !self.work.memory().failed.contains_key(&wanted.server) {
                 self.attach(&wanted, volume, &mut claimed).await?;
             }
         }
         Ok(())
+    }
+
+    /// The volume stays in use. Its server then grows the file system.
+    async fn modify_volume(&self, wanted: &Wanted, volume: &Volume) -> Result<()> {
+        let Some(new) = wanted.modification(volume) else { return Ok(()) };
+        let request = self
+            .api
+            .ec2
+            .modify_volume()
+            .set_size(new.size.map(|size| number(size.gib())))
+            .set_volume_type(new.kind.map(|kind| kind.to_string().as_str().into()))
+            .set_iops(new.iops.map(|iops| number(iops.into())))
+            .set_throughput(new.throughput.map(|rate| number(rate.into())));
+        let parts = [
+            new.size.map(|it| format!("{} GiB", it.gib())),
+            new.kind.map(|it| it.to_string()),
+            new.iops.map(|it| format!("{it} IOPS")),
+            new.throughput.map(|it| format!("{it} MiB/s")),
+        ];
+        let change = change(
+            wanted.path.as_str(),
+            Action::Update,
+            &format!(" to {}", join(parts.iter().flatten(), ", ")),
+        );
+        self.work
+            .change(change, Some(volume.id()), |id| order!(ModifyVolume, request.volume_id(id)))
+            .await
     }
 
     async fn create_volume(
@@ -78,12 +113,11 @@ impl Build<'_> {
         if ebs.snapshot.is_none() {
             tags = tags.with(tags::BLANK, "yes");
         }
-        let number = |value: u64| i32::try_from(value).unwrap_or(i32::MAX);
         let request = self
             .api
             .ec2
             .create_volume()
-            .availability_zone(&self.desired.place.zone)
+            .availability_zone(&self.desired.places.main.zone)
             .encrypted(true);
         let request = request
             .volume_type(ebs.kind.unwrap_or_default().to_string().as_str().into())

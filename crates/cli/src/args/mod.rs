@@ -309,6 +309,9 @@ pub(crate) struct ScopeFlags {
     /// Take over a Slurm that was set up by other means, or another cluster's nodes
     #[arg(long)]
     adopt: bool,
+    /// Make new images for these elastic groups, from the newest base image [default: all]
+    #[arg(long, value_name = "GROUP", num_args = 0.., value_delimiter = ',', conflicts_with = "limit")]
+    renew_images: Option<Vec<String>>,
 }
 
 fn recipient(text: &str) -> Result<Recipient, String> {
@@ -360,6 +363,7 @@ impl Command {
         let mut options = Options::default();
         if let Self::Plan { scope_flags, .. } | Self::Up { scope_flags, .. } = self {
             (options.limit, options.adopt) = (Names::all(&scope_flags.limit), scope_flags.adopt);
+            options.renew_images.clone_from(&scope_flags.renew_images);
         }
         if let Self::Up { job_flags, .. }
         | Self::Node(

@@ -63,7 +63,8 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
         deadline: Instant::now() + slurm::time_to_wake(spec),
     };
     let is_named = |node: &&Node| node.elastic.is_some() && names.contains(&node.name.to_string());
-    let locks = session.or_stop(lock_nodes(files, launch.nodes.iter().filter(is_named)).await)?;
+    let mut locks =
+        session.or_stop(lock_nodes(files, launch.nodes.iter().filter(is_named)).await)?;
     if locks.is_empty() {
         return Ok(());
     }
@@ -76,6 +77,14 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
             Inventory { findings, ..Inventory::default() }
         }
     };
+    // The timer launches one that was left out, once its last machine is gone.
+    let answered = inventory
+        .hosts
+        .iter()
+        .map(Host::label)
+        .chain(inventory.findings.iter().filter_map(|it| it.host.clone()));
+    let answered: std::collections::HashSet<_> = answered.collect();
+    locks.retain(|name, _| answered.contains(name.as_str()));
     inventory.admin.iter_mut().for_each(|admin| admin.keys_missing = true);
     let node_of =
         |label: &str| locks.values().map(|(node, _)| *node).find(|it| it.name.as_str() == label);
@@ -120,7 +129,7 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
             set_group_unavailable(
                 session,
                 &launch.controller,
-                &launch.nodes,
+                launch.nodes.iter(),
                 group,
                 Unavailable::Paused,
                 &cause(finding),
@@ -168,18 +177,18 @@ impl Launch<'_> {
         let mut causes = BTreeMap::<_, Vec<_>>::new();
         for (node, finding) in refusals {
             session.found([(*finding).clone()]);
-            // An address is one node's trouble, and all else its group's.
+            // An address is one node's trouble, and all else that of its group in its zone.
             let group = node.group().filter(|_| finding.code != Code::NoAddress);
             let cause = finding.log.first().unwrap_or(&finding.message);
-            causes.entry((group, cause)).or_default().push(&node.name);
+            causes.entry((group, node.zone.as_ref(), cause)).or_default().push(&node.name);
         }
-        for ((group, cause), mut names) in causes {
+        for ((group, zone, cause), mut names) in causes {
             // First, or their jobs would go on to these.
             if let Some(group) = group {
                 set_group_unavailable(
                     session,
                     &self.controller,
-                    &self.nodes,
+                    self.nodes.iter().filter(|it| it.zone.as_ref() == zone),
                     group,
                     Unavailable::NotLaunched,
                     cause,

@@ -51,11 +51,11 @@ pub(super) async fn set_unavailable(
     Ok(())
 }
 
-/// Sets down the nodes of `group` that have no machine, and that no admin has taken out of service.
+/// Sets down those of `nodes` that are in `group`, have no machine, and that no admin has taken out of service.
 pub(super) async fn set_group_unavailable(
     session: &mut Session<'_>,
     controller: &Remote,
-    nodes: &[Node],
+    nodes: impl Iterator<Item = &Node>,
     group: &GroupName,
     why: Unavailable,
     cause: &str,
@@ -67,7 +67,7 @@ pub(super) async fn set_group_unavailable(
             None => state.is("idle") && state.is_asleep() && !state.is_out_of_service(),
         })
     };
-    let names = nodes.iter().filter(|it| it.group() == Some(group)).filter(is_free);
+    let names = nodes.filter(|it| it.group() == Some(group)).filter(is_free);
     set_unavailable(session, controller, &names.map(|it| &it.name).collect::<Vec<_>>(), why, cause)
         .await
 }
@@ -78,6 +78,8 @@ pub(crate) fn group_findings(nodes: &[Node], snapshot: &Snapshot, level: Level) 
     for node in nodes {
         let benching = snapshot.nodes.get(node.name.as_str()).and_then(Unavailable::of);
         let Some((group, (why, cause))) = node.group().zip(benching) else { continue };
+        let zone = node.zone.as_ref().filter(|_| why == Unavailable::NotLaunched);
+        let place = zone.map(|it| format!(" in {it}")).unwrap_or_default();
         let finding = match why {
             Unavailable::Paused => Finding::new(
                 level,
@@ -87,12 +89,12 @@ pub(crate) fn group_findings(nodes: &[Node], snapshot: &Snapshot, level: Level) 
             .remedy("see `cluster logs controller --service failed-nodes`; mend that, and run `cluster up`"),
             Unavailable::NotLaunched => Finding::warning(
                 Code::GroupResting,
-                format!("the group `{group}` could not launch a node, and is tried again later"),
+                format!("the group `{group}` could not launch a node{place}, and is tried again later"),
             )
-            .remedy("for lack of capacity, list fallbacks in `instance_type`; `cluster up` tries again at once"),
+            .remedy("for lack of capacity, list fallbacks in `instance_type`, or more `zones`; `cluster up` tries again at once"),
             Unavailable::NotSetUp | Unavailable::Lost => continue,
         };
-        groups.entry((group, why == Unavailable::Paused)).or_insert(finding.log(cause));
+        groups.entry((group, zone, why == Unavailable::Paused)).or_insert(finding.log(cause));
     }
     groups.into_values().collect()
 }

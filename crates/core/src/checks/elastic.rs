@@ -3,7 +3,10 @@
 //! Each has an address for good. So a launch changes nothing on any other node: not its names, its
 //! exports or its proxy.
 
-use std::{collections::HashSet, net::Ipv4Addr};
+use std::{
+    collections::{HashMap, HashSet},
+    net::Ipv4Addr,
+};
 
 use super::{Reference, hardware::usual_reserve};
 use crate::{
@@ -16,7 +19,7 @@ use crate::{
         units::Size,
     },
     sites::{
-        on_demand::{Hardware, Pool, Reserve},
+        on_demand::{Hardware, Pool, PoolNetwork, Reserve},
         provider::Inventory,
     },
     spec::{Login, PoolNode, Role},
@@ -48,16 +51,30 @@ pub(super) fn elastic_nodes(
         return ElasticNodes { nodes: recorded.cloned().collect(), templates: Vec::new() };
     };
     let awake = inventory.hosts.iter().filter(|host| host.is_elastic());
-    let held: std::collections::HashMap<_, _> = recorded
-        .map(|node| (&node.name, node.address))
-        .filter(|(_, address)| network.contains(address) && !taken.contains(address))
-        .chain(awake.filter_map(|host| host.name.as_ref().zip(host.address)))
+    let mut held: HashMap<_, _> = recorded
+        .map(|node| (node.name.clone(), node.address))
+        .filter(|(_, address)| !taken.contains(address))
+        .chain(awake.filter_map(|host| host.name.clone().zip(host.address)))
         .collect();
+    let wanted: Vec<_> = reference.spec.pool_nodes().collect();
+    let block = |it: &PoolNode| {
+        pools.get(it.group).and_then(|pool| network_of(it, pool)).map_or(*network, |it| it.block)
+    };
+    // One whose group has got other subnets may have moved.
+    for node in &wanted {
+        if held.get(&node.name).is_some_and(|address| !block(node).contains(address)) {
+            held.remove(&node.name);
+        }
+    }
     let in_use: HashSet<_> = held.values().chain(taken).collect();
-    let mut free = network.hosts().skip(KEPT_ADDRESSES).collect::<Vec<_>>().into_iter().rev();
+    let mut free = HashMap::new();
 
     let mut elastic_nodes = ElasticNodes::default();
-    for wanted in reference.spec.pool_nodes() {
+    for wanted in &wanted {
+        let network = block(wanted);
+        let free = free.entry(network).or_insert_with(|| {
+            Vec::from_iter(network.hosts().skip(KEPT_ADDRESSES)).into_iter().rev()
+        });
         let address = held.get(&wanted.name).copied();
         let Some(address) = address.or_else(|| free.find(|it| !in_use.contains(it))) else {
             let message = format!("the subnet {network} has no address left for {}", wanted.name);
@@ -65,13 +82,17 @@ pub(super) fn elastic_nodes(
             break;
         };
         let pool = pools.get(wanted.group);
-        let node = pool.and_then(|pool| node(&wanted, pool, address, reference.controller));
+        let node = pool.and_then(|pool| node(wanted, pool, address, reference.controller));
         match wanted.is_template {
             true => elastic_nodes.templates.extend(node),
             false => elastic_nodes.nodes.extend(node),
         }
     }
     elastic_nodes
+}
+
+fn network_of<'a>(node: &PoolNode, pool: &'a Pool) -> Option<&'a PoolNetwork> {
+    pool.networks.get(node.position.checked_rem(pool.networks.len())?)
 }
 
 /// With the least of each part that any of the pool's machines has, and the controller's software.
@@ -122,9 +143,12 @@ fn node(
         gpus: (0..).take(cards).filter_map(gpu).collect(),
         features: wanted.features.to_vec(),
         partitions: wanted.partitions.to_vec(),
+        zone: network_of(wanted, pool).map(|it| it.zone.clone()),
         elastic: Some(ElasticNode {
             group: wanted.group.clone(),
-            reaches_internet: pool.reaches_internet,
+            reaches_internet: network_of(wanted, pool)
+                .map_or(pool.reaches_internet, |it| it.reaches_internet),
+            window: pool.window.clone(),
         }),
     })
 }

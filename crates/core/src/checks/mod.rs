@@ -190,6 +190,7 @@ pub(crate) fn assess(
                 gpus: hardware.gpus,
                 features: probed.host.features.clone(),
                 partitions: memberships[index].clone(),
+                zone: probed.host.instance.as_ref().and_then(|it| it.zone.clone()),
                 elastic: None,
             })
         });

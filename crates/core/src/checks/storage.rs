@@ -78,6 +78,7 @@ pub(super) fn resolve(
 ) -> Vec<SharedDirectory> {
     let origin = |path: &HostPath, share: &Share| match &share.backing {
         Some(Backing::Nfs(location)) => Some(Origin::Server(location.clone())),
+        Some(Backing::Lustre(_)) => inventory.lustre.get(path).cloned().map(Origin::Lustre),
         _ if share.is_managed() => inventory.file_systems.get(path).cloned().map(Origin::Managed),
         _ => {
             let serves = |node: &&Node| match &share.server {
@@ -100,6 +101,7 @@ pub(super) fn resolve(
             path: path.clone(),
             share: share.clone(),
             origin: origin(path, share)?,
+            by_zone: inventory.file_systems_by_zone.get(path).cloned().unwrap_or_default(),
         })
     });
     resolved.collect()

@@ -77,6 +77,8 @@ pub(crate) struct SharedDirectory {
     pub(crate) path: HostPath,
     pub(crate) share: Share,
     pub(crate) origin: Origin,
+    /// For a file system that a cloud runs: where it is for the nodes of other zones.
+    pub(crate) by_zone: std::collections::BTreeMap<crate::spec::Zone, NfsLocation>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +88,7 @@ pub(crate) enum Origin {
     /// A file system that a cloud runs.
     Managed(NfsLocation),
     Server(NfsLocation),
+    Lustre(crate::spec::LustreLocation),
 }
 
 impl Cluster {

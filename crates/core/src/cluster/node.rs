@@ -1,6 +1,10 @@
 //! One node, as the other nodes and the record know it.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, ops::Not};
+use std::{
+    collections::BTreeSet,
+    net::Ipv4Addr,
+    ops::{Not, Range},
+};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -13,7 +17,7 @@ use crate::{
         slurm_version::Version,
         units::Size,
     },
-    spec::{GroupName, Login, PciAddress, Role},
+    spec::{GroupName, Login, PciAddress, Role, Zone},
 };
 
 /// All that other hosts need to know of a node. The record keeps it for when the node is off.
@@ -53,6 +57,9 @@ pub(crate) struct Node {
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) features: Vec<Feature>,
     pub(crate) partitions: Vec<PartitionName>,
+    /// `None` unless its group has zones of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) zone: Option<Zone>,
     /// An elastic node is the same here whether or not it has a machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) elastic: Option<ElasticNode>,
@@ -62,6 +69,9 @@ pub(crate) struct Node {
 pub(crate) struct ElasticNode {
     pub(crate) group: GroupName,
     pub(crate) reaches_internet: bool,
+    /// The only time in which it can have a machine, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) window: Option<Range<u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -115,7 +115,7 @@ async fn serving(controller: &Remote, config: &Config) -> Result<Plan> {
         Finding::error(Code::NoCluster, "the controller has no manifest").remedy("run `cluster up`")
     };
     let manifest: Manifest = stored::read(&answer)?.ok_or_else(missing)?;
-    let mut resources = Vec::from(playbook::served_files(config));
+    let mut resources = playbook::served_files(config);
     let unit = crate::model::names::fixed("slurmctld");
     resources.push(Resource::Service(Service { unit, state: ServiceState::Running }));
     let observed = engine::observe(controller, resources.iter(), &manifest).await?;

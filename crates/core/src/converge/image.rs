@@ -43,7 +43,30 @@ fn recipe(spec: &Spec, materials: &Materials) -> String {
         spec.users.directory != UserDirectory::Files,
         spec.users.accounts.values().any(|person| person.sudo),
     ];
-    digest(json!([spec.packages, hooks, needs, PLAYBOOK_EDITION]).to_string())
+    let lustre = if spec.storage.values().any(|it| it.lustre().is_some()) { "lustre" } else { "" };
+    digest(json!([spec.packages, hooks, needs, PLAYBOOK_EDITION]).to_string() + lustre)
+}
+
+/// The groups that `--renew-images` means: those in `names`, or with none all that are elastic.
+pub(super) fn chosen_groups(spec: &Spec, names: &[String]) -> Result<Vec<GroupName>> {
+    let elastic: Vec<_> =
+        spec.pool_nodes().filter(|it| it.is_template).map(|it| it.group.clone()).collect();
+    let unknown = names.iter().find(|name| elastic.iter().all(|it| it.as_str() != *name));
+    match (unknown, elastic.is_empty()) {
+        (_, true) => Err(Finding::error(
+            Code::Usage,
+            "only elastic groups have images, and the config has none",
+        )),
+        (Some(name), _) => {
+            Err(Finding::error(Code::Usage, format!("there is no elastic group `{name}`")).remedy(
+                format!("the elastic groups are {}", crate::model::names::join(&elastic, ", ")),
+            ))
+        }
+        (None, _) => Ok(elastic
+            .into_iter()
+            .filter(|it| names.is_empty() || names.contains(&it.to_string()))
+            .collect()),
+    }
 }
 
 pub(crate) fn change(group: &GroupName) -> Change {
@@ -58,7 +81,10 @@ pub(crate) fn wanted<'a>(
 ) -> Vec<&'a GroupName> {
     let recipe = recipe(spec, materials);
     let pools = inventory.reserve.iter().flat_map(|reserve| &reserve.pools);
-    let stale = pools.filter(|(_, pool)| pool.image.as_ref() != Some(&recipe));
+    let stale = pools.filter(|(group, pool)| {
+        spec.scope.renewed_images.contains(group)
+            || (pool.image.as_ref() != Some(&recipe) && !pool.must_wait_for_image)
+    });
     stale.filter(|_| spec.scope.limit.is_none()).map(|(group, _)| group).collect()
 }
 
@@ -77,15 +103,19 @@ pub(super) async fn make_images(
         session.finished(node.name.as_str(), result.is_ok());
         let Err(finding) = result else { continue };
         session.found([match finding.code {
-            Code::NoCapacity | Code::Quota => Finding {
-                level: Level::Warning,
-                code: Code::NoImage,
-                message: format!(
-                    "`{group}` has no new image, so its nodes start slowly: {}",
-                    finding.message
-                ),
-                ..finding
-            },
+            Code::NoCapacity | Code::Quota
+                if !cluster.spec.scope.renewed_images.contains(group) =>
+            {
+                Finding {
+                    level: Level::Warning,
+                    code: Code::NoImage,
+                    message: format!(
+                        "`{group}` has no new image, so its nodes start slowly: {}",
+                        finding.message
+                    ),
+                    ..finding
+                }
+            }
             _ => finding.on(&node.name),
         }]);
     }

@@ -116,6 +116,10 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.log.has_unmounted = target.members().any(|member| member.whole.unmounts());
         unmount_remote(self.session, target.members().map(|it| (&it.remote, &it.whole))).await;
         let mut target = self.prepare(target, &mut record).await?;
+        let has_made_images = self.inventory.has_unfinished_storage;
+        if has_made_images {
+            target = self.finish_storage(target, &mut record).await?;
+        }
         let controller = target.controller.remote.clone();
         // Only now, when the homes that an earlier cluster left are in sight.
         if target.cluster.roster.ledger != self.ledger {
@@ -142,8 +146,31 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.save(&record, &controller).await?;
         self.finish_hosts(&target);
         verified?;
-        image::make_images(self.session, &target.cluster, &self.inventory).await;
+        if !has_made_images {
+            image::make_images(self.session, &target.cluster, &self.inventory).await;
+        }
         Ok(())
+    }
+
+    /// Has the clouds make the storage that needs a client, now that the nodes and the images have one.
+    async fn finish_storage(&mut self, target: Target, record: &mut Record) -> OrStop<Target> {
+        image::make_images(self.session, &target.cluster, &self.inventory).await;
+        if self
+            .session
+            .report
+            .findings
+            .iter()
+            .any(|it| it.code == Code::StepFailed && it.is_error())
+        {
+            let note = "no new file system is made, and billed, until every node can mount it";
+            self.session.found([Finding::info(Code::ShareUnavailable, note)]);
+            return Err(Stopped);
+        }
+        self.session.stop_if_lock_lost()?;
+        let finished = self.session.or_stop(self.session.sites.finish_storage(&self.spec).await)?;
+        self.inventory.lustre = finished.lustre;
+        let target = self.target().await?;
+        self.prepare(target, record).await
     }
 
     /// The target, once it has passed every check and question and no job is in its way.

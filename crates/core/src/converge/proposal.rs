@@ -33,6 +33,9 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     session.report.cluster = Some(spec.name.clone());
     // Before a cloud makes anything that costs money.
     session.report_or_stop(checks::unknown_preempted(&spec))?;
+    if let Some(names) = &session.context.options.renew_images {
+        spec.scope.renewed_images = session.or_stop(super::image::chosen_groups(&spec, names))?;
+    }
     let inputs = Inputs::gather(session, &spec).await;
     let mut proposal = session.or_stop(session.sites.plan(&spec).await)?;
     let architecture = architecture_of_controller(&proposal.inventory.hosts);

@@ -72,6 +72,10 @@ pub(crate) const UPGRADE: &str = concat!(
     include_str!("../../shell/services.sh"),
     include_str!("../../shell/upgrade.sh"),
 );
+pub(crate) const CLOUD_STORAGE: &str =
+    concat!(include_str!("../../shell/disks.sh"), include_str!("../../shell/cloud-storage.sh"));
+pub(crate) const WINDOWS: &str = include_str!("../../shell/windows.sh");
+pub(crate) const SPOT_NOTICE: &str = include_str!("../../shell/spot-notice.sh");
 pub(crate) const PROGRAM: &str = include_str!("../../shell/program.sh");
 pub(crate) const MAIL: &str = include_str!("../../shell/mail.sh");
 pub(crate) const EXEC: &str = include_str!("../../shell/exec.sh");

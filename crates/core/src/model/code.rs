@@ -84,6 +84,12 @@ pub enum Code {
     /// The cluster alone needs more than the account's Standard, G or P quota. Checked only if you
     /// may read quotas.
     VcpuQuota,
+    /// A capacity reservation does not fit its group, or is not active.
+    Reservation,
+    /// Spot instances may lack the right to use the account's EBS key.
+    SpotKey,
+    /// AWS has no Lustre client for the nodes' system.
+    NoLustreClient,
     // Reaching a host.
     /// `~/.ssh/config`, known_hosts or `identity_file` can't be used.
     SshSettings,
@@ -263,6 +269,8 @@ pub enum Code {
     // Importing.
     /// `import` has no equivalent for a key.
     NotImported,
+    /// `import` has changed something that costs money or lets someone in.
+    ImportDiffers,
     /// A line that `import` or `init` wrote needs a change.
     Placeholder,
     // Later ones come last, so that each keeps its number.
@@ -372,7 +380,14 @@ impl Code {
 
     /// Whether an error of this kind is our caution rather than a certain failure.
     pub fn can_be_overruled(self) -> bool {
-        matches!(self, Self::UnsupportedOs | Self::SlurmVersion | Self::ClockSkew | Self::VcpuQuota)
+        matches!(
+            self,
+            Self::UnsupportedOs
+                | Self::SlurmVersion
+                | Self::ClockSkew
+                | Self::VcpuQuota
+                | Self::NoLustreClient
+        )
     }
 }
 

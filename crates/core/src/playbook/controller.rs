@@ -37,12 +37,16 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     resources.service(fixed(UNIT), ServiceState::Running);
 }
 
-pub(crate) fn served_files(config: &Config) -> [Resource; 3] {
+pub(crate) fn served_files(config: &Config) -> Vec<Resource> {
     let served = |path, content| file(path, content, Access::ROOT_FILE, &[UNIT]);
-    [
+    let mut files = vec![
         // First, so that nothing that Slurm reads has changed if it is rejected.
         served("/etc/slurm/slurm.conf", Content::SlurmConf(config.slurm.clone())),
         served("/etc/slurm/cgroup.conf", Content::Text(config.cgroup.clone())),
         served("/etc/slurm/gres.conf", Content::Text(config.gres.clone())),
-    ]
+    ];
+    files.extend(
+        config.topology.clone().map(|it| served("/etc/slurm/topology.conf", Content::Text(it))),
+    );
+    files
 }

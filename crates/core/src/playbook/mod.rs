@@ -4,6 +4,9 @@ mod accounting;
 mod admin;
 pub(crate) mod backups;
 mod base;
+mod boot_task;
+mod capacity;
+mod cloud_storage;
 mod compute;
 mod controller;
 pub(crate) mod driver;
@@ -88,12 +91,16 @@ pub(crate) fn resources_of(
         mail::add,
         controller::add,
         accounting::add_limits,
+        capacity::add_windows,
+        cloud_storage::add_growth,
+        cloud_storage::add_scratch,
         site::add_configured,
         jobs::add,
         compute::add,
         health::add,
         gpu_history::add,
         steward::add_watchdog,
+        capacity::add_spot_notice,
         login::add,
         backups::add_receiver,
         backups::add_timer,
@@ -102,6 +109,7 @@ pub(crate) fn resources_of(
         backups::add_key,
         steward::add_guard,
         proxy::add_server,
+        cloud_storage::add_lustre_client,
         storage::add_server,
         ldap::add_server,
         accounting::add_server,
@@ -138,6 +146,9 @@ impl NodeResources {
             }) => false,
             Resource::File(File { path, .. }) | Resource::Directory(Directory { path, .. }) => {
                 !path.is_in("/etc/ssh")
+            }
+            Resource::Service(Service { unit, .. }) => {
+                unit.as_str() == cloud_storage::LUSTRE_CLIENT
             }
             other => {
                 matches!(other, Resource::Account(_) | Resource::Packages(_) | Resource::Hooks(_))

@@ -129,7 +129,7 @@ pub(super) fn add_watchdog(context: &NodeContext, resources: &mut NodeResources)
     let text = format!(
         "[Unit]\nDescription=Ends this node if it loses its controller\n\
          After=network-online.target remote-fs.target munge.service slurmd.service slurmstepd.scope {name}_slurmstepd.scope\n\n\
-         [Service]\nExecStart={path} watch {}\nExecStop=-{path} leave {name} \"{reason}\"\nRestart=on-failure\n\n{AT_BOOT}",
+         [Service]\nExecStart={path} watch {name} {}\nExecStop=-{path} leave {name} \"{reason}\"\nRestart=on-failure\n\n{AT_BOOT}",
         elastic_settings.orphan_timeout.0.as_secs()
     );
     resources.configure.extend([

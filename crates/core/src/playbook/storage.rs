@@ -1,7 +1,9 @@
 //! Shares. A server is ready by the end of the first round, so every mount in the second finds it.
 
 use super::{
-    NodeContext, NodeResources, directory,
+    NodeContext, NodeResources,
+    cloud_storage::LUSTRE_CLIENT,
+    directory,
     resource::{Access, Format, Mount, Resource, Service, ServiceState, ShareRoot},
     settings_file,
 };
@@ -22,6 +24,8 @@ const NFS_OPTIONS: &str = "hard,_netdev,nofail,retry=0,x-systemd.mount-timeout=3
 /// For a file system that a cloud runs. They are those that AWS advises for EFS.
 const MANAGED_OPTIONS: &str =
     "nfsvers=4.1,rsize=1048576,wsize=1048576,timeo=600,retrans=2,noresvport";
+/// Without `flock`, programs that lock files fail there.
+const LUSTRE_OPTIONS: &str = "flock,noatime,user_xattr,_netdev,nofail";
 
 impl NodeContext<'_> {
     fn serves(&self, shared: &SharedDirectory) -> bool {
@@ -71,8 +75,16 @@ impl NodeContext<'_> {
             },
             Origin::Node(address) => (format!("{address}:{path}"), "nfs4", NFS_OPTIONS.into()),
             Origin::Managed(place) => {
+                // Traffic between zones is billed.
+                let place =
+                    self.node.zone.as_ref().and_then(|it| shared.by_zone.get(it)).unwrap_or(place);
                 (place.to_string(), "nfs4", format!("{MANAGED_OPTIONS},{NFS_OPTIONS}"))
             }
+            Origin::Lustre(place) => (
+                place.to_string(),
+                "lustre",
+                format!("{LUSTRE_OPTIONS},x-systemd.after={LUSTRE_CLIENT}.service"),
+            ),
             Origin::Server(place) => (place.to_string(), "nfs", NFS_OPTIONS.into()),
         };
         Some(Mount { source, path: path.clone(), kind, options })
@@ -86,7 +98,14 @@ fn on_data_disk(path: &HostPath) -> String {
 pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
     let needs = [
         ("nfs-kernel-server", context.exports()),
-        ("nfs-common", context.cluster.shares.iter().any(|shared| !context.serves(shared))),
+        (
+            "nfs-common",
+            context
+                .cluster
+                .shares
+                .iter()
+                .any(|it| !context.serves(it) && it.share.lustre().is_none()),
+        ),
         ("e2fsprogs", !context.facts.storage.disks.is_empty()),
     ];
     needs.into_iter().filter(|(_, needed)| *needed).map(|(name, _)| fixed(name)).collect()
@@ -152,7 +171,9 @@ pub(super) fn add_client(context: &NodeContext, resources: &mut NodeResources) {
     for shared in context.cluster.shares.iter().filter(|shared| !context.serves(shared)) {
         let mount = context.mount(shared).filter(|_| !context.mounts_early(shared));
         resources.configure.extend(mount.map(Resource::Mount));
-        if matches!(shared.origin, Origin::Managed(_)) && context.node.has(Role::Controller) {
+        if matches!(shared.origin, Origin::Managed(_) | Origin::Lustre(_))
+            && context.node.has(Role::Controller)
+        {
             resources.configure.push(root(shared));
         }
     }

@@ -44,6 +44,8 @@ pub struct Options {
     pub limit: Vec<String>,
     /// Whether to take over a Slurm that was set up by other means, and other clusters' nodes.
     pub adopt: bool,
+    /// The elastic groups that `up` makes a new image for, even if theirs is not old. Empty for all.
+    pub renew_images: Option<Vec<String>>,
     /// Whether a run that fails removes what it created.
     pub roll_back: bool,
     /// Whether to cancel the jobs that would otherwise be waited for.

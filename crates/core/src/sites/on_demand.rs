@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
+    ops::Range,
 };
 
 use async_trait::async_trait;
@@ -16,7 +17,7 @@ use crate::{
         names::{MachineId, NodeName},
         units::Size,
     },
-    spec::{GroupName, Spec},
+    spec::{GroupName, Spec, Zone},
 };
 
 /// The part of a cloud that launches and ends elastic nodes.
@@ -27,6 +28,7 @@ pub trait OnDemand: Send + Sync {
 
     /// Gives each of `nodes` a running machine at its address, unless it has one. For one that
     /// can't be had, the inventory has a finding. A group's template is woken like a node.
+    /// One whose last machine is still ending may be left out of both, so that the others need not wait.
     async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory>;
 
     /// The machines of elastic nodes that cost money.
@@ -83,6 +85,31 @@ pub struct Pool {
     pub reaches_internet: bool,
     /// The recipe of its image, if it has one.
     pub image: Option<String>,
+    /// Whether no machine can be had just now to make an image from.
+    pub must_wait_for_image: bool,
+    /// The networks that its nodes take in turn. Empty for that of the [`Reserve`].
+    pub networks: Vec<PoolNetwork>,
+    /// The only time in which its machines can run, in seconds since 1970.
+    pub window: Option<Range<u64>>,
+}
+
+/// One of the networks of an elastic group.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PoolNetwork {
+    /// Its addresses.
+    pub block: Ipv4Net,
+    /// The zone that it is in.
+    pub zone: Zone,
+    /// Whether the group's machines there reach the internet without the controller.
+    pub reaches_internet: bool,
+}
+
+impl PoolNetwork {
+    /// The network `block` in `zone`.
+    pub fn new(block: Ipv4Net, zone: Zone, reaches_internet: bool) -> Self {
+        Self { block, zone, reaches_internet }
+    }
 }
 
 /// The parts of one kind of machine, as a catalogue lists them.

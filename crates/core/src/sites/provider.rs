@@ -19,7 +19,7 @@ use crate::{
             ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName,
         },
     },
-    spec::{Host, NfsLocation, Spec},
+    spec::{Host, LustreLocation, NfsLocation, Spec, Zone},
 };
 
 /// The directory with a file of keys for each admin. It is out of the way of whatever is mounted on
@@ -52,6 +52,11 @@ pub trait Cloud: Send + Sync {
 
     /// Makes, starts and removes machines until exactly those of `spec` are running.
     async fn create(&self, spec: &Spec) -> Result<Inventory>;
+
+    /// Makes the storage that [`Self::create`] has left until the nodes have shown that they can mount it.
+    async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
+        self.create(spec).await
+    }
 
     /// Lets go of what the hosts had to stop using first, such as disks. Keeps all data.
     async fn prune(&self, spec: &Spec) -> Result<()>;
@@ -155,6 +160,12 @@ pub struct Inventory {
     pub cluster_id: Option<ClusterId>,
     /// Where the file systems are that the provider supplies for shares.
     pub file_systems: BTreeMap<HostPath, NfsLocation>,
+    /// Where each of those is in the other zones that nodes are in.
+    pub file_systems_by_zone: BTreeMap<HostPath, BTreeMap<Zone, NfsLocation>>,
+    /// Where the Lustre file systems are.
+    pub lustre: BTreeMap<HostPath, LustreLocation>,
+    /// Whether [`Cloud::finish_storage`] has work to do.
+    pub has_unfinished_storage: bool,
     /// The admins' account, if the provider chooses it.
     pub admin: Option<Admin>,
     /// What is known of the elastic nodes. Those that have a machine now are among the hosts too.

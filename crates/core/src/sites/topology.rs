@@ -86,6 +86,15 @@ impl<'a> Topology<'a> {
         Ok(all)
     }
 
+    /// Makes the storage that has waited for its clients. Returns the clouds' part of the inventory.
+    pub(crate) async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
+        let mut all = Inventory::default();
+        for (id, cloud) in self.sites().filter_map(|(id, provider)| Some((id, provider.cloud()?))) {
+            all.add(id, cloud.finish_storage(spec).await?);
+        }
+        Ok(all)
+    }
+
     /// What [`Self::create`] and [`Self::prune`] would do.
     pub(crate) async fn plan(&self, spec: &Spec) -> Result<Proposal> {
         let mut all = Proposal::default();
@@ -189,11 +198,24 @@ impl ElasticSite<'_> {
 
 impl Inventory {
     fn add(&mut self, site: SiteId, other: Self) {
-        let Self { mut hosts, cluster_id, file_systems, admin, reserve, findings } = other;
+        let Self {
+            mut hosts,
+            cluster_id,
+            file_systems,
+            file_systems_by_zone,
+            lustre,
+            has_unfinished_storage,
+            admin,
+            reserve,
+            findings,
+        } = other;
         hosts.iter_mut().for_each(|host| host.site = site);
         self.hosts.append(&mut hosts);
         self.cluster_id = self.cluster_id.take().or(cluster_id);
         self.file_systems.extend(file_systems);
+        self.file_systems_by_zone.extend(file_systems_by_zone);
+        self.lustre.extend(lustre);
+        self.has_unfinished_storage |= has_unfinished_storage;
         self.admin = self.admin.take().or(admin);
         self.reserve = self.reserve.take().or(reserve);
         self.findings.extend(findings);

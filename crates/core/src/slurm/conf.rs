@@ -59,6 +59,7 @@ pub(crate) struct Config {
     pub(crate) slurm: String,
     pub(crate) cgroup: String,
     pub(crate) gres: String,
+    pub(crate) topology: Option<String>,
     pub(crate) digest: String,
     pub(crate) names: NameTable,
 }
@@ -69,8 +70,9 @@ impl Config {
             (slurm_conf(cluster), cgroup_conf(cluster), gres::conf(cluster));
         let site = cluster.spec.files.iter().filter(|(path, _)| is_config(path));
         let site = join(site.map(|(_, file)| digest(cluster.materials.get(&file.source))), "");
-        let digest = digest(format!("{slurm}{cgroup}{gres}{site}"));
-        Self { slurm, cgroup, gres, digest, names: NameTable::new(cluster) }
+        let topology = super::topology::conf(cluster);
+        let digest = digest(format!("{slurm}{cgroup}{gres}{site}{}", join(&topology, "")));
+        Self { slurm, cgroup, gres, topology, digest, names: NameTable::new(cluster) }
     }
 }
 
@@ -150,6 +152,9 @@ fn general(cluster: &Cluster) -> Options {
     options.set("SlurmdLogFile", format!("{LOG_DIRECTORY}/slurmd.log"));
     options.set("SelectType", "select/cons_tres");
     options.set("SelectTypeParameters", "CR_Core_Memory");
+    if super::topology::conf(cluster).is_some() {
+        options.set("TopologyPlugin", "topology/tree");
+    }
     options.set("GresTypes", gres::types(cluster));
     // Lab machines get rebooted without a word to Slurm.
     options.set("ReturnToService", 2);

@@ -16,6 +16,7 @@ mod reasons;
 mod reservations;
 mod samples;
 mod state;
+mod topology;
 pub(crate) mod waits;
 
 #[cfg(test)]

@@ -77,7 +77,10 @@ pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
     options.set("SuspendProgram", SUSPEND_PROGRAM);
     // The steward gives up first, and can say why.
     options.set("ResumeTimeout", (time_to_wake(&cluster.spec).as_secs() + 120).min(65_000));
-    options.set("SuspendTimeout", 120);
+    // Until a node's machine is gone, its address is taken. One with GPUs can need over five minutes.
+    let has_gpus =
+        cluster.compute_nodes().any(|node| node.elastic.is_some() && !node.gpus.is_empty());
+    options.set("SuspendTimeout", if has_gpus { 420 } else { 120 });
     // The steward keeps to the cloud's own limits, with fewer calls for one list than for many.
     options.set("ResumeRate", 0);
     options.set("SuspendRate", 0);

@@ -1,14 +1,16 @@
 //! The `aws:` section.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use indexmap::IndexMap;
 use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer};
 
-use super::{CloudWatchLogs, Elastic, Host, LocalPath, Login, Role};
+use super::{CloudWatchLogs, Elastic, Host, LocalPath, Login, Role, keywords};
 use crate::model::{
-    names::{Feature, Jump, NodeName, PartitionName, SshKey, checked_text, fixed, is_word},
+    names::{
+        Feature, HostPath, Jump, NodeName, PartitionName, SshKey, checked_text, fixed, is_word,
+    },
     units::Size,
 };
 
@@ -42,7 +44,29 @@ checked_text!(PrefixListId, "a prefix list id (`pl-...`)", |text| is_id(text, "p
 checked_text!(ImageId, "an image id (`ami-...`)", |text| is_id(text, "ami-"));
 checked_text!(VolumeId, "a volume id (`vol-...`)", |text| is_id(text, "vol-"));
 checked_text!(SnapshotId, "a snapshot id (`snap-...`)", |text| is_id(text, "snap-"));
-checked_text!(FileSystemId, "an EFS id (`fs-...`)", |text| is_id(text, "fs-"));
+checked_text!(FileSystemId, "a file system's id (`fs-...`)", |text| is_id(text, "fs-"));
+checked_text!(
+    CapacityReservation,
+    "a capacity reservation's id (`cr-...`), or the ARN of a resource group of them",
+    |text| is_id(text, "cr-")
+        || (text.starts_with("arn:")
+            && text.contains(":resource-groups:")
+            && is_word(text, 1600, "-_.:/"))
+);
+checked_text!(
+    BucketPath,
+    "a bucket's name, or that with the start of its keys, as in `datasets/images/`",
+    |text| {
+        let (bucket, keys) = text.split_once('/').unwrap_or((text, ""));
+        is_word(&bucket.replace('*', "x"), 63, "-._")
+            && keys.len() <= 512
+            && keys.chars().all(|c| c.is_alphanumeric() || "!-_.*'()/=+@ ".contains(c))
+    }
+);
+keywords!(
+    /// What instances may do in a bucket.
+    BucketAccess { Read = "read", Write = "write" }
+);
 checked_text!(InstanceType, "an instance type such as `m7i.large`", |text| {
     is_name(text, 63, "-.") && text.contains('.')
 });
@@ -119,6 +143,9 @@ pub struct MachineSpec {
     pub security_groups: Vec<SecurityGroupId>,
     /// The policies of the role that is made for it.
     pub iam_policies: Vec<PolicyArn>,
+    /// What that role may do in S3.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub buckets: IndexMap<BucketPath, BucketAccess>,
     /// An instance profile of the user's, in place of that role.
     pub instance_profile: Option<ProfileName>,
     /// Whether it gets a public address. `None` leaves that to the subnet.
@@ -163,6 +190,39 @@ pub struct Group {
     pub partitions: Vec<PartitionName>,
     /// The Slurm features of its nodes.
     pub features: Vec<Feature>,
+    /// The user's subnets that its nodes are spread over. Empty for the cluster's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subnets: Vec<SubnetId>,
+    /// The zones that its nodes are spread over, in a network of the cluster's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub zones: Vec<Zone>,
+    /// The only capacity that its instances may use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_reservation: Option<CapacityReservation>,
+    /// What its nodes do: `compute`, `login` or both.
+    #[serde(skip_serializing_if = "only_computes")]
+    pub roles: BTreeSet<Role>,
+    /// Where its instances' own disks are mounted, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<HostPath>,
+}
+
+fn only_computes(roles: &BTreeSet<Role>) -> bool {
+    roles.iter().eq([&Role::Compute])
+}
+
+impl Group {
+    /// The ids of its `subnets`, or else its `zones`.
+    pub(super) fn places(&self) -> Vec<&str> {
+        self.subnets.iter().map(AsRef::as_ref).chain(self.zones.iter().map(AsRef::as_ref)).collect()
+    }
+}
+
+impl CapacityReservation {
+    /// Whether it names a resource group, and not one reservation.
+    pub fn is_group(&self) -> bool {
+        self.0.starts_with("arn:")
+    }
 }
 
 /// Where SSH may come from.
@@ -254,6 +314,17 @@ impl AwsNode<'_> {
         self.group.map_or(CONTROLLER_NAME, |(name, _)| name.as_str())
     }
 
+    /// Its place among its group's nodes, from 0. They take the group's subnets or zones in turn.
+    pub fn position(&self) -> usize {
+        let number = self.name.as_str().rsplit('-').next().and_then(|it| it.parse::<usize>().ok());
+        number.unwrap_or(0).saturating_sub(1)
+    }
+
+    /// The reservation that it must be launched in, if any.
+    pub fn reservation(&self) -> Option<&CapacityReservation> {
+        self.group?.1.capacity_reservation.as_ref()
+    }
+
     /// Whether it is a spot instance.
     pub fn is_spot(&self) -> bool {
         let elastic_settings = self.group.and_then(|(_, group)| group.elastic.as_ref());
@@ -265,7 +336,7 @@ impl AwsNode<'_> {
         let mut host = Host::new(login, [Role::Controller, Role::Login]);
         host.name = Some(self.name.clone());
         if let Some((_, group)) = self.group {
-            host.roles = [Role::Compute].into();
+            host.roles.clone_from(&group.roles);
             host.partitions.clone_from(&group.partitions);
             host.features.clone_from(&group.features);
         }

@@ -17,6 +17,8 @@ pub struct Instance {
     pub running: bool,
     /// Its type, such as `g6.xlarge`.
     pub kind: Option<String>,
+    /// Its zone, if its group has zones of its own.
+    pub zone: Option<super::Zone>,
     /// Its state in the cloud's own words.
     pub state: Option<String>,
     /// Whether it exists only while jobs need it.

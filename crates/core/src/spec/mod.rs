@@ -13,6 +13,7 @@ mod import;
 pub(crate) mod inputs;
 pub(crate) mod instance;
 mod keys;
+mod lustre;
 mod mail;
 mod outside;
 mod places;
@@ -43,15 +44,17 @@ use crate::model::{
 pub use self::{
     accounting::{Accounting, Database, DatabaseName, DatabaseServer, DatabaseUser, Limits},
     aws::{
-        AwsNode, AwsSpec, CONTROLLER_NAME, Controller, FileSystemId, Group, GroupName, ImageId,
-        InstanceType, KeySource, Life, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
-        SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
+        AwsNode, AwsSpec, BucketAccess, BucketPath, CONTROLLER_NAME, CapacityReservation,
+        Controller, FileSystemId, Group, GroupName, ImageId, InstanceType, KeySource, Life,
+        MachineSpec, PolicyArn, PrefixListId, ProfileName, Region, SecurityGroupId, SnapshotId,
+        SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
     backups::{Backups, Recipient, Schedule},
     elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role, Route},
     import::{Imported, import},
     keys::{reference, schema},
+    lustre::{Lustre, LustreLocation, LustrePath, LustreType, S3Directory, S3Link},
     mail::{EmailAddress, Mail, MailRelay, MailUser},
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
     read::{Loaded, MAX_CONFIG_BYTES, layers::Flags, load},
@@ -191,6 +194,8 @@ pub struct Spec {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scope {
     pub(crate) adopt: bool,
+    /// The elastic groups that get a new image, even if theirs is not old.
+    pub(crate) renewed_images: Vec<GroupName>,
     /// It runs on the controller, from the record.
     pub(crate) is_steward: bool,
     /// Each name and label of the hosts that it is limited to.

@@ -2,14 +2,22 @@
 
 use std::collections::HashMap;
 
-use super::{AwsNode, AwsSpec, Group, GroupName, Host, Life, LocalPath, Login, Spec};
-use crate::model::names::{Feature, NodeName, PartitionName, fixed};
+use super::{
+    AwsNode, AwsSpec, Backing, Group, GroupName, Host, Life, LocalPath, Login, Spec,
+    instance::DATA_DIRECTORY,
+};
+use crate::model::{
+    names::{Feature, HostPath, NodeName, PartitionName, fixed},
+    units::Size,
+};
 
 /// A node of an elastic group, or the machine from which the group's image is made.
 pub(crate) struct PoolNode<'a> {
     pub(crate) name: NodeName,
     pub(crate) group: &'a GroupName,
     pub(crate) is_template: bool,
+    /// Its place among its group's nodes, from 0.
+    pub(crate) position: usize,
     pub(crate) features: &'a [Feature],
     pub(crate) partitions: &'a [PartitionName],
 }
@@ -29,12 +37,14 @@ impl Spec {
     pub(crate) fn pool_nodes(&self) -> impl Iterator<Item = PoolNode<'_>> {
         let nodes =
             self.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic, Life::Template]));
-        nodes.filter_map(|AwsNode { name, group, life, .. }| {
+        nodes.filter_map(|node| {
+            let (position, AwsNode { name, group, life, .. }) = (node.position(), node);
             let (group, Group { features, partitions, .. }) = group?;
             Some(PoolNode {
                 name,
                 group,
                 is_template: life == Life::Template,
+                position,
                 features,
                 partitions,
             })
@@ -53,7 +63,11 @@ impl Spec {
         let launches = |spec: &Self| -> HashMap<_, _> {
             let nodes = spec.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic]));
             let launch = |node: AwsNode| {
-                let group = node.group.map(|(_, it)| (it.efa, it.placement_group));
+                let group = node.group.map(|(_, it)| {
+                    let place =
+                        it.places().into_iter().cycle().nth(node.position()).map(String::from);
+                    (it.efa, it.placement_group, place, it.capacity_reservation.clone())
+                });
                 (node.name.clone(), (node.machine.clone(), node.is_spot(), group))
             };
             nodes.map(launch).collect()
@@ -64,6 +78,32 @@ impl Spec {
             .filter(|(name, was)| new.get(name) != Some(was))
             .map(|it| it.0)
             .collect()
+    }
+
+    fn group_of(&self, node: &NodeName) -> Option<(&GroupName, &Group)> {
+        let name = node.as_str().rsplit_once('-')?.0;
+        self.aws.as_ref()?.groups.iter().find(|(it, _)| it.as_str() == name)
+    }
+
+    /// The node's group, if that has several zones and no job may span them.
+    pub(crate) fn zone_bound_group(&self, node: &NodeName) -> Option<&GroupName> {
+        let (name, group) = self.group_of(node)?;
+        ((group.efa || group.placement_group) && group.places().len() > 1).then_some(name)
+    }
+
+    /// Where the node mounts the disks that come and go with its machine, and their model.
+    pub(crate) fn scratch_of(&self, node: &NodeName) -> Option<(&HostPath, &'static str)> {
+        Some((self.group_of(node)?.1.scratch.as_ref()?, "Amazon EC2 NVMe Instance Storage"))
+    }
+
+    /// The mount points of the cloud's volumes that have a size in the config, with each one's server.
+    pub(crate) fn volume_sizes(&self) -> Vec<(Option<&NodeName>, &str, Size)> {
+        let data = self.aws.iter().map(|aws| (None, DATA_DIRECTORY, aws.controller.data_volume));
+        let shares = self.storage.iter().filter_map(|(path, share)| match &share.backing {
+            Some(Backing::Ebs(ebs)) => Some((share.server.as_ref(), path.as_str(), ebs.size?)),
+            _ => None,
+        });
+        data.chain(shares).collect()
     }
 
     pub(crate) fn program_source(&self) -> ProgramSource<'_> {

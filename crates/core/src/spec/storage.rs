@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
-use super::{FileSystemId, Host, Role, SnapshotId, VolumeId, keywords};
+use super::{FileSystemId, Host, Lustre, Role, SnapshotId, VolumeId, keywords};
 use crate::model::{
     names::{DiskSerial, HostName, NodeName, checked_text, is_word},
     units::Size,
@@ -58,6 +58,8 @@ pub enum Backing {
     Efs(Efs),
     /// An NFS server outside the cluster.
     Nfs(NfsLocation),
+    /// An FSx for Lustre file system.
+    Lustre(Lustre),
 }
 
 /// The `ebs` section of a share.
@@ -104,6 +106,7 @@ impl Share {
             None | Some(Backing::Disk(_)) => false,
             Some(Backing::Ebs(ebs)) => ebs.id.is_some(),
             Some(Backing::Efs(efs)) => efs.id.is_some(),
+            Some(Backing::Lustre(lustre)) => lustre.id.is_some(),
             Some(Backing::Nfs(_)) => true,
         }
     }
@@ -116,12 +119,21 @@ impl Share {
             Some(Backing::Ebs(_)) => "ebs",
             Some(Backing::Efs(_)) => "efs",
             Some(Backing::Nfs(_)) => "nfs",
+            Some(Backing::Lustre(_)) => "lustre",
         }
     }
 
     /// Whether it is a file system that a cloud runs, which grows as it is filled.
     pub(crate) fn is_managed(&self) -> bool {
         matches!(self.backing, Some(Backing::Efs(_)))
+    }
+
+    /// Its `lustre` section, if it has one.
+    pub fn lustre(&self) -> Option<&Lustre> {
+        match &self.backing {
+            Some(Backing::Lustre(lustre)) => Some(lustre),
+            _ => None,
+        }
     }
 
     /// Whether it is on a disk that a cloud attaches to its server.
@@ -131,7 +143,7 @@ impl Share {
 
     /// Whether one of the cluster's nodes exports it.
     pub(crate) fn is_served(&self) -> bool {
-        !matches!(self.backing, Some(Backing::Efs(_) | Backing::Nfs(_)))
+        !matches!(self.backing, Some(Backing::Efs(_) | Backing::Nfs(_) | Backing::Lustre(_)))
     }
 
     pub(crate) fn is_served_by(&self, host: &Host) -> bool {

@@ -1,13 +1,18 @@
-//! The head node and the queues, as the `aws:` section.
+//! The head node and what holds for all nodes, as the `aws:` section.
 
-use std::collections::HashSet;
+use super::{source::Key, writer::Writer};
 
-use super::{plain_name, source::Key, writer::Writer};
-use crate::spec::GroupName;
-
-/// ParallelCluster's defaults.
-const MAX_COUNT: &str = "10";
+/// ParallelCluster's default.
 const LOG_DAYS: &str = "180";
+const OLD_FAMILIES: [(&str, &str); 7] = [
+    ("t2", "t3"),
+    ("m3", "m5"),
+    ("m4", "m5"),
+    ("c3", "c5"),
+    ("c4", "c5"),
+    ("r3", "r5"),
+    ("r4", "r5"),
+];
 
 pub(super) fn aws(out: &mut Writer, root: Key) {
     let head = root.at("HeadNode");
@@ -20,7 +25,7 @@ pub(super) fn aws(out: &mut Writer, root: Key) {
     out.set("subnet", subnet);
     let sources = head.at("Ssh.AllowedIps").take();
     if sources.is_none() {
-        out.comment("As in ParallelCluster. Your own networks are safer.");
+        out.warn("SSH is open to the whole internet, on every node that has a public address; list your own networks in `ssh_allowed_cidrs`");
     }
     out.set_list("ssh_allowed_cidrs", &[sources.unwrap_or("0.0.0.0/0")]);
     root.at("Imds.ImdsSupport").is("v2.0");
@@ -42,7 +47,8 @@ pub(super) fn aws(out: &mut Writer, root: Key) {
         }
     });
     out.map("controller", |out| {
-        out.set("instance_type", head.at("InstanceType").take());
+        let kind = head.at("InstanceType").take().map(|it| head_type(out, it));
+        out.set("instance_type", kind);
         let address = head.at("Networking.ElasticIp");
         out.set("elastic_ip", address.flag().or(address.exists().then_some(true)));
         out.set(
@@ -51,39 +57,24 @@ pub(super) fn aws(out: &mut Writer, root: Key) {
         );
         machine(out, head, head.at("LocalStorage.RootVolume"), has_our_system);
     });
-    out.map("groups", |out| {
-        let mut names = HashSet::new();
-        for queue in root.at("Scheduling.SlurmQueues").items() {
-            for other in queue.at("Networking.SubnetIds").items() {
-                other.take_if(|it| Some(it) == subnet);
-            }
-            let resources = queue.at("ComputeResources").items();
-            for resource in &resources {
-                let name = group_name(queue, *resource, resources.len(), &mut names);
-                out.map(&name, |out| {
-                    size(out, root, queue, *resource);
-                    group(out, queue, *resource, &name);
-                    machine(
-                        out,
-                        queue,
-                        queue.at("ComputeSettings.LocalStorage.RootVolume"),
-                        has_our_system,
-                    );
-                });
-            }
-        }
-    });
+    out.map("groups", |out| super::groups::groups(out, root, subnet, has_our_system));
 }
 
-fn group_name(queue: Key, resource: Key, resources: usize, taken: &mut HashSet<String>) -> String {
-    let [queue, resource] = [queue, resource].map(|it| it.at("Name").take().unwrap_or("group"));
-    let name =
-        plain_name(&if resources == 1 { queue.into() } else { format!("{queue}-{resource}") }, 28);
-    let mut candidates =
-        std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}{number}")));
-    candidates
-        .find(|it| it.parse::<GroupName>().is_ok() && taken.insert(it.clone()))
-        .unwrap_or_default()
+/// Older types show no serials, so a controller of one could not tell its volumes apart.
+fn head_type(out: &mut Writer, given: &str) -> String {
+    let Some((family, size)) = given.split_once('.') else { return given.into() };
+    let Some((_, newer)) = OLD_FAMILIES.iter().find(|(old, _)| *old == family) else {
+        return given.into();
+    };
+    let size = match (*newer, size) {
+        ("t3", size) => size,
+        (_, "medium") => "large",
+        ("c5", "8xlarge") => "9xlarge",
+        (_, "10xlarge") => "12xlarge",
+        (_, size) => size,
+    };
+    out.warn(format!("the head node's {given} is too old for the controller, and becomes {newer}.{size}, which has another price"));
+    format!("{newer}.{size}")
 }
 
 fn image(out: &mut Writer, holder: Key, has_our_system: bool) {
@@ -93,14 +84,17 @@ fn image(out: &mut Writer, holder: Key, has_our_system: bool) {
     }
 }
 
-/// What a head node and a queue have alike.
-fn machine(out: &mut Writer, holder: Key, disk: Key, has_our_system: bool) {
+/// What a head node, a queue and a pool of login nodes have alike.
+pub(super) fn machine(out: &mut Writer, holder: Key, disk: Key, has_our_system: bool) {
     image(out, holder, has_our_system);
     out.set("root_volume", disk.at("Size").take().map(|size| format!("{size}GiB")));
     for (key, value) in
         [("Encrypted", "true"), ("VolumeType", "gp3"), ("DeleteOnTermination", "true")]
     {
         disk.at(key).is(value);
+    }
+    if holder.at("Networking.SecurityGroups").exists() {
+        out.warn("`SecurityGroups` no longer replace the cluster's own group, which lets in SSH from `ssh_allowed_cidrs` and anything from its nodes");
     }
     let groups = ["SecurityGroups", "AdditionalSecurityGroups"];
     out.set_list(
@@ -112,51 +106,16 @@ fn machine(out: &mut Writer, holder: Key, disk: Key, has_our_system: bool) {
     let policies = holder.at("Iam.AdditionalIamPolicies").items().into_iter();
     let policies = policies.filter_map(|it| it.at("Policy").take_if(|_| profile.is_none()));
     out.set_list("iam_policies", &policies.collect::<Vec<_>>());
-}
-
-fn size(out: &mut Writer, root: Key, queue: Key, resource: Key) {
-    let fallbacks = resource.at("Instances").items().into_iter().map(|it| it.at("InstanceType"));
-    let types: Vec<_> =
-        [resource.at("InstanceType")].into_iter().chain(fallbacks).filter_map(Key::take).collect();
-    match types[..] {
-        [only] => out.set("instance_type", Some(only)),
-        _ => out.set_list("instance_type", &types),
+    let mut buckets = indexmap::IndexMap::<_, bool>::new();
+    for access in holder.at("Iam.S3Access").items().into_iter().filter(|_| profile.is_none()) {
+        let Some(bucket) = access.at("BucketName").take() else { continue };
+        let keys = access.at("KeyName").take().filter(|it| *it != "*");
+        let path = keys.map_or_else(|| bucket.into(), |keys| format!("{bucket}/{keys}"));
+        *buckets.entry(path).or_default() |= access.at("EnableWriteAccess").flag() == Some(true);
     }
-    let min = resource.at("MinCount").take().unwrap_or("0");
-    let max = resource.at("MaxCount").take().unwrap_or(MAX_COUNT);
-    queue.at("CapacityType").is("ONDEMAND");
-    if min == max {
-        return out.set("count", Some(min));
-    }
-    out.set("min", Some(min));
-    out.set("max", Some(max));
-    if queue.at("CapacityType").is("SPOT") {
-        if min != "0" {
-            out.comment("The nodes that are always on are not spot instances.");
-        }
-        out.set("spot", Some(true));
-    }
-    let minutes = root.at("Scheduling.SlurmSettings.ScaledownIdletime");
-    let minutes =
-        minutes.take_if(|it| it.parse::<i64>().ok().is_none_or(|it| (1..=24 * 60).contains(&it)));
-    out.set("idle_timeout", minutes.map(|it| format!("{it}m")));
-}
-
-fn group(out: &mut Writer, queue: Key, resource: Key, name: &str) {
-    out.set_list("partitions", &Vec::from_iter(queue.at("Name").take().filter(|it| *it != name)));
-    out.set(
-        "hyperthreading",
-        resource.at("DisableSimultaneousMultithreading").flag().map(|it| !it),
-    );
-    out.set("efa", resource.at("Efa.Enabled").flag());
-    resource.at("Efa.GdrSupport").is("false");
-    let placement =
-        resource.at("Networking.PlacementGroup").or(queue.at("Networking.PlacementGroup"));
-    out.set(
-        "placement_group",
-        placement.at("Enabled").flag().or(placement.exists().then_some(true)),
-    );
-    out.set("public_ip", queue.at("Networking.AssignPublicIp").flag());
-    let features = resource.at("CustomSlurmSettings.Features").take();
-    out.set_list("features", &features.iter().flat_map(|it| it.split(',')).collect::<Vec<_>>());
+    out.section("buckets", |out| {
+        buckets
+            .iter()
+            .for_each(|(path, writes)| out.set(path, Some(if *writes { "write" } else { "read" })));
+    });
 }

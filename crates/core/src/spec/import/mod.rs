@@ -1,8 +1,10 @@
 //! A ParallelCluster 3 config as one of ours. Whatever is not carried over is named.
 
+mod groups;
 mod machines;
 mod services;
 mod source;
+mod storage;
 mod writer;
 
 #[cfg(test)]
@@ -21,29 +23,29 @@ use crate::model::{
 };
 
 /// What to do without a key, by a name in its path or under it. The first that fits counts.
-const ADVICE: [(&str, &str); 16] = [
-    ("LoginNodes", "people log in to the controller"),
-    ("Fsx", "FSx is not set up: mount OpenZFS or ONTAP with `nfs`, and Lustre with a hook"),
+const ADVICE: [(&str, &str); 22] = [
+    ("FsxO", "mount OpenZFS or ONTAP with `nfs`"),
+    ("KmsKeyId", "what is new is encrypted with the account's default key"),
+    ("Backup", "no backups are made; turn them on in AWS Backup"),
+    ("FsxLustre", "to keep this, make the file system yourself, and name it by `id`"),
+    ("SpotPrice", "a spot instance can cost up to the on-demand price"),
+    ("Gracetime", "a login node that is removed ends at once"),
+    ("Proxy", "the nodes reach the internet without it; a hook can set a proxy for apt"),
+    ("PlacementGroup", "`placement_group` makes one of the cluster's own"),
+    ("InTransit", "EFS is mounted without TLS"),
     ("Dcv", "there is no remote desktop"),
     ("Image", "the nodes run Ubuntu 24.04; install further software with `packages` or a hook"),
-    ("HeadNode.Ssh", "your own key is used: see `identity_file` and `admin_keys`"),
-    (
-        "SubnetIds",
-        "all nodes are in the head node's subnet; `public_ip: false` keeps a group private",
-    ),
+    (".Ssh", "your own key is used: see `identity_file` and `admin_keys`"),
     ("ElasticIp", "the cluster gets a new address"),
-    ("S3Access", "make a policy for it, and list that in `iam_policies`"),
+    ("S3Access", "add it to the role of the `instance_profile`"),
     ("InstanceRole", "name a profile with this role in `instance_profile`"),
     ("Encrypted", "new volumes are always encrypted"),
     ("EbsSettings", "see `ebs` in the manual's page on storage"),
     ("EfsSettings", "to keep this, make the file system yourself, and name it by `id`"),
-    ("EphemeralVolume", "a hook can mount the instance store"),
+    ("EphemeralVolume", "only a group has `scratch`"),
     ("OnNodeUpdated", "a hook runs again whenever it changes"),
     ("CustomSlurmSettings", "`cluster` sets this itself, or has no place for it"),
-    (
-        "CapacityType",
-        "only the nodes above `min` can be spot instances, and reservations are not targeted",
-    ),
+    ("CapacityType", "only the nodes above `min` can be spot instances"),
 ];
 
 /// A ParallelCluster config, translated.
@@ -71,7 +73,7 @@ pub fn import(text: &str, file_stem: &str) -> Result<Imported> {
     out.section("aws", |out| machines::aws(out, root));
     out.section("partitions", |out| services::partitions(out, root));
     out.section("slurm", |out| services::slurm(out, root));
-    out.section("storage", |out| services::storage(out, root));
+    out.section("storage", |out| storage::storage(out, root));
     let database = root.at("Scheduling.SlurmSettings.Database");
     out.section("accounting", |out| {
         out.section("database", |out| services::database(out, database))
@@ -85,6 +87,8 @@ pub fn import(text: &str, file_stem: &str) -> Result<Imported> {
     }
 
     let mut findings = mark_unfinished(&mut out.text);
+    let warnings = indexmap::IndexSet::<_>::from_iter(std::mem::take(&mut out.warnings));
+    findings.extend(warnings.into_iter().map(|it| Finding::warning(Code::ImportDiffers, it)));
     let unused = root.unused("");
     if !unused.is_empty() {
         out.line("");

@@ -1,4 +1,4 @@
-//! Slurm's settings, storage, the database, the directory and custom actions.
+//! Slurm's settings, the database, the directory and custom actions.
 
 use super::{
     source::Key,
@@ -7,13 +7,10 @@ use super::{
 use crate::{
     model::names::join,
     spec::{
-        LdapSchema, Settings, VolumeType,
+        LdapSchema, Settings,
         settings::{OWNED_BY_CLUSTER, OWNED_IF_ELASTIC, OWNED_IN_PARTITION},
     },
 };
-
-/// ParallelCluster's default.
-const VOLUME_GIB: &str = "35";
 
 fn settings<'a>(
     out: &mut Writer,
@@ -55,45 +52,6 @@ pub(super) fn slurm(out: &mut Writer, root: Key) {
     };
     let items = slurm.at("CustomSlurmSettings").items().into_iter().filter(is_general);
     settings(out, items.flat_map(Key::pairs), &[OWNED_BY_CLUSTER, OWNED_IF_ELASTIC].concat());
-}
-
-pub(super) fn storage(out: &mut Writer, root: Key) {
-    let mut has_homes = false;
-    for share in root.at("SharedStorage").items() {
-        let is_ebs = share.at("StorageType").is("Ebs");
-        if !is_ebs && !share.at("StorageType").is("Efs") {
-            continue;
-        }
-        let name = share.at("Name").take().unwrap_or("shared");
-        let path = format!("/{}", share.at("MountDir").take().unwrap_or(name).trim_matches('/'));
-        has_homes |= path == "/home";
-        let settings = share.at(if is_ebs { "EbsSettings" } else { "EfsSettings" });
-        settings.at("Encrypted").is("true");
-        settings.at("DeletionPolicy").is("Retain");
-        out.map(&path, |out| match is_ebs {
-            true => out.map("ebs", |out| volume(out, settings)),
-            false => out.map("efs", |out| out.set("id", settings.at("FileSystemId").take())),
-        });
-    }
-    if !has_homes {
-        out.comment("As in ParallelCluster, the homes are shared.");
-        out.map("/home", |_| ());
-    }
-}
-
-fn volume(out: &mut Writer, settings: Key) {
-    if let Some(id) = settings.at("VolumeId").take() {
-        return out.set("id", Some(id));
-    }
-    let snapshot = settings.at("SnapshotId").take();
-    out.set("snapshot", snapshot);
-    let size = settings.at("Size").take().or(snapshot.is_none().then_some(VOLUME_GIB));
-    out.set("size", size.map(|it| format!("{it}GiB")));
-    let kind = settings.at("VolumeType");
-    let wanted = kind.peek().unwrap_or("gp3");
-    out.set("type", kind.take_if(|it| it.parse::<VolumeType>().is_ok()));
-    out.set("iops", settings.at("Iops").take_if(|_| ["gp3", "io2"].contains(&wanted)));
-    out.set("throughput", settings.at("Throughput").take_if(|_| wanted == "gp3"));
 }
 
 pub(super) fn database(out: &mut Writer, database: Key) {

@@ -5,6 +5,8 @@ use crate::model::names::{is_word, join};
 #[derive(Default)]
 pub(super) struct Writer {
     pub(super) text: String,
+    /// What costs money or lets someone in, and is not as it was.
+    pub(super) warnings: Vec<String>,
     depth: usize,
 }
 
@@ -39,6 +41,13 @@ impl Writer {
         self.line(&format!("# {}", text.replace(is_line_end, " ")));
     }
 
+    /// A comment that is a warning too.
+    pub(super) fn warn(&mut self, text: impl Into<String>) {
+        let text = text.into().replace(char::is_control, " ");
+        self.comment(&text);
+        self.warnings.push(text);
+    }
+
     /// Like the next, it writes nothing for nothing.
     pub(super) fn set(&mut self, key: &str, value: Option<impl ToString>) {
         if let Some(value) = value {
@@ -63,8 +72,9 @@ impl Writer {
 
     /// Left out if `fill` writes nothing.
     pub(super) fn section(&mut self, key: &str, fill: impl FnOnce(&mut Self)) {
-        let mut inner = Self { text: String::new(), depth: self.depth + 1 };
+        let mut inner = Self { depth: self.depth + 1, ..Self::default() };
         fill(&mut inner);
+        self.warnings.append(&mut inner.warnings);
         if !inner.text.is_empty() {
             if self.depth == 0 {
                 self.line("");

@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 
 use super::{
-    hosts::{Partitions, partitions},
+    aws_groups::{self, Outside},
+    hosts::Partitions,
     outside,
     reader::{Reader, Section, items},
     yaml::{Node, Value},
@@ -11,13 +12,11 @@ use super::{
 use crate::{
     model::{
         finding::{Code, Finding},
-        hostlist::MAX_HOSTS,
-        names::fixed,
         units::Size,
     },
     spec::{
-        AwsSpec, CloudWatchLogs, Controller, Elastic, Group, GroupName, ImageId, MachineSpec,
-        PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue,
+        AwsSpec, BucketAccess, BucketPath, CloudWatchLogs, Controller, ImageId, MachineSpec,
+        PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue, Zone,
     },
 };
 
@@ -26,14 +25,17 @@ const USUAL_DATA_VOLUME: Size = Size::from_mib(50 << 10);
 const MAX_TAGS: usize = 20;
 /// AWS allows five on an interface, and one is ours.
 const MAX_SECURITY_GROUPS: usize = 4;
+/// So that a role's policy stays within IAM's size.
+const MAX_BUCKETS: usize = 10;
 
 /// What can be set for all machines, or for some.
 #[derive(Default)]
-struct Inherited {
+pub(super) struct Inherited {
     ami: Option<ImageId>,
     root_volume: Option<Size>,
     security_groups: Vec<SecurityGroupId>,
     iam_policies: Vec<PolicyArn>,
+    buckets: IndexMap<BucketPath, BucketAccess>,
     instance_profile: Option<ProfileName>,
 }
 
@@ -41,12 +43,7 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
     reader.section(Some(node), |reader, keys| {
         let region = reader.required(node, keys, "region", "region: us-east-1");
         let region: Option<Region> = reader.parse(region);
-        let zone = reader.parse_with(keys.get("zone"), |text| match &region {
-            Some(region) if !text.starts_with(region.as_str()) => {
-                Err(format!("`{text}` is not a zone of {region}, such as `{region}a`"))
-            }
-            _ => text.parse(),
-        });
+        let zone = reader.parse_with(keys.get("zone"), |text| zone_of(region.as_ref(), text));
         let (vpc_node, subnet_node) = (keys.get("vpc"), keys.get("subnet"));
         if let (Some(vpc), None) = (vpc_node, subnet_node) {
             let finding = Finding::error(Code::MissingKey, "`vpc` needs a `subnet` too");
@@ -78,7 +75,15 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
         let controller = controller.map(|node| self::controller(reader, node, &shared));
         let example = "groups: { cpu: { instance_type: c7i.xlarge, count: 2 } }";
         let groups = reader.required(node, keys, "groups", example);
-        let groups = groups.map(|node| self::groups(reader, node, &shared, defined));
+        let groups = groups.map(|node| {
+            let outside = Outside {
+                shared: &shared,
+                partitions: defined,
+                region: region.as_ref(),
+                has_subnet: subnet_node.is_some(),
+            };
+            aws_groups::groups(reader, node, &outside)
+        });
         Some(AwsSpec {
             region: region?,
             zone,
@@ -94,6 +99,15 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             groups: groups?,
         })
     })
+}
+
+pub(super) fn zone_of(region: Option<&Region>, text: &str) -> Result<Zone, String> {
+    match region {
+        Some(region) if !text.starts_with(region.as_str()) => {
+            Err(format!("`{text}` is not a zone of {region}, such as `{region}a`"))
+        }
+        _ => text.parse(),
+    }
 }
 
 /// What `cluster init` writes.
@@ -136,6 +150,22 @@ fn tags(reader: &mut Reader, node: Option<&Node>) -> IndexMap<TagKey, TagValue> 
     entries.iter().filter_map(tag).collect()
 }
 
+fn buckets(reader: &mut Reader, node: Option<&Node>) -> Vec<(BucketPath, BucketAccess)> {
+    let entries = reader.entries(node);
+    if let Some(entry) = entries.get(MAX_BUCKETS) {
+        reader.invalid(entry.key_node, format!("there can be at most {MAX_BUCKETS} here"));
+    }
+    let bucket = |entry: &super::reader::Entry| {
+        let path = reader
+            .parse_with(Some(entry.key_node), |text| text.trim_start_matches("s3://").parse());
+        if matches!(entry.value.value, Value::Null) {
+            reader.invalid(entry.key_node, "say `read` or `write` after it");
+        }
+        path.zip(reader.parse(Some(entry.value)))
+    };
+    entries.iter().filter_map(bucket).collect()
+}
+
 /// Lists add to those of `outer`, and single values replace them.
 fn inherited(reader: &mut Reader, keys: &mut Section, outer: &Inherited) -> Inherited {
     fn joined<T: Clone + PartialEq>(outer: &[T], own: Vec<T>) -> Vec<T> {
@@ -146,13 +176,19 @@ fn inherited(reader: &mut Reader, keys: &mut Section, outer: &Inherited) -> Inhe
         root_volume: reader.volume_size(keys.get("root_volume")).or(outer.root_volume),
         security_groups: joined(&outer.security_groups, reader.list(keys.get("security_groups"))),
         iam_policies: joined(&outer.iam_policies, reader.list(keys.get("iam_policies"))),
+        buckets: outer
+            .buckets
+            .clone()
+            .into_iter()
+            .chain(buckets(reader, keys.get("buckets")))
+            .collect(),
         instance_profile: reader
             .parse(keys.get("instance_profile"))
             .or_else(|| outer.instance_profile.clone()),
     }
 }
 
-fn machine(
+pub(super) fn machine(
     reader: &mut Reader,
     node: &Node,
     keys: &mut Section,
@@ -163,16 +199,17 @@ fn machine(
         reader.invalid(types, "name at least one instance type");
     }
     let instance_type = reader.list(types);
-    let Inherited { ami, root_volume, security_groups, iam_policies, instance_profile } =
+    let Inherited { ami, root_volume, security_groups, iam_policies, buckets, instance_profile } =
         inherited(reader, keys, shared);
     if security_groups.len() > MAX_SECURITY_GROUPS {
         let message = format!("a machine can have at most {MAX_SECURITY_GROUPS} `security_groups`");
         reader.invalid(node, message);
     }
-    if instance_profile.is_some() && !iam_policies.is_empty() {
+    if instance_profile.is_some() && !(iam_policies.is_empty() && buckets.is_empty()) {
+        let key = if iam_policies.is_empty() { "buckets" } else { "iam_policies" };
         let finding = Finding::error(
             Code::InvalidValue,
-            "this machine has both `instance_profile` and `iam_policies`",
+            format!("this machine has both `instance_profile` and `{key}`"),
         );
         reader.report(node, finding.remedy("attach the policies to that profile's role yourself"));
     }
@@ -183,6 +220,7 @@ fn machine(
         root_volume,
         security_groups,
         iam_policies,
+        buckets,
         instance_profile,
         public_ip: keys.get("public_ip").map(|node| reader.flag(Some(node))),
         hyperthreading,
@@ -196,95 +234,4 @@ fn controller(reader: &mut Reader, node: &Node, shared: &Inherited) -> Controlle
         data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
         binary: reader.path(keys.get("binary")),
     })
-}
-
-fn groups(
-    reader: &mut Reader,
-    node: &Node,
-    shared: &Inherited,
-    defined: &Partitions,
-) -> IndexMap<GroupName, Group> {
-    let reported = reader.findings.len();
-    let mut groups = IndexMap::new();
-    for entry in reader.entries(Some(node)) {
-        let name: Option<GroupName> = reader.parse(Some(entry.key_node));
-        let mut group = reader.section(Some(entry.value), |reader, keys| {
-            group(reader, entry.key_node, keys, shared, defined)
-        });
-        let Some(name) = name else { continue };
-        if group.partitions.is_empty() {
-            group.partitions.push(fixed(name.as_str()));
-        }
-        groups.insert(name, group);
-    }
-    match groups
-        .values()
-        .map(|group| usize::from(group.elastic.as_ref().map_or(group.count, |it| it.max)))
-        .sum()
-    {
-        0 if reader.findings.len() == reported => {
-            let finding = Finding::error(Code::MissingKey, "no group has a node to run jobs");
-            reader.report(node, finding.remedy("give one a `count` or a `max` of 1 or more"));
-        }
-        MAX_HOSTS.. => {
-            reader.invalid(node, format!("a cluster can have at most {MAX_HOSTS} hosts"))
-        }
-        _ => {}
-    }
-    groups
-}
-
-fn group(
-    reader: &mut Reader,
-    node: &Node,
-    keys: &mut Section,
-    shared: &Inherited,
-    defined: &Partitions,
-) -> Group {
-    let (count, elastic) = size(reader, node, keys);
-    Group {
-        count,
-        elastic,
-        machine: machine(reader, node, keys, shared),
-        efa: reader.flag(keys.get("efa")),
-        placement_group: reader.flag(keys.get("placement_group")),
-        partitions: partitions(reader, keys.get("partitions"), defined),
-        features: reader.list(keys.get("features")),
-    }
-}
-
-/// With a `max`, `count` is another word for `min`.
-fn size(reader: &mut Reader, node: &Node, keys: &mut Section) -> (u16, Option<Elastic>) {
-    let [count, min, max] = ["count", "min", "max"].map(|key| keys.get(key));
-    let spot = keys.get("spot").filter(|node| reader.flag(Some(node)));
-    let times = ["idle_timeout", "retry_after", "orphan_timeout"].map(|key| keys.get(key));
-    let number = |reader: &mut Reader, node| reader.parse_as::<u16>(node, "a number of nodes");
-    if max.is_none() {
-        if min.or(spot).or(times.into_iter().flatten().next()).is_some() {
-            reader.required(node, keys, "max", "max: 8");
-            return (0, None);
-        }
-        let count = reader.required(node, keys, "count", "count: 2");
-        return (number(reader, count).unwrap_or(0), None);
-    }
-    if let Some((_, min)) = count.zip(min) {
-        reader.invalid(min, "`count` and `min` mean the same; keep one");
-    }
-    let least = number(reader, min.or(count)).unwrap_or(0);
-    let Some((most, max)) = number(reader, max).zip(max) else { return (0, None) };
-    if most < least {
-        reader.invalid(max, format!("`max` is below the {least} nodes that are always on"));
-    } else if let Some(spot) = spot.filter(|_| most == least) {
-        reader
-            .invalid(spot, "only the nodes above `min` can be spot instances, and there are none");
-    }
-    let [idle, retry, orphan] = times.map(|node| reader.parse(node));
-    let elastic = Elastic {
-        max: most,
-        spot: spot.is_some(),
-        idle_timeout: idle.unwrap_or(Elastic::IDLE_TIMEOUT),
-        retry_after: retry.unwrap_or(Elastic::RETRY_AFTER),
-        orphan_timeout: orphan.unwrap_or(Elastic::ORPHAN_TIMEOUT),
-    };
-    (least, (most > least).then_some(elastic))
 }

@@ -2,9 +2,11 @@
 
 mod accounting;
 mod aws;
+mod aws_groups;
 mod backups;
 mod hosts;
 pub(super) mod layers;
+mod lustre;
 mod mail;
 mod outside;
 pub(super) mod reader;
@@ -137,6 +139,9 @@ fn spec(
     let backups = top.entry("backups").map(|entry| entry.value);
     let backups = backups.map(|node| backups::backups(reader, node, names.as_deref()));
     let storage = storage::storage(reader, top.get("storage"), &Setting { backend, nodes });
+    if let Some((aws, node)) = aws.as_ref().zip(top.get("storage")) {
+        aws_groups::check_scratch(reader, node, aws, &storage);
+    }
 
     let groups = aws.iter().flat_map(|aws| aws.groups.values());
     let for_elastic = groups.filter_map(|it| it.elastic.as_ref().map(|_| OWNED_IF_ELASTIC)).next();

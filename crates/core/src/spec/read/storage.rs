@@ -72,7 +72,10 @@ pub(super) fn storage(
     shares
 }
 
-fn path<'a>(text: &str, mut taken: impl Iterator<Item = &'a HostPath>) -> Result<HostPath, String> {
+pub(super) fn path<'a>(
+    text: &str,
+    mut taken: impl Iterator<Item = &'a HostPath>,
+) -> Result<HostPath, String> {
     let path: HostPath = text.trim_end_matches('/').parse().map_err(|_| {
         format!("`{text}` is not a path such as `/shared`, of letters, digits, `-`, `_` and `.`")
     })?;
@@ -94,9 +97,14 @@ fn share(reader: &mut Reader, entry: &Entry, keys: &mut Section, setting: &Setti
     backings.extend(reader.parse(keys.get("disk")).map(Backing::Disk));
     backings.extend(keys.entry("ebs").map(|ebs| Backing::Ebs(self::ebs(reader, ebs))));
     backings.extend(keys.entry("efs").map(|efs| Backing::Efs(self::efs(reader, efs))));
+    backings
+        .extend(keys.entry("lustre").map(|it| Backing::Lustre(super::lustre::lustre(reader, it))));
     backings.extend(reader.parse(keys.get("nfs")).map(Backing::Nfs));
     if backings.len() > 1 {
-        reader.invalid(entry.key_node, "a share has only one of `disk`, `ebs`, `efs` and `nfs`");
+        reader.invalid(
+            entry.key_node,
+            "a share has only one of `disk`, `ebs`, `efs`, `lustre` and `nfs`",
+        );
     }
     let mut share = Share {
         backing: backings.into_iter().next(),
@@ -108,7 +116,7 @@ fn share(reader: &mut Reader, entry: &Entry, keys: &mut Section, setting: &Setti
     let kind = share.kind();
     let meaningless: &[&str] = match (&share.backing, setting.backend) {
         (Some(Backing::Nfs(_)), _) => &["server", "mode", "owner", "root_squash"],
-        (Some(Backing::Efs(_)), Backend::Aws) => &["server", "root_squash"],
+        (Some(Backing::Efs(_) | Backing::Lustre(_)), Backend::Aws) => &["server", "root_squash"],
         // The root disk of any other node goes with its instance.
         (None, Backend::Aws) => &["server"],
         _ => &[],
@@ -133,7 +141,7 @@ fn share(reader: &mut Reader, entry: &Entry, keys: &mut Section, setting: &Setti
         (Some(Backing::Disk(_)), Backend::Aws) => {
             reader.invalid(entry.key_node, "on AWS, name a disk with `ebs: { id: vol-... }`");
         }
-        (Some(Backing::Ebs(_) | Backing::Efs(_)), Backend::Ssh) => {
+        (Some(Backing::Ebs(_) | Backing::Efs(_) | Backing::Lustre(_)), Backend::Ssh) => {
             let level = if share.is_borrowed() { Level::Warning } else { Level::Info };
             let message =
                 format!("`{kind}` is for AWS, so here {} is a plain directory", entry.key);

@@ -1,5 +1,8 @@
 //! All that a cluster has in the account, as AWS shows it at one moment.
 
+mod iam;
+mod lustre;
+
 use std::collections::BTreeSet;
 
 use aws_sdk_cloudwatchlogs::types::LogGroup;
@@ -14,11 +17,14 @@ use aws_sdk_efs::types::{
 use aws_sdk_iam::types::InstanceProfile;
 use cluster_core::{
     names::{ClusterId, ClusterName, NodeName},
-    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, Region, Spec},
+    spec::{Backing, Ebs, Efs, Spec},
 };
 use futures::future::try_join_all;
-use percent_encoding::percent_decode_str;
 
+pub(crate) use self::{
+    iam::{BUCKETS_POLICY, Role, STEWARD_POLICY, iam_path},
+    lustre::Lustre,
+};
 use crate::{
     api::{Api, call, filter, pages},
     calls::Need,
@@ -45,6 +51,10 @@ pub(crate) struct Existing {
     pub(crate) borrowed_volumes: Vec<Volume>,
     pub(crate) file_systems: Vec<FileSystem>,
     pub(crate) borrowed_file_systems: Vec<FileSystem>,
+    /// Borrowed ones too.
+    pub(crate) lustre: Vec<Lustre>,
+    /// Looked at only if the config has spot instances.
+    pub(crate) lacks_spot_role: bool,
     pub(crate) images: Vec<Image>,
     /// Looked for only if the config has one.
     pub(crate) log_group: Option<LogGroup>,
@@ -56,20 +66,6 @@ pub(crate) struct FileSystem {
     pub(crate) about: FileSystemDescription,
     pub(crate) targets: Vec<MountTargetDescription>,
     pub(crate) infrequent_after: Option<TransitionToIaRules>,
-}
-
-pub(crate) struct Role {
-    pub(crate) name: String,
-    pub(crate) policies: Vec<String>,
-    /// The inline policy [`STEWARD_POLICY`].
-    pub(crate) own_policy: Option<serde_json::Value>,
-}
-
-pub(crate) const STEWARD_POLICY: &str = "steward";
-
-/// IAM lists no tags, so there the path tells what is ours.
-pub(crate) fn iam_path(region: &Region, name: &ClusterName) -> String {
-    format!("/cluster/{region}/{name}/")
 }
 
 pub(crate) fn state(instance: &Instance) -> InstanceStateName {
@@ -173,7 +169,9 @@ impl Existing {
                 if api.is_steward {
                     return Ok(Default::default());
                 }
-                unless(identities(api, name).await, |why| why.is_denied() && !needs(Need::Role))
+                unless(iam::identities(api, name).await, |why| {
+                    why.is_denied() && !needs(Need::Role)
+                })
             },
             images(api, name),
             log_group(api, name, needs(Need::Logs) && !api.is_steward),
@@ -200,6 +198,9 @@ impl Existing {
             .volumes
             .retain(|v| v.tag(tags::SHARE).is_some() && v.state() != Some(&VolumeState::Deleted));
         existing.read_dependents(api, name, spec, efs).await?;
+        existing.read_lustre(api, name, spec).await?;
+        existing.lacks_spot_role =
+            needs(Need::Spot) && !api.is_steward && iam::lacks_spot_role(api).await?;
         Ok(existing)
     }
 
@@ -254,7 +255,8 @@ impl Existing {
     /// The ids and values of the [`tags::USES`] tags.
     pub(crate) fn uses(&self) -> impl Iterator<Item = (&str, &str)> {
         let pairs = self.groups.iter().flat_map(Tagged::pairs);
-        pairs.filter_map(|(key, value)| Some((key.strip_prefix(tags::USES)?, value)))
+        let notes = pairs.filter_map(|(key, value)| Some((key.strip_prefix(tags::USES)?, value)));
+        notes.flat_map(|(id, values)| values.split(' ').map(move |value| (id, value)))
     }
 
     /// Kept data hands the id on to the next `up`.
@@ -267,6 +269,7 @@ impl Existing {
             .chain(volumes)
             .chain(instances)
             .chain(file_systems)
+            .chain(self.own_lustre().map(|it| it.about.tag(tags::ID)))
             .find_map(|id| id?.parse().ok())
     }
 
@@ -315,6 +318,7 @@ impl Existing {
         );
         billed.extend(self.volumes.iter().map(describe_volume));
         billed.extend(self.file_systems.iter().map(describe_file_system));
+        billed.extend(self.own_lustre().map(Lustre::describe));
         billed
     }
 }
@@ -353,32 +357,4 @@ async fn file_system(
             policies.into_iter().flatten().find_map(|policy| policy.transition_to_ia);
     }
     Ok(FileSystem { about, targets, infrequent_after })
-}
-
-async fn identities(api: &Api, name: &ClusterName) -> Result<(Vec<Role>, Vec<InstanceProfile>)> {
-    let (iam, path) = (&api.iam, iam_path(&api.region, name));
-    let (mut found, mut profiles) = tokio::try_join!(
-        pages!(ListRoles, iam.list_roles().path_prefix(&path), roles, marker => set_marker),
-        pages!(ListInstanceProfiles, iam.list_instance_profiles().path_prefix(&path), instance_profiles, marker => set_marker),
-    )?;
-    found.retain(|role| role.path() == path);
-    profiles.retain(|profile| profile.path() == path);
-    let mut roles = Vec::new();
-    for role in found {
-        let request = iam.list_attached_role_policies().role_name(role.role_name());
-        let attached =
-            pages!(ListAttachedRolePolicies, request, attached_policies, marker => set_marker);
-        let attached = unless(attached.await, Refusal::is_not_found)?;
-        let policies = attached.into_iter().filter_map(|policy| policy.policy_arn).collect();
-        let mut own_policy = None;
-        if role.role_name.ends_with(&format!("-{CONTROLLER_NAME}")) {
-            let request =
-                iam.get_role_policy().role_name(role.role_name()).policy_name(STEWARD_POLICY);
-            let reply = call!(GetRolePolicy, request).await.map(|reply| reply.policy_document);
-            let text = unless(reply, |why| why.is_not_found() || why.is_denied())?;
-            own_policy = serde_json::from_str(&percent_decode_str(&text).decode_utf8_lossy()).ok();
-        }
-        roles.push(Role { name: role.role_name, policies, own_policy });
-    }
-    Ok((roles, profiles))
 }

@@ -1,0 +1,63 @@
+//! What cloud-init does at an instance's first boot.
+
+use cluster_core::{
+    names::{SshKey, join},
+    provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
+    spec::{AwsNode, Life},
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+
+use crate::desired::USER;
+
+/// Without it, a mount whose server is gone holds a shutdown up for 30 minutes.
+const QUICK_POWEROFF: &str = "[Unit]\nJobTimeoutSec=3min\nJobTimeoutAction=poweroff-immediate\n";
+
+/// Only what lets an admin in and tells them that it is the right machine. The playbook does the
+/// rest. Anyone on the instance can read this, so the host key is replaced at the first login.
+pub(super) fn user_data<'a>(
+    node: &AwsNode,
+    private: &SecretString,
+    public: &SshKey,
+    admins: impl Iterator<Item = &'a SshKey>,
+) -> String {
+    // JSON is YAML, with no quoting of ours.
+    let mut config = json!({
+        "hostname": node.name,
+        "prefer_fqdn_over_hostname": false,
+        "user": { "name": USER },
+        "ssh_keys": { "ed25519_private": private.expose_secret(), "ed25519_public": public },
+        // cloud-init would put an instance store on /mnt, over any share there.
+        "mounts": [["ephemeral0"]],
+        "write_files": [
+            { "path": format!("{ADMIN_KEYS_DIRECTORY}/{USER}"), "content": join(admins, "\n") + "\n" },
+            {
+                "path": SSHD_DROP_IN,
+                "content": format!("AuthorizedKeysFile {ADMIN_KEYS_DIRECTORY}/%u .ssh/authorized_keys\n"),
+            },
+        ],
+    });
+    // One whose set-up nobody finishes ends itself, also after a reboot. A node's watchdog takes over from this.
+    let deadline = match node.life {
+        Life::Elastic => Some("2h"),
+        Life::Template => Some("4h"),
+        _ => None,
+    };
+    if let Some((deadline, files)) = deadline.zip(config["write_files"].as_array_mut()) {
+        let units = [
+            (
+                "cluster-deadline.timer",
+                format!("[Timer]\nOnActiveSec={deadline}\n\n[Install]\nWantedBy=timers.target\n"),
+            ),
+            ("cluster-deadline.service", "[Service]\nExecStart=systemctl poweroff\n".into()),
+            ("poweroff.target.d/cluster.conf", QUICK_POWEROFF.into()),
+        ];
+        files.extend(units.map(|(name, text)| json!({ "path": format!("/etc/systemd/system/{name}"), "content": text })));
+        // An image has the timer of its template.
+        config["runcmd"] = json!([
+            ["systemctl", "enable", "cluster-deadline.timer"],
+            ["systemctl", "--no-block", "restart", "cluster-deadline.timer"]
+        ]);
+    }
+    format!("#cloud-config\n{config}\n")
+}
