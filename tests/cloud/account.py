@@ -49,9 +49,18 @@ class Account:
     launches: dict[str, Launch] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     placement_groups: dict[str, Json] = field(default_factory=dict)
+    placement_zones: dict[str, str] = field(default_factory=dict)
     images: dict[str, Json] = field(default_factory=dict)
     # By the image that each was made for.
     snapshots: set[str] = field(default_factory=set)
+    lustre: dict[str, Json] = field(default_factory=dict)
+    links: dict[str, Json] = field(default_factory=dict)
+    reservations: dict[str, Json] = field(default_factory=dict)
+    # The last of each volume.
+    modifications: dict[str, Json] = field(default_factory=dict)
+    ebs_key: str = "alias/aws/ebs"
+    # The passing states that do not pass, such as shutting-down.
+    stuck: list[str] = field(default_factory=list)
     die_at_launch: str | None = None
     # By code. One that is not here can't be read.
     quotas: dict[str, float] = field(default_factory=dict)
@@ -96,8 +105,11 @@ class Account:
                 del self.phases[resource]
                 then()
 
+        def is_over() -> bool:
+            return self.phases.get(resource) != phase or (phase not in self.stuck and when())
+
         self.phases[resource] = phase
-        self.later(leave, lambda: self.phases.get(resource) != phase or when())
+        self.later(leave, is_over)
 
     def new_public_address(self) -> str:
         taken = {address["PublicIp"] for address in backend.describe("Addresses")}

@@ -11,7 +11,7 @@ from account import HANDLERS, Account
 from common import REGION, AwsError, Json, is_mutating, require, strings
 from wire import EFS, operation_model
 
-for module in ["catalog", "efs", "iam", "images", "launch", "network"]:
+for module in ["catalog", "efs", "fsx", "iam", "images", "launch", "network"]:
     # Each registers its handlers.
     importlib.import_module(module)
 
@@ -49,7 +49,7 @@ TAGGABLE = {
     "vpc": ("Vpcs", "VpcIds"),
 }
 # The list that is paged, where its name is not the operation's.
-LISTS = {"Instances": "Reservations", "AttachedRolePolicies": "AttachedPolicies"}
+LISTS = {"Instances": "Reservations", "DataRepositoryAssociations": "Associations", "AttachedRolePolicies": "AttachedPolicies"}
 
 
 def perform(account: Account, action: str, request: Json) -> Json:
@@ -88,7 +88,7 @@ def serve(account: Account, action: str, request: Json, region: str) -> Json:
     service, name = action.split(":")
     kind = re.sub("^(Describe|List)", "", name)
     kind = LISTS.get(kind, kind)
-    given, returned = {"ec2": ("NextToken",) * 2, EFS: ("Marker", "NextMarker")}.get(
+    given, returned = {"ec2": ("NextToken",) * 2, "fsx": ("NextToken",) * 2, EFS: ("Marker", "NextMarker")}.get(
         service, ("Marker",) * 2
     )
     is_by_id = any(key.endswith("Ids") for key in request)

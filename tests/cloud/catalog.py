@@ -13,7 +13,7 @@ STRANGER = "111122223333"
 UBUNTU = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{}-server-{}"
 GPU = "Deep Learning {}Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) {}"
 # So that the first zone is the wrong choice.
-NOT_SOLD = {("m7i-flex.xlarge", "ap-northeast-1a")}
+NOT_SOLD = {(name, "ap-northeast-1a") for name in ["c7i-flex.large", "m7i-flex.xlarge"]}
 
 
 def image(number: int, name: str, owner: str, architecture: str) -> Json:

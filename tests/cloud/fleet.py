@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from pathlib import Path
 
 import backend
@@ -13,6 +14,11 @@ from common import PUBLIC_PREFIX, Json, tags_of
 from file_server import FileServer
 from machine import Container, Machine, Settings, Vm, spawn
 from router import ROUTER, Interface, Router, sh
+
+
+@cache
+def has_instance_storage(kind: str) -> bool:
+    return "InstanceStorageInfo" in backend.describe("InstanceTypes", InstanceTypes=[kind])[0]
 
 
 class NoFleet:
@@ -106,7 +112,9 @@ class Fleet:
                 if source and (self.disks / source).exists():
                     sh(f"cp --sparse=always {self.disks / source} {file}")
                 file.touch()
+            if file.stat().st_size < gib << 30:
                 os.truncate(file, gib << 30)
+                sh(f"losetup -nO NAME -j {file} | xargs -r -n 1 losetup --set-capacity")
         for file in self.disks.iterdir():
             if file.name not in wanted:
                 file.unlink()
@@ -135,7 +143,14 @@ class Fleet:
             if link["InstanceId"] == id and link["Device"] != instance["RootDeviceName"]
             if account.phases.get(volume["VolumeId"]) != "attaching"
         ]
-        machine.set_disks({each.replace("-", ""): self.disks / each for each in attached})
+        disks = {each.replace("-", ""): self.disks / each for each in attached}
+        if has_instance_storage(instance["InstanceType"]):
+            # It is blank after a stop.
+            own = machine.directory / "instance-storage"
+            own.touch()
+            os.truncate(own, 0 if state == "stopped" else 1 << 30)
+            disks |= {} if state == "stopped" else {f"AWS{id[2:].upper()}": own}
+        machine.set_disks(disks)
         if state == "running" and not machine.process:
             machine.power_on()
         elif state in ("stopping", "stopped"):

@@ -49,7 +49,10 @@ def create_service_role(account: Account, request: Json) -> Json:
         request["AWSServiceName"] not in each["Path"] for each in listed("Roles", {})["Roles"]
     )
     require(is_new, "InvalidInput", "Service role name has been taken in this account.")
-    return backend.iam("CreateServiceLinkedRole", **request)
+    # moto gives it another path than AWS does.
+    service = request["AWSServiceName"]
+    role = {"RoleName": f"AWSServiceRoleFor-{service}", "Path": f"/aws-service-role/{service}/"}
+    return backend.iam("CreateRole", AssumeRolePolicyDocument="{}", **role)
 
 
 @handles("iam:ListAttachedRolePolicies")

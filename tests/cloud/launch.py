@@ -1,16 +1,21 @@
 """RunInstances, and the key pairs and placement groups that it refers to."""
 
 import copy
+import ipaddress
 import secrets
 from functools import partial
 
 import backend
 import catalog
+import iam
 import instances
+import reservations
 from account import Account, Launch, handles
 from common import AwsError, Json, require, tags_for, tags_of
 
 INVALID = "InvalidParameterValue"
+SPOT_ROLE = "/aws-service-role/spot.amazonaws.com/"
+UNKNOWN_TO_MOTO = ("CapacityReservationSpecification", "InstanceMarketOptions")
 
 
 def move_into_interface(request: Json) -> Json:
@@ -99,7 +104,15 @@ def run_instances(account: Account, request: Json) -> Json:
     placement["GroupName"] = ""
     if name := request.get("Placement", {}).get("GroupName"):
         placement["GroupName"] = find_placement_group(account, name)["GroupName"]
+        zone = account.placement_zones.setdefault(name, subnet["AvailabilityZone"])
+        require(zone == subnet["AvailabilityZone"], INVALID, "A placement group is in one zone.")
+    reservation = reservations.take(account, request, subnet["AvailabilityZone"])
+    market = request.get("InstanceMarketOptions", {}).get("MarketType")
+    has_role = market != "spot" or iam.listed("Roles", {"PathPrefix": SPOT_ROLE})["Roles"]
+    require(has_role, "AuthFailure.ServiceLinkedRoleCreationNotPermitted", "There is no spot role.")
     if address := interface.get("PrivateIpAddress"):
+        is_inside = ipaddress.ip_address(address) in ipaddress.ip_network(subnet["CidrBlock"])
+        require(is_inside, INVALID, f"Address {address} does not fall within the subnet's range.")
         taken = [each["PrivateIpAddress"] for each in backend.describe("NetworkInterfaces")]
         require(address not in taken, "InvalidIPAddress.InUse", f"Address {address} is in use.")
     else:
@@ -108,7 +121,7 @@ def run_instances(account: Account, request: Json) -> Json:
     # moto's own public addresses are routable ones.
     is_public = bool(interface.get("AssociatePublicIpAddress", subnet["MapPublicIpOnLaunch"]))
     interface["AssociatePublicIpAddress"] = False
-    own = {key: value for key, value in request.items() if key != "InstanceMarketOptions"}
+    own = {key: value for key, value in request.items() if key not in UNKNOWN_TO_MOTO}
     reply = backend.ec2("RunInstances", **copy.deepcopy(own))
     [instance] = reply["Instances"]
     id = instance["InstanceId"]
@@ -116,7 +129,7 @@ def run_instances(account: Account, request: Json) -> Json:
         interface_id = instance["NetworkInterfaces"][0]["NetworkInterfaceId"]
         backend.ec2("CreateTags", Resources=[interface_id], Tags=tags)
     fields = {"Architecture": image["Architecture"], "CpuOptions": cpus, "Placement": placement}
-    fields["InstanceLifecycle"] = request.get("InstanceMarketOptions", {}).get("MarketType")
+    fields |= {"InstanceLifecycle": market, "CapacityReservationId": reservation}
     account.launches[id] = Launch(request, account.keys.get(key or ""), fields, is_public)
     account.hide(id)
     if reason := account.die_at_launch:
@@ -207,4 +220,5 @@ def delete_placement_group(account: Account, request: Json) -> Json:
     is_used = any(each["Placement"]["GroupName"] == name for each in instances.live(account))
     require(not is_used, "InvalidPlacementGroup.InUse", f"The placement group '{name}' is in use.")
     del account.placement_groups[name]
+    account.placement_zones.pop(name, None)
     return {}

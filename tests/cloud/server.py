@@ -28,9 +28,12 @@ from fleet import Fleet, NoFleet
 from machine import Settings
 from router import API_PORT, ROUTER
 
+PUBLIC_BUCKET = "/fsx-lustre-client-repo/"
 # What IAM also checks when a create carries tags.
 TAGGING = {
     "elasticfilesystem:CreateFileSystem": "elasticfilesystem:TagResource",
+    "fsx:CreateDataRepositoryAssociation": "fsx:TagResource",
+    "fsx:CreateFileSystem": "fsx:TagResource",
     "iam:CreateInstanceProfile": "iam:TagInstanceProfile",
     "iam:CreateRole": "iam:TagRole",
 }
@@ -136,6 +139,7 @@ class Cloud:
                 return sorted(self.actions)
             case "faults":
                 self.account.die_at_launch = argument.pop("die_at_launch", None)
+                self.account.stuck = argument.pop("stuck", [])
                 self.account.quotas = argument.pop("quotas", {})
                 self.faults = Faults(**argument)
             case "allows":
@@ -204,6 +208,12 @@ class Connection(BaseHTTPRequestHandler):
         scope = re.search(
             r"=([^/]+)/[^/]+/([^/]+)/([^/]+)/aws4_request", self.headers.get("Authorization", "")
         )
+        if not scope and self.command == "GET" and self.path.startswith(PUBLIC_BUCKET):
+            with_bucket = wire.parse("s3", "GET", self.path, "", "")
+            try:
+                return wire.success(with_bucket[0], backend.call(*with_bucket))
+            except AwsError as error:
+                return wire.failure("s3", error)
         if not scope:
             return wire.failure("ec2", AwsError("AuthFailure", "The request is not signed.", 401))
         key, region, service = scope.groups()

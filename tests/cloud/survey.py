@@ -28,6 +28,8 @@ def holdings(account: Account) -> list[str]:
     held += [("log-group", each["logGroupName"]) for each in groups]
     held += [("file-system", each["FileSystemId"]) for each in efs.file_systems()]
     held += [("mount-target", each["MountTargetId"]) for each in efs.mount_targets()]
+    held += [("lustre", id) for id in account.lustre]
+    held += [("lustre-link", id) for id in account.links]
     roles = backend.iam("ListRoles")["Roles"]
     held += [("role", each["RoleName"]) for each in roles if "service-role" not in each["Path"]]
     profiles = backend.iam("ListInstanceProfiles")["InstanceProfiles"]

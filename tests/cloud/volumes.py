@@ -92,3 +92,39 @@ def delete_volume(account: Account, request: Json) -> Json:
     require_available(find(account, id))
     account.enter(id, "deleting", lambda: backend.ec2("DeleteVolume", VolumeId=id))
     return {}
+
+
+@handles("ec2:ModifyVolume")
+def modify_volume(account: Account, request: Json) -> Json:
+    id = request["VolumeId"]
+    volume = find(account, id)
+    message = f"Volume {id} cannot be modified in modification state OPTIMIZING"
+    require(f"change/{id}" not in account.phases, "IncorrectModificationState", message)
+    size = request.get("Size", volume["Size"])
+    require(size >= volume["Size"], "InvalidParameterValue", "New size cannot be smaller.")
+    backend.ec2("ModifyVolume", **request)
+    account.modifications[id] = {"VolumeId": id, "TargetSize": size}
+    account.enter(f"change/{id}", "optimizing")
+    return {"VolumeModification": account.modifications[id]}
+
+
+@handles("ec2:DescribeVolumesModifications")
+def describe_modifications(account: Account, request: Json) -> Json:
+    is_wanted = take_filter(request, "volume-id")
+    found = [
+        each | {"ModificationState": account.phases.get(f"change/{id}", "completed")}
+        for id, each in account.modifications.items()
+        if is_wanted(id)
+    ]
+    return {"VolumesModifications": found}
+
+
+@handles("ec2:GetEbsDefaultKmsKeyId")
+def get_key(account: Account, request: Json) -> Json:
+    return {"KmsKeyId": account.ebs_key}
+
+
+@handles("ec2:ModifyEbsDefaultKmsKeyId")
+def set_key(account: Account, request: Json) -> Json:
+    account.ebs_key = request["KmsKeyId"]
+    return request

@@ -18,6 +18,7 @@ EFS = "elasticfilesystem"
 SECRETS = "secretsmanager"
 QUOTAS = "servicequotas"
 LOGS = "logs"
+JSON_SERVICES = (EFS, SECRETS, QUOTAS, LOGS, "fsx")
 REQUEST_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -141,7 +142,7 @@ def success(action: str, reply: Json) -> Response:
     operation = operation_model(action)
     if service == "s3":
         return Response(200, {}, reply["Body"].read().decode())
-    if service in (EFS, SECRETS, QUOTAS, LOGS):
+    if service in JSON_SERVICES:
         status = operation.http.get("responseCode", 200)
         body = json.dumps(reply, default=datetime.timestamp) if status != 204 else ""
         return Response(status, {"Content-Type": "application/json"}, body)
@@ -155,7 +156,7 @@ def success(action: str, reply: Json) -> Response:
 
 
 def failure(service: str, error: AwsError) -> Response:
-    if service in (EFS, SECRETS, QUOTAS, LOGS):
+    if service in JSON_SERVICES:
         headers = {"Content-Type": "application/json", "x-amzn-ErrorType": error.code}
         fields = {"ErrorCode": error.code, "Message": error.message} | error.fields
         return Response(error.status, headers, json.dumps(fields))

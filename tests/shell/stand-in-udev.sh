@@ -49,6 +49,7 @@ lsblk:*SERIAL*)
         [ ! -b "$disk" ] || echo "/dev/${disk##*/}" | sed 's/-/ /'
     done
     ;;
+lsblk:*MODEL*) "$0" -dnpo NAME,SERIAL | sed 's/ AWS.*/ Amazon EC2 NVMe Instance Storage/; s/ vol.*/ Amazon Elastic Block Store/' ;;
 lsblk:*) exec /usr/bin/lsblk.distrib "$@" ;;
 mkfs.ext4:*)
     # Zeroes would fill the memory that the disk's sparse file lives in.

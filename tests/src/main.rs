@@ -31,13 +31,7 @@ enum Task {
     Relay {
         address: String,
     },
-    Demo {
-        #[arg(long, default_value = "debian13")]
-        distro: Distro,
-        /// The port of its page, on this machine's loopback
-        #[arg(long, default_value_t = 8477)]
-        port: u16,
-    },
+    Demo(demo::Demo),
     #[command(hide = true)]
     Join {
         port: u16,
@@ -63,12 +57,12 @@ fn main() -> anyhow::Result<ExitCode> {
             Task::E2e(selection) if selection.real_aws => return Ok(scenarios::real_aws::run()),
             Task::E2e(selection) => selection.prepare_images()?,
             Task::Join { port } => return demo::join(*port),
-            Task::Demo { distro, .. } => distro.prepare_image()?,
+            Task::Demo(demo) => demo.prepare_images()?,
             Task::Screenshot { .. } => Distro::Debian13.prepare_image()?,
         }
         return match task {
             _ if only_images => Ok(ExitCode::SUCCESS),
-            Task::Demo { port, .. } => sandbox::run_again_inside(demo::offer_port(port)?),
+            Task::Demo(demo) => demo.enter_sandbox(),
             _ => sandbox::run_again_inside(drop),
         };
     }
@@ -77,7 +71,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::E2e(selection) => selection.run(),
         Task::Bench(bench) => bench.run(),
         Task::Relay { address } => bench::relay(&address),
-        Task::Demo { distro, port } => demo::run(distro, port),
+        Task::Demo(demo) => demo.run(),
         Task::Join { port } => demo::join(port)?,
         Task::Screenshot { file } => demo::screenshot(&file),
     })

@@ -7,8 +7,9 @@ mod dist;
 mod page;
 
 use std::{
+    os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
-    process::ExitCode,
+    process::{Command, ExitCode},
 };
 
 use anyhow::{Result, bail, ensure};
@@ -19,7 +20,7 @@ use crate::apt::install;
 const USAGE: &str = "\
 cargo xtask test [ARGS]   the unit tests, then interface, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
-cargo xtask demo          a throwaway cluster of three containers
+cargo xtask demo [ARGS]   a throwaway cluster; takes `--backend aws`, `-- COMMAND`
 cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16`, `--rounds 1`, `--no-aws`
 cargo xtask codegen       writes the generated pages of the manual; `test` checks them
 cargo xtask dist          a release archive for this kind of machine, in target/dist
@@ -56,10 +57,7 @@ fn run() -> Result<()> {
     match arguments.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("test", rest)) => test(&shell, rest),
         Some(("e2e", rest)) => e2e(&shell, rest),
-        Some(("demo", rest)) => {
-            build_with_images(&shell, WITHOUT_AWS, &[CONTAINER_TOOLS], "demo", rest)?;
-            testbed(&shell, &["demo"], rest)
-        }
+        Some(("demo", rest)) => demo(&shell, rest),
         Some(("screenshot", [])) => {
             let file = [shell.current_dir().join("docs/web.png").display().to_string()];
             build_with_images(
@@ -80,6 +78,19 @@ fn run() -> Result<()> {
         Some(("lint", [])) => lint(&shell),
         _ => bail!("the tasks are\n{USAGE}"),
     }
+}
+
+/// Ends with the demo's own exit status.
+fn demo(shell: &Shell, arguments: &[String]) -> Result<()> {
+    let mut options = arguments.iter().take_while(|it| *it != "--");
+    let (packages, tools): (_, &[_]) =
+        if options.any(|it| it.trim_start_matches("--backend=") == "aws") {
+            (EVERYTHING, &[CONTAINER_TOOLS, SCENARIO_TOOLS])
+        } else {
+            (WITHOUT_AWS, &[CONTAINER_TOOLS])
+        };
+    build_with_images(shell, packages, tools, "demo", arguments)?;
+    Err(testbed_command(shell, &["demo"], arguments)?.exec().into())
 }
 
 fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
@@ -187,12 +198,15 @@ fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn testbed(shell: &Shell, task: &[&str], arguments: &[String]) -> Result<()> {
+/// Not xshell's kind of command, which would close the standard input of the demo's shell.
+fn testbed_command(shell: &Shell, task: &[&str], arguments: &[String]) -> Result<Command> {
     // Cargo puts it beside this program.
     let testbed = std::env::current_exe()?.with_file_name("testbed");
-    // xshell would close standard input, and the demo offers a shell.
-    let status =
-        std::process::Command::from(as_root(shell, testbed).args(task).args(arguments)).status()?;
+    Ok(as_root(shell, testbed).args(task).args(arguments).into())
+}
+
+fn testbed(shell: &Shell, task: &[&str], arguments: &[String]) -> Result<()> {
+    let status = testbed_command(shell, task, arguments)?.status()?;
     ensure!(status.success(), "`testbed {}` failed", task.join(" "));
     Ok(())
 }

@@ -8,7 +8,7 @@ use cluster_core::{
 use cluster_onprem_ssh::ExistingMachines;
 
 pub(crate) use self::aws::{
-    controller_policy, iam_policy, list, object, provider_for_steward, secret,
+    controller_policy, how_to_attach, iam_policy, list, object, provider_for_steward, secret,
 };
 use crate::output::Console;
 
@@ -50,6 +50,17 @@ mod aws {
 
     pub(crate) fn iam_policy(spec: Option<&Spec>) -> Result<serde_json::Value> {
         Ok(cluster_aws::iam_policy(spec))
+    }
+
+    pub(crate) fn how_to_attach(policy: &serde_json::Value) -> String {
+        let (size, most) = (policy.to_string().len(), cluster_aws::MANAGED_POLICY_SIZE);
+        if size > most {
+            format!(
+                "This policy has {size} characters, and a managed policy takes {most}. Split its statements over two managed policies."
+            )
+        } else {
+            "Save this as a managed policy (`aws iam create-policy`) and attach it. It is too long for a user's inline policy.".to_owned()
+        }
     }
 }
 
@@ -96,5 +107,9 @@ mod aws {
 
     pub(crate) fn iam_policy(_: Option<&Spec>) -> Result<serde_json::Value> {
         left_out()
+    }
+
+    pub(crate) fn how_to_attach(_: &serde_json::Value) -> String {
+        String::new()
     }
 }

@@ -47,6 +47,7 @@ pub(crate) async fn run(args: Args, console: &Console) -> u8 {
             .map(|policy| console.finish_with(&policy)),
         Command::IamPolicy { .. } => aws_spec(global, console)
             .and_then(|spec| backend::iam_policy(spec.as_ref()))
+            .inspect(|policy| console.note(&backend::how_to_attach(policy)))
             .map(|policy| console.finish_with(&policy)),
         _ => with_config(command, global, console).await,
     };

@@ -3,7 +3,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
+    process::{Command, ExitCode, ExitStatus},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -62,7 +62,11 @@ pub(crate) fn run_again_inside(on_start: impl FnOnce(u32)) -> Result<ExitCode> {
             remove_cgroup(&entry.path());
         }
     }
-    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(status))
+}
+
+pub(crate) fn exit_code(status: ExitStatus) -> ExitCode {
+    status.code().and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
 }
 
 pub(super) fn remove_cgroup(group: &Path) {

@@ -55,7 +55,12 @@ impl Cloud<'_> {
     /// Returns what it printed.
     #[track_caller]
     pub(super) fn provision(&self) -> String {
-        let mut command = self.command("exec cluster up --yes");
+        self.provision_with("")
+    }
+
+    #[track_caller]
+    pub(super) fn provision_with(&self, flags: &str) -> String {
+        let mut command = self.command(&format!("exec cluster up --yes {flags}"));
         let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let mut printed = String::new();
         let is_made = BufReader::new(child.stderr.take().unwrap()).lines().any(|line| {

@@ -16,7 +16,7 @@ pub(super) fn plan_only_reads(lab: &Lab) {
         "work create subnet in ap-northeast-1c",
         "controller create instance m7i-flex.large",
         "controller create Elastic IP",
-        "job-1 create instance m7i-flex.xlarge",
+        "job-1 create instance c7i-flex.large",
         "/efs create EFS file system",
         "/mnt/shared create volume (1024 GiB)",
     ] {

@@ -20,12 +20,12 @@ pub(crate) fn write_config(lab: &Lab, aws: &[&str], group: &str, more: &str) {
     lab.write("cluster.yaml", &text);
 }
 
-fn submit(controller: &Instance, options: &str, script: &str) -> String {
+pub(super) fn submit(controller: &Instance, options: &str, script: &str) -> String {
     controller.as_user(&format!("sbatch --parsable -o /dev/null {options} --wrap '{script}'"))
 }
 
 #[track_caller]
-fn await_job(controller: &Instance, id: &str, state: &str) -> String {
+pub(super) fn await_job(controller: &Instance, id: &str, state: &str) -> String {
     let mut shown = String::new();
     wait_until(&format!("job {id} is {state}"), || {
         shown = controller.run(&format!("scontrol show job {id}")).stdout;
@@ -36,11 +36,11 @@ fn await_job(controller: &Instance, id: &str, state: &str) -> String {
 }
 
 /// With its reason.
-fn state(controller: &Instance, name: &str) -> String {
+pub(super) fn state(controller: &Instance, name: &str) -> String {
     controller.sh(&format!("sinfo -h -N -n {name} -o '%t %E'"))
 }
 
-fn awake(cloud: &Cloud) -> Vec<Value> {
+pub(super) fn awake(cloud: &Cloud) -> Vec<Value> {
     let filters = json!({ "Filters": [
         { "Name": "tag-key", "Values": ["cluster:elastic"] },
         { "Name": "instance-state-name", "Values": ["pending", "running", "stopped", "shutting-down"] },
@@ -50,25 +50,25 @@ fn awake(cloud: &Cloud) -> Vec<Value> {
 }
 
 #[track_caller]
-fn await_none_awake(cloud: &Cloud, controller: &Instance) {
+pub(super) fn await_none_awake(cloud: &Cloud, controller: &Instance) {
     let is_off = "! sinfo -h -N -o %t | grep -v '~$'";
     wait_until("no elastic node is left", || controller.test(is_off) && awake(cloud).is_empty());
 }
 
 /// That can be a moment after its first job.
-fn await_noted_as_ready(cloud: &Cloud, name: &str) {
+pub(super) fn await_noted_as_ready(cloud: &Cloud, name: &str) {
     wait_until("it is noted as ready", || {
         tag(&cloud.instance(name), "cluster:launch-key").is_none()
     });
 }
 
-fn launches(cloud: &Cloud) -> Vec<Option<String>> {
+pub(super) fn launches(cloud: &Cloud) -> Vec<Option<String>> {
     let calls = cloud.take_calls().into_iter();
     calls.filter(|call| call.action == "ec2:RunInstances").map(|call| call.error).collect()
 }
 
 /// As the timer would, but now.
-fn tend(controller: &Instance) {
+pub(super) fn tend(controller: &Instance) {
     controller.sh("systemctl reset-failed cluster-tend; systemctl start cluster-tend");
 }
 

@@ -8,9 +8,11 @@ mod aws_api;
 mod aws_failures;
 mod aws_kills;
 mod backups;
+mod capacity;
 mod changes;
 mod checks;
 mod cli;
+mod cloud_storage;
 mod doctor;
 mod drivers;
 pub(crate) mod elastic;
@@ -32,6 +34,7 @@ mod machines;
 mod mail;
 mod maintenance;
 mod network;
+mod new_account;
 mod ownership;
 mod people;
 mod preflight;
@@ -243,6 +246,16 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Cloud elastic::no_room_and_lost_instances,
     Cloud elastic::changes_spare_jobs,
     Cloud elastic::one_nodes_trouble_stays_its_own,
+    Api new_account::its_limits_are_met_or_explained,
+    Cloud capacity::a_job_moves_to_another_zone,
+    Api capacity::each_zone_has_what_its_nodes_need,
+    Api capacity::what_aws_forbids_is_refused_first,
+    Slow capacity::a_block_has_its_window,
+    Slow capacity::spot_nodes_warn_and_end_themselves,
+    Slow cloud_storage::lustre_is_made_last_and_kept,
+    Slow cloud_storage::lustre_and_growth_survive_a_kill_at_each_call,
+    Api cloud_storage::lustre_that_can_not_be_mounted_is_refused,
+    Cloud cloud_storage::login_nodes_scratch_and_growth,
     Slow elastic::failed_set_ups_pause_the_group,
     Slow elastic::a_hundred_at_once,
     Api aws_failures::all_findings_come_in_one_pass,

@@ -59,7 +59,6 @@ impl<'a> Build<'a> {
 
     /// One pass towards a running instance for each of `nodes`.
     pub(crate) async fn wake(&self, nodes: &[AwsNode<'_>]) -> Result<()> {
-        let zone = |node: &AwsNode| self.desired.places.choices(node).first().map(|it| &it.zone);
         // An instance with GPUs can take minutes to end, and the others must not wait for that.
         let can_go_on =
             self.api.is_steward && nodes.iter().any(|it| !self.awaits_last_instance(it));
@@ -79,7 +78,7 @@ impl<'a> Build<'a> {
                 memory.failed.get(&node.name).filter(|it| it.code != Code::NoAddress).cloned();
             for other in nodes[index + 1..]
                 .iter()
-                .filter(|other| other.pool() == node.pool() && zone(other) == zone(node))
+                .filter(|other| other.pool() == node.pool() && self.zone(other) == self.zone(node))
             {
                 if !memory.booting.contains_key(&other.name)
                     && self.existing.instance(&other.name).is_none()
@@ -93,6 +92,10 @@ impl<'a> Build<'a> {
             }
         }
         Ok(())
+    }
+
+    fn zone(&self, node: &AwsNode) -> Option<&str> {
+        self.desired.places.choices(node).first().map(|it| it.zone.as_str())
     }
 
     /// That has the node's address until it is gone.

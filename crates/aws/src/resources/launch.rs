@@ -64,10 +64,11 @@ impl<'a> Build<'a> {
         let tried = self.work.memory().types_tried.get(name).copied().unwrap_or(0);
         // Each type is tried in a place before the next place is.
         let places = self.desired.places.choices(node);
-        let mut choices = places
-            .iter()
-            .flat_map(|place| pool_settings.types.iter().map(move |kind| (*place, kind)));
-        let Some((place, kind)) = choices.nth(tried) else { return Ok(()) };
+        let types = &pool_settings.types;
+        let Some(&place) = tried.checked_div(types.len()).and_then(|it| places.get(it)) else {
+            return Ok(());
+        };
+        let kind = &types[tried % types.len()];
         let change = Change::new(
             name,
             Action::Create,

@@ -200,6 +200,7 @@ impl FakeCloud {
             hardware: vec![Hardware::new(2, 2, Size::from_mib(16_384), Vec::new())],
             reaches_internet: true,
             image: account.images.get(group).cloned(),
+            ..Pool::default()
         };
         let pools = spec.pool_nodes().map(|it| (it.group.clone(), pool(it.group))).collect();
         inventory.reserve = Some(Reserve {
