@@ -20,7 +20,7 @@ fn zone(cloud: &Cloud, node: &str) -> char {
 
 fn subnet_in(cloud: &Cloud, letter: char) -> String {
     let filters = json!({ "Filters": [{ "Name": "availability-zone", "Values": [format!("ap-northeast-1{letter}")] }] });
-    text(&cloud.aws("ec2", "describe_subnets", filters)["Subnets"][0]["SubnetId"]).into()
+    text(&cloud.aws("ec2", "describe_subnets", filters)["Subnets"][0]["SubnetId"])
 }
 
 fn no_room_in(subnet: &str) -> Value {
@@ -30,7 +30,7 @@ fn no_room_in(subnet: &str) -> Value {
 fn reserve(cloud: &Cloud, more: Value) -> String {
     let mut request = json!({ "InstanceType": "m5.large", "AvailabilityZone": "ap-northeast-1c", "InstanceCount": 1 });
     request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    text(&cloud.aws("ec2", "create_capacity_reservation", request)["CapacityReservation"]["CapacityReservationId"]).into()
+    text(&cloud.aws("ec2", "create_capacity_reservation", request)["CapacityReservation"]["CapacityReservationId"])
 }
 
 pub(super) fn a_job_moves_to_another_zone(lab: &Lab) {

@@ -78,7 +78,7 @@ pub(super) fn lustre_is_made_last_and_kept(lab: &Lab) {
         .unwrap()
         .iter()
         .map(|it| (text(&it["FileSystemPath"]), it["S3"]["AutoExportPolicy"].is_object()));
-    assert_eq!(Vec::from_iter(links), [("/in", false), ("/out", true)]);
+    assert_eq!(Vec::from_iter(links), [("/in".into(), false), ("/out".into(), true)]);
     cloud.assert_policy_suffices();
 
     // A config that has lost the share still finds it.
