@@ -31,6 +31,11 @@ aws:
       hyperthreading: false
       public_ip: false
       features: [fast-network]
+      capacity_reservation: cr-0aa11bb22cc33dd44
+    door:
+      instance_type: m7i.large
+      count: 2
+      roles: [login]
     gpu:
       instance_type: [g6.xlarge, g5.xlarge]
       min: 1
@@ -42,6 +47,9 @@ aws:
       ami: ami-0aa11bb22cc33dd44
       iam_policies: ["arn:aws:iam::aws:policy/AmazonS3ReadOnlyAccess"]
       partitions: [gpu, quick]
+      subnets: [subnet-0aa11bb22cc33dd44, subnet-0ee55ff66aa77bb88]   # without `aws.subnet`: zones
+      scratch: /local
+      buckets: { robot-logs: read, robot-models/runs/: write }
 
 storage:
   /home: {}
@@ -56,3 +64,12 @@ storage:
     efs: { infrequent_access_after: 90d }
   /archive:
     efs: { id: fs-0aa11bb22cc33dd44 }
+  /fsx:
+    lustre:
+      size: 2400GiB
+      type: persistent
+      throughput: 250
+      compression: true
+      s3: [{ url: "s3://robot-models/runs", path: /runs, export: true }]
+  /old-fsx:
+    lustre: { id: fs-0ee55ff66aa77bb88 }

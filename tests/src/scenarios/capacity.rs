@@ -30,7 +30,9 @@ fn no_room_in(subnet: &str) -> Value {
 fn reserve(cloud: &Cloud, more: Value) -> String {
     let mut request = json!({ "InstanceType": "m5.large", "AvailabilityZone": "ap-northeast-1c", "InstanceCount": 1 });
     request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    text(&cloud.aws("ec2", "create_capacity_reservation", request)["CapacityReservation"]["CapacityReservationId"])
+    text(
+        &cloud.aws("ec2", "create_capacity_reservation", request)["CapacityReservation"]["CapacityReservationId"],
+    )
 }
 
 pub(super) fn a_job_moves_to_another_zone(lab: &Lab) {
