@@ -26,7 +26,7 @@ warn_jobs() {
     notice=$(await_notice) || exit 1
     echo "$notice" >"$NOTICE"
     # An admin's drain keeps its reason.
-    [ -n "$(timeout 10 sinfo --all --noheader --nodes "$1" --states drain)" ] ||
+    [ -n "$(timeout 10 sinfo --all --Node --noheader --nodes "$1" --states drain)" ] ||
         timeout 10 scontrol update "NodeName=$1" State=DRAIN "Reason=$2"
     # The id of an array's last task also means all of them.
     for job in $(timeout 10 squeue --all --noheader --states running --nodelist "$1" --format %i); do

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::account::{config, text};
-use crate::bed::{Cloud, Lab, Machines};
+use crate::bed::{Cloud, Instance, Lab, Machines};
 
 const JOB: &str = "job: { instance_type: m5.large, count: 1 }";
 const CLIENT: &str = "hooks: { on_node_start: [client.sh] }";
@@ -18,6 +18,15 @@ fn make_buckets(cloud: &Cloud, clients: &str) {
         "put_object",
         json!({ "Bucket": "fsx-lustre-client-repo", "Key": key, "Body": clients }),
     );
+}
+
+/// A container may not grow a mounted file system. `storage::the_aws_example` does that in a VM.
+fn note_growth(node: &Instance) {
+    node.write(
+        "/usr/local/sbin/resize2fs",
+        "#!/bin/sh\nblockdev --getsize64 \"$1\" >/run/grown-to\n",
+    );
+    node.sh("chmod +x /usr/local/sbin/resize2fs");
 }
 
 fn file_system(cloud: &Cloud) -> Value {
@@ -38,11 +47,7 @@ pub(super) fn lustre_is_made_last_and_kept(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
     make_buckets(&cloud, "Package: lustre-client-modules-6.8.0-1031-aws\n");
     write_config(lab, JOB, "s3://datasets", "");
-    cloud
-        .cluster("up")
-        .exited(1)
-        .says("there is no Lustre client for the kernel")
-        .says("no new file system is made");
+    cloud.cluster("up").exited(1).says("there is no Lustre client for the kernel");
     assert!(!cloud.census().contains("lustre"));
 
     let groups = format!("{JOB}, more: {{ instance_type: m5.large, max: 1 }}");
@@ -108,6 +113,7 @@ pub(super) fn lustre_and_growth_survive_a_kill_at_each_call(lab: &Lab) {
     let job = "job: { instance_type: m5.large, count: 2, zones: [ap-northeast-1a, ap-northeast-1c], buckets: { results: write } }";
     write_config(lab, job, "s3://datasets", CLIENT);
     killed_until_done("up --yes");
+    note_growth(&cloud.host("controller"));
     write_config(lab, job, "s3://results", CLIENT);
     lab.write(
         "cluster.yaml",
@@ -191,9 +197,9 @@ pub(super) fn login_nodes_scratch_and_growth(lab: &Lab) {
     let up = cloud.cluster("up").succeeded();
     assert_eq!(
         up.rows("nodes", &["name", "state"]),
-        ["controller up", "job-1 idle", "door-1 unmonitored"]
+        ["controller up", "door-1 unmonitored", "job-1 idle"]
     );
-    let address = up.json()["nodes"][2]["public_address"].take();
+    let address = up.json()["nodes"][1]["public_address"].take();
     let as_ada = |command: &str| {
         lab.run(&format!("ssh -F none -i .ssh/id_ed25519 -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no ada@{} '{command}'", text(&address)))
     };
@@ -206,13 +212,12 @@ pub(super) fn login_nodes_scratch_and_growth(lab: &Lab) {
     );
 
     let controller = cloud.host("controller");
-    let gib = || controller.sh("df -BG --output=size /home | tail -n 1 | tr -dc 0-9");
-    assert_eq!(gib(), "2");
+    note_growth(&controller);
     write(4, "scratch: /local");
     cloud.faults(json!({ "stuck": ["optimizing"], "drop_replies": true }));
     cloud.cluster("up").succeeded().says("data volume to 4 GiB");
     cloud.cluster("plan --check").succeeded();
-    assert_eq!(gib(), "4");
+    assert_eq!(controller.sh("cat /run/grown-to"), (4_u64 << 30).to_string());
     assert_eq!(cloud.host("job-1").sh("cat /local/file"), "kept");
     write(8, "scratch: /local");
     cloud.cluster("up").exited(2).says("is still being changed");

@@ -1,5 +1,7 @@
 //! Shares. Mounting one needs a kernel with NFS, so most of this runs in VMs.
 
+use serde_json::json;
+
 use super::{HEAD, account::EXAMPLE};
 use crate::bed::{Cloud, Gpu, Lab, Machines, Root, quote, wait_until};
 
@@ -149,9 +151,18 @@ pub(super) fn the_aws_example(lab: &Lab) {
 
     let address = cloud.instance("controller")["PublicIpAddress"].take();
     cloud.cluster("stop").succeeded();
+    // QEMU's disks show a new size only after a start. The file system then grows while it is mounted.
+    let filters =
+        json!({ "Filters": [{ "Name": "tag:cluster:share", "Values": ["/mnt/shared"] }] });
+    let volume = cloud.aws("ec2", "describe_volumes", filters)["Volumes"][0]["VolumeId"].take();
+    cloud.aws("ec2", "modify_volume", json!({ "VolumeId": volume, "Size": 1100 }));
     cloud.cluster("start").succeeded();
     assert_eq!(cloud.instance("controller")["PublicIpAddress"], address);
     check();
+    let size = || cloud.cluster("status").json()["storage"][2]["size_mib"].as_u64().unwrap();
+    lab.write("cluster.yaml", &lab.read("cluster.yaml").replace("1TiB", "1100GiB"));
+    cloud.cluster("up").succeeded();
+    assert!(size() > 1024 * 1024);
 
     cloud.cluster("down --yes").succeeded();
     assert_eq!(cloud.census(), "file-system 1, volume 2");

@@ -97,6 +97,7 @@ impl Desired {
                 .collect();
             (pool.window, pool.must_wait_for_image) =
                 (self.reservations.window(&node), !self.reservations.has_room(&node));
+            pool.is_reserved = node.reservation().is_some();
             pool.image =
                 self.image(&node, existing).and_then(|it| it.tag(tags::RECIPE)).map(str::to_owned);
             reserve.pools.insert(group.clone(), pool);

@@ -41,6 +41,9 @@ impl Build<'_> {
     pub(super) async fn placement_groups(&self) -> Result<()> {
         let wanted = self.wanted_placement_groups();
         for (pool, name) in wanted.into_iter().filter(|(_, name)| !self.has_placement_group(name)) {
+            // Two changes with one text would count as one.
+            let zone =
+                name.split_once('.').map(|(_, zone)| format!(" in {zone}")).unwrap_or_default();
             let request = self
                 .api
                 .ec2
@@ -49,7 +52,7 @@ impl Build<'_> {
                 .strategy(PlacementStrategy::Cluster);
             let request =
                 request.tag_specifications(self.tags(&pool).on(ResourceType::PlacementGroup));
-            let change = self.change(Action::Create, format!("placement group for {pool}"));
+            let change = self.change(Action::Create, format!("placement group for {pool}{zone}"));
             self.work
                 .change(change, self.key_pair_id(), |_| order!(CreatePlacementGroup, request))
                 .await?;

@@ -88,6 +88,12 @@ pub(crate) fn wanted<'a>(
     stale.filter(|_| spec.scope.limit.is_none()).map(|(group, _)| group).collect()
 }
 
+/// Whether images come before Slurm is configured: to show that new storage can be mounted, or so that no job finds its reserved place taken.
+pub(super) fn are_needed_early(inventory: &Inventory) -> bool {
+    let mut pools = inventory.reserve.iter().flat_map(|reserve| reserve.pools.values());
+    inventory.has_unfinished_storage || pools.any(|pool| pool.is_reserved)
+}
+
 pub(super) async fn make_images(
     session: &mut Session<'_>,
     cluster: &Cluster,

@@ -116,9 +116,12 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.log.has_unmounted = target.members().any(|member| member.whole.unmounts());
         unmount_remote(self.session, target.members().map(|it| (&it.remote, &it.whole))).await;
         let mut target = self.prepare(target, &mut record).await?;
-        let has_made_images = self.inventory.has_unfinished_storage;
+        let has_made_images = image::are_needed_early(&self.inventory);
         if has_made_images {
-            target = self.finish_storage(target, &mut record).await?;
+            image::make_images(self.session, &target.cluster, &self.inventory).await;
+        }
+        if self.inventory.has_unfinished_storage {
+            target = self.finish_storage(&mut record).await?;
         }
         let controller = target.controller.remote.clone();
         // Only now, when the homes that an earlier cluster left are in sight.
@@ -153,8 +156,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
     }
 
     /// Has the clouds make the storage that needs a client, now that the nodes and the images have one.
-    async fn finish_storage(&mut self, target: Target, record: &mut Record) -> OrStop<Target> {
-        image::make_images(self.session, &target.cluster, &self.inventory).await;
+    async fn finish_storage(&mut self, record: &mut Record) -> OrStop<Target> {
         if self
             .session
             .report

@@ -87,6 +87,8 @@ pub struct Pool {
     pub image: Option<String>,
     /// Whether no machine can be had just now to make an image from.
     pub must_wait_for_image: bool,
+    /// Whether it has a fixed number of places, so that making an image takes one from its nodes.
+    pub is_reserved: bool,
     /// The networks that its nodes take in turn. Empty for that of the [`Reserve`].
     pub networks: Vec<PoolNetwork>,
     /// The only time in which its machines can run, in seconds since 1970.
