@@ -3,6 +3,8 @@
 
 FSX_REPOSITORY=https://fsx-lustre-client-repo.s3.amazonaws.com/ubuntu
 FSX_KEY=https://fsx-lustre-client-repo-public-keys.s3.amazonaws.com/fsx-ubuntu-public-key.asc
+# Where scratch is mounted. By the time that it is unmounted, the config may name another path.
+SCRATCH_NOTE=/run/cluster-scratch
 
 # grow_volume PATH GIB: the cloud makes a disk larger some moments after it has agreed to.
 grow_volume() {
@@ -39,6 +41,7 @@ mount_scratch() {
         mount -o noatime,nodev,nosuid "$device" "$path"
     fi
     chmod 1777 "$path"
+    printf %s "$path" >"$SCRATCH_NOTE"
 }
 
 # Sets $device to a stripe of the disks. One that holds anything else is never overwritten.
@@ -55,7 +58,12 @@ join_disks() {
 }
 
 # Leaves the files to whoever still has one open.
-unmount_scratch() { ! is_mounted "$1" || umount --lazy "$1"; }
+unmount_scratch() {
+    [ -e "$SCRATCH_NOTE" ] || return 0
+    path=$(cat "$SCRATCH_NOTE")
+    ! is_mounted "$path" || umount --lazy "$path"
+    rm "$SCRATCH_NOTE"
+}
 
 # A client is built for one kernel. The image's own wins, and then a site's own source of packages.
 install_lustre_client() {

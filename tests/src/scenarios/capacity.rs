@@ -49,31 +49,31 @@ pub(super) fn a_job_moves_to_another_zone(lab: &Lab) {
     await_none_awake(&cloud, &controller);
 
     // Slurm's first choice is refused. Two nodes are left, and they are in one zone.
-    cloud.faults(no_room_in(&subnet_in(&cloud, 'a')));
+    cloud.faults(no_room_in(&subnet_in(&cloud, 'c')));
     let job = submit(&controller, "-N 2", "srun true");
-    assert!(await_job(&controller, &job, "COMPLETED").contains("NodeList=job-[2,4]"));
-    assert_eq!([zone(&cloud, "job-2"), zone(&cloud, "job-4")], ['c', 'c']);
+    assert!(await_job(&controller, &job, "COMPLETED").contains("NodeList=job-[1,3]"));
+    assert_eq!([zone(&cloud, "job-1"), zone(&cloud, "job-3")], ['a', 'a']);
     assert!(
-        ["job-1", "job-3"]
+        ["job-2", "job-4"]
             .iter()
             .all(|it| state(&controller, it).contains("InsufficientInstanceCapacity"))
     );
-    cloud.cluster("status").succeeded().says("could not launch a node in ap-northeast-1a");
+    cloud.cluster("status").succeeded().says("could not launch a node in ap-northeast-1c");
     cloud.faults(json!({}));
     cloud.cluster("up").succeeded();
     controller.run_as_user("sbatch --test-only -N 3 --wrap true").exited(1);
     controller.as_user("sbatch --test-only -N 2 --wrap true");
 
     // An instance that is slow to end holds up no other node.
-    ["job-2", "job-4"].iter().for_each(|it| await_noted_as_ready(&cloud, it));
+    ["job-1", "job-3"].iter().for_each(|it| await_noted_as_ready(&cloud, it));
     cloud.faults(json!({ "stuck": ["shutting-down"] }));
-    controller.sh("scontrol update 'NodeName=job-[2,4]' State=POWER_DOWN");
+    controller.sh("scontrol update 'NodeName=job-[1,3]' State=POWER_DOWN");
     wait_until("they are off", || controller.test("! sinfo -h -N -o %t | grep -v '~$'"));
     controller.sh("scontrol update 'NodeName=job-[1-2]' State=POWER_UP");
-    wait_until("the other is up", || state(&controller, "job-1") == "idle none");
-    assert_eq!(state(&controller, "job-2"), "idle# none");
+    wait_until("the other is up", || state(&controller, "job-2") == "idle none");
+    assert_eq!(state(&controller, "job-1"), "idle# none");
     cloud.faults(json!({}));
-    wait_until("it is up too", || state(&controller, "job-2") == "idle none");
+    wait_until("it is up too", || state(&controller, "job-1") == "idle none");
 
     write_config(lab, &[], "max: 2, public_ip: false", "");
     cloud.cluster("up --yes").succeeded().says("subnet in ap-northeast-1c");

@@ -48,10 +48,10 @@ impl Removal<'_> {
             ..
         } = self.existing;
         let left = [
-            vpcs.len(),
-            subnets.len(),
+            vpcs.iter().filter(|it| !self.is_kept_for_lustre(it.id())).count(),
+            subnets.iter().filter(|it| !self.is_kept_for_lustre(it.id())).count(),
             gateways.len(),
-            groups.len(),
+            groups.iter().filter(|it| !self.is_kept_for_lustre(it.id())).count(),
             addresses.len(),
             placement_groups.len(),
             roles.len(),

@@ -39,7 +39,7 @@ pub(super) fn add_scratch(
         description: "Mounts the machine's own disks as scratch",
         order: "After=dlami-nvme.service\nBefore=slurmd.service\n",
         start: script().call("mount_scratch", [path.as_str(), model]),
-        stop: Some(script().call("unmount_scratch", [path])),
+        stop: Some(script().run("unmount_scratch")),
     }
     .resources();
     resources.configure.extend(files);
