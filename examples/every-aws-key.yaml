@@ -31,11 +31,6 @@ aws:
       hyperthreading: false
       public_ip: false
       features: [fast-network]
-      capacity_reservation: cr-0aa11bb22cc33dd44
-    door:
-      instance_type: m7i.large
-      count: 2
-      roles: [login]
     gpu:
       instance_type: [g6.xlarge, g5.xlarge]
       min: 1
@@ -50,6 +45,14 @@ aws:
       subnets: [subnet-0aa11bb22cc33dd44, subnet-0ee55ff66aa77bb88]   # without `aws.subnet`: zones
       scratch: /local
       buckets: { robot-logs: read, robot-models/runs/: write }
+    reserved:
+      instance_type: p5.48xlarge
+      max: 2
+      capacity_reservation: cr-0aa11bb22cc33dd44
+    door:
+      instance_type: m7i.large
+      count: 1
+      roles: [login]
 
 storage:
   /home: {}

@@ -49,7 +49,11 @@ TAGGABLE = {
     "vpc": ("Vpcs", "VpcIds"),
 }
 # The list that is paged, where its name is not the operation's.
-LISTS = {"Instances": "Reservations", "DataRepositoryAssociations": "Associations", "AttachedRolePolicies": "AttachedPolicies"}
+LISTS = {
+    "Instances": "Reservations",
+    "DataRepositoryAssociations": "Associations",
+    "AttachedRolePolicies": "AttachedPolicies",
+}
 
 
 def perform(account: Account, action: str, request: Json) -> Json:
@@ -88,9 +92,11 @@ def serve(account: Account, action: str, request: Json, region: str) -> Json:
     service, name = action.split(":")
     kind = re.sub("^(Describe|List)", "", name)
     kind = LISTS.get(kind, kind)
-    given, returned = {"ec2": ("NextToken",) * 2, "fsx": ("NextToken",) * 2, EFS: ("Marker", "NextMarker")}.get(
-        service, ("Marker",) * 2
-    )
+    given, returned = {
+        "ec2": ("NextToken",) * 2,
+        "fsx": ("NextToken",) * 2,
+        EFS: ("Marker", "NextMarker"),
+    }.get(service, ("Marker",) * 2)
     is_by_id = any(key.endswith("Ids") for key in request)
     message = "The parameter MaxResults cannot be used with ids"
     require(not (is_by_id and "MaxResults" in request), "InvalidParameterCombination", message)

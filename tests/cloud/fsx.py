@@ -7,7 +7,11 @@ import backend
 from account import Account, handles
 from common import ACCOUNT_ID, REGION, Json, require, tags_of
 
-THROUGHPUTS = {"PERSISTENT_2": [125, 250, 500, 1000], "SCRATCH_2": [None], "SCRATCH_1": [None]}
+THROUGHPUTS: dict[str, list[int | None]] = {
+    "PERSISTENT_2": [125, 250, 500, 1000],
+    "SCRATCH_2": [None],
+    "SCRATCH_1": [None],
+}
 
 
 def with_phase(account: Account, id: str, resource: Json) -> Json:

@@ -55,7 +55,9 @@ def launch_checks(account: Account, request: Json) -> list[Check]:
         context["ec2:Public"] = str(each.get("Public")).lower()
         owner = "" if kind == "image" else ACCOUNT_ID
         checks.append((action, f"arn:aws:ec2:{REGION}:{owner}:{kind}/{id}", context))
-    target = request.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    target = request.get("CapacityReservationSpecification", {}).get(
+        "CapacityReservationTarget", {}
+    )
     for name in target.values():
         is_group = name.startswith("arn:")
         checks.append((action, name if is_group else arn(f"capacity-reservation/{name}"), {}))

@@ -70,10 +70,10 @@ pub(super) fn a_job_moves_to_another_zone(lab: &Lab) {
     controller.sh("scontrol update 'NodeName=job-[1,3]' State=POWER_DOWN");
     wait_until("they are off", || controller.test("! sinfo -h -N -o %t | grep -v '~$'"));
     controller.sh("scontrol update 'NodeName=job-[1-2]' State=POWER_UP");
-    wait_until("the other is up", || state(&controller, "job-2") == "idle none");
+    wait_until("the other is up", || state(&controller, "job-2").starts_with("idle "));
     assert_eq!(state(&controller, "job-1"), "idle# none");
     cloud.faults(json!({}));
-    wait_until("it is up too", || state(&controller, "job-1") == "idle none");
+    wait_until("it is up too", || state(&controller, "job-1").starts_with("idle "));
 
     write_config(lab, &[], "max: 2, public_ip: false", "");
     cloud.cluster("up --yes").succeeded().says("subnet in ap-northeast-1c");

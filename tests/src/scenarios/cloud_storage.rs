@@ -92,7 +92,7 @@ pub(super) fn lustre_is_made_last_and_kept(lab: &Lab) {
     cloud.cluster("down --yes").succeeded().says("1200 GiB Lustre file system");
     assert_eq!(
         cloud.census(),
-        "lustre 1, lustre-link 2, network-interface 1, route-table 1, security-group 2, subnet 1, volume 1, vpc 1"
+        "internet-gateway 1, lustre 1, lustre-link 2, network-interface 1, route-table 1, security-group 2, subnet 1, volume 1, vpc 1"
     );
     lab.write("cluster.yaml", &whole.replace(", max: 1", ", count: 0"));
     cloud.cluster("up").succeeded();

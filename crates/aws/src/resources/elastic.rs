@@ -122,7 +122,11 @@ impl<'a> Build<'a> {
                 );
                 return Err(Finding::error(Code::NoAddress, message).into());
             }
-            return self.launch(node, !self.has_ending_instance(node)).await;
+            let must_wait = self.has_ending_instance(node);
+            if must_wait {
+                self.work.wait_for(format!("end of {name}'s last instance"));
+            }
+            return self.launch(node, !must_wait).await;
         };
         match state(instance) {
             State::Running => {}

@@ -50,7 +50,7 @@ impl Removal<'_> {
         let left = [
             vpcs.iter().filter(|it| !self.is_kept_for_lustre(it.id())).count(),
             subnets.iter().filter(|it| !self.is_kept_for_lustre(it.id())).count(),
-            gateways.len(),
+            gateways.iter().filter(|it| !self.is_kept_for_lustre(it.id())).count(),
             groups.iter().filter(|it| !self.is_kept_for_lustre(it.id())).count(),
             addresses.len(),
             placement_groups.len(),

@@ -13,7 +13,7 @@ use cluster_core::{
     spec::{self, S3Link},
 };
 
-use super::{Build, Removal, token, volume::number};
+use super::{Build, Removal, network::attached_to, token, volume::number};
 use crate::{
     api::order,
     desired::{deployment, wanted_lustre},
@@ -230,12 +230,17 @@ impl Removal<'_> {
         self.data == Data::Delete && !self.keep.contains(found.about.id())
     }
 
-    /// A file system can't leave its subnet or its security group. They cost nothing.
+    /// A file system can't leave its subnet or its security group, and the VPC's route needs its gateway. They cost nothing.
     pub(super) fn is_kept_for_lustre(&self, id: &str) -> bool {
         self.existing.own_lustre().filter(|it| !self.deletes_lustre(it)).any(
             |Lustre { about, .. }| {
                 about.vpc_id() == Some(id)
                     || about.subnet_ids().iter().any(|it| it == id)
+                    || self
+                        .existing
+                        .gateways
+                        .iter()
+                        .any(|it| it.id() == id && attached_to(it) == about.vpc_id())
                     || self
                         .existing
                         .groups

@@ -25,7 +25,7 @@ pub(crate) fn block_of(zone: &str, is_main: bool) -> String {
     if is_main { SUBNET_BLOCK.into() } else { format!("10.188.{}.0/20", 64 + 16 * letter) }
 }
 
-fn attached_to(gateway: &InternetGateway) -> Option<&str> {
+pub(super) fn attached_to(gateway: &InternetGateway) -> Option<&str> {
     gateway.attachments().iter().find_map(|attachment| attachment.vpc_id())
 }
 

@@ -103,7 +103,13 @@ fn equal_inventories_from_the_two_providers_give_equal_resources() {
     let blank = [("disk vol1", "DEVICE=/dev/a\nSTATUS=2\nZEROS=yes")];
     let in_lab_resources =
         all_resources(&in_lab, &Inventory::new(in_lab.ssh.hosts.clone()), &blank);
-    assert_eq!(in_lab_resources, all_resources(&on_aws, &Inventory::new(rented.collect()), &blank));
+    let mut on_aws_resources = all_resources(&on_aws, &Inventory::new(rented.collect()), &blank);
+    // Only a cloud's volumes grow.
+    let controller = &mut on_aws_resources[0];
+    for list in [&mut controller.configure, &mut controller.services] {
+        list.retain(|it| !format!("{it:?}").contains("cluster-grow"));
+    }
+    assert_eq!(in_lab_resources, on_aws_resources);
     assert_eq!(in_lab_resources.len(), 3);
     assert!(
         in_lab_resources[0].prepare.iter().any(|resource| matches!(resource, Resource::Format(_)))

@@ -162,7 +162,7 @@ fn machines_inherit_and_groups_are_partitions() {
     };
     let nodes: Vec<_> = aws.nodes().iter().map(describe).collect();
     assert_eq!(nodes[..2], ["controller ", "mpi-1 mpi"]);
-    assert_eq!(nodes[5..], ["gpu-1 gpu,quick"]);
+    assert_eq!(nodes[5..], ["gpu-1 gpu,quick", "door-1 "]);
     let gpu = &aws.groups[1].machine;
     assert_eq!((gpu.root_volume.unwrap().gib(), gpu.security_groups.len()), (100, 1));
     assert_eq!(aws.ssh_allowed_cidrs[1].to_string(), "203.0.113.9/32");

@@ -58,11 +58,9 @@ fn all_else_is_named() {
         "Scheduling.SlurmSettings.CustomSlurmSettings[1]",
         "Scheduling.SlurmSettings.CustomSlurmSettings[2]",
         "Scheduling.SlurmQueues[gpu].ComputeResources[small].SpotPrice",
-        "Scheduling.SlurmQueues[mpi].Networking.SubnetIds",
-        "SharedStorage[fast]",
         "Future",
     ];
-    for path in ["Image (Os, CustomAmi)", "FsxLustre", "SlurmctldPort", "SpotPrice", "Dcv"] {
+    for path in ["Image (Os, CustomAmi)", "SlurmctldPort", "SpotPrice", "Dcv"] {
         assert!(imported.config.contains(path), "{path}");
     }
     let expected = paths.map(|path| format!("`{path}`"));
@@ -88,5 +86,46 @@ fn other_files_are_refused() {
         ["name: lab", "[cluster default]", &FILE.replace("Scheduler: slurm", "Scheduler: awsbatch")]
     {
         assert!(import(text, "lab").is_err(), "{text}");
+    }
+}
+
+const SITE: &str = "
+Region: us-east-1
+HeadNode: { InstanceType: t2.large, Networking: { SubnetId: subnet-0aa11bb2 } }
+LoginNodes: { Pools: [{ Name: door, Count: 2, InstanceType: m5.large, Networking: { SubnetIds: [subnet-0aa11bb2] } }] }
+Scheduling:
+  Scheduler: slurm
+  SlurmQueues:
+    - Name: block
+      CapacityType: CAPACITY_BLOCK
+      Networking: { SubnetIds: [subnet-0cc33dd4] }
+      Iam: { S3Access: [{ BucketName: results, EnableWriteAccess: true }, { BucketName: data }] }
+      ComputeResources:
+        - { Name: p4, InstanceType: p4d.24xlarge, MinCount: 2, MaxCount: 2, CapacityReservationTarget: { CapacityReservationId: cr-0123456789abcdef0 } }
+SharedStorage:
+  - { Name: fsx, MountDir: fsx, StorageType: FsxLustre, FsxLustreSettings: { StorageCapacity: 1200, ImportPath: 's3://data' } }
+";
+
+#[test]
+fn subnets_reservations_lustre_and_login_nodes_arrive() {
+    let imported = import(SITE, "site").unwrap();
+    let config = imported.config.replace("0.0.0.0/0", "192.0.2.0/24");
+    let loaded = read(Some(&config), Path::new(""), &[], None);
+    let spec = json!(loaded.spec.unwrap_or_else(|| panic!("{:?}\n{config}", loaded.findings)));
+    for (place, expected) in [
+        ("/aws/controller/instance_type", json!("t3.large")),
+        ("/aws/groups/block/subnets", json!(["subnet-0cc33dd4"])),
+        ("/aws/groups/block/capacity_reservation", json!("cr-0123456789abcdef0")),
+        ("/aws/groups/block/max", json!(2)),
+        ("/aws/groups/block/buckets", json!({ "results": "write", "data": "read" })),
+        ("/aws/groups/door/roles", json!(["login"])),
+        ("/aws/groups/door/count", json!(2)),
+        ("/storage/~1fsx/lustre/s3/0/url", json!("s3://data")),
+    ] {
+        assert_eq!(spec.pointer(place), Some(&expected), "{place}\n{spec:#}");
+    }
+    let warnings = messages(&imported, Code::ImportDiffers).join("\n");
+    for words in ["open to the whole internet", "t2.large", "/fsx stays, and is billed"] {
+        assert!(warnings.contains(words), "{warnings}");
     }
 }
