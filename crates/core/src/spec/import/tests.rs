@@ -113,7 +113,7 @@ fn subnets_reservations_lustre_and_login_nodes_arrive() {
     let loaded = read(Some(&config), Path::new(""), &[], None);
     let spec = json!(loaded.spec.unwrap_or_else(|| panic!("{:?}\n{config}", loaded.findings)));
     for (place, expected) in [
-        ("/aws/controller/instance_type", json!("t3.large")),
+        ("/aws/controller/instance_type", json!(["t3.large"])),
         ("/aws/groups/block/subnets", json!(["subnet-0cc33dd4"])),
         ("/aws/groups/block/capacity_reservation", json!("cr-0123456789abcdef0")),
         ("/aws/groups/block/max", json!(2)),
