@@ -17,8 +17,10 @@ pub(crate) struct Listing(BTreeSet<String>);
 
 impl Listing {
     pub(crate) fn parse(text: &str) -> Self {
-        // A caller can't name a type parameter, and serde's derive calls its own `__S` and `__D`.
-        Self(text.lines().map(|line| line.replace("__S", "S").replace("__D", "D")).collect())
+        // The line of the `impl` is the promise. Its method reads differently when it is derived.
+        let is_serde =
+            |line: &&str| line.contains("::serialize<") || line.contains("::deserialize<");
+        Self(text.lines().filter(|line| !is_serde(line)).map(str::to_owned).collect())
     }
 
     pub(crate) fn from_rustdoc(files: &[PathBuf]) -> Result<Self> {

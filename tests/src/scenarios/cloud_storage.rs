@@ -95,7 +95,7 @@ pub(super) fn lustre_is_made_last_and_kept(lab: &Lab) {
         "internet-gateway 1, lustre 1, lustre-link 2, network-interface 1, route-table 1, security-group 2, subnet 1, volume 1, vpc 1"
     );
     lab.write("cluster.yaml", &whole.replace(", max: 1", ", count: 0"));
-    cloud.cluster("up").succeeded();
+    cloud.cluster("up --yes").succeeded();
     assert!(cloud.host("job-1").sh("cat /var/log/mount-lustre").starts_with(&source));
     cloud.cluster("down --delete-data").exited(2).says("deletes the 1200 GiB Lustre");
     cloud.cluster("down --yes --delete-data").succeeded();
