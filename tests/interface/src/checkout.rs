@@ -17,10 +17,12 @@ impl Checkout {
         let directory = target.join("released").join(&name);
         shell.remove_path(&directory)?;
         shell.create_dir(&directory)?;
-        let today =
-            cmd!(shell, "tar -c --exclude node_modules Cargo.lock crates examples tests xtask")
-                .quiet()
-                .output()?;
+        let today = cmd!(
+            shell,
+            "tar -c --exclude node_modules Cargo.lock crates docs examples tests xtask"
+        )
+        .quiet()
+        .output()?;
         cmd!(shell, "tar -xm -C {directory}").stdin(today.stdout).quiet().run()?;
         // With a version of their own, cargo can't take these crates' builds for today's.
         let version = format!("version = \"{}\"", env!("CARGO_PKG_VERSION"));
