@@ -188,7 +188,7 @@ pub(super) fn an_upgrade_loses_no_job(lab: &Lab) {
         .has_errors(&["a gpu-driver"])
         .says("left b,head out");
     assert_eq!(hosts.each_ref().map(|host| version(host, "tool")), ["1", "2", "1"]);
-    assert_eq!(head.sh("sinfo -h -N -o '%N %t' | xargs"), "a drain b idle head idle");
+    assert_eq!(head.sh("sinfo -h -N -o '%N %t' | tr -d '*' | xargs"), "a drain b idle head idle");
     assert_eq!(lab.cluster("node upgrade --all").exited(1).changes(), [""; 0]);
     a.sh("rm /etc/stand-in-driver-error");
 

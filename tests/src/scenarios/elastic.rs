@@ -184,6 +184,8 @@ pub(super) fn a_job_brings_its_node(lab: &Lab) {
     assert_eq!(cloud.census(), "log-group 1, volume 1");
     cloud.cluster("down --yes --delete-data").succeeded();
     assert_eq!(cloud.census(), "");
+    // The calls began with this config, which attaches a policy.
+    write_config(lab, &logs, &group("1h"), &site("one"));
     cloud.assert_policy_suffices();
 }
 

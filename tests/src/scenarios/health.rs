@@ -10,7 +10,7 @@ const MISMATCH: &str = "Failed to initialize NVML: Driver/library version mismat
 /// With its reason. Slurm can keep that of a node which is idle again, and marks it as silent for a moment.
 pub(super) fn state(head: &Root, name: &str) -> String {
     let state = head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"));
-    if state.starts_with("idle") { "idle".into() } else { state }
+    if state.starts_with("idle") { "idle".into() } else { state.replacen("* ", " ", 1) }
 }
 
 /// As the timer would, but now. The first start may only join a pass that began earlier.
@@ -71,6 +71,7 @@ pub(super) fn a_node_drains_and_resumes_itself(lab: &Lab) {
     gpu1.sh("mount -t tmpfs -o size=1G,mode=1777 small /tmp");
     assert_eq!(after(&leave(300)), "idle");
     assert_eq!(after(&leave(200)), "drain health: the disk of /tmp is nearly full");
+    wait_until("Slurm has heard from it", || !head.sh("sinfo -h -o %t").contains('*'));
     lab.cluster("doctor").exited(2).has_errors(&["gpu1 unhealthy"]);
     assert!(lab.up().says("it has drained itself").changes().is_empty());
     assert!(after(&leave(300)).starts_with("drain"));
