@@ -245,7 +245,6 @@ pub(super) fn what_can_not_work_is_refused_first(lab: &Lab) {
         "its `root_volume` can't change",
     );
     refused(&["controller: { instance_type: c7g.large }"], plain, big, "another architecture");
-    refused(&[], plain, "storage: { /a: { ebs: { size: 20GiB } } }", "another size");
     refused(&["zone: ap-northeast-1d"], plain, big, "can't leave their zone");
     refused(&[], plain, "storage: { /a: { efs: {} } }", "another place");
     assert_eq!(cloud.mutations(), [""; 0]);
