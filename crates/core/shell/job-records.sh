@@ -19,7 +19,8 @@ list_history() {
     fields=$1
     shift
     section history
-    SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=$SECTION_MARK%s sacct --allusers --allocations --noheader --parsable2 --format "End,$fields" "$@"
+    # An older sacct cuts a time to its column's width, even with --parsable2.
+    SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=$SECTION_MARK%s sacct --allusers --allocations --noheader --parsable2 --format "End%64,$fields" "$@"
 }
 
 # list_ended FIELDS DAYS MOST
