@@ -27,8 +27,13 @@ fn completed(piece: &str) -> String {
     match piece {
         _ if piece.lines().any(|line| line.starts_with("name:")) => piece.into(),
         _ if piece.starts_with("aws:\n") => {
-            format!("name: x\n{}", piece.replacen("aws:\n", AWS, 1))
+            let usual = AWS.split_inclusive('\n');
+            let usual: String = usual
+                .filter(|line| !line.contains("groups:") || !piece.contains("  groups:"))
+                .collect();
+            format!("name: x\n{}", piece.replacen("aws:\n", &usual, 1))
         }
+        _ if piece.contains("lustre:") => format!("name: x\n{AWS}{piece}"),
         _ => format!("name: x\n{SSH}{piece}"),
     }
 }
@@ -60,7 +65,8 @@ fn every_link_leads_somewhere() {
         for target in targets.filter(|it| !it.starts_with("https://")) {
             let (file, part) = target.split_once('#').unwrap_or((target, ""));
             let file = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
-            let page = fs_err::read_to_string(file).unwrap();
+            assert!(file.exists(), "{}: {target}", path.display());
+            let page = fs_err::read_to_string(file).unwrap_or_default();
             let mut headings = page.lines().filter_map(|line| {
                 line.strip_prefix('#')?.trim_start_matches('#').strip_prefix(' ')
             });
