@@ -268,6 +268,8 @@ pub(super) fn a_large_cluster_in_ten_tabs(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
     let group = "gpu: { instance_type: g6.12xlarge, max: 500 }";
     account::config(lab, &[], group, "users: { accounts: { alice: { uid: 2001 } } }");
+    // No container has that type's hardware, so the group does without an image.
+    cloud.faults(json!({ "errors": [{ "action": "ec2:RunInstances", "containing": "g6.12xlarge", "code": "InsufficientInstanceCapacity", "status": 500 }] }));
     cloud.cluster("up").succeeded();
     let controller = cloud.host("controller");
     controller.as_user(
