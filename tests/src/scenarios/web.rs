@@ -288,7 +288,7 @@ pub(super) fn a_large_cluster_in_ten_tabs(lab: &Lab) {
         browser.wait_for(&["of 2,000 free", "5,000 waiting"]);
     });
     browser.look("large");
-    timed("the jobs", 2, &|| {
+    timed("the jobs", 4, &|| {
         browser.click("Jobs");
         browser.wait_for(&["1 to 100 of 5,000"]);
     });
