@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 import backend
@@ -30,6 +31,8 @@ class Launch:
     wants_public_address: bool
     # The one that is not elastic.
     public_address: str | None = None
+    # When it was on. The last has no end while it is.
+    times: list[tuple[float, float | None]] = field(default_factory=list)
 
 
 @dataclass
@@ -66,6 +69,19 @@ class Account:
     quotas: dict[str, float] = field(default_factory=dict)
     consoles: dict[str, Path] = field(default_factory=dict)
     serial: "itertools.count[int]" = field(default_factory=itertools.count)
+    # How far the cloud's clock is from this machine's.
+    clock_offset: float = 0
+
+    def now(self) -> float:
+        return time.time() + self.clock_offset
+
+    def note_power(self, id: str, is_on: bool) -> None:
+        launch = self.launches[id]
+        if is_on:
+            launch.times.append((self.now(), None))
+            launch.fields["LaunchTime"] = datetime.fromtimestamp(self.now(), UTC)
+        else:
+            launch.times = [(start, end or self.now()) for start, end in launch.times]
 
     def later(self, action: Callable[[], object], when: Callable[[], bool] = lambda: True) -> None:
         self.timers.append(Timer(time.monotonic() + self.lag, action, when))

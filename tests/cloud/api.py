@@ -11,10 +11,11 @@ from account import HANDLERS, Account
 from common import REGION, AwsError, Json, is_mutating, require, strings
 from wire import EFS, operation_model
 
-for module in ["catalog", "efs", "fsx", "iam", "images", "launch", "network"]:
+for module in ["catalog", "efs", "fsx", "iam", "images", "launch", "network", "pricing"]:
     # Each registers its handlers.
     importlib.import_module(module)
 
+PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
 NOT_FOUND = {
     "eipalloc": "InvalidAllocationID.NotFound",
     "i": "InvalidInstanceID.NotFound",
@@ -80,6 +81,9 @@ def perform(account: Account, action: str, request: Json) -> Json:
 
 def serve(account: Account, action: str, request: Json, region: str) -> Json:
     """A call of the product's."""
+    if action.startswith("pricing:"):
+        require(region in PRICING_REGIONS, "UnknownEndpoint", f"There is no price list in {region}.")
+        return perform(account, action, request)
     if region != REGION and action.startswith("s3:"):
         raise AwsError("PermanentRedirect", "The bucket is in another region.", 301)
     if region != REGION and not action.startswith("iam:"):

@@ -90,6 +90,7 @@ def give_public_address(account: Account, id: str) -> None:
 
 def start(account: Account, id: str) -> None:
     backend.ec2("StartInstances", InstanceIds=[id])
+    account.note_power(id, True)
     account.enter(id, "pending", partial(give_public_address, account, id))
 
 
@@ -98,6 +99,7 @@ def stop(account: Account, id: str) -> None:
         backend.ec2("StopInstances", InstanceIds=[id])
         account.launches[id].public_address = None
 
+    account.note_power(id, False)
     account.enter(id, "stopping", finish, when=lambda: not account.is_on(id))
 
 
@@ -106,12 +108,14 @@ def finish_termination(account: Account, id: str) -> None:
     for address in backend.describe("Addresses", Filters=where("instance-id", id)):
         backend.ec2("DisassociateAddress", AssociationId=address["AssociationId"])
     backend.ec2("TerminateInstances", InstanceIds=[id])
+    account.note_power(id, False)
     account.launches[id].public_address = None
     account.linger(instance["SubnetId"], *(each["GroupId"] for each in instance["SecurityGroups"]))
 
 
 def terminate(account: Account, id: str) -> None:
     finish = partial(finish_termination, account, id)
+    account.note_power(id, False)
     account.enter(id, "shutting-down", finish, when=lambda: not account.is_on(id))
 
 

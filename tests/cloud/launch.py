@@ -131,6 +131,7 @@ def run_instances(account: Account, request: Json) -> Json:
     fields = {"Architecture": image["Architecture"], "CpuOptions": cpus, "Placement": placement}
     fields |= {"InstanceLifecycle": market, "CapacityReservationId": reservation}
     account.launches[id] = Launch(request, account.keys.get(key or ""), fields, is_public)
+    account.note_power(id, True)
     account.hide(id)
     if reason := account.die_at_launch:
         account.die_at_launch = None

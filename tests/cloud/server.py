@@ -19,6 +19,7 @@ from typing import Any
 import api
 import backend
 import permissions
+import pricing
 import survey
 import wire
 from account import LAG, Account
@@ -148,6 +149,10 @@ class Cloud:
                 except AwsError:
                     return False
                 return True
+            case "move_clock":
+                self.account.clock_offset += argument
+            case "billed_seconds":
+                return pricing.billed_seconds(self.account)
             case "boot_no_more":
                 self.fleet.is_full = True
             case "hold_at":
@@ -199,6 +204,9 @@ class Connection(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
     do_GET = do_POST = do_PUT = do_DELETE = respond
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        return super().date_time_string(self.server.cloud.account.now())
 
     def has_hung_up(self) -> bool:
         is_readable = select.select([self.connection], [], [], 0)[0]

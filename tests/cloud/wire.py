@@ -18,7 +18,7 @@ EFS = "elasticfilesystem"
 SECRETS = "secretsmanager"
 QUOTAS = "servicequotas"
 LOGS = "logs"
-JSON_SERVICES = (EFS, SECRETS, QUOTAS, LOGS, "fsx")
+JSON_SERVICES = (EFS, SECRETS, QUOTAS, LOGS, "fsx", "pricing")
 REQUEST_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -113,6 +113,8 @@ def from_text(text: str, shape: Any) -> Any:
             return int(text)
         case "float" | "double":
             return float(text)
+        case "timestamp":
+            return datetime.fromisoformat(text)
         case "blob":
             return base64.b64decode(text)
     return text

@@ -16,8 +16,10 @@ use cluster_core::{
 };
 
 use crate::{
+    bill::Clock,
     calls::Call,
     error::{Error, Refusal, Result},
+    prices::list_region,
 };
 
 /// Throttling is waited out for about five minutes.
@@ -31,6 +33,8 @@ pub(crate) struct Api {
     pub(crate) fsx: aws_sdk_fsx::Client,
     pub(crate) iam: aws_sdk_iam::Client,
     pub(crate) logs: aws_sdk_cloudwatchlogs::Client,
+    pub(crate) pricing: aws_sdk_pricing::Client,
+    pub(crate) clock: Clock,
     pub(crate) quotas: aws_sdk_servicequotas::Client,
     /// It has the controller's few rights, and shares them with other processes.
     pub(crate) is_steward: bool,
@@ -58,12 +62,19 @@ impl Api {
     pub(crate) async fn new(region: Option<&Region>) -> Result<Self> {
         let config = settings(region.map(Region::as_str)).await;
         let region = config.region().and_then(|region| region.as_ref().parse().ok());
+        let region = region.ok_or_else(|| {
+            Finding::error(Code::Usage, "no region is set")
+                .remedy("pass `--region us-east-1` or the like")
+        })?;
+        let clock = Clock::default();
+        let ec2 = aws_sdk_ec2::config::Builder::from(&config).interceptor(clock.clone());
+        let pricing = aws_sdk_pricing::config::Builder::from(&config)
+            .region(aws_config::Region::new(list_region(&region)));
         Ok(Self {
-            region: region.ok_or_else(|| {
-                Finding::error(Code::Usage, "no region is set")
-                    .remedy("pass `--region us-east-1` or the like")
-            })?,
-            ec2: aws_sdk_ec2::Client::new(&config),
+            region,
+            clock,
+            ec2: aws_sdk_ec2::Client::from_conf(ec2.build()),
+            pricing: aws_sdk_pricing::Client::from_conf(pricing.build()),
             efs: aws_sdk_efs::Client::new(&config),
             fsx: aws_sdk_fsx::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),

@@ -23,6 +23,8 @@ pub(crate) enum Scope {
     LogGroup,
     /// Only the controller makes it, and only in that log group.
     Steward,
+    /// Only the controller makes it, to count what is spent.
+    Meter,
     /// Makes the role that EC2 itself needs for spot instances.
     SpotRole,
 }
@@ -114,7 +116,7 @@ calls! {
         Efa { Tagged [AuthorizeSecurityGroupEgress] }
         Placement { Create [CreatePlacementGroup] Tagged [DeletePlacementGroup] }
         Reservation { Read [DescribeCapacityReservations] }
-        Spot { Read [GetEbsDefaultKmsKeyId] }
+        Spot { Read [GetEbsDefaultKmsKeyId] Meter [DescribeSpotPriceHistory] }
         Snapshot { Read [DescribeSnapshots] }
         Profile {
             Read [DescribeIamInstanceProfileAssociations]
@@ -147,6 +149,7 @@ calls! {
             Steward [CreateLogStream, PutLogEvents]
         }
     }
+    "pricing" { Always { Read [GetProducts] } }
     "servicequotas" { Always { Read [GetServiceQuota] } }
     "s3" { Always { Named [GetObject] } }
     "secretsmanager" { Always { Named [GetSecretValue] } }

@@ -26,7 +26,7 @@ pub fn controller_policy(spec: Option<&Spec>) -> Result<Value> {
     found.ok_or_else(|| {
         Finding::error(
             Code::Usage,
-            "the controller needs rights only for elastic groups and `cloudwatch_logs`",
+            "the controller needs rights only for elastic groups, a `budget` and `cloudwatch_logs`",
         )
     })
 }
@@ -110,7 +110,12 @@ pub(crate) fn of(spec: &Spec, aws: &AwsSpec, known_roles: &HashMap<String, Strin
     let log_group = format!("arn:{partition}:logs:{region}:*:log-group:{}:*", log_group_name(name));
 
     document([
-        ("Read", actions(Scope::Read).filter(is_read).collect(), json!("*"), Value::Null),
+        (
+            "Read",
+            actions(Scope::Read).filter(is_read).chain(actions(Scope::Meter)).collect(),
+            json!("*"),
+            Value::Null,
+        ),
         (
             "Console",
             if_elastic(&[Call::GetConsoleOutput]),

@@ -7,7 +7,9 @@
 #![warn(missing_docs)]
 
 mod api;
+mod bill;
 mod calls;
+mod charges;
 mod controller_policy;
 mod desired;
 mod diagnostics;
@@ -18,6 +20,7 @@ mod inventory;
 mod list;
 mod on_demand;
 mod policy;
+mod prices;
 mod provider;
 mod resources;
 mod rollback;

@@ -1,7 +1,7 @@
 //! The commands, as passes over what exists in the account.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -12,7 +12,8 @@ use cluster_core::{
     finding::{Code, Finding, Result},
     names::{ClusterId, ClusterName, NodeName},
     provider::{
-        Cloud, Data, Inventory, Keyring, Milestone, OnDemand, Proposal, Provider, Testimony,
+        Bill, Charges, Cloud, DATA_DIRECTORY, Data, Inventory, Keyring, Milestone, OnDemand,
+        PriceList, Proposal, Provider, Testimony,
     },
     run::Change,
     spec::{AwsSpec, Region, Spec},
@@ -20,11 +21,12 @@ use cluster_core::{
 
 use crate::{
     api::{Api, filter, order, pages},
+    bill,
     desired::{Desired, taken},
     diagnostics,
     error::{self, Error},
     existing::{Existing, Lustre, describe_file_system, describe_volume},
-    inventory,
+    inventory, prices,
     resources::{self, Build, Removal},
     rollback::RollbackPoint,
     tags::{self, Tagged, Tags},
@@ -132,6 +134,23 @@ impl Aws {
         if !launched.is_empty() {
             let _ = tokio::time::timeout(LAUNCH_SHOWS_WITHIN, shown).await;
         }
+    }
+
+    async fn tag_spent(&self, value: &str) -> error::Result<()> {
+        let which = [(tags::NAME, self.name.as_str()), (tags::SHARE, DATA_DIRECTORY)];
+        let request =
+            self.api.ec2.describe_volumes().set_filters(Some(
+                which.map(|(key, it)| filter(&format!("tag:{key}"), [it])).into(),
+            ));
+        for volume in pages!(DescribeVolumes, request, volumes).await? {
+            let tag = Tags::none().with(tags::SPENT, value);
+            order!(
+                CreateTags,
+                self.api.ec2.create_tags().resources(volume.id()).set_tags(tag.ec2())
+            )
+            .await?;
+        }
+        Ok(())
     }
 
     /// Removes all but what `keep` names.
@@ -252,6 +271,7 @@ impl Cloud for Aws {
             .filter(|node| existing.instance(&node.name).is_some_and(|it| build.resizes(node, it)));
         proposal.restarted = resized.map(|node| node.name).collect();
         proposal.moves_controller = build.moves_controller() || !proposal.restarted.is_empty();
+        proposal.charges = Some(build.charges());
         proposal.inventory = inventory::whole(&build);
         proposal.inventory.findings.clone_from(&desired.findings);
         proposal.changes = std::mem::take(&mut lock(&changes));
@@ -400,8 +420,26 @@ impl Cloud for Aws {
             Milestone::DiskUsed(serial) => {
                 untag(serial.as_str().replacen("vol", "vol-", 1), tags::BLANK).await
             }
+            Milestone::Spent(month, amount) => {
+                self.tag_spent(&format!("{month} {}", amount.micros())).await
+            }
             _ => Ok(()),
         }?)
+    }
+
+    async fn charges(&self, spec: &Spec) -> Result<Option<Charges>> {
+        Ok(Some(self.existing(spec).await?.charges()))
+    }
+
+    async fn prices(&self, spec: &Spec, names: &BTreeSet<String>) -> PriceList {
+        match &spec.aws {
+            Some(aws) => prices::prices(&self.api, aws, names).await,
+            None => PriceList::default(),
+        }
+    }
+
+    async fn bill(&self) -> Result<Bill> {
+        Ok(bill::bill(&self.api, &self.name).await?)
     }
 
     async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {

@@ -30,6 +30,8 @@ pub(crate) const RECIPE: &str = "cluster:recipe";
 pub(crate) const SHARE: &str = "cluster:share";
 /// On a volume that was made empty, until it has a file system.
 pub(crate) const BLANK: &str = "cluster:blank";
+/// On the data volume: a month, and the millionths of a dollar that it had cost at the last `stop` or `down`.
+pub(crate) const SPENT: &str = "cluster:spent";
 /// Begins a tag on the security group for each thing that we did to what can't carry our tags.
 /// After it comes the id of a borrowed volume that we attached, or of a file system for which we
 /// made mount targets; then the value is their subnets, with spaces between.

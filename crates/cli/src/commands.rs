@@ -5,7 +5,9 @@ use std::sync::Arc;
 use cluster_core::{
     finding::{Code, Finding, Policy, Result},
     provider::{Data, Provider},
-    run::{self, ConfigQuery, Context, ExecQuery, LogQuery, Outcome, Report, UsageQuery},
+    run::{
+        self, ConfigQuery, Context, CostQuery, ExecQuery, LogQuery, Outcome, Report, UsageQuery,
+    },
     spec::{Backend, Region, Spec},
 };
 use cluster_onprem_ssh::{OnController, Passwords, SshConnector};
@@ -186,6 +188,11 @@ async fn on_hosts<'g>(
             let mut query = UsageQuery::default();
             (query.since, query.until, query.by) = (since.clone(), until.clone(), *by);
             (run::usage(context, spec, &query).await, Summary::Usage { by: *by, csv: *csv })
+        }
+        Command::Cost { month, by } => {
+            let mut query = CostQuery::default();
+            (query.month, query.by) = (*month, *by);
+            (run::cost(context, spec, &query).await, Summary::Cost)
         }
         Command::Metrics { into } => {
             let mut report = run::status(context, spec).await;

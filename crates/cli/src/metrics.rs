@@ -6,7 +6,8 @@ use std::{collections::HashMap, io::Write, os::unix::fs::PermissionsExt, path::P
 
 use cluster_core::{
     finding::{Code, Finding, Result},
-    run::{CardStatus, NodeStatus, Report},
+    money::Money,
+    run::{CardStatus, NodeStatus, Report, Spending},
     spec::Role,
 };
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
@@ -120,7 +121,32 @@ impl Gauges {
         )
     }
 
+    fn add_spending(&mut self, it: &Spending) -> prometheus::Result<()> {
+        let dollars = |amount: Option<Money>| amount.map(Money::dollars);
+        self.add(
+            "spent_dollars",
+            "What AWS has cost this month, at list prices.",
+            &[],
+            it.spent.dollars(),
+        )?;
+        self.add("budget_dollars", "The budget for a month.", &[], dollars(it.budget))?;
+        self.add(
+            "budget_left_dollars",
+            "What the budget leaves for jobs in the rest of this month.",
+            &[],
+            dollars(it.left),
+        )?;
+        self.add(
+            "budget_waiting_jobs",
+            "The jobs that wait for money.",
+            &[],
+            it.jobs_waiting as f64,
+        )?;
+        self.add("meter_up", "Whether spending is being counted.", &[], f64::from(it.is_counting))
+    }
+
     fn add_report(&mut self, report: &Report) -> prometheus::Result<()> {
+        report.spending.iter().try_for_each(|it| self.add_spending(it))?;
         self.add(
             "slurm_up",
             "Whether slurmctld answered.",

@@ -20,6 +20,8 @@ aws:
     #   zones: [us-east-1a, us-east-1b] # when one has no GPU left, jobs go to the other
     #   spot: true                      # cheaper, but AWS may take them back
 
+# budget: { monthly: 500 }              # US dollars; no node is launched that could take a month past it
+
 storage:
   /shared: {}                           # on the controller's data volume, which `down` keeps
   # /scratch:

@@ -38,7 +38,7 @@ pause_active() {
 make_backup() {
     lock_host >&2
     require_saveable_state
-    require_room "${stage%/*}" "$2" "$STATE/accounting" "$STATE/directory" "$STATE/sources"
+    require_room "${stage%/*}" "$2" "$STATE/accounting" "$STATE/directory" "$STATE/sources" "$STATE/spending"
     [ ! -d "$STATE/accounting" ] || require_room "$STATE/accounting"
     begin_stage
     mkdir "$stage/cluster-backup"
@@ -52,6 +52,7 @@ make_backup() {
     for path in "$STATE/people.json" "$STATE/urls.json" "$STATE/revisions.json" "$STATE/sources" /etc/ldap/cluster-key.pem; do
         [ ! -e "$path" ] || cp -aH "$path" .
     done
+    [ ! -d "$STATE/spending" ] || flock /run/cluster/ledger.lock cp -aH "$STATE/spending" .
     wait_until 60 copy_slurm_state "$2"
     [ ! -d "$STATE/directory" ] || wait_until 60 copy_unchanged "$STATE/directory" directory
     if [ -d "$STATE/accounting" ]; then

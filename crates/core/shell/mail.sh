@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # The controller's mail. It runs as slurm, for one of three callers:
 #   -s SUBJECT RECIPIENTS   slurmctld, for a job
-#   timer                   looks for drained nodes, and tries again what was not sent
+#   timer                   looks for drained nodes and at the budget, and tries again what was not sent
 #   backup                  after each scheduled backup
 
 task=${1:-} job_subject=${2:-} job_recipients=${3:-}
@@ -23,7 +23,7 @@ handle_mail() {
     case $task in
     -s) tell_of_job ;;
     backup) tell_of_backup ;;
-    timer) tell_of_nodes && find . -name '*.mail*' -mtime +2 -delete ;;
+    timer) tell_of_budget && tell_of_nodes && find . -name '*.mail*' -mtime +2 -delete ;;
     esac
     send_queued
 }
@@ -71,6 +71,14 @@ tell_of_nodes() {
             queue_mail "$admins" "$subject" || return 0
     fi
     mv drained.now drained.told
+}
+
+tell_of_budget() {
+    alert=$(cat /run/cluster-spending-alert 2>/dev/null) || return 0
+    occasion=$(printf '%s\n' "$alert" | head -n 1)
+    ! grep -qsxF "$occasion" budget.told || return 0
+    printf '%s\n' "$alert" | tail -n +3 | queue_mail "$admins" "$(printf '%s\n' "$alert" | sed -n 2p)" || return 0
+    echo "$occasion" >>budget.told
 }
 
 # Once a day at most, while backups go on failing.

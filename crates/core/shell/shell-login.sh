@@ -26,6 +26,7 @@ submit_job() {
 show_job() {
     section now; date +%s
     listed=$(SLURM_TIME_FORMAT=%s squeue --all --me --noheader --name cluster-shell --states all --format '%A|%T|%N|%L|%S|%r') || exit 1
+    case $listed in *"$1|PENDING"*) section comment && squeue --all --noheader --jobs "$1" --Format admin_comment: ;; esac
     section job; printf '%s\n' "$listed" | grep "^$1|"
 }
 

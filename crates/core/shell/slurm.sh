@@ -24,6 +24,10 @@ show_jobs() {
         squeue --all --noheader || exit 1
 }
 
+show_admin_comments() { section comments; SLURM_BITSTR_LEN=0 squeue --all --noheader --states PENDING --Format 'JobArrayID:|,admin_comment:'; }
+
+show_spending_summary() { [ ! -e /run/cluster-spending.json ] || { section spending && cat /run/cluster-spending.json; }; }
+
 show_reservations() { section reservations; SLURM_TIME_FORMAT=%s scontrol --oneliner show reservations; }
 
 # describe_jobs SQUEUE_OPTION...: scontrol prints names, comments and paths as they are, line ends

@@ -6,12 +6,22 @@ uptime_seconds() { cut -d. -f1 /proc/uptime; }
 # The steward ends an instance within moments of Slurm's word, unless it can't.
 UNWANTED_SECONDS=600
 
-# watch NODE SECONDS
+# The steward renews it while the budget can pay. Up to its first one, cluster-deadline.timer stands in.
+has_lease() {
+    lease=$(cat /run/cluster-lease 2>/dev/null || cat /var/lib/cluster-lease 2>/dev/null) || return 0
+    # shellcheck disable=SC2086
+    set -- $lease '' 0 0
+    if [ "$1" = "$(cat /proc/sys/kernel/random/boot_id)" ]; then [ "$(uptime_seconds)" -lt "$2" ]; else [ "$(date +%s)" -lt "$3" ]; fi
+}
+
+# watch NODE SECONDS [leased]
 watch() {
-    # It stands in for this from each boot on.
-    systemctl stop cluster-deadline.timer 2>/dev/null
+    [ -n "$3" ] || rm -f /run/cluster-lease /var/lib/cluster-lease
+    # That timer starts anew at each boot.
+    if [ -z "$3" ] || [ -e /var/lib/cluster-lease ]; then systemctl stop cluster-deadline.timer 2>/dev/null; fi
     heard=$(uptime_seconds) wanted=$(uptime_seconds) grace=$(($2 < UNWANTED_SECONDS ? $2 : UNWANTED_SECONDS))
     while sleep $(($2 < 150 ? $2 / 5 + 1 : 30)); do
+        has_lease || end 'its lease has not been renewed'
         now=$(uptime_seconds) shown=''
         if timeout 20 scontrol ping | grep -q 'is UP'; then heard=$now shown=$(timeout 20 scontrol --all show node "$1" 2>&1); fi
         printf '%s\n' "$shown" | grep -q "^   State=[^ ]*POWER\(ED\|ING\)_DOWN\|^Node $1 not found" || wanted=$now
@@ -34,6 +44,6 @@ leave() {
 }
 
 case $1 in
-watch) watch "$2" "$3" ;;
+watch) watch "$2" "$3" "${4:-}" ;;
 leave) leave "$2" "$3" ;;
 esac

@@ -19,6 +19,7 @@ mod session;
 mod sites;
 mod slurm;
 pub mod spec;
+mod spending;
 mod store;
 
 #[cfg(test)]
@@ -29,7 +30,7 @@ mod properties;
 mod simulation;
 
 pub use self::{
-    model::{event, finding, hostlist, names, units},
+    model::{event, finding, hostlist, money, names, units},
     sites::transport,
 };
 
@@ -42,6 +43,7 @@ pub mod materials {
 pub mod provider {
     pub use crate::{
         sites::{
+            billing::{Bill, Billed, BilledMachine, Charge, Charges, Price, PriceList, Purpose},
             on_demand::{Awake, Hardware, OnDemand, Pool, PoolNetwork, Reserve},
             provider::{
                 ADMIN_KEYS_DIRECTORY, Admin, Cloud, Data, Inventory, Keyring, Listing, Milestone,
@@ -59,6 +61,7 @@ pub mod run {
         commands::{
             backup::backup,
             config::{ConfigQuery, config},
+            cost::{CostQuery, cost},
             doctor::doctor,
             down::down,
             drain::{drain_nodes, resume_nodes},
@@ -98,12 +101,17 @@ pub mod run {
             context::{Context, Options},
             logs::{LOG_SERVICES, LogQuery, log_services},
             report::{
-                CardStatus, InstanceStatus, NodeStatus, Outcome, Queue, Report, RevisionStatus,
-                ShareStatus, StrayProcess,
+                CardStatus, Cost, InstanceStatus, NodeStatus, Outcome, Queue, Report,
+                RevisionStatus, ShareStatus, StrayProcess,
             },
             results::{CommandResult, Period, UsageGroup, UsageRow},
         },
         slurm::{CardHistory, JobDescription, JobId, JobRecord, JobStatus, Reservation},
+        spending::{
+            forecast::{Forecast, GroupCost, ItemCost},
+            statement::{CostGroup, CostKind, CostRow, Statement},
+            summary::Spending,
+        },
         store::record::ConfigFile,
     };
 

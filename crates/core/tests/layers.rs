@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 
 /// From the top. docs/architecture.md has the same list.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "commands",
     "autoscale",
     "converge",
     "session",
     "store",
     "engine",
+    "spending",
     "checks",
     "playbook",
     "slurm",

@@ -6,7 +6,7 @@ use axum::{
 };
 
 /// The first parts of the paths at which the page shows a screen.
-const SCREENS: [&str; 6] = ["", "gpus", "jobs", "nodes", "usage", "cluster"];
+const SCREENS: [&str; 7] = ["", "gpus", "jobs", "nodes", "usage", "cost", "cluster"];
 
 macro_rules! assets {
     ($($path:literal),+ $(,)?) => { &[$(($path, include_str!(concat!("../assets/", $path)))),+] };
@@ -27,6 +27,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "js/token.js",
     "js/widgets.js",
     "js/screens/cluster.js",
+    "js/screens/cost.js",
     "js/screens/gpus.js",
     "js/screens/job.js",
     "js/screens/jobs.js",

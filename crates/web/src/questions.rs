@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use cluster_core::{
+    money::Month,
     names::NodeName,
     run::{
-        self, ConfigQuery, Context, JobId, JobStream, LogQuery, Outcome, UsageGroup, UsageQuery,
+        self, ConfigQuery, Context, CostGroup, CostQuery, JobId, JobStream, LogQuery, Outcome,
+        UsageGroup, UsageQuery,
     },
     spec::Spec,
 };
@@ -25,6 +27,8 @@ pub(crate) enum Question {
     Output(JobId, JobStream),
     /// For so many days up to now.
     Usage(UsageGroup, u16),
+    /// `None` for the present month.
+    Cost(CostGroup, Option<Month>),
     /// Of one node and one service.
     Log(NodeName, &'static str),
     Doctor,
@@ -43,7 +47,7 @@ impl Question {
             Self::Status | Self::QueuedJobs | Self::Job(_) => 3,
             Self::Log(..) | Self::Runs(_) => 5,
             Self::GpuUse(_) => 15,
-            Self::EndedJobs | Self::Revisions | Self::Config(_) => 30,
+            Self::EndedJobs | Self::Revisions | Self::Config(_) | Self::Cost(..) => 30,
             Self::Usage(..) => 60,
             Self::Doctor => 600,
         })
@@ -51,7 +55,10 @@ impl Question {
 
     /// Only root on the hosts can answer it.
     pub(crate) fn is_for_admins(&self) -> bool {
-        matches!(self, Self::Log(..) | Self::Doctor | Self::Revisions | Self::Config(_))
+        matches!(
+            self,
+            Self::Cost(..) | Self::Log(..) | Self::Doctor | Self::Revisions | Self::Config(_)
+        )
     }
 
     /// A change to a job or a node can make its answer wrong.
@@ -78,6 +85,11 @@ impl Question {
                 let mut query = UsageQuery::default();
                 (query.by, query.since) = (*by, format!("{days}d").parse().ok());
                 Reply::of_report(&run::usage(context, spec, &query).await)
+            }
+            Self::Cost(by, month) => {
+                let mut query = CostQuery::default();
+                (query.by, query.month) = (*by, *month);
+                Reply::of_report(&run::cost(context, spec, &query).await)
             }
             Self::Log(node, service) => {
                 let mut query = LogQuery::default();

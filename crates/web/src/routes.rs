@@ -48,6 +48,7 @@ pub(crate) fn all(server: Arc<Server>) -> Router {
             }),
         )
         .route("/usage", get(usage))
+        .route("/cost", get(cost))
         .route("/doctor", fixed(Question::Doctor).post(examine_again))
         .route("/config", fixed(Question::Config(None)))
         .route("/revisions", fixed(Question::Revisions))
@@ -205,6 +206,17 @@ async fn usage(tab: Tab, Query(Usage { by, days }): Query<Usage>) -> Handled {
         refusal(StatusCode::BAD_REQUEST, format!("`days` is from 1 to {MOST_DAYS}"))
     })?;
     tab.ask(Question::Usage(parse(by.as_deref().unwrap_or("user"))?, days)).await
+}
+
+#[derive(Deserialize)]
+struct Cost {
+    by: Option<String>,
+    month: Option<String>,
+}
+
+async fn cost(tab: Tab, Query(Cost { by, month }): Query<Cost>) -> Handled {
+    let month = month.filter(|it| !it.is_empty()).map(|it| parse(&it)).transpose()?;
+    tab.ask(Question::Cost(parse(by.as_deref().unwrap_or("user"))?, month)).await
 }
 
 async fn examine_again(tab: Tab) -> Handled {

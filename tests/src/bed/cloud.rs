@@ -251,6 +251,21 @@ impl<'a> Cloud<'a> {
         self.order("allows", &json!([caller, action, request])) == true
     }
 
+    /// Moves the cloud's own clock, and no host's.
+    #[track_caller]
+    pub(crate) fn move_clock(&self, seconds: i64) {
+        self.order("move_clock", &json!(seconds));
+    }
+
+    /// The id and the billed seconds of each time that an instance was on.
+    #[track_caller]
+    pub(crate) fn billed_seconds(&self) -> Vec<(String, f64)> {
+        let times = self.order("billed_seconds", &Value::Null);
+        let time =
+            |it: &Value| (it["id"].as_str().unwrap().into(), it["seconds"].as_f64().unwrap());
+        times.as_array().unwrap().iter().map(time).collect()
+    }
+
     /// Later instances exist only in the API.
     #[track_caller]
     pub(crate) fn boot_no_more(&self) {

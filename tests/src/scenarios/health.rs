@@ -7,10 +7,11 @@ use crate::bed::{Gpu, Host, Lab, Output, Root, wait_until};
 
 const MISMATCH: &str = "Failed to initialize NVML: Driver/library version mismatch\n";
 
-/// With its reason. Slurm can keep that of a node which is idle again, and marks it as silent for a moment.
+/// With its reason. Slurm can keep that of a node which is back in service, and marks it as silent for a moment.
 pub(super) fn state(head: &Root, name: &str) -> String {
     let state = head.sh(&format!("sinfo -h -N -o '%N %t %E' | sed -n 's/^{name} //p'"));
-    if state.starts_with("idle") { "idle".into() } else { state.replacen("* ", " ", 1) }
+    let in_service = ["idle", "mix"].into_iter().find(|it| state.starts_with(it));
+    in_service.map_or_else(|| state.replacen("* ", " ", 1), String::from)
 }
 
 /// As the timer would, but now. The first start may only join a pass that began earlier.
@@ -235,7 +236,7 @@ pub(super) fn sessions_shares_and_the_kernel_log(lab: &Lab) {
         state(&head, "gpu1").ends_with("health: /shared does not answer")
     });
     head.sh("systemctl start nfs-server");
-    wait_until("it is back", || state(&head, "gpu1") == "mix none");
+    wait_until("it is back", || state(&head, "gpu1") == "mix");
 
     let log = |line: &str| {
         gpu1.sh(&format!(
@@ -245,14 +246,14 @@ pub(super) fn sessions_shares_and_the_kernel_log(lab: &Lab) {
         check(&gpu1);
         state(&head, "gpu1")
     };
-    assert_eq!(log("a[7]: segfault in \nNVRM: Xid (PCI:0000:01:00): 79, pid=1"), "mix none");
+    assert_eq!(log("a[7]: segfault in \nNVRM: Xid (PCI:0000:01:00): 79, pid=1"), "mix");
     assert!(
         log("NVRM: Xid (PCI:0000:01:00): 79, pid=1, GPU has fallen off the bus.")
             .contains("Xid 79")
     );
     lab.cluster("node resume gpu1").succeeded();
     check(&gpu1);
-    assert_eq!(state(&head, "gpu1"), "mix none");
+    assert_eq!(state(&head, "gpu1"), "mix");
 }
 
 pub(super) fn a_reboot_spares_an_interactive_job(lab: &Lab) {

@@ -85,6 +85,10 @@ pub(super) fn owners_and_admins_are_told(lab: &Lab) {
     await_mail(&["To: sam@example.org", "head has drained itself", "GPU 0 is missing"]);
     head.sh("touch /var/lib/cluster/backups; ! systemctl start cluster-backup; ! systemctl start cluster-backup");
     await_mail(&["To: sam@example.org", "a backup has failed", "File exists"]);
+    // A lab has no steward to leave this word, and the scenarios in `budget` show that one does.
+    head.sh("printf 'low 2027-01\nmost of the budget is spent\n$5 is left\n' >/run/cluster-spending-alert");
     run_timer();
-    assert_eq!(relay.sh("grep -l 'To: sam' /home/alice/Maildir/new/* | wc -l"), "2");
+    await_mail(&["To: sam@example.org", "most of the budget is spent", "$5 is left"]);
+    run_timer();
+    assert_eq!(relay.sh("grep -l 'To: sam' /home/alice/Maildir/new/* | wc -l"), "3");
 }

@@ -8,6 +8,7 @@ mod aws_api;
 mod aws_failures;
 mod aws_kills;
 mod backups;
+mod budget;
 mod capacity;
 mod changes;
 mod checks;
@@ -38,6 +39,7 @@ mod new_account;
 mod ownership;
 mod people;
 mod preflight;
+mod prices;
 pub(crate) mod real_aws;
 mod recovery;
 mod semester;
@@ -246,6 +248,12 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Cloud elastic::no_room_and_lost_instances,
     Cloud elastic::changes_spare_jobs,
     Cloud elastic::one_nodes_trouble_stays_its_own,
+    Api prices::plan_has_exact_sums,
+    Api prices::a_missing_price_stops_only_a_budget,
+    Cloud budget::jobs_wait_for_money,
+    Slow budget::the_rows_add_up,
+    Slow budget::nodes_end_at_the_limit_and_by_their_lease,
+    Slow budget::nothing_resets_the_month,
     Api new_account::its_limits_are_met_or_explained,
     Cloud capacity::a_job_moves_to_another_zone,
     Api capacity::each_zone_has_what_its_nodes_need,

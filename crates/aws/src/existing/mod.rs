@@ -48,6 +48,7 @@ pub(crate) struct Existing {
     pub(crate) placement_groups: Vec<PlacementGroup>,
     /// Not root disks, which go with their instances.
     pub(crate) volumes: Vec<Volume>,
+    pub(crate) root_volumes: Vec<Volume>,
     pub(crate) borrowed_volumes: Vec<Volume>,
     pub(crate) file_systems: Vec<FileSystem>,
     pub(crate) borrowed_file_systems: Vec<FileSystem>,
@@ -194,9 +195,9 @@ impl Existing {
         existing
             .placement_groups
             .retain(|group| group.state() != Some(&PlacementGroupState::Deleted));
-        existing
-            .volumes
-            .retain(|v| v.tag(tags::SHARE).is_some() && v.state() != Some(&VolumeState::Deleted));
+        existing.volumes.retain(|it| it.state() != Some(&VolumeState::Deleted));
+        existing.root_volumes =
+            existing.volumes.extract_if(.., |it| it.tag(tags::SHARE).is_none()).collect();
         existing.read_dependents(api, name, spec, efs).await?;
         existing.read_lustre(api, name, spec).await?;
         existing.lacks_spot_role =

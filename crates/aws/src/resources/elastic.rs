@@ -115,6 +115,10 @@ impl<'a> Build<'a> {
     async fn wake_one(&self, node: &AwsNode<'_>) -> Result<()> {
         let name = &node.name;
         let Some(instance) = self.existing.instance(name) else {
+            // Its instance has ended since the ledger was asked. The timer comes back to it.
+            if node.life == Life::Elastic && !self.spec.may_launch(name) {
+                return Ok(());
+            }
             let address = self.work.memory().addresses.get(name).copied();
             if let Some(address) = address.filter(|it| self.desired.taken.contains(it)) {
                 let message = format!(

@@ -198,7 +198,7 @@ impl<'a> Build<'a> {
     ) -> Result<RunInstancesFluentBuilder> {
         let (private, public) = self.keyring.throwaway_key()?;
         let admins = self.desired.admins.at_launch(self.existing);
-        let user_data = user_data(node, &private, &public, admins.iter());
+        let user_data = user_data(self.spec, node, &private, &public, admins.iter());
         if user_data.len() > MOST_USER_DATA {
             let finding = Finding::error(
                 Code::Unsuitable,

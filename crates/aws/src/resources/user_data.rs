@@ -1,9 +1,10 @@
 //! What cloud-init does at an instance's first boot.
 
 use cluster_core::{
+    money::seconds_since_1970,
     names::{SshKey, join},
     provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
-    spec::{AwsNode, Life},
+    spec::{AwsNode, Life, Spec},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -16,6 +17,7 @@ const QUICK_POWEROFF: &str = "[Unit]\nJobTimeoutSec=3min\nJobTimeoutAction=power
 /// Only what lets an admin in and tells them that it is the right machine. The playbook does the
 /// rest. Anyone on the instance can read this, so the host key is replaced at the first login.
 pub(super) fn user_data<'a>(
+    spec: &Spec,
     node: &AwsNode,
     private: &SecretString,
     public: &SshKey,
@@ -39,15 +41,21 @@ pub(super) fn user_data<'a>(
     });
     // One whose set-up nobody finishes ends itself, also after a reboot. A node's watchdog takes over from this.
     let deadline = match node.life {
-        Life::Elastic => Some("2h"),
-        Life::Template => Some("4h"),
+        Life::Elastic if spec.budget.is_some() => Some(spec.first_lease().as_secs()),
+        Life::Elastic => Some(2 * 3600),
+        Life::Template => Some(4 * 3600),
         _ => None,
     };
     if let Some((deadline, files)) = deadline.zip(config["write_files"].as_array_mut()) {
+        // A budget has paid for this time once, however often the machine reboots.
+        let end = spec.budget.map(|_| format!("OnCalendar=@{}\n", seconds_since_1970() + deadline));
         let units = [
             (
                 "cluster-deadline.timer",
-                format!("[Timer]\nOnActiveSec={deadline}\n\n[Install]\nWantedBy=timers.target\n"),
+                format!(
+                    "[Timer]\nOnActiveSec={deadline}\n{}\n[Install]\nWantedBy=timers.target\n",
+                    end.unwrap_or_default()
+                ),
             ),
             ("cluster-deadline.service", "[Service]\nExecStart=systemctl poweroff\n".into()),
             ("poweroff.target.d/cluster.conf", QUICK_POWEROFF.into()),

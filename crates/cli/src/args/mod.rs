@@ -8,7 +8,8 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Parser, Subcommand};
 use cluster_core::{
     finding::{Code, Level, Policy},
-    run::{Moment, Options, UsageGroup, log_services},
+    money::{Money, Month},
+    run::{CostGroup, Moment, Options, UsageGroup, log_services},
     spec::{AccountName, Recipient, Region},
 };
 
@@ -56,6 +57,9 @@ pub(crate) enum Command {
         /// If it fails, save the nodes' logs and remove what it created
         #[arg(long, conflicts_with = "adopt")]
         rollback_on_failure: bool,
+        /// Take this month to have cost at least so much, and mend a ledger that is lost or damaged
+        #[arg(long, value_name = "DOLLARS")]
+        assume_spent: Option<Money>,
         #[command(flatten)]
         job_flags: JobFlags,
         #[command(flatten)]
@@ -88,6 +92,15 @@ pub(crate) enum Command {
         /// Print it for a spreadsheet
         #[arg(long, conflicts_with = "json")]
         csv: bool,
+    },
+    /// Show what AWS has cost in a month, as an estimate at list prices
+    Cost {
+        /// The month, by UTC [default: this one]
+        #[arg(long, value_name = "YYYY-MM")]
+        month: Option<Month>,
+        /// What each row of jobs stands for
+        #[arg(long, value_name = "user|job|group", default_value = "user")]
+        by: CostGroup,
     },
     /// Show the GPUs, jobs, nodes and usage in a browser
     Web(crate::web::Flags),
@@ -376,6 +389,7 @@ impl Command {
         }
         match self {
             Self::Backup { encrypt_to, .. } => options.encrypt_to.clone_from(encrypt_to),
+            Self::Up { assume_spent, .. } => options.assume_spent = *assume_spent,
             Self::Restore { identity, .. } => options.identities.clone_from(identity),
             Self::Node(
                 Node::Drain { nodes, .. }

@@ -2,6 +2,7 @@
 
 mod cards;
 mod changes;
+mod cost;
 mod exec;
 mod finding;
 mod progress;

@@ -12,7 +12,7 @@ use console::{Term, truncate_str};
 use indexmap::IndexMap;
 
 use super::{
-    cards, duration, printable,
+    cards, cost, duration, printable,
     summary::{columns, count, storage, table},
 };
 
@@ -67,7 +67,8 @@ fn within(report: &Report, lines: usize) -> String {
     ];
     sections.retain(|it| it.rows > 0);
     // Each has a heading and a blank line. Then come the totals, a hint and the prompt.
-    let room = lines.saturating_sub(sections.len() * 2 + 3);
+    let room =
+        lines.saturating_sub(sections.len() * 2 + 3 + usize::from(report.spending.is_some()));
     let fits = |most: &usize| sections.iter().map(|it| it.rows.min(*most)).sum::<usize>() <= room;
     let longest = sections.iter().map(|it| it.rows).max().unwrap_or(0);
     let most = (2..=longest.min(room)).rev().find(fits).unwrap_or(2);
@@ -85,7 +86,8 @@ fn totals(report: &Report) -> Option<String> {
         0 => String::new(),
         all => format!(" GPUs: {free} of {all} free."),
     };
-    Some(format!("Jobs: {} running, {} pending.{gpus}\n", queue.running, queue.pending))
+    let spending = report.spending.as_ref().map(cost::spending).unwrap_or_default();
+    Some(format!("Jobs: {} running, {} pending.{gpus}\n{spending}", queue.running, queue.pending))
 }
 
 /// A table of at most `most` rows, of which the last may say how many more there are.

@@ -17,7 +17,7 @@ use cluster_core::{
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 
-use super::{changes, exec, printable, status, usage};
+use super::{changes, cost, exec, printable, status, usage};
 use crate::args::Global;
 
 const ALIGNED: &str = "No ids differ between the hosts.\n";
@@ -40,6 +40,7 @@ pub(crate) enum Summary<'a> {
         by: UsageGroup,
         csv: bool,
     },
+    Cost,
     ShellsEnded,
     Down(Backend),
     Stop,
@@ -71,8 +72,9 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
     };
     match summary {
         Summary::Plan { verbose } if !report.changes.is_empty() => format!(
-            "{}\n{losses}`up` would make {}. {}\n{}",
+            "{}\n{}{losses}`up` would make {}. {}\n{}",
             changes::render(&report.changes, verbose),
+            cost::render(report),
             amount(&report.changes),
             changes::impact(&report.changes),
             join(
@@ -83,6 +85,9 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
                 ""
             )
         ),
+        Summary::Plan { .. } | Summary::Up(_) | Summary::Cost => {
+            cost::render(report) + &losses + &result(report, summary)
+        }
         other => losses + &result(report, other),
     }
 }
@@ -223,6 +228,7 @@ fn result(report: &Report, summary: Summary) -> String {
         Summary::Nothing
         | Summary::Plan { .. }
         | Summary::Status { .. }
+        | Summary::Cost
         | Summary::ShellsEnded
         | Summary::Doctor
         | Summary::Nodes

@@ -47,7 +47,7 @@ impl<'a> StewardFiles<'a> {
         Self(&session.context.controller_root)
     }
 
-    fn path(self, absolute: &str) -> PathBuf {
+    pub(super) fn path(self, absolute: &str) -> PathBuf {
         self.0.join(absolute.trim_start_matches('/'))
     }
 

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
+    admission::admit,
     connect_to_controller, end_machine,
     files::{FileLock, StewardFiles},
     ship::ship_host,
@@ -29,8 +30,9 @@ use crate::{
         slurmctld::{await_slurm, running_slurm},
     },
     sites::provider::{Cloud, Inventory, Milestone},
-    slurm::{self, NodeState, Unavailable},
+    slurm::{NodeState, Unavailable},
     spec::{GroupName, Host, Spec},
+    spending::budget::LAUNCH_WINDOW,
 };
 
 /// The timer holds a lock for a moment, to see whether it is free.
@@ -60,7 +62,7 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
         cloud: site.cloud,
         controller: session.or_stop(connect_to_controller(session).await)?,
         nodes: session.or_stop(files.record())?.nodes,
-        deadline: Instant::now() + slurm::time_to_wake(spec),
+        deadline: Instant::now() + spec.time_to_wake(),
     };
     let is_named = |node: &&Node| node.elastic.is_some() && names.contains(&node.name.to_string());
     let mut locks =
@@ -68,9 +70,8 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
     if locks.is_empty() {
         return Ok(());
     }
-    let wanted: Vec<_> =
-        locks.values().map(|(node, _)| (node.name.clone(), node.address)).collect();
-    let mut inventory = match site.wake(spec, &wanted).await {
+    let wanted = Vec::from_iter(locks.values().map(|(node, _)| *node));
+    let mut inventory = match launch.wake(session, &wanted).await {
         Ok(inventory) => inventory,
         Err(finding) => {
             let findings = locks.keys().map(|name| finding.clone().on(name)).collect();
@@ -164,6 +165,28 @@ fn cause(finding: &Finding) -> String {
 type NodeOutcome<'a> = (&'a Node, &'a Host, Result<()>);
 
 impl Launch<'_> {
+    /// Gets machines for those of `nodes` that the budget can pay for. The others are left out of the inventory.
+    async fn wake(&self, session: &mut Session<'_>, nodes: &[&Node]) -> Result<Inventory> {
+        let (site, mut spec) = (session.sites.elastic_site()?, self.spec.clone());
+        let admitted_at = Instant::now();
+        let admission = admit(session, &self.controller, &self.nodes, nodes).await?;
+        spec.scope.paid_for.clone_from(&admission.paid_for);
+        let admitted = nodes.iter().filter(|it| !admission.refused.contains(&it.name));
+        let wanted = Vec::from_iter(admitted.map(|it| (it.name.clone(), it.address)));
+        if spec.budget.is_none() {
+            return site.wake(&spec, &wanted).await;
+        }
+        // The ledger has made room only for launches within this time. The timer asks for the rest again.
+        let deadline = admitted_at + Duration::from_secs(LAUNCH_WINDOW);
+        let Ok(inventory) = timeout_at(deadline, site.wake(&spec, &wanted)).await else {
+            return Ok(Inventory::default());
+        };
+        let inventory = inventory?;
+        let settled = admission.settle(session, &inventory).await;
+        session.found(settled.err());
+        Ok(inventory)
+    }
+
     async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let late = |_| Err(Finding::error(Code::NodeNotReady, "it was not ready in time"));
         timeout_at(self.deadline, work).await.unwrap_or_else(late)

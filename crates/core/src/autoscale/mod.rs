@@ -3,11 +3,15 @@
 //!
 //! It takes no lock on the cluster, so that a waiting `up` holds up no job.
 
+mod admission;
 pub(crate) mod files;
 pub(crate) mod launch;
+mod ledger_files;
+pub(crate) mod meter;
 pub(crate) mod reconcile;
 pub(crate) mod ship;
 pub(crate) mod unavailable;
+mod waiting_jobs;
 
 use crate::{
     host::remote::Remote,

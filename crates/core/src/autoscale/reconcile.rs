@@ -1,14 +1,14 @@
 //! Compares Slurm with the cloud, so that no machine is paid for in vain and no job waits for one
 //! that is gone.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::{
     connect_to_controller, end_machine, files::StewardFiles, unavailable::set_unavailable,
 };
 use crate::{
     host::script::Script,
-    model::hostlist,
+    model::{hostlist, money::seconds_since_1970},
     playbook::steward::STARTER,
     session::{
         OrStop, Session,
@@ -55,7 +55,7 @@ fn correction(
     let is_given_up = |start| state.is("down") && is_for(start);
     let is_unheard =
         state.is("powered_down") && state.is("not_responding") && !state.is_out_of_service();
-    let is_unwell = state.health_problem().is_some();
+    let is_unwell = state.health_problem().is_some() || state.is_drained_for_money();
     let has_rested =
         state.reason_time.is_none_or(|at| now.saturating_sub(at) >= retry_after.as_secs());
     match unavailable {
@@ -95,7 +95,7 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     let awake = session.or_stop(cloud.awake().await)?;
     let (after, nodes) =
         (running_slurm(session, &controller).await?, session.or_stop(files.record())?.nodes);
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let now = seconds_since_1970();
     let is_being_changed = session.or_stop(files.try_lock("cluster"))?.is_none();
 
     let (mut corrections, digest) = (Vec::new(), files.set_up_digest());

@@ -92,7 +92,7 @@ pub(crate) fn group_findings(nodes: &[Node], snapshot: &Snapshot, level: Level) 
                 format!("the group `{group}` could not launch a node{place}, and is tried again later"),
             )
             .remedy("for lack of capacity, list fallbacks in `instance_type`, or more `zones`; `cluster up` tries again at once"),
-            Unavailable::NotSetUp | Unavailable::Lost => continue,
+            Unavailable::NotSetUp | Unavailable::Lost | Unavailable::OverBudget => continue,
         };
         groups.entry((group, zone, why == Unavailable::Paused)).or_insert(finding.log(cause));
     }

@@ -13,6 +13,7 @@ use crate::{
         lock::{lock_and_connect, lock_if_reachable},
         report::Report,
         slurmctld::Snapshot,
+        spending::note_switching_off,
     },
     sites::provider::Data,
     slurm::count_tasks,
@@ -60,6 +61,10 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
                 format!("removes what is left of `{}`", spec.name),
             ));
         }
+        if data == Data::Delete && spec.budget.is_some() {
+            let message = "deletes the ledger, so a new cluster's budget knows nothing of this month's spending";
+            losses.push(Loss::serious(LossKind::Limit, message));
+        }
         session.approve(losses.into_iter().chain(ending(&jobs))).await?;
         let jobs = count_tasks(&jobs);
         if let Some(controller) = &controller {
@@ -70,6 +75,7 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
                     .query("ending jobs", Script::new(script::SLURM).run("cancel_jobs"))
                     .await;
             }
+            note_switching_off(session, controller, "down").await;
             save_state(session, controller).await;
         }
     }

@@ -20,6 +20,7 @@ use crate::{
         lock::lock_if_reachable,
         report::Report,
         slurmctld::{Snapshot, await_registration},
+        spending::note_switching_off,
     },
     sites::{provider::Inventory, transport::Privilege},
     spec::{Host, Spec},
@@ -66,6 +67,9 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
         None => Some("may interrupt jobs, and the controller does not say which".into()),
     };
     session.approve(consequence.map(|it| Loss::serious(LossKind::Jobs, it))).await?;
+    if let Some(controller) = &controller {
+        note_switching_off(session, controller, "stop").await;
+    }
     let stopped = session.sites.stop(session.spec).await;
     session.abandon_lock();
     session.or_stop(stopped)?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::{
     autoscale::{
-        end_machine, files::StewardFiles, launch::launch, reconcile::reconcile, ship::ship_hosts,
+        end_machine, files::StewardFiles, launch::launch, meter::meter, reconcile::reconcile,
+        ship::ship_hosts,
     },
     model::finding::Result,
     session::{Session, context::Context, report::Report},
@@ -45,9 +46,16 @@ pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Re
     .await
 }
 
-/// Compares Slurm with the cloud, and mends what differs.
+/// Counts what is spent and keeps to the budget. Then compares Slurm with the cloud, and mends what differs.
 pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {
-    Session::run(context, spec, reconcile).await
+    Session::run(context, spec, async |session| {
+        let metered = meter(session).await;
+        if spec.is_elastic() {
+            reconcile(session).await?;
+        }
+        metered
+    })
+    .await
 }
 
 /// Sends what is new in the nodes' logs to the cloud.

@@ -45,7 +45,7 @@ async fn make_changes(session: &mut Session<'_>, log: &mut RollbackLog) -> OrSto
     log.begin(&spec, &proposal.inventory.hosts);
     let changes_machines = !proposal.changes.is_empty();
     let mut inventory = match changes_machines {
-        true => provision(session, &spec, &inputs.materials, &proposal).await?,
+        true => provision(session, &spec, &inputs, &proposal).await?,
         false => proposal.inventory.clone(),
     };
     first_logins(session, &spec, &mut inventory).await?;

@@ -77,6 +77,7 @@ impl Convergence<'_, '_> {
             };
             let gone: Vec<_> = record.nodes.iter().filter(is_gone).collect();
             losses.extend(lost_roles(record, cluster));
+            losses.extend(self.inputs.losses(record, &self.spec));
             let controller = &target.controller.remote;
             losses.extend(
                 config_losses(

@@ -85,7 +85,8 @@ pub(crate) fn wanted<'a>(
         spec.scope.renewed_images.contains(group)
             || (pool.image.as_ref() != Some(&recipe) && !pool.must_wait_for_image)
     });
-    stale.filter(|_| spec.scope.limit.is_none()).map(|(group, _)| group).collect()
+    let stale = stale.filter(|_| spec.scope.limit.is_none()).map(|(group, _)| group);
+    stale.filter(|group| !spec.scope.unaffordable_images.contains(group)).collect()
 }
 
 /// Whether images come before Slurm is configured: to show that new storage can be mounted, or so that no job finds its reserved place taken.

@@ -2,26 +2,50 @@
 
 use std::sync::Arc;
 
-use super::program::Program;
+use super::{costs::Costs, program::Program};
 use crate::{
     engine::Secrets,
-    model::finding::Result,
+    model::{
+        finding::Result,
+        loss::{Loss, LossKind},
+    },
     session::{OrStop, Session, installed::Installed},
     spec::{LocalPath, Source, Spec, inputs::materials::Materials},
-    store::revisions::{Revisions, fetch_source, source_name},
+    store::{
+        record::Record,
+        revisions::{Revisions, fetch_source, source_name},
+    },
 };
 
-/// The files, passwords and program that a run sends to hosts.
+/// The files, passwords, program and prices that a run sends to hosts.
 pub(crate) struct Inputs {
     pub(crate) materials: Arc<Materials>,
     pub(super) secrets: Secrets,
     /// For the controller and the login nodes.
     pub(super) program: Option<Program>,
+    /// `None` unless a cloud has said what it charges.
+    pub(super) costs: Option<Costs>,
 }
 
 impl Inputs {
     pub(crate) fn new(materials: Materials, secrets: Secrets) -> Self {
-        Self { materials: Arc::new(materials), secrets, program: None }
+        Self { materials: Arc::new(materials), secrets, program: None, costs: None }
+    }
+
+    /// What the budget of `spec` takes away, if it is not that of `record`.
+    pub(super) fn losses(&self, record: &Record, spec: &Spec) -> Vec<Loss> {
+        match (record.recorded().spec.budget, spec.budget) {
+            (Some(old), None) => vec![Loss::serious(
+                LossKind::Limit,
+                format!("lifts the budget of {} a month", old.monthly),
+            )],
+            (Some(old), Some(new))
+                if new.monthly >= old.monthly && new.at_limit == old.at_limit =>
+            {
+                Vec::new()
+            }
+            _ => self.costs.iter().flat_map(|it| it.losses.clone()).collect(),
+        }
     }
 
     /// Reads and downloads the files and passwords that `spec` refers to.

@@ -1,6 +1,6 @@
 //! The making and replacing of a cloud's machines, with the lock and the questions around it.
 
-use super::losses::config_losses;
+use super::{inputs::Inputs, losses::config_losses};
 use crate::{
     host::{
         remote::Remote,
@@ -22,7 +22,7 @@ use crate::{
     },
     sites::provider::{Inventory, Proposal},
     slurm::NodeState,
-    spec::{Spec, inputs::materials::Materials},
+    spec::Spec,
     store::record::Record,
 };
 
@@ -52,7 +52,7 @@ async fn outdated_powered_down(
 pub(crate) async fn provision(
     session: &mut Session<'_>,
     spec: &Spec,
-    materials: &Materials,
+    inputs: &Inputs,
     proposal: &Proposal,
 ) -> OrStop<Inventory> {
     let controller = lock_if_reachable(session, &proposal.inventory.hosts).await?;
@@ -68,9 +68,13 @@ pub(crate) async fn provision(
     if let Some(controller) = &controller {
         // A controller that can't say must not keep its cluster from being mended.
         if let Ok(Some(record)) = Record::fetch_with_urls(controller).await {
-            losses.extend(config_losses(session, controller, &record, spec, materials, &[]).await?);
+            losses.extend(
+                config_losses(session, controller, &record, spec, &inputs.materials, &[]).await?,
+            );
+            losses.extend(inputs.losses(&record, spec));
         }
     }
+    session.found(super::costs::addition(&session.report));
     session.approve(losses).await?;
     session.has_begun = true;
     if let Some((controller, snapshot)) = controller.as_ref().zip(snapshot.as_ref()) {
@@ -82,6 +86,9 @@ pub(crate) async fn provision(
             let latest = session.or_stop(session.sites.plan(spec).await)?;
             drain_and_wait(session, controller, &ending_machines(&latest)).await?;
         }
+    }
+    if let Some((costs, controller)) = inputs.costs.as_ref().zip(controller.as_ref()) {
+        costs.announce(session, controller).await;
     }
     session.stop_if_lock_lost()?;
     if proposal.moves_controller {

@@ -3,6 +3,7 @@
 mod adopt;
 mod configure;
 mod consent;
+mod costs;
 pub(crate) mod departures;
 mod elastic;
 pub(crate) mod image;
@@ -134,6 +135,10 @@ impl<'a, 'c> Convergence<'a, 'c> {
         // Before the record changes its format, or the steward could end no instance.
         self.install_programs(&target).await?;
         target.others.retain(|member| self.is_live(member));
+        if let Some(costs) = self.inputs.costs.as_ref().filter(|_| self.spec.is_metered()) {
+            let had_budget = record.has_stored_revision() && record.spec().budget.is_some();
+            costs.hand_over(self.session, &controller, had_budget).await?;
+        }
         outside::add_database(self.session, &controller, &target.cluster, &self.inputs).await?;
         let disruption = self.approve_losses(&target).await?;
         drain_and_wait(self.session, &controller, &disruption).await?;
@@ -145,6 +150,9 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.clean_departed(&departures, &target.cluster, &mut record).await;
         disruption.mark(&mut self.session.report.changes);
         self.reopen_elastic(&target.cluster, &controller).await?;
+        if self.spec.budget.is_some() {
+            costs::start_meter(self.session, &controller).await?;
+        }
         let verified = verify::verify(self.session, &target, &mut record.unverified).await;
         self.save(&record, &controller).await?;
         self.finish_hosts(&target);

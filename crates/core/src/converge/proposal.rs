@@ -54,7 +54,13 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
         session
             .found([note.remedy("run `cluster up` without it soon, so that all have one config")]);
     }
-    Ok(DesiredState { spec, inputs: Inputs { program, ..inputs? }, proposal })
+    let inputs = inputs?;
+    let images = super::image::wanted(&spec, &inputs.materials, &proposal.inventory);
+    let costs =
+        super::costs::price(session, &spec, &proposal, images.into_iter().cloned().collect())
+            .await?;
+    spec.scope.unaffordable_images = costs.iter().flat_map(|it| it.without_image.clone()).collect();
+    Ok(DesiredState { spec, inputs: Inputs { program, costs, ..inputs }, proposal })
 }
 
 fn architecture_of_controller(hosts: &[Host]) -> Option<&str> {

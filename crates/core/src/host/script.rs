@@ -52,6 +52,7 @@ pub(crate) const APPLY: &str = concat!(
     include_str!("../../shell/backup.sh"),
     include_str!("../../shell/backup-accounts.sh"),
     include_str!("../../shell/restore.sh"),
+    include_str!("../../shell/spending.sh"),
     include_str!("../../shell/program.sh"),
 );
 pub(crate) const SCHEDULED_BACKUP: &str = concat!(
@@ -74,6 +75,12 @@ pub(crate) const UPGRADE: &str = concat!(
 );
 pub(crate) const CLOUD_STORAGE: &str =
     concat!(include_str!("../../shell/disks.sh"), include_str!("../../shell/cloud-storage.sh"));
+pub(crate) const SPENDING: &str = concat!(
+    include_str!("../../shell/batch.sh"),
+    include_str!("../../shell/files.sh"),
+    include_str!("../../shell/spending.sh"),
+);
+pub(crate) const BUDGET: &str = include_str!("../../shell/budget.sh");
 pub(crate) const WINDOWS: &str = include_str!("../../shell/windows.sh");
 pub(crate) const SPOT_NOTICE: &str = include_str!("../../shell/spot-notice.sh");
 pub(crate) const PROGRAM: &str = include_str!("../../shell/program.sh");

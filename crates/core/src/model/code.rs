@@ -337,6 +337,19 @@ pub enum Code {
     KernelHeld,
     /// Standard output can't be written, as on a full disk.
     OutputFailed,
+    // Money.
+    /// `up` is about to make something that costs money.
+    CostAdded,
+    /// The price of something is not known.
+    NoPrice,
+    /// The budget does not cover what is always on, or what the config adds.
+    OverBudget,
+    /// Most of the month's budget is spent, or jobs wait for money.
+    BudgetLow,
+    /// Spending is not being counted. With a budget, no node is launched.
+    MeterFailed,
+    /// The cost that is shown leaves something out, or rests on a guess.
+    CostIncomplete,
 }
 
 impl Code {
@@ -375,6 +388,7 @@ impl Code {
                 | Self::DaemonFailed
                 | Self::DiskFull
                 | Self::ConfigRejected
+                | Self::MeterFailed
         )
     }
 

@@ -8,6 +8,7 @@ pub mod hostlist;
 pub(crate) mod identity;
 pub(crate) mod loss;
 pub(crate) mod moment;
+pub mod money;
 pub mod names;
 pub(crate) mod redaction;
 pub(crate) mod secret;

@@ -16,7 +16,7 @@ use crate::{
     spec::{Backups, Role},
 };
 
-/// Of `backup.json`. Format 2 adds the URLs, the earlier configs and their files.
+/// Of `backup.json`. Format 2 adds the URLs, the earlier configs with their files, and the ledger of spending.
 pub(crate) const FORMAT: u32 = 2;
 pub(super) const DATA: &str = "/var/lib/cluster/backups";
 const PROGRAM: &str = "/usr/local/sbin/cluster-backup";

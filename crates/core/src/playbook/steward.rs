@@ -73,6 +73,14 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     if spec.ships_logs() {
         timer(resources, "ship-logs", "Sends the nodes' logs to CloudWatch", 30);
     }
+    if spec.is_metered() {
+        timer(
+            resources,
+            "tend",
+            "Counts what is spent, and compares Slurm's elastic nodes with the cloud's instances",
+            15,
+        );
+    }
     if !spec.is_elastic() {
         return;
     }
@@ -99,7 +107,6 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
         let text = include_str!("../../shell/await-nodes.sh").replace("@STATE@", &state);
         resources.configure.push(program(AWAIT_NODES, text, &[]));
     }
-    timer(resources, "tend", "Compares Slurm's elastic nodes with the cloud's instances", 15);
 }
 
 fn timer(resources: &mut NodeResources, task: &str, description: &str, seconds: u8) {
@@ -125,11 +132,12 @@ pub(super) fn add_watchdog(context: &NodeContext, resources: &mut NodeResources)
     let (path, name) = ("/etc/slurm/cluster-watchdog", &context.node.name);
     let reason =
         Unavailable::Lost.reason("it was shut down, as a spot instance is when AWS takes it back");
+    let leased = if context.cluster.spec.budget.is_some() { " leased" } else { "" };
     // At a shutdown it stops before all that it comes after.
     let text = format!(
         "[Unit]\nDescription=Ends this node if it loses its controller\n\
          After=network-online.target remote-fs.target munge.service slurmd.service slurmstepd.scope {name}_slurmstepd.scope\n\n\
-         [Service]\nExecStart={path} watch {name} {}\nExecStop=-{path} leave {name} \"{reason}\"\nRestart=on-failure\n\n{AT_BOOT}",
+         [Service]\nExecStart={path} watch {name} {}{leased}\nExecStop=-{path} leave {name} \"{reason}\"\nRestart=on-failure\n\n{AT_BOOT}",
         elastic_settings.orphan_timeout.0.as_secs()
     );
     resources.configure.extend([

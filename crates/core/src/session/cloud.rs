@@ -1,6 +1,6 @@
 //! What the commands that end a cloud's machines have in common.
 
-use super::Session;
+use super::{Session, prices::tariff_for, report::Cost};
 use crate::{
     host::{
         remote::Remote,
@@ -10,8 +10,10 @@ use crate::{
         finding::{Code, Finding},
         hostlist,
         loss::{Loss, LossKind},
+        money::Money,
     },
     sites::provider::Proposal,
+    spending::forecast::Forecast,
 };
 
 /// What is lost when a cloud carries out `proposal`. A machine's own disk may hold work, whether or not a job runs.
@@ -46,8 +48,22 @@ pub(crate) async fn save_state(session: &Session<'_>, controller: &Remote) {
 pub(crate) async fn warn_of_costs(session: &mut Session<'_>, remedy: &str) {
     let message = match session.sites.billed(session.spec).await {
         Ok(billed) if billed.is_empty() => return,
-        Ok(billed) => format!("kept, and still billed: {}", billed.join("; ")),
+        Ok(billed) => {
+            let price =
+                monthly_cost(session).await.map(|it| format!(". That is about {it} a month"));
+            format!("kept, and still billed: {}{}", billed.join("; "), price.unwrap_or_default())
+        }
         Err(_) => "what was made is kept, and may still be billed".into(),
     };
     session.found([Finding::warning(Code::StillBilled, message).remedy(remedy)]);
+}
+
+/// What a month of all that exists now would cost, if every price is known.
+async fn monthly_cost(session: &mut Session<'_>) -> Option<Money> {
+    let charges = session.sites.billing_cloud()?.charges(session.spec).await.ok()??;
+    let (tariff, _) = tariff_for(session, session.spec, &charges, None).await;
+    let forecast = Forecast::new(session.spec, &charges, &tariff, None);
+    let per_month = forecast.per_month;
+    session.report.cost = Some(Cost::Forecast(forecast));
+    per_month
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::{
-    model::{event::Operator, finding::Policy},
+    model::{event::Operator, finding::Policy, money::Money},
     sites::{provider::Provider, topology::Topology, transport::Connector},
     spec::{Recipient, inputs::materials::Fetcher},
     store::{record::ConfigFile, revisions::Author},
@@ -56,6 +56,8 @@ pub struct Options {
     pub encrypt_to: Vec<Recipient>,
     /// The private keys that `restore` tries on an encrypted backup, before the usual ones.
     pub identities: Vec<PathBuf>,
+    /// What `up` is to take this month to have cost at least. It mends a ledger that is lost or damaged.
+    pub assume_spent: Option<Money>,
 }
 
 impl<'a> Context<'a> {

@@ -12,11 +12,13 @@ pub(crate) mod installed;
 pub(crate) mod lock;
 pub(crate) mod logs;
 pub(crate) mod people;
+pub(crate) mod prices;
 pub(crate) mod reboot;
 pub(crate) mod report;
 pub(crate) mod results;
 pub(crate) mod routes;
 pub(crate) mod slurmctld;
+pub(crate) mod spending;
 
 use std::sync::Arc;
 

@@ -24,6 +24,7 @@ use crate::{
     sites::provider::Listing,
     slurm::{JobStatus, Reservation, count_tasks, explain_drain},
     spec::{Host, Role},
+    spending::{forecast::Forecast, statement::Statement, summary::Spending},
 };
 
 /// What a command found and did. `--json` prints it.
@@ -79,6 +80,23 @@ pub struct Report {
     /// The rows of `usage`, the largest first, or for days the earliest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Vec<UsageRow>>,
+    /// What a cloud costs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    /// The month's spending so far. Only `status` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spending: Option<Spending>,
+}
+
+/// What a report says of a cloud's cost.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Cost {
+    /// From `plan` and `up`, and from `stop` and `down` for what they leave.
+    Forecast(Forecast),
+    /// From `cost`.
+    Statement(Statement),
 }
 
 /// One config that a cluster has had.

@@ -18,10 +18,12 @@ use crate::{
         change::{Action, Change},
         event::Log,
         finding::{Code, Finding, Result},
+        money::{Money, Rate},
         names::{MachineId, NodeName, SshKey, fixed},
         units::Size,
     },
     sites::{
+        billing::{Bill, Billed, BilledMachine, Charge, Charges, Price, PriceList, Purpose},
         on_demand::{Awake, Hardware, OnDemand, Pool, Reserve},
         provider::{Admin, Cloud, Data, Inventory, Milestone, Proposal, Provider},
     },
@@ -33,6 +35,9 @@ use crate::{
 
 pub(super) const LASTING_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHVaIBKwxJi/MDJG4iyU5MjgBFnW8Y2XeCqrUtJ2ziGU";
+
+/// The cloud's clock stands still.
+const NOW: u64 = 1_800_000_000;
 
 /// What the cloud holds.
 #[derive(Clone, Default, PartialEq)]
@@ -237,6 +242,7 @@ impl Provider for FakeCloud {
 impl Cloud for FakeCloud {
     async fn plan(&self, spec: &Spec) -> Result<Proposal> {
         let mut proposal = Proposal { inventory: self.inventory(spec), ..Proposal::default() };
+        proposal.charges = self.charges(spec).await?;
         let mut instances = self.instances();
         for node in nodes(spec).into_iter().filter(|node| node.life != Life::Template) {
             let action = match instances.remove(node.name.as_str()) {
@@ -310,12 +316,50 @@ impl Cloud for FakeCloud {
             }
             Milestone::LaunchKeyGone(id) => world.instance(id).unwrap().1.has_launch_key = false,
             Milestone::DiskUsed(_) => world.account.is_disk_used = true,
+            Milestone::Spent(..) => {}
         })
         .await
     }
 
     async fn billed(&self, _: &Spec) -> Result<Vec<String>> {
         Ok(self.instances().into_keys().collect())
+    }
+
+    async fn charges(&self, spec: &Spec) -> Result<Option<Charges>> {
+        let machine = |node: &AwsNode| {
+            Charge::new(node.pool(), node.machine.instance_type[0].as_str(), 1, Billed::AsMachine)
+        };
+        let mut charges = Charges::default();
+        for node in nodes(spec) {
+            match node.group.filter(|_| node.life != Life::Always) {
+                Some((group, _)) => {
+                    drop(charges.groups.insert(group.clone(), vec![machine(&node)]))
+                }
+                None => charges.standing.push(machine(&node)),
+            }
+        }
+        Ok(Some(charges))
+    }
+
+    async fn prices(&self, _: &Spec, names: &BTreeSet<String>) -> PriceList {
+        let price = Price::new(Rate::hourly(Money::from_micros(100_000)), Some(NOW));
+        PriceList { prices: names.iter().map(|it| (it.clone(), price)).collect(), failure: None }
+    }
+
+    async fn bill(&self) -> Result<Bill> {
+        self.call("read the bill".into(), |_| ()).await?;
+        let machine = |(node, it): (String, FakeInstance)| {
+            let purpose = match it.life {
+                Life::Always => Purpose::Standing,
+                Life::Elastic => Purpose::Jobs,
+                Life::Template => Purpose::Image,
+            };
+            BilledMachine {
+                is_ready: !it.has_launch_key,
+                ..BilledMachine::new(it.id, fixed(&node), it.kind, purpose, NOW)
+            }
+        };
+        Ok(Bill { now: NOW, machines: self.instances().into_iter().map(machine).collect() })
     }
 
     async fn roll_back(&self, _: &Spec) -> Result<()> {
@@ -343,7 +387,8 @@ impl OnDemand for FakeCloud {
             let Some((name, address)) = wanted.iter().find(|it| it.0 == node.name) else {
                 continue;
             };
-            if !self.instances().contains_key(name.as_str()) {
+            let may_launch = node.life == Life::Template || spec.may_launch(name);
+            if may_launch && !self.instances().contains_key(name.as_str()) {
                 self.launch(&node, Some(*address)).await?;
             }
         }

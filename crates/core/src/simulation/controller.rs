@@ -8,10 +8,13 @@ use super::{
     machine::{File, MUNGE_KEY, Machine},
     shell::Call,
 };
-use crate::{model::secret::digest, playbook::steward::PROGRAM};
+use crate::{
+    model::secret::digest, playbook::steward::PROGRAM, store::spending::DIRECTORY as SPENDING,
+};
 
 pub(super) const RECORD: &str = "/var/lib/cluster/record.json";
 pub(super) const LEDGER: &str = "/var/lib/cluster/people.json";
+pub(super) const LEASE: &str = "/run/cluster-lease";
 const REVISIONS: &str = "/var/lib/cluster/revisions.json";
 /// Where a backup is unpacked.
 pub(super) const STAGE: &str = "/var/tmp/cluster-backup";
@@ -34,6 +37,14 @@ impl Machine {
         is_newer.then(|| "the steward can't read the record".into())
     }
 
+    /// A budget that the steward could not keep.
+    pub(super) fn budget_without_ledger(&self) -> Option<String> {
+        let has_budget =
+            self.files.get(RECORD)?.text().contains("\"budget\"") && self.has_file(REVISIONS);
+        let lacks = |name: &&str| has_budget && !self.has_file(&format!("{SPENDING}/{name}"));
+        ["ledger.json", "tariff.json"].into_iter().find(lacks).map(|it| format!("there is no {it}"))
+    }
+
     fn unpacked(&self, path: &str) -> Option<Vec<u8>> {
         serde_json::from_slice::<Archive>(&self.files[STAGE].bytes).unwrap().remove(path)
     }
@@ -52,6 +63,14 @@ impl Machine {
         match call.function.as_str() {
             "show_kept_config" if self.previous.1 => call.section("kept", ""),
             "show_kept_config" | "show_last_job_id" | "show_next_job_id" => {}
+            "show_spending" => {
+                for name in ["spending/tariff", "spending/ledger"] {
+                    let file = self.files.get(&format!("/var/lib/cluster/{name}.json"));
+                    file.iter().for_each(|it| call.section(name, it.text()));
+                }
+            }
+            "show_spending_summary" | "show_admin_comments" => {}
+            "show_clocks" => call.section("clocks", "boot 0 0"),
             "show_program" => {
                 call.section(
                     "digest",
@@ -162,7 +181,13 @@ impl Machine {
                 self.files.extend(files);
                 units.iter().for_each(|unit| self.start(unit));
             }
+            ("save_spending", [name]) => drop(self.files.insert(
+                format!("{SPENDING}/{name}"),
+                File::new(call.content.clone(), "root", "600"),
+            )),
+            ("save_lease", _) => self.write(LEASE, ""),
             // What these change, nothing here reads.
+            ("run_meter" | "note_switching_off", _) => {}
             ("save_source" | "stage_data" | "place_data" | "commit_restore", _) => {}
             ("move_waiting_jobs" | "move_jobs_back", _) => {}
             _ => return false,

@@ -3,6 +3,7 @@
 //! The fakes answer the calls of `shell/` as the real functions do, which the scenarios in `tests/`
 //! prove on real hosts. A call that no fake knows fails the test.
 
+mod budget;
 mod cloud;
 mod controller;
 mod faults;

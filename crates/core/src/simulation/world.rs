@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::{cloud::Account, machine::Machine, slurmctld::Slurm};
 
-const WRITE_NOTHING: &str = "drain_nodes set_nodes_down resume_nodes power_down cancel_jobs cancel_and_wait change_job pause_services \
+const WRITE_NOTHING: &str = "run_meter drain_nodes set_nodes_down resume_nodes power_down cancel_jobs cancel_and_wait change_job pause_services \
     pause_stateful_services resume_stateful_services begin_restore commit_restore restart_slurmd reload_service reload_if_due";
 const NEED_NO_ROOM: &str = "remove_file remove_directory restore_original forget_host forget_record forget_hooks stop_service \
     discard_backup discard_secret place_data take_restore_back take_copy_back move_jobs_back";
@@ -160,7 +160,10 @@ impl World {
     /// What must hold at every moment, since a run can end at any.
     pub(super) fn assert_safe(&self, steps: &[String]) {
         for machine in self.machines.values() {
-            let problem = machine.exposed_key().or_else(|| machine.outgrown_steward());
+            let problem = machine
+                .exposed_key()
+                .or_else(|| machine.outgrown_steward())
+                .or_else(|| machine.budget_without_ledger());
             assert!(problem.is_none(), "{}: {problem:?}, after {:?}", machine.name, steps.last());
         }
     }

@@ -10,11 +10,15 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::Serialize;
 
-use super::on_demand::{OnDemand, Reserve};
+use super::{
+    billing::{Bill, Charges, PriceList},
+    on_demand::{OnDemand, Reserve},
+};
 use crate::{
     model::{
         change::Change,
         finding::{Code, Finding, Result},
+        money::{Money, Month},
         names::{
             ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName,
         },
@@ -79,6 +83,21 @@ pub trait Cloud: Send + Sync {
     /// Each thing that costs money now, in words.
     async fn billed(&self, spec: &Spec) -> Result<Vec<String>>;
 
+    /// What it charges for the things that exist now, with those as the standing ones too. `None` if it can't tell.
+    async fn charges(&self, _spec: &Spec) -> Result<Option<Charges>> {
+        Ok(None)
+    }
+
+    /// The prices called `names`, as far as they can be had.
+    async fn prices(&self, _spec: &Spec, _names: &BTreeSet<String>) -> PriceList {
+        PriceList::default()
+    }
+
+    /// The machines that it bills.
+    async fn bill(&self) -> Result<Bill> {
+        Err(Finding::error(Code::NotSupportedYet, "this backend does not say what it bills"))
+    }
+
     /// What the cloud itself can tell of a machine that does not answer.
     async fn testimony(&self, _node: &NodeName) -> Result<Testimony> {
         Ok(Testimony::default())
@@ -114,6 +133,8 @@ pub enum Milestone<'a> {
     LaunchKeyGone(&'a MachineId),
     /// The disk holds a file system, and must never be taken for blank again.
     DiskUsed(&'a DiskSerial),
+    /// The cluster is being switched off, and the month has cost this much.
+    Spent(Month, Money),
 }
 
 /// A cloud's diagnostics of a node's newest machine, even if that has ended. All is empty if it
@@ -204,6 +225,8 @@ pub struct Proposal {
     pub losses: Vec<String>,
     /// The controller will answer at another address, or will be off for a moment.
     pub moves_controller: bool,
+    /// What it charges now, and afterwards. `None` if it can't tell.
+    pub charges: Option<Charges>,
 }
 
 /// One line of `list`.

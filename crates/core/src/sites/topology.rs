@@ -52,6 +52,11 @@ impl<'a> Topology<'a> {
         self.clouds().next().is_some()
     }
 
+    /// The cloud that sends the bill.
+    pub(crate) fn billing_cloud(&self) -> Option<&'a dyn Cloud> {
+        self.clouds().next()
+    }
+
     /// Whether some machines were there before the cluster, and stay after it.
     pub(crate) fn has_lab(&self) -> bool {
         self.clouds().count() < self.providers.len()
@@ -224,8 +229,16 @@ impl Inventory {
 
 impl Proposal {
     fn add(&mut self, site: SiteId, other: Self) {
-        let Self { inventory, changes, replaced, surplus, restarted, losses, moves_controller } =
-            other;
+        let Self {
+            inventory,
+            changes,
+            replaced,
+            surplus,
+            restarted,
+            losses,
+            moves_controller,
+            charges,
+        } = other;
         self.inventory.add(site, inventory);
         self.changes.extend(changes);
         self.replaced.extend(replaced);
@@ -233,5 +246,6 @@ impl Proposal {
         self.restarted.extend(restarted);
         self.losses.extend(losses);
         self.moves_controller |= moves_controller;
+        self.charges = self.charges.take().or(charges);
     }
 }

@@ -14,7 +14,7 @@ use crate::host::remote::Answer;
 
 pub(crate) const QUEUE_FIELDS: &str = "JobArrayID JobID UserName State Partition NodeList SubmitTime StartTime \
     EndTime TimeUsed TimeLimit TimeLeft PriorityLong NumNodes NumCPUs NumTasks tres-alloc tres-per-job \
-    tres-per-node tres-per-task exit_code Reason Name";
+    tres-per-node tres-per-task exit_code Reason admin_comment Name";
 /// What is asked of one job, after [`QUEUE_FIELDS`].
 pub(crate) const DETAIL_FIELDS: &str =
     "BatchFlag BatchHost Account QOS Feature Dependency Comment Command WorkDir STDOUT STDERR";
@@ -113,10 +113,10 @@ pub struct JobDescription {
     pub script_node: Option<String>,
 }
 
-type Fields<'a> = HashMap<&'a str, &'a str>;
+pub(super) type Fields<'a> = HashMap<&'a str, &'a str>;
 
 /// `None` for each of Slurm's ways to say that there is none.
-fn given(text: &str) -> Option<String> {
+pub(super) fn given(text: &str) -> Option<String> {
     (!["", "(null)", "N/A", "n/a", "None assigned"].contains(&text)).then(|| text.to_owned())
 }
 
@@ -144,13 +144,13 @@ fn gpus_held(list: &str) -> Option<u64> {
         .filter(|it| *it > 0)
 }
 
-fn rows<'a>(answer: &'a Answer, names: &'a [&'a str]) -> Vec<Fields<'a>> {
+pub(super) fn rows<'a>(answer: &'a Answer, names: &'a [&'a str]) -> Vec<Fields<'a>> {
     let pieces = Vec::from_iter(answer.pieces_after("queue"));
     let row = |values: &[&'a str]| names.iter().copied().zip(values.iter().copied()).collect();
     pieces.chunks_exact(names.len()).map(row).collect()
 }
 
-fn queued(fields: &Fields, now: u64) -> Option<JobRecord> {
+pub(super) fn queued(fields: &Fields, now: u64) -> Option<JobRecord> {
     let text = |name: &str| fields.get(name).copied().unwrap_or_default();
     let number = |name: &str| text(name).split('-').next()?.parse::<u64>().ok();
     let (id, state) = (text("JobArrayID").trim(), text("State").to_lowercase());
@@ -169,7 +169,10 @@ fn queued(fields: &Fields, now: u64) -> Option<JobRecord> {
         user: text("UserName").into(),
         has_ended,
         is_held: waits && number("PriorityLong") == Some(0),
-        explanation: waits.then(|| waits::explain(text("Reason"))),
+        explanation: waits.then(|| {
+            waits::for_money(text("admin_comment"))
+                .unwrap_or_else(|| waits::explain(text("Reason")))
+        }),
         partition: text("Partition").into(),
         tasks: tasks_in(id),
         priority: number("PriorityLong").filter(|_| !has_ended),

@@ -1,5 +1,6 @@
 //! Slurm itself: the config files that we write and the answers that we read.
 
+pub(crate) mod budget_jobs;
 mod conf;
 mod defaults;
 mod gpu_history;
@@ -38,13 +39,11 @@ pub(crate) use self::{
         parse_details, parse_jobs, seconds,
     },
     limits::partition_qos,
-    power::{
-        AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes, time_to_wake,
-    },
+    power::{AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes},
     reasons::explain_drain,
     reservations::parse_reservations,
     samples::Samples,
-    state::{HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
+    state::{BUDGET_REASON, HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
 };
 pub use self::{
     gpu_history::CardHistory,

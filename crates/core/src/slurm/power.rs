@@ -1,7 +1,5 @@
 //! Slurm's power saving, which is how elastic nodes come and go.
 
-use std::time::Duration;
-
 use super::{NodeState, conf::Options};
 use crate::{
     cluster::{Cluster, Node},
@@ -13,29 +11,29 @@ pub(crate) const RESUME_PROGRAM: &str = "/etc/slurm/cluster-resume";
 pub(crate) const SUSPEND_PROGRAM: &str = "/etc/slurm/cluster-suspend";
 pub(crate) const AWAIT_NODES: &str = "/etc/slurm/cluster-await-nodes";
 
-/// For a launch, a boot and, with no image, the packages.
-const TIME_TO_WAKE: Duration = Duration::from_secs(25 * 60);
-
 /// Why the steward has taken a node out of service. Slurm's state is the only record of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unavailable {
     /// For the group's `retry_after`.
     NotLaunched,
-    /// Until its machine is gone, like the next.
+    /// Until its machine is gone, like the next two.
     NotSetUp,
     Lost,
+    OverBudget,
     /// Until an admin says so.
     Paused,
 }
 
 impl Unavailable {
-    const ALL: [Self; 4] = [Self::NotLaunched, Self::NotSetUp, Self::Lost, Self::Paused];
+    const ALL: [Self; 5] =
+        [Self::NotLaunched, Self::NotSetUp, Self::Lost, Self::OverBudget, Self::Paused];
 
     fn prefix(self) -> &'static str {
         match self {
             Self::NotLaunched => "elastic: can't launch: ",
             Self::NotSetUp => "elastic: set-up failed: ",
             Self::Lost => "elastic: lost: ",
+            Self::OverBudget => "elastic: budget: ",
             Self::Paused => "elastic: group paused: ",
         }
     }
@@ -59,10 +57,6 @@ impl NodeState {
     }
 }
 
-pub(crate) fn time_to_wake(spec: &Spec) -> Duration {
-    TIME_TO_WAKE + spec.hooks.all().map(|hook| hook.timeout.0).sum::<Duration>()
-}
-
 /// A site's own prolog takes its place, and a time limit on prologs would fail the jobs that wait.
 pub(crate) fn awaits_nodes(spec: &Spec) -> bool {
     let theirs = ["PrologSlurmctld", "PrologEpilogTimeout", "PrologTimeout"];
@@ -75,8 +69,7 @@ pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
     }
     options.set("ResumeProgram", RESUME_PROGRAM);
     options.set("SuspendProgram", SUSPEND_PROGRAM);
-    // The steward gives up first, and can say why.
-    options.set("ResumeTimeout", (time_to_wake(&cluster.spec).as_secs() + 120).min(65_000));
+    options.set("ResumeTimeout", cluster.spec.first_lease().as_secs().min(65_000));
     // Until a node's machine is gone, its address is taken. One with GPUs can need over five minutes.
     let has_gpus =
         cluster.compute_nodes().any(|node| node.elastic.is_some() && !node.gpus.is_empty());

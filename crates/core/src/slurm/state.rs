@@ -19,6 +19,8 @@ const AUTOMATIC_REASONS: [&str; 8] = [
 pub(crate) const OUR_REASON: &str = "cluster: ";
 /// Begins the reason with which a node drains itself. It resumes itself too, as long as it has that reason.
 pub(crate) const HEALTH_REASON: &str = "health: ";
+/// Begins the reason of a node that the steward has drained for lack of money, and the `AdminComment` of a job that waits for money.
+pub(crate) const BUDGET_REASON: &str = "budget: ";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NodeState {
@@ -61,9 +63,13 @@ impl NodeState {
         self.reason.as_deref()?.strip_prefix(HEALTH_REASON)
     }
 
+    pub(crate) fn is_drained_for_money(&self) -> bool {
+        self.reason.as_deref().is_some_and(|it| it.starts_with(BUDGET_REASON))
+    }
+
     /// Whether a job could start there before someone says so.
     pub(crate) fn may_get_jobs(&self) -> bool {
-        !self.is_out_of_service() || self.health_problem().is_some()
+        !self.is_out_of_service() || self.health_problem().is_some() || self.is_drained_for_money()
     }
 
     /// Whether anyone's ordinary job could start there now, given room.

@@ -46,6 +46,11 @@ pub(crate) fn explain(reason: &str) -> String {
     }
 }
 
+/// Why a job waits for money, if its `AdminComment` says that it does.
+pub(crate) fn for_money(comment: &str) -> Option<String> {
+    comment.starts_with(super::BUDGET_REASON).then(|| comment.to_owned())
+}
+
 /// How far off an expected start is. Slurm takes a job with no limit to run for a year, which is no forecast.
 pub(crate) fn seconds_until(start: u64, now: u64) -> Option<u64> {
     Some(start.saturating_sub(now)).filter(|it| *it < 300 * 86_400)

@@ -123,6 +123,9 @@ pub struct AwsSpec {
     /// How logs are kept in CloudWatch, if they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cloudwatch_logs: Option<CloudWatchLogs>,
+    /// The prices that stand in place of AWS's list, by instance type or by one of [`super::PRICE_NAMES`].
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub prices: IndexMap<String, super::OwnPrice>,
     /// The controller's instance.
     pub controller: Controller,
     /// The groups of compute nodes.

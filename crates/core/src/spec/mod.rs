@@ -6,6 +6,7 @@
 mod accounting;
 mod aws;
 mod backups;
+mod budget;
 mod elastic;
 pub(crate) mod grants;
 mod host;
@@ -50,6 +51,7 @@ pub use self::{
         SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
     backups::{Backups, Recipient, Schedule},
+    budget::{AtLimit, Budget, OwnPrice, PRICE_NAMES, rate_of},
     elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role, Route},
     import::{Imported, import},
@@ -178,6 +180,9 @@ pub struct Spec {
     /// The way out for mail about jobs and faults, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mail: Option<Mail>,
+    /// The limit on what the cloud may cost, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
     /// The `cluster` for the controller and the login nodes. Each admin has their own, so the record leaves it out.
     #[serde(skip)]
     pub binary: Option<LocalPath>,
@@ -196,10 +201,14 @@ pub(crate) struct Scope {
     pub(crate) adopt: bool,
     /// The elastic groups that get a new image, even if theirs is not old.
     pub(crate) renewed_images: Vec<GroupName>,
+    /// Those that get none, since the budget does not cover that.
+    pub(crate) unaffordable_images: Vec<GroupName>,
     /// It runs on the controller, from the record.
     pub(crate) is_steward: bool,
     /// Each name and label of the hosts that it is limited to.
     pub(crate) limit: Option<std::collections::BTreeSet<String>>,
+    /// The elastic nodes whose launch the ledger has made room for.
+    pub(crate) paid_for: Vec<crate::model::names::NodeName>,
 }
 
 impl Scope {
@@ -329,9 +338,9 @@ impl Spec {
         if self.aws.is_some() { Backend::Aws } else { Backend::Ssh }
     }
 
-    /// Whether the controller runs a `cluster` of its own, for elastic nodes or for logs.
+    /// Whether the controller runs a `cluster` of its own, for elastic nodes, a budget or logs.
     pub fn has_steward(&self) -> bool {
-        self.is_elastic() || self.ships_logs()
+        self.is_metered() || self.ships_logs()
     }
 
     /// Whether any group has nodes that are launched for jobs.

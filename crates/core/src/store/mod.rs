@@ -1,4 +1,4 @@
-//! What the controller stores: the record, people's ids and backups.
+//! What the controller stores: the record, people's ids, spending and backups.
 //!
 //! Each format has its own number. crates/core/formats has a sample of each released one.
 
@@ -8,6 +8,7 @@ pub(crate) mod encryption;
 pub(crate) mod ledger;
 pub(crate) mod record;
 pub(crate) mod revisions;
+pub(crate) mod spending;
 mod urls;
 
 #[cfg(test)]

@@ -29,6 +29,11 @@ export function number(value) {
   return value.toLocaleString(undefined, { maximumFractionDigits: value < 1 ? 2 : value < 100 ? 1 : 0 });
 }
 
+/** @param {number} amount */
+export function dollars(amount) {
+  return amount.toLocaleString("en-US", { style: "currency", currency: "USD" });
+}
+
 /** @param {number} mib */
 export function size(mib) {
   return mib < 1024 ** 2 ? `${number(mib / 1024)} GiB` : `${number(mib / 1024 ** 2)} TiB`;

@@ -6,6 +6,7 @@ import { confirmation } from "./changes.js";
 import { capitalised, duration } from "./format.js";
 import { followLinks, place } from "./router.js";
 import { cluster, run } from "./screens/cluster.js";
+import { cost } from "./screens/cost.js";
 import { gpus } from "./screens/gpus.js";
 import { job } from "./screens/job.js";
 import { jobs } from "./screens/jobs.js";
@@ -16,7 +17,7 @@ import { findToken } from "./token.js";
 import { badge, button, empty, loaded, muted, prose } from "./widgets.js";
 
 /** @type {Record<string, string>} */
-const SCREENS = { gpus: "GPUs", jobs: "Jobs", nodes: "Nodes", usage: "Usage", cluster: "Cluster" };
+const SCREENS = { gpus: "GPUs", jobs: "Jobs", nodes: "Nodes", usage: "Usage", cost: "Cost", cluster: "Cluster" };
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
 /**
@@ -27,6 +28,7 @@ function screen(status, session) {
   const [name = "gpus", id, runId] = place();
   if (name === "jobs") return id ? job(id, session) : jobs();
   if (name === "usage") return usage();
+  if (name === "cost") return loaded(status, (it) => cost(it, session));
   if (name === "cluster") return runId ? run(runId) : cluster(session);
   return loaded(status, (it) => (name === "gpus" ? gpus(it) : id ? node(id, it, session) : nodes(it)));
 }
@@ -64,7 +66,8 @@ function page() {
   const [name = "gpus", id] = place();
   const [stale, title] = [stalest(), status.data?.cluster ?? "cluster"];
   document.title = `${id && name !== "cluster" ? id : SCREENS[name]} · ${title}`;
-  const tabs = Object.entries(SCREENS).map(([path, text]) =>
+  const screens = Object.entries(SCREENS).filter(([path]) => path !== "cost" || name === path || status.data?.spending);
+  const tabs = screens.map(([path, text]) =>
     h("a", { href: `/${path}`, "aria-current": path === name ? "page" : undefined }, text),
   );
   return [

@@ -25,6 +25,27 @@ interface StatusReport {
   queue?: { running: number; pending: number };
   storage?: ShareStatus[];
   reservations?: Reservation[];
+  spending?: Spending;
+}
+
+interface Spending {
+  month: string;
+  spent: number;
+  budget: number | null;
+  left: number | null;
+  jobs_waiting: number;
+}
+
+interface Statement {
+  total: number;
+  rows: CostRow[];
+}
+
+interface CostRow {
+  name: string;
+  kind: string;
+  user?: string;
+  usd: number;
 }
 
 interface NodeStatus {

@@ -33,6 +33,7 @@ use crate::{
         people::PeopleIds,
         report::{Outcome, Report},
         slurmctld::Snapshot,
+        spending::read_summary,
     },
     sites::transport::Privilege,
     slurm::{self, LOG_DIRECTORY, NodeState, Unavailable},
@@ -111,6 +112,12 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     }
     if spec.mail.is_some() {
         findings.extend(mail::check(controller).await);
+    }
+    if spec.is_metered() {
+        let script = Script::new(script::SLURM).run("show_spending_summary").run("show_time");
+        let answer = controller.query("looking at the spending", script).await;
+        findings
+            .extend(answer.map_or_else(Some, |it| read_summary(&it, spec.budget, Level::Error).1));
     }
     findings.extend(people(&spec, &machines));
     let has_cause = |name: &str| {
@@ -234,7 +241,11 @@ fn out_of_service(state: &NodeState) -> Option<Finding> {
     if let Some(finding) = self_drain(state, Level::Error) {
         return Some(finding);
     }
-    let reason = state.reason.as_deref().filter(|_| state.is_out_of_service());
+    // The budget has its own finding.
+    let reason = state
+        .reason
+        .as_deref()
+        .filter(|_| state.is_out_of_service() && !state.is_drained_for_money());
     let finding = match (reason, reason.and_then(slurm::explain_drain)) {
         (Some(reason), Some((cause, remedy))) => {
             Finding::error(Code::NodeDrained, format!("it takes no jobs: {cause}"))

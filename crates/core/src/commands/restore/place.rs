@@ -21,6 +21,7 @@ use crate::{
     store::{
         backup::{SILENCE, Unpacked},
         record::Record,
+        spending,
     },
 };
 
@@ -48,6 +49,9 @@ pub(super) async fn place(
     };
     let present = live.record.as_ref().filter(has_nodes);
     let is_same_cluster = live.manifest_of(&saved.id).is_some();
+    let was_metered = saved.spec().is_metered();
+    let has_same_record =
+        is_same_cluster || live.record.as_ref().is_some_and(|it| it.id == saved.id);
     let mut record = present.cloned().unwrap_or(saved);
     let (state, slurm) = (slurm::state_directory(&record.name), record.ids.slurm.to_string());
     let mut parts = vec![
@@ -63,8 +67,16 @@ pub(super) async fn place(
     if live.ledger.is_none() {
         parts.push(["people.json", "/var/lib/cluster/people.json", "0"]);
     }
+    // The same cluster's own ledger of spending is newer than any backup's.
+    let restores_spending = was_metered && !has_same_record;
+    if restores_spending {
+        parts.push(["spending", spending::DIRECTORY, "0"]);
+    }
     session.working(&remote.label, "restoring");
-    let staging = parts.iter().fold(locked(), |it, part| it.call("stage_data", part));
+    let mut staging = parts.iter().fold(locked(), |it, part| it.call("stage_data", part));
+    if restores_spending {
+        staging = staging.run("mark_spending_restored");
+    }
     let staging = staging.call("show_last_job_id", [&state]).run("show_next_job_id");
     let staged =
         remote.query_within(SILENCE, Privilege::Root, "copying the backup's data", staging).await;

@@ -2,7 +2,7 @@
 
 mod cards;
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use indexmap::IndexMap;
 
@@ -26,6 +26,7 @@ use crate::{
         installed::Installed,
         report::{NodeStatus, Report, ShareStatus},
         slurmctld::{Snapshot, controller_stopped},
+        spending::read_summary,
     },
     sites::transport::Privilege,
     slurm,
@@ -73,11 +74,18 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
         report.describe_machines(hosts);
         return Ok(());
     }
-    let (controller, record, shares) = overview(session, hosts).await?;
+    let (controller, record, recorded) = overview(session, hosts).await?;
+    let shares = recorded.as_ref().map(|it| it.storage.clone()).unwrap_or_default();
     let mut script = Script::new(script::SLURM).call("show_shares", shares.keys());
-    script = script.run("require_controller").run("show_time").run("show_reservations");
+    if recorded.as_ref().is_some_and(Spec::is_metered) {
+        script = script.run("show_spending_summary");
+    }
+    script = script.run("show_time").run("require_controller").run("show_reservations");
     if record.nodes.iter().any(|node| !node.gpus.is_empty()) {
         script = script.run("describe_jobs_on_gpu_nodes");
+    }
+    if record.nodes.iter().any(|node| node.elastic.is_some()) {
+        script = script.run("show_admin_comments");
     }
     let usage = controller.query_as(Privilege::LoginUser, "measuring what is in use", script);
     let (snapshot, usage) =
@@ -107,21 +115,35 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     report.jobs =
         snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
     report.jobs.iter_mut().flatten().for_each(|job| job.count_from(now));
+    let comments = usage.text("comments").lines().filter_map(|line| line.split_once('|'));
+    let waits: HashMap<_, _> =
+        comments.filter_map(|(id, text)| Some((id, slurm::waits::for_money(text)?))).collect();
+    for job in report.jobs.iter_mut().flatten().filter(|it| it.reason.is_some()) {
+        job.explanation = waits.get(job.id.as_str()).cloned().or(job.explanation.take());
+    }
+    let (spending, warning) =
+        read_summary(&usage, recorded.and_then(|it| it.budget), Level::Warning);
+    report.spending = spending;
+    report.findings.extend(warning);
     report.reservations =
         usage.section("reservations").map(|it| slurm::parse_reservations(it, now));
     report.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
     snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
 }
 
-/// From the controller's record, or else from the copy that a login node has, which lacks the shares.
+/// From the controller's record, or else from the copy that a login node has, which lacks the config.
 pub(super) async fn overview(
     session: &Session<'_>,
     hosts: &[Host],
-) -> Result<(Remote, Overview, IndexMap<HostPath, Share>)> {
+) -> Result<(Remote, Overview, Option<Spec>)> {
     let no_record = match Installed::among(session, session.spec, hosts).await {
         Ok(Installed { controller, record, .. }) => {
-            let shares = record.spec().storage;
-            return Ok((controller, Overview { name: record.name, nodes: record.nodes }, shares));
+            let spec = record.spec();
+            return Ok((
+                controller,
+                Overview { name: record.name, nodes: record.nodes },
+                Some(spec),
+            ));
         }
         Err(finding)
             if finding.code == Code::NoCluster && session.spec.source == Source::HostsFlag =>
@@ -133,7 +155,7 @@ pub(super) async fn overview(
     let host = session.connect(controller_of(hosts)?).await?;
     let script = Script::new("").call("show_state", [Overview::NAME]);
     let answer = host.query_as(Privilege::LoginUser, "reading the overview", script).await?;
-    Ok((host, stored::read(&answer)?.ok_or(no_record)?, IndexMap::new()))
+    Ok((host, stored::read(&answer)?.ok_or(no_record)?, None))
 }
 
 /// For when the controller is not there to ask.

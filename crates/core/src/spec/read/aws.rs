@@ -84,6 +84,10 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             };
             aws_groups::groups(reader, node, &outside)
         });
+        let machines = groups.iter().flat_map(IndexMap::values).map(|it| &it.machine);
+        let machines = machines.chain(controller.iter().map(|it| &it.machine));
+        let used = Vec::from_iter(machines.flat_map(|it| &it.instance_type));
+        let prices = super::budget::prices(reader, keys.get("prices"), &used);
         Some(AwsSpec {
             region: region?,
             zone,
@@ -95,6 +99,7 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             jump,
             tags,
             cloudwatch_logs,
+            prices,
             controller: controller?,
             groups: groups?,
         })

@@ -4,6 +4,7 @@ mod accounting;
 mod aws;
 mod aws_groups;
 mod backups;
+mod budget;
 mod hosts;
 pub(super) mod layers;
 mod lustre;
@@ -161,6 +162,15 @@ fn spec(
     let files = site::files(reader, top.get("files"), &storage);
     let hooks = site::hooks(reader, top.get("hooks"));
     let mail = top.get("mail").and_then(|node| mail::mail(reader, node));
+    let budget_node = top.entry("budget").map(|entry| entry.value);
+    let mut budget = budget_node.and_then(|node| budget::budget(reader, node));
+    if let Some((node, both)) = budget_node.zip(budget.as_ref().zip(aws.as_ref())) {
+        budget::require_time_limits(reader, node, both, &partitions);
+    } else if let Some(node) = budget_node.filter(|_| top.get("aws").is_none()) {
+        reader.invalid(node, "a `budget` limits what AWS costs, and there is no `aws` section");
+    }
+    // It goes with the section that it is for.
+    budget = budget.filter(|_| aws.is_some());
     let binary = reader.path(top.get("binary"));
     let source = match (root, named) {
         (None, _) => Source::HostsFlag,
@@ -184,6 +194,7 @@ fn spec(
         backups,
         health,
         mail,
+        budget,
         binary,
         source,
         scope: super::Scope::default(),

@@ -1,0 +1,115 @@
+//! The instances that AWS is billing, by AWS's own clock.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex},
+};
+
+use aws_sdk_ec2::{
+    config::{
+        ConfigBag, Intercept, RuntimeComponents,
+        interceptors::BeforeDeserializationInterceptorContextRef,
+    },
+    error::BoxError,
+    primitives::{DateTime, DateTimeFormat},
+    types::{Instance, InstanceLifecycleType, InstanceStateName},
+};
+use cluster_core::{
+    finding::{Code, Finding},
+    money::Rate,
+    names::ClusterName,
+    provider::{Bill, BilledMachine, Purpose},
+};
+
+use crate::{
+    api::{Api, pages},
+    error::Result,
+    existing::{Existing, state},
+    tags::{self, Tagged},
+    work::lock,
+};
+
+/// The time in the `Date` header of EC2's last reply.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Clock(Arc<Mutex<Option<DateTime>>>);
+
+impl Intercept for Clock {
+    fn name(&self) -> &'static str {
+        "Clock"
+    }
+
+    fn read_after_transmit(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> std::result::Result<(), BoxError> {
+        let date = context.response().headers().get("date");
+        *lock(&self.0) = date.and_then(|it| DateTime::from_str(it, DateTimeFormat::HttpDate).ok());
+        Ok(())
+    }
+}
+
+fn is_on(instance: &Instance) -> bool {
+    matches!(state(instance), InstanceStateName::Pending | InstanceStateName::Running)
+}
+
+/// The type and zone of a spot instance that is on.
+fn spot_market(instance: &Instance) -> Option<(&str, &str)> {
+    let kind = instance.instance_type().filter(|_| {
+        is_on(instance) && instance.instance_lifecycle() == Some(&InstanceLifecycleType::Spot)
+    });
+    Some((kind?.as_str(), instance.placement()?.availability_zone()?))
+}
+
+/// The present prices, by type and zone.
+async fn spot_prices(
+    api: &Api,
+    kinds: BTreeSet<&str>,
+    now: DateTime,
+) -> Result<HashMap<(String, String), Rate>> {
+    if kinds.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let request =
+        api.ec2.describe_spot_price_history().product_descriptions("Linux/UNIX").start_time(now);
+    let request = request.set_instance_types(Some(kinds.into_iter().map(Into::into).collect()));
+    let mut history = pages!(DescribeSpotPriceHistory, request, spot_price_history).await?;
+    history.sort_by_key(|it| it.timestamp().map(DateTime::secs));
+    let prices = history.into_iter().filter_map(|it| {
+        Some((
+            (it.instance_type?.to_string(), it.availability_zone?),
+            Rate::hourly(it.spot_price?.parse().ok()?),
+        ))
+    });
+    Ok(prices.collect())
+}
+
+pub(crate) async fn bill(api: &Api, name: &ClusterName) -> Result<Bill> {
+    let instances = Existing::machines(api, name).await?.instances;
+    let now = lock(&api.clock.0)
+        .ok_or_else(|| Finding::error(Code::CloudFailed, "EC2's reply has no date"))?;
+    let kinds = instances.iter().filter_map(spot_market).map(|(kind, _)| kind).collect();
+    // Without them, the list price counts, which is higher.
+    let spot = spot_prices(api, kinds, now).await.unwrap_or_default();
+    let machine = |instance: &Instance| {
+        let purpose = match instance.tag(tags::ELASTIC) {
+            None => Purpose::Standing,
+            Some(tags::TEMPLATE) => Purpose::Image,
+            Some(_) => Purpose::Jobs,
+        };
+        let (id, node) = (instance.id().parse().ok()?, instance.tag(tags::NODE)?.parse().ok()?);
+        let launched = instance.launch_time().unwrap_or(&now).secs().unsigned_abs();
+        let mut machine =
+            BilledMachine::new(id, node, instance.instance_type()?.to_string(), purpose, launched);
+        (machine.is_on, machine.is_ready) =
+            (is_on(instance), instance.tag(tags::LAUNCH_KEY).is_none());
+        machine.spot_rate = spot_market(instance)
+            .and_then(|(kind, zone)| spot.get(&(kind.into(), zone.into())).copied());
+        Some(machine)
+    };
+    let mut bill = Bill::default();
+    (bill.now, bill.machines) =
+        (now.secs().unsigned_abs(), instances.iter().filter_map(machine).collect());
+    Ok(bill)
+}

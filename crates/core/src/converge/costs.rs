@@ -1,0 +1,216 @@
+//! What `up` and `plan` do about money: they show the cost, keep to the budget, and give the meter its prices.
+
+use crate::{
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding, Level},
+        loss::{Loss, LossKind},
+        money::{Money, Month, Rate, seconds_since_1970},
+    },
+    session::{
+        OrStop, Session,
+        hosts::controller_of,
+        prices::tariff_for,
+        report::{Cost, Report},
+    },
+    sites::{billing::Charges, provider::Proposal},
+    spec::{AtLimit, Budget, GroupName, Spec},
+    spending::{
+        budget::{IMAGE_LIFE, Room, Terms},
+        forecast::Forecast,
+        ledger::Ledger,
+        tariff::Tariff,
+    },
+    store::spending::{self, Books},
+};
+
+/// The prices of a run's config, and what that config means for the budget.
+#[derive(Clone)]
+pub(crate) struct Costs {
+    tariff: Tariff,
+    /// `None` if the controller could not be asked.
+    books: Option<Books>,
+    pub(super) losses: Vec<Loss>,
+    /// The groups whose image the budget does not cover.
+    pub(super) without_image: Vec<GroupName>,
+}
+
+/// Prices `proposal`, and stops if the budget does not cover it. `images` are the groups that are to get one.
+pub(super) async fn price(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    proposal: &Proposal,
+    images: Vec<GroupName>,
+) -> OrStop<Option<Costs>> {
+    if session.context.options.assume_spent.is_some() && !spec.is_metered() {
+        let message = "`--assume-spent` is for a cluster with a budget or an elastic group";
+        session.report_or_stop([Finding::error(Code::Usage, message)])?;
+    }
+    let Some(charges) = proposal.charges.clone() else { return Ok(None) };
+    let books = async {
+        let host = controller_of(&proposal.inventory.hosts)
+            .ok()
+            .filter(|it| spec.is_metered() && !it.is_off())?;
+        Books::fetch(&session.connect(host).await.ok()?).await.ok()
+    };
+    let books = books.await;
+    let (tariff, finding) =
+        tariff_for(session, spec, &charges, books.as_ref().and_then(|it| it.tariff.as_ref())).await;
+    let mut ledger = known_spending(books.as_ref(), &charges);
+    session.context.options.assume_spent.iter().for_each(|amount| ledger.assume_spent(*amount));
+    // Those that are always on are about to be the config's.
+    ledger.standing_machines = Default::default();
+    let terms = spec.budget.map(|budget| Terms { budget, tariff: &tariff, spec });
+    let left = terms
+        .filter(|_| tariff.unpriced.is_empty())
+        .map(|it| ledger.room_for_jobs(it).this_month());
+    session.report.cost = Some(Cost::Forecast(Forecast::new(spec, &charges, &tariff, left)));
+    session.report_or_stop(finding.map(|it| it.about(spec, "budget")))?;
+
+    let (mut losses, mut without_image) = (Vec::new(), Vec::new());
+    if let Some(terms) = terms {
+        let refusal = refusal(terms, &ledger, &charges, books.as_ref());
+        session.report_or_stop(refusal.map(|it| it.about(spec, "budget.monthly")))?;
+        without_image = dear_images(terms, ledger.room_for_launches(terms), images);
+        session.found(without_image.iter().map(no_image));
+        let has_jobs = !ledger.machines.is_empty() && terms.budget.at_limit == AtLimit::Stop;
+        let message = format!(
+            "leaves too little of {} for the jobs that run, so they may be ended",
+            terms.budget.monthly
+        );
+        losses.extend(
+            (has_jobs && ledger.is_short(terms)).then(|| Loss::serious(LossKind::Jobs, message)),
+        );
+    }
+    Ok(Some(Costs { tariff, books, losses, without_image }))
+}
+
+/// The note that `up` gives before it makes anything that costs more.
+pub(super) fn addition(report: &Report) -> Option<Finding> {
+    let Some(Cost::Forecast(forecast)) = &report.cost else { return None };
+    let added = forecast.added_per_month.filter(|it| *it > Money::ZERO)?;
+    let (hour, month) = (forecast.per_hour?.precise(), forecast.per_month?);
+    let message = format!(
+        "this adds {added} a month; the cluster then costs {hour} an hour, or {month} a month, with no job running"
+    );
+    Some(Finding::info(Code::CostAdded, message))
+}
+
+/// The controller's ledger. If that can't be had, one with the sum that the cloud has kept.
+fn known_spending(books: Option<&Books>, charges: &Charges) -> Ledger {
+    let counted = books.and_then(|it| it.ledger.clone().ok()?).filter(|it| it.now > 0);
+    counted.unwrap_or_else(|| {
+        let mut ledger = Ledger::empty_at(seconds_since_1970());
+        let spent = charges.spent_when_off.filter(|(month, _)| *month == Month::now());
+        ledger.assume_spent(spent.map_or(Money::ZERO, |(_, amount)| amount));
+        ledger
+    })
+}
+
+fn refusal(
+    terms: Terms,
+    ledger: &Ledger,
+    charges: &Charges,
+    books: Option<&Books>,
+) -> Option<Finding> {
+    let (Budget { monthly, .. }, standing) = (terms.budget, terms.tariff.standing.total());
+    let remedy = "raise `budget.monthly`, or keep less that is always on; `cluster plan` shows what each part costs";
+    let longest = standing.per_longest_month();
+    if longest > monthly {
+        let message = format!(
+            "what is always on costs {longest} in a month of 31 days, which is more than the budget of {monthly}"
+        );
+        return Some(Finding::error(Code::OverBudget, message).remedy(remedy));
+    }
+    // A change that adds nothing must be possible in any month, even one that is overspent.
+    let paid_for = books.and_then(|it| it.tariff.as_ref()).map(|it| it.standing.total());
+    let before =
+        paid_for.into_iter().chain(terms.tariff.sum(&charges.present)).map(Rate::per_month).max();
+    let is_dearer = before.is_none_or(|it| standing.per_month() > it);
+    let room = ledger.room_after_leases(terms);
+    (is_dearer && !room.is_enough()).then(|| {
+        let message = format!(
+            "{} has cost {} so far, and with this config it could end {} over the budget of {monthly}",
+            ledger.month(),
+            ledger.spent(ledger.month()),
+            Money::ZERO - room.this_month().min(Money::ZERO)
+        );
+        Finding::error(Code::OverBudget, message).remedy(remedy)
+    })
+}
+
+/// A group with no image still works, so that is no reason to refuse the run.
+fn dear_images(terms: Terms, mut room: Room, images: Vec<GroupName>) -> Vec<GroupName> {
+    let is_dear = |group: &GroupName| {
+        let after =
+            terms.tariff.groups.get(group).map(|it| room.less_launch(it.highest, IMAGE_LIFE));
+        after.filter(|it| it.is_enough()).map(|it| room = it).is_none()
+    };
+    images.into_iter().filter(is_dear).collect()
+}
+
+fn no_image(group: &GroupName) -> Finding {
+    let message = format!(
+        "`{group}` gets no new image, so its nodes start slowly: the budget does not cover the 4 hours that making one may take"
+    );
+    Finding::warning(Code::NoImage, message).remedy("run `cluster up` again when more is left")
+}
+
+impl Costs {
+    /// Before a cloud makes machines. The meter then knows their prices, even if the run goes no further.
+    pub(super) async fn announce(&self, session: &mut Session<'_>, controller: &Remote) {
+        let Some(old) = self.books.as_ref().and_then(|it| it.tariff.as_ref()) else { return };
+        // The change may be a larger volume for a controller whose own is full.
+        let saved =
+            spending::save(controller, &self.tariff.on_the_way_from(old), false, None).await;
+        session.found(saved.err().map(|it| Finding { level: Level::Warning, ..it }));
+    }
+
+    /// Before the record has the config. Under the old config's budget, a ledger that is missing has been lost.
+    pub(super) async fn hand_over(
+        &self,
+        session: &mut Session<'_>,
+        controller: &Remote,
+        had_budget: bool,
+    ) -> OrStop {
+        let Books { tariff: old, ledger, .. } = session.or_stop(Books::fetch(controller).await)?;
+        let mut tariff = self.tariff.clone();
+        // A machine of a type that has left the config may still be running.
+        for (name, price) in old
+            .iter()
+            .flat_map(|it| &it.prices)
+            .filter(|(name, _)| !self.tariff.unpriced.contains(*name))
+        {
+            tariff.prices.entry(name.clone()).or_insert(*price);
+        }
+        let (begins_ledger, assumed) =
+            (!had_budget && matches!(ledger, Ok(None)), session.context.options.assume_spent);
+        if old.as_ref() != Some(&tariff) || begins_ledger || assumed.is_some() {
+            session.or_stop(spending::save(controller, &tariff, begins_ledger, assumed).await)?;
+        }
+        Ok(())
+    }
+}
+
+/// Has the meter look now, so that a higher budget frees the queue at once. Reports a ledger that it can't use.
+pub(super) async fn start_meter(session: &mut Session<'_>, controller: &Remote) -> OrStop {
+    let script = Script::new(script::SPENDING).run("run_meter");
+    // A new role can take AWS a minute, and the timer tries again.
+    let _ = controller.query("starting the meter", script).await;
+    let Books { ledger, is_restored, .. } = session.or_stop(Books::fetch(controller).await)?;
+    let fault = match ledger {
+        _ if session.context.options.assume_spent.is_some() => None,
+        Ok(None) => Some(spending::unusable("is missing")),
+        Ok(Some(_)) => is_restored.then(spending::restored),
+        Err(finding) => Some(finding),
+    };
+    session.found(fault.map(|it| Finding {
+        level: Level::Warning,
+        message: format!("no node is launched, since {}", it.message),
+        ..it
+    }));
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! What a cloud says about money: what it charges for, its prices, and the machines on its bill.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        finding::Finding,
+        money::{Money, Month, Rate},
+        names::{MachineId, NodeName},
+    },
+    spec::GroupName,
+};
+
+/// One thing that costs money for as long as it exists.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Charge {
+    /// What it is, as in "root disks".
+    pub what: String,
+    /// The name of its price. Of several, the dearest counts.
+    pub prices: Vec<String>,
+    /// How many of the price's units it has.
+    pub quantity: u64,
+    /// For how long it is billed.
+    pub billed: Billed,
+}
+
+/// For how long something is billed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Billed {
+    /// It is a machine, and so on the cloud's [`Bill`] while it runs.
+    AsMachine,
+    /// While the cluster's machines are on.
+    WhileOn,
+    /// Until `down`.
+    UntilDown,
+    /// Until `down --delete-data`.
+    UntilDeleted,
+}
+
+/// All that a cloud charges for a cluster by the hour or the month.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Charges {
+    /// What exists now, less the elastic nodes.
+    pub present: Vec<Charge>,
+    /// What is always there once the config has been applied.
+    pub standing: Vec<Charge>,
+    /// What one elastic node of each group has.
+    pub groups: BTreeMap<GroupName, Vec<Charge>>,
+    /// What a month had cost when the cluster was last switched off.
+    pub spent_when_off: Option<(Month, Money)>,
+}
+
+/// The price of one unit of something.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Price {
+    /// What it costs.
+    pub rate: Rate,
+    /// When it was read from the cloud's list, in seconds since 1970. `None` if the config gives it.
+    pub read_at: Option<u64>,
+}
+
+/// The prices that could be had.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PriceList {
+    /// Each price by its name.
+    pub prices: BTreeMap<String, Price>,
+    /// Why the cloud's list could not be read, if it could not.
+    pub failure: Option<Finding>,
+}
+
+/// The cluster's machines, as the cloud bills them at one moment.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Bill {
+    /// That moment by the cloud's own clock, in seconds since 1970.
+    pub now: u64,
+    /// The machines, with those that have ended a short time ago.
+    pub machines: Vec<BilledMachine>,
+}
+
+/// One machine on a [`Bill`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BilledMachine {
+    /// Its id.
+    pub id: MachineId,
+    /// Its node's name.
+    pub node: NodeName,
+    /// The name of its price, such as `g6.xlarge`.
+    pub kind: String,
+    /// What it is for.
+    pub purpose: Purpose,
+    /// When it was last turned on, in seconds since 1970.
+    pub launched: u64,
+    /// Whether it is billed now.
+    pub is_on: bool,
+    /// Whether it has been set up.
+    pub is_ready: bool,
+    /// What it costs now, where that is below its list price and changes.
+    pub spot_rate: Option<Rate>,
+}
+
+/// What a machine is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Purpose {
+    /// It is always on.
+    Standing,
+    /// It is an elastic node.
+    Jobs,
+    /// A group's image is made from it.
+    Image,
+}
+
+impl Charge {
+    /// `quantity` units at the price called `price`.
+    pub fn new(what: impl Into<String>, price: &str, quantity: u64, billed: Billed) -> Self {
+        Self { what: what.into(), prices: vec![price.into()], quantity, billed }
+    }
+}
+
+impl Price {
+    /// The price `rate`, as it was read at `read_at`.
+    pub fn new(rate: Rate, read_at: Option<u64>) -> Self {
+        Self { rate, read_at }
+    }
+}
+
+impl BilledMachine {
+    /// A machine that is on, and not set up yet.
+    pub fn new(
+        id: MachineId,
+        node: NodeName,
+        kind: String,
+        purpose: Purpose,
+        launched: u64,
+    ) -> Self {
+        Self { id, node, kind, purpose, launched, is_on: true, is_ready: false, spot_rate: None }
+    }
+}

@@ -1,0 +1,93 @@
+//! The `budget:` section, and the prices that a config can name.
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::{InstanceType, Spec, keywords};
+use crate::model::{
+    money::{Money, Rate},
+    names::NodeName,
+};
+
+/// For a launch, a boot and, with no image, the packages.
+const TIME_TO_WAKE: Duration = Duration::from_secs(25 * 60);
+/// Slurm and the node itself give up this much later than the steward, which can say why.
+const AFTER_THE_STEWARD: Duration = Duration::from_secs(120);
+
+/// The names in `aws.prices` that are no instance types. All but `ipv4` are prices by the month.
+pub const PRICE_NAMES: [&str; 16] = [
+    "ipv4",
+    "gp3",
+    "gp3-iops",
+    "gp3-throughput",
+    "gp2",
+    "io2",
+    "io2-iops",
+    "st1",
+    "sc1",
+    "snapshot",
+    "efs",
+    "lustre-scratch",
+    "lustre-125",
+    "lustre-250",
+    "lustre-500",
+    "lustre-1000",
+];
+
+keywords!(
+    /// What happens to running jobs when the budget is used up.
+    #[derive(Default)]
+    AtLimit { #[default] Stop = "stop", Finish = "finish" }
+);
+
+/// The `budget` section.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Budget {
+    /// The most that a calendar month may cost, by UTC.
+    #[serde(serialize_with = "as_written")]
+    pub monthly: Money,
+    /// The percentage of it from which admins are warned.
+    pub warn_at: u8,
+    /// What happens to running jobs at the limit.
+    pub at_limit: AtLimit,
+}
+
+/// One entry of `aws.prices`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct OwnPrice(#[serde(serialize_with = "as_written")] pub Money);
+
+fn as_written<S: Serializer>(amount: &Money, serializer: S) -> Result<S::Ok, S::Error> {
+    amount.in_config().serialize(serializer)
+}
+
+/// The rate of the thing called `name`, at `amount` for its usual unit of time.
+pub fn rate_of(name: &str, amount: Money) -> Rate {
+    match name == "ipv4" || name.parse::<InstanceType>().is_ok() {
+        true => Rate::hourly(amount),
+        false => Rate::monthly(amount),
+    }
+}
+
+impl Spec {
+    /// Whether the steward keeps a ledger of what the cluster costs.
+    pub(crate) fn is_metered(&self) -> bool {
+        self.is_elastic() || self.budget.is_some()
+    }
+
+    /// How long the steward waits for a new elastic node.
+    pub(crate) fn time_to_wake(&self) -> Duration {
+        TIME_TO_WAKE + self.hooks.all().map(|hook| hook.timeout.0).sum::<Duration>()
+    }
+
+    /// How long a new elastic node may run under a budget, before the steward has given it a lease.
+    pub fn first_lease(&self) -> Duration {
+        self.time_to_wake() + AFTER_THE_STEWARD
+    }
+
+    /// Whether the budget, if there is one, lets this run launch a machine for the elastic node `name`.
+    pub fn may_launch(&self, name: &NodeName) -> bool {
+        self.budget.is_none() || self.scope.paid_for.contains(name)
+    }
+}

@@ -1,0 +1,16 @@
+//! What a cluster costs, and what its budget allows. Does no I/O.
+//!
+//! All moments are in seconds since 1970 by the cloud's clock, so no host's clock can move a month.
+
+pub(crate) mod budget;
+pub(crate) mod forecast;
+pub(crate) mod job_runs;
+pub(crate) mod ledger;
+pub(crate) mod statement;
+pub(crate) mod summary;
+pub(crate) mod tariff;
+
+#[cfg(test)]
+mod month_tests;
+#[cfg(test)]
+mod tests;

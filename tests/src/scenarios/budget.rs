@@ -1,0 +1,304 @@
+//! `cost`, and a budget that is kept.
+
+use serde_json::{Value, json};
+
+use super::{
+    account::text,
+    elastic::{
+        await_job, await_none_awake, await_noted_as_ready, awake, launches, state, submit,
+        write_config,
+    },
+};
+use crate::bed::{Browser, Cloud, Instance, Lab, Machines, WebServer, wait_until};
+
+/// A node costs a dollar a second, and nothing else costs anything.
+const PRICES: &str = "prices: { m5.large: 3600, m7i-flex.large: 0, gp3: 0, snapshot: 0, ipv4: 0 }";
+const LASTING: &str = "until [ -e /tmp/finish ]; do sleep 0.1; done";
+const LEDGER: &str = "/var/lib/cluster/spending/ledger.json";
+
+/// No budget here covers the four hours of an image.
+fn config(lab: &Lab, group: &str, dollars: u32, more: &str) {
+    write_config(lab, &[PRICES], group, &format!("budget: {{ monthly: {dollars} }}\n{more}"));
+    let text = lab.read("cluster.yaml").replace("[m7i-flex.large, m5.large]", "m5.large");
+    lab.write("cluster.yaml", &text.replace("{ uid: 2001 }", "{ uid: 2001 }, bob: {}"));
+}
+
+/// As the timer would, but now. The first start may only join a pass that began earlier.
+fn meter(controller: &Instance) {
+    controller.run(
+        "for _ in 1 2; do systemctl reset-failed cluster-tend; systemctl start cluster-tend; done",
+    );
+}
+
+fn cost(cloud: &Cloud, arguments: &str) -> Value {
+    let cost = cloud.cluster(&format!("cost {arguments}")).succeeded().json()["cost"].take();
+    let micros = |usd: &Value| (usd.as_f64().unwrap() * 1e6).round() as i64;
+    assert_eq!(
+        cost["rows"].as_array().unwrap().iter().map(|it| micros(&it["usd"])).sum::<i64>(),
+        micros(&cost["total"]),
+        "{cost}"
+    );
+    cost
+}
+
+fn row(cost: &Value, name: &str) -> f64 {
+    let found = cost["rows"].as_array().unwrap().iter().find(|it| it["name"] == name);
+    found.unwrap_or_else(|| panic!("no row {name} in {cost}"))["usd"].as_f64().unwrap()
+}
+
+/// By the cloud's own count. The first instance is the controller.
+fn billed_dollars(cloud: &Cloud) -> f64 {
+    cloud.billed_seconds()[1..].iter().map(|(_, seconds)| seconds).sum()
+}
+
+fn held(controller: &Instance) -> usize {
+    controller
+        .as_user("squeue -h -r -O reason:20,admin_comment:")
+        .lines()
+        .filter(|it| it.starts_with("JobHeldAdmin") && it.contains("budget: it could cost"))
+        .count()
+}
+
+/// With a node for each, until `idle_timeout: 2s` has passed, a job of an hour reserves $4,502, and a short one $2,520.
+pub(super) fn jobs_wait_for_money(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let group = "max: 4, idle_timeout: 2s";
+    config(lab, group, 12_500, "");
+    cloud.run("cluster up").succeeded().says("no new image").says("leaves $12500.00 for jobs");
+    let controller = cloud.host("controller");
+    cloud.faults(json!({ "drop_replies": true }));
+    controller.sh("scontrol update PartitionName=job State=DOWN");
+    let first: Vec<_> =
+        (0..4).map(|_| submit(&controller, "--exclusive -t 60 --no-requeue", LASTING)).collect();
+    submit(&controller, "--exclusive -t 60 --array 1-16", "true");
+    controller.sh("scontrol update PartitionName=job State=UP");
+    first[..2].iter().for_each(|job| drop(await_job(&controller, job, "RUNNING")));
+    meter(&controller);
+    assert_eq!((held(&controller), awake(&cloud).len()), (18, 2));
+    await_job(&controller, &first[2], "PENDING");
+    assert!(controller.sh(&format!("scontrol show job {}", first[2])).contains("Requeue=0"));
+    cloud
+        .run("cluster status")
+        .succeeded()
+        .says("it could cost $4502.00")
+        .says("18 jobs wait for money")
+        .says("of $12500.00");
+    cloud
+        .run("cluster metrics")
+        .succeeded()
+        .says("cluster_budget_waiting_jobs 18")
+        .says("cluster_meter_up 1");
+    controller.sh("grep 'the budget holds jobs back' /run/cluster-spending-alert");
+    controller.run_as_user("srun --exclusive -t 600 true").says("more than the budget has left");
+
+    await_job(&controller, &submit(&controller, "--exclusive -t 1", "true"), "COMPLETED");
+    controller.sh(&format!("scancel {} {}", first[3], first[3].parse::<u32>().unwrap() + 1));
+    cloud.faults(json!({}));
+    config(lab, group, 14_300, "");
+    cloud.cluster("up").succeeded();
+    wait_until("the job is freed", || {
+        meter(&controller);
+        held(&controller) == 0
+    });
+    await_job(&controller, &first[2], "RUNNING");
+
+    // A lower budget ends jobs, and so is asked about.
+    config(lab, group, 600, "");
+    cloud.cluster("up").exited(2).has_errors(&["confirmation-needed"]);
+    cloud.cluster("up --yes").succeeded();
+    await_none_awake(&cloud, &controller);
+    meter(&controller);
+    let (cost, billed) = (cost(&cloud, ""), billed_dollars(&cloud));
+    let total = cost["total"].as_f64().unwrap();
+    assert!(
+        cloud.billed_seconds().len() == 5 && (billed - 5.0..billed + 120.0).contains(&total),
+        "{billed} {cost}"
+    );
+    assert!(row(&cost, "alice") > 0.0 && row(&cost, "boot") > 0.0, "{cost}");
+    write_config(lab, &[PRICES], group, "");
+    cloud.cluster("plan").succeeded().says("lifts the budget of $600.00 a month");
+}
+
+/// With no budget, and at the prices of the list.
+pub(super) fn the_rows_add_up(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    lab.write("hook.sh", "#!/bin/sh\n[ $CLUSTER_NODE != job-2 ]\n");
+    write_config(
+        lab,
+        &[],
+        "max: 2, spot: true, idle_timeout: 1h",
+        "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }",
+    );
+    lab.write(
+        "cluster.yaml",
+        &lab.read("cluster.yaml")
+            .replace("{ uid: 2001 }", "{ uid: 2001 }, bob: {}")
+            .replace("[m7i-flex.large, m5.large]", "c5.xlarge"),
+    );
+    cloud.cluster("up").succeeded();
+    let controller = cloud.host("controller");
+    let alices = submit(&controller, "-w job-1 --mem 100M", LASTING);
+    let bobs = controller.sh(&format!("cd /; runuser -u bob -- sbatch --parsable -o /dev/null -w job-1 --mem 100M --wrap '{LASTING}'"));
+    for restarts in 0..2 {
+        wait_until("both run", || controller.sh("squeue -h -t R").lines().count() == 2);
+        meter(&controller);
+        if restarts == 0 {
+            cloud.move_clock(100);
+            meter(&controller);
+            controller.sh(&format!("scontrol requeue {bobs}"));
+            wait_until("it is requeued", || controller.sh("squeue -h -t R").lines().count() == 1);
+        }
+    }
+    controller.sh("scontrol update NodeName=job-2 State=POWER_UP");
+    wait_until("its set-up has failed", || {
+        controller.test("grep 'job-2: its instance is ended' /var/log/cluster-steward.log")
+    });
+    meter(&controller);
+    let [people, jobs, groups] =
+        ["user", "job", "group"].map(|by| cost(&cloud, &format!("--by {by}")));
+    assert!(
+        ["alice", "bob", "boot", "standing"].iter().all(|name| row(&people, name) > 0.0),
+        "{people}"
+    );
+    assert!(row(&jobs, &alices) > 0.0 && row(&jobs, &bobs) > 0.0 && row(&groups, "job") > 0.0);
+    let rates = controller.sh("cat /var/lib/cluster/spending/*.jsonl");
+    assert!(
+        rates.contains(r#""hourly":255000"#),
+        "a quarter of the list price, and an address: {rates}"
+    );
+    cloud
+        .run("cluster cost")
+        .succeeded()
+        .says("(boots and images)")
+        .says("estimate at the list prices");
+    cloud.run("cluster cost --month 2020-01").exited(2).says("nothing for 2020-01");
+    if let Some(directory) = std::env::var_os("CLUSTER_TESTBED_SAMPLES") {
+        controller.sh("systemctl stop cluster-tend.timer cluster-tend");
+        for name in controller.sh("ls /var/lib/cluster/spending").lines() {
+            fs_err::write(
+                std::path::Path::new(&directory).join(name),
+                controller.sh(&format!("cat /var/lib/cluster/spending/{name}")) + "\n",
+            )
+            .unwrap();
+        }
+    }
+
+    let server = WebServer::start(lab, cloud.command("exec cluster web --no-open"));
+    let browser = Browser::start(lab);
+    browser.open(&server.url);
+    browser.wait_for(&["Cost"]);
+    browser.click("Cost");
+    browser.wait_for(&["so far", "alice", "Boots and images", "estimate at list prices"]);
+}
+
+pub(super) fn nodes_end_at_the_limit_and_by_their_lease(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    // Slurm's own silence would end a node only after an hour.
+    config(lab, "max: 1, idle_timeout: 1h", 9000, "");
+    cloud.cluster("up").succeeded();
+    let controller = cloud.host("controller");
+    let job = submit(&controller, "", LASTING);
+    let await_lease = || {
+        await_job(&controller, &job, "RUNNING");
+        await_noted_as_ready(&cloud, "job-1");
+        meter(&controller);
+        cloud.host("job-1").sh("cat /run/cluster-lease");
+    };
+    let pass = |seconds| {
+        cloud.move_clock(seconds);
+        meter(&controller);
+    };
+    await_lease();
+    pass(3000);
+    assert!(state(&controller, "job-1").contains("budget: too little is left"));
+    controller.sh("systemctl stop slurmctld");
+    pass(3000);
+    pass(8680 - billed_dollars(&cloud) as i64);
+    wait_until("the node is ended", || awake(&cloud).is_empty());
+    assert!((8600.0..9000.0).contains(&billed_dollars(&cloud)), "{}", billed_dollars(&cloud));
+    controller.sh("systemctl start slurmctld");
+    wait_until("the job waits for money", || {
+        meter(&controller);
+        held(&controller) == 1
+    });
+    cloud.cluster("doctor").says("budget-low");
+
+    // The next month frees it, and has a sum of its own.
+    let month = text(&cost(&cloud, "")["month"]);
+    config(lab, "max: 1, idle_timeout: 1h, orphan_timeout: 1m", 9000, "");
+    cloud.cluster("up").succeeded();
+    pass(31 * 86_400);
+    await_lease();
+    assert!(cost(&cloud, "")["total"].as_f64() < Some(600.0));
+    assert!(cost(&cloud, &format!("--month {month}"))["total"].as_f64() > Some(8600.0));
+
+    // The role is revoked, and slurmctld goes on answering.
+    let denied =
+        |action| json!({ "action": action, "code": "UnauthorizedOperation", "status": 403 });
+    cloud.faults(
+        json!({ "errors": [denied("ec2:DescribeInstances"), denied("ec2:TerminateInstances")] }),
+    );
+    wait_until("the node has ended itself", || awake(&cloud).is_empty());
+    controller.sh("scontrol ping");
+    wait_until("there is word for the admins", || {
+        controller.test("grep 'not being counted.*not allowed' /run/cluster-spending-alert")
+    });
+}
+
+pub(super) fn nothing_resets_the_month(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let group = "max: 1, idle_timeout: 2s";
+    config(lab, group, 9000, "");
+    cloud.cluster("up").succeeded();
+    cloud.cluster("backup old.tar.gz").succeeded();
+    let total = || cost(&cloud, "")["total"].as_f64().unwrap();
+    let controller = cloud.host("controller");
+    await_job(&controller, &submit(&controller, "-t 1", "true"), "COMPLETED");
+    await_none_awake(&cloud, &controller);
+    meter(&controller);
+    let spent = total();
+    assert!(spent >= 60.0);
+    cloud.cluster("restore old.tar.gz --yes").succeeded();
+    assert_eq!(total(), spent);
+
+    let stops_launches = |why: &str| {
+        cloud.take_calls();
+        controller.sh("scontrol update NodeName=job-1 State=POWER_UP");
+        wait_until("the launch is refused", || state(&controller, "job-1").contains(why));
+        meter(&controller);
+        cloud.cluster("status").says("meter-failed").says(why);
+        assert_eq!(launches(&cloud), []);
+    };
+    controller.sh(&format!("flock /run/cluster/ledger.lock truncate -s 99 {LEDGER}"));
+    stops_launches("is damaged");
+    cloud.cluster("doctor").exited(2).has_errors(&["meter-failed"]);
+    controller.sh(&format!("rm {LEDGER}"));
+    cloud.cluster("up").succeeded().says("is missing").says("--assume-spent");
+    stops_launches("is missing");
+    cloud.cluster("up --assume-spent 8000").succeeded();
+    assert!(total() >= 8000.0);
+    let full = "cd /var/lib/cluster; cp -a spending /tmp; mount -t tmpfs -o size=64k full spending; cp -a /tmp/spending .; cat /dev/zero >spending/filler";
+    controller.run(&format!("flock /run/cluster/ledger.lock sh -c '{full}'")).says("No space left");
+    stops_launches("No space left");
+    controller.sh("flock /run/cluster/ledger.lock umount /var/lib/cluster/spending");
+
+    // What is always on must fit too, also when there is no controller to ask.
+    cloud.cluster("down --yes").succeeded().says("still-billed");
+    config(lab, group, 9000, "");
+    lab.write(
+        "cluster.yaml",
+        &lab.read("cluster.yaml")
+            .replace("monthly: 9000", "monthly: 7000")
+            .replace("m7i-flex.large: 0", "m7i-flex.large: 1"),
+    );
+    cloud.take_calls();
+    cloud.cluster("up --yes").exited(2).has_errors(&["over-budget"]);
+    assert_eq!(cloud.mutations(), [""; 0]);
+
+    // With all data gone, a backup can't know what came after it.
+    cloud.cluster("down --yes --delete-data").succeeded().says("deletes the ledger");
+    config(lab, group, 9000, "");
+    cloud.cluster("up").succeeded();
+    cloud.cluster("restore old.tar.gz --yes").succeeded().says("comes from a backup");
+    cloud.cluster("status").says("meter-failed");
+}
