@@ -16,6 +16,7 @@ aws:
   cloudwatch_logs: { retention: 90d }
   root_volume: 100GiB
   security_groups: [sg-0aa11bb22cc33dd44]
+  prices: { gp3: 0.07 }
   controller:
     instance_type: m7i.large
     elastic_ip: true
@@ -76,3 +77,4 @@ storage:
       s3: [{ url: "s3://robot-models/runs", path: /runs, export: true }]
   /old-fsx:
     lustre: { id: fs-0ee55ff66aa77bb88 }
+budget: { monthly: 20000, warn_at: 90, at_limit: stop }

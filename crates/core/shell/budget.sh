@@ -32,7 +32,8 @@ keep_job_off() { scontrol update "JobId=$1" "ExcNodeList=$2" || hold_job "$1"; }
 # take_job_back JOB MAY_REQUEUE: for one that waits for its nodes. It has not begun, so even `--no-requeue` loses nothing.
 take_job_back() {
     [ "$2" = true ] || scontrol update "JobId=$1" Requeue=1 || true
-    scontrol requeuehold "$1" || true
+    # Slurm keeps a requeued job from starting for a while, which leaves time to say where it may go.
+    scontrol requeue "$1" || true
     [ "$2" = true ] || scontrol update "JobId=$1" Requeue=0 || true
 }
 

@@ -59,18 +59,18 @@ fn held(controller: &Instance) -> usize {
         .count()
 }
 
-/// With a node for each, until `idle_timeout: 2s` has passed, a job of an hour reserves $4,502, and a short one $2,520.
+/// With a node for each, until `idle_timeout: 2s` has passed, a job of 90 minutes reserves $6,302, and a short one $2,520.
 pub(super) fn jobs_wait_for_money(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
     let group = "max: 4, idle_timeout: 2s";
-    config(lab, group, 12_500, "");
-    cloud.run("cluster up").succeeded().says("no new image").says("leaves $12500.00 for jobs");
+    config(lab, group, 15_200, "");
+    cloud.run("cluster up").succeeded().says("no new image").says("leaves $15200.00 for jobs");
     let controller = cloud.host("controller");
     cloud.faults(json!({ "drop_replies": true }));
     controller.sh("scontrol update PartitionName=job State=DOWN");
     let first: Vec<_> =
-        (0..4).map(|_| submit(&controller, "--exclusive -t 60 --no-requeue", LASTING)).collect();
-    submit(&controller, "--exclusive -t 60 --array 1-16", "true");
+        (0..4).map(|_| submit(&controller, "--exclusive -t 90 --no-requeue", LASTING)).collect();
+    submit(&controller, "--exclusive -t 90 --array 1-16", "true");
     controller.sh("scontrol update PartitionName=job State=UP");
     first[..2].iter().for_each(|job| drop(await_job(&controller, job, "RUNNING")));
     meter(&controller);
@@ -80,9 +80,9 @@ pub(super) fn jobs_wait_for_money(lab: &Lab) {
     cloud
         .run("cluster status")
         .succeeded()
-        .says("it could cost $4502.00")
+        .says("it could cost $6302.00")
         .says("18 jobs wait for money")
-        .says("of $12500.00");
+        .says("of $15200.00");
     cloud
         .run("cluster metrics")
         .succeeded()
@@ -94,7 +94,7 @@ pub(super) fn jobs_wait_for_money(lab: &Lab) {
     await_job(&controller, &submit(&controller, "--exclusive -t 1", "true"), "COMPLETED");
     controller.sh(&format!("scancel {} {}", first[3], first[3].parse::<u32>().unwrap() + 1));
     cloud.faults(json!({}));
-    config(lab, group, 14_300, "");
+    config(lab, group, 19_000, "");
     cloud.cluster("up").succeeded();
     wait_until("the job is freed", || {
         meter(&controller);
@@ -133,7 +133,7 @@ pub(super) fn the_rows_add_up(lab: &Lab) {
         "cluster.yaml",
         &lab.read("cluster.yaml")
             .replace("{ uid: 2001 }", "{ uid: 2001 }, bob: {}")
-            .replace("[m7i-flex.large, m5.large]", "c5.xlarge"),
+            .replace("[m7i-flex.large, m5.large]", "m5.large"),
     );
     cloud.cluster("up").succeeded();
     let controller = cloud.host("controller");
@@ -163,7 +163,7 @@ pub(super) fn the_rows_add_up(lab: &Lab) {
     assert!(row(&jobs, &alices) > 0.0 && row(&jobs, &bobs) > 0.0 && row(&groups, "job") > 0.0);
     let rates = controller.sh("cat /var/lib/cluster/spending/*.jsonl");
     assert!(
-        rates.contains(r#""hourly":255000"#),
+        rates.contains(r#""hourly":36250"#),
         "a quarter of the list price, and an address: {rates}"
     );
     cloud

@@ -68,7 +68,7 @@ pub(super) fn a_missing_price_stops_only_a_budget(lab: &Lab) {
         .exited(2)
         .has_errors(&["over-budget"])
         .says("$744.00 in a month of 31 days");
-    for amount in ["0", "-5", "1,000", ".inf", "lots", "[]"] {
+    for amount in ["0", "-5", "1,000", "5e2", "lots", "[]"] {
         config(lab, &[], group, &format!("budget:\n  monthly: {amount}"));
         cloud.cluster("up --yes").exited(2).has_errors(&["invalid-value"]);
     }

@@ -202,7 +202,9 @@ impl Launch<'_> {
             session.found([(*finding).clone()]);
             // An address is one node's trouble, and all else that of its group in its zone.
             let group = node.group().filter(|_| finding.code != Code::NoAddress);
-            let cause = finding.log.first().unwrap_or(&finding.message);
+            // The cloud's own words, if it was the cloud that refused.
+            let cause = finding.log.first().filter(|_| finding.code != Code::MeterFailed);
+            let cause = cause.unwrap_or(&finding.message);
             causes.entry((group, node.zone.as_ref(), cause)).or_default().push(&node.name);
         }
         for ((group, zone, cause), mut names) in causes {

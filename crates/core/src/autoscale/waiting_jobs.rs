@@ -153,7 +153,7 @@ impl<'a> Partitions<'a> {
             }
         }
         match stays_off {
-            true => script.call("release_job", [&id]).call("keep_job_off", [&id, &self.elastic]),
+            true => script.call("keep_job_off", [&id, &self.elastic]),
             false => script.call("hold_job", [&id]),
         }
     }

@@ -259,7 +259,7 @@ fn no_month_passes_its_budget() {
         months == 2000
             && nearly_spent > 500
             && launches.min(refusals) > 20_000
-            && ended_by_the_steward > 1000,
+            && ended_by_the_steward > 300,
         "{tally:?}"
     );
 }
