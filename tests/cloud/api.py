@@ -82,7 +82,9 @@ def perform(account: Account, action: str, request: Json) -> Json:
 def serve(account: Account, action: str, request: Json, region: str) -> Json:
     """A call of the product's."""
     if action.startswith("pricing:"):
-        require(region in PRICING_REGIONS, "UnknownEndpoint", f"There is no price list in {region}.")
+        require(
+            region in PRICING_REGIONS, "UnknownEndpoint", f"There is no price list in {region}."
+        )
         return perform(account, action, request)
     if region != REGION and action.startswith("s3:"):
         raise AwsError("PermanentRedirect", "The bucket is in another region.", 301)

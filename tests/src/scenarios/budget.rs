@@ -127,7 +127,9 @@ pub(super) fn the_rows_add_up(lab: &Lab) {
         lab,
         &[],
         "max: 2, spot: true, idle_timeout: 1h",
-        "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }",
+        // A node has one core.
+        "partitions: { job: { settings: { OverSubscribe: 'FORCE:2' } } }
+hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }",
     );
     lab.write(
         "cluster.yaml",
@@ -161,9 +163,9 @@ pub(super) fn the_rows_add_up(lab: &Lab) {
         "{people}"
     );
     assert!(row(&jobs, &alices) > 0.0 && row(&jobs, &bobs) > 0.0 && row(&groups, "job") > 0.0);
-    let rates = controller.sh("cat /var/lib/cluster/spending/*.jsonl");
+    let rates = controller.sh(&format!("cat {LEDGER}"));
     assert!(
-        rates.contains(r#""hourly":36250"#),
+        rates.contains(r#""hourly": 36250"#),
         "a quarter of the list price, and an address: {rates}"
     );
     cloud
@@ -262,6 +264,7 @@ pub(super) fn nothing_resets_the_month(lab: &Lab) {
     assert_eq!(total(), spent);
 
     let stops_launches = |why: &str| {
+        wait_until("the node is off", || state(&controller, "job-1").starts_with("idle~"));
         cloud.take_calls();
         controller.sh("scontrol update NodeName=job-1 State=POWER_UP");
         wait_until("the launch is refused", || state(&controller, "job-1").contains(why));

@@ -22,7 +22,8 @@ const OVERHEADS = {
  */
 export function cost({ spending, findings }, session) {
   const warnings = findings.filter((it) => ["budget-low", "meter-failed"].includes(it.code)).map(finding);
-  if (!spending) return [heading("Cost"), warnings, empty("Spending is counted where there is a `budget` or an elastic group.")];
+  if (!spending)
+    return [heading("Cost"), warnings, empty("Spending is counted where there is a `budget` or an elastic group.")];
   const { month, spent, budget, left, jobs_waiting } = spending;
   const figures = facts({
     Spent: budget ? meter(spent / budget, `${dollars(spent)} of ${dollars(budget)}`) : dollars(spent),
@@ -33,7 +34,9 @@ export function cost({ spending, findings }, session) {
     heading("Cost"),
     panel(`${month} so far`, [figures, warnings]),
     session.is_admin && statement(month),
-    empty("This is an estimate at list prices. It leaves out tax, discounts, data transfer, EFS traffic, logs, CPU credits and unused reservations."),
+    empty(
+      "This is an estimate at list prices. It leaves out tax, discounts, data transfer, EFS traffic, logs, CPU credits and unused reservations.",
+    ),
   ];
 }
 
@@ -43,7 +46,9 @@ function statement(present) {
   /** @type {import("../api.js").Resource<{ cost: Statement, findings: Finding[] }>} */
   const report = watch(`cost?by=${by}&month=${month}`);
   const [year = 0, number = 0] = present.split("-").map(Number);
-  const earlier = Array.from({ length: EARLIER_MONTHS }, (_, back) => [new Date(Date.UTC(year, number - 2 - back)).toISOString().slice(0, 7)]);
+  const earlier = Array.from({ length: EARLIER_MONTHS }, (_, back) => [
+    new Date(Date.UTC(year, number - 2 - back)).toISOString().slice(0, 7),
+  ]);
   return panel(
     "Where it went",
     loaded(report, (it) => [it.findings.map(finding), rows(it.cost)]),
@@ -63,7 +68,12 @@ function rows({ rows, total }) {
   /** @type {import("../table.js").Column<CostRow>[]} */
   const columns = [
     { title: "What", cell: name, order: name },
-    { title: `Of ${dollars(total)}`, cell: (row) => meter(row.usd / (total || 1), dollars(row.usd)), order: (row) => row.usd, class: "bar" },
+    {
+      title: `Of ${dollars(total)}`,
+      cell: (row) => meter(row.usd / (total || 1), dollars(row.usd)),
+      order: (row) => row.usd,
+      class: "bar",
+    },
   ];
   return longTable(columns, rows);
 }
