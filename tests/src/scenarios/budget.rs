@@ -174,16 +174,6 @@ hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }",
         .says("(boots and images)")
         .says("estimate at the list prices");
     cloud.run("cluster cost --month 2020-01").exited(2).says("nothing for 2020-01");
-    if let Some(directory) = std::env::var_os("CLUSTER_TESTBED_SAMPLES") {
-        controller.sh("systemctl stop cluster-tend.timer cluster-tend");
-        for name in controller.sh("ls /var/lib/cluster/spending").lines() {
-            fs_err::write(
-                std::path::Path::new(&directory).join(name),
-                controller.sh(&format!("cat /var/lib/cluster/spending/{name}")) + "\n",
-            )
-            .unwrap();
-        }
-    }
 
     let server = WebServer::start(lab, cloud.command("exec cluster web --no-open"));
     let browser = Browser::start(lab);

@@ -8,6 +8,7 @@ use crate::bed::{Cloud, Gpu, Lab, Machines, Output, TESTS};
 /// What differs from run to run or from machine to machine, and what stands in for it.
 const VARYING: &[(&str, &str)] = &[
     (r"\d{4}-\d\d-\d\d[T ][\d:.-]+(Z| UTC)?", "[TIME]"),
+    (r"prices of [\d-]+", "prices of [DATE]"),
     (r"\b\d+(\.\d+)? ?m?s\b", "[DURATION]"),
     (r"operator on [\w.-]+", "operator on [HOST]"),
     (r"\b[\d.]+ ?[MG]i?B?\b", "[SIZE]"),
