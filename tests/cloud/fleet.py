@@ -183,10 +183,13 @@ def interfaces(account: Account, subnets: dict[str, Json]) -> list[Interface]:
             reply = backend.ec2("GetManagedPrefixListEntries", PrefixListId=each["PrefixListId"])
             rule["IpRanges"] += [{"CidrIp": entry["Cidr"]} for entry in reply.get("Entries", [])]
     is_open = {id: network.has_route_out(subnet) for id, subnet in subnets.items()}
-    found = []
+    found, routed = [], network.routed_blocks(account)
     for each in instances.describe_interfaces(account, {})["NetworkInterfaces"]:
         groups = {group["GroupId"] for group in each["Groups"]}
         own = [rule for group in sorted(groups) for rule in rules[group]]
         public = each.get("Association", {}).get("PublicIp") if is_open[each["SubnetId"]] else None
-        found.append(Interface(each["PrivateIpAddress"], each["VpcId"], groups, own, public))
+        blocks = routed.get(each["NetworkInterfaceId"], [])
+        found.append(
+            Interface(each["PrivateIpAddress"], each["VpcId"], groups, own, public, blocks)
+        )
     return found

@@ -147,6 +147,9 @@ class Container(Machine):
             {f"cp -aT {self.own_image} upper" if self.own_image else ""}
             mount -t overlay -o "lowerdir=$1/root,upperdir=upper,workdir=work" overlay root
             mkdir -p root/srv/disks
+            # This machine's kernel may have no WireGuard.
+            ! grep -q '"hostname":"gateway"' seed/user-data ||
+                dpkg-deb -x "$1"/mirror/wireguard-go_*.deb root
             cp -r seed root/seed
             chroot root sh -ec 'sh /seed/prepare-instance.sh /seed
                 [ -e /usr/bin/lsblk.distrib ] || sh /seed/stand-in-udev.sh install; rm -r /seed'""",

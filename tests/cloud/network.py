@@ -63,6 +63,17 @@ def create_route(account: Account, request: Json) -> Json:
     return backend.ec2("CreateRoute", **request)
 
 
+def routed_blocks(account: Account) -> dict[str, list[str]]:
+    """By interface. An instance gets packets for others only with its check of addresses off."""
+    blocks: dict[str, list[str]] = {}
+    for route in (each for table in backend.describe("RouteTables") for each in table["Routes"]):
+        if id := route.get("NetworkInterfaceId"):
+            blocks.setdefault(id, []).append(route["DestinationCidrBlock"])
+    running = [i for i in instances.live(account) if i["State"]["Name"] == "running"] if blocks else []
+    forwarding = [n for i in running if not i["SourceDestCheck"] for n in i["NetworkInterfaces"]]
+    return {id: blocks.get(id, []) for id in (each["NetworkInterfaceId"] for each in forwarding)}
+
+
 def gateways_of(vpc: str) -> list[str]:
     gateways = backend.describe("InternetGateways", Filters=where("attachment.vpc-id", vpc))
     return [gateway["InternetGatewayId"] for gateway in gateways]

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from common import PUBLIC_PREFIX, Json
 
 OPERATOR = "203.0.113.10"
+# Where a campus's NAT moves to.
+OTHER_OUTSIDE = "203.0.113.11"
 # Also the address of the apt mirror.
 ROUTER = "192.0.2.1"
 # Where instances find AWS's API.
@@ -27,6 +29,8 @@ class Interface:
     rules: list[Json]
     # Only if the subnet has a route to a gateway.
     public_address: str | None
+    # The blocks that its VPC routes to it, if it may forward.
+    routed: list[str]
 
 
 def sh(script: str, *arguments: str, text: str = "") -> str:
@@ -51,6 +55,7 @@ class Router:
         self.name = f"{lab}-router"
         self.links = itertools.count()
         self.ruleset = ""
+        self.routed: dict[str, str] = {}
         sh(f"ip netns add {self.name}")
         self.sh(f"""echo 1 >/proc/sys/net/ipv4/ip_forward
             ip link set lo up
@@ -106,11 +111,19 @@ socket.send_fds(socket.socket(fileno=0), [b"."], [server.fileno()])"""
         if (rules := ruleset(interfaces)) != self.ruleset:
             self.sh("nft -f -", text=rules)
             self.ruleset = rules
+        routed = {block: each.address for each in interfaces for block in each.routed}
+        for block in self.routed.keys() - routed.keys():
+            self.sh(f"ip route delete {block} 2>/dev/null || true")
+        for block, address in routed.items() - self.routed.items():
+            link = f"$(ip -o route get {address} | cut -d' ' -f3)"
+            self.sh(f"ip route replace {block} via {address} dev {link} onlink")
+        self.routed = routed
 
 
 def admitted(target: Interface, interfaces: list[Interface]) -> list[str]:
     peers = {each.address: each.groups for each in interfaces if each.vpc == target.vpc}
-    peers[OPERATOR] = set()
+    peers |= {OPERATOR: set(), OTHER_OUTSIDE: set()}
+    routed = [block for each in interfaces if each.vpc == target.vpc for block in each.routed]
     lines = []
     for rule in target.rules:
         networks = [ipaddress.ip_network(each["CidrIp"], False) for each in rule["IpRanges"]]
@@ -120,6 +133,7 @@ def admitted(target: Interface, interfaces: list[Interface]) -> list[str]:
             for address, its_groups in peers.items()
             if groups & its_groups or any(ipaddress.ip_address(address) in n for n in networks)
         ]
+        sources += [b for b in routed if any(ipaddress.ip_network(b) == n for n in networks)]
         match rule["IpProtocol"]:
             case "-1":
                 traffic = ""
@@ -127,7 +141,8 @@ def admitted(target: Interface, interfaces: list[Interface]) -> list[str]:
                 traffic = f"{protocol} dport {rule['FromPort']}-{rule['ToPort']}"
             case protocol:
                 traffic = f"ip protocol {protocol}"
-        lines += [f"ip saddr {each} ip daddr {target.address} {traffic} accept" for each in sources]
+        places = ", ".join([target.address, *target.routed])
+        lines += [f"ip saddr {each} ip daddr {{ {places} }} {traffic} accept" for each in sources]
     return lines
 
 

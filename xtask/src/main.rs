@@ -20,7 +20,7 @@ use crate::apt::install;
 const USAGE: &str = "\
 cargo xtask test [ARGS]   the unit tests, then interface, then e2e
 cargo xtask e2e [ARGS]    the end-to-end scenarios; `e2e --help` tells how to choose them
-cargo xtask demo [ARGS]   a throwaway cluster; takes `--backend aws`, `-- COMMAND`
+cargo xtask demo [ARGS]   a throwaway cluster; takes `--backend aws` or `hybrid`, `-- COMMAND`
 cargo xtask bench [ARGS]  times a release build; takes `--hosts 3,16`, `--rounds 1`, `--no-aws`
 cargo xtask codegen       writes the generated pages of the manual; `test` checks them
 cargo xtask dist          a release archive for this kind of machine, in target/dist
@@ -84,7 +84,7 @@ fn run() -> Result<()> {
 fn demo(shell: &Shell, arguments: &[String]) -> Result<()> {
     let mut options = arguments.iter().take_while(|it| *it != "--");
     let (packages, tools): (_, &[_]) =
-        if options.any(|it| it.trim_start_matches("--backend=") == "aws") {
+        if options.any(|it| ["aws", "hybrid"].contains(&it.trim_start_matches("--backend="))) {
             (EVERYTHING, &[CONTAINER_TOOLS, SCENARIO_TOOLS])
         } else {
             (WITHOUT_AWS, &[CONTAINER_TOOLS])

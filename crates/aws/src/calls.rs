@@ -35,6 +35,7 @@ pub(crate) enum Need {
     Always,
     OwnNetwork,
     ElasticIp,
+    Gateway,
     Efa,
     Placement,
     Snapshot,
@@ -111,6 +112,10 @@ calls! {
             Create [AllocateAddress]
             Tagged [ReleaseAddress]
             Mixed [AssociateAddress, DisassociateAddress]
+        }
+        Gateway {
+            Tagged [DeleteRouteTable]
+            Mixed [AssociateRouteTable, CreateRouteTable, DeleteRoute, DisassociateRouteTable]
         }
         Elastic { Tagged [DeregisterImage] Mixed [CreateImage] }
         Efa { Tagged [AuthorizeSecurityGroupEgress] }

@@ -6,7 +6,7 @@ use aws_sdk_ec2::types::{self as ec2, InstanceStateName};
 use cluster_core::{
     names::fixed,
     provider::{DATA_DIRECTORY, Disk, Instance, Inventory},
-    spec::{AwsNode, AwsSpec, CONTROLLER_NAME, Host, Life, Login, Spec},
+    spec::{AwsNode, AwsSpec, Host, Life, Login, Spec},
 };
 
 use crate::{
@@ -24,6 +24,16 @@ pub(crate) fn machines(
     existing: &Existing,
     memory: &Memory,
 ) -> Inventory {
+    with_gateway_apart(aws, all_as_hosts(spec, aws, existing, memory))
+}
+
+fn with_gateway_apart(aws: &AwsSpec, mut inventory: Inventory) -> Inventory {
+    inventory.gateway = aws.gateway.as_ref().map(|_| inventory.hosts.remove(0));
+    inventory
+}
+
+/// The controller or the gateway is the first.
+fn all_as_hosts(spec: &Spec, aws: &AwsSpec, existing: &Existing, memory: &Memory) -> Inventory {
     let mut hosts: Vec<Host> = Vec::new();
     // A template counts only for the run that has woken it.
     let is_awake = |node: &AwsNode| {
@@ -40,6 +50,10 @@ pub(crate) fn machines(
             // Then only the controller need be open to the operator, and one login is asked for.
             Some(controller) => host.login.via = Some(Box::new(controller.login.clone())),
             None if spec.is_on_controller() => host.login = Login::local(),
+            // Not the lab's jump host.
+            None if node.is_gateway() => {
+                host.login.jump = aws.jump.clone().or_else(|| "none".parse().ok())
+            }
             None => host.login.jump.clone_from(&aws.jump),
         }
         hosts.push(host);
@@ -88,7 +102,7 @@ fn as_uname(architecture: &str) -> String {
 /// With disks, file systems and admins.
 pub(crate) fn whole(build: &Build) -> Inventory {
     let Build { spec, aws, existing, desired, .. } = build;
-    let mut inventory = machines(spec, aws, existing, &build.work.memory());
+    let mut inventory = all_as_hosts(spec, aws, existing, &build.work.memory());
     // The others are about to be ended.
     let kept = build.elastic_instances();
     inventory.hosts.retain(|host| {
@@ -99,7 +113,7 @@ pub(crate) fn whole(build: &Build) -> Inventory {
     });
     if let Some(controller) = inventory.hosts.first_mut().and_then(|host| host.instance.as_mut()) {
         let planned =
-            desired.launch_settings.get(CONTROLLER_NAME).map(|it| as_uname(&it.architecture));
+            desired.launch_settings.get(aws.first_name()).map(|it| as_uname(&it.architecture));
         controller.architecture = controller.architecture.take().or(planned);
     }
     inventory.reserve =
@@ -155,5 +169,5 @@ pub(crate) fn whole(build: &Build) -> Inventory {
         .filter_map(|(path, it)| Some((path.clone(), existing.lustre_for(path, it)?.location()?)));
     (inventory.lustre, inventory.has_unfinished_storage) = (lustre.collect(), build.lacks_lustre());
     inventory.admin = Some(desired.admins.permanent(existing));
-    inventory
+    with_gateway_apart(aws, inventory)
 }

@@ -3,12 +3,7 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::InstanceStateName;
-use cluster_core::{
-    finding::Result,
-    names::{ClusterName, fixed},
-    provider::Listing,
-    spec::{CONTROLLER_NAME, Region},
-};
+use cluster_core::{finding::Result, names::ClusterName, provider::Listing, spec::Region};
 
 use crate::{
     api::{Api, call, filter, pages},
@@ -43,7 +38,7 @@ fn name(resource: &impl Tagged) -> Option<ClusterName> {
 }
 
 fn listing(name: ClusterName, existing: &Existing) -> Listing {
-    let controller = existing.instance(&fixed(CONTROLLER_NAME));
+    let controller = existing.first_instance();
     let all_are = |wanted| existing.live_instances().all(|instance| state(instance) == wanted);
     let state = match controller {
         Some(_) if all_are(InstanceStateName::Running) => "running",

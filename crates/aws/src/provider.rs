@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
+    net::Ipv4Addr,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -444,6 +445,27 @@ impl Cloud for Aws {
 
     async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
         Ok(self.existing(spec).await?.billed())
+    }
+
+    async fn plan_routes(&self, spec: &Spec, lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
+        let ((existing, desired), changes) = (self.survey(spec).await?, Mutex::default());
+        self.build(&Work::dry(&changes), spec, &desired, &existing)?.route_to_lab(lab).await?;
+        Ok(std::mem::take(&mut lock(&changes)))
+    }
+
+    async fn route_to_lab(&self, spec: &Spec, lab: &[Ipv4Addr]) -> Result<()> {
+        let work = self.work();
+        let passes = async {
+            let (mut existing, desired) = self.survey(spec).await?;
+            loop {
+                self.build(&work, spec, &desired, &existing)?.route_to_lab(lab).await?;
+                if work.is_settled().await? {
+                    return Ok(());
+                }
+                existing = self.existing(spec).await?;
+            }
+        };
+        work.finish(passes.await)
     }
 
     fn on_demand(&self) -> Option<&dyn OnDemand> {

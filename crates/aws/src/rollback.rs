@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use cluster_core::{names::fixed, spec::CONTROLLER_NAME};
-
 use crate::{
     existing::Existing,
     tags::{self, Tagged},
@@ -24,6 +22,7 @@ fn fixtures(existing: &Existing) -> Vec<String> {
         ids(&existing.vpcs),
         ids(&existing.subnets),
         ids(&existing.gateways),
+        ids(&existing.route_tables),
         ids(&existing.groups),
         ids(&existing.addresses),
         ids(&existing.images),
@@ -42,7 +41,7 @@ fn fixtures(existing: &Existing) -> Vec<String> {
 impl RollbackPoint {
     pub(crate) fn of(existing: &Existing) -> Self {
         let instances = existing.live_instances().map(|it| it.id().to_owned());
-        let had_controller = existing.instance(&fixed(CONTROLLER_NAME)).is_some();
+        let had_controller = existing.first_instance().is_some();
         Self { ids: fixtures(existing).into_iter().chain(instances).collect(), had_controller }
     }
 

@@ -74,6 +74,7 @@ tagged!(
     InternetGateway.internet_gateway_id,
     KeyPairInfo.key_pair_id,
     PlacementGroup.group_id,
+    RouteTable.route_table_id,
     SecurityGroup.group_id,
     Subnet.subnet_id,
     Volume.volume_id,

@@ -1,8 +1,9 @@
 //! The one place that knows which providers there are.
 
+use async_trait::async_trait;
 use cluster_core::{
     finding::Result,
-    provider::Provider,
+    provider::{Clouds, Provider},
     spec::{AwsSpec, Spec},
 };
 use cluster_onprem_ssh::ExistingMachines;
@@ -12,10 +13,25 @@ pub(crate) use self::aws::{
 };
 use crate::output::Console;
 
-pub(crate) async fn provider(spec: &Spec, console: &Console) -> Result<Box<dyn Provider>> {
+/// The provider of the controller's site, and that of a hybrid cluster's cloud.
+pub(crate) async fn providers(
+    spec: &Spec,
+    console: &Console,
+) -> Result<(Box<dyn Provider>, Option<Box<dyn Provider>>)> {
     match &spec.aws {
-        Some(aws) => aws::provider(spec, aws, console).await,
-        None => Ok(Box::new(ExistingMachines)),
+        Some(aws) if spec.is_hybrid() => {
+            Ok((Box::new(ExistingMachines), Some(aws::provider(spec, aws, console).await?)))
+        }
+        Some(aws) => Ok((aws::provider(spec, aws, console).await?, None)),
+        None => Ok((Box::new(ExistingMachines), None)),
+    }
+}
+
+#[async_trait]
+impl Clouds for Console {
+    async fn provider(&self, spec: &Spec) -> Result<Box<dyn Provider>> {
+        let (first, cloud) = providers(spec, self).await?;
+        Ok(cloud.unwrap_or(first))
     }
 }
 

@@ -61,6 +61,10 @@ fn aws_spec(global: &Global, console: &Console) -> Result<Option<Spec>> {
     if global.config.is_none() && !global.config_path().exists() {
         return Ok(None);
     }
+    if let Some(spec) = config::load(global, global.backend, console)?.spec.filter(Spec::is_hybrid)
+    {
+        return Ok(Some(spec));
+    }
     let loaded = config::load(global, Some(Backend::Aws), console)?;
     match loaded.findings.into_iter().find(Finding::is_error) {
         Some(_) if config::load(global, None, console)?.spec.is_some_and(|s| s.aws.is_none()) => {
@@ -112,10 +116,12 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         passwords(global, console).await?,
         Arc::new(console.clone()),
     )?);
-    let provider = backend::provider(&spec, console).await?;
+    let (provider, cloud) = backend::providers(&spec, console).await?;
     let downloads = Downloads { region: spec.aws.as_ref().map(|aws| aws.region.clone()) };
     let mut context = context(&*provider, &connector, console, policy);
     context.fetcher = Some(&downloads);
+    context.clouds = Some(console);
+    context.other_sites.extend(cloud.as_deref());
     (context.options, context.file) = (command.options(), console.config_file());
     if let Command::Backup { encrypt: true, .. } = command {
         context.options.encrypt_to.extend(spec.backups.iter().flat_map(|it| it.encrypt_to.clone()));

@@ -22,6 +22,7 @@ pub(crate) fn write(global: &Global) -> Result<()> {
         (Some(Backend::Aws), Some(_)) => {
             return Err(Finding::error(Code::Usage, "`--hosts` is for the backend `ssh`"));
         }
+        (Some(Backend::Hybrid), _) => starter(&patterns)? + include_str!("starter-hybrid.yaml"),
         _ => starter(&patterns)?,
     };
     let path = global.config_path();

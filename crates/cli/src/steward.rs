@@ -1,11 +1,15 @@
-//! `cluster steward`, which runs on the controller. It reads no config file and no flag.
+//! `cluster steward`, which runs on the controller and on a gateway. It reads no config file and no flag.
 
-use std::sync::Arc;
+use std::{
+    io::{BufRead, Read, Write, stderr, stdin},
+    sync::Arc,
+};
 
 use clap::Subcommand;
 use cluster_core::{
-    finding::Result,
+    finding::{Code, Finding, Result},
     run::{Context, Outcome, steward},
+    spec::Spec,
 };
 use cluster_onprem_ssh::{OnController, Passwords, SshConnector};
 
@@ -14,6 +18,9 @@ use crate::{
     backend,
     output::{Console, StewardLog},
 };
+
+/// The longest is a log, of 2 MB before it is escaped.
+const MAX_ORDER_BYTES: u64 = 16 << 20;
 
 #[derive(Subcommand)]
 pub(crate) enum Task {
@@ -33,6 +40,8 @@ pub(crate) enum StewardCommand {
     Tend,
     /// Send what is new in the nodes' logs to the cloud
     ShipLogs,
+    /// On a gateway, carry out the lab's order on standard input
+    Serve,
 }
 
 /// Returns the exit status.
@@ -57,7 +66,11 @@ async fn work(task: &Task, console: &Console) -> Result<Outcome> {
         Passwords::default(),
         Arc::new(console.clone()),
     );
-    let (connector, provider) = (OnController(ssh?), backend::provider_for_steward(&spec).await?);
+    let connector = OnController(ssh?);
+    let provider = match steward::gateway(&connector, &spec) {
+        Some(gateway) => gateway,
+        None => backend::provider_for_steward(&spec).await?,
+    };
     let context = Context::new(&*provider, &connector, &StewardLog);
     let report = match command {
         StewardCommand::Resume(nodes) => {
@@ -68,6 +81,21 @@ async fn work(task: &Task, console: &Console) -> Result<Outcome> {
         }
         StewardCommand::Tend => steward::tend(&context, &spec).await,
         StewardCommand::ShipLogs => steward::ship_logs(&context, &spec).await,
+        StewardCommand::Serve => return serve(&context, &spec).await.map(|()| Outcome::Done),
     };
     Ok(report.outcome)
+}
+
+async fn serve(context: &Context<'_>, spec: &Spec) -> Result<()> {
+    let failed = |error| {
+        Finding::error(
+            Code::StepFailed,
+            format!("the lab's order can't be read or answered: {error}"),
+        )
+    };
+    let mut order = String::new();
+    stdin().lock().take(MAX_ORDER_BYTES).read_line(&mut order).map_err(failed)?;
+    let reply = steward::serve(context, spec, &order).await;
+    // Standard output is the steward's log, as for the other tasks.
+    stderr().write_all(reply.as_bytes()).map_err(failed)
 }

@@ -61,7 +61,7 @@ forget_host() {
 }
 
 forget_record() {
-    for name in backup-key backup-key.pub sources revisions.json record.previous.json urls.json record.json; do
+    for name in backup-key backup-key.pub cloud.json sources revisions.json record.previous.json urls.json record.json; do
         rm -rf "${STATE:?}/$name" "$STATE/$name".before-restore-*
     done
     remove_state_directory

@@ -38,6 +38,8 @@ probe() {
     show_state manifest
     show_record
     show_state people
+    show_state cloud
+    section link-key; show /etc/cluster-link/key.pub
     section backup-key; show "$STATE/backup-key.pub"
     section directory-certificate
     [ ! -e /etc/ldap/cluster-key.pem ] || sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /etc/ldap/cluster-key.pem

@@ -30,7 +30,16 @@ watch() {
     done
 }
 
-end() { echo "$1" && systemctl poweroff && exit 0; }
+end() {
+    echo "$1"
+    # A shutdown would wait for shares beyond a dead link, and Slurm must not start the jobs again while they run here.
+    if [ -n "${BEYOND_LINK:-}" ] && ! timeout 5 scontrol ping | grep -q 'is UP'; then
+        sync &
+        sleep 10
+        poweroff --force --no-sync
+    fi
+    systemctl poweroff && exit 0
+}
 
 # leave NODE REASON: a shutdown, as of a spot instance, would make its jobs fail. This requeues them.
 leave() {

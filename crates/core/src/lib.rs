@@ -46,8 +46,8 @@ pub mod provider {
             billing::{Bill, Billed, BilledMachine, Charge, Charges, Price, PriceList, Purpose},
             on_demand::{Awake, Hardware, OnDemand, Pool, PoolNetwork, Reserve},
             provider::{
-                ADMIN_KEYS_DIRECTORY, Admin, Cloud, Data, Inventory, Keyring, Listing, Milestone,
-                Proposal, Provider, SSHD_DROP_IN, Testimony, moved_share,
+                ADMIN_KEYS_DIRECTORY, Admin, Cloud, Clouds, Data, Inventory, Keyring, Listing,
+                Milestone, Proposal, Provider, SSHD_DROP_IN, Testimony, moved_share,
             },
         },
         spec::instance::{DATA_DIRECTORY, Disk, Instance},
@@ -119,7 +119,7 @@ pub mod run {
     pub mod steward {
         pub use crate::{
             autoscale::files::RUN_DIRECTORY,
-            commands::steward::{resume, ship_logs, spec, suspend, tend},
+            commands::steward::{gateway, resume, serve, ship_logs, spec, suspend, tend},
         };
     }
 }

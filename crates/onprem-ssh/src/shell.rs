@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use cluster_core::{
     finding::{Code, Finding, Result},
-    transport::{Output, Shell},
+    transport::{Output, SHELL_READY, Shell},
 };
 use russh::{Channel, ChannelMsg, client::Msg};
 use secrecy::{ExposeSecret, SecretString};
@@ -17,9 +17,6 @@ use crate::{
     settings::Settings,
 };
 
-/// Means the same to sh, fish and tcsh. What their start-up files print comes before the word.
-const SHELL: &str = "sh -c 'echo cluster-ready; exec sh -s'";
-const READY: &str = "cluster-ready\n";
 const PROMPT: &str = "cluster-sudo-asks";
 const MAX_GREETING_BYTES: usize = 1 << 20;
 
@@ -58,11 +55,15 @@ async fn start(
     mut password: Option<&SecretString>,
 ) -> Result<Start> {
     let (channel, permit) = connection.open_session().await?;
-    channel.exec(true, format!("{prefix}{SHELL}")).await.map_err(lost)?;
+    // This means the same to sh, fish and tcsh. What their start-up files print comes before the word.
+    channel
+        .exec(true, format!("{prefix}sh -c 'echo {SHELL_READY}; exec sh -s'"))
+        .await
+        .map_err(lost)?;
     let mut shell = SshShell { channel: Some(channel), status: None, _permit: permit };
     let greeting = async {
         let (mut stdout, mut stderr) = (String::new(), String::new());
-        while !stdout.ends_with(READY) {
+        while !stdout.ends_with(&format!("{SHELL_READY}\n")) {
             match shell.receive().await? {
                 Output::Stdout(bytes) => stdout += &String::from_utf8_lossy(&bytes),
                 Output::Stderr(bytes) => stderr += &String::from_utf8_lossy(&bytes),

@@ -112,6 +112,7 @@ pub async fn serve(
     let connector = Reconnecting::new(given.connector, viewer.is_admin);
     let mut context = Context::new(given.provider, &connector, &PageOperator);
     (context.fetcher, context.who) = (given.fetcher, given.who.clone());
+    context.other_sites.clone_from(&given.other_sites);
 
     let ((answers, new_questions), (orders, new_orders)) =
         (Answers::new(), mpsc::channel(WAITING_CHANGES));

@@ -64,6 +64,12 @@ pub(super) fn boot_command(host: &Host) -> Command {
     command.args(["-c", include_str!("../../shell/boot-container.sh"), "sh"]);
     command.arg(group).arg(id(host)).arg(&host.directory).arg(format!("--hostname={}", host.name));
     command.arg(format!("--bind-ro={}/mirror:/srv/mirror", host.distro.image().display()));
+    if host.lab.directory.join("campus").exists() {
+        command.arg(format!(
+            "--bind-ro={}/mirror:/srv/cloud-mirror",
+            host.distro.cloud_image().display()
+        ));
+    }
     let common = host.lab.directory.join("common");
     command.args(common.exists().then(|| format!("--bind={}:/srv/common", common.display())));
     command

@@ -1,6 +1,7 @@
 //! The test bed: real hosts, on networks that lead nowhere.
 
 mod browser;
+mod campus;
 mod cloud;
 mod container;
 mod credentials;
@@ -22,6 +23,7 @@ use std::{
 
 pub(crate) use self::{
     browser::Browser,
+    campus::Campus,
     cloud::{Cloud, Instance, Machines, TESTS, python},
     distro::Distro,
     host::{Gpu, Host},

@@ -1,6 +1,7 @@
 //! `cargo xtask demo`: the real `cluster up` on throwaway hosts, and then a shell or a command.
 
 mod cloud;
+mod hybrid;
 mod machines;
 mod port;
 
@@ -20,6 +21,8 @@ enum Backend {
     Ssh,
     /// A simulated account, with an elastic group named `cloud`
     Aws,
+    /// Two containers behind a NAT, joined to that group
+    Hybrid,
 }
 
 #[derive(clap::Args)]
@@ -41,6 +44,10 @@ impl Demo {
         match self.backend {
             Backend::Ssh => self.distro.prepare_image(),
             Backend::Aws => self.distro.prepare_cloud_image().and(bed::python("cloud")).map(drop),
+            Backend::Hybrid => {
+                self.distro.prepare_installed_image()?;
+                self.distro.prepare_cloud_image().and(bed::python("cloud")).map(drop)
+            }
         }
     }
 
@@ -57,6 +64,7 @@ impl Demo {
         match self.backend {
             Backend::Ssh => machines::run(self, &lab),
             Backend::Aws => cloud::run(self, &lab),
+            Backend::Hybrid => hybrid::run(self, &lab),
         }
     }
 

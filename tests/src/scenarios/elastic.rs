@@ -6,7 +6,7 @@ use super::account::{POLICY, config, tag, text};
 use crate::bed::{Cloud, Instance, Lab, Machines, Output, wait_until};
 
 /// Slurm's own pauses, cut short: before a requeued job may start, and after a node is ended.
-const IMPATIENT: &str = "settings: { AuthInfo: cred_expire=5, SuspendTimeout: 5, SlurmctldParameters: power_save_interval=1 }";
+pub(super) const IMPATIENT: &str = "settings: { AuthInfo: cred_expire=5, SuspendTimeout: 5, SlurmctldParameters: power_save_interval=1 }";
 const PEOPLE: &str = "users: { accounts: { alice: { uid: 2001 } } }";
 const HOOK: &str = "hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }";
 

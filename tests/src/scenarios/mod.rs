@@ -23,6 +23,7 @@ mod failures;
 mod formats;
 mod health;
 mod hostile;
+mod hybrid;
 mod identity;
 mod interruptions;
 mod isolation;
@@ -254,6 +255,11 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Slow budget::the_rows_add_up,
     Slow budget::nodes_end_at_the_limit_and_by_their_lease,
     Slow budget::nothing_resets_the_month,
+    Cloud hybrid::a_lab_gains_a_cloud_and_loses_it,
+    Slow hybrid::what_can_not_work_is_named,
+    Slow hybrid::a_job_outlives_short_outages,
+    Slow hybrid::billing_ends_in_long_outages,
+    Slow hybrid::kills_leave_one_gateway,
     Api new_account::its_limits_are_met_or_explained,
     Slow capacity::a_job_moves_to_another_zone,
     Api capacity::each_zone_has_what_its_nodes_need,

@@ -27,7 +27,9 @@ pub(crate) struct Admins {
 }
 
 fn given_file<'a>(spec: &'a Spec, aws: &'a AwsSpec) -> Option<&'a LocalPath> {
-    spec.ssh.connection.identity_file.as_ref().or(aws.identity_file.as_ref())
+    let (general, own) = (spec.ssh.connection.identity_file.as_ref(), aws.identity_file.as_ref());
+    // In a hybrid cluster, the first is the lab's.
+    if spec.is_hybrid() { own.or(general) } else { general.or(own) }
 }
 
 /// It need not exist: a second admin has a key of their own.
@@ -86,7 +88,7 @@ impl Admins {
             Ok(key) => [key].into(),
             Err(_) => usual.filter_map(|file| keyring.public_key(&file).ok()).collect(),
         };
-        Self { listed, own, admits_controller: spec.has_steward() }
+        Self { listed, own, admits_controller: spec.has_steward() && !spec.is_hybrid() }
     }
 
     /// The listed keys, and that of the key pair.

@@ -94,7 +94,7 @@ pub(crate) fn difference(instance: &Instance, node: &AwsNode, places: &Places) -
 pub(super) fn about(finding: Finding, spec: &Spec, node: &AwsNode, key: &str) -> Finding {
     let section = node
         .group
-        .map_or_else(|| "aws.controller".into(), |(name, _)| format!("aws.groups.{name}"));
+        .map_or_else(|| format!("aws.{}", node.name), |(name, _)| format!("aws.groups.{name}"));
     let keys = [format!("{section}.{key}"), format!("aws.{key}")];
     let is_given = |key: &&String| {
         spec.place(key) != key.rsplit_once('.').and_then(|(above, _)| spec.place(above))

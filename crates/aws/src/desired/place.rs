@@ -14,7 +14,7 @@ use crate::{
     api::{Api, filter, pages},
     error::Result,
     existing::Existing,
-    resources::SUBNET_BLOCK,
+    resources::Blocks,
     tags::Tagged,
 };
 
@@ -43,12 +43,13 @@ impl Place {
         let place = match &aws.subnet {
             Some(id) => borrow(api, id, aws.vpc.as_ref().map(AsRef::as_ref)).await?,
             None => {
-                let own =
-                    existing.subnets.iter().filter(|it| it.cidr_block() == Some(SUBNET_BLOCK));
+                let block = Blocks::of(aws).main();
+                let own = existing.subnets.iter().filter(|it| it.cidr_block() == Some(&block));
                 let zone = own.filter_map(Subnet::availability_zone).chain(disk_zone).next();
                 Self::own(zone.or(aws.zone.as_ref().map(AsRef::as_ref)).unwrap_or_default())
             }
         };
+        check_kind_and_network(aws, spec, existing)?;
         place.check_unmoved(existing)?;
         if let Some(zone) = aws.zone.as_ref().filter(|zone| zone.as_str() != place.zone) {
             let message =
@@ -166,6 +167,38 @@ impl Place {
         }
         Ok(())
     }
+}
+
+/// A hybrid cluster and one that is all in the cloud can't become each other, and a VPC keeps its addresses.
+fn check_kind_and_network(aws: &AwsSpec, spec: &Spec, existing: &Existing) -> Result<()> {
+    let first = existing.first_instance().and_then(|it| it.tag(crate::tags::NODE));
+    if let Some(name) = first.filter(|name| *name != aws.first_name()) {
+        let message = format!(
+            "{} has a cluster named `{}` of another backend, with a {name}",
+            aws.region, spec.name
+        );
+        let finding = Finding::error(Code::RefusedChange, message).about(spec, "backend");
+        return Err(finding
+            .remedy("use the config that made it, or give this cluster another `name`")
+            .into());
+    }
+    let wanted = aws.network.to_string();
+    let Some(block) =
+        existing.vpcs.iter().filter_map(|it| it.cidr_block()).find(|it| *it != wanted)
+    else {
+        return Ok(());
+    };
+    let remedy = match spec.is_hybrid() {
+        true => {
+            "to change it, run `cluster up --backend ssh`, which removes the cloud, and then `cluster up`"
+        }
+        false => "to change it, run `cluster down`, which keeps the data, and then `cluster up`",
+    };
+    let finding = Finding::error(
+        Code::RefusedChange,
+        format!("the cluster's network is {block}, not {wanted}"),
+    );
+    Err(finding.about(spec, "aws.network").remedy(remedy).into())
 }
 
 pub(super) fn not_in_account(api: &Api, id: impl std::fmt::Display) -> Finding {

@@ -16,7 +16,7 @@ use super::{
     place::{borrow, zone_selling},
     volumes,
 };
-use crate::{api::Api, error::Result, existing::Existing, resources::block_of, tags::Tagged};
+use crate::{api::Api, error::Result, existing::Existing, resources::Blocks, tags::Tagged};
 
 pub(crate) struct Places {
     pub(crate) main: Place,
@@ -24,6 +24,7 @@ pub(crate) struct Places {
     by_group: HashMap<String, Vec<Place>>,
     /// They must be in the zone of their volumes, which is the main one.
     servers: Vec<NodeName>,
+    blocks: Blocks,
 }
 
 impl Places {
@@ -37,7 +38,7 @@ impl Places {
     ) -> Result<Self> {
         let main = Place::main(api, aws, spec, existing).await?;
         let servers = volumes(spec).into_iter().map(|it| it.server).collect();
-        let mut places = Self { main, by_group: HashMap::new(), servers };
+        let mut places = Self { main, by_group: HashMap::new(), servers, blocks: Blocks::of(aws) };
         let vpc = places.main.borrowed.as_ref().and_then(Subnet::vpc_id);
         for (name, group) in &aws.groups {
             let mut own = try_join_all(group.subnets.iter().map(|id| borrow(api, id, vpc))).await?;
@@ -168,7 +169,8 @@ impl Places {
     pub(crate) fn block(&self, place: &Place) -> String {
         match place.borrowed.as_ref().and_then(Subnet::cidr_block) {
             Some(block) => block.into(),
-            None => block_of(&place.zone, place.zone == self.main.zone),
+            None if place.zone == self.main.zone => self.blocks.main(),
+            None => self.blocks.of_zone(&place.zone),
         }
     }
 }

@@ -26,8 +26,8 @@ pub(crate) struct Wanted {
 pub(crate) fn volumes(spec: &Spec) -> Vec<Wanted> {
     let mut data = Ebs::default();
     data.size = spec.aws.as_ref().map(|aws| aws.controller.data_volume);
-    let mut volumes =
-        vec![Wanted { path: fixed(DATA_DIRECTORY), ebs: data, server: fixed(CONTROLLER_NAME) }];
+    let first = fixed(spec.aws.as_ref().map_or(CONTROLLER_NAME, |aws| aws.first_name()));
+    let mut volumes = vec![Wanted { path: fixed(DATA_DIRECTORY), ebs: data, server: first }];
     for (path, share) in &spec.storage {
         if let Some(Backing::Ebs(ebs)) = &share.backing {
             let server = share.server.clone().unwrap_or_else(|| fixed(CONTROLLER_NAME));

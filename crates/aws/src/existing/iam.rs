@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_iam::types::InstanceProfile;
-use cluster_core::{
-    names::ClusterName,
-    spec::{CONTROLLER_NAME, Region},
-};
+use cluster_core::{names::ClusterName, spec::Region};
 use percent_encoding::percent_decode_str;
 
 use crate::{
@@ -51,7 +48,7 @@ async fn role(api: &Api, name: String) -> Result<Role> {
         pages!(ListAttachedRolePolicies, request, attached_policies, marker => set_marker);
     let attached = unless(attached.await, Refusal::is_not_found)?;
     let policies = attached.into_iter().filter_map(|policy| policy.policy_arn).collect();
-    let is_controllers = name.ends_with(&format!("-{CONTROLLER_NAME}"));
+    let is_controllers = super::FIRST_NAMES.iter().any(|it| name.ends_with(&format!("-{it}")));
     let mut inline = BTreeMap::new();
     for policy in [BUCKETS_POLICY].into_iter().chain(is_controllers.then_some(STEWARD_POLICY)) {
         let request = api.iam.get_role_policy().role_name(&name).policy_name(policy);

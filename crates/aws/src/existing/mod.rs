@@ -16,8 +16,8 @@ use aws_sdk_efs::types::{
 };
 use aws_sdk_iam::types::InstanceProfile;
 use cluster_core::{
-    names::{ClusterId, ClusterName, NodeName},
-    spec::{Backing, Ebs, Efs, Spec},
+    names::{ClusterId, ClusterName, NodeName, fixed},
+    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, GATEWAY_NAME, Spec},
 };
 use futures::future::try_join_all;
 
@@ -31,6 +31,9 @@ use crate::{
     error::{Refusal, Result, unless},
     tags::{self, Tagged},
 };
+
+/// What the instance that is in no group can be called.
+pub(crate) const FIRST_NAMES: [&str; 2] = [CONTROLLER_NAME, GATEWAY_NAME];
 
 /// Each list is sorted by id, so that every run chooses alike among duplicates.
 #[derive(Default)]
@@ -248,6 +251,7 @@ impl Existing {
         let details = try_join_all(efs.into_iter().map(|about| file_system(api, name, about)));
         let (volumes, tables, file_systems) = tokio::try_join!(volumes, tables, details)?;
         (self.borrowed_volumes, self.route_tables) = (volumes, tables);
+        self.route_tables.sort_by(|a, b| a.id().cmp(b.id()));
         (self.file_systems, self.borrowed_file_systems) =
             file_systems.into_iter().partition(|found| found.about.belongs_to(name));
         Ok(())
@@ -291,6 +295,16 @@ impl Existing {
         named.min_by_key(|instance| instance.tag(tags::HOST_KEY).is_none())
     }
 
+    /// The controller, or else the gateway.
+    pub(crate) fn first_instance(&self) -> Option<&Instance> {
+        FIRST_NAMES.into_iter().find_map(|name| self.instance(&fixed(name)))
+    }
+
+    /// The route tables that we have made, and not a VPC's main one.
+    pub(crate) fn own_route_tables(&self) -> impl Iterator<Item = &RouteTable> {
+        self.route_tables.iter().filter(|table| table.tag(tags::ID).is_some())
+    }
+
     pub(crate) fn all_file_systems(&self) -> impl Iterator<Item = &FileSystem> {
         self.file_systems.iter().chain(&self.borrowed_file_systems)
     }
@@ -326,6 +340,8 @@ impl Existing {
 
 pub(crate) fn describe_volume(volume: &Volume) -> String {
     let purpose = match volume.tag(tags::SHARE).unwrap_or_default() {
+        // No controller's is so small.
+        cluster_core::provider::DATA_DIRECTORY if volume.size() == Some(1) => "the ledger",
         cluster_core::provider::DATA_DIRECTORY => "homes, plain shares and Slurm's state",
         path => path,
     };

@@ -1,17 +1,13 @@
-//! The controller's Elastic IP.
+//! The Elastic IP of the controller or the gateway.
 
 use aws_sdk_ec2::types::{Address, DomainType, InstanceStateName, ResourceType};
-use cluster_core::{
-    names::fixed,
-    run::{Action, Change},
-    spec::CONTROLLER_NAME,
-};
+use cluster_core::run::{Action, Change};
 
 use super::{Build, Removal};
 use crate::{api::order, error::Result, existing::state, tags::Tagged};
 
-fn change(action: Action) -> Change {
-    Change::new(CONTROLLER_NAME, action, "Elastic IP")
+fn change(holder: &str, action: Action) -> Change {
+    Change::new(holder, action, "Elastic IP")
 }
 
 fn association(address: &Address) -> Option<&str> {
@@ -34,7 +30,7 @@ impl<'a> Build<'a> {
 
     pub(super) async fn elastic_ip(&self) -> Result<()> {
         let (ec2, address) = (&self.api.ec2, self.address());
-        let controller = self.existing.instance(&fixed(CONTROLLER_NAME));
+        let controller = self.existing.first_instance();
         let running = controller.filter(|instance| state(instance) == InstanceStateName::Running);
         let shown = running.map(|instance| instance.public_ip_address());
         if !self.aws.controller.elastic_ip {
@@ -50,7 +46,7 @@ impl<'a> Build<'a> {
             let request = ec2.allocate_address().domain(DomainType::Vpc);
             let request = request.tag_specifications(self.tags("").on(ResourceType::ElasticIp));
             self.work
-                .change(change(Action::Create), self.key_pair_id(), |_| {
+                .change(change(self.aws.first_name(), Action::Create), self.key_pair_id(), |_| {
                     order!(AllocateAddress, request)
                 })
                 .await?;
@@ -67,7 +63,9 @@ impl<'a> Build<'a> {
             let associate = |(id, instance)| {
                 order!(AssociateAddress, request.allocation_id(id).instance_id(instance))
             };
-            self.work.change(change(Action::Attach), needs, associate).await?;
+            self.work
+                .change(change(self.aws.first_name(), Action::Attach), needs, associate)
+                .await?;
         } else if shown != address.map(Address::public_ip) {
             self.work.wait_for("controller's Elastic IP");
         }
@@ -83,12 +81,14 @@ impl Removal<'_> {
             if association.is_some() {
                 let detach =
                     |id| order!(DisassociateAddress, ec2.disassociate_address().association_id(id));
-                self.work.change(change(Action::Detach), association, detach).await?;
+                self.work
+                    .change(change(self.first_name(), Action::Detach), association, detach)
+                    .await?;
             }
             let release = |id| order!(ReleaseAddress, ec2.release_address().allocation_id(id));
             self.work
                 .change(
-                    change(Action::Remove),
+                    change(self.first_name(), Action::Remove),
                     association.is_none().then(|| address.id()),
                     release,
                 )

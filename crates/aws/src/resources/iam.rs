@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use aws_sdk_ec2::types::{IamInstanceProfileSpecification, Instance};
 use cluster_core::{
     run::Action,
-    spec::{AwsNode, CONTROLLER_NAME, Life},
+    spec::{AwsNode, Life},
 };
 
 use super::{Build, Removal};
@@ -74,7 +74,7 @@ impl Build<'_> {
     }
 
     pub(crate) async fn grant_controller_role(&self) -> Result<()> {
-        let (iam, name) = (&self.api.iam, self.unique_name(CONTROLLER_NAME));
+        let (iam, name) = (&self.api.iam, self.unique_name(self.aws.first_name()));
         let role = self.existing.roles.iter().find(|role| role.name == name);
         if !needs(self.spec, Need::Steward) {
             return Ok(());
@@ -88,7 +88,11 @@ impl Build<'_> {
             order!(PutRolePolicy, request.policy_document(wanted.to_string())).await
         };
         self.work
-            .change(self.change(Action::Update, "controller's rights"), role.map(drop), put)
+            .change(
+                self.change(Action::Update, format!("{}'s rights", self.aws.first_name())),
+                role.map(drop),
+                put,
+            )
             .await
     }
 

@@ -4,7 +4,7 @@ use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use cluster_core::{
     names::NodeName,
     run::{Action, Change},
-    spec::{AwsNode, CONTROLLER_NAME},
+    spec::AwsNode,
 };
 use futures::{FutureExt, StreamExt, stream};
 
@@ -13,7 +13,7 @@ use crate::{
     api::{Api, order},
     desired::difference,
     error::{Error, Result},
-    existing::{Existing, is_elastic, is_live, state},
+    existing::{Existing, FIRST_NAMES, is_elastic, is_live, state},
     tags::{self, Tagged},
     work::Work,
 };
@@ -92,7 +92,7 @@ pub(super) fn allow_no_capacity(work: &Work, node: &NodeName, result: Result<()>
 
 pub(super) fn give_up(work: &Work, node: &NodeName, error: Error) -> Result<()> {
     let finding = cluster_core::finding::Finding::from(error).on(node);
-    if node.as_str() == CONTROLLER_NAME {
+    if FIRST_NAMES.contains(&node.as_str()) {
         return Err(finding.into());
     }
     work.memory().failed.insert(node.clone(), finding);
@@ -129,7 +129,7 @@ pub(super) async fn start_one(api: &Api, work: &Work<'_>, instance: &Instance) -
 pub(crate) async fn start(api: &Api, work: &Work<'_>, existing: &Existing) -> Result<()> {
     let mut instances: Vec<_> = existing.live_instances().filter(|it| !is_elastic(it)).collect();
     // If there is no room for the controller, nothing else should cost money.
-    instances.sort_by_key(|instance| node_of(instance) != CONTROLLER_NAME);
+    instances.sort_by_key(|instance| !FIRST_NAMES.contains(&node_of(instance)));
     for instance in instances {
         let Ok(node) = node_of(instance).parse() else { continue };
         if !work.memory().failed.contains_key(&node) {
@@ -142,7 +142,7 @@ pub(crate) async fn start(api: &Api, work: &Work<'_>, existing: &Existing) -> Re
 /// Whether it has more than its root disk, and so may serve shares. Servers go last, so that
 /// their clients can finish writing and unmount.
 fn serves(instance: &Instance) -> bool {
-    node_of(instance) == CONTROLLER_NAME || instance.block_device_mappings().len() > 1
+    FIRST_NAMES.contains(&node_of(instance)) || instance.block_device_mappings().len() > 1
 }
 
 /// One pass of `stop`.

@@ -126,7 +126,11 @@ impl<'a> Build<'a> {
         let is_placed = placement.as_ref().is_none_or(|name| self.has_placement_group(name));
         Some(LaunchNeeds {
             key_pair_id: self.key_pair_id().filter(|_| is_placed)?,
-            subnet: self.subnet(place)?,
+            subnet: if node.is_gateway() {
+                self.connected_gateway_subnet()?
+            } else {
+                self.subnet(place)?
+            },
             groups: self.security_groups(node)?,
             profile: self.profile(node)?,
             placement: placement.or(self

@@ -10,6 +10,7 @@ mod image;
 mod instance;
 mod key_pair;
 mod launch;
+mod link;
 mod log_group;
 mod lustre;
 mod network;
@@ -26,7 +27,7 @@ use cluster_core::{
     names::{ClusterName, join},
     provider::{Data, Keyring},
     run::{Action, Change},
-    spec::{AwsSpec, Life, Spec},
+    spec::{AwsSpec, CONTROLLER_NAME, GATEWAY_NAME, Life, Spec},
 };
 use futures::FutureExt;
 use sha2::{Digest, Sha256};
@@ -35,7 +36,7 @@ pub(crate) use self::{
     efs::location,
     instance::{start, stop, terminate},
     log_group::{log_group_name, store_lines},
-    network::{SUBNET_BLOCK, block_of},
+    network::Blocks,
 };
 use crate::{
     api::Api,
@@ -75,6 +76,7 @@ impl<'a> Build<'a> {
             self.key_pair().boxed(),
             self.network().boxed(),
             self.security_group().boxed(),
+            self.gateway_network().boxed(),
             self.placement_groups().boxed(),
             self.roles().boxed(),
             self.instances(&spares).boxed(),
@@ -101,6 +103,8 @@ impl<'a> Build<'a> {
             self.gateway().map(Tagged::id),
             self.group().map(Tagged::id),
             self.address().map(Tagged::id),
+            self.gateway_subnet(),
+            self.gateway_table().map(Tagged::id),
         ];
         let instances =
             nodes.iter().filter_map(|node| self.existing.instance(&node.name)).map(Tagged::id);
@@ -191,6 +195,16 @@ impl Removal<'_> {
                 .existing
                 .own_lustre()
                 .all(|it| !self.deletes_lustre(it) || it.about.vpc_id() != vpc)
+    }
+
+    /// The controller's or the gateway's, also once that is terminated.
+    fn first_name(&self) -> &'static str {
+        let had_gateway = self
+            .existing
+            .instances
+            .iter()
+            .any(|it| it.tag(crate::tags::NODE) == Some(GATEWAY_NAME));
+        if had_gateway { GATEWAY_NAME } else { CONTROLLER_NAME }
     }
 
     fn removal(&self, resource: impl Into<String>) -> Change {

@@ -1,8 +1,13 @@
 //! A network of the cluster's own: a VPC, a subnet in each zone, a gateway and a route. A user's network is
 //! never changed.
 
+use std::net::Ipv4Addr;
+
 use aws_sdk_ec2::types::{InternetGateway, ResourceType, Subnet, Vpc};
-use cluster_core::run::{Action, Change};
+use cluster_core::{
+    run::{Action, Change},
+    spec::AwsSpec,
+};
 use futures::FutureExt;
 
 use super::{Build, Removal};
@@ -14,15 +19,39 @@ use crate::{
     work::all,
 };
 
-/// Out of the way of Docker's networks and of the usual VPCs.
-const VPC_BLOCK: &str = "10.188.0.0/16";
-pub(crate) const SUBNET_BLOCK: &str = "10.188.0.0/18";
-const EVERYWHERE: &str = "0.0.0.0/0";
+pub(super) const EVERYWHERE: &str = "0.0.0.0/0";
 
-/// Each zone has a block of its own after the main one, so adding a zone moves no other.
-pub(crate) fn block_of(zone: &str, is_main: bool) -> String {
-    let letter = zone.bytes().last().unwrap_or(b'a').saturating_sub(b'a') % 12;
-    if is_main { SUBNET_BLOCK.into() } else { format!("10.188.{}.0/20", 64 + 16 * letter) }
+/// How the /16 of a network of our own is divided.
+#[derive(Clone, Copy)]
+pub(crate) struct Blocks {
+    start: [u8; 2],
+    has_gateway: bool,
+}
+
+impl Blocks {
+    pub(crate) fn of(aws: &AwsSpec) -> Self {
+        let [first, second, ..] = aws.network.addr().octets();
+        Self { start: [first, second], has_gateway: aws.gateway.is_some() }
+    }
+
+    fn address(self, third: u8, fourth: u8) -> Ipv4Addr {
+        Ipv4Addr::new(self.start[0], self.start[1], third, fourth)
+    }
+
+    /// With a gateway, its second half is left for that.
+    pub(crate) fn main(self) -> String {
+        format!("{}/{}", self.address(0, 0), if self.has_gateway { 19 } else { 18 })
+    }
+
+    /// Each zone has a block of its own after the main one, so adding a zone moves no other.
+    pub(crate) fn of_zone(self, zone: &str) -> String {
+        let letter = zone.bytes().last().unwrap_or(b'a').saturating_sub(b'a') % 12;
+        format!("{}/20", self.address(64 + 16 * letter, 0))
+    }
+
+    pub(super) fn of_gateway(self) -> String {
+        format!("{}/28", self.address(32, 0))
+    }
 }
 
 pub(super) fn attached_to(gateway: &InternetGateway) -> Option<&str> {
@@ -54,8 +83,11 @@ impl<'a> Build<'a> {
     }
 
     pub(super) fn subnet(&self, place: &'a Place) -> Option<&'a str> {
-        let is_there =
-            |it: &&Subnet| it.vpc_id() == self.vpc() && it.availability_zone() == Some(&place.zone);
+        let is_there = |it: &&Subnet| {
+            it.vpc_id() == self.vpc()
+                && it.availability_zone() == Some(&place.zone)
+                && Some(it.id()) != self.gateway_subnet()
+        };
         let own = || self.existing.subnets.iter().find(is_there);
         place.borrowed.as_ref().or_else(own).map(Tagged::id)
     }
@@ -81,7 +113,7 @@ impl<'a> Build<'a> {
         if vpc.is_none() {
             let request = ec2
                 .create_vpc()
-                .cidr_block(VPC_BLOCK)
+                .cidr_block(self.aws.network.to_string())
                 .tag_specifications(tags.on(ResourceType::Vpc));
             steps.push(
                 work.change(self.change(Action::Create, "VPC"), key_pair_id, |_| {
@@ -198,9 +230,11 @@ impl Removal<'_> {
             work.change(self.removal("internet gateway"), vpc.is_none().then_some(id), delete)
                 .await?;
         }
+        self.route_tables().await?;
         for vpc in existing.vpcs.iter().filter(|vpc| self.removes(*vpc)) {
             let id = Some(vpc.id());
             let is_empty = existing.subnets.iter().all(|subnet| subnet.vpc_id() != id)
+                && existing.own_route_tables().all(|table| table.vpc_id() != id)
                 && existing.groups.iter().all(|group| group.vpc_id() != id)
                 && existing.gateways.iter().all(|gateway| attached_to(gateway) != id);
             work.change(self.removal("VPC"), id.filter(|_| is_empty), |id| {

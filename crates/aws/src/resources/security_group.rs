@@ -16,7 +16,7 @@ use crate::{
 };
 
 const SSH: i32 = 22;
-const ANY_PROTOCOL: &str = "-1";
+pub(super) const ANY_PROTOCOL: &str = "-1";
 
 fn ssh_from(source: &str) -> IpPermission {
     let rule = IpPermission::builder().ip_protocol("tcp").from_port(SSH).to_port(SSH);

@@ -11,6 +11,8 @@ use serde_json::json;
 
 use crate::desired::USER;
 
+/// The usual 1000 is that of someone in the lab, whose jobs would then run as this admin.
+const UID_BESIDE_A_LAB: u32 = 64_031;
 /// Without it, a mount whose server is gone holds a shutdown up for 30 minutes.
 const QUICK_POWEROFF: &str = "[Unit]\nJobTimeoutSec=3min\nJobTimeoutAction=poweroff-immediate\n";
 
@@ -39,6 +41,9 @@ pub(super) fn user_data<'a>(
             },
         ],
     });
+    if spec.is_hybrid() {
+        config["user"]["uid"] = json!(UID_BESIDE_A_LAB);
+    }
     // One whose set-up nobody finishes ends itself, also after a reboot. A node's watchdog takes over from this.
     let deadline = match node.life {
         Life::Elastic if spec.budget.is_some() => Some(spec.first_lease().as_secs()),

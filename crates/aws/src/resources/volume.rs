@@ -8,7 +8,6 @@ use cluster_core::{
     names::join,
     provider::{DATA_DIRECTORY, Data},
     run::{Action, Change},
-    spec::CONTROLLER_NAME,
 };
 
 use super::{Build, Removal, token};
@@ -23,9 +22,10 @@ use crate::{
 /// How often the volume of one share can be deleted by hand and made anew within a day.
 const MOST_ATTEMPTS: u8 = 5;
 
-fn change(path: &str, action: Action, detail: &str) -> Change {
+/// `first` is the name of the instance that has the data volume.
+fn change(first: &str, path: &str, action: Action, detail: &str) -> Change {
     match path {
-        DATA_DIRECTORY => Change::new(CONTROLLER_NAME, action, format!("data volume{detail}")),
+        DATA_DIRECTORY => Change::new(first, action, format!("data volume{detail}")),
         _ => Change::new(path, action, format!("volume{detail}")),
     }
 }
@@ -61,7 +61,7 @@ impl Build<'_> {
                 let create = |key_pair_id| self.create_volume(key_pair_id, &wanted);
                 self.work
                     .change(
-                        change(wanted.path.as_str(), Action::Create, &size),
+                        change(self.aws.first_name(), wanted.path.as_str(), Action::Create, &size),
                         self.key_pair_id(),
                         create,
                     )
@@ -95,6 +95,7 @@ impl Build<'_> {
             new.throughput.map(|it| format!("{it} MiB/s")),
         ];
         let change = change(
+            self.aws.first_name(),
             wanted.path.as_str(),
             Action::Update,
             &format!(" to {}", join(parts.iter().flatten(), ", ")),
@@ -194,7 +195,9 @@ impl Build<'_> {
             )
             .await
         };
-        self.work.change(change(path.as_str(), Action::Attach, ""), needs, attach).await
+        self.work
+            .change(change(self.aws.first_name(), path.as_str(), Action::Attach, ""), needs, attach)
+            .await
     }
 }
 
@@ -235,7 +238,11 @@ impl Removal<'_> {
                 let path = noted.or(volume.tag(tags::SHARE)).unwrap_or_default();
                 let detach = |id| order!(DetachVolume, ec2.detach_volume().volume_id(id));
                 self.work
-                    .change(change(path, Action::Detach, ""), Some(volume.id()), detach)
+                    .change(
+                        change(self.first_name(), path, Action::Detach, ""),
+                        Some(volume.id()),
+                        detach,
+                    )
                     .await?;
             }
         }
@@ -252,7 +259,12 @@ impl Removal<'_> {
                     .remedy("detach it first")
                     .into());
             }
-            let change = change(volume.tag(tags::SHARE).unwrap_or_default(), Action::Remove, "");
+            let change = change(
+                self.first_name(),
+                volume.tag(tags::SHARE).unwrap_or_default(),
+                Action::Remove,
+                "",
+            );
             let delete = |id| order!(DeleteVolume, ec2.delete_volume().volume_id(id));
             let is_free = holder.is_none() && volume.state() != Some(&VolumeState::Deleting);
             self.work.change(change, is_free.then(|| volume.id()), delete).await?;

@@ -14,7 +14,7 @@ pub(crate) struct Global {
     #[arg(short, long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// Where the machines come from
-    #[arg(long, global = true, value_name = "ssh|aws")]
+    #[arg(long, global = true, value_name = "ssh|aws|hybrid")]
     pub(crate) backend: Option<Backend>,
     /// Use these hosts, with or without a config; the first is the controller
     #[arg(long, global = true, value_name = "A,B,C", value_parser = Hosts::parse)]

@@ -135,7 +135,13 @@ fn result(report: &Report, summary: Summary) -> String {
         Summary::Valid(spec) => format!(
             "The config is valid: `{}`, with {}.\n",
             spec.name,
-            count(spec.aws.as_ref().map_or(spec.ssh.hosts.len(), |aws| aws.nodes().len()), "host")
+            count(
+                spec.aws
+                    .as_ref()
+                    .filter(|_| !spec.is_hybrid())
+                    .map_or(spec.ssh.hosts.len(), |aws| aws.nodes().len()),
+                "host"
+            )
         ),
         Summary::Config => match &report.revisions {
             Some(all) => revisions(all),
@@ -171,6 +177,15 @@ fn result(report: &Report, summary: Summary) -> String {
             format!("Cluster `{name}` is down. Made {changed}.\n")
         }
         Summary::Stop if done && report.changes.is_empty() => "Nothing is running.\n".into(),
+        Summary::Stop
+            if done
+                && report
+                    .changes
+                    .iter()
+                    .any(|it| it.target == cluster_core::spec::GATEWAY_NAME) =>
+        {
+            format!("The cloud of `{name}` is stopped.\n")
+        }
         Summary::Stop if done => format!("Cluster `{name}` is stopped.\n"),
         Summary::Audit => match report.people.as_deref().unwrap_or_default() {
             [] if done => ALIGNED.into(),

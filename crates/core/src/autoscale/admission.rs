@@ -1,134 +1,137 @@
-//! Which of the nodes that Slurm asks for the budget can pay for.
+//! Gets machines for the nodes that the budget can pay for. This runs where the ledger is.
 
-use std::cmp::Reverse;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
-    ledger_files::OpenLedger,
-    meter::{count, terms},
-    waiting_jobs::{Partitions, Queue, review},
+    gateway::{Machines, Order, client::Gateway},
+    meter::{Look, count, terms},
 };
 use crate::{
     cluster::Node,
-    host::{
-        remote::Remote,
-        script::{self, Script},
-    },
     model::{
         finding::{Code, Result},
-        hostlist,
+        money::Money,
         names::NodeName,
     },
-    session::{
-        Session,
-        slurmctld::{controller_stopped, order_slurm},
-    },
+    session::Session,
     sites::provider::Inventory,
-    slurm::expand_nodes,
-    spending::budget::Request,
+    spending::budget::{LAUNCH_WINDOW, Request},
 };
 
 /// What the budget has said to a launch.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Admission {
     /// The nodes that may get a machine.
-    pub(super) paid_for: Vec<NodeName>,
-    /// Those that may not. Their jobs wait, and Slurm has been told that they are off.
+    paid_for: Vec<NodeName>,
+    /// Those that may not.
     pub(super) refused: Vec<NodeName>,
-    /// The moment of the ledger's entries.
-    at: u64,
+    /// The jobs that do not fit, each by its place among those that asked, with what it could cost.
+    pub(super) too_dear: Vec<(usize, Money)>,
+    /// The ledger with its new entries. `None` if nothing had to be paid for.
+    pub(super) look: Option<Look>,
 }
 
-/// Enters the launches of `wanted` in the ledger, job by job, as far as the money goes. `nodes` are all that the record has.
-pub(super) async fn admit(
-    session: &mut Session<'_>,
-    controller: &Remote,
-    nodes: &[Node],
-    wanted: &[&Node],
-) -> Result<Admission> {
-    let spec = session.spec;
-    if spec.budget.is_none() {
-        return Ok(Admission::default());
+/// The outcome of [`launch_machines`]. The nodes that the budget has refused are not among the machines.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Launched<T> {
+    pub(super) admission: Admission,
+    pub(super) machines: Result<T>,
+}
+
+impl<T> Launched<T> {
+    pub(super) fn try_map<U>(self, convert: impl FnOnce(T) -> Result<U>) -> Launched<U> {
+        Launched { admission: self.admission, machines: self.machines.and_then(convert) }
     }
-    let Some((mut open, _)) = count(session).await? else { return Ok(Admission::default()) };
+}
+
+/// `jobs` are those that have been given any of `wanted`, the most urgent first.
+pub(super) async fn launch_machines(
+    session: &mut Session<'_>,
+    wanted: &[&Node],
+    jobs: Vec<Request>,
+) -> Result<Launched<Inventory>> {
+    if let Some(gateway) = Gateway::of(session) {
+        let nodes = wanted.iter().map(|it| it.name.clone()).collect();
+        let launched: Launched<Machines> = gateway.ask(&Order::Launch { nodes, jobs }).await?;
+        return Ok(launched.try_map(|it| gateway.inventory(session.spec, it)));
+    }
+    let (site, mut spec) = (session.sites.elastic_site()?, session.spec.clone());
+    let deadline = Instant::now() + Duration::from_secs(LAUNCH_WINDOW);
+    let mut admission = admit(session, wanted, &jobs).await?;
+    spec.scope.paid_for.clone_from(&admission.paid_for);
+    let admitted = wanted.iter().filter(|it| !admission.refused.contains(&it.name));
+    let admitted = Vec::from_iter(admitted.map(|it| (it.name.clone(), it.address)));
+    let machines = match spec.budget {
+        None => site.wake(&spec, &admitted).await,
+        Some(_) if admitted.is_empty() => Ok(Inventory::default()),
+        // The ledger has made room only for launches within this time. The timer asks for the rest again.
+        Some(_) => match timeout_at(deadline, site.wake(&spec, &admitted)).await {
+            Ok(Ok(inventory)) => {
+                let settled = admission.settle(session, &inventory).await;
+                session.found(settled.err());
+                Ok(inventory)
+            }
+            other => other.unwrap_or_else(|_| Ok(Inventory::default())),
+        },
+    };
+    Ok(Launched { admission, machines })
+}
+
+/// Enters the launches of `wanted` in the ledger, job by job, as far as the money goes.
+async fn admit(session: &Session<'_>, wanted: &[&Node], jobs: &[Request]) -> Result<Admission> {
+    let (spec, mut admission) = (session.spec, Admission::default());
+    if spec.budget.is_none() {
+        return Ok(admission);
+    }
+    let Some(mut open) = count(session).await? else { return Ok(admission) };
     let has_machine =
         |node: &&Node| open.ledger.machines.iter().any(|it| it.period.node == node.name);
     let new: Vec<_> = wanted.iter().copied().filter(|it| !has_machine(it)).collect();
     let tariff = open.tariff.clone();
     let Some(terms) = terms(spec, &tariff).filter(|_| !new.is_empty()) else {
-        return Ok(Admission::default());
+        return Ok(admission);
     };
-    let queue = Queue::fetch(controller).await?.ok_or_else(|| controller_stopped(controller))?;
-    let mut jobs = Vec::from_iter(queue.placed());
-    jobs.sort_by_key(|it| (Reverse(it.record.priority), it.record.number));
-
-    let place = |node: &Node| Some((node.name.clone(), node.group()?.clone()));
-    let (partitions, mut script) = (Partitions::new(nodes), Script::new(script::BUDGET));
-    let (mut admission, mut asked_for) =
-        (Admission { at: open.ledger.now, ..Admission::default() }, Vec::new());
-    for job in jobs {
-        let names = Vec::from_iter(expand_nodes(&job.record.nodes));
-        let is_its = |node: &&Node| names.iter().any(|it| it == node.name.as_str());
-        let Some(group) = new.iter().copied().filter(is_its).find_map(Node::group) else {
+    let is_for = |job: &Request, node: &Node| job.nodes.iter().any(|(name, _)| *name == node.name);
+    for (index, job) in jobs.iter().enumerate() {
+        let its_new =
+            Vec::from_iter(new.iter().filter(|it| is_for(job, it)).map(|it| it.name.clone()));
+        if its_new.is_empty() {
             continue;
-        };
-        let its_new = new.iter().copied().filter(is_its).map(|it| it.name.clone());
-        asked_for.extend(its_new.clone());
-        let request = Request {
-            nodes: nodes.iter().filter(is_its).filter_map(place).collect(),
-            seconds: job.record.seconds_allowed,
-        };
-        match open.ledger.reserve(terms, &request) {
+        }
+        match open.ledger.reserve(terms, job) {
             Ok(()) => admission.paid_for.extend(its_new),
-            Err(cost) => {
-                session.working(
-                    &controller.label,
-                    &format!("job {} could cost {cost}, and waits for money", job.record.id),
-                );
-                script = partitions.make_wait(script, job, group, cost);
-            }
+            Err(cost) => admission.too_dear.push((index, cost)),
         }
     }
     // An admin has asked for these, or their job has gone.
-    for node in new.iter().filter(|it| !asked_for.contains(&it.name)) {
+    for node in new.iter().filter(|node| !jobs.iter().any(|job| is_for(job, node))) {
         let request = Request { nodes: Vec::from_iter(place(node)), seconds: Some(0) };
         admission
             .paid_for
             .extend(open.ledger.reserve(terms, &request).ok().map(|()| node.name.clone()));
     }
     open.save()?;
-    let room = open.ledger.room_for_launches(terms);
-    drop(open);
-
-    admission.refused = new
-        .iter()
-        .map(|it| it.name.clone())
-        .filter(|it| !admission.paid_for.contains(it))
-        .collect();
-    // Or Slurm would give the nodes to the next job that is too dear.
-    let _ = review(session, controller, &queue, nodes, Some((terms, room))).await;
-    let held = controller.query("making jobs wait for money", script).await;
-    session.found(held.err());
-    let names = hostlist::fold(&admission.refused);
-    if !names.is_empty() {
-        let _ = order_slurm(
-            session,
-            controller,
-            &format!("powering {names} down"),
-            "power_down",
-            [&names],
-        )
-        .await;
-    }
+    let names = new.iter().map(|it| it.name.clone());
+    admission.refused = names.filter(|it| !admission.paid_for.contains(it)).collect();
+    admission.look = Some(Look { ledger: open.ledger, tariff: open.tariff });
     Ok(admission)
+}
+
+/// An elastic node's entry in a [`Request`].
+pub(super) fn place(node: &Node) -> Option<(NodeName, crate::spec::GroupName)> {
+    Some((node.name.clone(), node.group()?.clone()))
 }
 
 impl Admission {
     /// Counts the new machines, and gives back what was reserved for nodes that are known to have got none.
-    pub(super) async fn settle(&self, session: &Session<'_>, inventory: &Inventory) -> Result<()> {
-        let Some((mut open, _)) = count(session).await? else { return Ok(()) };
-        let OpenLedger { ledger, .. } = &mut open;
+    async fn settle(&mut self, session: &Session<'_>, inventory: &Inventory) -> Result<()> {
+        let Some(reserved_at) = self.look.as_ref().map(|it| it.ledger.now) else { return Ok(()) };
+        let Some(mut open) = count(session).await? else { return Ok(()) };
         for node in &self.paid_for {
-            let is_counted = ledger.machines.iter().any(|it| it.period.node == *node);
+            let is_counted = open.ledger.machines.iter().any(|it| it.period.node == *node);
             let is_launched = inventory.hosts.iter().any(|it| it.name.as_ref() == Some(node));
             let mut refusals =
                 inventory.findings.iter().filter(|it| it.host.as_deref() == Some(node.as_str()));
@@ -137,9 +140,11 @@ impl Admission {
                     .contains(&it.code)
             });
             if is_counted || (!is_launched && is_clear) {
-                ledger.cancel_launch(node, self.at);
+                open.ledger.cancel_launch(node, reserved_at);
             }
         }
-        open.save()
+        open.save()?;
+        self.look = Some(Look { ledger: open.ledger, tariff: open.tariff });
+        Ok(())
     }
 }

@@ -9,14 +9,19 @@ use std::{
 };
 
 use crate::{
+    cluster::link::{CloudNote, GatewayCopy, cloud_spec},
     converge::inputs::Inputs,
     engine::Secrets,
+    host::stored,
     model::{
         finding::{Code, Finding, Result},
         names::NodeName,
         secret::{SecretName, digest},
     },
-    playbook::steward::{DIRECTORY, DIRECTORY_PASSWORD, MATERIALS},
+    playbook::{
+        gateway,
+        steward::{DIRECTORY, DIRECTORY_PASSWORD, MATERIALS},
+    },
     session::Session,
     spec::{GroupName, Spec, inputs::materials::Materials},
     store::record::Record,
@@ -26,6 +31,8 @@ use crate::{
 pub const RUN_DIRECTORY: &str = "/run/cluster";
 const RECORD: &str = "/var/lib/cluster/record.json";
 const URLS: &str = "/var/lib/cluster/urls.json";
+const CLOUD_NOTE: &str = "/var/lib/cluster/cloud.json";
+const LAB_HEARD: &str = "/run/cluster/lab-heard";
 const FAILED_LOGS: &str = "/var/log/cluster-failed";
 /// The nodes let the controller in by its host key, so there is no further secret.
 const IDENTITY: &str = "/etc/ssh/ssh_host_ed25519_key";
@@ -55,9 +62,18 @@ impl<'a> StewardFiles<'a> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.path(directory)).map_err(failed)
     }
 
-    /// The recorded config, as the steward must see it.
+    /// The recorded config, or on a gateway its copy, as the steward must see it.
     pub(crate) fn spec(self) -> Result<Spec> {
-        let spec = self.record()?.spec().for_steward(IDENTITY);
+        let spec = match self.path(gateway::COPY).exists() {
+            true => {
+                let GatewayCopy { config, seconds_for_hooks, admin_keys, .. } =
+                    self.gateway_copy()?;
+                cloud_spec(&config)?
+                    .for_steward(IDENTITY)
+                    .for_gateway(Duration::from_secs(seconds_for_hooks), &admin_keys)
+            }
+            false => self.record()?.spec().for_steward(IDENTITY),
+        };
         self.make_private(RUN_DIRECTORY)?;
         Ok(spec)
     }
@@ -65,6 +81,28 @@ impl<'a> StewardFiles<'a> {
     pub(super) fn record(self) -> Result<Record> {
         let record = fs_err::read_to_string(self.path(RECORD)).map_err(failed)?;
         Record::parse(&record, std::fs::read_to_string(self.path(URLS)).ok().as_deref())
+    }
+
+    pub(super) fn gateway_copy(self) -> Result<GatewayCopy> {
+        stored::parse(&fs_err::read_to_string(self.path(gateway::COPY)).map_err(failed)?)
+    }
+
+    pub(super) fn cloud_note(self) -> Result<CloudNote> {
+        stored::parse(&fs_err::read_to_string(self.path(CLOUD_NOTE)).map_err(failed)?)
+    }
+
+    /// Notes on a gateway that the lab's steward is at work.
+    pub(super) fn note_lab_heard(self) -> Result<()> {
+        fs_err::write(self.path(LAB_HEARD), "heard\n").map_err(failed)
+    }
+
+    /// The time since then. After a boot it counts from the first time that it is asked for.
+    pub(super) fn silence_of_lab(self) -> Result<Duration> {
+        if !self.path(LAB_HEARD).exists() {
+            self.note_lab_heard()?;
+        }
+        let heard = fs_err::metadata(self.path(LAB_HEARD)).and_then(|it| it.modified());
+        Ok(heard.map_err(failed)?.elapsed().unwrap_or_default())
     }
 
     /// The hooks, files and password that the last `up` left for the steward.

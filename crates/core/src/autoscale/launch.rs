@@ -6,11 +6,11 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    admission::admit,
     connect_to_controller, end_machine,
     files::{FileLock, StewardFiles},
     ship::ship_host,
     unavailable::{set_group_unavailable, set_unavailable},
+    waking::wake,
 };
 use crate::{
     cluster::Node,
@@ -32,7 +32,6 @@ use crate::{
     sites::provider::{Cloud, Inventory, Milestone},
     slurm::{NodeState, Unavailable},
     spec::{GroupName, Host, Spec},
-    spending::budget::LAUNCH_WINDOW,
 };
 
 /// The timer holds a lock for a moment, to see whether it is free.
@@ -71,7 +70,7 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
         return Ok(());
     }
     let wanted = Vec::from_iter(locks.values().map(|(node, _)| *node));
-    let mut inventory = match launch.wake(session, &wanted).await {
+    let mut inventory = match wake(session, &launch.controller, &launch.nodes, &wanted).await {
         Ok(inventory) => inventory,
         Err(finding) => {
             let findings = locks.keys().map(|name| finding.clone().on(name)).collect();
@@ -165,28 +164,6 @@ fn cause(finding: &Finding) -> String {
 type NodeOutcome<'a> = (&'a Node, &'a Host, Result<()>);
 
 impl Launch<'_> {
-    /// Gets machines for those of `nodes` that the budget can pay for. The others are left out of the inventory.
-    async fn wake(&self, session: &mut Session<'_>, nodes: &[&Node]) -> Result<Inventory> {
-        let (site, mut spec) = (session.sites.elastic_site()?, self.spec.clone());
-        let admitted_at = Instant::now();
-        let admission = admit(session, &self.controller, &self.nodes, nodes).await?;
-        spec.scope.paid_for.clone_from(&admission.paid_for);
-        let admitted = nodes.iter().filter(|it| !admission.refused.contains(&it.name));
-        let wanted = Vec::from_iter(admitted.map(|it| (it.name.clone(), it.address)));
-        if spec.budget.is_none() {
-            return site.wake(&spec, &wanted).await;
-        }
-        // The ledger has made room only for launches within this time. The timer asks for the rest again.
-        let deadline = admitted_at + Duration::from_secs(LAUNCH_WINDOW);
-        let Ok(inventory) = timeout_at(deadline, site.wake(&spec, &wanted)).await else {
-            return Ok(Inventory::default());
-        };
-        let inventory = inventory?;
-        let settled = admission.settle(session, &inventory).await;
-        session.found(settled.err());
-        Ok(inventory)
-    }
-
     async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let late = |_| Err(Finding::error(Code::NodeNotReady, "it was not ready in time"));
         timeout_at(self.deadline, work).await.unwrap_or_else(late)
@@ -203,7 +180,10 @@ impl Launch<'_> {
             // An address is one node's trouble, and all else that of its group in its zone.
             let group = node.group().filter(|_| finding.code != Code::NoAddress);
             // The cloud's own words, if it was the cloud that refused.
-            let cause = finding.log.first().filter(|_| finding.code != Code::MeterFailed);
+            let cause = finding
+                .log
+                .first()
+                .filter(|_| ![Code::MeterFailed, Code::LinkDown].contains(&finding.code));
             let cause = cause.unwrap_or(&finding.message);
             causes.entry((group, node.zone.as_ref(), cause)).or_default().push(&node.name);
         }

@@ -2,13 +2,15 @@
 //!
 //! It does that with or without slurmctld.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::{
     connect_to_controller, end_machine,
     files::StewardFiles,
+    gateway::{Order, client::Gateway},
     ledger_files::OpenLedger,
     unavailable::set_unavailable,
     waiting_jobs::{Queue, review},
@@ -34,6 +36,7 @@ use crate::{
     spec::{Host, Spec},
     spending::{
         budget::Terms,
+        job_runs::{SeenJob, seen_jobs},
         ledger::{Ledger, Machine},
         summary::Summary,
         tariff::Tariff,
@@ -47,11 +50,31 @@ const DELIVERY_DEADLINE: Duration = Duration::from_secs(20);
 const USED_UP: &str = "this month's budget is used up";
 
 /// The ledger as one look has left it.
-struct Look {
-    ledger: Ledger,
-    tariff: Tariff,
-    /// When the cloud was asked, which is no later than the ledger's `now`.
-    at: Instant,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Look {
+    pub(super) ledger: Ledger,
+    pub(super) tariff: Tariff,
+}
+
+/// What the ledger needs to know of the queue.
+#[derive(Serialize, Deserialize)]
+pub(super) struct QueueReport {
+    jobs: Vec<SeenJob>,
+    /// When it was taken by the controller's clock, and how many seconds ago.
+    taken_at: u64,
+    age: u64,
+    seconds_left: HashMap<String, Option<u64>>,
+}
+
+impl QueueReport {
+    fn new(queue: &Queue, nodes: &[Node]) -> Self {
+        Self {
+            jobs: seen_jobs(queue.jobs.iter().map(|it| &it.record), nodes),
+            taken_at: queue.now,
+            age: queue.taken.elapsed().as_secs(),
+            seconds_left: queue.seconds_left(),
+        }
+    }
 }
 
 pub(super) fn terms<'a>(spec: &'a Spec, tariff: &'a Tariff) -> Option<Terms<'a>> {
@@ -59,13 +82,12 @@ pub(super) fn terms<'a>(spec: &'a Spec, tariff: &'a Tariff) -> Option<Terms<'a>>
 }
 
 /// Opens the ledger, and counts up to now. The caller saves it. Under a budget, it fails if a price is not known.
-pub(super) async fn count(session: &Session<'_>) -> Result<Option<(OpenLedger, Instant)>> {
+pub(super) async fn count(session: &Session<'_>) -> Result<Option<OpenLedger>> {
     let has_budget = session.spec.budget.is_some();
     let Some(mut open) = OpenLedger::open(StewardFiles::of(session), has_budget).await? else {
         return Ok(None);
     };
-    let (at, late) =
-        (Instant::now(), |_| Finding::error(Code::CloudFailed, "the cloud does not answer"));
+    let late = |_| Finding::error(Code::CloudFailed, "the cloud does not answer");
     let bill = timeout(BILL_DEADLINE, session.sites.elastic_site()?.cloud.bill())
         .await
         .map_err(late)??;
@@ -87,27 +109,26 @@ pub(super) async fn count(session: &Session<'_>) -> Result<Option<(OpenLedger, I
         return Err(finding
             .remedy("run `cluster up`; if that does not find the price, give it in `aws.prices`"));
     }
-    Ok(Some((open, at)))
+    Ok(Some(open))
 }
 
-async fn look(
+/// Counts and renews the leases, here or on the gateway.
+pub(super) async fn look(
     session: &Session<'_>,
-    nodes: &[Node],
-    queue: Option<&Queue>,
+    queue: Option<QueueReport>,
 ) -> Result<Option<Look>> {
-    let Some((mut open, at)) = count(session).await? else { return Ok(None) };
+    if let Some(gateway) = Gateway::of(session) {
+        return gateway.ask(&Order::Look(queue)).await;
+    }
+    let began = Instant::now();
+    let Some(mut open) = count(session).await? else { return Ok(None) };
     let OpenLedger { ledger, tariff, .. } = &mut open;
-    if let Some(queue) = queue {
-        ledger.note_jobs(
-            queue.jobs.iter().map(|it| &it.record),
-            nodes,
-            queue.now,
-            queue.taken.elapsed().as_secs(),
-        );
+    if let Some(QueueReport { jobs, taken_at, age, .. }) = &queue {
+        ledger.note_jobs(jobs, *taken_at, age.saturating_add(began.elapsed().as_secs()));
     }
     match terms(session.spec, tariff) {
         Some(terms) => {
-            if let Some(left) = queue.map(Queue::seconds_left) {
+            if let Some(left) = queue.map(|it| it.seconds_left) {
                 ledger
                     .note_needs(terms, |node| left.get(node.as_str()).copied().unwrap_or(Some(0)));
             }
@@ -116,7 +137,7 @@ async fn look(
         None => ledger.drop_leases(),
     }
     open.save()?;
-    Ok(Some(Look { ledger: open.ledger, tariff: open.tariff, at }))
+    Ok(Some(Look { ledger: open.ledger, tariff: open.tariff }))
 }
 
 /// One pass of the meter.
@@ -126,13 +147,16 @@ pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
     let nodes = session.or_stop(files.record())?.nodes;
     let controller = session.or_stop(connect_to_controller(session).await)?;
     let queue = Queue::fetch(&controller).await.ok().flatten();
-    let Look { ledger, tariff, at } = match look(session, &nodes, queue.as_ref()).await {
+    // No later than the ledger's `now`, so no lease comes out too long.
+    let (at, report) = (Instant::now(), queue.as_ref().map(|it| QueueReport::new(it, &nodes)));
+    let Look { ledger, tariff } = match look(session, report).await {
         Ok(Some(look)) => look,
         Ok(None) => return Ok(()),
         Err(finding) => {
             let first = || Summary::uncounted(seconds_since_1970());
             let mut summary = files.last_summary().unwrap_or_else(first);
             summary.failure = Some((finding.message.clone(), finding.remedy.clone()));
+            summary.is_cut_off = finding.code == Code::LinkDown;
             session.found(files.publish(&summary, spec.budget).err());
             let level = if spec.budget.is_some() { Level::Error } else { Level::Warning };
             session.found([Finding { level, ..finding }]);
@@ -200,16 +224,26 @@ async fn deliver_leases(session: &mut Session<'_>, ledger: &Ledger, at: Instant)
     });
     let results = results.await;
     session.found(results.iter().filter_map(|it| it.clone().err()));
-    let noted = async {
-        let Some(mut open) = OpenLedger::open(StewardFiles::of(session), true).await? else {
-            return Ok(());
-        };
-        results.iter().flatten().for_each(|(id, end)| open.ledger.note_delivered(id, *end));
-        // Only a look at the bill can act on that.
-        open.assumed = None;
-        open.save()
+    let delivered = results.into_iter().flatten().map(|(id, end)| (id.clone(), end));
+    let noted = note_delivered(session, delivered.collect()).await;
+    session.found(noted.err());
+}
+
+/// Notes that each machine will end itself at that moment.
+pub(super) async fn note_delivered(
+    session: &Session<'_>,
+    leases: Vec<(MachineId, u64)>,
+) -> Result<()> {
+    if let Some(gateway) = Gateway::of(session) {
+        return gateway.ask(&Order::Delivered(leases)).await;
+    }
+    let Some(mut open) = OpenLedger::open(StewardFiles::of(session), true).await? else {
+        return Ok(());
     };
-    session.found(noted.await.err());
+    leases.iter().for_each(|(id, end)| open.ledger.note_delivered(id, *end));
+    // Only a look at the bill can act on that.
+    open.assumed = None;
+    open.save()
 }
 
 async fn deliver(session: &Session<'_>, host: &Host, until: Instant) -> Result<()> {

@@ -5,6 +5,7 @@
 
 mod admission;
 pub(crate) mod files;
+pub(crate) mod gateway;
 pub(crate) mod launch;
 mod ledger_files;
 pub(crate) mod meter;
@@ -12,6 +13,7 @@ pub(crate) mod reconcile;
 pub(crate) mod ship;
 pub(crate) mod unavailable;
 mod waiting_jobs;
+mod waking;
 
 use crate::{
     host::remote::Remote,

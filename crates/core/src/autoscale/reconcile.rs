@@ -15,7 +15,7 @@ use crate::{
         slurmctld::{Snapshot, order_slurm, running_slurm},
     },
     sites::transport::Privilege,
-    slurm::{NodeState, Unavailable},
+    slurm::{LINK_DOWN, NodeState, Unavailable},
 };
 
 /// What one node needs, so that Slurm and the cloud agree on it.
@@ -63,6 +63,10 @@ fn correction(
         _ if state.is("power_down") && !has_machine => None,
         Some(_) if !state.is_asleep() => Some(Correction::PowerDown),
         Some(Unavailable::Paused) => None,
+        // The cloud has just answered.
+        Some(Unavailable::NotLaunched) if is_for(&Unavailable::NotLaunched.reason(LINK_DOWN)) => {
+            Some(Correction::PutBack)
+        }
         Some(Unavailable::NotLaunched) => has_rested.then_some(Correction::PutBack),
         Some(_) => Some(Correction::PutBack),
         None if is_given_up("ResumeTimeout") => {

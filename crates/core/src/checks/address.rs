@@ -40,7 +40,8 @@ pub(super) fn choose(hosts: &[ProbedHost], recorded: &[Option<&Node>]) -> Vec<Re
 
     let controller = hosts.iter().position(|probed| probed.host.roles.contains(&Role::Controller));
     let controller_address = controller.and_then(|index| {
-        let others = hosts.iter().enumerate().filter(|(other, _)| *other != index);
+        let others =
+            hosts.iter().enumerate().filter(|(other, it)| *other != index && !it.host.is_elastic());
         let peers = others.flat_map(|(_, probed)| {
             probed.host.address.map_or_else(|| own_addresses(probed), |ip| vec![ip])
         });
@@ -51,7 +52,9 @@ pub(super) fn choose(hosts: &[ProbedHost], recorded: &[Option<&Node>]) -> Vec<Re
         _ => one(index, controller_address.as_slice()),
     };
     let chosen: Vec<_> = (0..hosts.len()).map(address).collect();
-    let all: Vec<_> = chosen.iter().flatten().copied().collect();
+    // An elastic node comes and goes, and the route to it names the main address.
+    let lasting = chosen.iter().zip(hosts).filter(|(_, probed)| !probed.host.is_elastic());
+    let all: Vec<_> = lasting.filter_map(|(address, _)| address.clone().ok()).collect();
     let with_others = |(index, main): (usize, Result<Ipv4Addr>)| {
         let (main, own) = (main?, hosts[index].facts.map_or(&[][..], |facts| &facts.addresses));
         let mut others = other_sources(own, main, &all);

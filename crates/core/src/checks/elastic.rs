@@ -82,7 +82,10 @@ pub(super) fn elastic_nodes(
             break;
         };
         let pool = pools.get(wanted.group);
-        let node = pool.and_then(|pool| node(wanted, pool, address, reference.controller));
+        let mut node = pool.and_then(|pool| node(wanted, pool, address, reference.controller));
+        if reference.spec.is_hybrid() && reference.spec.has_usual_image(wanted.group) {
+            node.iter_mut().for_each(|node| node.slurm = super::link::USUAL_SLURM);
+        }
         match wanted.is_template {
             true => elastic_nodes.templates.extend(node),
             false => elastic_nodes.nodes.extend(node),
@@ -132,6 +135,7 @@ fn node(
         hostname: fixed(wanted.name.as_str()),
         address,
         other_addresses: Vec::new(),
+        link_key: None,
         slurm: controller.and_then(|facts| facts.slurm).unwrap_or(Version(23, 11)),
         has_pmix: controller.is_some_and(|facts| facts.traits.pmix),
         has_task_prolog: true,

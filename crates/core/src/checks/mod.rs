@@ -9,6 +9,7 @@ mod gpus;
 mod hardware;
 mod identity;
 mod ids;
+mod link;
 mod options;
 mod partitions;
 mod people;
@@ -36,7 +37,7 @@ use crate::{
     sites::provider::Inventory,
     slurm,
     spec::preemption,
-    spec::{Host, Role, Source, Spec},
+    spec::{Backend, Host, Role, Source, Spec},
 };
 
 pub(crate) use self::{
@@ -112,6 +113,7 @@ pub(crate) fn assess(
             options::unreadable(spec, slurm).into_iter().map(|it| it.on(probed.host.label())),
         );
     }
+    findings.extend(link::check(&reference, inventory, hosts));
     let elastic_nodes = elastic::elastic_nodes(&reference, inventory, &mut findings);
     let mut blocked = findings.iter().any(|finding| policy.fails(finding));
 
@@ -178,6 +180,7 @@ pub(crate) fn assess(
                 hostname: facts.hostname.clone(),
                 address: address.main,
                 other_addresses: address.others,
+                link_key: facts.link_key_for(address.main).filter(|_| spec.is_hybrid()).cloned(),
                 // Unknown only on an unsupported system, and only until it is installed.
                 slurm: facts.slurm.unwrap_or(Version(23, 11)),
                 has_pmix: facts.traits.pmix,
@@ -237,10 +240,12 @@ pub(crate) fn assess(
         )
     }));
     let mut admin = inventory.admin.clone();
-    if let Some((admin, facts)) =
-        admin.as_mut().filter(|a| a.keys_missing).zip(reference.controller)
-    {
-        admin.keys.extend(facts.storage.admin_keys.iter().cloned());
+    if let Some((admin, facts)) = admin.as_mut().zip(reference.controller) {
+        if spec.is_hybrid() {
+            admin.keys.extend(facts.sshd.as_ref().and_then(|it| it.stewards_key()).cloned());
+        } else if admin.keys_missing {
+            admin.keys.extend(facts.storage.admin_keys.iter().cloned());
+        }
     }
     let is_cut_off = |host: &&Host| host.instance.as_ref().is_some_and(|i| !i.reaches_internet);
     let others =
@@ -269,6 +274,9 @@ pub(crate) fn assess(
             replaced,
             new_drivers,
             templates: elastic_nodes.templates,
+            retired_partitions: record
+                .map(|it| partitions::retired(it, &partitions))
+                .unwrap_or_default(),
             partitions,
             cpus_per_gpu,
             shares,
@@ -278,6 +286,7 @@ pub(crate) fn assess(
             backup_key: reference.controller.and_then(|facts| facts.backup_key.clone()),
             first_job_id: record.and_then(|record| record.first_job_id),
             directory_certificate: certificate.unwrap_or_default(),
+            gateway: None,
             materials: std::sync::Arc::default(),
             history: History::default(),
         }
@@ -338,6 +347,7 @@ pub(crate) fn recorded(record: Recorded, spec: Spec) -> Option<Cluster> {
         new_drivers: BTreeMap::new(),
         templates: Vec::new(),
         partitions: partitions::covering(partitions, record.nodes),
+        retired_partitions: record.retired_partitions.clone(),
         cpus_per_gpu: record.cpus_per_gpu.clone(),
         shares: Vec::new(),
         admin: None,
@@ -346,6 +356,7 @@ pub(crate) fn recorded(record: Recorded, spec: Spec) -> Option<Cluster> {
         backup_key: None,
         first_job_id: record.first_job_id,
         directory_certificate: String::new(),
+        gateway: None,
         materials: std::sync::Arc::default(),
         history,
     })
@@ -360,7 +371,10 @@ fn sort_key(node: &Node) -> (bool, String, usize, NodeName) {
 
 fn refused_changes(spec: &Spec, record: Recorded) -> Vec<Finding> {
     let mut findings = Vec::from_iter(renamed_cluster(spec, record));
-    findings.extend(record.other_backend(spec));
+    // A lab can gain a cloud, and lose it.
+    if spec.ssh.hosts.is_empty() || record.spec.backend() == Backend::Aws {
+        findings.extend(record.other_backend(spec));
+    }
     findings.extend(storage::moved_shares(spec, record.spec));
     findings
 }

@@ -1,9 +1,11 @@
 //! Which partitions there are, and which hosts are in each.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 
 use crate::{
-    cluster::Node,
+    cluster::{Node, Recorded},
     model::names::{PartitionName, fixed},
     spec::{Host, Partition, Role, Spec},
 };
@@ -16,7 +18,9 @@ pub(super) fn assign<'a>(
     hosts: impl Iterator<Item = &'a Host> + Clone,
 ) -> (Partitions, Vec<Vec<PartitionName>>) {
     let compute = hosts.clone().filter(|host| host.roles.contains(&Role::Compute));
-    let named: indexmap::IndexSet<_> = compute.clone().flat_map(|host| &host.partitions).collect();
+    let in_cloud = spec.cloud_partitions();
+    let named = compute.clone().flat_map(|host| &host.partitions).chain(in_cloud.iter().copied());
+    let named: indexmap::IndexSet<_> = named.collect();
     let mut open: Vec<_> =
         spec.partitions.keys().filter(|name| !named.contains(name)).cloned().collect();
     let any_unassigned = compute.clone().any(|host| host.partitions.is_empty());
@@ -29,7 +33,7 @@ pub(super) fn assign<'a>(
     let fitting = if any_unassigned {
         open.first()
     } else {
-        compute.flat_map(|host| &host.partitions).next()
+        compute.flat_map(|host| &host.partitions).find(|name| !in_cloud.contains(name))
     };
     let default = marked.or(fitting).cloned().unwrap_or_else(|| fixed("main"));
     partitions.entry(default.clone()).or_default().default = true;
@@ -49,6 +53,16 @@ pub(super) fn assign<'a>(
 /// `None` unless some nodes are elastic, and so not always among the hosts.
 pub(super) fn of_all_groups(spec: &Spec) -> Option<Partitions> {
     spec.is_elastic().then(|| assign(spec, spec.sample_hosts().iter()).0)
+}
+
+/// See [`crate::cluster::Cluster::retired_partitions`].
+pub(super) fn retired(record: Recorded, partitions: &Partitions) -> BTreeSet<PartitionName> {
+    let earlier = record.retired_partitions.iter().chain(record.spec.cloud_partitions());
+    // Slurm takes two names that differ only in case for one.
+    let is_in_use = |name: &PartitionName| {
+        partitions.keys().any(|it| it.as_str().eq_ignore_ascii_case(name.as_str()))
+    };
+    earlier.filter(|name| !is_in_use(name)).cloned().collect()
 }
 
 /// Adds those that only a node kept from the record is in.

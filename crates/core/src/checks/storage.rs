@@ -13,7 +13,9 @@ use crate::{
 };
 
 pub(super) fn check(spec: &Spec, host: &Host, facts: &Facts, found: &mut Vec<Finding>) {
-    for (path, share) in &spec.storage {
+    for (path, share) in
+        spec.storage.iter().filter(|(_, it)| it.reaches_cloud() || !host.is_elastic())
+    {
         let is_own_directory = share.is_served_by(host) && share.backing.is_none();
         let obstacle = facts.storage.places.get(path).and_then(|place| place.obstacle.as_ref());
         found.extend(match obstacle {

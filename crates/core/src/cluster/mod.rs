@@ -1,6 +1,7 @@
 //! The cluster that a run aims at: the spec's wishes joined with the hosts' facts.
 
 mod history;
+pub(crate) mod link;
 mod name_table;
 mod node;
 mod overview;
@@ -55,6 +56,9 @@ pub(crate) struct Cluster {
     pub(crate) templates: Vec<Node>,
     /// Exactly one is the default.
     pub(crate) partitions: IndexMap<PartitionName, Partition>,
+    /// Those of a cloud that has been taken away. Slurm would end each job that has ever named one, even
+    /// in the lab, if it were gone.
+    pub(crate) retired_partitions: BTreeSet<PartitionName>,
     pub(crate) cpus_per_gpu: CpusPerGpu,
     pub(crate) shares: Vec<SharedDirectory>,
     pub(crate) admin: Option<Admin>,
@@ -67,7 +71,8 @@ pub(crate) struct Cluster {
     pub(crate) backup_key: Option<SshKey>,
     /// Set by a restore, so that no id is used twice.
     pub(crate) first_job_id: Option<u32>,
-    /// The run adds these two to what the checks yield.
+    /// The run adds these three to what the checks yield.
+    pub(crate) gateway: Option<link::GatewayAccess>,
     pub(crate) materials: Arc<Materials>,
     pub(crate) history: History,
 }
@@ -99,6 +104,16 @@ impl Cluster {
     /// `None` unless `node` is elastic.
     pub(crate) fn elastic_settings(&self, node: &Node) -> Option<&Elastic> {
         self.spec.elastic_settings(node.group()?)
+    }
+
+    /// Whether `node` is in the cloud of a hybrid cluster.
+    pub(crate) fn is_beyond_link(&self, node: &Node) -> bool {
+        self.spec.is_hybrid() && node.elastic.is_some()
+    }
+
+    /// The nodes that dial the gateway.
+    pub(crate) fn linked_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| self.spec.is_hybrid() && node.elastic.is_none())
     }
 
     /// Those in the spec whose server, disk or file system is not there.

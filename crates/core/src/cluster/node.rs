@@ -13,7 +13,9 @@ use crate::{
     host::facts::{Cpus, Sshd},
     model::{
         identity::Identity,
-        names::{Feature, GpuType, GpuUuid, MachineId, NodeName, PartitionName, ShortHostName},
+        names::{
+            Feature, GpuType, GpuUuid, LinkKey, MachineId, NodeName, PartitionName, ShortHostName,
+        },
         slurm_version::Version,
         units::Size,
     },
@@ -39,6 +41,9 @@ pub(crate) struct Node {
     /// Its packets to other nodes can come from these too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) other_addresses: Vec<Ipv4Addr>,
+    /// The public half of its WireGuard key, if it is in the lab of a hybrid cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) link_key: Option<LinkKey>,
     pub(crate) slurm: Version,
     /// Its Slurm can start MPI programs with PMIx.
     #[serde(default, skip_serializing_if = "Not::not")]

@@ -1,10 +1,12 @@
 //! The cluster as the last run left it.
 
+use std::collections::BTreeSet;
+
 use super::{CpusPerGpu, Node, Start};
 use crate::{
     model::{
         finding::{Code, Finding},
-        names::ClusterId,
+        names::{ClusterId, PartitionName},
     },
     spec::{ServiceIds, Spec},
 };
@@ -19,6 +21,7 @@ pub(crate) struct Recorded<'a> {
     pub(crate) accounting: Option<&'a Start>,
     pub(crate) first_job_id: Option<u32>,
     pub(crate) cpus_per_gpu: &'a CpusPerGpu,
+    pub(crate) retired_partitions: &'a BTreeSet<PartitionName>,
 }
 
 impl Recorded<'_> {

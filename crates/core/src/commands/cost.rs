@@ -1,6 +1,7 @@
 //! `cost`.
 
 use crate::{
+    host::remote::Remote,
     model::{
         finding::{Code, Finding, Level, Result},
         money::{Month, date_of},
@@ -9,7 +10,7 @@ use crate::{
     session::{
         OrStop, Session,
         context::Context,
-        installed::Installed,
+        installed::{Installed, require_running},
         prices::tariff_for,
         report::{Cost, Report},
     },
@@ -46,6 +47,10 @@ pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Repo
         }
         let Installed { controller, record, .. } = Installed::open(session).await?;
         let spec = record.spec();
+        let controller = match spec.is_hybrid() {
+            true => session.or_stop(connect_to_gateway(session).await)?,
+            false => controller,
+        };
         let books = session.or_stop(Books::fetch(&controller).await)?;
         let (ledger, lines, tariff) = match session.or_stop(books.ledger)? {
             Some(ledger)
@@ -72,6 +77,16 @@ pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Repo
         Ok(())
     })
     .await
+}
+
+async fn connect_to_gateway(session: &Session<'_>) -> Result<Remote> {
+    let inventory = session.sites.find(session.spec).await?;
+    let gateway = inventory.gateway.ok_or_else(|| {
+        let finding = Finding::error(Code::CloudLeftOut, "the ledger is on the gateway, which can't be found now");
+        finding.remedy("use the hybrid config and the cloud's credentials; `cluster status` has the month's sum without them")
+    })?;
+    require_running(&gateway)?;
+    session.connect(&gateway).await
 }
 
 fn doubts(books: &Books, ledger: &Ledger, spec: &Spec) -> Vec<Finding> {

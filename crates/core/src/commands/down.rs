@@ -6,14 +6,14 @@ use crate::{
     model::loss::{Loss, LossKind},
     session::{
         OrStop, Session, Stopped,
-        cloud::{proposal_losses, save_state, warn_of_costs},
+        cloud::{let_go_of_lock, proposal_losses, runs_in_cloud, save_state, warn_of_costs},
         context::Context,
         disruption::{count_jobs, ending},
         hosts::{completed_spec, survey},
         lock::{lock_and_connect, lock_if_reachable},
         report::Report,
         slurmctld::Snapshot,
-        spending::note_switching_off,
+        spending::{gateway_if_reachable, note_switching_off},
     },
     sites::provider::Data,
     slurm::count_tasks,
@@ -37,7 +37,8 @@ pub async fn down(context: &Context<'_>, spec: &Spec, data: Data) -> Report {
 
 async fn take_off_hosts(session: &mut Session<'_>, data: Data) -> OrStop {
     let spec = session.or_stop(completed_spec(session).await)?;
-    let hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
+    let mut hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
+    hosts.retain(|host| host.instance.is_none());
     lock_and_connect(session, &hosts).await?;
     let machines = survey(session, &spec, hosts).await;
     match session.is_locked() {
@@ -51,9 +52,13 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
     session.report.cluster = Some(spec.name.clone());
     let proposal = session.or_stop(session.sites.plan_destroy(spec, data).await)?;
     if !proposal.changes.is_empty() {
-        let controller = lock_if_reachable(session, &proposal.inventory.hosts).await?;
-        let jobs =
+        let lab =
+            if spec.is_hybrid() { spec.ssh.hosts.as_slice() } else { &proposal.inventory.hosts };
+        let controller = lock_if_reachable(session, lab).await?;
+        let mut jobs =
             Snapshot::if_available(controller.as_ref()).await.map(|it| it.jobs).unwrap_or_default();
+        // The lab's part has a question of its own.
+        jobs.retain(|job| !spec.is_hybrid() || runs_in_cloud(job, &proposal.inventory));
         let mut losses = proposal_losses(&proposal);
         if losses.is_empty() {
             losses.push(Loss::serious(
@@ -67,7 +72,11 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
         }
         session.approve(losses.into_iter().chain(ending(&jobs))).await?;
         let jobs = count_tasks(&jobs);
-        if let Some(controller) = &controller {
+        let cloud = session.sites.billing_cloud();
+        if let Some(gateway) = gateway_if_reachable(session, &proposal.inventory).await {
+            note_switching_off(&gateway, cloud, "down").await;
+        }
+        if let Some(controller) = controller.as_ref().filter(|_| !spec.is_hybrid()) {
             if jobs > 0 {
                 // So that their files are closed, and they don't come back with the state.
                 session.working(&controller.label, &format!("ending {}", count_jobs(jobs)));
@@ -75,14 +84,14 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
                     .query("ending jobs", Script::new(script::SLURM).run("cancel_jobs"))
                     .await;
             }
-            note_switching_off(session, controller, "down").await;
+            note_switching_off(controller, cloud, "down").await;
             save_state(session, controller).await;
         }
     }
     // Even if the lock is lost by now: a controller's trouble must not keep a bill going.
     session.has_begun = true;
     let destroyed = session.sites.destroy(spec, data).await;
-    session.abandon_lock();
+    let_go_of_lock(session).await;
     session.report.changes = session.sites.take_changes();
     let result = session.or_stop(destroyed);
     let remedy = match result {

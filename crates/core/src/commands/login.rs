@@ -13,6 +13,7 @@ use crate::{
         hosts::controller_of,
         installed::{Installed, asleep, require_running},
     },
+    sites::provider::Inventory,
     spec::{Host, Login, Source, Spec},
 };
 
@@ -28,7 +29,10 @@ async fn working_route(session: &Session<'_>, login: &Login, name: &str) -> Resu
 /// The way to the node named `wanted`, or to the controller.
 pub async fn login(context: &Context<'_>, spec: &Spec, wanted: Option<&str>) -> Result<Login> {
     let session = &Session::new(context, spec);
-    let hosts = session.sites.find(spec).await?.hosts;
+    let Inventory { hosts, gateway, .. } = session.sites.find(spec).await?;
+    if let Some(gateway) = gateway.filter(|it| Some(it.label().as_str()) == wanted) {
+        return running(&gateway);
+    }
     let controller = running(controller_of(&hosts)?)?;
     let Some(wanted) = wanted else { return Ok(controller) };
     let is_wanted = |host: &&Host| host.label() == wanted || host.login.host.as_str() == wanted;

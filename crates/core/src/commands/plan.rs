@@ -22,7 +22,8 @@ pub async fn plan(context: &Context<'_>, spec: &Spec) -> Report {
 }
 
 async fn preview(session: &mut Session<'_>) -> OrStop {
-    let DesiredState { spec, inputs, proposal } = propose(session).await?;
+    let DesiredState { mut spec, inputs, proposal } = propose(session).await?;
+    spec.scope.is_preview = !proposal.changes.is_empty();
     session.report.changes.clone_from(&proposal.changes);
     ending_machines(&proposal).mark(&mut session.report.changes);
     session.foresee(proposal_losses(&proposal));

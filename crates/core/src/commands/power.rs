@@ -12,17 +12,20 @@ use crate::{
     },
     session::{
         OrStop, Session,
-        cloud::warn_of_costs,
+        cloud::{let_go_of_lock, runs_in_cloud, warn_of_costs},
         context::Context,
         disruption::count_jobs,
         first_login::{BOOT_DEADLINE, await_login},
         hosts::{controller_of, host_failed},
+        installed::require_running,
+        link::try_link,
         lock::lock_if_reachable,
         report::Report,
         slurmctld::{Snapshot, await_registration},
-        spending::note_switching_off,
+        spending::{gateway_if_reachable, note_switching_off},
     },
     sites::{provider::Inventory, transport::Privilege},
+    slurm::Job,
     spec::{Host, Spec},
 };
 
@@ -57,32 +60,55 @@ async fn switch(
 }
 
 async fn turn_off(session: &mut Session<'_>) -> OrStop {
-    let hosts = session.or_stop(session.sites.find(session.spec).await)?.hosts;
-    let controller = lock_if_reachable(session, &hosts).await?;
+    let inventory = session.or_stop(session.sites.find(session.spec).await)?;
+    session.report_or_stop(inventory.cloud_failure.clone())?;
+    let (hosts, is_hybrid) = (&inventory.hosts, session.spec.is_hybrid());
+    let controller = lock_if_reachable(session, hosts).await?;
     let snapshot = Snapshot::if_available(controller.as_ref()).await;
-    let consequence = match snapshot.map(|s| s.jobs.iter().filter(|job| !job.pending).count()) {
+    let is_hit = |job: &&Job| !job.pending && (!is_hybrid || runs_in_cloud(job, &inventory));
+    let consequence = match snapshot.map(|it| it.jobs.iter().filter(is_hit).count()) {
         Some(0) => None,
         Some(running) => Some(format!("interrupts {}", count_jobs(running))),
-        None if hosts.iter().all(Host::is_off) => None,
+        None if hosts.iter().filter(|it| it.instance.is_some()).all(Host::is_off) => None,
         None => Some("may interrupt jobs, and the controller does not say which".into()),
     };
     session.approve(consequence.map(|it| Loss::serious(LossKind::Jobs, it))).await?;
-    if let Some(controller) = &controller {
-        note_switching_off(session, controller, "stop").await;
+    let keeper =
+        if is_hybrid { gateway_if_reachable(session, &inventory).await } else { controller };
+    if let Some(keeper) = &keeper {
+        note_switching_off(keeper, session.sites.billing_cloud(), "stop").await;
     }
     let stopped = session.sites.stop(session.spec).await;
-    session.abandon_lock();
+    let_go_of_lock(session).await;
     session.or_stop(stopped)?;
-    warn_of_costs(session, "`cluster start` resumes, and `cluster down` keeps only the data").await;
+    let remedy = match is_hybrid {
+        true => "the lab goes on; `cluster start` brings the cloud back",
+        false => "`cluster start` resumes, and `cluster down` keeps only the data",
+    };
+    warn_of_costs(session, remedy).await;
     Ok(())
 }
 
 async fn turn_on(session: &mut Session<'_>) -> OrStop {
-    let Inventory { hosts, findings, .. } =
+    let Inventory { hosts, gateway, findings, .. } =
         session.or_stop(session.sites.start(session.spec).await)?;
     session.has_begun = true;
     session.found(findings);
     let first = session.or_stop(controller_of(&hosts))?;
+    if let Some((gateway, link)) = gateway.zip(session.spec.link()) {
+        session.or_stop(require_running(&gateway))?;
+        session.working(&gateway.label(), "booting");
+        session.or_stop(await_login(session, &gateway, true).await)?;
+        session.finished(&gateway.label(), true);
+        let controller = session.or_stop(session.connect(first).await)?;
+        session.found(try_link(link, [&controller]).await);
+        // So that the cloud's nodes are back in service when this ends.
+        let _ = controller
+            .query("starting the meter", Script::new(script::SPENDING).run("run_meter"))
+            .await;
+        let described = super::status::describe(session, &hosts).await;
+        return session.or_stop(described);
+    }
     let controller = session.or_stop(await_boot(session, first).await)?;
     let others = hosts.iter().filter(|host| *host != first && !host.is_off());
     let mut booted = Vec::new();

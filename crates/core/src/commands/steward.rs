@@ -4,11 +4,20 @@ use std::time::Duration;
 
 use crate::{
     autoscale::{
-        end_machine, files::StewardFiles, launch::launch, meter::meter, reconcile::reconcile,
+        end_machine,
+        files::StewardFiles,
+        gateway::{
+            client::Gateway,
+            server::{answer, tend_gateway},
+        },
+        launch::launch,
+        meter::meter,
+        reconcile::reconcile,
         ship::ship_hosts,
     },
-    model::finding::Result,
+    model::finding::{Code, Finding, Result},
     session::{Session, context::Context, report::Report},
+    sites::{provider::Provider, transport::Connector},
     spec::Spec,
 };
 
@@ -18,6 +27,22 @@ const SHIPPING_DEADLINE: Duration = Duration::from_secs(60);
 /// The recorded config of the controller that this runs on, as the steward must see it.
 pub fn spec() -> Result<Spec> {
     StewardFiles("/".as_ref()).spec()
+}
+
+/// The provider for a steward in the lab of a hybrid cluster, which has no credentials. `None` for any other steward.
+pub fn gateway<'a>(connector: &'a dyn Connector, spec: &Spec) -> Option<Box<dyn Provider + 'a>> {
+    Some(Box::new(Gateway::new(connector, StewardFiles("/".as_ref()), spec)?))
+}
+
+/// On a gateway, carries out one `order` of its lab's. Returns the reply.
+pub async fn serve(context: &Context<'_>, spec: &Spec, order: &str) -> String {
+    let mut session = Session::new(context, spec);
+    let reply = match spec.is_on_gateway() {
+        true => answer(&mut session, order).await,
+        false => Err(Finding::error(Code::Usage, "this is no gateway")),
+    };
+    session.found(reply.as_ref().err().cloned());
+    serde_json::json!(reply).to_string()
 }
 
 /// Launches the named elastic nodes and sets them up.
@@ -49,8 +74,12 @@ pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Re
 /// Counts what is spent and keeps to the budget. Then compares Slurm with the cloud, and mends what differs.
 pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
+        if spec.is_on_gateway() {
+            return tend_gateway(session).await;
+        }
         let metered = meter(session).await;
-        if spec.is_elastic() {
+        let is_cut_off = session.report.findings.iter().any(|it| it.code == Code::LinkDown);
+        if spec.is_elastic() && !is_cut_off {
             reconcile(session).await?;
         }
         metered

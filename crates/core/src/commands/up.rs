@@ -2,7 +2,9 @@
 
 use crate::{
     converge::{
-        Convergence, image,
+        Convergence,
+        gateway::check_lab_first,
+        image,
         machines::provision,
         proposal::{DesiredState, propose},
         rollback::RollbackLog,
@@ -34,16 +36,24 @@ pub(super) async fn bring_up(session: &mut Session<'_>) -> OrStop {
     }
     session.unlock().await;
     if session.has_begun && session.report.findings.iter().any(Finding::is_error) {
-        warn_of_costs(session, "`cluster up` goes on from here, and `cluster down` removes it")
-            .await;
+        let remedy = match session.spec.is_hybrid() {
+            true => {
+                "`cluster up` goes on from here; with `backend: ssh` it removes the cloud, and keeps the lab"
+            }
+            false => "`cluster up` goes on from here, and `cluster down` removes it",
+        };
+        warn_of_costs(session, remedy).await;
     }
     result
 }
 
 async fn make_changes(session: &mut Session<'_>, log: &mut RollbackLog) -> OrStop {
-    let DesiredState { spec, inputs, proposal } = propose(session).await?;
+    let DesiredState { spec, mut inputs, proposal } = propose(session).await?;
     log.begin(&spec, &proposal.inventory.hosts);
     let changes_machines = !proposal.changes.is_empty();
+    if changes_machines && spec.is_hybrid() {
+        inputs = check_lab_first(session, &spec, inputs, &proposal.inventory).await?;
+    }
     let mut inventory = match changes_machines {
         true => provision(session, &spec, &inputs, &proposal).await?,
         false => proposal.inventory.clone(),

@@ -1,5 +1,6 @@
 //! What `up` and `plan` do about money: they show the cost, keep to the budget, and give the meter its prices.
 
+use super::Convergence;
 use crate::{
     host::{
         remote::Remote,
@@ -12,7 +13,6 @@ use crate::{
     },
     session::{
         OrStop, Session,
-        hosts::controller_of,
         prices::tariff_for,
         report::{Cost, Report},
     },
@@ -24,7 +24,10 @@ use crate::{
         ledger::Ledger,
         tariff::Tariff,
     },
-    store::spending::{self, Books},
+    store::{
+        record::Record,
+        spending::{self, Books},
+    },
 };
 
 /// The prices of a run's config, and what that config means for the budget.
@@ -51,9 +54,7 @@ pub(super) async fn price(
     }
     let Some(charges) = proposal.charges.clone() else { return Ok(None) };
     let books = async {
-        let host = controller_of(&proposal.inventory.hosts)
-            .ok()
-            .filter(|it| spec.is_metered() && !it.is_off())?;
+        let host = proposal.inventory.ledger_host().filter(|_| spec.is_metered())?;
         Books::fetch(&session.connect(host).await.ok()?).await.ok()
     };
     let books = books.await;
@@ -170,7 +171,7 @@ impl Costs {
     }
 
     /// Before the record has the config. Under the old config's budget, a ledger that is missing has been lost.
-    pub(super) async fn hand_over(
+    async fn hand_over(
         &self,
         session: &mut Session<'_>,
         controller: &Remote,
@@ -195,22 +196,41 @@ impl Costs {
     }
 }
 
-/// Has the meter look now, so that a higher budget frees the queue at once. Reports a ledger that it can't use.
-pub(super) async fn start_meter(session: &mut Session<'_>, controller: &Remote) -> OrStop {
-    let script = Script::new(script::SPENDING).run("run_meter");
-    // A new role can take AWS a minute, and the timer tries again.
-    let _ = controller.query("starting the meter", script).await;
-    let Books { ledger, is_restored, .. } = session.or_stop(Books::fetch(controller).await)?;
-    let fault = match ledger {
-        _ if session.context.options.assume_spent.is_some() => None,
-        Ok(None) => Some(spending::unusable("is missing")),
-        Ok(Some(_)) => is_restored.then(spending::restored),
-        Err(finding) => Some(finding),
-    };
-    session.found(fault.map(|it| Finding {
-        level: Level::Warning,
-        message: format!("no node is launched, since {}", it.message),
-        ..it
-    }));
-    Ok(())
+impl Convergence<'_, '_> {
+    /// Leaves the prices on `keeper`, the machine that has the ledger.
+    pub(super) async fn hand_over_prices(&mut self, keeper: &Remote, record: &Record) -> OrStop {
+        let Some(costs) = self.inputs.costs.as_ref().filter(|_| self.spec.is_metered()) else {
+            return Ok(());
+        };
+        let had_budget = record.has_stored_revision() && record.spec().budget.is_some();
+        costs.hand_over(self.session, keeper, had_budget).await
+    }
+
+    /// Has the meter look now, so that a higher budget frees the queue at once. Reports a ledger that it can't use.
+    pub(super) async fn start_meter(&mut self, controller: &Remote) -> OrStop {
+        let gateway = self.gateway.as_ref().map(|it| &it.live.remote);
+        let Some(keeper) = gateway.or(Some(controller).filter(|_| !self.spec.is_hybrid())) else {
+            return Ok(());
+        };
+        // A new role can take AWS a minute, and the timer tries again.
+        let _ = controller
+            .query("starting the meter", Script::new(script::SPENDING).run("run_meter"))
+            .await;
+        if self.spec.budget.is_none() {
+            return Ok(());
+        }
+        let Books { ledger, is_restored, .. } = self.session.or_stop(Books::fetch(keeper).await)?;
+        let fault = match ledger {
+            _ if self.session.context.options.assume_spent.is_some() => None,
+            Ok(None) => Some(spending::unusable("is missing")),
+            Ok(Some(_)) => is_restored.then(spending::restored),
+            Err(finding) => Some(finding),
+        };
+        self.session.found(fault.map(|it| Finding {
+            level: Level::Warning,
+            message: format!("no node is launched, since {}", it.message),
+            ..it
+        }));
+        Ok(())
+    }
 }

@@ -35,6 +35,8 @@ impl Inputs {
     /// What the budget of `spec` takes away, if it is not that of `record`.
     pub(super) fn losses(&self, record: &Record, spec: &Spec) -> Vec<Loss> {
         match (record.recorded().spec.budget, spec.budget) {
+            // It goes with the cloud.
+            _ if !spec.is_hybrid() && record.recorded().spec.is_hybrid() => Vec::new(),
             (Some(old), None) => vec![Loss::serious(
                 LossKind::Limit,
                 format!("lifts the budget of {} a month", old.monthly),

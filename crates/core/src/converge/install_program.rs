@@ -32,7 +32,7 @@ impl Convergence<'_, '_> {
             in_parallel(target.members(), async |it| (it, self.change_program(it).await)).await;
         let changes = self.settle(done)?;
         self.session.report.changes.extend(changes);
-        if !self.spec.has_steward() {
+        if !self.spec.has_steward() || self.spec.is_hybrid() {
             return Ok(());
         }
         let site = self.session.or_stop(self.session.sites.elastic_site())?;

@@ -8,6 +8,7 @@ use crate::{
     },
     model::{
         finding::Result,
+        hostlist,
         loss::{Loss, LossKind},
         names::NodeName,
     },
@@ -19,6 +20,7 @@ use crate::{
         hosts::controller_of,
         lock::lock_if_reachable,
         slurmctld::Snapshot,
+        spending::gateway_if_reachable,
     },
     sites::provider::{Inventory, Proposal},
     slurm::NodeState,
@@ -87,11 +89,22 @@ pub(crate) async fn provision(
             drain_and_wait(session, controller, &ending_machines(&latest)).await?;
         }
     }
-    if let Some((costs, controller)) = inputs.costs.as_ref().zip(controller.as_ref()) {
-        costs.announce(session, controller).await;
+    let gateway = gateway_if_reachable(session, &proposal.inventory).await;
+    let keeper = if spec.is_hybrid() { &gateway } else { &controller };
+    if let Some((costs, keeper)) = inputs.costs.as_ref().zip(keeper.as_ref()) {
+        costs.announce(session, keeper).await;
+    }
+    if let Some(controller) = controller.as_ref().filter(|_| spec.is_hybrid()) {
+        session.or_stop(super::gateway::note_cloud(controller, spec).await)?;
     }
     session.stop_if_lock_lost()?;
-    if proposal.moves_controller {
+    if let Some(gateway) = &proposal.inventory.gateway {
+        // It may be about to restart, or to let this machine in.
+        let behind = proposal.inventory.hosts.iter().filter(|it| it.instance.is_some());
+        for host in behind.chain([gateway]) {
+            session.disconnect(host).await;
+        }
+    } else if proposal.moves_controller {
         if let Some(controller) = controller.as_ref().filter(|_| !proposal.restarted.is_empty()) {
             save_state(session, controller).await;
         }
@@ -104,7 +117,8 @@ pub(crate) async fn provision(
     let created = session.sites.create(spec).await;
     if created.is_err() && !proposal.restarted.is_empty() {
         let failure = restart_controller(session, spec).await.err();
-        session.found(failure.map(|it| it.remedy("the controller is down; run `cluster up`")));
+        let name = hostlist::fold(&proposal.restarted);
+        session.found(failure.map(|it| it.remedy(format!("the {name} is down; run `cluster up`"))));
     }
     let mut inventory = session.or_stop(created)?;
     session.found(inventory.findings.clone());

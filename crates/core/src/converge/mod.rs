@@ -6,11 +6,13 @@ mod consent;
 mod costs;
 pub(crate) mod departures;
 mod elastic;
+pub(crate) mod gateway;
 pub(crate) mod image;
 pub(crate) mod inputs;
 mod install_program;
 mod losses;
 pub(crate) mod machines;
+mod old_cloud;
 pub(crate) mod outside;
 mod preflight;
 mod prepare;
@@ -27,12 +29,14 @@ mod verify;
 use std::collections::BTreeSet;
 
 use self::{
+    gateway::{LiveGateway, reach_gateway},
     inputs::Inputs,
+    old_cloud::OldCloud,
     rollback::RollbackLog,
     target::{Member, Round, Target},
 };
 use crate::{
-    cluster::{Cluster, History, people::Ledger},
+    cluster::{Cluster, History, link::CloudNote, people::Ledger},
     host::{facts::Contents, parallel::in_parallel, remote::Remote},
     model::{
         finding::{Code, Finding, Result},
@@ -58,9 +62,12 @@ pub(crate) struct Convergence<'a, 'c> {
     /// Its hosts have moved to `machines`.
     inventory: Inventory,
     machines: Vec<Machine>,
-    /// As it is on the controller, like the ledger.
+    gateway: Option<LiveGateway>,
+    old_cloud: Option<OldCloud>,
+    /// As it is on the controller, like the next two.
     record: Option<Record>,
     ledger: Ledger,
+    cloud_note: Option<CloudNote>,
     /// The cluster's id, if it has no record yet.
     new_id: ClusterId,
     history: History,
@@ -79,6 +86,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
     ) -> OrStop<Self> {
         let new_id =
             session.or_stop(inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok))?;
+        let gateway = reach_gateway(session, &spec, &mut inventory).await;
         let machines = survey(session, &spec, std::mem::take(&mut inventory.hosts)).await;
         let controller =
             machines.iter().find(|it| it.is_controller()).and_then(|it| it.live.as_ref());
@@ -89,6 +97,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
             record.nodes.retain(|node| node.machine.as_ref().is_none_or(exists));
         }
         let ledger = controller.and_then(|live| live.ledger.clone()).unwrap_or_default();
+        let cloud_note = controller.and_then(|live| live.cloud.clone());
         let mut convergence = Self {
             session,
             log,
@@ -96,12 +105,17 @@ impl<'a, 'c> Convergence<'a, 'c> {
             inputs,
             inventory,
             machines,
+            gateway,
+            old_cloud: None,
             record,
             ledger,
+            cloud_note,
             new_id,
             history: History::default(),
             deferred_partitions: BTreeSet::new(),
         };
+        convergence.session.report_or_stop(convergence.foreign_gateway())?;
+        convergence.find_old_cloud().await?;
         convergence.try_outside_services(false).await?;
         Ok(convergence)
     }
@@ -116,7 +130,8 @@ impl<'a, 'c> Convergence<'a, 'c> {
 
         self.log.has_unmounted = target.members().any(|member| member.whole.unmounts());
         unmount_remote(self.session, target.members().map(|it| (&it.remote, &it.whole))).await;
-        let mut target = self.prepare(target, &mut record).await?;
+        let target = self.prepare(target, &mut record).await?;
+        let mut target = self.join_cloud(target, &mut record).await?;
         let has_made_images = image::are_needed_early(&self.inventory);
         if has_made_images {
             image::make_images(self.session, &target.cluster, &self.inventory).await;
@@ -135,13 +150,13 @@ impl<'a, 'c> Convergence<'a, 'c> {
         // Before the record changes its format, or the steward could end no instance.
         self.install_programs(&target).await?;
         target.others.retain(|member| self.is_live(member));
-        if let Some(costs) = self.inputs.costs.as_ref().filter(|_| self.spec.is_metered()) {
-            let had_budget = record.has_stored_revision() && record.spec().budget.is_some();
-            costs.hand_over(self.session, &controller, had_budget).await?;
+        if !self.spec.is_hybrid() {
+            self.hand_over_prices(&controller, &record).await?;
         }
         outside::add_database(self.session, &controller, &target.cluster, &self.inputs).await?;
         let disruption = self.approve_losses(&target).await?;
         drain_and_wait(self.session, &controller, &disruption).await?;
+        self.remove_old_cloud(&controller).await?;
         self.configure(&target, &mut record).await?;
         target.others.retain(|member| self.is_live(member));
 
@@ -150,8 +165,8 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.clean_departed(&departures, &target.cluster, &mut record).await;
         disruption.mark(&mut self.session.report.changes);
         self.reopen_elastic(&target.cluster, &controller).await?;
-        if self.spec.budget.is_some() {
-            costs::start_meter(self.session, &controller).await?;
+        if self.spec.is_hybrid() || self.spec.budget.is_some() {
+            self.start_meter(&controller).await?;
         }
         let verified = verify::verify(self.session, &target, &mut record.unverified).await;
         self.save(&record, &controller).await?;

@@ -32,7 +32,10 @@ impl Convergence<'_, '_> {
         changes.extend(adoption.changes());
         self.session.report.config = adoption.offered_config(cluster);
         changes.extend(self.program_changes(&target).await?);
-        for (member, preview) in target.members().zip(previews.await) {
+        let previews = previews.await;
+        changes.extend(self.gateway_changes(cluster).await?);
+        changes.extend(self.old_cloud.iter().flat_map(|it| it.proposal.changes.clone()));
+        for (member, preview) in target.members().zip(previews) {
             changes.extend(self.session.or_stop(preview)?);
             let later = cluster.missing_shares();
             changes.extend(

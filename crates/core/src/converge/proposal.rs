@@ -14,7 +14,7 @@ use crate::{
         hosts::{completed_spec, controller_of},
         installed::{Installed, require_known},
     },
-    sites::provider::Proposal,
+    sites::provider::{Inventory, Proposal},
     spec::{Host, Role, Spec},
 };
 
@@ -38,7 +38,7 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     }
     let inputs = Inputs::gather(session, &spec).await;
     let mut proposal = session.or_stop(session.sites.plan(&spec).await)?;
-    let architecture = architecture_of_controller(&proposal.inventory.hosts);
+    let architecture = architecture_of_steward(&proposal.inventory);
     let program = Program::chosen(&spec, session.context.own_program.as_deref());
     let steward = program.as_ref().filter(|_| spec.has_steward());
     let unfit = steward.and_then(|it| it.unfit_for_steward(&spec, architecture));
@@ -63,9 +63,9 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     Ok(DesiredState { spec, inputs: Inputs { program, costs, ..inputs }, proposal })
 }
 
-fn architecture_of_controller(hosts: &[Host]) -> Option<&str> {
-    let controller = hosts.iter().find(|host| host.roles.contains(&Role::Controller))?;
-    controller.instance.as_ref()?.architecture.as_deref()
+fn architecture_of_steward(inventory: &Inventory) -> Option<&str> {
+    let controller = || inventory.hosts.iter().find(|host| host.roles.contains(&Role::Controller));
+    inventory.gateway.as_ref().or_else(controller)?.instance.as_ref()?.architecture.as_deref()
 }
 
 /// All that the hosts in `--limit` are called.

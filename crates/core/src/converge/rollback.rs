@@ -118,7 +118,7 @@ impl RollbackLog {
                 self.restore_previous(session, &spec, &hosts, record).await?;
                 message = "this run's new nodes are removed, and Slurm has its old config; other changes stay";
             }
-            (Some(None), true) if !session.sites.has_cloud() => {
+            (Some(None), true) if session.sites.has_lab() => {
                 remove_new_cluster(session, &spec, hosts).await?;
                 message = "the cluster is taken off the hosts again; packages and accounts stay";
             }

@@ -151,7 +151,12 @@ impl Convergence<'_, '_> {
             }
         }
         let (materials, history) = (self.inputs.materials.clone(), self.history.clone());
-        let cluster = Cluster { materials, history, ..assessment.cluster.ok_or(Stopped)? };
+        let cluster = Cluster {
+            gateway: self.gateway_access(),
+            materials,
+            history,
+            ..assessment.cluster.ok_or(Stopped)?
+        };
         self.session.report_or_stop(cluster.history.refusal(cluster.controller.slurm))?;
         Ok((cluster, nodes))
     }

@@ -63,6 +63,7 @@ pub(super) enum Operation {
     SetShareRoot(ShareRoot),
     CreateDatabase(HostPath),
     MakeBackupKey,
+    MakeLinkKey(std::net::Ipv4Addr),
     CreateBackupAccount,
     CreatePerson {
         name: AccountName,
@@ -169,6 +170,7 @@ impl Operation {
             }
             Self::CreateDatabase(path) => script.call("create_database", [path]),
             Self::MakeBackupKey => script.run("make_backup_key"),
+            Self::MakeLinkKey(address) => script.call("make_link_key", [address.to_string()]),
             Self::CreateBackupAccount => script.run("create_backup_account"),
             Self::CreatePerson { name, ids: PersonIds { uid, gid, home }, locked } => {
                 let (uid, gid) = (uid.to_string(), gid.to_string());

@@ -153,6 +153,11 @@ impl<'a> Planner<'a> {
             OneTimeTask::MakeBackupKey => {
                 Step::new(Action::Install, "key for sending backups", [Operation::MakeBackupKey])
             }
+            OneTimeTask::MakeLinkKey(address) => {
+                let mark = self.mark(&[fixed(crate::playbook::link::UNIT)]);
+                let operations = mark.into_iter().chain([Operation::MakeLinkKey(*address)]);
+                Step::new(Action::Install, "key for the link", operations)
+            }
             OneTimeTask::CreateBackupAccount => Step::new(
                 Action::Create,
                 "account cluster-backup",

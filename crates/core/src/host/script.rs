@@ -54,7 +54,9 @@ pub(crate) const APPLY: &str = concat!(
     include_str!("../../shell/restore.sh"),
     include_str!("../../shell/spending.sh"),
     include_str!("../../shell/program.sh"),
+    include_str!("../../shell/link-checks.sh"),
 );
+pub(crate) const LINK: &str = include_str!("../../shell/link-checks.sh");
 pub(crate) const SCHEDULED_BACKUP: &str = concat!(
     include_str!("../../shell/batch.sh"),
     include_str!("../../shell/services.sh"),

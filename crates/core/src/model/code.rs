@@ -350,6 +350,14 @@ pub enum Code {
     MeterFailed,
     /// The cost that is shown leaves something out, or rests on a guess.
     CostIncomplete,
+    /// The cloud's network has addresses that the lab uses.
+    NetworkOverlap,
+    /// A lab host's WireGuard packets get no answer from the gateway.
+    UdpBlocked,
+    /// The gateway does not answer through the link.
+    LinkDown,
+    /// The cloud could not be asked, so the command deals with the lab alone.
+    CloudLeftOut,
 }
 
 impl Code {
@@ -389,6 +397,8 @@ impl Code {
                 | Self::DiskFull
                 | Self::ConfigRejected
                 | Self::MeterFailed
+                | Self::UdpBlocked
+                | Self::LinkDown
         )
     }
 

@@ -1,7 +1,7 @@
 //! What a run tells, and asks, the person who started it.
 
 use async_trait::async_trait;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     finding::{Code, Finding, Result},
@@ -38,7 +38,7 @@ pub enum Event {
 }
 
 /// The text of one log of one node, with known secrets taken out.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Log {
     /// The node's name.

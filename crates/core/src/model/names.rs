@@ -160,6 +160,10 @@ checked_text!(
         && ssh_key::PublicKey::from_openssh(text).is_ok()
 );
 
+checked_text!(LinkKey, "a WireGuard public key", |text| {
+    text.len() == 44 && text.chars().all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
+});
+
 impl ClusterId {
     /// A new id.
     pub fn random() -> crate::model::finding::Result<Self> {

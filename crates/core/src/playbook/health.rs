@@ -55,12 +55,14 @@ fn pass(context @ NodeContext { cluster, node, facts, .. }: &NodeContext) -> Scr
     }
     if spec.health {
         let system = ["/", "/tmp", SPOOL_DIRECTORY].map(|path| ["system", path]);
-        let shares = spec.storage.iter().map(|(path, share)| {
-            [
-                if matches!(share.backing, Some(Backing::Nfs(_))) { "other" } else { "share" },
-                path.as_str(),
-            ]
-        });
+        let shares = spec.storage.iter().filter(|(_, share)| context.has_share(share)).map(
+            |(path, share)| {
+                [
+                    if matches!(share.backing, Some(Backing::Nfs(_))) { "other" } else { "share" },
+                    path.as_str(),
+                ]
+            },
+        );
         let homes = spec.homes();
         let homes = Some(["share", homes.as_str()])
             .filter(|_| spec.storage.keys().all(|it| !homes.is_in(it)));

@@ -10,10 +10,12 @@ mod cloud_storage;
 mod compute;
 mod controller;
 pub(crate) mod driver;
+pub(crate) mod gateway;
 mod gpu_history;
 mod health;
 mod jobs;
 mod ldap;
+pub(crate) mod link;
 mod login;
 mod login_rules;
 mod mail;
@@ -107,6 +109,7 @@ pub(crate) fn resources_of(
         base::add_packages,
         driver::add,
         backups::add_key,
+        link::add,
         steward::add_guard,
         proxy::add_server,
         cloud_storage::add_lustre_client,

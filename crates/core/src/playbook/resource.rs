@@ -265,6 +265,8 @@ pub(crate) enum OneTimeTask {
     ForgetClusterId(HostPath),
     InstallDriver(Vec<PackageName>),
     MakeBackupKey,
+    /// For the host with this address.
+    MakeLinkKey(Ipv4Addr),
     CreateBackupAccount,
 }
 

@@ -28,6 +28,11 @@ impl NodeContext<'_> {
     fn has_steward(&self) -> bool {
         self.node.has(Role::Controller) && self.cluster.spec.has_steward()
     }
+
+    /// In a hybrid cluster only the gateway has.
+    fn has_credentials(&self) -> bool {
+        self.has_steward() && !self.cluster.spec.is_hybrid()
+    }
 }
 
 fn program(path: &str, text: impl Into<String>, restarts: &[&str]) -> Resource {
@@ -39,13 +44,18 @@ fn unit(name: &str, text: &str, restarts: &[&str]) -> Resource {
 }
 
 pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
-    let names = ["iptables", "openssh-client", "sudo"];
-    names.into_iter().filter(|_| context.has_steward()).map(fixed).collect()
+    let guard = context.has_credentials().then_some("iptables");
+    guard
+        .into_iter()
+        .chain(["openssh-client", "sudo"])
+        .filter(|_| context.has_steward())
+        .map(fixed)
+        .collect()
 }
 
 /// Comes after the packages, and before the controller is given any rights.
 pub(super) fn add_guard(context: &NodeContext, resources: &mut NodeResources) {
-    if !context.has_steward() {
+    if !context.has_credentials() {
         return;
     }
     let path = "/etc/slurm/cluster-guard-credentials";
@@ -67,9 +77,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
         return;
     }
     let spec = &context.cluster.spec;
-    let rotation =
-        format!("{LOG} {{\n  size 20M\n  rotate 5\n  compress\n  missingok\n  copytruncate\n}}\n");
-    resources.configure.push(settings_file("/etc/logrotate.d/cluster-steward", &rotation, &[]));
+    resources.configure.push(log_rotation());
     if spec.ships_logs() {
         timer(resources, "ship-logs", "Sends the nodes' logs to CloudWatch", 30);
     }
@@ -109,7 +117,13 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
 }
 
-fn timer(resources: &mut NodeResources, task: &str, description: &str, seconds: u8) {
+pub(super) fn log_rotation() -> Resource {
+    let text =
+        format!("{LOG} {{\n  size 20M\n  rotate 5\n  compress\n  missingok\n  copytruncate\n}}\n");
+    settings_file("/etc/logrotate.d/cluster-steward", &text, &[])
+}
+
+pub(super) fn timer(resources: &mut NodeResources, task: &str, description: &str, seconds: u8) {
     let (name, start) =
         (format!("cluster-{task}"), format!("[Unit]\nDescription={description}\n\n"));
     let service = format!(
@@ -133,11 +147,16 @@ pub(super) fn add_watchdog(context: &NodeContext, resources: &mut NodeResources)
     let reason =
         Unavailable::Lost.reason("it was shut down, as a spot instance is when AWS takes it back");
     let leased = if context.cluster.spec.budget.is_some() { " leased" } else { "" };
+    let place = if context.cluster.is_beyond_link(context.node) {
+        "Environment=BEYOND_LINK=1\n"
+    } else {
+        ""
+    };
     // At a shutdown it stops before all that it comes after.
     let text = format!(
         "[Unit]\nDescription=Ends this node if it loses its controller\n\
          After=network-online.target remote-fs.target munge.service slurmd.service slurmstepd.scope {name}_slurmstepd.scope\n\n\
-         [Service]\nExecStart={path} watch {name} {}{leased}\nExecStop=-{path} leave {name} \"{reason}\"\nRestart=on-failure\n\n{AT_BOOT}",
+         [Service]\n{place}ExecStart={path} watch {name} {}{leased}\nExecStop=-{path} leave {name} \"{reason}\"\nRestart=on-failure\n\n{AT_BOOT}",
         elastic_settings.orphan_timeout.0.as_secs()
     );
     resources.configure.extend([

@@ -14,7 +14,7 @@ use crate::{
         names::{FileSystemUuid, HostPath, PackageName, fixed, join},
         secret::digest,
     },
-    spec::{Role, instance::DATA_DIRECTORY},
+    spec::{Role, Share, instance::DATA_DIRECTORY},
 };
 
 const SERVER: &str = "nfs-server";
@@ -54,10 +54,15 @@ impl NodeContext<'_> {
         self.cluster.shares.iter().filter_map(|shared| self.mount(shared))
     }
 
-    /// `None` for a directory that is simply there.
+    pub(super) fn has_share(&self, share: &Share) -> bool {
+        share.reaches_cloud() || !self.cluster.is_beyond_link(self.node)
+    }
+
+    /// `None` for a directory that is simply there, or is not for this node.
     fn mount(&self, shared: &SharedDirectory) -> Option<Mount> {
         let path = &shared.path;
         let (source, kind, options) = match &shared.origin {
+            _ if !self.has_share(&shared.share) => return None,
             _ if self.serves(shared) => match self.facts.storage.disks.get(path) {
                 Some((_, Contents::FileSystem { uuid, kind })) => {
                     (format!("UUID={uuid}"), *kind, "nofail".into())
@@ -153,7 +158,13 @@ fn export(context: &NodeContext, shared: &SharedDirectory) -> String {
     // `secure` keeps out users who tunnel to the server over SSH.
     let options = format!("rw,sync,secure,no_subtree_check,{squash},fsid={id}{guard}");
     let clients = context.cluster.nodes.iter().filter(|node| node.address != context.node.address);
-    let clients = clients.flat_map(|node| node.source_addresses());
+    let clients =
+        clients.filter(|node| share.reaches_cloud() || !context.cluster.is_beyond_link(node));
+    let clients = Vec::from_iter(clients);
+    if clients.is_empty() {
+        return String::new();
+    }
+    let clients = clients.iter().flat_map(|node| node.source_addresses());
     format!("{path} {}\n", join(clients.map(|address| format!("{address}({options})")), " "))
 }
 

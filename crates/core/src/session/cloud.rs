@@ -12,7 +12,8 @@ use crate::{
         loss::{Loss, LossKind},
         money::Money,
     },
-    sites::provider::Proposal,
+    sites::provider::{Inventory, Proposal},
+    slurm::Job,
     spending::forecast::Forecast,
 };
 
@@ -29,11 +30,30 @@ pub(crate) fn proposal_losses(proposal: &Proposal) -> Vec<Loss> {
     }
     losses.extend(proposal.losses.iter().map(|it| Loss::serious(LossKind::Data, it)));
     if !restarted.is_empty() {
-        let message =
-            format!("restarts {restarted}, which ends its logins and `srun`s; batch jobs go on");
+        let message = match proposal.inventory.gateway {
+            Some(_) => {
+                format!("restarts {restarted}, which cuts the cloud's jobs off for a few minutes")
+            }
+            None => {
+                format!("restarts {restarted}, which ends its logins and `srun`s; batch jobs go on")
+            }
+        };
         losses.push(Loss::serious(LossKind::Jobs, message));
     }
     losses
+}
+
+pub(crate) fn runs_in_cloud(job: &Job, inventory: &Inventory) -> bool {
+    let made = || inventory.hosts.iter().filter(|host| host.instance.is_some());
+    !job.pending && job.nodes.iter().any(|node| made().any(|host| host.label() == *node))
+}
+
+/// For after a cloud's machines have gone off. Only a lab's controller is still there to be told.
+pub(crate) async fn let_go_of_lock(session: &mut Session<'_>) {
+    match session.sites.has_lab() {
+        true => session.unlock().await,
+        false => session.abandon_lock(),
+    }
 }
 
 /// Stops the controller's daemons, since a cloud waits only so long for a machine to shut down.

@@ -4,7 +4,11 @@ use std::path::PathBuf;
 
 use crate::{
     model::{event::Operator, finding::Policy, money::Money},
-    sites::{provider::Provider, topology::Topology, transport::Connector},
+    sites::{
+        provider::{Clouds, Provider},
+        topology::Topology,
+        transport::Connector,
+    },
     spec::{Recipient, inputs::materials::Fetcher},
     store::{record::ConfigFile, revisions::Author},
 };
@@ -31,7 +35,9 @@ pub struct Context<'a> {
     /// The `cluster` that `up` puts on the controller and the login nodes, unless the config names one.
     pub own_program: Option<PathBuf>,
     /// The providers of the cluster's other sites, if it has several.
-    pub(crate) other_sites: Vec<&'a dyn Provider>,
+    pub other_sites: Vec<&'a dyn Provider>,
+    /// The way to a cloud that has left the config. Without one, a hybrid cluster can't lose its cloud.
+    pub clouds: Option<&'a dyn Clouds>,
     /// Where the steward finds the files of the controller that it runs on.
     pub(crate) controller_root: PathBuf,
 }
@@ -84,6 +90,7 @@ impl<'a> Context<'a> {
             file: None,
             own_program: None,
             other_sites: Vec::new(),
+            clouds: None,
             controller_root: "/".into(),
         }
     }

@@ -78,7 +78,10 @@ impl Disruption {
                 .map(|old| old.name.to_string())
                 .collect(),
             partitions: old_partitions
-                .filter(|name| !cluster.partitions.contains_key(*name))
+                .filter(|name| {
+                    !cluster.partitions.contains_key(*name)
+                        && !cluster.retired_partitions.contains(*name)
+                })
                 .map(ToString::to_string)
                 .collect(),
         }

@@ -41,7 +41,10 @@ pub(crate) async fn first_logins(
     spec: &Spec,
     inventory: &mut Inventory,
 ) -> OrStop {
-    let id = inventory.cluster_id.as_ref();
+    if let Some(gateway) = inventory.gateway.clone().filter(|it| !it.is_off()) {
+        log_in_to_gateway(session, spec, inventory, &gateway).await;
+    }
+    let id = inventory.cluster_id.clone();
     // The others are reached through the controller.
     for controller in [true, false] {
         let hosts = inventory.hosts.iter_mut();
@@ -52,7 +55,8 @@ pub(crate) async fn first_logins(
                     && spec.scope.includes(host)
             })
             .collect();
-        let logins = in_parallel(&hosts, async |host| first_login(session, spec, id, host).await);
+        let logins =
+            in_parallel(&hosts, async |host| first_login(session, spec, id.as_ref(), host).await);
         let mut controller_key = None;
         for (result, host) in logins.await.into_iter().zip(&mut hosts) {
             let finding = match result {
@@ -69,16 +73,34 @@ pub(crate) async fn first_logins(
             }
             host.instance.iter_mut().for_each(|instance| instance.running = false);
         }
-        // A further connection to the controller meets its new key.
-        let gateways = inventory.hosts.iter_mut().filter_map(|host| host.login.via.as_mut());
-        gateways
-            .flat_map(|it| &mut it.host_keys)
-            .for_each(|keys| keys.extend(controller_key.clone()));
+        trust_on_the_way(inventory, controller_key.as_ref());
         if let Some(admin) = inventory.admin.as_mut().filter(|_| spec.has_steward()) {
             admin.keys.extend(controller_key);
         }
     }
     Ok(())
+}
+
+/// A further connection to the machine that the others are reached through meets its new key.
+fn trust_on_the_way(inventory: &mut Inventory, key: Option<&SshKey>) {
+    let ways = inventory.hosts.iter_mut().filter_map(|host| host.login.via.as_mut());
+    ways.flat_map(|it| &mut it.host_keys).for_each(|keys| keys.extend(key.cloned()));
+}
+
+/// If that fails, the run goes on with the lab alone.
+async fn log_in_to_gateway(
+    session: &Session<'_>,
+    spec: &Spec,
+    inventory: &mut Inventory,
+    gateway: &Host,
+) {
+    match first_login(session, spec, inventory.cluster_id.as_ref(), gateway).await {
+        Ok(key) => trust_on_the_way(inventory, key.as_ref()),
+        Err(finding) => {
+            session.finished(&gateway.label(), false);
+            inventory.leave_cloud_out(with_diagnostics(session, gateway, finding).await);
+        }
+    }
 }
 
 /// Logs in to a cloud's machine. Returns the host key that it has from now on, if that is new.

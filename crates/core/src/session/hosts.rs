@@ -3,7 +3,7 @@
 use super::Session;
 use crate::{
     checks::{HostOwner, ProbedHost, Relation},
-    cluster::people::Ledger,
+    cluster::{link::CloudNote, people::Ledger},
     engine::Manifest,
     host::{
         facts::{self, Facts},
@@ -32,9 +32,10 @@ pub(crate) struct Live {
     pub(crate) remote: Remote,
     pub(crate) facts: Facts,
     pub(crate) manifest: Option<Manifest>,
-    /// Only a controller has this and the ledger.
+    /// Only a controller has this and the next two.
     pub(crate) record: Option<Record>,
     pub(crate) ledger: Option<Ledger>,
+    pub(crate) cloud: Option<CloudNote>,
 }
 
 impl Machine {
@@ -68,9 +69,17 @@ impl Machine {
 impl Live {
     pub(crate) async fn probe(remote: Remote, spec: &Spec, host: &Host) -> Result<Self> {
         let (facts, answer) = facts::probe(&remote, spec, host).await?;
-        let read = || Ok((stored::read(&answer)?, Record::read(&answer)?, stored::read(&answer)?));
-        let (manifest, record, ledger) = read().map_err(|it: Finding| it.on(&remote.label))?;
-        Ok(Self { remote, facts, manifest, record, ledger })
+        let read = || {
+            Ok((
+                stored::read(&answer)?,
+                Record::read(&answer)?,
+                stored::read(&answer)?,
+                stored::read(&answer)?,
+            ))
+        };
+        let (manifest, record, ledger, cloud) =
+            read().map_err(|it: Finding| it.on(&remote.label))?;
+        Ok(Self { remote, facts, manifest, record, ledger, cloud })
     }
 
     /// Its manifest, if that is of the cluster `id`.

@@ -11,6 +11,7 @@ use crate::{
         hostlist,
         names::closest,
     },
+    sites::provider::Inventory,
     spec::{Host, Role, Source, Spec},
     store::record::Record,
 };
@@ -26,8 +27,10 @@ pub(crate) struct Installed {
 impl Installed {
     /// Finds the cluster of the session's spec, which must have been finished once.
     pub(crate) async fn open(session: &mut Session<'_>) -> OrStop<Self> {
-        let hosts = session.or_stop(session.sites.find(session.spec).await)?.hosts;
-        let installed = session.or_stop(Self::among(session, session.spec, &hosts).await)?;
+        let inventory = session.or_stop(session.sites.find(session.spec).await)?;
+        session.found(inventory.left_out_warning());
+        let installed =
+            session.or_stop(Self::among(session, session.spec, &inventory.hosts).await)?;
         session.report.cluster = Some(installed.record.name.clone());
         if installed.nodes.is_empty() {
             let finding = Finding::error(Code::NoCluster, "the cluster was never finished");
@@ -143,7 +146,9 @@ fn host_of(node: &Node, hosts: &[Host]) -> Option<Host> {
 pub(crate) async fn hosts_named(session: &mut Session<'_>, names: &[String]) -> OrStop<Vec<Host>> {
     let spec = session.spec;
     session.report.cluster = Some(spec.name.clone());
-    let listed = session.or_stop(session.sites.find(spec).await)?.hosts;
+    let inventory = session.or_stop(session.sites.find(spec).await)?;
+    session.found(inventory.left_out_warning());
+    let Inventory { hosts: listed, gateway, .. } = inventory;
     let is_wanted = |host: &Host| names.is_empty() || names.contains(&host.label());
     // The connections are kept, so the hosts need not wait for the record.
     let early = listed.iter().filter(|host| is_wanted(host) && !host.is_off());
@@ -156,6 +161,8 @@ pub(crate) async fn hosts_named(session: &mut Session<'_>, names: &[String]) -> 
     }
     let known: HashSet<_> = hosts.iter().map(|host| host.login.clone()).collect();
     hosts.extend(listed.into_iter().filter(|host| !known.contains(&host.login)));
+    // It is no node, so it is not one of all.
+    hosts.extend(gateway.filter(|it| names.contains(&it.label())));
     let labels: Vec<_> = hosts.iter().map(Host::label).collect();
     let mut elastic = spec.pool_nodes().map(|node| node.name.to_string());
     if let Some(name) = elastic.find(|name| names.contains(name) && !labels.contains(name)) {

@@ -9,6 +9,7 @@ mod gate;
 pub(crate) mod health;
 pub(crate) mod hosts;
 pub(crate) mod installed;
+pub(crate) mod link;
 pub(crate) mod lock;
 pub(crate) mod logs;
 pub(crate) mod people;

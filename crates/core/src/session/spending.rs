@@ -7,7 +7,7 @@ use crate::{
         script::{self, Script},
     },
     model::finding::{Finding, Level},
-    sites::provider::Milestone,
+    sites::provider::{Cloud, Inventory, Milestone},
     spec::Budget,
     spending::summary::{Spending, Summary},
     store::spending::Books,
@@ -27,14 +27,22 @@ pub(crate) fn read_summary(
     (summary.spending(budget, now), summary.finding(budget, now, level))
 }
 
+/// The gateway, if there is one that is on and answers.
+pub(crate) async fn gateway_if_reachable(
+    session: &Session<'_>,
+    inventory: &Inventory,
+) -> Option<Remote> {
+    session.connect(inventory.gateway.as_ref().filter(|it| !it.is_off())?).await.ok()
+}
+
 /// Tells the ledger that the machines are about to go off. The cloud keeps the month's sum, for an `up` that finds no controller.
 ///
 /// Nothing here may keep a bill going, so failures are passed over. The ledger then counts the time as running.
-pub(crate) async fn note_switching_off(session: &Session<'_>, controller: &Remote, command: &str) {
-    let Ok(Books { ledger: Ok(Some(ledger)), .. }) = Books::fetch(controller).await else { return };
+pub(crate) async fn note_switching_off(keeper: &Remote, cloud: Option<&dyn Cloud>, command: &str) {
+    let Ok(Books { ledger: Ok(Some(ledger)), .. }) = Books::fetch(keeper).await else { return };
     let script = Script::new(script::SPENDING).call("note_switching_off", [command]);
-    let _ = controller.query("telling the ledger", script).await;
-    if let Some(cloud) = session.sites.billing_cloud().filter(|_| ledger.now > 0) {
+    let _ = keeper.query("telling the ledger", script).await;
+    if let Some(cloud) = cloud.filter(|_| ledger.now > 0) {
         let _ = cloud.note(Milestone::Spent(ledger.month(), ledger.spent(ledger.month()))).await;
     }
 }

@@ -1,4 +1,4 @@
-//! One cluster over two sites. No config can ask for that yet.
+//! One cluster over two sites, with no link between them.
 
 use super::{
     faults::{bare_lab, cloud, lab},

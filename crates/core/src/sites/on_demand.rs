@@ -52,7 +52,7 @@ pub trait OnDemand: Send + Sync {
 }
 
 /// The machine of an elastic node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Awake {
     /// The node's name.

@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use secrecy::SecretString;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     billing::{Bill, Charges, PriceList},
@@ -17,13 +17,13 @@ use super::{
 use crate::{
     model::{
         change::Change,
-        finding::{Code, Finding, Result},
+        finding::{Code, Finding, Level, Result},
         money::{Money, Month},
         names::{
             ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName,
         },
     },
-    spec::{Host, LustreLocation, NfsLocation, Spec, Zone},
+    spec::{Host, LustreLocation, NfsLocation, Role, Spec, Zone},
 };
 
 /// The directory with a file of keys for each admin. It is out of the way of whatever is mounted on
@@ -45,6 +45,13 @@ pub trait Provider: Send + Sync {
     fn cloud(&self) -> Option<&dyn Cloud> {
         None
     }
+}
+
+/// The maker of a provider for a cloud that a cluster still has, and its new config lacks.
+#[async_trait]
+pub trait Clouds: Send + Sync {
+    /// The provider of the cloud in `spec`.
+    async fn provider(&self, spec: &Spec) -> Result<Box<dyn Provider>>;
 }
 
 /// The life of machines that exist for the cluster alone. Every method can be cut short and run
@@ -114,6 +121,16 @@ pub trait Cloud: Send + Sync {
         Err(Finding::error(Code::NotSupportedYet, "this backend can't roll back"))
     }
 
+    /// What [`Self::route_to_lab`] would do. Changes nothing.
+    async fn plan_routes(&self, _spec: &Spec, _lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
+        Ok(Vec::new())
+    }
+
+    /// Leads its machines' packets for the addresses `lab` to the gateway, and lets in what comes from those.
+    async fn route_to_lab(&self, _spec: &Spec, _lab: &[Ipv4Addr]) -> Result<()> {
+        Err(Finding::error(Code::NotSupportedYet, "this backend can't be joined to a lab"))
+    }
+
     /// The launching of elastic nodes, if this cloud has any.
     fn on_demand(&self) -> Option<&dyn OnDemand> {
         None
@@ -139,7 +156,7 @@ pub enum Milestone<'a> {
 
 /// A cloud's diagnostics of a node's newest machine, even if that has ended. All is empty if it
 /// never had one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Testimony {
     /// The machine's state, such as `running` or `terminated`.
@@ -177,6 +194,10 @@ pub enum Data {
 pub struct Inventory {
     /// The machines, also those that should exist and do not.
     pub hosts: Vec<Host>,
+    /// The machine that a lab's hosts dial. It is no node, and so not among the hosts.
+    pub gateway: Option<Host>,
+    /// Why the cloud of a hybrid cluster is missing here, if it is.
+    pub(crate) cloud_failure: Option<Finding>,
     /// The id that the machines are tagged with.
     pub cluster_id: Option<ClusterId>,
     /// Where the file systems are that the provider supplies for shares.
@@ -196,7 +217,7 @@ pub struct Inventory {
 }
 
 /// The account that admins log in to, on machines that came with none of the operator's own.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Admin {
     /// The account's name.
@@ -249,6 +270,26 @@ impl Inventory {
     /// An inventory of only these hosts.
     pub fn new(hosts: Vec<Host>) -> Self {
         Self { hosts, ..Self::default() }
+    }
+
+    /// Keeps only the lab's part, because of `cause`.
+    pub(crate) fn leave_cloud_out(&mut self, cause: Finding) {
+        self.hosts.retain(|host| host.instance.is_none());
+        (self.gateway, self.reserve, self.cloud_failure) = (None, None, Some(cause));
+    }
+
+    /// The warning that goes with [`Self::leave_cloud_out`].
+    pub(crate) fn left_out_warning(&self) -> Option<Finding> {
+        let cause = self.cloud_failure.clone()?;
+        let message = format!("only the lab is dealt with, and not the cloud: {}", cause.message);
+        Some(Finding { level: Level::Warning, code: Code::CloudLeftOut, message, ..cause })
+    }
+
+    /// The machine that keeps the ledger, if it is on.
+    pub(crate) fn ledger_host(&self) -> Option<&Host> {
+        let controller = || self.hosts.iter().find(|it| it.roles.contains(&Role::Controller));
+        let host = self.gateway.as_ref().or_else(controller);
+        host.filter(|it| it.instance.is_some() && !it.is_off())
     }
 }
 

@@ -3,7 +3,7 @@
 //! A site is a provider with its hosts and elastic pools. A lab's machines exist already, and a
 //! cloud makes its own. Only this file tells the two apart.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 
@@ -19,6 +19,9 @@ use crate::{
     },
     spec::{Host, SiteId, Spec},
 };
+
+/// How long a lab waits to hear from its cloud, before it goes on alone.
+const CLOUD_DEADLINE: Duration = Duration::from_secs(15);
 
 /// All the sites of a cluster.
 #[derive(Clone)]
@@ -82,11 +85,28 @@ impl<'a> Topology<'a> {
         join_all(self.providers.iter().map(|provider| provider.check(spec))).await.concat()
     }
 
-    /// The machines that exist now.
+    /// The machines that exist now. A lab does without a cloud that can't be asked.
     pub(crate) async fn find(&self, spec: &Spec) -> Result<Inventory> {
         let mut all = Inventory::default();
         for (id, provider) in self.sites() {
-            all.add(id, provider.find(spec).await?);
+            if provider.cloud().is_none() || !self.has_lab() {
+                all.add(id, provider.find(spec).await?);
+                continue;
+            }
+            let late = |_| Err(Finding::error(Code::CloudFailed, "the cloud does not answer"));
+            match tokio::time::timeout(CLOUD_DEADLINE, provider.find(spec))
+                .await
+                .unwrap_or_else(late)
+            {
+                Ok(inventory) => all.add(id, inventory),
+                Err(cause) => all.leave_cloud_out(cause),
+            }
+        }
+        if spec.is_hybrid() && !self.has_cloud() {
+            all.leave_cloud_out(Finding::error(
+                Code::Usage,
+                "`--hosts` names only the lab's machines",
+            ));
         }
         Ok(all)
     }
@@ -102,6 +122,12 @@ impl<'a> Topology<'a> {
 
     /// What [`Self::create`] and [`Self::prune`] would do.
     pub(crate) async fn plan(&self, spec: &Spec) -> Result<Proposal> {
+        if spec.is_hybrid() {
+            let inventory = self.find(spec).await?;
+            if inventory.cloud_failure.is_some() {
+                return Ok(Proposal { inventory, ..Proposal::default() });
+            }
+        }
         let mut all = Proposal::default();
         for (id, provider) in self.sites() {
             match provider.cloud() {
@@ -205,6 +231,8 @@ impl Inventory {
     fn add(&mut self, site: SiteId, other: Self) {
         let Self {
             mut hosts,
+            mut gateway,
+            cloud_failure,
             cluster_id,
             file_systems,
             file_systems_by_zone,
@@ -214,7 +242,9 @@ impl Inventory {
             reserve,
             findings,
         } = other;
-        hosts.iter_mut().for_each(|host| host.site = site);
+        hosts.iter_mut().chain(&mut gateway).for_each(|host| host.site = site);
+        self.gateway = self.gateway.take().or(gateway);
+        self.cloud_failure = self.cloud_failure.take().or(cloud_failure);
         self.hosts.append(&mut hosts);
         self.cluster_id = self.cluster_id.take().or(cluster_id);
         self.file_systems.extend(file_systems);

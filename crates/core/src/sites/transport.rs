@@ -6,6 +6,9 @@ use async_trait::async_trait;
 
 use crate::{model::finding::Result, spec::Login};
 
+/// The line that a transport waits for, before it sends anything to a shell that it has started.
+pub const SHELL_READY: &str = "cluster-ready";
+
 /// The maker of connections to hosts.
 #[async_trait]
 pub trait Connector: Send + Sync {

@@ -130,7 +130,10 @@ fn slurm_conf(cluster: &Cluster) -> String {
     let partitions = cluster.partitions.iter();
     let partitions: String =
         partitions.map(|(name, partition)| partition_line(cluster, name, partition)).collect();
-    format!("{HEADER}{}\n{nodes}\n{partitions}", general(cluster).render("\n"))
+    let retired = cluster.retired_partitions.iter();
+    let retired =
+        join(retired.map(|name| format!("PartitionName={name} State=INACTIVE Hidden=YES\n")), "");
+    format!("{HEADER}{}\n{nodes}\n{partitions}{retired}", general(cluster).render("\n"))
 }
 
 fn general(cluster: &Cluster) -> Options {

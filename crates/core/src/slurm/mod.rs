@@ -39,7 +39,7 @@ pub(crate) use self::{
         parse_details, parse_jobs, seconds,
     },
     limits::partition_qos,
-    power::{AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes},
+    power::{AWAIT_NODES, LINK_DOWN, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes},
     reasons::explain_drain,
     reservations::parse_reservations,
     samples::Samples,

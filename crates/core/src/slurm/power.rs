@@ -11,6 +11,11 @@ pub(crate) const RESUME_PROGRAM: &str = "/etc/slurm/cluster-resume";
 pub(crate) const SUSPEND_PROGRAM: &str = "/etc/slurm/cluster-suspend";
 pub(crate) const AWAIT_NODES: &str = "/etc/slurm/cluster-await-nodes";
 
+/// Why no node is launched while a hybrid cluster's lab is cut off.
+pub(crate) const LINK_DOWN: &str = "the link to the cloud is down";
+/// After its `orphan_timeout`, for the node's own watchdog and then for the gateway.
+const SECONDS_TO_END_AN_ORPHAN: u64 = 180;
+
 /// Why the steward has taken a node out of service. Slurm's state is the only record of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unavailable {
@@ -82,6 +87,9 @@ pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
     if !lasting.is_empty() {
         options.set("SuspendExcNodes", lasting);
     }
+    if cluster.spec.is_hybrid() {
+        add_for_link(&cluster.spec, options);
+    }
     if awaits_nodes(&cluster.spec) {
         options.set("PrologSlurmctld", AWAIT_NODES);
     }
@@ -95,11 +103,27 @@ pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
     }
 }
 
+fn add_for_link(spec: &Spec, options: &mut Options) {
+    // No message for a lab's node is relayed by one in the cloud.
+    options.set("TreeWidth", 65_533);
+    // The defaults are shorter than the tunnel's recovery.
+    options.set("TCPTimeout", 10);
+    options.set("MessageTimeout", 30);
+    // A node that is cut off must be gone before its jobs start again. Slurm counts from the last answer,
+    // which can be a third of this time old when the link drops.
+    let gone = spec.longest_orphan_timeout().as_secs() + SECONDS_TO_END_AN_ORPHAN;
+    options.set("SlurmdTimeout", (gone * 3 / 2).min(65_533));
+}
+
 /// Slurm has one idle time for a partition, and gives a node the longest of its partitions'.
 pub(super) fn add_to_partition(cluster: &Cluster, nodes: &[&Node], options: &mut Options) {
     let times =
         nodes.iter().filter_map(|node| Some(cluster.elastic_settings(node)?.idle_timeout.0));
     if let Some(longest) = times.max() {
         options.set("SuspendTime", longest.as_secs());
+    }
+    // A job that may go to either site tries the higher tier first.
+    if nodes.iter().any(|node| cluster.is_beyond_link(node)) {
+        options.set("PriorityTier", 0);
     }
 }

@@ -6,7 +6,9 @@ use indexmap::IndexMap;
 use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer};
 
-use super::{CloudWatchLogs, Elastic, Host, LocalPath, Login, Role, keywords};
+use super::{
+    CloudWatchLogs, Elastic, GATEWAY_NAME, Gateway, Host, LocalPath, Login, Role, keywords,
+};
 use crate::model::{
     names::{
         Feature, HostPath, Jump, NodeName, PartitionName, SshKey, checked_text, fixed, is_word,
@@ -16,6 +18,14 @@ use crate::model::{
 
 /// The controller's node name. A group's nodes are `<group>-<n>`, counted from 1.
 pub const CONTROLLER_NAME: &str = "controller";
+
+/// Out of the way of Docker's networks and of the usual VPCs.
+pub(super) const USUAL_NETWORK: Ipv4Net =
+    Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 188, 0, 0), 16);
+
+fn is_usual_network(network: &Ipv4Net) -> bool {
+    *network == USUAL_NETWORK
+}
 
 fn is_id(text: &str, prefix: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit() || ('a'..='f').contains(&c);
@@ -109,6 +119,12 @@ pub struct AwsSpec {
     pub vpc: Option<VpcId>,
     /// The subnet to use. `None` gives the cluster a network of its own.
     pub subnet: Option<SubnetId>,
+    /// The addresses of a network of the cluster's own. Always a /16.
+    #[serde(skip_serializing_if = "is_usual_network")]
+    pub network: Ipv4Net,
+    /// The instance that a lab's hosts dial. `None` unless the backend is `hybrid`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<Gateway>,
     /// Where SSH may come from.
     pub ssh_allowed_cidrs: Vec<SshSource>,
     /// The private key to log in with. Each admin has their own, so the record leaves it out.
@@ -126,7 +142,8 @@ pub struct AwsSpec {
     /// The prices that stand in place of AWS's list, by instance type or by one of [`super::PRICE_NAMES`].
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub prices: IndexMap<String, super::OwnPrice>,
-    /// The controller's instance.
+    /// The controller's instance. In a hybrid cluster the gateway takes its place, and this describes that.
+    #[serde(skip_serializing_if = "Controller::is_gateway")]
     pub controller: Controller,
     /// The groups of compute nodes.
     pub groups: IndexMap<GroupName, Group>,
@@ -171,6 +188,14 @@ pub struct Controller {
     /// The `cluster` that it runs, where the operator's own does not fit. Each admin has their own.
     #[serde(skip)]
     pub binary: Option<LocalPath>,
+    #[serde(skip)]
+    pub(super) is_gateway: bool,
+}
+
+impl Controller {
+    fn is_gateway(&self) -> bool {
+        self.is_gateway
+    }
 }
 
 /// One entry of `aws.groups`.
@@ -256,7 +281,7 @@ pub struct AwsNode<'a> {
     pub name: NodeName,
     /// What it is launched from.
     pub machine: &'a MachineSpec,
-    /// Its group. `None` for the controller.
+    /// Its group. `None` for the controller and the gateway.
     pub group: Option<(&'a GroupName, &'a Group)>,
     /// When it exists.
     pub life: Life,
@@ -275,6 +300,11 @@ pub enum Life {
 }
 
 impl AwsSpec {
+    /// The name of the instance that is in no group: the controller, or else the gateway.
+    pub fn first_name(&self) -> &'static str {
+        if self.gateway.is_some() { GATEWAY_NAME } else { CONTROLLER_NAME }
+    }
+
     /// The nodes that are always on, the controller first.
     pub fn nodes(&self) -> Vec<AwsNode<'_>> {
         self.nodes_that_live(&[Life::Always])
@@ -283,7 +313,7 @@ impl AwsSpec {
     /// The nodes that have one of `lives`, in the order of the groups.
     pub fn nodes_that_live(&self, lives: &[Life]) -> Vec<AwsNode<'_>> {
         let controller = AwsNode {
-            name: fixed(CONTROLLER_NAME),
+            name: fixed(self.first_name()),
             machine: &self.controller.machine,
             group: None,
             life: Life::Always,
@@ -312,9 +342,14 @@ impl AwsSpec {
 }
 
 impl AwsNode<'_> {
-    /// Its group's name, or `controller`.
+    /// Whether it is the gateway of a hybrid cluster.
+    pub fn is_gateway(&self) -> bool {
+        self.name.as_str() == GATEWAY_NAME
+    }
+
+    /// Its group's name, or else its own.
     pub fn pool(&self) -> &str {
-        self.group.map_or(CONTROLLER_NAME, |(name, _)| name.as_str())
+        self.group.map_or(self.name.as_str(), |(name, _)| name.as_str())
     }
 
     /// Its place among its group's nodes, from 0. They take the group's subnets or zones in turn.
@@ -338,6 +373,7 @@ impl AwsNode<'_> {
     pub fn host(&self, login: Login) -> Host {
         let mut host = Host::new(login, [Role::Controller, Role::Login]);
         host.name = Some(self.name.clone());
+        host.roles.retain(|_| !self.is_gateway());
         if let Some((_, group)) = self.group {
             host.roles.clone_from(&group.roles);
             host.partitions.clone_from(&group.partitions);

@@ -78,7 +78,11 @@ impl Spec {
 
     /// How long the steward waits for a new elastic node.
     pub(crate) fn time_to_wake(&self) -> Duration {
-        TIME_TO_WAKE + self.hooks.all().map(|hook| hook.timeout.0).sum::<Duration>()
+        TIME_TO_WAKE + self.time_for_hooks()
+    }
+
+    pub(crate) fn time_for_hooks(&self) -> Duration {
+        self.scope.on_gateway.unwrap_or_else(|| self.hooks.all().map(|hook| hook.timeout.0).sum())
     }
 
     /// How long a new elastic node may run under a budget, before the steward has given it a lease.

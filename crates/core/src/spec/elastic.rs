@@ -38,6 +38,8 @@ impl Elastic {
     pub(super) const IDLE_TIMEOUT: Timeout = Timeout(Duration::from_secs(10 * 60));
     pub(super) const RETRY_AFTER: Timeout = Timeout(Duration::from_secs(10 * 60));
     pub(super) const ORPHAN_TIMEOUT: Timeout = Timeout(Duration::from_secs(60 * 60));
+    /// Slurm must wait for longer than this before it requeues a job, on the lab's nodes too.
+    pub(super) const HYBRID_ORPHAN_TIMEOUT: Timeout = Timeout(Duration::from_secs(5 * 60));
 }
 
 impl Retention {

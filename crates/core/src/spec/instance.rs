@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::names::{DiskSerial, HostPath, MachineId, SshKey};
 
 /// Where a host's [`Instance::data_disk`] is mounted.
 pub const DATA_DIRECTORY: &str = "/var/lib/cluster-data";
 
 /// What a cloud knows of one host.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Instance {
     /// The machine's id. `None` if it does not exist.
@@ -40,7 +42,7 @@ pub struct Instance {
 }
 
 /// A disk that a cloud has attached to a host.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Disk {
     /// The serial by which the host finds it.

@@ -10,6 +10,7 @@ mod budget;
 mod elastic;
 pub(crate) mod grants;
 mod host;
+mod hybrid;
 mod import;
 pub(crate) mod inputs;
 pub(crate) mod instance;
@@ -54,6 +55,7 @@ pub use self::{
     budget::{AtLimit, Budget, OwnPrice, PRICE_NAMES, rate_of},
     elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role, Route},
+    hybrid::{GATEWAY_NAME, Gateway, Site},
     import::{Imported, import},
     keys::{reference, schema},
     lustre::{Lustre, LustreLocation, LustrePath, LustreType, S3Directory, S3Link},
@@ -72,6 +74,7 @@ pub use self::{
 };
 pub(crate) use self::{
     host::SiteId,
+    hybrid::Link,
     pools::{PoolNode, ProgramSource},
     read::from_record,
     service_accounts::{ServiceAccount, ServiceIds},
@@ -116,7 +119,7 @@ fn not_one_of(text: &str, words: &[&str]) -> String {
 
 keywords!(
     /// Where a cluster's machines come from.
-    Backend { Ssh = "ssh", Aws = "aws" }
+    Backend { Ssh = "ssh", Aws = "aws", Hybrid = "hybrid" }
 );
 keywords!(
     /// How jobs are kept to what they were given.
@@ -139,10 +142,13 @@ keywords!(
 pub struct Spec {
     /// The cluster's name.
     pub name: ClusterName,
-    /// The `ssh` section. Has no hosts unless the backend is `ssh`.
+    /// Only where the sections alone do not tell.
+    #[serde(rename = "backend", skip_serializing_if = "Option::is_none")]
+    stated_backend: Option<Backend>,
+    /// The `ssh` section. Has no hosts if the backend is `aws`.
     #[serde(skip_serializing_if = "SshSpec::is_unused")]
     pub ssh: SshSpec,
-    /// The `aws` section. `None` unless the backend is `aws`.
+    /// The `aws` section. `None` if the backend is `ssh`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aws: Option<AwsSpec>,
     /// The settings of each partition that has some.
@@ -205,6 +211,10 @@ pub(crate) struct Scope {
     pub(crate) unaffordable_images: Vec<GroupName>,
     /// It runs on the controller, from the record.
     pub(crate) is_steward: bool,
+    /// It runs on the gateway, whose config has no hooks. This is for how long they may run.
+    pub(crate) on_gateway: Option<std::time::Duration>,
+    /// The cloud has yet to be changed, so a gateway that does not answer may do so afterwards.
+    pub(crate) is_preview: bool,
     /// Each name and label of the hosts that it is limited to.
     pub(crate) limit: Option<std::collections::BTreeSet<String>>,
     /// The elastic nodes whose launch the ledger has made room for.
@@ -335,7 +345,7 @@ impl Spec {
 
     /// Where the cluster's machines come from.
     pub fn backend(&self) -> Backend {
-        if self.aws.is_some() { Backend::Aws } else { Backend::Ssh }
+        self.stated_backend.unwrap_or(if self.aws.is_some() { Backend::Aws } else { Backend::Ssh })
     }
 
     /// Whether the controller runs a `cluster` of its own, for elastic nodes, a budget or logs.
@@ -412,6 +422,9 @@ impl Spec {
         let mut spec = match self.source {
             Source::File => return self.clone(),
             Source::FileAndHostsFlag => self.clone(),
+            Source::HostsFlag if recorded.is_hybrid() => {
+                Self { source: self.source, ..recorded.clone() }
+            }
             Source::HostsFlag => Self { source: self.source, aws: None, ..recorded.clone() },
         };
         let mut hosts = recorded.ssh.hosts.clone();

@@ -98,7 +98,11 @@ impl Spec {
 
     /// The mount points of the cloud's volumes that have a size in the config, with each one's server.
     pub(crate) fn volume_sizes(&self) -> Vec<(Option<&NodeName>, &str, Size)> {
-        let data = self.aws.iter().map(|aws| (None, DATA_DIRECTORY, aws.controller.data_volume));
+        let data = self
+            .aws
+            .iter()
+            .filter(|_| !self.is_hybrid())
+            .map(|aws| (None, DATA_DIRECTORY, aws.controller.data_volume));
         let shares = self.storage.iter().filter_map(|(path, share)| match &share.backing {
             Some(Backing::Ebs(ebs)) => Some((share.server.as_ref(), path.as_str(), ebs.size?)),
             _ => None,

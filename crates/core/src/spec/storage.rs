@@ -43,6 +43,9 @@ pub struct Share {
     pub owner: Option<Owner>,
     /// Whether root on the other nodes is nobody there, as it is by default.
     pub root_squash: Option<bool>,
+    /// Where a hybrid cluster mounts it. Empty for everywhere.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<super::Site>,
 }
 
 /// What holds the files of a share.

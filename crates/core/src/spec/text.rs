@@ -13,7 +13,7 @@ const PATH_KEYS: [&str; 8] =
 const LOGIN_KEYS: [&str; 5] = ["host", "user", "port", "identity_file", "jump"];
 /// The keys that the stored form spells out even where the user left them out.
 const DEFAULTED_KEYS: &str = "roles run timeout isolation directory compute_login schema gpus settings ids slurm \
-    users partitions database port tls name type data_volume idle_timeout retry_after orphan_timeout every keep";
+    users partitions database port tls name type data_volume idle_timeout retry_after orphan_timeout every keep mtu";
 
 impl Spec {
     /// With people's keys in place of the files that hold them.

@@ -304,6 +304,11 @@ impl Ledger {
         for_jobs.filter(|it| it.lease.end <= self.now + ENDED_EARLY)
     }
 
+    /// The nodes that should have ended by now.
+    pub(crate) fn overdue(&self) -> impl Iterator<Item = &Machine> {
+        self.out_of_money().filter(|it| it.lease.end <= self.now)
+    }
+
     /// The nodes that have yet to be told of their lease.
     pub(crate) fn undelivered(&self) -> impl Iterator<Item = &Machine> {
         self.machines.iter().filter(|Machine { period, lease, .. }| {

@@ -45,45 +45,61 @@ fn shares(job: &JobRecord, nodes: &HashMap<&str, &Node>) -> Vec<(NodeName, u64)>
     names.iter().filter_map(|name| nodes.get(name.as_str())).map(share).collect()
 }
 
+/// A job that has started, as the queue shows it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SeenJob {
+    id: String,
+    user: String,
+    shares: Vec<(NodeName, u64)>,
+    started: u64,
+    ended: Option<u64>,
+}
+
+/// Those of `queue` that have had one of the elastic ones among `nodes`, or have no nodes left to tell by.
+pub(crate) fn seen_jobs<'a>(
+    queue: impl Iterator<Item = &'a JobRecord>,
+    nodes: &[Node],
+) -> Vec<SeenJob> {
+    let elastic = nodes.iter().filter(|it| it.elastic.is_some());
+    let elastic = elastic.map(|it| (it.name.as_str(), it)).collect();
+    let seen = queue.filter(|it| it.state != "configuring").filter_map(|job| {
+        let shares =
+            Some(shares(job, &elastic)).filter(|it| !it.is_empty() || job.nodes.is_empty());
+        let (id, user) = (job.id.to_string(), job.user.clone());
+        Some(SeenJob { id, user, shares: shares?, started: job.started?, ended: job.ended })
+    });
+    seen.collect()
+}
+
 impl Ledger {
     /// Takes in the queue as it was at `slurm_now`, which is `age` seconds ago. Slurm keeps ended jobs there for some minutes.
-    pub(crate) fn note_jobs<'a>(
-        &mut self,
-        queue: impl Iterator<Item = &'a JobRecord>,
-        nodes: &[Node],
-        slurm_now: u64,
-        age: u64,
-    ) {
-        let elastic = nodes
-            .iter()
-            .filter(|it| it.elastic.is_some())
-            .map(|it| (it.name.as_str(), it))
-            .collect();
+    pub(crate) fn note_jobs(&mut self, queue: &[SeenJob], slurm_now: u64, age: u64) {
         let now = self.now;
-        let on_our_clock = |at: u64| now.saturating_sub(age + slurm_now.saturating_sub(at));
+        let on_our_clock =
+            |at: u64| now.saturating_sub(age.saturating_add(slurm_now.saturating_sub(at)));
         let open = self.jobs.drain(..).map(|it| ((it.id.clone(), it.started), it));
         let mut open: HashMap<_, _> = open.collect();
         let mut closed = Vec::new();
-        for job in queue.filter(|it| it.state != "configuring") {
-            let Some(started) = job.started else { continue };
+        for job in queue {
+            let started = job.started;
             // Another job can still end in this very second.
             let ended = job.ended.filter(|at| *at < slurm_now);
             let is_new = ended.is_none_or(|at| at > self.jobs_until);
             let first_seen = || JobRun {
-                id: job.id.to_string(),
+                id: job.id.clone(),
                 user: job.user.clone(),
-                shares: shares(job, &elastic),
+                shares: job.shares.clone(),
                 started,
                 start: on_our_clock(started),
                 end: now,
             };
-            let run =
-                open.remove(&(job.id.to_string(), started)).or_else(|| is_new.then(first_seen));
+            let run = open.remove(&(job.id.clone(), started)).or_else(|| is_new.then(first_seen));
             let Some(run) = run.filter(|it| !it.shares.is_empty()) else { continue };
             match ended {
-                Some(at) => {
-                    closed.push(JobRun { end: run.start + at.saturating_sub(started), ..run })
-                }
+                Some(at) => closed.push(JobRun {
+                    end: run.start.saturating_add(at.saturating_sub(started)).min(now),
+                    ..run
+                }),
                 None => self.jobs.push(JobRun { end: now, ..run }),
             }
         }

@@ -38,6 +38,8 @@ pub(crate) struct Summary {
     pub(crate) is_at_limit: bool,
     /// Why the meter's last try failed, and what to do.
     pub(crate) failure: Option<(String, Option<String>)>,
+    /// That failure is the link's, and the gateway goes on counting.
+    pub(crate) is_cut_off: bool,
 }
 
 /// A month's spending so far, at list prices.
@@ -105,6 +107,12 @@ impl Summary {
         now: u64,
         level: Level,
     ) -> Option<Finding> {
+        if let Some((why, remedy)) = self.failure.clone().filter(|_| self.is_cut_off) {
+            let message = format!(
+                "{why}, so no cloud node is launched, and those that run end after their `orphan_timeout`"
+            );
+            return Some(Finding { remedy, ..Finding::new(level, Code::LinkDown, message) });
+        }
         let stopped = || ("the meter does not run".to_owned(), None);
         if let Some((why, remedy)) = self.failure.clone().or(self.is_stale(now).then(stopped)) {
             let (level, effect) = match budget {
@@ -144,6 +152,9 @@ impl Summary {
         let (month, monthly) = (self.month.map(String::from).unwrap_or_default(), budget?.monthly);
         let (occasion, subject) = match (&self.failure, self.is_at_limit || self.waiting > 0) {
             (Some(_), _) if now < self.counted_at + 60 => return None,
+            (Some(_), _) if self.is_cut_off => {
+                (format!("link {}", now / 86_400), "the link to the cloud is down")
+            }
             (Some(_), _) => (format!("failure {}", now / 86_400), "spending is not being counted"),
             (None, true) => (format!("limit {month} {monthly}"), "the budget holds jobs back"),
             (None, false) => (format!("low {month} {monthly}"), "most of the budget is spent"),

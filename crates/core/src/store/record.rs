@@ -19,7 +19,7 @@ use crate::{
     },
     model::{
         finding::{Code, Finding, Result},
-        names::{ClusterId, ClusterName, NodeName},
+        names::{ClusterId, ClusterName, NodeName, PartitionName},
         secret::digest,
     },
     sites::transport::Privilege,
@@ -54,6 +54,8 @@ pub(crate) struct Record<C = RecordedConfig> {
     pub(crate) first_job_id: Option<u32>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) cpus_per_gpu: CpusPerGpu,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    retired_partitions: BTreeSet<PartitionName>,
     /// The last few that came from a file, the newest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     revisions: Vec<Revision>,
@@ -121,6 +123,7 @@ impl Record<Value> {
             accounting: self.accounting,
             first_job_id: self.first_job_id,
             cpus_per_gpu: self.cpus_per_gpu,
+            retired_partitions: self.retired_partitions,
             revisions: self.revisions,
         })
     }
@@ -142,6 +145,7 @@ impl Record {
             accounting: None,
             first_job_id: None,
             cpus_per_gpu: CpusPerGpu::new(),
+            retired_partitions: BTreeSet::new(),
             revisions: Vec::new(),
         })
     }
@@ -153,6 +157,7 @@ impl Record {
         self.config.replace(&cluster.spec)?;
         self.format = Self::FORMAT;
         self.cpus_per_gpu.clone_from(&cluster.cpus_per_gpu);
+        self.retired_partitions.clone_from(&cluster.retired_partitions);
         self.accounting.clone_from(&cluster.history.start);
         self.nodes.clone_from(&cluster.nodes);
         self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
@@ -249,6 +254,7 @@ impl Record {
             accounting: self.accounting.as_ref(),
             first_job_id: self.first_job_id,
             cpus_per_gpu: &self.cpus_per_gpu,
+            retired_partitions: &self.retired_partitions,
         }
     }
 

@@ -124,7 +124,8 @@ impl ExaminedNode<'_> {
     }
 
     fn new_source(&self, record: &Record) -> Option<Finding> {
-        let nodes: Vec<_> = record.nodes.iter().map(|node| node.address).collect();
+        let nodes: Vec<_> =
+            record.nodes.iter().filter(|it| it.elastic.is_none()).map(|it| it.address).collect();
         let sources = checks::other_sources(&self.facts.addresses, self.node.address, &nodes);
         let new = join(sources.iter().filter(|it| !self.node.other_addresses.contains(it)), ", ");
         (!new.is_empty() && self.node.elastic.is_none()).then(|| {

@@ -30,6 +30,7 @@ use crate::{
         health::self_drain,
         hosts::{Live, Machine, survey, with_diagnostics},
         installed::Installed,
+        link::try_link,
         people::PeopleIds,
         report::{Outcome, Report},
         slurmctld::Snapshot,
@@ -113,12 +114,19 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     if spec.mail.is_some() {
         findings.extend(mail::check(controller).await);
     }
-    if spec.is_metered() {
+    let mut link_faults = Vec::new();
+    if let Some(link) = spec.link() {
+        let lab = examined.iter().filter(|it| it.node.elastic.is_none());
+        link_faults = try_link(link, lab.map(|it| it.remote)).await;
+    }
+    // The meter's failure would only repeat that.
+    if spec.is_metered() && link_faults.is_empty() {
         let script = Script::new(script::SLURM).run("show_spending_summary").run("show_time");
         let answer = controller.query("looking at the spending", script).await;
         findings
             .extend(answer.map_or_else(Some, |it| read_summary(&it, spec.budget, Level::Error).1));
     }
+    findings.extend(link_faults);
     findings.extend(people(&spec, &machines));
     let has_cause = |name: &str| {
         let all = findings.iter().chain(&session.report.findings);

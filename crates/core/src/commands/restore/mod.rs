@@ -73,7 +73,14 @@ async fn probe(remote: Remote, spec: &Spec, host: &Host) -> Result<(Live, bool)>
         (unless_damaged(Record::read(&answer))?, unless_damaged(stored::read(&answer))?);
     let is_damaged = record.is_none() && answer.section("record").is_some();
     Ok((
-        Live { remote, facts, manifest: unless_damaged(stored::read(&answer))?, record, ledger },
+        Live {
+            remote,
+            facts,
+            manifest: unless_damaged(stored::read(&answer))?,
+            record,
+            ledger,
+            cloud: unless_damaged(stored::read(&answer))?,
+        },
         is_damaged,
     ))
 }

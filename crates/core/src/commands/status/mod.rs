@@ -15,7 +15,7 @@ use crate::{
         stored::{self, Stored},
     },
     model::{
-        finding::{Code, Level, Result},
+        finding::{Code, Finding, Level, Result},
         names::HostPath,
     },
     session::{
@@ -38,8 +38,10 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// Reports the nodes, jobs and shares of the cluster.
 pub async fn status(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
-        let hosts = session.or_stop(session.sites.find(spec).await)?.hosts;
-        let described = describe(session, &hosts).await;
+        let inventory = session.or_stop(session.sites.find(spec).await)?;
+        // It leaves out only the instances' details, so it is no cause for a warning.
+        session.found(inventory.left_out_warning().map(|it| Finding { level: Level::Info, ..it }));
+        let described = describe(session, &inventory.hosts).await;
         session.or_stop(described)
     })
     .await

@@ -8,7 +8,7 @@ mod network;
 mod sshd;
 mod storage;
 
-use std::{collections::HashSet, time::SystemTime};
+use std::{collections::HashSet, net::Ipv4Addr, time::SystemTime};
 
 use super::{
     remote::{Answer, Remote},
@@ -18,7 +18,7 @@ use crate::{
     model::{
         finding::{Result, bad_answer},
         identity::NetworkCards,
-        names::{HostPath, PackageName, ShortHostName, SshKey, Unit, fixed},
+        names::{HostPath, LinkKey, PackageName, ShortHostName, SshKey, Unit, fixed},
         slurm_version::Version,
         units::Size,
     },
@@ -30,7 +30,7 @@ pub(crate) use self::{
     cpus::Cpus,
     driver::DriverFacts,
     gpu::{Card, GpuFacts, kind as gpu_type},
-    network::{Address, LOCAL_BRIDGES},
+    network::{Address, KnownNetwork, LOCAL_BRIDGES},
     sshd::Sshd,
     storage::{Contents, Obstacle, Questions, Storage},
 };
@@ -56,6 +56,9 @@ pub(crate) struct Facts {
     /// `None` if it shows no host key.
     pub(crate) sshd: Option<Sshd>,
     pub(crate) addresses: Vec<Address>,
+    pub(crate) networks: Vec<KnownNetwork>,
+    /// The public half of its WireGuard key, and the address that that was made for.
+    link_key: Option<(LinkKey, Ipv4Addr)>,
     pub(crate) traits: Traits,
     pub(crate) time_daemon: Option<Unit>,
     /// The installed packages of Oracle's or Percona's MySQL, which MariaDB's conflict with.
@@ -166,6 +169,11 @@ impl Facts {
         self.traits.data_disk && !path.is_in("/home")
     }
 
+    /// A clone has its original's key, which is for another address.
+    pub(crate) fn link_key_for(&self, address: Ipv4Addr) -> Option<&LinkKey> {
+        self.link_key.as_ref().filter(|(_, made_for)| *made_for == address).map(|(key, _)| key)
+    }
+
     pub(crate) fn has_handmade_slurm(&self) -> bool {
         !self.has_manifest && self.traits.slurm_configured
     }
@@ -215,6 +223,11 @@ impl Facts {
                 .map(|it| it.1.trim_end_matches('"').into()),
             sshd: Sshd::parse(answer),
             addresses: network::parse(answer.text("addresses"), answer.text("routes")),
+            networks: network::known_networks(answer.text("routes")),
+            link_key: answer
+                .text("link-key")
+                .split_once(' ')
+                .and_then(|(key, address)| key.parse().ok().zip(address.parse().ok())),
             traits: Traits::parse(answer),
             time_daemon: installed().find(|name| TIME_DAEMONS.contains(name)).map(fixed),
             mysql_packages: installed().filter(is_mysql).filter_map(|it| it.parse().ok()).collect(),

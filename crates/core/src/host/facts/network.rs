@@ -2,6 +2,8 @@
 
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
+
 use crate::model::identity::NetworkCards;
 
 /// The starts of the names of bridges for containers and virtual machines, which have the same
@@ -25,6 +27,28 @@ impl Address {
     pub(crate) fn is_on_link_with(&self, other: Ipv4Addr) -> bool {
         self.ip & self.mask == other & self.mask
     }
+}
+
+/// A network that a host has a route of its own for.
+#[derive(Clone, Debug)]
+pub(crate) struct KnownNetwork {
+    pub(crate) network: Ipv4Net,
+    pub(crate) interface: String,
+    /// It is reached with no router in between.
+    pub(crate) is_on_link: bool,
+}
+
+/// Reads /proc/net/route, less the default routes.
+pub(super) fn known_networks(routes: &str) -> Vec<KnownNetwork> {
+    let routes = routes.lines().filter_map(route).filter(|it| !it.mask.is_unspecified());
+    let known = routes.filter_map(|it| {
+        Some(KnownNetwork {
+            network: Ipv4Net::with_netmask(it.destination, it.mask).ok()?,
+            interface: it.interface.to_owned(),
+            is_on_link: it.gateway.is_unspecified(),
+        })
+    });
+    known.collect()
 }
 
 struct Route<'a> {

@@ -14,6 +14,11 @@ pub(crate) struct Sshd {
 }
 
 impl Sshd {
+    /// The key that a steward on this host logs in with.
+    pub(crate) fn stewards_key(&self) -> Option<&SshKey> {
+        self.host_keys.iter().find(|key| key.as_str().starts_with("ssh-ed25519 "))
+    }
+
     pub(super) fn parse(answer: &Answer) -> Option<Self> {
         let keys = answer.text("host-keys").lines().filter_map(|line| SshKey::from_line(line).ok());
         let port =

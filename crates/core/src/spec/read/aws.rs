@@ -1,11 +1,12 @@
 //! Reads the `aws:` section.
 
 use indexmap::IndexMap;
+use ipnet::Ipv4Net;
 
 use super::{
     aws_groups::{self, Outside},
     hosts::Partitions,
-    outside,
+    hybrid, outside,
     reader::{Reader, Section, items},
     yaml::{Node, Value},
 };
@@ -17,6 +18,7 @@ use crate::{
     spec::{
         AwsSpec, BucketAccess, BucketPath, CloudWatchLogs, Controller, ImageId, MachineSpec,
         PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue, Zone,
+        aws::USUAL_NETWORK,
     },
 };
 
@@ -39,7 +41,12 @@ pub(super) struct Inherited {
     instance_profile: Option<ProfileName>,
 }
 
-pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Option<AwsSpec> {
+pub(super) fn aws(
+    reader: &mut Reader,
+    node: &Node,
+    defined: &Partitions,
+    is_hybrid: bool,
+) -> Option<AwsSpec> {
     reader.section(Some(node), |reader, keys| {
         let region = reader.required(node, keys, "region", "region: us-east-1");
         let region: Option<Region> = reader.parse(region);
@@ -53,6 +60,17 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             );
         }
         let (vpc, subnet) = (reader.parse(vpc_node), reader.parse(subnet_node));
+        let network = network(reader, keys.get("network"), subnet_node.is_some());
+        if let Some(subnet) = subnet_node.filter(|_| is_hybrid) {
+            let message =
+                "a hybrid cluster needs routes to the lab, and a subnet of yours is never changed";
+            let finding = Finding::error(Code::InvalidValue, message);
+            reader.report(
+                subnet,
+                finding.remedy("leave `subnet` out to get a network of the cluster's own"),
+            );
+        }
+        let gateway = Some(hybrid::gateway(reader, keys.get("gateway"))).filter(|_| is_hybrid);
         let sources = reader.required(
             node,
             keys,
@@ -70,9 +88,17 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
         let cloudwatch_logs = cloudwatch_logs(reader, keys.get("cloudwatch_logs"));
         let shared = inherited(reader, keys, &Inherited::default());
 
-        let controller =
-            reader.required(node, keys, "controller", "controller: { instance_type: m7i.large }");
+        let controller = match is_hybrid {
+            true => keys.get("controller"),
+            false => reader.required(
+                node,
+                keys,
+                "controller",
+                "controller: { instance_type: m7i.large }",
+            ),
+        };
         let controller = controller.map(|node| self::controller(reader, node, &shared));
+        let controller = gateway.as_ref().map(hybrid::in_controllers_place).or(controller);
         let example = "groups: { cpu: { instance_type: c7i.xlarge, count: 2 } }";
         let groups = reader.required(node, keys, "groups", example);
         let groups = groups.map(|node| {
@@ -81,6 +107,7 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
                 partitions: defined,
                 region: region.as_ref(),
                 has_subnet: subnet_node.is_some(),
+                is_hybrid,
             };
             aws_groups::groups(reader, node, &outside)
         });
@@ -93,6 +120,8 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             zone,
             vpc,
             subnet,
+            network,
+            gateway,
             ssh_allowed_cidrs,
             identity_file,
             admin_keys,
@@ -104,6 +133,25 @@ pub(super) fn aws(reader: &mut Reader, node: &Node, defined: &Partitions) -> Opt
             groups: groups?,
         })
     })
+}
+
+fn network(reader: &mut Reader, node: Option<&Node>, has_subnet: bool) -> Ipv4Net {
+    let network = reader.parse_with(node, |text| {
+        let is_fit = |it: &Ipv4Net| {
+            it.prefix_len() == 16 && it.addr() == it.network() && it.addr().is_private()
+        };
+        match text.parse().ok().filter(is_fit) {
+            _ if has_subnet => Err(
+                "`network` is for a network of the cluster's own, and `subnet` names one of yours"
+                    .into(),
+            ),
+            Some(network) => Ok(network),
+            None => Err(format!(
+                "`{text}` is not a private network that ends in `.0.0/16`, such as `10.189.0.0/16`"
+            )),
+        }
+    });
+    network.unwrap_or(USUAL_NETWORK)
 }
 
 pub(super) fn zone_of(region: Option<&Region>, text: &str) -> Result<Zone, String> {
@@ -238,5 +286,6 @@ fn controller(reader: &mut Reader, node: &Node, shared: &Inherited) -> Controlle
         elastic_ip: reader.flag(keys.get("elastic_ip")),
         data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
         binary: reader.path(keys.get("binary")),
+        is_gateway: false,
     })
 }

@@ -30,6 +30,7 @@ pub(super) struct Outside<'a> {
     pub(super) partitions: &'a Partitions,
     pub(super) region: Option<&'a Region>,
     pub(super) has_subnet: bool,
+    pub(super) is_hybrid: bool,
 }
 
 pub(super) fn groups(
@@ -45,6 +46,11 @@ pub(super) fn groups(
             group(reader, entry.key_node, keys, outside)
         });
         let Some(name) = name else { continue };
+        if outside.is_hybrid {
+            reader.findings.extend(
+                super::hybrid::unfit_group(&name, &group).map(|it| it.at(entry.key_node.position)),
+            );
+        }
         if group.partitions.is_empty() && group.roles.contains(&Role::Compute) {
             group.partitions.push(fixed(name.as_str()));
         }
@@ -62,7 +68,7 @@ pub(super) fn groups(
 }
 
 fn group(reader: &mut Reader, node: &Node, keys: &mut Section, outside: &Outside) -> Group {
-    let (count, elastic) = size(reader, node, keys);
+    let (count, elastic) = size(reader, node, keys, outside);
     let zones = items(keys.get("zones")).iter();
     let zones = zones
         .filter_map(|it| reader.parse_with(Some(it), |text| ordinary_zone(outside.region, text)));
@@ -197,7 +203,12 @@ fn conflicts(group: &Group, outside: &Outside) -> Vec<(&'static str, String)> {
 }
 
 /// With a `max`, `count` is another word for `min`.
-fn size(reader: &mut Reader, node: &Node, keys: &mut Section) -> (u16, Option<Elastic>) {
+fn size(
+    reader: &mut Reader,
+    node: &Node,
+    keys: &mut Section,
+    outside: &Outside,
+) -> (u16, Option<Elastic>) {
     let [count, min, max] = ["count", "min", "max"].map(|key| keys.get(key));
     let spot = keys.get("spot").filter(|node| reader.flag(Some(node)));
     let times = ["idle_timeout", "retry_after", "orphan_timeout"].map(|key| keys.get(key));
@@ -227,7 +238,10 @@ fn size(reader: &mut Reader, node: &Node, keys: &mut Section) -> (u16, Option<El
         spot: spot.is_some(),
         idle_timeout: idle.unwrap_or(Elastic::IDLE_TIMEOUT),
         retry_after: retry.unwrap_or(Elastic::RETRY_AFTER),
-        orphan_timeout: orphan.unwrap_or(Elastic::ORPHAN_TIMEOUT),
+        orphan_timeout: orphan.unwrap_or(match outside.is_hybrid {
+            true => Elastic::HYBRID_ORPHAN_TIMEOUT,
+            false => Elastic::ORPHAN_TIMEOUT,
+        }),
     };
     (least, (most > least).then_some(elastic))
 }

@@ -6,6 +6,7 @@ mod aws_groups;
 mod backups;
 mod budget;
 mod hosts;
+mod hybrid;
 pub(super) mod layers;
 mod lustre;
 mod mail;
@@ -122,10 +123,15 @@ fn spec(
     // Both sections are checked, and only the chosen one is kept.
     let backend = backend(reader, top, root, named, flag);
     let mut ssh = hosts::ssh(reader, top.get("ssh"), &partitions, named);
-    let mut aws = top.get("aws").and_then(|node| aws::aws(reader, node, &partitions));
+    let is_hybrid = backend == Backend::Hybrid;
+    let mut aws = top.get("aws").and_then(|node| {
+        // A lab that has left the cloud may keep the section that it had as a hybrid cluster.
+        let is_set_aside = backend == Backend::Ssh && !has_key(node, "controller");
+        aws::aws(reader, node, &partitions, is_hybrid || is_set_aside)
+    });
     let nodes = match backend {
-        Backend::Ssh => {
-            aws = None;
+        Backend::Ssh | Backend::Hybrid => {
+            aws = aws.filter(|_| is_hybrid);
             named.is_empty().then(|| ssh.hosts.iter().filter_map(Host::node_name).collect())
         }
         Backend::Aws => {
@@ -177,8 +183,9 @@ fn spec(
         (Some(_), []) => Source::File,
         (Some(_), _) => Source::FileAndHostsFlag,
     };
-    Some(Spec {
+    let spec = Spec {
         name: name?,
+        stated_backend: is_hybrid.then_some(backend),
         ssh,
         aws,
         partitions,
@@ -199,7 +206,16 @@ fn spec(
         source,
         scope: super::Scope::default(),
         places: Places::new(root, std::mem::take(&mut reader.hosts)),
-    })
+    };
+    if is_hybrid && !reader.findings.iter().any(Finding::is_error) {
+        reader.findings.extend(hybrid::conflicts(&spec));
+    }
+    Some(spec)
+}
+
+fn has_key(node: &Node, name: &str) -> bool {
+    let is_it = |(key, _): &(Node, Node)| matches!(&key.value, Value::Text(text) if text == name);
+    matches!(&node.value, Value::Map(pairs) if pairs.iter().any(is_it))
 }
 
 /// The flag decides, then the key, then which section there is.
@@ -214,7 +230,6 @@ fn backend(
     let (ssh, aws) = (top.get("ssh"), top.get("aws"));
     let chosen = flag.or(in_file).or((!named.is_empty()).then_some(Backend::Ssh));
     let backend = chosen.unwrap_or(if aws.is_some() { Backend::Aws } else { Backend::Ssh });
-    let is_misspelt = top.has_slip_for(&backend.to_string());
     let (code, message, remedy) = match (backend, ssh, aws) {
         (Backend::Aws, ..) if !named.is_empty() => (
             Code::Usage,
@@ -224,14 +239,18 @@ fn backend(
         (_, Some(_), Some(_)) if chosen.is_none() && top.get("backend").is_none() => (
             Code::MissingKey,
             "there is both an `ssh` and an `aws` section",
-            "choose with `--backend`, or add a line such as `backend: ssh`",
+            "choose with `--backend`, or add a line such as `backend: ssh`; `backend: hybrid` uses both",
         ),
-        (Backend::Ssh, None, _) if named.is_empty() && !is_misspelt => (
-            Code::MissingKey,
-            "there is no `ssh` section",
-            "list the machines under `ssh:` and `hosts:`",
-        ),
-        (Backend::Aws, _, None) if !is_misspelt => (
+        (Backend::Ssh | Backend::Hybrid, None, _)
+            if named.is_empty() && !top.has_slip_for("ssh") =>
+        {
+            (
+                Code::MissingKey,
+                "there is no `ssh` section",
+                "list the machines under `ssh:` and `hosts:`",
+            )
+        }
+        (Backend::Aws | Backend::Hybrid, _, None) if !top.has_slip_for("aws") => (
             Code::MissingKey,
             "there is no `aws` section",
             "`cluster init --backend aws -c FILE` writes one to start from",

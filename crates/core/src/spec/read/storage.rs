@@ -112,7 +112,14 @@ fn share(reader: &mut Reader, entry: &Entry, keys: &mut Section, setting: &Setti
         mode: reader.parse(keys.get("mode")),
         owner: reader.parse(keys.get("owner")),
         root_squash: keys.get("root_squash").map(|node| reader.flag(Some(node))),
+        sites: reader.list(keys.get("sites")),
     };
+    match setting.backend {
+        Backend::Hybrid => reader
+            .findings
+            .extend(super::hybrid::unfit_share(&share).map(|it| it.at(entry.key_node.position))),
+        _ => share.sites.clear(),
+    }
     let kind = share.kind();
     let meaningless: &[&str] = match (&share.backing, setting.backend) {
         (Some(Backing::Nfs(_)), _) => &["server", "mode", "owner", "root_squash"],

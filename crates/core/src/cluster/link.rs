@@ -1,0 +1,64 @@
+//! What each end of a hybrid cluster's link keeps of the other.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Node;
+use crate::{
+    host::stored::Stored,
+    model::{
+        finding::{Result, bad_answer},
+        names::{ClusterId, LinkKey, SshKey, join},
+    },
+    spec::{self, Spec},
+};
+
+/// All that a lab's host needs to reach the gateway.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GatewayAccess {
+    pub(crate) public_address: Ipv4Addr,
+    pub(crate) link_key: LinkKey,
+    pub(crate) host_keys: Vec<SshKey>,
+}
+
+/// The content of the controller's `cloud.json`. It is saved before the cloud bills anything, so that
+/// a later run can remove what a failed one has made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CloudNote {
+    /// A [`Spec::cloud_config`].
+    pub(crate) config: Value,
+    /// `None` until the gateway has been set up.
+    pub(crate) gateway: Option<GatewayAccess>,
+}
+
+/// The content of the gateway's `gateway.json`. Only `up` writes it, so the lab has no say in what may be launched.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GatewayCopy {
+    pub(crate) cluster_id: ClusterId,
+    /// A [`Spec::cloud_config`].
+    pub(crate) config: Value,
+    pub(crate) seconds_for_hooks: u64,
+    /// Only the cloud's.
+    pub(crate) nodes: Vec<Node>,
+    /// Who may log in to them, with the lab's controller.
+    pub(crate) admin_keys: Vec<SshKey>,
+}
+
+impl Stored for CloudNote {
+    const NAME: &'static str = "cloud";
+    const FORMAT: u32 = 1;
+}
+
+impl Stored for GatewayCopy {
+    const NAME: &'static str = "gateway";
+    const FORMAT: u32 = 1;
+}
+
+/// Reads a [`Spec::cloud_config`].
+pub(crate) fn cloud_spec(config: &Value) -> Result<Spec> {
+    spec::from_record(config).map_err(|findings| {
+        bad_answer("copy of the cloud's config", &join(findings.iter().map(|it| &it.message), "\n"))
+    })
+}

@@ -1,0 +1,102 @@
+//! Takes its cloud from a lab whose config is no longer hybrid.
+
+use super::Convergence;
+use crate::{
+    cluster::link::cloud_spec,
+    host::{
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding, Result},
+        loss::{Loss, LossKind},
+        names::join,
+    },
+    session::{
+        OrStop,
+        cloud::proposal_losses,
+        spending::{gateway_if_reachable, note_switching_off},
+    },
+    sites::provider::{Cloud, Data, Proposal, Provider},
+    spec::{Backend, Spec},
+};
+
+/// A cloud that the cluster has, and its config does not.
+pub(super) struct OldCloud {
+    spec: Spec,
+    provider: Box<dyn Provider>,
+    pub(super) proposal: Proposal,
+}
+
+fn cloud_of(provider: &dyn Provider) -> Result<&dyn Cloud> {
+    provider
+        .cloud()
+        .ok_or_else(|| Finding::error(Code::NotSupportedYet, "this backend has no cloud"))
+}
+
+impl OldCloud {
+    pub(super) fn losses(&self) -> Vec<Loss> {
+        let whole = Loss::serious(LossKind::Node, "takes the cloud away from the cluster");
+        [whole].into_iter().chain(proposal_losses(&self.proposal)).collect()
+    }
+}
+
+impl Convergence<'_, '_> {
+    pub(super) async fn find_old_cloud(&mut self) -> OrStop {
+        let recorded =
+            self.record.as_ref().map(|it| it.recorded().spec).filter(|it| it.is_hybrid());
+        let config = recorded
+            .map(Spec::cloud_config)
+            .or_else(|| Some(self.cloud_note.as_ref()?.config.clone()));
+        let Some(config) = config.filter(|_| self.spec.backend() == Backend::Ssh) else {
+            return Ok(());
+        };
+        let found = async {
+            let mut spec = cloud_spec(&config)?;
+            spec.ssh.connection = self.spec.ssh.connection.clone();
+            let no_way =
+                || Finding::error(Code::NotSupportedYet, "this program can't reach a cloud");
+            let provider = self.session.context.clouds.ok_or_else(no_way)?.provider(&spec).await?;
+            let proposal = cloud_of(&*provider)?.plan_destroy(&spec, Data::Keep).await?;
+            Ok(OldCloud { spec, provider, proposal })
+        };
+        let explain = |cause: Finding| {
+            let message =
+                format!("the config takes the cluster's cloud away, and {}", cause.message);
+            let remedy = cause
+                .remedy
+                .iter()
+                .map(String::as_str)
+                .chain(["to change only the lab, keep `backend: hybrid`"]);
+            Finding { message, remedy: Some(join(remedy, "; ")), ..cause }
+        };
+        let found = found.await.map_err(explain);
+        self.old_cloud = Some(self.session.or_stop(found)?);
+        Ok(())
+    }
+
+    /// Comes once no job runs there, and before the record forgets it.
+    pub(super) async fn remove_old_cloud(&mut self, controller: &Remote) -> OrStop {
+        let Some(OldCloud { spec, provider, proposal }) = self.old_cloud.take() else {
+            return Ok(());
+        };
+        let cloud = self.session.or_stop(cloud_of(&*provider))?;
+        self.session.stop_if_lock_lost()?;
+        if let Some(gateway) = gateway_if_reachable(self.session, &proposal.inventory).await {
+            note_switching_off(&gateway, Some(cloud), "down").await;
+        }
+        let destroyed = cloud.destroy(&spec, Data::Keep).await;
+        self.session.report.changes.extend(cloud.take_changes());
+        self.session.or_stop(destroyed)?;
+        let forgotten = controller
+            .query("forgetting its cloud", Script::strict(script::LINK).run("forget_cloud"))
+            .await;
+        self.session.or_stop(forgotten)?;
+        let billed = cloud.billed(&spec).await.unwrap_or_default();
+        self.session.found((!billed.is_empty()).then(|| {
+            let remedy = "it has the month's spending for a later `backend: hybrid`; otherwise delete it in the cloud's console";
+            Finding::warning(Code::StillBilled, format!("kept, and still billed: {}", billed.join("; "))).remedy(remedy)
+        }));
+        Ok(())
+    }
+}

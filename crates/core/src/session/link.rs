@@ -1,0 +1,87 @@
+//! Tries the link from a lab's hosts to their gateway.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    host::{
+        parallel::in_parallel,
+        remote::Remote,
+        script::{self, Script},
+    },
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+    },
+    spec::Link,
+};
+
+/// WireGuard takes about 20 s to notice that the gateway has rebooted.
+const PATIENCE_SECONDS: u64 = 30;
+
+/// One finding for each thing that goes wrong, with all the hosts on which it does.
+pub(crate) async fn try_link(link: Link, hosts: impl IntoIterator<Item = &Remote>) -> Vec<Finding> {
+    let tries = in_parallel(hosts, async |host| {
+        let arguments = [
+            link.gateway_address().to_string(),
+            link.mtu.to_string(),
+            PATIENCE_SECONDS.to_string(),
+        ];
+        (
+            host,
+            host.query("trying the link", Script::new(script::LINK).call("try_link", arguments))
+                .await,
+        )
+    });
+    let (mut findings, mut outcomes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (host, answer) in tries.await {
+        match answer {
+            Ok(answer) => {
+                outcomes.entry(answer.text("link").to_owned()).or_default().push(&host.label)
+            }
+            Err(finding) => findings.push(finding),
+        }
+    }
+    findings.extend(
+        outcomes.iter().filter_map(|(outcome, hosts)| fault(link, outcome, &hostlist::fold(hosts))),
+    );
+    findings
+}
+
+fn fault(Link { port, mtu, .. }: Link, outcome: &str, hosts: &str) -> Option<Finding> {
+    let unblock = format!(
+        "ask whoever runs the network to let UDP out to port {port}; or try another port, as in `aws: {{ gateway: {{ port: 443 }} }}`"
+    );
+    let (code, message, remedy) = match outcome {
+        "works" => return None,
+        "only-small" => (
+            Code::LargePacketsLost,
+            format!(
+                "small packets get from {hosts} to the gateway, and those of {mtu} bytes do not"
+            ),
+            format!(
+                "lower `aws.gateway.mtu`, as in `mtu: {}`, and run `cluster up`",
+                if mtu > 1280 { 1280 } else { mtu.saturating_sub(200).max(576) }
+            ),
+        ),
+        "no-handshake" => (
+            Code::UdpBlocked,
+            format!(
+                "the gateway has never answered WireGuard on {hosts}, so UDP is probably blocked"
+            ),
+            unblock,
+        ),
+        "stopped" => (
+            Code::LinkDown,
+            format!("the link to the cloud does not run on {hosts}"),
+            "run `cluster up` with the cloud's credentials".into(),
+        ),
+        _ => (
+            Code::LinkDown,
+            format!("the gateway no longer answers {hosts} through the link"),
+            format!(
+                "`cluster up` brings back a gateway that is stopped or gone. If it runs, {unblock}"
+            ),
+        ),
+    };
+    Some(Finding::error(code, message).remedy(remedy))
+}

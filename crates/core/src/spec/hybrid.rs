@@ -1,0 +1,129 @@
+//! What a cluster across a lab and a cloud adds to the config.
+
+use std::{net::Ipv4Addr, num::NonZeroU16, time::Duration};
+
+use indexmap::IndexSet;
+use ipnet::Ipv4Net;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Backend, GroupName, ImageId, InstanceType, KeySource, Share, Spec, keywords};
+use crate::model::names::{PartitionName, SshKey};
+
+/// The name of the instance that a lab's hosts dial.
+pub const GATEWAY_NAME: &str = "gateway";
+
+keywords!(
+    /// One of the two places of a hybrid cluster.
+    Site { Lab = "lab", Cloud = "cloud" }
+);
+
+/// The `aws.gateway` section.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Gateway {
+    /// The instance types to try, in order. Never empty.
+    pub instance_type: Vec<InstanceType>,
+    /// The image, if not the default one.
+    pub ami: Option<ImageId>,
+    /// The UDP port of its WireGuard.
+    pub port: NonZeroU16,
+    /// The largest packet inside the tunnel, in bytes.
+    pub mtu: u16,
+}
+
+/// The tunnel between the lab's hosts and the gateway.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link {
+    /// The cloud's addresses.
+    pub(crate) network: Ipv4Net,
+    pub(crate) port: NonZeroU16,
+    pub(crate) mtu: u16,
+}
+
+impl Link {
+    /// The gateway's address inside the tunnel. It is in no subnet, so only the tunnel leads there.
+    pub(crate) fn gateway_address(self) -> Ipv4Addr {
+        let [first, second, ..] = self.network.addr().octets();
+        Ipv4Addr::new(first, second, 33, 1)
+    }
+}
+
+impl Share {
+    /// Whether a hybrid cluster's cloud nodes mount it.
+    pub(crate) fn reaches_cloud(&self) -> bool {
+        self.sites.is_empty() || self.sites.contains(&Site::Cloud)
+    }
+}
+
+impl Spec {
+    /// Whether the cluster has both a lab and a cloud.
+    pub fn is_hybrid(&self) -> bool {
+        self.backend() == Backend::Hybrid
+    }
+
+    /// Whether this is the gateway's copy of the config, as the gateway's own `cluster` reads it.
+    pub fn is_on_gateway(&self) -> bool {
+        self.scope.on_gateway.is_some()
+    }
+
+    pub(crate) fn link(&self) -> Option<Link> {
+        let aws = self.aws.as_ref()?;
+        let Gateway { port, mtu, .. } = *aws.gateway.as_ref()?;
+        Some(Link { network: aws.network, port, mtu })
+    }
+
+    /// The partitions of a hybrid cluster's cloud nodes. No lab host is in them.
+    pub(crate) fn cloud_partitions(&self) -> IndexSet<&PartitionName> {
+        let groups = self.aws.iter().filter(|_| self.is_hybrid()).flat_map(|it| it.groups.values());
+        groups.flat_map(|group| &group.partitions).collect()
+    }
+
+    /// Whether the nodes of `group` run the default image, and so Ubuntu 24.04's Slurm.
+    pub(crate) fn has_usual_image(&self, group: &GroupName) -> bool {
+        let mut groups = self.aws.iter().filter_map(|aws| aws.groups.get(group));
+        groups.any(|it| it.machine.ami.is_none())
+    }
+
+    /// The longest that any elastic node goes on without its controller.
+    pub(crate) fn longest_orphan_timeout(&self) -> Duration {
+        let groups = self.aws.iter().flat_map(|aws| aws.groups.values());
+        groups
+            .filter_map(|it| Some(it.elastic.as_ref()?.orphan_timeout.0))
+            .max()
+            .unwrap_or_default()
+    }
+
+    /// Whether going from this config to `other` needs nothing of the cloud.
+    pub(crate) fn has_same_cloud(&self, other: &Self) -> bool {
+        json!((&self.aws, self.budget)) == json!((&other.aws, other.budget))
+    }
+
+    /// A config with the cloud's part alone. It names none of the lab's people, hosts or files.
+    pub(crate) fn cloud_config(&self) -> Value {
+        let limits = self.cloud_partitions().into_iter().filter_map(|name| {
+            Some((name.to_string(), json!({ "max_time": self.partitions.get(name)?.max_time })))
+        });
+        let mut config = json!({
+            "name": self.name,
+            "backend": Backend::Hybrid,
+            "ssh": { "hosts": [{ "host": "lab", "roles": ["controller"] }] },
+            "aws": self.aws,
+            "partitions": Value::Object(limits.collect()),
+        });
+        config["aws"]["admin_keys"] = json!([]);
+        if let Some(budget) = self.budget {
+            config["budget"] = json!(budget);
+        }
+        config
+    }
+
+    /// This [`Self::cloud_config`] as the gateway must see it. The nodes that it launches let `admins` in.
+    pub(crate) fn for_gateway(mut self, time_for_hooks: Duration, admins: &[SshKey]) -> Self {
+        if let Some(aws) = &mut self.aws {
+            aws.admin_keys = admins.iter().cloned().map(KeySource::Key).collect();
+        }
+        self.scope.on_gateway = Some(time_for_hooks);
+        self
+    }
+}

@@ -1,0 +1,328 @@
+//! One cluster across a lab behind a NAT, and the simulated cloud.
+
+use serde_json::{Value, json};
+
+use super::{
+    HEAD,
+    account::text,
+    await_completion,
+    elastic::{IMPATIENT, await_noted_as_ready, awake, launches},
+    end_job, start_job,
+};
+use crate::bed::{Campus, Cloud, Distro, Host, Lab, Machines, Root, quote, wait_until};
+
+const LASTING: &str =
+    "echo $SLURM_RESTART_COUNT >/tmp/began; until [ -e /tmp/finish ]; do sleep 0.1; done";
+const GATEWAY: &str = "10.188.33.1";
+
+fn lab_config(lab: &Lab, hosts: &[&str], more: &str) {
+    let slurm = format!("slurm:\n  isolation: none\n  {IMPATIENT}\n");
+    let people = "users: { accounts: { alice: {} } }\npartitions: { lab: {} }";
+    lab.config(hosts, &format!("{slurm}{people}\n{more}"));
+}
+
+/// `aws` is the inside of a `{ }`, and so are the further keys `group` of the group `cloud`.
+fn hybrid_config(lab: &Lab, hosts: &[&str], aws: &str, group: &str) {
+    let aws = format!(
+        "region: ap-northeast-1, ssh_allowed_cidrs: [203.0.113.0/24], groups: {{ cloud: {{ instance_type: m5.large, max: 2, {group} }} }}, {aws}"
+    );
+    lab_config(
+        lab,
+        hosts,
+        &format!("backend: hybrid\naws: {{ {aws} }}\nbudget: {{ monthly: 900 }}"),
+    );
+}
+
+fn hosts<'a, const N: usize>(lab: &'a Lab, campus: &Campus, names: [&str; N]) -> [Host<'a>; N] {
+    let hosts = lab.hosts(names);
+    hosts.iter().for_each(|host| campus.connect(host));
+    hosts
+}
+
+fn submit(head: &Root, options: &str, script: &str) -> String {
+    head.as_user(&format!("sbatch --parsable -o /dev/null {options} --wrap {}", quote(script)))
+}
+
+/// Runs a job until /tmp/finish is there on its node, and waits until it does.
+fn start_cloud_job(cloud: &Cloud, head: &Root) -> String {
+    let job = submit(head, "-p cloud -w cloud-1", LASTING);
+    let node = cloud.host("cloud-1");
+    wait_until("the job runs", || node.test("[ -e /tmp/began ]"));
+    await_noted_as_ready(cloud, "cloud-1");
+    job
+}
+
+fn has_link(host: &Root) -> bool {
+    host.test(&format!("ping -c 1 -W 1 {GATEWAY}"))
+}
+
+/// What root on the controller gets from the gateway for `input`, when it asks for a shell.
+fn order(head: &Root, input: &str) -> Value {
+    let options = "-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -i /etc/ssh/ssh_host_ed25519_key";
+    let reply =
+        head.sh(&format!("echo {} | ssh {options} root@{GATEWAY} sh | tail -n 1", quote(input)));
+    serde_json::from_str(&reply).unwrap()
+}
+
+#[track_caller]
+fn assert_unlinked(host: &Root) {
+    host.sh("set -x; [ ! -e /sys/class/net/cluster0 ]; [ ! -e /etc/cluster-link ]; [ ! -e /var/lib/cluster/cloud.json ]; [ -z \"$(ip route list root 10.188.0.0/16)\" ]");
+}
+
+pub(super) fn a_lab_gains_a_cloud_and_loses_it(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let campus = Campus::new(lab);
+    let [head, gpu1] = hosts(lab, &campus, ["head", "gpu1"]);
+    lab_config(lab, &[HEAD, "gpu1"], "");
+    lab.up();
+    let in_lab = start_job(&head, &gpu1);
+
+    hybrid_config(lab, &[HEAD, "gpu1"], "", "idle_timeout: 1h");
+    cloud.run("cluster plan").succeeded().says("gateway: t3.small").says("route to 10.77.0.11/32");
+    assert_eq!(cloud.mutations(), [""; 0]);
+    cloud.cluster("up").succeeded();
+    cloud.cluster("plan --check").succeeded();
+    end_job(&head, &gpu1, &in_lab);
+
+    // Only a job that asks goes there, and a launch changes nothing in the lab.
+    cloud.take_calls();
+    assert!(["head", "gpu1"].contains(&&*head.as_user("srun hostname")));
+    assert!(["head", "gpu1"].contains(&&*head.as_user("srun -p cloud,lab hostname")));
+    assert_eq!(launches(&cloud), []);
+    let before = gpu1.fingerprint();
+    assert_eq!(gpu1.as_user("srun -p cloud sh -c 'echo $(hostname) $(id -un)'"), "cloud-1 alice");
+    await_noted_as_ready(&cloud, "cloud-1");
+    assert_eq!(gpu1.fingerprint(), before);
+    cloud.cluster("plan --check").succeeded();
+    cloud.cluster("doctor").succeeded();
+    cloud.run("cluster status").succeeded().says("cloud-1").says("of $900.00");
+    cloud.run("cluster exec --all -- hostname").succeeded().says("cloud-1").says("gpu1");
+    cloud
+        .run("cluster logs gateway --service steward")
+        .succeeded()
+        .says("creating instance m5.large of cloud-1");
+    cloud.run("cluster cost --by group").succeeded().says("cloud");
+
+    // Neither side can do more than it must.
+    let (gateway, node) = (cloud.host("gateway"), cloud.host("cloud-1"));
+    assert!(!gateway.test("[ -e /etc/munge/munge.key ]") && !node.test("[ -e /etc/cluster-link ]"));
+    let private_key = head.sh("cat /etc/cluster-link/key");
+    assert!(
+        !gateway.test(&format!(
+            "grep -rqF {private_key} /etc /var/lib/cluster /var/lib/cloud /var/log"
+        ))
+    );
+    assert!(!lab.run(&format!("grep -rqF {private_key} .")).status.is_some_and(|it| it == 0));
+    assert!(node.test("timeout 5 bash -c '</dev/tcp/10.77.0.12/22'"));
+    assert!(!node.test("timeout 2 bash -c '</dev/tcp/10.77.0.1/22'"));
+    assert!(!gateway.test("ip route get 192.0.2.1 from 10.77.0.11 iif cluster0"));
+    assert!(gateway.test("ip route get 10.188.0.9 from 10.77.0.11 iif cluster0"));
+    assert_eq!(order(&head, "id")["Err"]["code"], "usage");
+    let unlisted = order(&head, r#"{"launch":{"nodes":["cloud-3"],"jobs":[]}}"#);
+    assert_eq!(unlisted["Err"]["code"], "access-denied");
+    let gateways_id = text(&cloud.instance("gateway")["InstanceId"]);
+    assert_eq!(
+        order(&head, &json!({ "end": gateways_id }).to_string())["Err"]["code"],
+        "access-denied"
+    );
+    head.run_as_user("srun -p cloud -w cloud-2 -t 365-0 true")
+        .says("more than the budget has left");
+
+    // With no credentials, the lab can be looked at and changed, and the cloud can't.
+    let alone =
+        |arguments| lab.run(&format!("AWS_EC2_METADATA_DISABLED=true cluster --json {arguments}"));
+    alone("status").succeeded().says("cloud-left-out").says("cloud-1");
+    hybrid_config(lab, &[HEAD, "gpu1, features: [fast]"], "", "idle_timeout: 1h");
+    alone("up").succeeded().says("cloud-left-out");
+    assert_eq!(head.as_user("srun -C fast hostname"), "gpu1");
+    lab.run("mkdir elsewhere; cd elsewhere; cluster plan --check --hosts head").succeeded();
+    hybrid_config(lab, &[HEAD, "gpu1, features: [fast]"], "", "idle_timeout: 2h");
+    alone("up").exited(2).has_errors(&["credentials"]);
+    alone("up --backend ssh --yes").exited(2).has_errors(&["credentials"]);
+    alone("down --backend ssh --yes").exited(2).has_errors(&["refused-change"]);
+    assert_eq!(head.as_user("srun -p cloud -w cloud-1 hostname"), "cloud-1");
+
+    let running = submit(&head, "-p lab,cloud -w gpu1 --exclusive --no-requeue", LASTING);
+    let waiting = submit(&head, "-p lab,cloud -w gpu1", "true");
+    wait_until("the job runs", || gpu1.test("[ -e /tmp/began ]"));
+    lab.write("cluster.yaml", &lab.read("cluster.yaml").replace("backend: hybrid", "backend: ssh"));
+    cloud.cluster("up").exited(2).has_errors(&["confirmation-needed"]);
+    cloud.cluster("up --yes").succeeded().says("with the ledger");
+    assert_eq!(cloud.census(), "volume 1");
+    [&head, &gpu1].into_iter().for_each(|host| assert_unlinked(host));
+    gpu1.sh("touch /tmp/finish");
+    [running, waiting].iter().for_each(|job| await_completion(&head, job));
+    lab.assert_settled();
+}
+
+pub(super) fn what_can_not_work_is_named(lab: &Lab) {
+    Distro::Debian12.prepare_image().unwrap();
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let campus = Campus::new(lab);
+    let [head, gpu1] = hosts(lab, &campus, ["head", "gpu1"]);
+    let old = lab.host_running("old", Distro::Debian12);
+    hybrid_config(lab, &["old, roles: [controller, compute]"], "", "");
+    for command in ["plan", "up --yes"] {
+        cloud.cluster(command).exited(2).has_errors(&["slurm-version"]);
+    }
+    drop(old);
+    hybrid_config(lab, &[HEAD, "gpu1"], "network: 10.77.0.0/16", "");
+    for command in ["plan", "up --yes"] {
+        cloud.cluster(command).exited(2).says("network-overlap").says("network: 10.188.0.0/16");
+    }
+    assert_eq!(cloud.mutations(), [""; 0]);
+
+    campus.block("udp dport 51820");
+    hybrid_config(lab, &[HEAD, "gpu1"], "", "");
+    cloud.cluster("up --yes").exited(1).has_errors(&["udp-blocked"]).says("port: 443");
+    assert_eq!(launches(&cloud), [None], "only the gateway");
+    assert!(["head", "gpu1"].contains(&&*head.as_user("srun hostname")));
+
+    campus.block("udp dport 51820 drop; ip length > 1400");
+    hybrid_config(lab, &[HEAD, "gpu1"], "gateway: { port: 443, mtu: 1420 }", "");
+    cloud.cluster("up").exited(1).has_errors(&["large-packets-lost"]).says("mtu: 1280");
+    cloud.cluster("doctor").exited(2).has_errors(&["large-packets-lost"]);
+    hybrid_config(lab, &[HEAD], "gateway: { port: 443 }", "");
+    cloud.cluster("up --yes").succeeded();
+    assert_eq!(head.as_user("srun -p cloud head -c 5000000 /dev/zero | wc -c"), "5000000");
+    assert_unlinked(&gpu1);
+    assert_eq!(cloud.host("gateway").sh("wg show cluster0 allowed-ips | cut -f2"), "10.77.0.11/32");
+
+    cloud.cluster("backup saved.tar.gz").succeeded();
+    cloud.cluster("restore saved.tar.gz --yes").succeeded();
+    assert!(head.as_user("srun -p cloud hostname").starts_with("cloud-"));
+    cloud.cluster("down --yes --delete-data").succeeded();
+    assert_eq!(cloud.census(), "");
+    assert_unlinked(&head);
+}
+
+pub(super) fn a_job_outlives_short_outages(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let campus = Campus::new(lab);
+    let [head] = hosts(lab, &campus, ["head"]);
+    hybrid_config(lab, &[HEAD], "", "");
+    cloud.cluster("up --yes").succeeded();
+    let job = start_cloud_job(&cloud, &head);
+    let await_link = || wait_until("the link is back", || has_link(&head));
+
+    campus.block("meta l4proto udp");
+    let began = std::time::Instant::now();
+    wait_until("`status` has named the link, and a minute has passed", || {
+        head.test("grep 'link to the cloud is down' /run/cluster-spending.json")
+            && began.elapsed().as_secs() >= 60
+    });
+    cloud.cluster("status").succeeded().says("link-down");
+    let second = submit(&head, "-p cloud -w cloud-2", "true");
+    wait_until("its node is taken out of service", || {
+        head.sh("sinfo -R -o %100E").contains("the link to the cloud is down")
+    });
+    campus.unblock();
+    await_link();
+    wait_until("the second job has run", || {
+        head.sh(&format!("scontrol show job {second}")).contains("JobState=COMPLETED")
+    });
+
+    campus.move_address();
+    await_link();
+    let gateway = json!({ "InstanceIds": [cloud.instance("gateway")["InstanceId"]] });
+    cloud.aws("ec2", "stop_instances", gateway.clone());
+    cloud.aws("ec2", "start_instances", gateway);
+    await_link();
+    cloud.host("cloud-1").sh("touch /tmp/finish");
+    await_completion(&head, &job);
+
+    let in_lab = start_job(&head, &head);
+    cloud.run("cluster stop").succeeded().says("The cloud of `lab` is stopped");
+    assert_eq!(
+        (awake(&cloud).len(), &cloud.instance("gateway")["State"]["Name"]),
+        (0, &json!("stopped"))
+    );
+    cloud.cluster("start").succeeded();
+    end_job(&head, &head, &in_lab);
+    let after = submit(&head, "-p cloud", "true");
+    wait_until("a job has run there again", || {
+        head.sh(&format!("scontrol show job {after}")).contains("JobState=COMPLETED")
+    });
+}
+
+pub(super) fn billing_ends_in_long_outages(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let campus = Campus::new(lab);
+    let [head] = hosts(lab, &campus, ["head"]);
+    hybrid_config(lab, &[HEAD], "", "orphan_timeout: 30s");
+    cloud.cluster("up --yes").succeeded();
+    let job = start_cloud_job(&cloud, &head);
+    let await_no_node = || wait_until("no node is billed", || awake(&cloud).is_empty());
+    let await_run = |number: &str| {
+        wait_until("the job runs again", || {
+            cloud
+                .try_host("cloud-1")
+                .is_some_and(|node| node.test(&format!("grep -x {number} /tmp/began")))
+        });
+        await_noted_as_ready(&cloud, "cloud-1");
+    };
+    let total = || cloud.cluster("cost").succeeded().json()["cost"]["total"].as_f64().unwrap();
+
+    // The node ends itself, and only then is its job requeued.
+    campus.block("meta l4proto udp");
+    await_no_node();
+    assert_eq!(
+        head.sh(&format!("squeue -h -j {job} -o %T; sinfo -h -n head -p lab -o %T")),
+        "RUNNING\nidle"
+    );
+    campus.unblock();
+    await_run("1");
+
+    // The gateway ends a node that does not end itself.
+    cloud.host("cloud-1").sh("systemctl kill --signal=STOP cluster-watchdog");
+    head.cut_power();
+    await_no_node();
+    cloud.host("gateway").sh("grep 'since the lab has fallen silent' /var/log/cluster-steward.log");
+    head.power_on();
+    await_run("2");
+
+    // The ledger outlives the gateway.
+    let (spent, address) = (total(), cloud.instance("gateway")["PublicIpAddress"].take());
+    cloud.aws(
+        "ec2",
+        "terminate_instances",
+        json!({ "InstanceIds": [cloud.instance("gateway")["InstanceId"]] }),
+    );
+    await_no_node();
+    cloud.cluster("up").succeeded();
+    assert_eq!(cloud.instance("gateway")["PublicIpAddress"], address);
+    assert!(spent > 0.0 && total() >= spent);
+    await_run("3");
+    cloud.host("cloud-1").sh("touch /tmp/finish");
+    wait_until("the job is complete", || {
+        head.sh(&format!("scontrol show job {job}")).contains("JobState=COMPLETED")
+    });
+}
+
+pub(super) fn kills_leave_one_gateway(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let campus = Campus::new(lab);
+    let [head] = hosts(lab, &campus, ["head"]);
+    lab_config(lab, &[HEAD], "");
+    lab.up();
+
+    // What a run has made before the record knows of a cloud is removed too.
+    hybrid_config(lab, &[HEAD], "", "");
+    assert!(cloud.cluster_killed_at(8, "up --yes").is_none());
+    cloud.cluster("up --backend ssh --yes").succeeded();
+    assert!(["", "volume 1"].contains(&&*cloud.census()), "{}", cloud.census());
+
+    let mut kills = 0;
+    let last = std::iter::repeat_with(|| cloud.cluster_killed_at(1, "up --yes"))
+        .inspect(|_| kills += 1)
+        .find_map(|it| it);
+    last.unwrap().succeeded();
+    assert!(kills > 15, "{kills}");
+    assert!(
+        cloud.census().contains("address 1, ") && cloud.census().contains("instance 1, "),
+        "{}",
+        cloud.census()
+    );
+    cloud.cluster("plan --check").succeeded();
+    assert_eq!(head.as_user("srun -p cloud hostname"), "cloud-1");
+}
