@@ -135,6 +135,10 @@ class Machine(ABC):
 
 
 class Container(Machine):
+    def is_gateway(self) -> bool:
+        """It must set up forwarding, and this machine's kernel may have no WireGuard."""
+        return b'"hostname":"gateway"' in (self.seed / "user-data").read_bytes()
+
     def build(self) -> None:
         self.name = f"{self.settings.lab}-{self.link}"
         self.cgroup = Path(self.settings.cgroup, self.name)
@@ -147,9 +151,7 @@ class Container(Machine):
             {f"cp -aT {self.own_image} upper" if self.own_image else ""}
             mount -t overlay -o "lowerdir=$1/root,upperdir=upper,workdir=work" overlay root
             mkdir -p root/srv/disks
-            # This machine's kernel may have no WireGuard.
-            ! grep -q '"hostname":"gateway"' seed/user-data ||
-                dpkg-deb -x "$1"/mirror/wireguard-go_*.deb root
+            {'dpkg-deb -x "$1"/mirror/wireguard-go_*.deb root' if self.is_gateway() else ""}
             cp -r seed root/seed
             chroot root sh -ec 'sh /seed/prepare-instance.sh /seed
                 [ -e /usr/bin/lsblk.distrib ] || sh /seed/stand-in-udev.sh install; rm -r /seed'""",
@@ -166,6 +168,8 @@ class Container(Machine):
         # reckons in whole seconds. So this has firmware that takes two.
         zero = int(time.clock_gettime(time.CLOCK_BOOTTIME)) + 2
         shell = ["sh", "-c", f'sleep 2; exec unshare --time --boottime=-{zero} sh "$@"', "sh"]
+        if self.is_gateway():
+            shell = ["env", "SYSTEMD_NSPAWN_API_VFS_WRITABLE=network", *shell]
         return [*shell, SHELL / "boot-container.sh", self.cgroup, self.name, self.directory, disks]
 
     def copy_root(self, target: Path) -> None:

@@ -8,6 +8,7 @@ from common import REGION, Json, require
 
 # Made up, and round enough to add up in a test. Any other type costs the last.
 INSTANCES = {"m7i-flex.large": "0.1", "m5.large": "0.125", "c7i-flex.large": "0.08", "": "1"}
+INSTANCES["t3.small"] = "0.02"
 LINUX = {
     "productFamily": "Compute Instance",
     "operatingSystem": "Linux",

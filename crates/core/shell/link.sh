@@ -49,7 +49,8 @@ route() {
 
 run() {
     apply || exit 1
-    route
+    # A lab host's address can come late in its boot.
+    route || [ "$ADDRESS" != "$GATEWAY" ] || exit 1
     systemd-notify --ready
     while sleep 5 && has_device; do
         read_settings

@@ -67,7 +67,7 @@ pub(super) fn boot_command(host: &Host) -> Command {
     if host.lab.directory.join("campus").exists() {
         command.arg(format!(
             "--bind-ro={}/mirror:/srv/cloud-mirror",
-            host.distro.cloud_image().display()
+            host.lab.distro.cloud_image().display()
         ));
     }
     let common = host.lab.directory.join("common");

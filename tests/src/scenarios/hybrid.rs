@@ -24,7 +24,7 @@ fn lab_config(lab: &Lab, hosts: &[&str], more: &str) {
 /// `aws` is the inside of a `{ }`, and so are the further keys `group` of the group `cloud`.
 fn hybrid_config(lab: &Lab, hosts: &[&str], aws: &str, group: &str) {
     let aws = format!(
-        "region: ap-northeast-1, ssh_allowed_cidrs: [203.0.113.0/24], groups: {{ cloud: {{ instance_type: m5.large, max: 2, {group} }} }}, {aws}"
+        "region: ap-northeast-1, prices: {{ m5.large: 3 }}, ssh_allowed_cidrs: [203.0.113.0/24], groups: {{ cloud: {{ instance_type: m5.large, max: 2, {group} }} }}, {aws}"
     );
     lab_config(
         lab,
@@ -156,7 +156,6 @@ pub(super) fn a_lab_gains_a_cloud_and_loses_it(lab: &Lab) {
 }
 
 pub(super) fn what_can_not_work_is_named(lab: &Lab) {
-    Distro::Debian12.prepare_image().unwrap();
     let cloud = Cloud::start(lab, Machines::Containers);
     let campus = Campus::new(lab);
     let [head, gpu1] = hosts(lab, &campus, ["head", "gpu1"]);

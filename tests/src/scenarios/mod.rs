@@ -91,6 +91,8 @@ enum Kind {
     Vm,
     /// As `Cloud`, but only on request.
     Slow,
+    /// As `Slow`, with a container of Debian 12 too.
+    SlowMixed,
     /// As `Vm`, but only on request.
     SlowVm,
     /// In containers of a Debian, with its real NVIDIA packages. Only on request.
@@ -256,7 +258,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Slow budget::nodes_end_at_the_limit_and_by_their_lease,
     Slow budget::nothing_resets_the_month,
     Cloud hybrid::a_lab_gains_a_cloud_and_loses_it,
-    Slow hybrid::what_can_not_work_is_named,
+    SlowMixed hybrid::what_can_not_work_is_named,
     Slow hybrid::a_job_outlives_short_outages,
     Slow hybrid::billing_ends_in_long_outages,
     Slow hybrid::kills_leave_one_gateway,
@@ -325,12 +327,12 @@ impl Selection {
             Kind::Core => true,
             kind if kind.needs_vms() && self.no_vm => false,
             Kind::SlowDriver if *distro == Distro::Ubuntu2404 => false,
-            Kind::Slow | Kind::SlowVm | Kind::SlowDriver
+            Kind::Slow | Kind::SlowMixed | Kind::SlowVm | Kind::SlowDriver
                 if !self.all && self.filters.is_empty() =>
             {
                 false
             }
-            Kind::Debian13 | Kind::Mixed => *distro == Distro::Debian13,
+            Kind::Debian13 | Kind::Mixed | Kind::SlowMixed => *distro == Distro::Debian13,
             _ => !self.distro.is_empty() || *distro == Distro::Debian13,
         });
         let named = wanted.map(|(distro, scenario)| {
@@ -350,6 +352,9 @@ impl Selection {
             distro.prepare_installed_image()?;
             match scenario.kind {
                 Kind::Mixed => Distro::Debian12.prepare_image()?,
+                Kind::SlowMixed => {
+                    Distro::Debian12.prepare_image().and(distro.prepare_cloud_image())?
+                }
                 Kind::Jupyter => distro.prepare_wheels()?,
                 Kind::Promtool => distro.prepare_promtool()?,
                 Kind::SlowDriver => distro.prepare_driver_archive()?,

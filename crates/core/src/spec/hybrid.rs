@@ -107,7 +107,7 @@ impl Spec {
         let mut config = json!({
             "name": self.name,
             "backend": Backend::Hybrid,
-            "ssh": { "hosts": [{ "host": "lab", "roles": ["controller"] }] },
+            "ssh": { "hosts": [{ "host": "lab", "roles": ["controller", "compute"] }] },
             "aws": self.aws,
             "partitions": Value::Object(limits.collect()),
         });

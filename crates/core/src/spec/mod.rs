@@ -31,6 +31,8 @@ mod urls;
 mod users;
 
 #[cfg(test)]
+mod hybrid_tests;
+#[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
