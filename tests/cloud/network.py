@@ -69,7 +69,9 @@ def routed_blocks(account: Account) -> dict[str, list[str]]:
     for route in (each for table in backend.describe("RouteTables") for each in table["Routes"]):
         if id := route.get("NetworkInterfaceId"):
             blocks.setdefault(id, []).append(route["DestinationCidrBlock"])
-    running = [i for i in instances.live(account) if i["State"]["Name"] == "running"] if blocks else []
+    running = (
+        [i for i in instances.live(account) if i["State"]["Name"] == "running"] if blocks else []
+    )
     forwarding = [n for i in running if not i["SourceDestCheck"] for n in i["NetworkInterfaces"]]
     return {id: blocks.get(id, []) for id in (each["NetworkInterfaceId"] for each in forwarding)}
 

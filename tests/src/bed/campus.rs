@@ -12,9 +12,8 @@ impl<'a> Campus<'a> {
     pub(crate) fn new(lab: &'a Lab) -> Self {
         fs_err::write(lab.directory.join("campus"), "").unwrap();
         let campus = Self(lab);
-        campus
-            .sh("echo 1 >/proc/sys/net/ipv4/ip_forward; ip address add 203.0.113.11/24 dev cloud");
-        campus.set("203.0.113.10", "");
+        campus.sh("echo 1 >/proc/sys/net/ipv4/ip_forward");
+        campus.unblock();
         campus
     }
 
@@ -22,12 +21,12 @@ impl<'a> Campus<'a> {
         self.0.run(script).succeeded();
     }
 
-    fn set(&self, address: &str, drops: &str) {
+    fn set(&self, drops: &str) {
         self.sh(&format!(
             "nft -f - <<'RULES'
             flush ruleset
             table ip campus {{
-                chain out {{ type nat hook postrouting priority srcnat; ip saddr 10.77.0.0/24 oifname cloud snat to {address} random; }}
+                chain out {{ type nat hook postrouting priority srcnat; ip saddr 10.77.0.0/24 oifname cloud masquerade random; }}
                 chain through {{
                     type filter hook forward priority filter; policy drop
                     iifname bridge0 oifname bridge0 accept
@@ -54,15 +53,15 @@ RULES"
 
     /// Drops the packets that fit an nftables match, such as `udp dport 51820`. An empty one drops all.
     pub(crate) fn block(&self, packets: &str) {
-        self.set("203.0.113.10", &format!("{packets} drop"));
+        self.set(&format!("{packets} drop"));
     }
 
     pub(crate) fn unblock(&self) {
-        self.set("203.0.113.10", "");
+        self.set("");
     }
 
     /// The NAT gets another address, and the old one leads nowhere.
     pub(crate) fn move_address(&self) {
-        self.set("203.0.113.11", "ct reply ip daddr 203.0.113.10 drop");
+        self.sh(&format!("ip address flush dev cloud; ip address add 203.0.113.11/24 dev cloud; ip route add {CLOUD} via 203.0.113.1"));
     }
 }
