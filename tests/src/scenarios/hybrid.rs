@@ -313,11 +313,11 @@ pub(super) fn kills_leave_one_gateway(lab: &Lab) {
     cloud.cluster("up --backend ssh --yes").succeeded();
     assert!(["", "volume 1"].contains(&&*cloud.census()), "{}", cloud.census());
 
-    let mut kills = 0;
-    let last = std::iter::repeat_with(|| cloud.cluster_killed_at(1, "up --yes"))
-        .inspect(|_| kills += 1)
-        .find_map(|it| it);
-    last.unwrap().succeeded();
+    // An image takes several calls in one run, so later runs get further.
+    let mut runs =
+        (0..120).map(|kills| (kills, cloud.cluster_killed_at(1 + kills.max(20) - 20, "up --yes")));
+    let (kills, last) = runs.find_map(|(kills, output)| Some((kills, output?))).unwrap();
+    last.succeeded();
     assert!(kills > 15, "{kills}");
     assert!(
         cloud.census().contains("address 1, ") && cloud.census().contains("instance 1, "),

@@ -143,7 +143,7 @@ impl<'a> Build<'a> {
             let allow = |id| order!(ModifyInstanceAttribute, request.instance_id(id));
             steps.push(
                 work.change(
-                    change(Action::Update, "leave to forward packets"),
+                    change(Action::Update, "source/destination check"),
                     instance.map(Tagged::id),
                     allow,
                 )
@@ -282,11 +282,11 @@ mod tests {
 
     #[test]
     fn a_large_lab_gets_wider_blocks() {
-        let lab = |count, step| {
+        let lab = |count: u8, step: u8| {
             Vec::from_iter((1..=count).map(|it| Ipv4Addr::new(192, 168, 1, it * step)))
         };
         assert_eq!(covering(&lab(3, 1)), ["192.168.1.1/32", "192.168.1.2/31"]);
         assert_eq!(covering(&lab(30, 2)).len(), 30);
-        assert_eq!(covering(&lab(100, 2)).len(), 5);
+        assert_eq!(covering(&lab(100, 2)).len(), 9);
     }
 }

@@ -37,7 +37,7 @@ use crate::{
     sites::provider::Inventory,
     slurm,
     spec::preemption,
-    spec::{Backend, Host, Role, Source, Spec},
+    spec::{Host, Role, Source, Spec},
 };
 
 pub(crate) use self::{
@@ -372,7 +372,7 @@ fn sort_key(node: &Node) -> (bool, String, usize, NodeName) {
 fn refused_changes(spec: &Spec, record: Recorded) -> Vec<Finding> {
     let mut findings = Vec::from_iter(renamed_cluster(spec, record));
     // A lab can gain a cloud, and lose it.
-    if spec.ssh.hosts.is_empty() || record.spec.backend() == Backend::Aws {
+    if spec.ssh.hosts.is_empty() || record.spec.ssh.hosts.is_empty() {
         findings.extend(record.other_backend(spec));
     }
     findings.extend(storage::moved_shares(spec, record.spec));

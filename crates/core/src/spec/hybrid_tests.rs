@@ -7,6 +7,8 @@ use crate::{
     slurm::Config,
 };
 
+const HOST_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAII4R4bfwXKM35Mr8KaoO8YAHisnezfPQgZRsdAs7gxKH";
 const LAB: &str = "name: lab\nssh: { hosts: [{ host: head, roles: [controller, compute] }] }\n";
 
 fn text(aws: &str, group: &str, more: &str) -> String {
@@ -66,7 +68,7 @@ fn what_would_cross_the_link_is_refused() {
 #[test]
 fn the_lab_stays_out_of_the_clouds_partition() {
     let hybrid = spec(&text("", "", "partitions: { cloud: { max_time: 12h } }"), None);
-    let cluster = cluster_of(&hybrid, &[Some(facts_with(1, &[]))]);
+    let cluster = cluster_of(&hybrid, &[Some(facts_with(1, &[("host-keys", HOST_KEY)]))]);
     assert_eq!(cluster.controller.partitions, [fixed::<PartitionName>("main")]);
     assert!(Config::new(&cluster).slurm.contains("SlurmdTimeout=720\n"));
 }
