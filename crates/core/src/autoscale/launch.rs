@@ -70,13 +70,14 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
         return Ok(());
     }
     let wanted = Vec::from_iter(locks.values().map(|(node, _)| *node));
-    let mut inventory = match wake(session, &launch.controller, &launch.nodes, &wanted).await {
-        Ok(inventory) => inventory,
-        Err(finding) => {
-            let findings = locks.keys().map(|name| finding.clone().on(name)).collect();
-            Inventory { findings, ..Inventory::default() }
-        }
-    };
+    let mut inventory =
+        match Box::pin(wake(session, &launch.controller, &launch.nodes, &wanted)).await {
+            Ok(inventory) => inventory,
+            Err(finding) => {
+                let findings = locks.keys().map(|name| finding.clone().on(name)).collect();
+                Inventory { findings, ..Inventory::default() }
+            }
+        };
     // The timer launches one that was left out, once its last machine is gone.
     let answered = inventory
         .hosts

@@ -75,7 +75,7 @@ pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Re
 pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
         if spec.is_on_gateway() {
-            return tend_gateway(session).await;
+            return Box::pin(tend_gateway(session)).await;
         }
         let metered = meter(session).await;
         let is_cut_off = session.report.findings.iter().any(|it| it.code == Code::LinkDown);

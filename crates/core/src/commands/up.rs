@@ -52,7 +52,7 @@ async fn make_changes(session: &mut Session<'_>, log: &mut RollbackLog) -> OrSto
     log.begin(&spec, &proposal.inventory.hosts);
     let changes_machines = !proposal.changes.is_empty();
     if changes_machines && spec.is_hybrid() {
-        inputs = check_lab_first(session, &spec, inputs, &proposal.inventory).await?;
+        inputs = Box::pin(check_lab_first(session, &spec, inputs, &proposal.inventory)).await?;
     }
     let mut inventory = match changes_machines {
         true => provision(session, &spec, &inputs, &proposal).await?,

@@ -116,7 +116,7 @@ impl Convergence<'_, '_> {
                 format!("ends the sessions on {rebooted}, if the new driver needs a reboot"),
             )
         }));
-        losses.extend(self.old_cloud.iter().flat_map(super::old_cloud::OldCloud::losses));
+        losses.extend(self.old_cloud.iter().flat_map(|it| it.losses()));
         losses.extend(self.adoption(target).losses(cluster));
         losses.extend(conversion(cluster));
         Ok((losses, wait))

@@ -41,13 +41,13 @@ pub(super) struct LiveGateway {
     serves: Option<ClusterId>,
 }
 
-async fn probe(session: &Session<'_>, spec: &Spec, host: &Host) -> Result<LiveGateway> {
+async fn probe(session: &Session<'_>, spec: &Spec, host: &Host) -> Result<Box<LiveGateway>> {
     let live = reach(session, &cloud_spec(&spec.cloud_config())?, host).await?;
     let script = Script::new(script::LINK).run("show_gateway_copy");
     // One that is damaged is about to be written anew.
     let copy = stored::read::<GatewayCopy>(&live.remote.query("reading its config", script).await?);
     let copy = copy.or_else(|it| if it.code == Code::BadAnswer { Ok(None) } else { Err(it) })?;
-    Ok(LiveGateway { host: host.clone(), live, serves: copy.map(|it| it.cluster_id) })
+    Ok(Box::new(LiveGateway { host: host.clone(), live, serves: copy.map(|it| it.cluster_id) }))
 }
 
 /// If it does not answer, the run goes on with the lab alone.
@@ -55,7 +55,7 @@ pub(super) async fn reach_gateway(
     session: &Session<'_>,
     spec: &Spec,
     inventory: &mut Inventory,
-) -> Option<LiveGateway> {
+) -> Option<Box<LiveGateway>> {
     let is_ready = |it: &Host| {
         !it.is_off()
             && it

@@ -62,8 +62,8 @@ pub(crate) struct Convergence<'a, 'c> {
     /// Its hosts have moved to `machines`.
     inventory: Inventory,
     machines: Vec<Machine>,
-    gateway: Option<LiveGateway>,
-    old_cloud: Option<OldCloud>,
+    gateway: Option<Box<LiveGateway>>,
+    old_cloud: Option<Box<OldCloud>>,
     /// As it is on the controller, like the next two.
     record: Option<Record>,
     ledger: Ledger,
@@ -86,7 +86,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
     ) -> OrStop<Self> {
         let new_id =
             session.or_stop(inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok))?;
-        let gateway = reach_gateway(session, &spec, &mut inventory).await;
+        let gateway = Box::pin(reach_gateway(session, &spec, &mut inventory)).await;
         let machines = survey(session, &spec, std::mem::take(&mut inventory.hosts)).await;
         let controller =
             machines.iter().find(|it| it.is_controller()).and_then(|it| it.live.as_ref());
@@ -115,7 +115,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
             deferred_partitions: BTreeSet::new(),
         };
         convergence.session.report_or_stop(convergence.foreign_gateway())?;
-        convergence.find_old_cloud().await?;
+        Box::pin(convergence.find_old_cloud()).await?;
         convergence.try_outside_services(false).await?;
         Ok(convergence)
     }
@@ -131,7 +131,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         self.log.has_unmounted = target.members().any(|member| member.whole.unmounts());
         unmount_remote(self.session, target.members().map(|it| (&it.remote, &it.whole))).await;
         let target = self.prepare(target, &mut record).await?;
-        let mut target = self.join_cloud(target, &mut record).await?;
+        let mut target = Box::pin(self.join_cloud(target, &mut record)).await?;
         let has_made_images = image::are_needed_early(&self.inventory);
         if has_made_images {
             image::make_images(self.session, &target.cluster, &self.inventory).await;
@@ -156,7 +156,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         outside::add_database(self.session, &controller, &target.cluster, &self.inputs).await?;
         let disruption = self.approve_losses(&target).await?;
         drain_and_wait(self.session, &controller, &disruption).await?;
-        self.remove_old_cloud(&controller).await?;
+        Box::pin(self.remove_old_cloud(&controller)).await?;
         self.configure(&target, &mut record).await?;
         target.others.retain(|member| self.is_live(member));
 

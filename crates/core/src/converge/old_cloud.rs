@@ -58,7 +58,7 @@ impl Convergence<'_, '_> {
                 || Finding::error(Code::NotSupportedYet, "this program can't reach a cloud");
             let provider = self.session.context.clouds.ok_or_else(no_way)?.provider(&spec).await?;
             let proposal = cloud_of(&*provider)?.plan_destroy(&spec, Data::Keep).await?;
-            Ok(OldCloud { spec, provider, proposal })
+            Ok(Box::new(OldCloud { spec, provider, proposal }))
         };
         let explain = |cause: Finding| {
             let message =
@@ -77,7 +77,8 @@ impl Convergence<'_, '_> {
 
     /// Comes once no job runs there, and before the record forgets it.
     pub(super) async fn remove_old_cloud(&mut self, controller: &Remote) -> OrStop {
-        let Some(OldCloud { spec, provider, proposal }) = self.old_cloud.take() else {
+        let Some(OldCloud { spec, provider, proposal }) = self.old_cloud.take().map(|it| *it)
+        else {
             return Ok(());
         };
         let cloud = self.session.or_stop(cloud_of(&*provider))?;

@@ -42,7 +42,7 @@ pub(crate) async fn first_logins(
     inventory: &mut Inventory,
 ) -> OrStop {
     if let Some(gateway) = inventory.gateway.clone().filter(|it| !it.is_off()) {
-        log_in_to_gateway(session, spec, inventory, &gateway).await;
+        Box::pin(log_in_to_gateway(session, spec, inventory, &gateway)).await;
     }
     let id = inventory.cluster_id.clone();
     // The others are reached through the controller.
