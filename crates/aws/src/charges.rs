@@ -4,7 +4,7 @@ use aws_sdk_ec2::types::{Instance, InstanceStateName, Volume};
 use cluster_core::{
     money::Money,
     provider::{Billed, Charge, Charges, DATA_DIRECTORY},
-    spec::{AwsNode, Life},
+    spec::{AwsNode, Life, TRAFFIC_PRICE},
 };
 use indexmap::IndexMap;
 
@@ -226,6 +226,8 @@ impl Build<'_> {
         }
         standing.extend(existing.data(|id| wanted_ids.contains(&id)));
         charges.standing = summed(standing);
+        let traffic = Charge::new("traffic to the lab", TRAFFIC_PRICE, 1, Billed::WhileOn);
+        charges.traffic = aws.gateway.as_ref().map(|_| traffic);
         charges
     }
 }

@@ -11,7 +11,7 @@ use cluster_core::{
     finding::{Code, Finding},
     money::{Money, Rate, seconds_since_1970},
     provider::{Price, PriceList},
-    spec::{AwsSpec, Region, rate_of},
+    spec::{AwsSpec, Region, TRAFFIC_PRICE, rate_of},
 };
 use futures::future::join_all;
 use serde_json::Value;
@@ -25,6 +25,7 @@ const FRESH_FOR: u64 = 24 * 3600;
 /// No command waits longer for a price.
 const DEADLINE: Duration = Duration::from_secs(15);
 const EC2: &str = "AmazonEC2";
+const TRANSFER: &str = "AWSDataTransfer";
 
 /// How to find one price in the list.
 struct Product {
@@ -61,6 +62,10 @@ fn product(name: &str) -> Product {
     };
     match (name, name.strip_prefix("lustre-")) {
         ("ipv4", _) => product("AmazonVPC", &[], Some("PublicIPv4:InUseAddress")),
+        (TRAFFIC_PRICE, _) => {
+            let filters = [("transferType", "AWS Outbound"), ("toLocation", "External")];
+            product(TRANSFER, &filters, Some("DataTransfer-Out-Bytes"))
+        }
         ("gp3-iops", _) => of_volume("System Operation", "gp3", Some("EBS:VolumeP-IOPS.gp3")),
         // Its first tier, which is the dearest.
         ("io2-iops", _) => of_volume("System Operation", "io2", Some("EBS:VolumeP-IOPS.io2")),
@@ -101,6 +106,12 @@ fn is_usage(usagetype: &str, wanted: &str) -> bool {
     })
 }
 
+fn micros(dimension: &Value) -> Option<i64> {
+    let micros = dimension["pricePerUnit"]["USD"].as_str()?.parse::<Money>().ok()?.micros();
+    // The list has throughput by the GiB a second, and a volume has it by the MiB.
+    Some(if dimension["unit"] == "GiBps-mo" { (micros + 1023) / 1024 } else { micros })
+}
+
 /// The one price above zero among `products`. Anything else means that the filters no longer fit the list.
 fn only_price(products: &[String], usage: Option<&str>) -> Option<Money> {
     let mut amounts = BTreeSet::new();
@@ -111,16 +122,10 @@ fn only_price(products: &[String], usage: Option<&str>) -> Option<Money> {
             .as_object()
             .filter(|_| usage.is_none_or(|it| is_usage(usagetype, it)));
         let terms = terms.into_iter().flat_map(|it| it.values());
-        for dimension in
-            terms.filter_map(|it| it["priceDimensions"].as_object()).flat_map(|it| it.values())
-        {
-            let micros = dimension["pricePerUnit"]["USD"].as_str()?.parse::<Money>().ok()?.micros();
-            // The list has throughput by the GiB a second, and a volume has it by the MiB.
-            amounts.insert(if dimension["unit"] == "GiBps-mo" {
-                (micros + 1023) / 1024
-            } else {
-                micros
-            });
+        for tiers in terms.filter_map(|it| it["priceDimensions"].as_object()) {
+            let tiers: Option<Vec<_>> = tiers.values().map(micros).collect();
+            // A price can fall with the amount that is used. The dearest counts.
+            amounts.extend(tiers?.into_iter().max());
         }
     }
     amounts.remove(&0);
@@ -129,7 +134,8 @@ fn only_price(products: &[String], usage: Option<&str>) -> Option<Money> {
 
 async fn look_up(api: &Api, name: &str) -> Result<Option<Rate>> {
     let Product { service, filters, usage } = product(name);
-    let filters = filters.into_iter().chain([("regionCode", api.region.to_string())]);
+    let place = if service == TRANSFER { "fromRegionCode" } else { "regionCode" };
+    let filters = filters.into_iter().chain([(place, api.region.to_string())]);
     let filter = |(field, value)| {
         Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build().ok()
     };

@@ -18,6 +18,13 @@ forget_cloud() { rm -f "$STATE/cloud.json" /run/cluster-spending.json /run/clust
 
 answers() { ping -n -q -c 1 -W 2 "$@" >/dev/null 2>&1; }
 
+# try_servers HOST:PORT...
+try_servers() {
+    for server in "$@"; do
+        if timeout 5 bash -c 'exec 4<>"/dev/tcp/$0/$1"' "${server%:*}" "${server##*:}" 2>/dev/null; then section reached && return; fi
+    done
+}
+
 # try_link GATEWAY MTU SECONDS
 try_link() {
     section link

@@ -24,7 +24,7 @@ fn caveat(prices_date: Option<&String>) -> String {
     let prices =
         prices_date.map_or("your own prices".into(), |it| format!("the list prices of {it}"));
     format!(
-        "This is an estimate at {prices}. It leaves out tax, discounts, data transfer, EFS traffic, logs, CPU credits and unused reservations.\n"
+        "This is an estimate at {prices}. It leaves out tax, discounts, logs, CPU credits, unused reservations, and all traffic but that to a lab.\n"
     )
 }
 
@@ -64,6 +64,9 @@ fn forecast(cost: &Forecast) -> String {
         }
         _ => String::new(),
     };
+    if let Some(price) = cost.traffic_per_gib {
+        text += &format!("Each GiB that cloud nodes send to the lab costs {}.\n", price.precise());
+    }
     if let Some((budget, left)) = cost.budget.zip(cost.left) {
         text +=
             &format!("The budget of {budget} leaves {left} for jobs in the rest of this month.\n");
@@ -87,6 +90,7 @@ fn label(row: &CostRow) -> String {
         CostKind::Unused => "(unused parts of busy nodes)".into(),
         CostKind::Idle => "(idle nodes)".into(),
         CostKind::Boot => "(boots and images)".into(),
+        CostKind::Traffic => "(traffic to the lab)".into(),
         CostKind::Standing => "(standing: always billed)".into(),
         _ => format!("({})", row.name),
     }

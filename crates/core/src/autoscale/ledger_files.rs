@@ -18,9 +18,10 @@ use crate::{
         finding::{Code, Finding, Result},
         money::{Money, Month, seconds_since_1970},
     },
+    playbook::link::DEVICE,
     spec::Budget,
     spending::{
-        ledger::{Ledger, SWITCHING_OFF, SwitchedOff},
+        ledger::{Ledger, SWITCHING_OFF, Sent, SwitchedOff},
         summary::{ALERT, SUMMARY, Summary},
         tariff::Tariff,
     },
@@ -175,10 +176,20 @@ fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
 
 fn failed(error: io::Error) -> Finding {
     Finding::error(Code::MeterFailed, format!("the ledger can't be read or written: {error}"))
-        .remedy("if the controller's data volume is full, make room there; the meter then goes on by itself")
+        .remedy("if the data volume of the controller or the gateway is full, make room there; the meter then goes on by itself")
 }
 
 impl StewardFiles<'_> {
+    /// `None` while there is no tunnel.
+    pub(super) fn sent_to_lab(self) -> Option<Sent> {
+        let read =
+            |path: &str| Some(std::fs::read_to_string(self.path(path)).ok()?.trim().to_owned());
+        let of_device = |name| read(&format!("/sys/class/net/{DEVICE}/{name}"));
+        let counter =
+            format!("{} {}", read("/proc/sys/kernel/random/boot_id")?, of_device("ifindex")?);
+        Some(Sent { counter, bytes: of_device("statistics/tx_bytes")?.parse().ok()? })
+    }
+
     pub(super) fn last_summary(self) -> Option<Summary> {
         serde_json::from_slice(&std::fs::read(self.path(SUMMARY)).ok()?).ok()
     }

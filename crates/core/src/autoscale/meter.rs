@@ -99,6 +99,11 @@ pub(super) async fn count(session: &Session<'_>) -> Result<Option<OpenLedger>> {
     }
     let off = open.switched_off(bill.now);
     let unpriced = open.ledger.count(&open.tariff, &bill, off);
+    if let Some(sent) =
+        StewardFiles::of(session).sent_to_lab().filter(|_| session.spec.is_on_gateway())
+    {
+        open.ledger.count_traffic(&open.tariff, sent);
+    }
     open.assumed.iter().for_each(|amount| open.ledger.assume_spent(*amount));
     if has_budget && !unpriced.is_empty() {
         open.save()?;

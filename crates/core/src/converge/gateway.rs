@@ -26,7 +26,7 @@ use crate::{
         OrStop, Session,
         batches::apply_plans,
         hosts::{Live, reach, with_diagnostics},
-        link::try_link,
+        link::{try_directory, try_link},
     },
     sites::provider::Inventory,
     spec::{GATEWAY_NAME, Host, Link, Spec},
@@ -223,6 +223,8 @@ impl Convergence<'_, '_> {
         if !plan.is_empty() {
             gateway = self.session.or_stop(probe(self.session, &self.spec, &gateway.host).await)?;
         }
+        let unreached = self.session.or_stop(try_directory(&self.spec, &remote).await)?;
+        self.session.found(unreached);
         self.session.finished(GATEWAY_NAME, true);
         let note = CloudNote { config: self.spec.cloud_config(), gateway: gateway.access(link) };
         self.gateway = Some(gateway);

@@ -1,4 +1,4 @@
-//! Tries the link from a lab's hosts to their gateway.
+//! Tries the ways between a lab and its cloud.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,11 @@ use crate::{
         script::{self, Script},
     },
     model::{
-        finding::{Code, Finding},
+        finding::{Code, Finding, Result},
         hostlist,
+        names::join,
     },
-    spec::Link,
+    spec::{LdapUri, Link, Spec, UserDirectory},
 };
 
 /// WireGuard takes about 20 s to notice that the gateway has rebooted.
@@ -45,6 +46,20 @@ pub(crate) async fn try_link(link: Link, hosts: impl IntoIterator<Item = &Remote
         outcomes.iter().filter_map(|(outcome, hosts)| fault(link, outcome, &hostlist::fold(hosts))),
     );
     findings
+}
+
+/// Warns if the gateway can't connect to the user's own directory. Cloud nodes take the same way to it.
+pub(crate) async fn try_directory(spec: &Spec, gateway: &Remote) -> Result<Option<Finding>> {
+    let UserDirectory::Outside(directory) = &spec.users.directory else { return Ok(None) };
+    let script =
+        Script::new(script::LINK).call("try_servers", directory.uri.iter().map(LdapUri::server));
+    let is_reached =
+        gateway.query("trying the directory", script).await?.section("reached").is_some();
+    Ok((!is_reached).then(|| {
+        let message = format!("the gateway can't connect to {}, so cloud nodes will probably not find your people", join(&directory.uri, " or "));
+        let remedy = "the link leads only to the cluster's own hosts, so ask the directory's admins for a server that can be reached from the internet";
+        Finding::warning(Code::DirectoryFailed, message).about(spec, "users.directory").remedy(remedy)
+    }))
 }
 
 fn fault(Link { port, mtu, .. }: Link, outcome: &str, hosts: &str) -> Option<Finding> {

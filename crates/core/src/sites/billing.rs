@@ -51,6 +51,8 @@ pub struct Charges {
     pub standing: Vec<Charge>,
     /// What one elastic node of each group has.
     pub groups: BTreeMap<GroupName, Vec<Charge>>,
+    /// One GiB that is sent to the lab, if the cluster has a lab. Its rate for a month is its price.
+    pub traffic: Option<Charge>,
     /// What a month had cost when the cluster was last switched off.
     pub spent_when_off: Option<(Month, Money)>,
 }

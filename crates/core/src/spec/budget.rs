@@ -15,9 +15,13 @@ const TIME_TO_WAKE: Duration = Duration::from_secs(25 * 60);
 /// Slurm and the node itself give up this much later than the steward, which can say why.
 const AFTER_THE_STEWARD: Duration = Duration::from_secs(120);
 
-/// The names in `aws.prices` that are no instance types. All but `ipv4` are prices by the month.
-pub const PRICE_NAMES: [&str; 16] = [
+/// The name of the price of one GiB that a hybrid cluster's cloud sends to its lab.
+pub const TRAFFIC_PRICE: &str = "traffic";
+
+/// The names in `aws.prices` that are no instance types. All but `ipv4` count as prices by the month.
+pub const PRICE_NAMES: [&str; 17] = [
     "ipv4",
+    TRAFFIC_PRICE,
     "gp3",
     "gp3-iops",
     "gp3-throughput",

@@ -54,7 +54,7 @@ pub use self::{
         SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
     backups::{Backups, Recipient, Schedule},
-    budget::{AtLimit, Budget, OwnPrice, PRICE_NAMES, rate_of},
+    budget::{AtLimit, Budget, OwnPrice, PRICE_NAMES, TRAFFIC_PRICE, rate_of},
     elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, Gpus, Host, Login, PciAddress, Role, Route},
     hybrid::{GATEWAY_NAME, Gateway, Site},

@@ -32,6 +32,20 @@ checked_text!(LdapUri, "a server such as `ldaps://ldap.example.org`", |text| {
     let server = text.strip_prefix("ldaps://").or(text.strip_prefix("ldap://"));
     server.is_some_and(|server| is_word(server.strip_suffix('/').unwrap_or(server), 300, "-_.:"))
 });
+
+impl LdapUri {
+    /// As `HOST:PORT`.
+    pub(crate) fn server(&self) -> String {
+        let (scheme, server) =
+            self.as_str().trim_end_matches('/').split_once("://").unwrap_or_default();
+        match (server.contains(':'), scheme) {
+            (true, _) => server.into(),
+            (false, "ldaps") => format!("{server}:636"),
+            (false, _) => format!("{server}:389"),
+        }
+    }
+}
+
 checked_text!(DistinguishedName, "a name in a directory, such as `dc=example,dc=org`", |text| {
     text.contains(['=', '@']) && is_one_line(text) && text.starts_with(char::is_alphanumeric)
 });

@@ -26,6 +26,9 @@ pub struct Forecast {
     pub items: Vec<ItemCost>,
     /// The elastic groups.
     pub groups: Vec<GroupCost>,
+    /// What each GiB costs that cloud nodes send to the lab, in a hybrid cluster.
+    #[serde(serialize_with = "Money::in_report", skip_serializing_if = "Option::is_none")]
+    pub traffic_per_gib: Option<Money>,
     /// The budget, if there is one.
     #[serde(serialize_with = "Money::in_report")]
     pub budget: Option<Money>,
@@ -107,6 +110,7 @@ impl Forecast {
                 .map(|(new, old)| new.per_month() - old.per_month()),
             items: charges.standing.iter().filter(|it| it.quantity > 0).map(item).collect(),
             groups: charges.groups.iter().map(group).collect(),
+            traffic_per_gib: charges.traffic.as_ref().and(tariff.traffic()),
             budget: spec.budget.map(|it| it.monthly),
             left,
             prices_date: tariff.oldest_price().map(|it| date_of(it).to_string()),

@@ -49,6 +49,9 @@ pub(crate) struct Ledger {
     pub(crate) jobs: Vec<JobRun>,
     /// Jobs that ended up to this moment of the controller's clock have been noted.
     pub(crate) jobs_until: u64,
+    /// What a gateway had sent to its lab at the last look.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sent: Option<Sent>,
     /// The lines that the months' files have yet to get.
     #[serde(skip)]
     pub(crate) unsaved: Vec<(Month, Line)>,
@@ -61,10 +64,21 @@ pub(crate) struct Totals {
     pub(crate) machines: Money,
     /// What an admin has added for time that the ledger lacks.
     pub(crate) assumed: Money,
+    /// What a gateway has sent to its lab.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) traffic: Option<Money>,
     /// How much of the month's file counts. A meter that was killed can have written more.
     pub(crate) bytes: u64,
     /// The things that were counted as free, for lack of a price.
     pub(crate) unpriced: BTreeSet<String>,
+}
+
+/// One reading of the counter of the bytes that went into the tunnel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sent {
+    /// Changes whenever the counter begins at zero again.
+    pub(crate) counter: String,
+    pub(crate) bytes: u64,
 }
 
 /// A launch that is about to be asked for. It is saved first, since the reply can be lost.
@@ -156,7 +170,10 @@ impl Ledger {
 
     /// What `month` has cost up to the last look.
     pub(crate) fn spent(&self, month: Month) -> Money {
-        let totals = self.months.get(&month).map(|it| it.standing + it.machines + it.assumed);
+        let totals = self
+            .months
+            .get(&month)
+            .map(|it| it.standing + it.machines + it.assumed + it.traffic.unwrap_or_default());
         totals.unwrap_or_default() + self.machines.iter().map(|it| it.period.cost(month)).sum()
     }
 
@@ -226,6 +243,17 @@ impl Ledger {
             unpriced.map(|it| it.kind.clone()).chain(tariff.unpriced.clone()).collect();
         self.months.entry(self.month()).or_default().unpriced.extend(unpriced.clone());
         unpriced
+    }
+
+    /// Counts what was sent since the last reading.
+    pub(crate) fn count_traffic(&mut self, tariff: &Tariff, sent: Sent) {
+        let before =
+            self.sent.take().filter(|it| it.counter == sent.counter && it.bytes <= sent.bytes);
+        // Each reading is priced whole, so that no rounding adds up.
+        let cost = |bytes| tariff.traffic().unwrap_or_default().scaled(bytes, 1 << 30);
+        let total = self.months.entry(self.month()).or_default().traffic.get_or_insert_default();
+        *total += cost(sent.bytes) - cost(before.map_or(0, |it| it.bytes));
+        self.sent = Some(sent);
     }
 
     fn add_standing(&mut self, rate: Rate, time: Range<u64>) {

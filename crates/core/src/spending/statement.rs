@@ -43,6 +43,8 @@ pub enum CostKind {
     Idle,
     /// Elastic nodes before they were ready, and the machines that images were made from.
     Boot,
+    /// What a hybrid cluster's cloud has sent to its lab.
+    Traffic,
     /// All that is always on.
     Standing,
     /// What an admin has added with `up --assume-spent`.
@@ -142,6 +144,7 @@ impl Statement {
             ((CostKind::Standing, "", None), totals.standing),
             ((CostKind::Assumed, "", None), totals.assumed),
         ]);
+        sums.extend(totals.traffic.map(|it| ((CostKind::Traffic, "", None), it)));
         for period in &periods {
             let runs = by_node.get(&period.node).map(Vec::as_slice).unwrap_or_default();
             // The clocks of Slurm and of the cloud are compared to the second.

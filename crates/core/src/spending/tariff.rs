@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     host::stored::Stored,
-    model::money::Rate,
+    model::money::{Money, Rate},
     sites::billing::{Billed, Charge, Charges, Price},
-    spec::GroupName,
+    spec::{GroupName, TRAFFIC_PRICE},
 };
 
 /// The content of `spending/tariff.json`.
@@ -69,7 +69,7 @@ pub(crate) fn price_names<'a>(charges: impl IntoIterator<Item = &'a Charge>) -> 
 impl Charges {
     /// All that the config will have.
     pub(crate) fn wanted(&self) -> impl Iterator<Item = &Charge> {
-        self.standing.iter().chain(self.groups.values().flatten())
+        self.standing.iter().chain(self.groups.values().flatten()).chain(&self.traffic)
     }
 }
 
@@ -107,6 +107,11 @@ impl Tariff {
 
     pub(crate) fn sum<'a>(&self, charges: impl IntoIterator<Item = &'a Charge>) -> Option<Rate> {
         charges.into_iter().map(|it| self.rate(it)).sum()
+    }
+
+    /// What one GiB costs that is sent to the lab.
+    pub(crate) fn traffic(&self) -> Option<Money> {
+        self.prices.get(TRAFFIC_PRICE).map(|it| it.rate.per_month())
     }
 
     /// When the oldest of its list prices was read.

@@ -3,7 +3,7 @@ use std::time::Instant;
 use super::{
     budget::{Request, Terms},
     job_runs::JobRun,
-    ledger::{Ledger, Line, SwitchedOff},
+    ledger::{Ledger, Line, Sent, SwitchedOff},
     statement::{CostGroup, Statement},
     summary::Summary,
     tariff::{GroupRates, StandingRates, Tariff},
@@ -244,6 +244,25 @@ fn admins_are_warned_by_what_is_left_for_jobs() {
         warning_after("4000").unwrap(),
         "2027-01 has cost $4000.00 of its $10000.00, and $1000.00 is left for jobs"
     );
+}
+
+#[test]
+fn traffic_counts_once_also_when_its_counter_begins_anew() {
+    let mut it = Fixture::new("monthly: 1000");
+    let price = Price::new(Rate::monthly(Money::from_micros(90_000)), None);
+    it.tariff.prices.insert(spec::TRAFFIC_PRICE.into(), price);
+    let mut read = |counter: &str, bytes| {
+        it.ledger.count_traffic(&it.tariff, Sent { counter: counter.into(), bytes });
+        it.ledger.spent(it.ledger.month()).micros()
+    };
+    // None of these steps costs a whole micro-dollar.
+    (1..1 << 17).for_each(|step| _ = read("first", step << 13));
+    assert_eq!(
+        [read("first", 1 << 30), read("first", 1 << 30), read("second", 2 << 30)],
+        [90_000, 90_000, 270_000]
+    );
+    let statement = Statement::new(&it.ledger, &[], it.ledger.month(), CostGroup::User);
+    assert_eq!(statement.total.micros(), 270_000);
 }
 
 /// The samples were written by a steward of the release that brought the format in, and never change.
