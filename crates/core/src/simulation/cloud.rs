@@ -25,7 +25,7 @@ use crate::{
     sites::{
         billing::{Bill, Billed, BilledMachine, Charge, Charges, Price, PriceList, Purpose},
         on_demand::{Awake, Hardware, OnDemand, Pool, Reserve},
-        provider::{Admin, Cloud, Data, Inventory, Milestone, Proposal, Provider},
+        provider::{Admin, Cloud, Clouds, Data, Inventory, Milestone, Proposal, Provider},
     },
     spec::{
         AwsNode, GroupName, Life, Login, Spec,
@@ -48,6 +48,8 @@ pub(super) struct Account {
     is_disk_used: bool,
     /// The recipe of each group's image.
     pub(super) images: BTreeMap<GroupName, String>,
+    /// The lab's addresses that lead to the gateway.
+    pub(super) routes: Vec<Ipv4Addr>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -80,11 +82,18 @@ impl Provider for FakeLab {
     }
 }
 
+#[async_trait]
+impl Clouds for Shared {
+    async fn provider(&self, _: &Spec) -> Result<Box<dyn Provider>> {
+        Ok(Box::new(FakeCloud::new(self.clone())))
+    }
+}
+
 /// The nodes that this cloud can have. Where a lab has the controller, it has none.
 fn nodes(spec: &Spec) -> Vec<AwsNode<'_>> {
     let mut nodes =
         spec.aws.as_ref().unwrap().nodes_that_live(&[Life::Always, Life::Elastic, Life::Template]);
-    nodes.retain(|node| node.group.is_some() || spec.ssh.hosts.is_empty());
+    nodes.retain(|node| node.group.is_some() || node.is_gateway() || spec.ssh.hosts.is_empty());
     nodes
 }
 
@@ -183,6 +192,9 @@ impl FakeCloud {
                 elastic: node.life != Life::Always,
                 launch_key: found.filter(|it| it.has_launch_key).map(|_| fixed(LAUNCH_KEY)),
                 reaches_internet: true,
+                public_address: found
+                    .filter(|_| node.is_gateway())
+                    .map(|_| Ipv4Addr::new(198, 51, 100, 1)),
                 data_disk: node
                     .group
                     .is_none()
@@ -201,6 +213,7 @@ impl FakeCloud {
                 (found.map(|it| it.address.parse().unwrap()), Some(instance));
             inventory.hosts.push(host);
         }
+        inventory.gateway = spec.is_hybrid().then(|| inventory.hosts.remove(0));
         let pool = |group: &GroupName| Pool {
             hardware: vec![Hardware::new(2, 2, Size::from_mib(16_384), Vec::new())],
             reaches_internet: true,
@@ -365,6 +378,15 @@ impl Cloud for FakeCloud {
     async fn roll_back(&self, _: &Spec) -> Result<()> {
         let made = self.made.lock().unwrap().clone();
         self.terminate(made).await
+    }
+
+    async fn plan_routes(&self, _: &Spec, lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
+        let is_due = self.shared.run().world.account.routes != lab;
+        Ok(Vec::from_iter(is_due.then(|| Change::new("gateway", Action::Update, "routes"))))
+    }
+
+    async fn route_to_lab(&self, _: &Spec, lab: &[Ipv4Addr]) -> Result<()> {
+        self.call("route to the lab".into(), |world| world.account.routes = lab.into()).await
     }
 
     fn on_demand(&self) -> Option<&dyn OnDemand> {

@@ -48,7 +48,7 @@ pub(super) async fn up(context: &mut Context<'_>, spec: &Spec) -> Report {
     commands::up::up(context, spec).await
 }
 
-async fn down(context: &mut Context<'_>, spec: &Spec) -> Report {
+pub(super) async fn down(context: &mut Context<'_>, spec: &Spec) -> Report {
     commands::down::down(context, spec, Data::Keep).await
 }
 

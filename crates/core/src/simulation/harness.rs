@@ -106,6 +106,7 @@ impl World {
             Shared(Arc::new(Mutex::new(Run { world: self.clone(), fault, ..Run::default() })));
         let (cloud, killed) = (FakeCloud::new(shared.clone()), shared.run().killed.clone());
         let mut context = Context::new(&FakeLab, &shared, &shared);
+        context.clouds = Some(&shared);
         match (spec.aws.is_some(), spec.ssh.hosts.is_empty()) {
             (true, true) => context.provider = &cloud,
             (true, false) => context.other_sites.push(&cloud),

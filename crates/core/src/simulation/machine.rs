@@ -9,7 +9,10 @@ use std::{
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 
-use super::shell::Call;
+use super::{
+    link::{HOST_KEY, PUBLIC_KEY},
+    shell::Call,
+};
 use crate::model::{names::join, secret::digest};
 
 pub(super) const MUNGE_KEY: &str = "/etc/munge/munge.key";
@@ -444,7 +447,13 @@ impl Machine {
             );
         }
         call.section("slurm-conf", self.files.get("/etc/slurm/slurm.conf").map_or("", File::text));
-        ["manifest", "record", "urls", "people"]
+        call.section("link-key", self.files.get(PUBLIC_KEY).map_or("", File::text));
+        let host_key = self.host_key.filter(|_| self.name == "gateway");
+        call.section(
+            "host-keys",
+            host_key.or(self.files.get(HOST_KEY).map(File::text)).unwrap_or_default(),
+        );
+        ["manifest", "record", "urls", "people", "cloud"]
             .iter()
             .for_each(|name| self.show_state(call, name));
     }

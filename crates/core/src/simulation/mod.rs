@@ -8,6 +8,8 @@ mod cloud;
 mod controller;
 mod faults;
 mod harness;
+mod hybrid;
+mod link;
 mod machine;
 mod maintenance;
 mod shell;

@@ -202,6 +202,7 @@ impl FakeShell {
                 return machine.answer(call)
                     || machine.answer_for_apt(call)
                     || machine.answer_as_controller(call)
+                    || run.world.answer_for_link(&self.address, call)
                     || run.world.answer_for_slurm(&self.address, call);
             }
         }
@@ -236,6 +237,7 @@ impl FakeShell {
             _ => {
                 machine.change(call)
                     || machine.upgrade(call)
+                    || machine.change_link(call)
                     || machine.change_as_controller(call)
                     || run.world.order_slurm(call)
             }
