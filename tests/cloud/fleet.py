@@ -17,8 +17,8 @@ from router import ROUTER, Interface, Router, sh
 
 
 @cache
-def has_instance_storage(kind: str) -> bool:
-    return "InstanceStorageInfo" in backend.describe("InstanceTypes", InstanceTypes=[kind])[0]
+def hardware(kind: str) -> Json:
+    return backend.describe("InstanceTypes", InstanceTypes=[kind])[0]
 
 
 class NoFleet:
@@ -134,6 +134,7 @@ class Fleet:
             data = launch.request.get("UserData", b"")
             if launch.request["ImageId"] in account.images:
                 self.machines[id].own_image = self.disks.with_name(launch.request["ImageId"])
+            self.machines[id].add_gpus(hardware(instance["InstanceType"]))
             self.machines[id].create(data.encode() if isinstance(data, str) else data, launch.key)
         machine = self.machines[id]
         attached = [
@@ -144,7 +145,7 @@ class Fleet:
             if account.phases.get(volume["VolumeId"]) != "attaching"
         ]
         disks = {each.replace("-", ""): self.disks / each for each in attached}
-        if has_instance_storage(instance["InstanceType"]):
+        if "InstanceStorageInfo" in hardware(instance["InstanceType"]):
             # It is blank after a stop.
             own = machine.directory / "instance-storage"
             own.touch()
@@ -182,14 +183,15 @@ def interfaces(account: Account, subnets: dict[str, Json]) -> list[Interface]:
         for each in rule.get("PrefixListIds", []):
             reply = backend.ec2("GetManagedPrefixListEntries", PrefixListId=each["PrefixListId"])
             rule["IpRanges"] += [{"CidrIp": entry["Cidr"]} for entry in reply.get("Entries", [])]
-    is_open = {id: network.has_route_out(subnet) for id, subnet in subnets.items()}
+    routes = {id: network.routes_of(subnet) for id, subnet in subnets.items()}
+    is_open = {id: network.has_route_out(subnet, routes[id]) for id, subnet in subnets.items()}
     found, routed = [], network.routed_blocks(account)
     for each in instances.describe_interfaces(account, {})["NetworkInterfaces"]:
         groups = {group["GroupId"] for group in each["Groups"]}
         own = [rule for group in sorted(groups) for rule in rules[group]]
         public = each.get("Association", {}).get("PublicIp") if is_open[each["SubnetId"]] else None
         blocks = routed.get(each["NetworkInterfaceId"], [])
-        found.append(
-            Interface(each["PrivateIpAddress"], each["VpcId"], groups, own, public, blocks)
-        )
+        follows = any(route.get("NetworkInterfaceId") for route in routes[each["SubnetId"]])
+        address = each["PrivateIpAddress"]
+        found.append(Interface(address, each["VpcId"], groups, own, public, blocks, follows))
     return found

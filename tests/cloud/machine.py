@@ -52,6 +52,21 @@ class Machine(ABC):
         for name in ["seed", "disks", "pci"]:
             (self.directory / name).mkdir(parents=True)
 
+    def add_gpus(self, hardware: Json) -> None:
+        """Stand-ins for those of an instance type, which also has more processors than a host."""
+        for gpus in hardware.get("GpuInfo", {}).get("Gpus", []):
+            cards = ""
+            for minor in range(gpus["Count"]):
+                card = self.directory / "pci" / f"0000:{minor + 1:02x}:00.0"
+                card.mkdir()
+                for name, id in {"vendor": "10de", "device": "1eb8", "class": "030200"}.items():
+                    (card / name).write_text(f"0x{id}\n")
+                cards += f"{minor + 1:02X} {minor} NVIDIA {gpus['Name']}\n"
+            (self.seed / "stand-in-gpus").write_text(cards)
+            processor = "package:1 core:{DefaultCores} pu:{DefaultThreadsPerCore}"
+            (self.seed / "processor").write_text(processor.format(**hardware["VCpuInfo"]))
+            shutil.copy(SHELL / "nvidia-smi.sh", self.seed)
+
     def create(self, user_data: bytes, key: str | None) -> None:
         name = "ip-" + self.address.split("/")[0].replace(".", "-")
         keys = [key.strip()] if key else []

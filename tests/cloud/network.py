@@ -81,12 +81,18 @@ def gateways_of(vpc: str) -> list[str]:
     return [gateway["InternetGatewayId"] for gateway in gateways]
 
 
-def has_route_out(subnet: Json) -> bool:
-    tables, gateways = in_vpc("RouteTables", subnet["VpcId"]), gateways_of(subnet["VpcId"])
+def routes_of(subnet: Json) -> list[Json]:
+    tables = in_vpc("RouteTables", subnet["VpcId"])
     links = [(link, table) for table in tables for link in table["Associations"]]
     own = [table for link, table in links if link.get("SubnetId") == subnet["SubnetId"]]
     main = [table for link, table in links if link.get("Main")]
+    routes: list[Json] = (own or main)[0]["Routes"]
+    return routes
+
+
+def has_route_out(subnet: Json, routes: list[Json]) -> bool:
+    gateways = gateways_of(subnet["VpcId"])
     return any(
         route.get("DestinationCidrBlock") == "0.0.0.0/0" and route.get("GatewayId") in gateways
-        for route in (own or main)[0]["Routes"]
+        for route in routes
     )

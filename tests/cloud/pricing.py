@@ -58,6 +58,12 @@ OTHERS = [
     ("AmazonFSx", "Storage", {"fileSystemType": "Lustre"}, "Storage.SSD.125", "GB-Mo", "0.18"),
     ("AmazonFSx", "Storage", {"fileSystemType": "Lustre"}, "Storage.SSD.250", "GB-Mo", "0.25"),
 ]
+# Kind, destination, usage type, and the price of each tier.
+TRANSFERS = [
+    ("InterRegion Outbound", "US East (Ohio)", "APN1-USE2-AWS-Out-Bytes", ["0.09"]),
+    ("AWS Outbound", "External", "APN1-DataTransfer-Out-ABytes", ["0.4"]),
+    ("AWS Outbound", "External", "APN1-DataTransfer-Out-Bytes", ["0.08", "0.11", "0"]),
+]
 PAGE_SIZE = 2
 
 
@@ -76,6 +82,17 @@ def product(service: str, attributes: Json, unit: str, usd: str) -> Json:
     }
 
 
+def transfer(kind: str, to: str, usage: str, tiers: list[str]) -> Json:
+    """It has no `regionCode`."""
+    where = {"fromRegionCode": REGION, "toLocation": to}
+    dimensions = {usd: {"unit": "GB", "pricePerUnit": {"USD": usd}} for usd in tiers}
+    return {
+        "serviceCode": "AWSDataTransfer",
+        "product": {"attributes": where | {"transferType": kind, "usagetype": usage}},
+        "terms": {"OnDemand": {"t": {"priceDimensions": dimensions}}},
+    }
+
+
 @handles("pricing:GetProducts")
 def get_products(account: Account, request: Json) -> Json:
     require("ServiceCode" in request, "InvalidParameterException", "A service code is needed.")
@@ -87,6 +104,7 @@ def get_products(account: Account, request: Json) -> Json:
     for service, family, more, usage, unit, usd in OTHERS:
         attributes = {"productFamily": family, "usagetype": f"APN1-{usage}"} | more
         products.append(product(service, attributes, unit, usd))
+    products += [transfer(*each) for each in TRANSFERS]
     found = [
         json.dumps(each)
         for each in products

@@ -9,16 +9,21 @@ import socket
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from common import PUBLIC_PREFIX, Json
 
 OPERATOR = "203.0.113.10"
 # Where a campus's NAT moves to.
 OTHER_OUTSIDE = "203.0.113.11"
+# Reached directly only if its campus has no NAT.
+LAB = "10.77.0.0/24"
 # Also the address of the apt mirror.
 ROUTER = "192.0.2.1"
 # Where instances find AWS's API.
 API_PORT = 8080
+# The routing table with the routes that lead to an instance.
+TO_LAB = 100
 
 
 @dataclass
@@ -31,6 +36,8 @@ class Interface:
     public_address: str | None
     # The blocks that its VPC routes to it, if it may forward.
     routed: list[str]
+    # Whether its own subnet has those routes.
+    follows_routes: bool
 
 
 def sh(script: str, *arguments: str, text: str = "") -> str:
@@ -52,26 +59,44 @@ def host_network(address: str | None) -> str:
 
 class Router:
     def __init__(self, lab: str) -> None:
-        self.name = f"{lab}-router"
+        self.lab, self.name = lab, f"{lab}-router"
         self.links = itertools.count()
         self.ruleset = ""
         self.routed: dict[str, str] = {}
+        self.followers: set[str] = set()
+        self.relay: subprocess.Popen[bytes] | None = None
         sh(f"ip netns add {self.name}")
         self.sh(f"""echo 1 >/proc/sys/net/ipv4/ip_forward
             ip link set lo up
             ip address add {ROUTER}/32 dev lo
-            ip link add outside type veth peer cloud netns {lab}
-            ip address add 203.0.113.1/24 dev outside
+            ip link add outside type veth peer cloud netns {lab}""")
+        self.join_outside()
+
+    def join_outside(self) -> None:
+        self.sh(f"""ip address add 203.0.113.1/24 dev outside
             ip link set outside up
-            ip -n {lab} address add {OPERATOR}/24 dev cloud
-            ip -n {lab} link set cloud up
-            ip -n {lab} route add {PUBLIC_PREFIX}0/24 via 203.0.113.1""")
+            ip route add {LAB} via {OPERATOR}
+            ip -n {self.lab} address add {OPERATOR}/24 dev cloud
+            ip -n {self.lab} link set cloud up
+            ip -n {self.lab} route add {PUBLIC_PREFIX}0/24 via 203.0.113.1""")
+
+    def delay(self, round_trip: float) -> None:
+        """From now on, packets to and from the outside take their time. That is in seconds."""
+        self.sh("ip link delete outside")
+        command = [sys.executable, str(Path(__file__).with_name("relay.py")), str(round_trip / 2)]
+        self.relay = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        assert self.relay.stdout and self.relay.stdout.readline()
+        sh(f"ip link set outside netns {self.name}")
+        self.join_outside()
 
     def sh(self, script: str, text: str = "") -> None:
         sh(f'nsenter --net=/run/netns/{self.name} sh -ec "$1"', script, text=text)
 
     def close(self) -> None:
         sh(f"ip -n {self.name} link delete outside; ip netns delete {self.name}")
+        if self.relay:
+            self.relay.kill()
+            self.relay.wait()
 
     def listen(self, port: int) -> socket.socket:
         """A socket stays in the namespace that it was made in."""
@@ -113,11 +138,15 @@ socket.send_fds(socket.socket(fileno=0), [b"."], [server.fileno()])"""
             self.ruleset = rules
         routed = {block: each.address for each in interfaces for block in each.routed}
         for block in self.routed.keys() - routed.keys():
-            self.sh(f"ip route delete {block} 2>/dev/null || true")
+            self.sh(f"ip route delete {block} table {TO_LAB} 2>/dev/null || true")
         for block, address in routed.items() - self.routed.items():
             link = f"$(ip -o route get {address} | cut -d' ' -f3)"
-            self.sh(f"ip route replace {block} via {address} dev {link} onlink")
-        self.routed = routed
+            self.sh(f"ip route replace {block} via {address} dev {link} onlink table {TO_LAB}")
+        followers = {each.address for each in interfaces if each.follows_routes}
+        for address in followers ^ self.followers:
+            verb = "add" if address in followers else "delete"
+            self.sh(f"ip rule {verb} from {address} lookup {TO_LAB}")
+        self.routed, self.followers = routed, followers
 
 
 def admitted(target: Interface, interfaces: list[Interface]) -> list[str]:
@@ -134,6 +163,7 @@ def admitted(target: Interface, interfaces: list[Interface]) -> list[str]:
             if groups & its_groups or any(ipaddress.ip_address(address) in n for n in networks)
         ]
         sources += [b for b in routed if any(ipaddress.ip_network(b) == n for n in networks)]
+        sources += [LAB for each in networks if each.prefixlen == 0]
         match rule["IpProtocol"]:
             case "-1":
                 traffic = ""

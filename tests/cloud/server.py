@@ -153,6 +153,8 @@ class Cloud:
                 self.account.clock_offset += argument
             case "billed_seconds":
                 return pricing.billed_seconds(self.account)
+            case "delay" if isinstance(self.fleet, Fleet):
+                self.fleet.router.delay(argument)
             case "boot_no_more":
                 self.fleet.is_full = True
             case "hold_at":

@@ -16,6 +16,14 @@ printf '%s\n' '[Manager]' 'DefaultEnvironment=AWS_EC2_METADATA_DISABLED=true' \
     'DefaultEnvironment=AWS_ENDPOINT_URL=http://192.0.2.1:8080' \
     'DefaultEnvironment=AWS_SHARED_CREDENTIALS_FILE=/root/.aws/credentials' >/etc/systemd/system.conf.d/aws.conf
 
+if [ -e "$seed/stand-in-gpus" ]; then
+    cp "$seed/stand-in-gpus" /etc
+    install "$seed/nvidia-smi.sh" /usr/bin/nvidia-smi
+    processor="HWLOC_SYNTHETIC=$(cat "$seed/processor")"
+    echo "DefaultEnvironment=\"$processor\"" >>/etc/systemd/system.conf.d/aws.conf
+    echo "$processor" >>/etc/environment
+fi
+
 mkdir -p /var/lib/cloud/seed/nocloud
 cp "$seed/user-data" "$seed/meta-data" /var/lib/cloud/seed/nocloud
 cat >/etc/cloud/cloud.cfg.d/99-instance.cfg <<'CONFIG'

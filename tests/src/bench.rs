@@ -12,8 +12,8 @@ use std::{
 };
 
 use crate::{
-    bed::{Cloud, Distro, Host, Lab, Machines, TESTS, python, quote},
-    scenarios::elastic,
+    bed::{Campus, Cloud, Distro, Host, Lab, Machines, Root, TESTS, python, quote, wait_until},
+    scenarios::{elastic, hybrid},
 };
 
 /// Of each figure that takes seconds or less, the median of so many is shown.
@@ -51,6 +51,21 @@ fn middle(times: impl IntoIterator<Item = f64>) -> f64 {
 
 fn median(lab: &Lab, script: &str) -> f64 {
     middle((0..REPEATS).map(|_| timed(lab, script)))
+}
+
+/// On the nodes of the group `job`, one after the other.
+fn from_sshd_to_job(cloud: &Cloud, controller: &Root) -> f64 {
+    middle((1..=REPEATS).map(|number| {
+        let name = format!("job-{number}");
+        controller
+            .as_user(&format!("sbatch --wait -p job -o /tmp/began -w {name} --wrap 'date +%s.%N'"));
+        let node = cloud.host(&name);
+        let listening =
+            "journalctl -b -u ssh -o short-unix | grep -m1 'Server listening' | cut -d' ' -f1";
+        let [from, to] =
+            [listening, "cat /tmp/began"].map(|it| node.sh(it).parse::<f64>().unwrap());
+        to - from
+    }))
 }
 
 fn names(count: usize) -> Vec<String> {
@@ -193,21 +208,29 @@ impl Bench {
         let cloud = Cloud::start(&lab, Machines::BareContainers);
         elastic::write_config(&lab, &[], &format!("max: {REPEATS}"), "");
         cloud.run(&self.cluster("up")).succeeded();
-        let controller = cloud.host("controller");
-        let wait = |number| {
-            let name = format!("job-{number}");
-            controller
-                .as_user(&format!("sbatch --wait -o /tmp/began -w {name} --wrap 'date +%s.%N'"));
-            let node = cloud.host(&name);
-            let listening =
-                "journalctl -b -u ssh -o short-unix | grep -m1 'Server listening' | cut -d' ' -f1";
-            let [from, to] =
-                [listening, "cat /tmp/began"].map(|it| node.sh(it).parse::<f64>().unwrap());
-            to - from
-        };
+        let seconds = from_sshd_to_job(&cloud, &cloud.host("controller"));
+        row("An elastic node, from sshd listening to the job", seconds, &[]);
+    }
+
+    fn node_beyond_link(&self) {
+        let lab = Lab::new(DISTRO);
+        let cloud = Cloud::start(&lab, Machines::BareContainers);
+        let [head] = hybrid::hosts(&lab, &Campus::new(&lab), ["head"]);
+        let group = format!("groups: {{ job: {{ instance_type: m5.large, max: {REPEATS} }} }}");
+        hybrid::write_config(
+            &lab,
+            &["head, roles: [controller, compute]"],
+            &group,
+            "budget: { monthly: 900 }",
+        );
+        cloud.run(&self.cluster("up --yes")).succeeded();
+        cloud.delay(ROUND_TRIP / 2);
+        wait_until("the link is back", || {
+            head.test("ping -c 1 -W 1 10.188.33.1 | grep 'time=5[0-9]\\.'")
+        });
         row(
-            "An elastic node, from sshd listening to the job",
-            middle((1..=REPEATS).map(wait)),
+            "The same in a hybrid cluster, 50 ms from its lab",
+            from_sshd_to_job(&cloud, &head),
             &[],
         );
     }
@@ -217,6 +240,7 @@ impl Bench {
         self.quick_commands();
         if !self.no_aws {
             self.elastic_node();
+            self.node_beyond_link();
         }
         let alone = middle((0..self.rounds.get()).map(|_| self.alone()));
         for &count in &self.hosts {

@@ -50,6 +50,7 @@ fn main() -> anyhow::Result<ExitCode> {
             Task::Bench(bench) => {
                 bench::DISTRO.prepare_image().and(bed::python("bench"))?;
                 if !bench.no_aws {
+                    bench::DISTRO.prepare_installed_image()?;
                     bench::DISTRO.prepare_cloud_image().and(bed::python("cloud"))?;
                 }
             }

@@ -60,6 +60,11 @@ RULES"
         self.set("");
     }
 
+    /// The lab's addresses are public from now on.
+    pub(crate) fn remove_nat(&self) {
+        self.sh("nft flush ruleset");
+    }
+
     /// The NAT gets another address, and the old one leads nowhere.
     pub(crate) fn move_address(&self) {
         self.sh(&format!("ip address flush dev cloud; ip address add 203.0.113.11/24 dev cloud; ip route add {CLOUD} via 203.0.113.1"));

@@ -143,6 +143,16 @@ impl<'a> Cloud<'a> {
         output
     }
 
+    /// Calls `begin`, and then `act` once the `n`th mutation from then on has taken effect. Its reply is lost.
+    #[track_caller]
+    pub(crate) fn at_mutation(&self, n: usize, begin: impl FnOnce(), act: impl FnOnce()) {
+        self.order("hold_at", &json!(n));
+        begin();
+        wait_until("a call is held", || self.order("is_holding", &Value::Null) == true);
+        act();
+        self.order("hold_at", &Value::Null);
+    }
+
     #[track_caller]
     fn killed_when(&self, program: &str, mut condition: impl FnMut() -> bool) -> Option<Output> {
         // Files, because nothing would empty a pipe meanwhile.
@@ -264,6 +274,12 @@ impl<'a> Cloud<'a> {
         let time =
             |it: &Value| (it["id"].as_str().unwrap().into(), it["seconds"].as_f64().unwrap());
         times.as_array().unwrap().iter().map(time).collect()
+    }
+
+    /// Puts the instances this far from the lab. Connections that are open end.
+    #[track_caller]
+    pub(crate) fn delay(&self, round_trip: std::time::Duration) {
+        self.order("delay", &json!(round_trip.as_secs_f64()));
     }
 
     /// Later instances exist only in the API.

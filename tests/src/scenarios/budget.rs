@@ -3,28 +3,76 @@
 use serde_json::{Value, json};
 
 use super::{
+    HEAD,
     account::text,
     elastic::{
-        await_job, await_none_awake, await_noted_as_ready, awake, launches, state, submit,
+        self, await_job, await_none_awake, await_noted_as_ready, awake, launches, state,
         write_config,
     },
+    hybrid,
 };
-use crate::bed::{Browser, Cloud, Instance, Lab, Machines, WebServer, wait_until};
+use crate::bed::{
+    Browser, Campus, Cloud, Host, Instance, Lab, Machines, Root, WebServer, wait_until,
+};
 
 /// A node costs a dollar a second, and nothing else costs anything.
 const PRICES: &str = "prices: { m5.large: 3600, m7i-flex.large: 0, gp3: 0, snapshot: 0, ipv4: 0 }";
 const LASTING: &str = "until [ -e /tmp/finish ]; do sleep 0.1; done";
 const LEDGER: &str = "/var/lib/cluster/spending/ledger.json";
 
-/// No budget here covers the four hours of an image.
-fn config(lab: &Lab, group: &str, dollars: u32, more: &str) {
-    write_config(lab, &[PRICES], group, &format!("budget: {{ monthly: {dollars} }}\n{more}"));
-    let text = lab.read("cluster.yaml").replace("[m7i-flex.large, m5.large]", "m5.large");
-    lab.write("cluster.yaml", &text.replace("{ uid: 2001 }", "{ uid: 2001 }, bob: {}"));
+/// A cluster in the cloud alone, or a hybrid one. Its elastic group is `job`.
+struct Metered<'a> {
+    lab: &'a Lab,
+    head: Option<Host<'a>>,
+    cloud: Cloud<'a>,
+}
+
+impl<'a> Metered<'a> {
+    fn in_cloud(lab: &'a Lab) -> Self {
+        Self { lab, head: None, cloud: Cloud::start(lab, Machines::Containers) }
+    }
+
+    fn hybrid(lab: &'a Lab) -> Self {
+        let cloud = Cloud::start(lab, Machines::Containers);
+        let [head] = hybrid::hosts(lab, &Campus::new(lab), ["head"]);
+        Self { lab, head: Some(head), cloud }
+    }
+
+    /// No budget here covers the four hours of an image.
+    fn config(&self, group: &str, dollars: Option<u32>) {
+        let budget = dollars.map(|it| format!("budget: {{ monthly: {it} }}")).unwrap_or_default();
+        if self.head.is_none() {
+            write_config(self.lab, &[PRICES], group, &budget);
+            return self.edit("[m7i-flex.large, m5.large]", "m5.large");
+        }
+        let usual = if group.contains("orphan_timeout") { "" } else { "orphan_timeout: 1h, " };
+        let aws = format!(
+            "{}, gateway: {{ instance_type: m7i-flex.large }}, groups: {{ job: {{ instance_type: m5.large, {usual}{group} }} }}",
+            PRICES.replace(" }", ", traffic: 0 }")
+        );
+        hybrid::write_config(self.lab, &[HEAD], &aws, &budget);
+    }
+
+    fn edit(&self, from: &str, to: &str) {
+        self.lab.write("cluster.yaml", &self.lab.read("cluster.yaml").replace(from, to));
+    }
+
+    /// The machine that has the ledger.
+    fn keeper(&self) -> Instance {
+        self.cloud.host(if self.head.is_some() { "gateway" } else { "controller" })
+    }
+
+    fn controller<'b>(&'b self, keeper: &'b Instance) -> &'b Root {
+        self.head.as_deref().unwrap_or(keeper)
+    }
+}
+
+fn submit(controller: &Root, options: &str, script: &str) -> String {
+    elastic::submit(controller, &format!("-p job {options}"), script)
 }
 
 /// As the timer would, but now. The first start may only join a pass that began earlier.
-fn meter(controller: &Instance) {
+fn meter(controller: &Root) {
     controller.run(
         "for _ in 1 2; do systemctl reset-failed cluster-tend; systemctl start cluster-tend; done",
     );
@@ -46,12 +94,12 @@ fn row(cost: &Value, name: &str) -> f64 {
     found.unwrap_or_else(|| panic!("no row {name} in {cost}"))["usd"].as_f64().unwrap()
 }
 
-/// By the cloud's own count. The first instance is the controller.
+/// By the cloud's own count. The first instance is the controller or the gateway.
 fn billed_dollars(cloud: &Cloud) -> f64 {
     cloud.billed_seconds()[1..].iter().map(|(_, seconds)| seconds).sum()
 }
 
-fn held(controller: &Instance) -> usize {
+fn held(controller: &Root) -> usize {
     controller
         .as_user("squeue -h -r -O reason:20,admin_comment:")
         .lines()
@@ -59,23 +107,36 @@ fn held(controller: &Instance) -> usize {
         .count()
 }
 
-/// With a node for each, until `idle_timeout: 2s` has passed, a job of 90 minutes reserves $6,302, and a short one $2,520.
 pub(super) fn jobs_wait_for_money(lab: &Lab) {
-    let cloud = Cloud::start(lab, Machines::Containers);
+    wait_for_money(&Metered::in_cloud(lab));
+}
+
+pub(super) fn hybrid_jobs_wait_for_money(lab: &Lab) {
+    wait_for_money(&Metered::hybrid(lab));
+}
+
+/// With a node for each, until `idle_timeout: 2s` has passed, a job of 90 minutes reserves $6,302, and a short one $2,520.
+fn wait_for_money(cluster: &Metered) {
+    let cloud = &cluster.cloud;
     let group = "max: 4, idle_timeout: 2s";
-    config(lab, group, 15_200, "");
-    cloud.run("cluster up").succeeded().says("no new image").says("leaves $15200.00 for jobs");
-    let controller = cloud.host("controller");
+    cluster.config(group, Some(15_200));
+    cloud
+        .run("cluster up --yes")
+        .succeeded()
+        .says("no new image")
+        .says("leaves $15200.00 for jobs");
+    let keeper = cluster.keeper();
+    let controller = cluster.controller(&keeper);
     cloud.faults(json!({ "drop_replies": true }));
     controller.sh("scontrol update PartitionName=job State=DOWN");
     let first: Vec<_> =
-        (0..4).map(|_| submit(&controller, "--exclusive -t 90 --no-requeue", LASTING)).collect();
-    submit(&controller, "--exclusive -t 90 --array 1-16", "true");
+        (0..4).map(|_| submit(controller, "--exclusive -t 90 --no-requeue", LASTING)).collect();
+    submit(controller, "--exclusive -t 90 --array 1-16", "true");
     controller.sh("scontrol update PartitionName=job State=UP");
-    first[..2].iter().for_each(|job| drop(await_job(&controller, job, "RUNNING")));
-    meter(&controller);
-    assert_eq!((held(&controller), awake(&cloud).len()), (18, 2));
-    await_job(&controller, &first[2], "PENDING");
+    first[..2].iter().for_each(|job| drop(await_job(controller, job, "RUNNING")));
+    meter(controller);
+    assert_eq!((held(controller), awake(cloud).len()), (18, 2));
+    await_job(controller, &first[2], "PENDING");
     assert!(controller.sh(&format!("scontrol show job {}", first[2])).contains("Requeue=0"));
     cloud
         .run("cluster status")
@@ -89,33 +150,38 @@ pub(super) fn jobs_wait_for_money(lab: &Lab) {
         .says("cluster_budget_waiting_jobs 18")
         .says("cluster_meter_up 1");
     controller.sh("grep 'the budget holds jobs back' /run/cluster-spending-alert");
-    controller.run_as_user("srun --exclusive -t 600 true").says("more than the budget has left");
+    controller
+        .run_as_user("srun -p job --exclusive -t 600 true")
+        .says("more than the budget has left");
+    if cluster.head.is_some() {
+        assert_eq!(controller.as_user("srun hostname"), "head");
+    }
 
-    await_job(&controller, &submit(&controller, "--exclusive -t 1", "true"), "COMPLETED");
+    await_job(controller, &submit(controller, "--exclusive -t 1", "true"), "COMPLETED");
     controller.sh(&format!("scancel {} {}", first[3], first[3].parse::<u32>().unwrap() + 1));
     cloud.faults(json!({}));
-    config(lab, group, 19_000, "");
+    cluster.config(group, Some(19_000));
     cloud.cluster("up").succeeded();
     wait_until("the job is freed", || {
-        meter(&controller);
-        held(&controller) == 0
+        meter(controller);
+        held(controller) == 0
     });
-    await_job(&controller, &first[2], "RUNNING");
+    await_job(controller, &first[2], "RUNNING");
 
     // A lower budget ends jobs, and so is asked about.
-    config(lab, group, 600, "");
+    cluster.config(group, Some(600));
     cloud.cluster("up").exited(2).has_errors(&["confirmation-needed"]);
     cloud.cluster("up --yes").succeeded();
-    await_none_awake(&cloud, &controller);
-    meter(&controller);
-    let (cost, billed) = (cost(&cloud, ""), billed_dollars(&cloud));
+    await_none_awake(cloud, controller);
+    meter(controller);
+    let (cost, billed) = (cost(cloud, ""), billed_dollars(cloud));
     let total = cost["total"].as_f64().unwrap();
     assert!(
         cloud.billed_seconds().len() == 5 && (billed - 5.0..billed + 120.0).contains(&total),
         "{billed} {cost}"
     );
     assert!(row(&cost, "alice") > 0.0 && row(&cost, "boot") > 0.0, "{cost}");
-    write_config(lab, &[PRICES], group, "");
+    cluster.config(group, None);
     cloud.cluster("plan").succeeded().says("lifts the budget of $600.00 a month");
 }
 
@@ -184,45 +250,54 @@ hooks: { on_node_configured: [{ script: hook.sh, roles: [compute] }] }",
 }
 
 pub(super) fn nodes_end_at_the_limit_and_by_their_lease(lab: &Lab) {
-    let cloud = Cloud::start(lab, Machines::Containers);
+    end_at_the_limit(&Metered::in_cloud(lab));
+}
+
+pub(super) fn hybrid_nodes_end_at_the_limit_and_by_their_lease(lab: &Lab) {
+    end_at_the_limit(&Metered::hybrid(lab));
+}
+
+fn end_at_the_limit(cluster: &Metered) {
+    let cloud = &cluster.cloud;
     // Slurm's own silence would end a node only after an hour.
-    config(lab, "max: 1, idle_timeout: 1h", 9000, "");
-    cloud.cluster("up").succeeded();
-    let controller = cloud.host("controller");
-    let job = submit(&controller, "", LASTING);
+    cluster.config("max: 1, idle_timeout: 1h", Some(9000));
+    cloud.cluster("up --yes").succeeded();
+    let keeper = cluster.keeper();
+    let controller = cluster.controller(&keeper);
+    let job = submit(controller, "", LASTING);
     let await_lease = || {
-        await_job(&controller, &job, "RUNNING");
-        await_noted_as_ready(&cloud, "job-1");
-        meter(&controller);
+        await_job(controller, &job, "RUNNING");
+        await_noted_as_ready(cloud, "job-1");
+        meter(controller);
         cloud.host("job-1").sh("cat /run/cluster-lease");
     };
     let pass = |seconds| {
         cloud.move_clock(seconds);
-        meter(&controller);
+        meter(controller);
     };
     await_lease();
     pass(3000);
-    assert!(state(&controller, "job-1").contains("budget: too little is left"));
+    assert!(state(controller, "job-1").contains("budget: too little is left"));
     controller.sh("systemctl stop slurmctld");
     pass(3000);
-    pass(8680 - billed_dollars(&cloud) as i64);
-    wait_until("the node is ended", || awake(&cloud).is_empty());
-    assert!((8600.0..9000.0).contains(&billed_dollars(&cloud)), "{}", billed_dollars(&cloud));
+    pass(8680 - billed_dollars(cloud) as i64);
+    wait_until("the node is ended", || awake(cloud).is_empty());
+    assert!((8600.0..9000.0).contains(&billed_dollars(cloud)), "{}", billed_dollars(cloud));
     controller.sh("systemctl start slurmctld");
     wait_until("the job waits for money", || {
-        meter(&controller);
-        held(&controller) == 1
+        meter(controller);
+        held(controller) == 1
     });
     cloud.cluster("doctor").says("budget-low");
 
     // The next month frees it, and has a sum of its own.
-    let month = text(&cost(&cloud, "")["month"]);
-    config(lab, "max: 1, idle_timeout: 1h, orphan_timeout: 1m", 9000, "");
+    let month = text(&cost(cloud, "")["month"]);
+    cluster.config("max: 1, idle_timeout: 1h, orphan_timeout: 1m", Some(9000));
     cloud.cluster("up").succeeded();
     pass(31 * 86_400);
     await_lease();
-    assert!(cost(&cloud, "")["total"].as_f64() < Some(600.0));
-    assert!(cost(&cloud, &format!("--month {month}"))["total"].as_f64() > Some(8600.0));
+    assert!(cost(cloud, "")["total"].as_f64() < Some(600.0));
+    assert!(cost(cloud, &format!("--month {month}"))["total"].as_f64() > Some(8600.0));
 
     // The role is revoked, and slurmctld goes on answering.
     let denied =
@@ -230,7 +305,7 @@ pub(super) fn nodes_end_at_the_limit_and_by_their_lease(lab: &Lab) {
     cloud.faults(
         json!({ "errors": [denied("ec2:DescribeInstances"), denied("ec2:TerminateInstances")] }),
     );
-    wait_until("the node has ended itself", || awake(&cloud).is_empty());
+    wait_until("the node has ended itself", || awake(cloud).is_empty());
     controller.sh("scontrol ping");
     wait_until("there is word for the admins", || {
         controller.test("grep 'not being counted.*not allowed' /run/cluster-spending-alert")
@@ -238,59 +313,70 @@ pub(super) fn nodes_end_at_the_limit_and_by_their_lease(lab: &Lab) {
 }
 
 pub(super) fn nothing_resets_the_month(lab: &Lab) {
-    let cloud = Cloud::start(lab, Machines::Containers);
+    keep_the_month(&Metered::in_cloud(lab));
+}
+
+pub(super) fn hybrid_nothing_resets_the_month(lab: &Lab) {
+    keep_the_month(&Metered::hybrid(lab));
+}
+
+fn keep_the_month(cluster: &Metered) {
+    let cloud = &cluster.cloud;
     let group = "max: 1, idle_timeout: 2s";
-    config(lab, group, 9000, "");
-    cloud.cluster("up").succeeded();
+    cluster.config(group, Some(9000));
+    cloud.cluster("up --yes").succeeded();
     cloud.cluster("backup old.tar.gz").succeeded();
-    let total = || cost(&cloud, "")["total"].as_f64().unwrap();
-    let controller = cloud.host("controller");
-    await_job(&controller, &submit(&controller, "-t 1", "true"), "COMPLETED");
-    await_none_awake(&cloud, &controller);
-    meter(&controller);
+    let total = || cost(cloud, "")["total"].as_f64().unwrap();
+    let keeper = cluster.keeper();
+    let controller = cluster.controller(&keeper);
+    await_job(controller, &submit(controller, "-t 1", "true"), "COMPLETED");
+    await_none_awake(cloud, controller);
+    meter(controller);
     let spent = total();
     assert!(spent >= 60.0);
     cloud.cluster("restore old.tar.gz --yes").succeeded();
     assert_eq!(total(), spent);
 
     let stops_launches = |why: &str| {
-        wait_until("the node is off", || state(&controller, "job-1").starts_with("idle~"));
+        wait_until("the node is off", || state(controller, "job-1").starts_with("idle~"));
         cloud.take_calls();
         controller.sh("scontrol update NodeName=job-1 State=POWER_UP");
-        wait_until("the launch is refused", || state(&controller, "job-1").contains(why));
-        meter(&controller);
+        wait_until("the launch is refused", || state(controller, "job-1").contains(why));
+        meter(controller);
         cloud.cluster("status").says("meter-failed").says(why);
-        assert_eq!(launches(&cloud), []);
+        assert_eq!(launches(cloud), []);
     };
-    controller.sh(&format!("flock /run/cluster/ledger.lock truncate -s 99 {LEDGER}"));
+    keeper.sh(&format!("flock /run/cluster/ledger.lock truncate -s 99 {LEDGER}"));
     stops_launches("is damaged");
     cloud.cluster("doctor").exited(2).has_errors(&["meter-failed"]);
-    controller.sh(&format!("rm {LEDGER}"));
+    keeper.sh(&format!("rm {LEDGER}"));
     cloud.cluster("up").succeeded().says("is missing").says("--assume-spent");
     stops_launches("is missing");
     cloud.cluster("up --assume-spent 8000").succeeded();
     assert!(total() >= 8000.0);
     let full = "cd /var/lib/cluster; cp -a spending /tmp; mount -t tmpfs -o size=64k full spending; cp -a /tmp/spending .; cat /dev/zero >spending/filler";
-    controller.run(&format!("flock /run/cluster/ledger.lock sh -c '{full}'")).says("No space left");
+    keeper.run(&format!("flock /run/cluster/ledger.lock sh -c '{full}'")).says("No space left");
     stops_launches("No space left");
-    controller.sh("flock /run/cluster/ledger.lock umount /var/lib/cluster/spending");
+    keeper.sh("flock /run/cluster/ledger.lock umount /var/lib/cluster/spending");
 
     // What is always on must fit too, also when there is no controller to ask.
     cloud.cluster("down --yes").succeeded().says("still-billed");
-    config(lab, group, 9000, "");
-    lab.write(
-        "cluster.yaml",
-        &lab.read("cluster.yaml")
-            .replace("monthly: 9000", "monthly: 7000")
-            .replace("m7i-flex.large: 0", "m7i-flex.large: 1"),
-    );
+    cluster.config(group, Some(9000));
+    cluster.edit("monthly: 9000", "monthly: 7000");
+    cluster.edit("m7i-flex.large: 0", "m7i-flex.large: 1");
     cloud.take_calls();
     cloud.cluster("up --yes").exited(2).has_errors(&["over-budget"]);
     assert_eq!(cloud.mutations(), [""; 0]);
 
+    if cluster.head.is_some() {
+        cluster.config(group, Some(9000));
+        cloud.cluster("up --yes").succeeded();
+        return assert!(total() >= 8000.0);
+    }
+
     // With all data gone, a backup can't know what came after it.
     cloud.cluster("down --yes --delete-data").succeeded().says("deletes the ledger");
-    config(lab, group, 9000, "");
+    cluster.config(group, Some(9000));
     cloud.cluster("up").succeeded();
     cloud.cluster("restore old.tar.gz --yes").succeeded().says("comes from a backup");
     cloud.cluster("status").says("meter-failed");

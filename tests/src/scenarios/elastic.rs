@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::account::{POLICY, config, tag, text};
-use crate::bed::{Cloud, Instance, Lab, Machines, Output, wait_until};
+use crate::bed::{Cloud, Lab, Machines, Output, Root, wait_until};
 
 /// Slurm's own pauses, cut short: before a requeued job may start, and after a node is ended.
 pub(super) const IMPATIENT: &str = "settings: { AuthInfo: cred_expire=5, SuspendTimeout: 5, SlurmctldParameters: power_save_interval=1 }";
@@ -20,12 +20,12 @@ pub(crate) fn write_config(lab: &Lab, aws: &[&str], group: &str, more: &str) {
     lab.write("cluster.yaml", &text);
 }
 
-pub(super) fn submit(controller: &Instance, options: &str, script: &str) -> String {
+pub(super) fn submit(controller: &Root, options: &str, script: &str) -> String {
     controller.as_user(&format!("sbatch --parsable -o /dev/null {options} --wrap '{script}'"))
 }
 
 #[track_caller]
-pub(super) fn await_job(controller: &Instance, id: &str, state: &str) -> String {
+pub(super) fn await_job(controller: &Root, id: &str, state: &str) -> String {
     let mut shown = String::new();
     wait_until(&format!("job {id} is {state}"), || {
         shown = controller.run(&format!("scontrol show job {id}")).stdout;
@@ -36,7 +36,7 @@ pub(super) fn await_job(controller: &Instance, id: &str, state: &str) -> String 
 }
 
 /// With its reason.
-pub(super) fn state(controller: &Instance, name: &str) -> String {
+pub(super) fn state(controller: &Root, name: &str) -> String {
     controller.sh(&format!("sinfo -h -N -n {name} -o '%t %E'"))
 }
 
@@ -50,8 +50,8 @@ pub(super) fn awake(cloud: &Cloud) -> Vec<Value> {
 }
 
 #[track_caller]
-pub(super) fn await_none_awake(cloud: &Cloud, controller: &Instance) {
-    let is_off = "! sinfo -h -N -o %t | grep -v '~$'";
+pub(super) fn await_none_awake(cloud: &Cloud, controller: &Root) {
+    let is_off = "! sinfo -h -N -o '%N %t' | grep -v -e '~$' -e '^head '";
     wait_until("no elastic node is left", || controller.test(is_off) && awake(cloud).is_empty());
 }
 
@@ -68,7 +68,7 @@ pub(super) fn launches(cloud: &Cloud) -> Vec<Option<String>> {
 }
 
 /// As the timer would, but now.
-pub(super) fn tend(controller: &Instance) {
+pub(super) fn tend(controller: &Root) {
     controller.sh("systemctl reset-failed cluster-tend; systemctl start cluster-tend");
 }
 

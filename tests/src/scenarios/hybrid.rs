@@ -6,10 +6,13 @@ use super::{
     HEAD,
     account::text,
     await_completion,
-    elastic::{IMPATIENT, await_noted_as_ready, awake, launches},
+    elastic::{IMPATIENT, await_job, await_none_awake, await_noted_as_ready, awake, launches},
     end_job, start_job,
 };
-use crate::bed::{Campus, Cloud, Distro, Host, Lab, Machines, Root, quote, wait_until};
+use crate::bed::{
+    Browser, Campus, Cloud, Distro, Host, Lab, Machines, Root, Terminal, WebServer, quote,
+    wait_until,
+};
 
 const LASTING: &str =
     "echo ${SLURM_RESTART_COUNT:-0} >/tmp/began; until [ -e /tmp/finish ]; do sleep 0.1; done";
@@ -21,19 +24,28 @@ fn lab_config(lab: &Lab, hosts: &[&str], more: &str) {
     lab.config(hosts, &format!("{slurm}{people}\n{more}"));
 }
 
-/// `aws` is the inside of a `{ }`, and so are the further keys `group` of the group `cloud`.
-fn hybrid_config(lab: &Lab, hosts: &[&str], aws: &str, group: &str) {
-    let aws = format!(
-        "region: ap-northeast-1, prices: {{ m5.large: 3 }}, ssh_allowed_cidrs: [203.0.113.0/24], groups: {{ cloud: {{ instance_type: m5.large, max: 2, {group} }} }}, {aws}"
-    );
-    lab_config(
-        lab,
-        hosts,
-        &format!("backend: hybrid\naws: {{ {aws} }}\nbudget: {{ monthly: 900 }}"),
-    );
+/// `aws` is the inside of a `{ }`.
+pub(crate) fn write_config(lab: &Lab, hosts: &[&str], aws: &str, more: &str) {
+    let aws = format!("region: ap-northeast-1, ssh_allowed_cidrs: [203.0.113.0/24], {aws}");
+    lab_config(lab, hosts, &format!("backend: hybrid\naws: {{ {aws} }}\n{more}"));
 }
 
-fn hosts<'a, const N: usize>(lab: &'a Lab, campus: &Campus, names: [&str; N]) -> [Host<'a>; N] {
+/// `group` are further keys of the group `cloud`.
+pub(crate) fn hybrid_config(lab: &Lab, hosts: &[&str], aws: &str, group: &str) {
+    let group = format!("cloud: {{ instance_type: m5.large, max: 2, {group} }}");
+    let aws = format!("prices: {{ m5.large: 3 }}, groups: {{ {group} }}, {aws}");
+    write_config(lab, hosts, &aws, "budget: { monthly: 900 }");
+}
+
+fn edit_config(lab: &Lab, from: &str, to: &str) {
+    lab.write("cluster.yaml", &lab.read("cluster.yaml").replace(from, to));
+}
+
+pub(crate) fn hosts<'a, const N: usize>(
+    lab: &'a Lab,
+    campus: &Campus,
+    names: [&str; N],
+) -> [Host<'a>; N] {
     let hosts = lab.hosts(names);
     hosts.iter().for_each(|host| campus.connect(host));
     hosts
@@ -145,7 +157,7 @@ pub(super) fn a_lab_gains_a_cloud_and_loses_it(lab: &Lab) {
     let running = submit(&head, "-p lab,cloud -w gpu1 --exclusive --no-requeue", LASTING);
     let waiting = submit(&head, "-p lab,cloud -w gpu1", "true");
     wait_until("the job runs", || gpu1.test("[ -e /tmp/began ]"));
-    lab.write("cluster.yaml", &lab.read("cluster.yaml").replace("backend: hybrid", "backend: ssh"));
+    edit_config(lab, "backend: hybrid", "backend: ssh");
     cloud.cluster("up").exited(2).has_errors(&["confirmation-needed"]);
     cloud.cluster("up --yes").succeeded().says("with the ledger");
     assert_eq!(cloud.census(), "volume 1");
@@ -191,6 +203,8 @@ pub(super) fn what_can_not_work_is_named(lab: &Lab) {
     cloud.cluster("backup saved.tar.gz").succeeded();
     cloud.cluster("restore saved.tar.gz --yes").succeeded();
     assert!(head.as_user("srun -p cloud hostname").starts_with("cloud-"));
+    edit_config(lab, "users: {", "users: { directory: { uri: 'ldap://10.77.0.1', base: dc=uni },");
+    cloud.cluster("up --yes").says("the gateway can't connect to ldap://10.77.0.1");
     cloud.cluster("down --yes --delete-data").succeeded();
     assert_eq!(cloud.census(), "");
     assert_unlinked(&head);
@@ -224,6 +238,11 @@ pub(super) fn a_job_outlives_short_outages(lab: &Lab) {
 
     campus.move_address();
     await_link();
+    campus.remove_nat();
+    wait_until("the gateway sees the host's own address", || {
+        cloud.host("gateway").test("wg show cluster0 endpoints | grep -F 10.77.0.11:")
+            && has_link(&head)
+    });
     let gateway = json!({ "InstanceIds": [cloud.instance("gateway")["InstanceId"]] });
     cloud.aws("ec2", "stop_instances", gateway.clone());
     cloud.aws("ec2", "start_instances", gateway);
@@ -325,5 +344,119 @@ pub(super) fn kills_leave_one_gateway(lab: &Lab) {
         cloud.census()
     );
     cloud.cluster("plan --check").succeeded();
-    assert_eq!(head.as_user("srun -p cloud hostname"), "cloud-1");
+
+    // The steward dies at each end, after each of a launch's three calls and before its reply.
+    let gateway = cloud.host("gateway");
+    for (call, machine) in (1..=3).flat_map(|call| [(call, &*gateway), (call, &*head)]) {
+        let job = submit(&head, "-p cloud -w cloud-1 --hold", "true");
+        cloud.at_mutation(
+            call,
+            || drop(head.sh(&format!("scontrol release {job}"))),
+            || drop(machine.sh("pkill -9 -f 'cluster steward'")),
+        );
+        await_job(&head, &job, "COMPLETED");
+        await_noted_as_ready(&cloud, "cloud-1");
+        let [instance] = awake(&cloud).try_into().unwrap();
+        wait_until("the ledger has it, and nothing else", || {
+            let ledger = gateway.sh("cat /var/lib/cluster/spending/ledger.json");
+            let ledger: Value = serde_json::from_str(&ledger).unwrap();
+            let counted = ledger["machines"].as_array().unwrap().iter();
+            counted.map(|it| &it["period"]["id"]).eq([&instance["InstanceId"]])
+        });
+        head.sh("scontrol update NodeName=cloud-1 State=POWER_DOWN");
+        await_none_awake(&cloud, &head);
+    }
+}
+
+pub(super) fn a_student_works_on_a_cloud_gpu(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Containers);
+    let campus = Campus::new(lab);
+    let [_head, login] = hosts(lab, &campus, ["head", "login"]);
+    // All that it sends to the internet comes from its second address.
+    login.sh("ip address add 10.77.0.112/24 dev eth0; ip route replace 198.51.100.0/24 via 10.77.0.1 src 10.77.0.112");
+    let group = "groups: { cloud: { instance_type: g4dn.xlarge, max: 1, idle_timeout: 1h } }";
+    write_config(lab, &[HEAD, "login, roles: [login]"], group, "budget: { monthly: 900 }");
+    lab.make_key("bob");
+    edit_config(
+        lab,
+        "accounts: { alice: {} }",
+        "directory: ldap, accounts: { bob: { ssh_keys: bob.pub, groups: vision } }",
+    );
+    cloud.run("cluster plan").succeeded().says("send to the lab costs $0.1100");
+    cloud.cluster("up --yes").succeeded();
+
+    let terminal = Terminal::run(
+        lab,
+        &format!("{} -t -i bob bob@login srun -p cloud --gres=gpu:1 --pty bash", Lab::SSH),
+    );
+    terminal.wait_for("bob@cloud-1");
+    terminal.type_line("echo $(id -Gn) on card$CUDA_VISIBLE_DEVICES; grep -c bob /etc/passwd");
+    terminal.wait_for_all(&["bob vision on card0\n0"]);
+    let server = WebServer::start(lab, cloud.command("exec cluster web --no-open"));
+    let browser = Browser::start(lab);
+    browser.open(&server.url);
+    browser.wait_for(&["cloud-1", "bob"]);
+    terminal.type_line("exit 0");
+    terminal.wait_for("status 0");
+
+    lab.append(
+        ".ssh/config",
+        "Host laptop\n  HostName 10.77.0.12\n  User bob\n  IdentityFile ~/bob\n",
+    );
+    let shell = "mkdir elsewhere; cd elsewhere; cluster shell --hosts laptop --partition cloud";
+    let sent = lab.run(&format!("{shell} -- 'hostname >&2; head -c 100M /dev/zero' | wc -c"));
+    assert_eq!(sent.says("cloud-1").stdout, (100 << 20).to_string());
+    wait_until("that traffic is counted", || {
+        let rows = cloud.cluster("cost").succeeded().json()["cost"]["rows"].take();
+        let traffic = rows.as_array().unwrap().iter().find(|it| it["kind"] == "traffic");
+        (0.0107..0.014).contains(&traffic.unwrap()["usd"].as_f64().unwrap())
+    });
+    browser.click("Cost");
+    browser.wait_for(&["bob", "Traffic to the lab"]);
+    cloud.cluster("doctor").succeeded();
+}
+
+/// The lab's host, the gateway and the node are VMs, so NFS and WireGuard are the kernel's.
+pub(super) fn a_share_crosses_the_link(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Vms);
+    let campus = Campus::new(lab);
+    let [head] = lab.vms(["head"]);
+    campus.connect(&head);
+    let group = "groups: { cloud: { instance_type: t3.micro, max: 1, idle_timeout: 30s, orphan_timeout: 90s } }";
+    write_config(lab, &[HEAD], group, "storage: { /shared: {} }\nbudget: { monthly: 900 }");
+    edit_config(lab, "/dev/null", "stripped");
+    lab.run("strip -o stripped \"$(command -v cluster)\"").succeeded();
+    // No image can be made of a VM.
+    let full = json!({ "action": "ec2:RunInstances", "code": "InsufficientInstanceCapacity", "status": 500, "containing": "cloud-0" });
+    cloud.faults(json!({ "errors": [full] }));
+    cloud.cluster("up --yes").succeeded();
+    for end in [&*head, &cloud.host("gateway")] {
+        end.sh("ip -d link show cluster0 | grep -w wireguard");
+    }
+
+    // The path carries 1400 bytes, and says nothing of what it drops.
+    campus.block("ip length > 1400");
+    let script = "head -c 8M /dev/urandom | tee /shared/large | sha256sum >/shared/sum
+        until [ -e /shared/finish ]; do echo ${SLURM_RESTART_COUNT:-0} >>/shared/runs; sleep 1; done; echo done >>/shared/ends";
+    let job = submit(&head, "-p cloud", script);
+    cloud.host("cloud-1");
+    wait_until("the job has written", || head.test("[ -s /shared/runs ]"));
+    assert_eq!(head.sh("sha256sum </shared/large"), head.sh("cat /shared/sum"));
+    assert_eq!(head.sh("stat -c %U:%s /shared/large"), format!("alice:{}", 8 << 20));
+    await_noted_as_ready(&cloud, "cloud-1");
+
+    // The node ends though its share hangs. The link comes back with no NAT.
+    campus.block("meta l4proto udp");
+    wait_until("no node is billed", || awake(&cloud).is_empty());
+    cloud.cluster("status").says("link-down");
+    assert_eq!(head.as_user("srun hostname"), "head");
+    campus.remove_nat();
+    wait_until("it is launched again", || !awake(&cloud).is_empty());
+    cloud.host("cloud-1");
+    wait_until("the job runs again", || head.test("grep -x 1 /shared/runs"));
+    cloud.host("gateway").sh("wg show cluster0 endpoints | grep -F 10.77.0.11:");
+    head.sh("touch /shared/finish");
+    await_job(&head, &job, "COMPLETED");
+    assert_eq!(head.sh("uniq /shared/runs; cat /shared/ends"), "0\n1\ndone");
+    wait_until("the idle node has ended", || awake(&cloud).is_empty());
 }

@@ -23,7 +23,7 @@ mod failures;
 mod formats;
 mod health;
 mod hostile;
-mod hybrid;
+pub(crate) mod hybrid;
 mod identity;
 mod interruptions;
 mod isolation;
@@ -262,6 +262,11 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Slow hybrid::a_job_outlives_short_outages,
     Slow hybrid::billing_ends_in_long_outages,
     Slow hybrid::kills_leave_one_gateway,
+    Slow hybrid::a_student_works_on_a_cloud_gpu,
+    SlowVm hybrid::a_share_crosses_the_link,
+    Slow budget::hybrid_jobs_wait_for_money,
+    Slow budget::hybrid_nodes_end_at_the_limit_and_by_their_lease,
+    Slow budget::hybrid_nothing_resets_the_month,
     Api new_account::its_limits_are_met_or_explained,
     Slow capacity::a_job_moves_to_another_zone,
     Api capacity::each_zone_has_what_its_nodes_need,
