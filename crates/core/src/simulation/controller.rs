@@ -38,10 +38,11 @@ impl Machine {
     }
 
     /// A budget that the steward could not keep.
-    pub(super) fn budget_without_ledger(&self) -> Option<String> {
-        let has_budget =
-            self.files.get(RECORD)?.text().contains("\"budget\"") && self.has_file(REVISIONS);
-        let lacks = |name: &&str| has_budget && !self.has_file(&format!("{SPENDING}/{name}"));
+    pub(super) fn budget_without_ledger(&self, gateway: Option<&Self>) -> Option<String> {
+        let record = self.files.get(RECORD)?.text();
+        let has_budget = record.contains("\"budget\"") && self.has_file(REVISIONS);
+        let keeper = if record.contains("\"hybrid\"") { gateway? } else { self };
+        let lacks = |name: &&str| has_budget && !keeper.has_file(&format!("{SPENDING}/{name}"));
         ["ledger.json", "tariff.json"].into_iter().find(lacks).map(|it| format!("there is no {it}"))
     }
 
@@ -88,7 +89,7 @@ impl Machine {
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         let is_config = |path: &String| path.starts_with("/etc/slurm/") && path.ends_with(".conf");
         match (call.function.as_str(), arguments.as_slice()) {
-            ("forget_record", []) => [RECORD, REVISIONS].iter().for_each(|path| self.remove(path)),
+            ("forget_record", []) => [RECORD, REVISIONS, super::link::NOTE].iter().for_each(|path| self.remove(path)),
             ("save_revisions", _) => drop(
                 self.files.insert(REVISIONS.into(), File::new(call.content.clone(), "root", "600")),
             ),

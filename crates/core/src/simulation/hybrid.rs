@@ -2,7 +2,7 @@
 
 use super::{
     faults::{assert_works, bare_lab, case, down, lab, up, with_job},
-    harness::AdminDirectory,
+    harness::{AdminDirectory, Case},
     link::{HOST_KEY, NOTE, PUBLIC_KEY},
     world::World,
 };
@@ -85,9 +85,8 @@ fn stop_start_and_down() {
     case(world.clone(), &spec, stop, &is_stopped).survives_every_fault();
     let start =
         async |context: &mut Context<'_>, spec: &Spec| commands::power::start(context, spec).await;
-    case(world.after(&spec, stop), &spec, start, &|world| {
-        assert_linked(world, &["10.0.0.1", "10.0.0.2"])
-    })
-    .survives_every_fault();
+    let is_started = |world: &World| assert_linked(world, &["10.0.0.1", "10.0.0.2"]);
+    // It only has the meter look early, as the meter's timer does with no lock.
+    Case { locks: false, ..case(world.after(&spec, stop), &spec, start, &is_started) }.survives_every_fault();
     case(world, &spec, down, &assert_no_cloud).survives_every_fault();
 }

@@ -222,7 +222,10 @@ impl FakeShell {
         if let Some(error) = run.disk_error(&self.address, &call.function) {
             return call.fail(error);
         }
+        // A lab that does not answer, and so gives no lock, must not keep a bill going.
+        let ends_billing = name == "gateway" && call.function == "note_switching_off";
         if [LockState::Free, LockState::LossReported].contains(&self.lock)
+            && !ends_billing
             && !FIRST_LOGIN.contains(&call.function.as_str())
         {
             run.unlocked_changes.push(step);

@@ -159,11 +159,12 @@ impl World {
 
     /// What must hold at every moment, since a run can end at any.
     pub(super) fn assert_safe(&self, steps: &[String]) {
+        let gateway = self.machines.values().find(|it| it.name == "gateway");
         for machine in self.machines.values() {
             let problem = machine
                 .exposed_key()
                 .or_else(|| machine.outgrown_steward())
-                .or_else(|| machine.budget_without_ledger());
+                .or_else(|| machine.budget_without_ledger(gateway));
             assert!(problem.is_none(), "{}: {problem:?}, after {:?}", machine.name, steps.last());
         }
     }
