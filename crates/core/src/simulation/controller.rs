@@ -89,7 +89,9 @@ impl Machine {
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         let is_config = |path: &String| path.starts_with("/etc/slurm/") && path.ends_with(".conf");
         match (call.function.as_str(), arguments.as_slice()) {
-            ("forget_record", []) => [RECORD, REVISIONS, super::link::NOTE].iter().for_each(|path| self.remove(path)),
+            ("forget_record", []) => {
+                [RECORD, REVISIONS, super::link::NOTE].iter().for_each(|path| self.remove(path))
+            }
             ("save_revisions", _) => drop(
                 self.files.insert(REVISIONS.into(), File::new(call.content.clone(), "root", "600")),
             ),

@@ -87,6 +87,7 @@ fn stop_start_and_down() {
         async |context: &mut Context<'_>, spec: &Spec| commands::power::start(context, spec).await;
     let is_started = |world: &World| assert_linked(world, &["10.0.0.1", "10.0.0.2"]);
     // It only has the meter look early, as the meter's timer does with no lock.
-    Case { locks: false, ..case(world.after(&spec, stop), &spec, start, &is_started) }.survives_every_fault();
+    Case { locks: false, ..case(world.after(&spec, stop), &spec, start, &is_started) }
+        .survives_every_fault();
     case(world, &spec, down, &assert_no_cloud).survives_every_fault();
 }
