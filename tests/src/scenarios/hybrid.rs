@@ -7,7 +7,9 @@ use super::{
     account::text,
     await_completion,
     elastic::{IMPATIENT, await_job, await_none_awake, await_noted_as_ready, awake, launches},
-    end_job, start_job,
+    end_job,
+    ldap::start_directory,
+    start_job,
 };
 use crate::bed::{
     Browser, Campus, Cloud, Distro, Host, Lab, Machines, Root, Terminal, WebServer, quote,
@@ -203,8 +205,16 @@ pub(super) fn what_can_not_work_is_named(lab: &Lab) {
     cloud.cluster("backup saved.tar.gz").succeeded();
     cloud.cluster("restore saved.tar.gz --yes").succeeded();
     assert!(head.as_user("srun -p cloud hostname").starts_with("cloud-"));
-    edit_config(lab, "users: {", "users: { directory: { uri: 'ldap://10.77.0.1', base: dc=uni },");
-    cloud.cluster("up --yes").says("the gateway can't connect to ldap://10.77.0.1");
+
+    // The lab reaches its campus's directory, and the cloud does not.
+    let [server] = lab.hosts(["server"]);
+    start_directory(lab, &server);
+    lab.write("password", "s3cret #1;x");
+    let uri = format!("ldap://{}", server.address);
+    let login = "bind_dn: 'cn=reader,dc=uni', bind_password: { file: password }, ca: ca.pem";
+    let users = format!("users: {{ directory: {{ uri: '{uri}', base: dc=uni, {login} }},");
+    edit_config(lab, "users: {", &users);
+    cloud.cluster("up --yes").says(&format!("the gateway can't connect to {uri}"));
     cloud.cluster("down --yes --delete-data").succeeded();
     assert_eq!(cloud.census(), "");
     assert_unlinked(&head);

@@ -1,7 +1,7 @@
 //! People in a directory: the controller's, or the site's own.
 
 use super::{HEAD, people::assert_runs_on_two_nodes};
-use crate::bed::{Lab, Output, quote, wait_until};
+use crate::bed::{Host, Lab, Output, quote, wait_until};
 
 fn log_in_with_password(lab: &Lab, person: &str, host: &str, password: &str) -> Output {
     lab.write("askpass", &format!("#!/bin/sh\necho {}\n", quote(password)));
@@ -99,8 +99,8 @@ rootpw \"s3cret #1;x\"
 access to * by users read by * auth
 ";
 
-pub(super) fn an_outside_directory(lab: &Lab) {
-    let [head, node, server] = lab.hosts(["head", "node", "server"]);
+/// Runs a site's own directory on `server`. Its authority is in the lab's `ca.pem`.
+pub(super) fn start_directory(lab: &Lab, server: &Host) {
     server.install("--no-install-recommends slapd");
     server.write("/srv/server.pem", &lab.make_certificate(&server.address));
     server.write("/srv/slapd.conf", SERVER);
@@ -117,7 +117,11 @@ pub(super) fn an_outside_directory(lab: &Lab) {
     server.write("/srv/people.ldif", &format!("dn: dc=uni\nobjectClass: domain\n\n{people}dn: cn=team,dc=uni\nobjectClass: posixGroup\ngidNumber: 70100\n"));
     server.sh("systemctl stop slapd; slapadd -f /srv/slapd.conf -l /srv/people.ldif; systemd-run slapd -d none -f /srv/slapd.conf");
     wait_until("it listens", || server.test("grep -q ':0185 0*:0000 0A' /proc/net/tcp"));
+}
 
+pub(super) fn an_outside_directory(lab: &Lab) {
+    let [head, node, server] = lab.hosts(["head", "node", "server"]);
+    start_directory(lab, &server);
     let config = |ca: &str, password: &str, person: &str| {
         lab.write("password", password);
         let directory = format!(
