@@ -21,6 +21,7 @@ answers() { ping -n -q -c 1 -W 2 "$@" >/dev/null 2>&1; }
 # try_servers HOST:PORT...
 try_servers() {
     for server in "$@"; do
+        # shellcheck disable=SC2016 # For bash to expand.
         if timeout 5 bash -c 'exec 4<>"/dev/tcp/$0/$1"' "${server%:*}" "${server##*:}" 2>/dev/null; then section reached && return; fi
     done
 }
