@@ -51,6 +51,13 @@ RULES"
             dpkg-deb -x /srv/cloud-mirror/wireguard-go_*.deb /");
     }
 
+    /// Gives a container a second address, from which it sends all that goes to the internet.
+    pub(crate) fn dial_from(&self, host: &Host, address: &str) {
+        let ip = format!("ip -n {}", container::id(host));
+        local(&format!("{ip} address add {address}/24 dev eth0"));
+        local(&format!("{ip} route replace {CLOUD} via 10.77.0.1 src {address}"));
+    }
+
     /// Drops the packets that fit an nftables match, such as `udp dport 51820`. An empty one drops all.
     pub(crate) fn block(&self, packets: &str) {
         self.set(&format!("{packets} drop"));

@@ -154,6 +154,14 @@ pub(super) fn a_lab_gains_a_cloud_and_loses_it(lab: &Lab) {
     alone("up").exited(1).has_errors(&["credentials"]);
     alone("up --backend ssh --yes").exited(1).has_errors(&["credentials"]);
     alone("down --backend ssh --yes").exited(2).has_errors(&["refused-change"]);
+
+    // Neither one host's `down` nor a wrong region takes the cloud for gone.
+    cloud.cluster("down --hosts head --yes").exited(2).has_errors(&["refused-change"]);
+    edit_config(lab, "ap-northeast-1", "us-east-1");
+    for command in ["down --yes", "stop --yes"] {
+        cloud.cluster(command).exited(2).has_errors(&["wrong-cloud"]);
+    }
+    edit_config(lab, "us-east-1", "ap-northeast-1");
     assert_eq!(head.as_user("srun -p cloud -w cloud-1 hostname"), "cloud-1");
 
     let running = submit(&head, "-p lab,cloud -w gpu1 --exclusive --no-requeue", LASTING);
@@ -186,7 +194,13 @@ pub(super) fn what_can_not_work_is_named(lab: &Lab) {
     assert_eq!(cloud.mutations(), [""; 0]);
 
     campus.block("udp dport 51820");
+    lab_config(lab, &[HEAD, "gpu1"], "");
+    lab.up();
     hybrid_config(lab, &[HEAD, "gpu1"], "", "");
+    cloud.cluster("up --yes --rollback-on-failure").exited(1).has_errors(&["udp-blocked"]);
+    assert_eq!(cloud.census(), "");
+    lab.run("AWS_EC2_METADATA_DISABLED=true cluster up --backend ssh --yes").succeeded();
+    cloud.take_calls();
     cloud.cluster("up --yes").exited(1).has_errors(&["udp-blocked"]).says("port: 443");
     assert_eq!(launches(&cloud), [None], "only the gateway");
     assert!(["head", "gpu1"].contains(&&*head.as_user("srun hostname")));
@@ -206,8 +220,16 @@ pub(super) fn what_can_not_work_is_named(lab: &Lab) {
     cloud.cluster("restore saved.tar.gz --yes").succeeded();
     assert!(head.as_user("srun -p cloud hostname").starts_with("cloud-"));
 
+    // Another lab with the same name.
+    let ([server], ours) = (lab.hosts(["server"]), lab.read("cluster.yaml"));
+    hybrid_config(lab, &["server, roles: [controller, compute]"], "", "");
+    for command in ["plan", "up --yes", "stop --yes", "down --yes"] {
+        cloud.cluster(command).exited(2).has_errors(&["wrong-cloud"]).says("another lab");
+    }
+    lab.write("cluster.yaml", &ours);
+    cloud.cluster("plan --check").succeeded();
+
     // The lab reaches its campus's directory, and the cloud does not.
-    let [server] = lab.hosts(["server"]);
     start_directory(lab, &server);
     lab.write("password", "s3cret #1;x");
     let uri = format!("ldap://{}", server.address);
@@ -245,6 +267,15 @@ pub(super) fn a_job_outlives_short_outages(lab: &Lab) {
     wait_until("the second job has run", || {
         head.sh(&format!("scontrol show job {second}")).contains("JobState=COMPLETED")
     });
+
+    // As when an `up` that lifts the budget has reached the gateway, and not yet the lab.
+    let copy = "/etc/cluster-link/gateway.json";
+    let whole = cloud.host("gateway").sh(&format!("cat {copy}"));
+    let mut lifted: Value = serde_json::from_str(&whole).unwrap();
+    lifted["config"].as_object_mut().unwrap().remove("budget").unwrap();
+    cloud.host("gateway").write(copy, &lifted.to_string());
+    head.sh("systemctl start cluster-tend; systemctl start cluster-tend");
+    cloud.host("gateway").write(copy, &whole);
 
     campus.move_address();
     await_link();
@@ -382,8 +413,7 @@ pub(super) fn a_student_works_on_a_cloud_gpu(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
     let campus = Campus::new(lab);
     let [_head, login] = hosts(lab, &campus, ["head", "login"]);
-    // All that it sends to the internet comes from its second address.
-    login.sh("ip address add 10.77.0.112/24 dev eth0; ip route replace 198.51.100.0/24 via 10.77.0.1 src 10.77.0.112");
+    campus.dial_from(&login, "10.77.0.112");
     let group = "groups: { cloud: { instance_type: g4dn.xlarge, max: 1, idle_timeout: 1h } }";
     write_config(lab, &[HEAD, "login, roles: [login]"], group, "budget: { monthly: 900 }");
     lab.make_key("bob");

@@ -116,7 +116,7 @@ async fn admit(session: &Session<'_>, wanted: &[&Node], jobs: &[Request]) -> Res
     open.save()?;
     let names = new.iter().map(|it| it.name.clone());
     admission.refused = names.filter(|it| !admission.paid_for.contains(it)).collect();
-    admission.look = Some(Look { ledger: open.ledger, tariff: open.tariff });
+    admission.look = Some(Look::new(open, session.spec));
     Ok(admission)
 }
 
@@ -144,7 +144,7 @@ impl Admission {
             }
         }
         open.save()?;
-        self.look = Some(Look { ledger: open.ledger, tariff: open.tariff });
+        self.look = Some(Look::new(open, session.spec));
         Ok(())
     }
 }

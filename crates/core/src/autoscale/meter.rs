@@ -54,6 +54,14 @@ const USED_UP: &str = "this month's budget is used up";
 pub(super) struct Look {
     pub(super) ledger: Ledger,
     pub(super) tariff: Tariff,
+    /// Whether it was under a budget. During an `up`, the gateway has a new config before the lab.
+    has_leases: bool,
+}
+
+impl Look {
+    pub(super) fn new(open: OpenLedger, spec: &Spec) -> Self {
+        Self { ledger: open.ledger, tariff: open.tariff, has_leases: spec.budget.is_some() }
+    }
 }
 
 /// What the ledger needs to know of the queue.
@@ -142,7 +150,7 @@ pub(super) async fn look(
         None => ledger.drop_leases(),
     }
     open.save()?;
-    Ok(Some(Look { ledger: open.ledger, tariff: open.tariff }))
+    Ok(Some(Look::new(open, session.spec)))
 }
 
 /// One pass of the meter.
@@ -154,7 +162,7 @@ pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
     let queue = Queue::fetch(&controller).await.ok().flatten();
     // No later than the ledger's `now`, so no lease comes out too long.
     let (at, report) = (Instant::now(), queue.as_ref().map(|it| QueueReport::new(it, &nodes)));
-    let Look { ledger, tariff } = match look(session, report).await {
+    let Look { ledger, tariff, has_leases } = match look(session, report).await {
         Ok(Some(look)) => look,
         Ok(None) => return Ok(()),
         Err(finding) => {
@@ -168,7 +176,7 @@ pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
             return Ok(());
         }
     };
-    let terms = terms(spec, &tariff);
+    let terms = terms(spec, &tariff).filter(|_| has_leases);
     let mut summary = Summary::new(&ledger, terms, seconds_since_1970());
     if let Some(terms) = terms {
         let ending: Vec<_> = ledger.out_of_money().collect();

@@ -31,6 +31,8 @@ pub(crate) struct CloudNote {
     pub(crate) config: Value,
     /// `None` until the gateway has been set up.
     pub(crate) gateway: Option<GatewayAccess>,
+    /// The id that the cloud's resources are tagged with, while some are sure to exist.
+    pub(crate) id: Option<ClusterId>,
 }
 
 /// The content of the gateway's `gateway.json`. Only `up` writes it, so the lab has no say in what may be launched.

@@ -3,58 +3,77 @@
 use crate::{
     converge::removal::remove_cluster,
     host::script::{self, Script},
-    model::loss::{Loss, LossKind},
+    model::{
+        finding::{Code, Finding},
+        loss::{Loss, LossKind},
+    },
     session::{
         OrStop, Session, Stopped,
         cloud::{let_go_of_lock, proposal_losses, runs_in_cloud, save_state, warn_of_costs},
         context::Context,
         disruption::{count_jobs, ending},
-        hosts::{completed_spec, survey},
+        hosts::{Live, Machine, completed_spec, survey},
         lock::{lock_and_connect, lock_if_reachable},
+        own_cloud::{forget_id, require_own_cloud},
         report::Report,
         slurmctld::Snapshot,
         spending::{gateway_if_reachable, note_switching_off},
     },
     sites::provider::Data,
     slurm::count_tasks,
-    spec::Spec,
+    spec::{Source, Spec},
 };
 
 /// Removes a cloud's machines. On others it stops the daemons and takes back all that the
 /// manifests list; packages, accounts and shared files stay.
 pub async fn down(context: &Context<'_>, spec: &Spec, data: Data) -> Report {
     Session::run(context, spec, async |session| {
-        if session.sites.has_cloud() {
+        // `--hosts` is how one machine of a lab is cleaned.
+        let removes_cloud = session.sites.has_cloud() && spec.source == Source::File;
+        if removes_cloud {
             destroy_machines(session, data).await?;
         }
         match session.sites.has_lab() {
-            true => take_off_hosts(session, data).await,
+            true => take_off_hosts(session, data, removes_cloud).await,
             false => Ok(()),
         }
     })
     .await
 }
 
-async fn take_off_hosts(session: &mut Session<'_>, data: Data) -> OrStop {
+async fn take_off_hosts(session: &mut Session<'_>, data: Data, is_cloud_removed: bool) -> OrStop {
     let spec = session.or_stop(completed_spec(session).await)?;
     let mut hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
     hosts.retain(|host| host.instance.is_none());
     lock_and_connect(session, &hosts).await?;
     let machines = survey(session, &spec, hosts).await;
-    match session.is_locked() {
-        true => remove_cluster(session, &spec, machines, data).await,
-        false => Err(Stopped),
+    if !session.is_locked() {
+        return Err(Stopped);
     }
+    session.report_or_stop(cloud_left_behind(&machines).filter(|_| !is_cloud_removed))?;
+    remove_cluster(session, &spec, machines, data).await
+}
+
+fn cloud_left_behind(machines: &[Machine]) -> Option<Finding> {
+    let Live { cloud, record, .. } =
+        machines.iter().find(|it| it.is_controller())?.live.as_ref()?;
+    (cloud.is_some() || record.as_ref().is_some_and(|it| it.recorded().spec.is_hybrid())).then(|| {
+        Finding::error(Code::RefusedChange, "the cluster also has a cloud, which would go on being billed")
+            .remedy("use a config with `backend: hybrid`, and no `--hosts`; `cluster config` prints the cluster's config")
+    })
 }
 
 async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
     let spec = session.spec;
     session.report.cluster = Some(spec.name.clone());
     let proposal = session.or_stop(session.sites.plan_destroy(spec, data).await)?;
+    let controller = match (spec.is_hybrid(), proposal.changes.is_empty()) {
+        (true, _) => lock_if_reachable(session, &spec.ssh.hosts).await?,
+        (false, false) => lock_if_reachable(session, &proposal.inventory.hosts).await?,
+        (false, true) => None,
+    };
+    require_own_cloud(session, controller.as_ref(), &proposal.inventory).await?;
     if !proposal.changes.is_empty() {
-        let lab =
-            if spec.is_hybrid() { spec.ssh.hosts.as_slice() } else { &proposal.inventory.hosts };
-        let controller = lock_if_reachable(session, lab).await?;
         let mut jobs =
             Snapshot::if_available(controller.as_ref()).await.map(|it| it.jobs).unwrap_or_default();
         // The lab's part has a question of its own.
@@ -86,6 +105,10 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
             }
             note_switching_off(controller, cloud, "down").await;
             save_state(session, controller).await;
+        }
+        if let Some(controller) = controller.filter(|_| spec.is_hybrid() && data == Data::Delete) {
+            // A full disk must not keep a bill going.
+            let _ = forget_id(&controller).await;
         }
     }
     // Even if the lock is lost by now: a controller's trouble must not keep a bill going.

@@ -20,6 +20,7 @@ use crate::{
         installed::require_running,
         link::try_link,
         lock::lock_if_reachable,
+        own_cloud::require_own_cloud,
         report::Report,
         slurmctld::{Snapshot, await_registration},
         spending::{gateway_if_reachable, note_switching_off},
@@ -64,6 +65,7 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     session.report_or_stop(inventory.cloud_failure.clone())?;
     let (hosts, is_hybrid) = (&inventory.hosts, session.spec.is_hybrid());
     let controller = lock_if_reachable(session, hosts).await?;
+    require_own_cloud(session, controller.as_ref(), &inventory).await?;
     let snapshot = Snapshot::if_available(controller.as_ref()).await;
     let is_hit = |job: &&Job| !job.pending && (!is_hybrid || runs_in_cloud(job, &inventory));
     let consequence = match snapshot.map(|it| it.jobs.iter().filter(is_hit).count()) {

@@ -27,6 +27,7 @@ use crate::{
         batches::apply_plans,
         hosts::{Live, reach, with_diagnostics},
         link::{try_directory, try_link},
+        own_cloud::{FoundCloud, fetch_note, save_note},
     },
     sites::provider::Inventory,
     spec::{GATEWAY_NAME, Host, Link, Spec},
@@ -95,22 +96,10 @@ pub(crate) async fn check_lab_first(
 
 /// Leaves word on the controller that the cluster is about to have a cloud.
 pub(super) async fn note_cloud(controller: &Remote, spec: &Spec) -> Result<()> {
-    let answer = controller
-        .query("looking for its cloud", Script::new("").call("show_state", ["cloud"]))
-        .await?;
-    match stored::read::<CloudNote>(&answer)? {
-        Some(_) => Ok(()),
-        None => {
-            save_note(controller, &CloudNote { config: spec.cloud_config(), gateway: None }).await
-        }
+    if fetch_note(controller).await?.is_some() {
+        return Ok(());
     }
-}
-
-async fn save_note(controller: &Remote, note: &CloudNote) -> Result<()> {
-    controller
-        .query("noting its cloud", stored::save(Script::strict(script::APPLY), note))
-        .await
-        .map(drop)
+    save_note(controller, &CloudNote { config: spec.cloud_config(), gateway: None, id: None }).await
 }
 
 fn lab_addresses(cluster: &Cluster) -> Vec<Ipv4Addr> {
@@ -147,6 +136,11 @@ impl Convergence<'_, '_> {
         let link = self.spec.link()?;
         let present = self.gateway.as_ref().and_then(|it| it.access(link));
         present.or_else(|| self.cloud_note.as_ref()?.gateway.clone())
+    }
+
+    pub(super) fn wrong_cloud(&self, found: Option<FoundCloud>) -> Option<Finding> {
+        let found = found.filter(|_| self.controller().is_some() && !self.spec.scope.is_steward)?;
+        found.mismatch(self.cloud_note.as_ref(), self.record.as_ref())
     }
 
     /// Two labs with one name, in one account and region, would take each other's gateway.
@@ -226,7 +220,11 @@ impl Convergence<'_, '_> {
         let unreached = self.session.or_stop(try_directory(&self.spec, &remote).await)?;
         self.session.found(unreached);
         self.session.finished(GATEWAY_NAME, true);
-        let note = CloudNote { config: self.spec.cloud_config(), gateway: gateway.access(link) };
+        let note = CloudNote {
+            config: self.spec.cloud_config(),
+            gateway: gateway.access(link),
+            id: self.inventory.cluster_id.clone(),
+        };
         self.gateway = Some(gateway);
         if self.cloud_note.as_ref() != Some(&note) {
             self.session.or_stop(save_note(&target.controller.remote, &note).await)?;

@@ -7,7 +7,7 @@ use crate::{
         script::{self, Script},
     },
     model::{
-        finding::Result,
+        finding::{Code, Finding, Result},
         hostlist,
         loss::{Loss, LossKind},
         names::NodeName,
@@ -94,7 +94,12 @@ pub(crate) async fn provision(
     if let Some((costs, keeper)) = inputs.costs.as_ref().zip(keeper.as_ref()) {
         costs.announce(session, keeper).await;
     }
-    if let Some(controller) = controller.as_ref().filter(|_| spec.is_hybrid()) {
+    if spec.is_hybrid() {
+        let silent = || {
+            Finding::error(Code::HostUnreachable, "the controller no longer answers")
+                .remedy("run the command again; the cloud has not been changed")
+        };
+        let controller = session.or_stop(controller.as_ref().ok_or_else(silent))?;
         session.or_stop(super::gateway::note_cloud(controller, spec).await)?;
     }
     session.stop_if_lock_lost()?;

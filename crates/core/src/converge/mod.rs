@@ -47,6 +47,7 @@ use crate::{
         batches::{apply_plans, unmount_remote},
         disruption::drain_and_wait,
         hosts::{Live, Machine, soften_if_elastic, survey},
+        own_cloud::FoundCloud,
     },
     sites::provider::{Inventory, Milestone},
     spec::Spec,
@@ -86,6 +87,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
     ) -> OrStop<Self> {
         let new_id =
             session.or_stop(inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok))?;
+        let found_cloud = FoundCloud::of(&inventory);
         let gateway = Box::pin(reach_gateway(session, &spec, &mut inventory)).await;
         let machines = survey(session, &spec, std::mem::take(&mut inventory.hosts)).await;
         let controller =
@@ -114,6 +116,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
             history: History::default(),
             deferred_partitions: BTreeSet::new(),
         };
+        convergence.session.report_or_stop(convergence.wrong_cloud(found_cloud))?;
         convergence.session.report_or_stop(convergence.foreign_gateway())?;
         Box::pin(convergence.find_old_cloud()).await?;
         convergence.try_outside_services(false).await?;

@@ -3,10 +3,7 @@
 use super::Convergence;
 use crate::{
     cluster::link::cloud_spec,
-    host::{
-        remote::Remote,
-        script::{self, Script},
-    },
+    host::remote::Remote,
     model::{
         finding::{Code, Finding, Result},
         loss::{Loss, LossKind},
@@ -15,6 +12,7 @@ use crate::{
     session::{
         OrStop,
         cloud::proposal_losses,
+        own_cloud::{FoundCloud, forget_note},
         spending::{gateway_if_reachable, note_switching_off},
     },
     sites::provider::{Cloud, Data, Proposal, Provider},
@@ -71,7 +69,9 @@ impl Convergence<'_, '_> {
             Finding { message, remedy: Some(join(remedy, "; ")), ..cause }
         };
         let found = found.await.map_err(explain);
-        self.old_cloud = Some(self.session.or_stop(found)?);
+        let found = self.session.or_stop(found)?;
+        self.session.report_or_stop(self.wrong_cloud(FoundCloud::of(&found.proposal.inventory)))?;
+        self.old_cloud = Some(found);
         Ok(())
     }
 
@@ -89,10 +89,7 @@ impl Convergence<'_, '_> {
         let destroyed = cloud.destroy(&spec, Data::Keep).await;
         self.session.report.changes.extend(cloud.take_changes());
         self.session.or_stop(destroyed)?;
-        let forgotten = controller
-            .query("forgetting its cloud", Script::strict(script::LINK).run("forget_cloud"))
-            .await;
-        self.session.or_stop(forgotten)?;
+        self.session.or_stop(forget_note(controller).await)?;
         let billed = cloud.billed(&spec).await.unwrap_or_default();
         self.session.found((!billed.is_empty()).then(|| {
             let remedy = "it has the month's spending for a later `backend: hybrid`; otherwise delete it in the cloud's console";

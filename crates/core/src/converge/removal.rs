@@ -46,17 +46,6 @@ pub(crate) async fn remove_cluster(
             Finding::error(Code::ForeignCluster, message).remedy("check `name` and the hosts");
         return session.or_stop(Err(finding.on(&controller.remote.label)));
     }
-    let has_cloud =
-        controller.cloud.is_some() || record.is_some_and(|it| it.recorded().spec.is_hybrid());
-    if has_cloud && !session.sites.has_cloud() {
-        let finding = Finding::error(
-            Code::RefusedChange,
-            "the cluster also has a cloud, which would go on being billed",
-        );
-        return session.or_stop(Err(finding.remedy(
-            "use a config with `backend: hybrid`; `cluster config` prints the cluster's",
-        )));
-    }
     let other_backend = record.and_then(|record| record.recorded().other_backend(spec));
     // A first `up` with a cloud may have ended before the record had that.
     session.report_or_stop(other_backend.filter(|_| {

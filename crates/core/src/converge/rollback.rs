@@ -24,6 +24,7 @@ use crate::{
         hosts::{controller_of, survey},
         installed::Installed,
         logs::{LogQuery, collect_logs},
+        own_cloud::forget_note,
         slurmctld::{Snapshot, order_slurm},
     },
     sites::{provider::Data, transport::Privilege},
@@ -119,7 +120,7 @@ impl RollbackLog {
                 message = "this run's new nodes are removed, and Slurm has its old config; other changes stay";
             }
             (Some(None), true) if session.sites.has_lab() => {
-                remove_new_cluster(session, &spec, hosts).await?;
+                remove_new_cluster(session, &spec, hosts.clone()).await?;
                 message = "the cluster is taken off the hosts again; packages and accounts stay";
             }
             (_, had_controller) => {
@@ -140,6 +141,11 @@ impl RollbackLog {
         let removed = session.sites.roll_back(&spec).await;
         session.report.changes.extend(session.sites.take_changes());
         session.or_stop(removed)?;
+        if spec.is_hybrid() && session.sites.billed(&spec).await.is_ok_and(|it| it.is_empty()) {
+            let forgotten =
+                async { forget_note(&session.connect(controller_of(&hosts)?).await?).await };
+            session.or_stop(forgotten.await)?;
+        }
         session.report.nodes.clear();
         session.found([Finding::warning(Code::RolledBack, message)
             .remedy(format!("the nodes' logs are in {place}"))]);

@@ -358,6 +358,8 @@ pub enum Code {
     LinkDown,
     /// The cloud could not be asked, so the command deals with the lab alone.
     CloudLeftOut,
+    /// The account and region do not have the lab's cloud, or have another lab's.
+    WrongCloud,
 }
 
 impl Code {
@@ -411,6 +413,7 @@ impl Code {
                 | Self::ClockSkew
                 | Self::VcpuQuota
                 | Self::NoLustreClient
+                | Self::WrongCloud
         )
     }
 }

@@ -60,10 +60,16 @@ impl Disruption {
         };
         let hits_all = old.slurm.isolation != cluster.spec.slurm.isolation
             || old.storage.iter().any(is_unmounted);
+        let leaves_cloud = |(path, old): (&HostPath, &Share)| {
+            old.reaches_cloud()
+                && cluster.spec.storage.get(path).is_some_and(|it| !it.reaches_cloud())
+        };
+        let hits_cloud = old.is_hybrid() && old.storage.iter().any(leaves_cloud);
         let new: HashMap<_, _> = cluster.compute_nodes().map(|node| (&node.name, node)).collect();
         let is_disrupted = |old: &&Node| {
             new.get(&old.name).is_none_or(|new| {
                 hits_all
+                    || (hits_cloud && old.elastic.is_some())
                     || cluster.replaced.contains(&old.name)
                     || new.efficiency_cores != old.efficiency_cores
                     || !new.usable_gpus().eq(old.usable_gpus())

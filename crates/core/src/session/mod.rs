@@ -12,6 +12,7 @@ pub(crate) mod installed;
 pub(crate) mod link;
 pub(crate) mod lock;
 pub(crate) mod logs;
+pub(crate) mod own_cloud;
 pub(crate) mod people;
 pub(crate) mod prices;
 pub(crate) mod reboot;

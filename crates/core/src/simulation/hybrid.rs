@@ -72,6 +72,17 @@ fn up_takes_the_cloud_away_beside_a_job() {
 }
 
 #[test]
+fn a_share_leaves_the_cloud_only_after_its_jobs() {
+    let directory = AdminDirectory::new();
+    let with =
+        |share| lab(&directory, 1, &format!("{LAB}\n{CLOUD}\nstorage: {{ /data: {share} }}"));
+    let world = with_job(busy_lab(&directory).after(&with("{}"), up), "cloud-1");
+    let world = world.after(&with("{ sites: [lab] }"), up);
+    assert_works(&world, &["cloud-1", "gpu1", "head"]);
+    assert_eq!(Vec::from_iter(world.slurm.jobs.keys()), ["gpu1"]);
+}
+
+#[test]
 fn stop_start_and_down() {
     let directory = AdminDirectory::new();
     let spec = hybrid(&directory, 1);

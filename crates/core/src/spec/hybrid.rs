@@ -7,7 +7,9 @@ use ipnet::Ipv4Net;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Backend, GroupName, ImageId, InstanceType, KeySource, Share, Spec, keywords};
+use super::{
+    Backend, GroupName, ImageId, InstanceType, KeySource, LocalPath, Share, Spec, keywords,
+};
 use crate::model::names::{PartitionName, SshKey};
 
 /// The name of the instance that a lab's hosts dial.
@@ -96,7 +98,20 @@ impl Spec {
 
     /// Whether going from this config to `other` needs nothing of the cloud.
     pub(crate) fn has_same_cloud(&self, other: &Self) -> bool {
-        json!((&self.aws, self.budget)) == json!((&other.aws, other.budget))
+        let comparable = |spec: &Self| {
+            let mut aws = spec.aws.clone();
+            // Each admin has the files in a place of their own.
+            if let Some(aws) = &mut aws {
+                aws.identity_file = None;
+                for key in &mut aws.admin_keys {
+                    if let KeySource::File(LocalPath(path)) = key {
+                        *path = path.file_name().unwrap_or_default().into();
+                    }
+                }
+            }
+            json!((aws, spec.budget))
+        };
+        comparable(self) == comparable(other)
     }
 
     /// A config with the cloud's part alone. It names none of the lab's people, hosts or files.

@@ -38,6 +38,14 @@ fn the_record_and_the_gateway_read_their_copies_back() {
 }
 
 #[test]
+fn another_admins_paths_are_no_change_of_the_cloud() {
+    let with = |keys: &str| spec(&text(keys, "", ""), None);
+    let mine = with("admin_keys: [/home/ada/keys/bob.pub], identity_file: /home/ada/id");
+    assert!(mine.has_same_cloud(&with("admin_keys: [/Users/bob/keys/bob.pub]")));
+    assert!(!mine.has_same_cloud(&with("admin_keys: [/home/ada/keys/eve.pub]")));
+}
+
+#[test]
 fn the_same_file_serves_the_lab_alone() {
     let alone = spec(&text("", "", "budget: { monthly: 500 }"), Some(Backend::Ssh));
     assert!(alone.aws.is_none() && alone.budget.is_none() && alone.backend() == Backend::Ssh);

@@ -31,6 +31,8 @@ pub(crate) const IMAGE_LIFE: u64 = 4 * 3600;
 const OPEN_ENDED_JOB: u64 = 3600;
 /// The steward ends a node this long before its lease would, which is time for one more look.
 const ENDED_EARLY: u64 = 20;
+/// From the return of a link until a lease has come through it.
+const RELINKING: u64 = 60;
 const LEASE_LENGTHS: (u64, u64) = (60, 86_400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,7 +154,9 @@ impl Terms<'_> {
                 .latest_end
                 .unwrap_or(period.launched + BOOT + self.spec.first_lease().as_secs());
         };
-        let length = settings.orphan_timeout.0.as_secs().clamp(LEASE_LENGTHS.0, LEASE_LENGTHS.1);
+        let timeout = settings.orphan_timeout.0.as_secs().clamp(LEASE_LENGTHS.0, LEASE_LENGTHS.1);
+        // Even a lease that is about to be renewed must outlast a drop of the link for that long.
+        let length = if self.spec.is_hybrid() { (timeout + RELINKING) * 4 / 3 } else { timeout };
         // Each renewal is a login to the node.
         let is_fresh = (now + length * 3 / 4..=now + length).contains(&lease.end);
         if is_fresh { lease.end } else { now + length }

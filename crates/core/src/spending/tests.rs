@@ -116,6 +116,19 @@ impl Fixture {
     }
 }
 
+#[test]
+fn a_lease_outlasts_any_short_drop_of_the_link() {
+    let text = "name: x\nbackend: hybrid\nssh: { hosts: [head] }\nbudget: { monthly: 1000000 }\n\
+        aws: { region: us-east-1, ssh_allowed_cidrs: [10.0.0.0/8], groups: { gpu: { instance_type: g.1, max: 1, orphan_timeout: 5m } } }";
+    let mut it = Fixture::new("monthly: 1000000");
+    it.spec = spec::load(Some(text), "/".as_ref(), &[], &Flags::default()).spec.unwrap();
+    it.launch(1, 0).is_ready = true;
+    for now in (15..1000).step_by(15) {
+        it.look(now);
+        assert!(it.ledger.machines[0].lease.end >= NEW_YEAR + now + 360, "at {now}");
+    }
+}
+
 fn with_every_kind_of_row() -> Fixture {
     let mut it = Fixture::new("monthly: 1000000");
     it.reserve(&[1, 2, 3], 60).unwrap();
