@@ -65,6 +65,7 @@ class Machine(ABC):
             (self.seed / "stand-in-gpus").write_text(cards)
             processor = "package:1 core:{DefaultCores} pu:{DefaultThreadsPerCore}"
             (self.seed / "processor").write_text(processor.format(**hardware["VCpuInfo"]))
+            (self.seed / "cpus").write_text(str(hardware["VCpuInfo"]["DefaultVCpus"]))
             shutil.copy(SHELL / "nvidia-smi.sh", self.seed)
 
     def create(self, user_data: bytes, key: str | None) -> None:
