@@ -91,6 +91,9 @@ def serve(account: Account, action: str, request: Json, region: str) -> Json:
     if region != REGION and not action.startswith("iam:"):
         if is_mutating(action):
             raise NotImplementedError(f"changes in {region}")
+        # moto has none.
+        if action == "ec2:DescribePlacementGroups":
+            return {"PlacementGroups": []}
         return backend.call(action, request, region)
     if is_mutating(action) or action.startswith("logs:"):
         return perform(account, action, request)

@@ -22,6 +22,7 @@ if [ -e "$seed/stand-in-gpus" ]; then
     processor="HWLOC_SYNTHETIC=$(cat "$seed/processor")"
     echo "DefaultEnvironment=\"$processor\"" >>/etc/systemd/system.conf.d/aws.conf
     echo "$processor" >>/etc/environment
+    echo 'Defaults env_keep += HWLOC_SYNTHETIC' >/etc/sudoers.d/processor
     printf '%s\n' '#!/bin/sh' "[ \"\$1\" != _NPROCESSORS_ONLN ] || exec echo $(cat "$seed/cpus")" \
         'exec /usr/bin/getconf "$@"' >/usr/local/bin/getconf
     chmod 755 /usr/local/bin/getconf

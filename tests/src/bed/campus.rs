@@ -69,7 +69,8 @@ RULES"
 
     /// The lab's addresses are public from now on.
     pub(crate) fn remove_nat(&self) {
-        self.sh("nft flush ruleset");
+        // The cloud's router sends the lab's packets to the first address, even after a move.
+        self.sh("nft flush ruleset; ip address replace 203.0.113.10/24 dev cloud");
     }
 
     /// The NAT gets another address, and the old one leads nowhere.

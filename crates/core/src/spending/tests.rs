@@ -290,6 +290,8 @@ fn the_released_format_opens_whole() {
         [stored::text(&ledger), stored::text(&tariff)],
         ["ledger.json", "tariff.json"].map(sample)
     );
+    let with_traffic = sample("gateway-ledger.json");
+    assert_eq!(stored::text(&parse_ledger(&with_traffic).unwrap()), with_traffic);
     let (month, totals) = ledger.months.iter().next().unwrap();
     let file = sample(&format!("{month}.jsonl"));
     let lines = parse_lines(file.as_bytes(), totals.bytes, *month).unwrap();

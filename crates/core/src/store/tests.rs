@@ -1,7 +1,15 @@
 use serde_json::{Value, json};
 
 use super::record::Record;
-use crate::{cluster::people::Ledger, engine::Manifest, host::stored, model::finding::Code};
+use crate::{
+    cluster::{
+        link::{CloudNote, GatewayCopy, cloud_spec},
+        people::Ledger,
+    },
+    engine::Manifest,
+    host::stored,
+    model::finding::Code,
+};
 
 fn value(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
@@ -14,7 +22,7 @@ fn sample(path: &str) -> String {
 /// The samples were written by the release that brought the format in, and never change.
 #[test]
 fn every_released_format_opens_whole() {
-    for kind in ["1/", "1/aws-", "1/site-", "1/elastic-", "2/", "2/identity-"] {
+    for kind in ["1/", "1/aws-", "1/site-", "1/elastic-", "2/", "2/identity-", "2/hybrid-"] {
         let text = sample(&format!("{kind}record"));
         let record = Record::parse(&text, None).unwrap();
         assert_eq!(value(&stored::text(&record)), value(&text), "{kind}");
@@ -34,6 +42,12 @@ fn every_released_format_opens_whole() {
     assert_eq!(value(&stored::text(&revisions)), value(&text));
     let text = sample("2/overview");
     assert_eq!(stored::text(&stored::parse::<crate::cluster::Overview>(&text).unwrap()), text);
+    let text = sample("1/cloud");
+    let note = stored::parse::<CloudNote>(&text).unwrap();
+    assert!(value(&stored::text(&note)) == value(&text) && cloud_spec(&note.config).is_ok());
+    let text = sample("1/gateway");
+    let copy = stored::parse::<GatewayCopy>(&text).unwrap();
+    assert!(value(&stored::text(&copy)) == value(&text) && cloud_spec(&copy.config).is_ok());
     let text = sample("1/people");
     assert_eq!(stored::text(&stored::parse::<Ledger>(&text).unwrap()), text);
 }

@@ -73,6 +73,14 @@ impl<'a> Gateway<'a> {
     }
 
     pub(in crate::autoscale) async fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
+        match self.ask_once(order).await {
+            // The gateway's program may have been killed, and every order can be repeated.
+            Err(finding) if finding.code == Code::BadAnswer => self.ask_once(order).await,
+            other => other,
+        }
+    }
+
+    async fn ask_once<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
         let deadline =
             if matches!(order, Order::Launch { .. }) { LAUNCH_DEADLINE } else { REPLY_DEADLINE };
         let reply = timeout(deadline, self.exchange(order)).await;
