@@ -4,7 +4,7 @@ use super::{
     faults::{assert_works, bare_lab, case, down, lab, up, with_job},
     harness::{AdminDirectory, Case},
     link::{HOST_KEY, NOTE, PUBLIC_KEY},
-    world::World,
+    world::{Run, World},
 };
 use crate::{commands, fixtures::SSH_KEY, session::context::Context, spec::Spec};
 
@@ -72,12 +72,13 @@ fn up_takes_the_cloud_away_beside_a_job() {
 }
 
 #[test]
-fn a_share_leaves_the_cloud_only_after_its_jobs() {
+fn a_share_leaves_the_cloud_only_once_its_nodes_are_drained() {
     let directory = AdminDirectory::new();
     let with =
         |share| lab(&directory, 1, &format!("{LAB}\n{CLOUD}\nstorage: {{ /data: {share} }}"));
-    let world = with_job(busy_lab(&directory).after(&with("{}"), up), "cloud-1");
-    let world = world.after(&with("{ sites: [lab] }"), up);
+    let world = busy_lab(&directory).after(&with("{}"), up);
+    let (Run { world, steps, .. }, _) = world.run(&with("{ sites: [lab] }"), &up, None);
+    assert!(steps.iter().any(|it| it.contains("drain_nodes")), "{steps:#?}");
     assert_works(&world, &["cloud-1", "gpu1", "head"]);
     assert_eq!(Vec::from_iter(world.slurm.jobs.keys()), ["gpu1"]);
 }

@@ -118,7 +118,7 @@ impl Fixture {
 
 #[test]
 fn a_lease_outlasts_any_short_drop_of_the_link() {
-    let text = "name: x\nbackend: hybrid\nssh: { hosts: [head] }\nbudget: { monthly: 1000000 }\n\
+    let text = "name: x\nbackend: hybrid\nssh: { hosts: [{ host: head, roles: [controller, compute] }] }\nbudget: { monthly: 1000000 }\n\
         aws: { region: us-east-1, ssh_allowed_cidrs: [10.0.0.0/8], groups: { gpu: { instance_type: g.1, max: 1, orphan_timeout: 5m } } }";
     let mut it = Fixture::new("monthly: 1000000");
     it.spec = spec::load(Some(text), "/".as_ref(), &[], &Flags::default()).spec.unwrap();
