@@ -164,7 +164,7 @@ impl Refusal {
             let remedy = "run `aws login`, `aws sso login` or `aws configure`, or set AWS_PROFILE";
             (Code::Credentials, "there are no usable AWS credentials".into(), remedy.into())
         } else if self.is(EXPIRED) {
-            let remedy = "renew them, as with `aws login` or `aws sso login`; and check this machine's clock";
+            let remedy = "renew them, for example with `aws login` or `aws sso login`; and check this machine's clock";
             (Code::Credentials, "your AWS credentials have expired".into(), remedy.into())
         } else if self.is(BAD_CREDENTIALS) {
             let remedy = "check AWS_PROFILE and its keys, that the region is enabled, and this machine's clock";
@@ -173,7 +173,7 @@ impl Refusal {
             let remedy = "give the output of `cluster iam-policy` to whoever runs the account";
             (Code::AccessDenied, format!("you are not allowed {action}"), remedy.into())
         } else if self.is(&["OptInRequired", "PendingVerification", "Blocked"]) {
-            let remedy = "see AWS's words above; a new account can take hours to be verified";
+            let remedy = "see AWS's message above; a new account can take hours to be verified";
             (Code::AccessDenied, format!("this account can't use {action} yet"), remedy.into())
         } else if code == "FreeTierRestrictionError" || message.contains("Free Tier") {
             let remedy = "use m7i-flex.large or c7i-flex.large; for other types and for GPUs, upgrade to the paid plan \
@@ -184,8 +184,8 @@ impl Refusal {
                 remedy.into(),
             )
         } else if code == "ReservationCapacityExceeded" {
-            let remedy = "see what else runs in it; no on-demand instance is launched in its place";
-            (Code::NoCapacity, "its capacity reservation is full".into(), remedy.into())
+            let remedy = "see what else runs in the reservation; no on-demand instance is launched instead";
+            (Code::NoCapacity, "the capacity reservation is full".into(), remedy.into())
         } else if self.is(&["IncorrectModificationState", "VolumeModificationRateExceeded"]) {
             let remedy = "try again later; AWS allows one change at a time, and four in 24 hours";
             (Code::RefusedChange, "the volume has been changed too recently".into(), remedy.into())
@@ -194,7 +194,7 @@ impl Refusal {
                 or give the group more `zones`";
             (
                 Code::NoCapacity,
-                "AWS has no room for this in its zone just now".into(),
+                "AWS has no room for this in the zone at the moment".into(),
                 remedy.into(),
             )
         } else if self.is_quota() {
@@ -212,7 +212,7 @@ impl Refusal {
             (Code::CloudFailed, format!("AWS did not answer {action}"), remedy.into())
         } else {
             let remedy = String::from(
-                "mend what AWS names, then run the command again; it goes on from here",
+                "fix the problem that AWS reports, then run the command again; the command continues where it stopped",
             );
             (Code::CloudFailed, format!("AWS refused {action}"), remedy)
         };

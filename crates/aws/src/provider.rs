@@ -198,7 +198,7 @@ impl Aws {
             .await
             .unwrap_or_default();
         let mut finding = Finding::from(error).remedy(
-            "something that is not the cluster's uses it, such as an interface above or a rule in \
+            "something outside the cluster uses this resource, such as a network interface listed above or a rule in \
              another security group; remove that, then run the command again",
         );
         finding.log.extend(interfaces.iter().take(10).map(|it| {

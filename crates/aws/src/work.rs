@@ -143,7 +143,7 @@ impl<'a> Work<'a> {
         match earlier {
             Some(Sent::Made(at)) if at.elapsed() > PATIENCE => {
                 let message =
-                    format!("AWS accepted a change to the {subject}, and does not show it");
+                    format!("AWS accepted a change to the {subject}, but does not show the change yet");
                 return Err(Finding::error(Code::CloudFailed, message)
                     .remedy("try again later")
                     .into());

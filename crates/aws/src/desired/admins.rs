@@ -57,7 +57,7 @@ impl Admins {
                         let message =
                             format!("`admin_keys`: {}; no key is taken away", cause.message);
                         let remedy =
-                            "put the key itself in the config, and it works for every admin";
+                            "put the key itself in the config instead of its path, so that the config works for every admin";
                         findings
                             .push(Finding::warning(Code::AdminKeyUnread, message).remedy(remedy));
                     }
@@ -67,7 +67,7 @@ impl Admins {
         let file = identity_file(spec, aws).resolve();
         let identity = keyring.public_key(&file);
         if existing.key_pairs.is_empty() && (given_file(spec, aws).is_some() || file.exists()) {
-            let remedy = "name an ed25519 or RSA key in `aws.identity_file`, or leave that out to have one made";
+            let remedy = "name an ed25519 or RSA key in `aws.identity_file`, or leave that setting out and `cluster` makes a key";
             let is_importable = |key: &SshKey| {
                 ["ssh-ed25519 ", "ssh-rsa "].iter().any(|kind| key.as_str().starts_with(kind))
             };
@@ -75,7 +75,7 @@ impl Admins {
                 match &identity {
                     Ok(key) if is_importable(key) => None,
                     Ok(_) => {
-                        Some(format!("EC2 does not take a key of the type of {}", file.display()))
+                        Some(format!("EC2 does not accept the type of the key {}", file.display()))
                     }
                     Err(cause) => Some(cause.message.clone()),
                 }

@@ -87,6 +87,6 @@ pub(super) fn unsupported(image: &Image) -> Option<Finding> {
     let is_other = OTHER_SYSTEMS.iter().any(|system| name.to_lowercase().contains(system));
     (is_other || image.platform().is_some()).then(|| {
         Finding::error(Code::UnsupportedOs, format!("{id} is `{name}`, which is not a supported system"))
-            .remedy("leave `ami` out for Ubuntu 24.04; if the name misleads, pass `--suppress unsupported-os`")
+            .remedy("leave `ami` out for Ubuntu 24.04; if the image does have a supported system, pass `--suppress unsupported-os`")
     })
 }

@@ -111,7 +111,7 @@ fn check_own(found: &Lustre, wanted: &spec::Lustre) -> Option<Finding> {
         () => return None,
     };
     let remedy = if key == "type" {
-        "a type can't change; use another path"
+        "a file system's type can't change; give the share another path"
     } else {
         "modify it in the FSx console first"
     };
@@ -147,12 +147,12 @@ async fn check_borrowed(
     } else if !is_here {
         return unsuitable(
             format!("is in {}, and the cluster is not", about.vpc_id().unwrap_or_default()),
-            "set `aws.subnet` to one in that VPC",
+            "set `aws.subnet` to a subnet in that VPC",
         );
     } else if about.file_system_type_version() == Some("2.10") {
         return unsuitable(
             "has Lustre 2.10, which the client for Ubuntu 24.04 can't mount".into(),
-            "copy it to one of version 2.15",
+            "copy its data to a file system with Lustre 2.15",
         );
     } else if found.location().is_none() {
         return unsuitable(
@@ -201,10 +201,10 @@ async fn check_borrowed(
     }
     let remedy = format!(
         "add {} to `aws.security_groups`",
-        admitted.first().unwrap_or(&"a group that its own admits")
+        admitted.first().unwrap_or(&"a security group that the file system lets in")
     );
     unsuitable(
-        format!("lets only some security groups in on port {PORT}, and not every node is in one"),
+        format!("lets only some security groups in on port {PORT}, and not every node is in one of those groups"),
         &remedy,
     )
 }

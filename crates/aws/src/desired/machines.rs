@@ -122,7 +122,7 @@ pub(super) async fn launch_settings(
             (Some(Some(key)), None) if key != TYPE_KEY || !node.machine.hyperthreading => {
                 let finding = Finding::error(
                     Code::RefusedChange,
-                    format!("its `{key}` can't change while it exists"),
+                    format!("the controller's `{key}` can't change while its instance exists"),
                 );
                 findings.push(about(finding.remedy(REMAKE), spec, &node, &key));
             }
@@ -141,7 +141,7 @@ pub(super) async fn launch_settings(
         let architecture = architecture(&types);
         if architecture.is_none() {
             let message =
-                format!("no one image runs on all of {}", join(&node.machine.instance_type, ", "));
+                format!("no single image runs on all of {}", join(&node.machine.instance_type, ", "));
             let finding = Finding::error(Code::WrongArchitecture, message);
             found.push((TYPE_KEY, finding.remedy("list only x86-64 types, or only arm64 ones")));
         }
@@ -153,7 +153,7 @@ pub(super) async fn launch_settings(
                 {
                     let finding = Finding::error(
                         Code::WrongArchitecture,
-                        "its disk is for another architecture",
+                        "the controller's disk is for another architecture than this instance type",
                     );
                     found.push((TYPE_KEY, finding.remedy(REMAKE)));
                 }
@@ -230,7 +230,7 @@ fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'sta
         let finding = Finding::warning(Code::Unsuitable, message);
         found.push((
             "hyperthreading",
-            finding.remedy("if its launch is refused, remove `hyperthreading: false`"),
+            finding.remedy("if AWS refuses the launch, remove `hyperthreading: false`"),
         ));
     }
     if has_disks
@@ -238,7 +238,7 @@ fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'sta
     {
         let finding = Finding::error(
             Code::Unsuitable,
-            format!("{name} shows no serials, so its volumes can't be told apart"),
+            format!("{name} shows no disk serial numbers, so its volumes can't be told apart"),
         );
         found.push((
             TYPE_KEY,
@@ -247,7 +247,7 @@ fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'sta
     }
     if node.machine.ami.is_none() && GRID_FAMILIES.iter().any(|it| name.starts_with(it)) {
         let message = format!(
-            "{name} has a part of a card, which needs NVIDIA's GRID driver, and the default image lacks that"
+            "{name} has only a part of a GPU, which needs NVIDIA's GRID driver; the default image does not have that driver"
         );
         found.push((
             TYPE_KEY,
@@ -264,7 +264,7 @@ fn unfit(info: &InstanceTypeInfo, node: &AwsNode, has_disks: bool) -> Vec<(&'sta
         found.push((
             "scratch",
             finding.remedy(
-                "remove `scratch`, or choose a type that has some, such as m6id.large or g6.xlarge",
+                "remove `scratch`, or choose a type that has such storage, such as m6id.large or g6.xlarge",
             ),
         ));
     }
@@ -287,12 +287,14 @@ pub(super) async fn check_spot_key(
         return None;
     };
     let remedy = format!(
-        "unless it is AWS's own key or has that grant, run `aws kms create-grant --region {} --key-id {key} --grantee-principal \
-         arn:{partition}:iam::{account}:role/aws-service-role/spot.amazonaws.com/AWSServiceRoleForEC2Spot --operations Decrypt Encrypt \
-         GenerateDataKey GenerateDataKeyWithoutPlaintext CreateGrant DescribeKey ReEncryptFrom ReEncryptTo`",
+        "unless the key is AWS's own or already has that grant, run `aws kms create-grant --region {} --key-id {key} \
+         --grantee-principal \
+         arn:{partition}:iam::{account}:role/aws-service-role/spot.amazonaws.com/AWSServiceRoleForEC2Spot --operations \
+         Decrypt Encrypt GenerateDataKey GenerateDataKeyWithoutPlaintext CreateGrant DescribeKey ReEncryptFrom \
+         ReEncryptTo`",
         api.region
     );
-    let message = "the account encrypts volumes with a chosen key, and a spot instance ends at once unless EC2's spot role has a grant for it";
+    let message = "the account encrypts volumes with a chosen key, and a spot instance ends at once unless EC2's spot role has a grant for that key";
     (!key.ends_with("alias/aws/ebs"))
         .then(|| Finding::warning(Code::SpotKey, message).remedy(remedy).on(group.pool()))
 }
@@ -342,7 +344,7 @@ async fn pool_settings(
             Code::RootTooSmall,
             format!("{id} needs a `root_volume` of at least {least}GiB"),
         );
-        found.push(("root_volume", finding.remedy("raise it, or leave it out")));
+        found.push(("root_volume", finding.remedy("raise `root_volume`, or leave it out")));
     }
     let root_device = image.root_device_name().unwrap_or_default().to_owned();
     Ok(Some(LaunchSettings {

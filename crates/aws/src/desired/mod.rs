@@ -73,10 +73,10 @@ impl Desired {
         if spec.has_steward() && aws.controller.machine.instance_profile.is_some() {
             let note = Finding::info(
                 Code::OwnProfile,
-                "the controller's `instance_profile` is yours, so it is given no rights",
+                "the controller uses your own `instance_profile`, so `cluster` gives it no rights",
             );
             findings
-                .push(note.remedy("give its role the output of `cluster iam-policy --controller`"));
+                .push(note.remedy("give that profile's role the policy printed by `cluster iam-policy --controller`"));
         }
         let taken = taken(api, spec, &places, existing).await?;
         let admins = Admins::read(keyring, spec, aws, existing, &mut findings);

@@ -107,9 +107,9 @@ impl Place {
             "the cluster is in another network than the config says",
         );
         let remedy = match existing.own_lustre().next() {
-            Some(_) => "its Lustre file system can't leave that network, so put the config back",
+            Some(_) => "the cluster's Lustre file system can't leave its network, so undo this change in the config",
             None => {
-                "to move it within its zone, run `cluster down`, which keeps the data, then `cluster up`"
+                "to move the cluster within its zone, run `cluster down`, which keeps the data, then `cluster up`"
             }
         };
         Err(finding.remedy(remedy).into())
@@ -125,11 +125,11 @@ impl Place {
             Some(Finding::error(Code::NoWayOut, message).remedy(remedy))
         } else if self.borrowed.is_none() && !is_public {
             let message =
-                "in a network of its own, a controller with no public address can't be reached";
-            Some(Finding::error(Code::Unsuitable, message).remedy("remove its `public_ip: false`"))
+                "in the cluster's own network, a controller with no public address can't be reached";
+            Some(Finding::error(Code::Unsuitable, message).remedy("remove the controller's `public_ip: false`"))
         } else {
             let message =
-                "the controller will have no route to the internet, where its packages are";
+                "the controller will have no route to the internet, which it needs to download packages";
             let remedy =
                 "give the subnet a NAT gateway, unless the image uses a mirror of your own";
             (!self.reaches_internet(is_public))
@@ -161,7 +161,7 @@ impl Place {
                         Code::Unsuitable,
                         format!("{id} is in another VPC than the cluster"),
                     )
-                    .remedy("set `subnet` to one in that VPC"),
+                    .remedy("set `subnet` to a subnet in that VPC"),
                 ),
             });
         }
@@ -174,12 +174,12 @@ fn check_kind_and_network(aws: &AwsSpec, spec: &Spec, existing: &Existing) -> Re
     let first = existing.first_instance().and_then(|it| it.tag(crate::tags::NODE));
     if let Some(name) = first.filter(|name| *name != aws.first_name()) {
         let message = format!(
-            "{} has a cluster named `{}` of another backend, with a {name}",
+            "{} has a cluster named `{}` of another backend, with an instance named `{name}`",
             aws.region, spec.name
         );
         let finding = Finding::error(Code::RefusedChange, message).about(spec, "backend");
         return Err(finding
-            .remedy("use the config that made it, or give this cluster another `name`")
+            .remedy("use the config that made that cluster, or give this cluster another `name`")
             .into());
     }
     let wanted = aws.network.to_string();
@@ -190,9 +190,9 @@ fn check_kind_and_network(aws: &AwsSpec, spec: &Spec, existing: &Existing) -> Re
     };
     let remedy = match spec.is_hybrid() {
         true => {
-            "to change it, run `cluster up --backend ssh`, which removes the cloud, and then `cluster up`"
+            "to change the network, run `cluster up --backend ssh`, which removes the cloud, and then `cluster up`"
         }
-        false => "to change it, run `cluster down`, which keeps the data, and then `cluster up`",
+        false => "to change the network, run `cluster down`, which keeps the data, and then `cluster up`",
     };
     let finding = Finding::error(
         Code::RefusedChange,
@@ -281,10 +281,10 @@ pub(super) async fn zone_selling(
                 Code::UnknownInstanceType,
                 format!("{kind} is not sold in {}, or is misspelt", api.region),
             )
-            .remedy("`aws ec2 describe-instance-type-offerings` lists those that are"),
+            .remedy("`aws ec2 describe-instance-type-offerings` lists the types that are sold"),
             _ => Finding::error(
                 Code::NotSoldInZone,
-                format!("its zone, {zone}, does not sell {kind}"),
+                format!("the zone {zone} does not sell {kind}"),
             )
             .remedy(format!(
                 "choose another type or zone; this type is sold in {}",

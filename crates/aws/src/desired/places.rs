@@ -112,7 +112,7 @@ impl Places {
             let message =
                 format!("{} serves a volume, and volumes are in {}", node.name, self.main.zone);
             let finding = Finding::error(Code::Unsuitable, message)
-                .remedy("add that zone to its group, or name another `server`");
+                .remedy("add that zone to the node's group, or name another `server`");
             return Some((self.key(), finding));
         }
         let private = own

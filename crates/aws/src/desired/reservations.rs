@@ -128,12 +128,12 @@ impl Reservations {
             Some(Finding::warning(Code::Reservation, format!("{id} {what}")).remedy(remedy))
         };
         if node.machine.instance_type.iter().any(|wanted| wanted.as_str() != kind) {
-            return error(format!("is for {kind}"), "set `instance_type` to that");
+            return error(format!("is for {kind}"), "set `instance_type` to that type");
         }
         if platform != "Linux/UNIX" || it.tenancy().is_some_and(|it| it.as_str() != "default") {
             return error(
                 format!("is for {platform}, or for dedicated instances"),
-                "use one for Linux/UNIX with the default tenancy",
+                "use a reservation for Linux/UNIX with the default tenancy",
             );
         }
         if places.all_of(node).iter().any(|place| place.zone != zone) {
@@ -160,14 +160,14 @@ impl Reservations {
             Some(State::Active) => None,
             Some(State::Scheduled) if self.is_block(node) => Some(Finding::info(
                 Code::Reservation,
-                format!("{id} begins at {begins}, and its jobs wait until then"),
+                format!("{id} begins at {begins}, and the group's jobs wait until then"),
             )),
             state => {
                 let what = format!(
                     "is {}, so no node of the group can start",
                     state.map_or("not active", |it| it.as_str())
                 );
-                warning(what, "name another, or remove the key to pay on demand")
+                warning(what, "name another reservation, or remove `capacity_reservation` to pay the on-demand price")
             }
         }
     }

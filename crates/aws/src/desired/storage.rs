@@ -137,10 +137,10 @@ fn check_volume(
 ) -> Option<Finding> {
     let (id, zone) = (volume.id(), volume.availability_zone().unwrap_or_default());
     if zone != place.zone {
-        let message = format!("{id}, for {path}, is in {zone}, and the cluster in {}", place.zone);
+        let message = format!("{id}, for {path}, is in {zone}, and the cluster is in {}", place.zone);
         return Some(
             Finding::error(Code::Unsuitable, message)
-                .remedy("use a subnet in its zone, or a `snapshot` of it"),
+                .remedy("use a subnet in the volume's zone, or a `snapshot` of the volume"),
         );
     }
     if let Some(holder) =
@@ -149,9 +149,9 @@ fn check_volume(
         match existing.instances.iter().find(|instance| instance.id() == holder) {
             None => {
                 let message = format!(
-                    "{id}, for {path}, is attached to {holder}, which is not of this cluster"
+                    "{id}, for {path}, is attached to {holder}, which is not part of this cluster"
                 );
-                return Some(Finding::error(Code::Unsuitable, message).remedy("detach it first"));
+                return Some(Finding::error(Code::Unsuitable, message).remedy("detach the volume first"));
             }
             Some(instance) if instance.tag(tags::NODE) != Some(server.as_str()) => {
                 return Some(moved_share(path));
@@ -197,7 +197,7 @@ async fn check_modification(
             ),
         )
         .remedy(
-            "try again once the EC2 console shows that as completed; a large volume takes hours",
+            "try again once the EC2 console shows that change as completed; a large volume takes hours",
         )
     }))
 }
@@ -222,11 +222,11 @@ async fn check_snapshot(
     };
     if let Some(twin) = all.iter().find(is_twin) {
         let message = format!(
-            "{id}, for {path}, is a copy of {}, and one node can't tell them apart",
+            "{id}, for {path}, is a copy of {}, and one node can't tell the two volumes apart",
             twin.path
         );
         return Ok(Some(
-            Finding::error(Code::Unsuitable, message).remedy("give it another `server`"),
+            Finding::error(Code::Unsuitable, message).remedy("give one of the two shares another `server`"),
         ));
     }
     let least = u64::from(snapshot.volume_size().unwrap_or(0).unsigned_abs());
@@ -245,5 +245,5 @@ fn check_file_system(found: &FileSystem, existing: &Existing, place: &Place) -> 
         found.targets.iter().filter_map(|target| target.vpc_id()).find(|vpc| !is_here(vpc))?;
     let message =
         format!("{} is in use in {elsewhere}, and EFS serves only one VPC", found.about.id());
-    Some(Finding::error(Code::Unsuitable, message).remedy("set `subnet` to one in that VPC"))
+    Some(Finding::error(Code::Unsuitable, message).remedy("set `subnet` to a subnet in that VPC"))
 }

@@ -49,7 +49,7 @@ impl Build<'_> {
             }
             Some(_) => {
                 let why = image.state_reason().and_then(|it| it.message()).unwrap_or_default();
-                let finding = Finding::error(Code::CloudFailed, "AWS could not make its image");
+                let finding = Finding::error(Code::CloudFailed, "AWS could not make the group's image");
                 return Err(finding.log(why).remedy("run the command again").into());
             }
         }
@@ -83,7 +83,7 @@ fn left_behind(results: &[DeleteSnapshotReturnCode]) -> Option<Finding> {
             Code::StillBilled,
             format!("an image is removed, but not its snapshot {ids}"),
         )
-        .remedy("delete that with `aws ec2 delete-snapshot`, and run the command again")
+        .remedy("delete the snapshot with `aws ec2 delete-snapshot`, and run the command again")
     })
 }
 

@@ -54,7 +54,7 @@ impl<'a> Build<'a> {
         }
         let Some(pool_settings) = self.desired.launch_settings.get(node.pool()) else {
             // In a dry run, `desired` has said why there is none.
-            let finding = Finding::error(Code::CloudFailed, "its instance ended during this run");
+            let finding = Finding::error(Code::CloudFailed, "the node's instance ended during this run");
             return if self.work.is_dry() {
                 Ok(())
             } else {
@@ -112,11 +112,11 @@ impl<'a> Build<'a> {
         *tried += 1;
         (!is_capacity || *tried >= node.machine.instance_type.len() * self.desired.places.choices(node).len()).then(|| {
             let code = if is_capacity { Code::NoCapacity } else { Code::CloudFailed };
-            Finding::error(code, "AWS ended its instance as it started")
+            Finding::error(code, "AWS ended the node's instance while it was starting")
                 .log(reason.and_then(|reason| reason.message()).unwrap_or_default())
                 .remedy(match node.is_spot() {
-                    true => "run the command again; if it recurs, give EC2's spot role a grant for the account's default EBS key",
-                    false => "run the command again; if it recurs, check that you may use the account's default EBS key",
+                    true => "run the command again; if this happens again, give EC2's spot role a grant for the account's default EBS key",
+                    false => "run the command again; if this happens again, check that you may use the account's default EBS key",
                 })
         })
     }
@@ -208,7 +208,7 @@ impl<'a> Build<'a> {
                 Code::Unsuitable,
                 "`admin_keys` do not fit in EC2's 16 KiB of user-data",
             );
-            return Err(finding.remedy("list fewer, or use ed25519 keys, which are short").into());
+            return Err(finding.remedy("list fewer keys, or use ed25519 keys, which are short").into());
         }
         let address = self.work.memory().addresses.get(&node.name).copied();
         let prepared =

@@ -186,7 +186,7 @@ impl Build<'_> {
                     if !self.work.is_dry() =>
                 {
                     let why = made.failure_details().and_then(|it| it.message());
-                    let remedy = "check the bucket's name and policy; to try afresh, run `up` once without the link";
+                    let remedy = "check the bucket's name and policy; to start again, run `up` once without the link";
                     return failed(
                         format!("the link of {path} to {} does not work", link.url),
                         why,

@@ -68,7 +68,7 @@ impl Build<'_> {
                 *tried += 1;
                 if *tried == node.machine.instance_type.len() {
                     let mut finding = Finding::from(error).on(&node.name);
-                    finding.message += &format!("; it stays a {old}");
+                    finding.message += &format!("; the instance stays a {old}");
                     memory.not_resized = Some(finding);
                 }
                 Ok(())

@@ -252,11 +252,11 @@ impl Removal<'_> {
                 holder.filter(|id| existing.instances.iter().all(|ours| ours.id() != *id))
             {
                 let message = format!(
-                    "{} is attached to {stranger}, which is not of this cluster",
+                    "{} is attached to {stranger}, which is not part of this cluster",
                     volume.id()
                 );
                 return Err(Finding::error(Code::Unsuitable, message)
-                    .remedy("detach it first")
+                    .remedy("detach the volume first")
                     .into());
             }
             let change = change(

@@ -94,7 +94,7 @@ fn choose_one(
         }
         let finding = Finding::error(
             Code::NoAddress,
-            format!("`address` is {address}, which it does not have"),
+            format!("`address` is {address}, which this host does not have"),
         );
         return Err(finding.remedy(format!("use one of {}, or remove `address`", join(own, ", "))));
     }
@@ -111,7 +111,7 @@ fn choose_one(
     // Reversed, so that the first of equals wins.
     let best = candidates.filter(|address| is_unique(address.ip)).rev().max_by_key(merit);
     best.map(|address| address.ip).ok_or_else(|| {
-        Finding::error(Code::NoAddress, "it has no IPv4 address of its own")
-            .remedy("give it one; for a cluster of one machine, `address: 127.0.0.1` will do")
+        Finding::error(Code::NoAddress, "this host has no IPv4 address of its own")
+            .remedy("give the host an IPv4 address; for a cluster of one machine, `address: 127.0.0.1` is enough")
     })
 }

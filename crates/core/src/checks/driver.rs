@@ -39,8 +39,8 @@ pub(super) fn choose(
     }
     if driver.from_run_file {
         return Err(refusal(
-            "its NVIDIA driver came from a .run file, and does not work",
-            "there, run `sudo nvidia-uninstall` and reboot; then run this again",
+            "this host's NVIDIA driver came from a .run file, and does not work",
+            "on that host, run `sudo nvidia-uninstall` and reboot; then run this command again",
         ));
     }
     if facts.gpus.has_driver_tools && !driver.is_unfinished {
@@ -48,8 +48,8 @@ pub(super) fn choose(
     }
     if driver.has_nvidia_repository {
         return Err(refusal(
-            "apt has NVIDIA's own repository there, whose drivers clash with the system's",
-            "install the driver from that repository by hand; or take it out of /etc/apt/sources.list.d",
+            "apt on this host uses NVIDIA's own repository, whose drivers conflict with the system's drivers",
+            "install the driver from that repository by hand; or take the repository out of /etc/apt/sources.list.d",
         ));
     }
     let needs = needs(driver, cards)?;
@@ -69,9 +69,9 @@ pub(super) fn choose(
             }
         };
         return Err(refusal(
-            "Secure Boot is on, so its kernel would refuse the module that DKMS builds",
+            "Secure Boot is on, so the kernel would refuse the module that DKMS builds",
             &format!(
-                "there, run {enrol}; reboot, and choose \"Enroll MOK\" on its screen. Or turn Secure Boot off"
+                "on that host, run {enrol}; reboot, and choose \"Enroll MOK\" on its screen. Or turn Secure Boot off"
             ),
         ));
     }
@@ -89,7 +89,7 @@ fn needs(driver: &DriverFacts, cards: &[PciAddress]) -> Result<Needs> {
     let without = |card: &PciAddress, message: String| {
         Err(refusal(
             &message,
-            &format!("go without that card, with `gpus: {{ exclude: [\"{card}\"] }}`"),
+            &format!("leave that card out, with `gpus: {{ exclude: [\"{card}\"] }}`"),
         ))
     };
     match (find(|id| id < MAXWELL), find(|id| id < TURING), find(|id| id >= BLACKWELL)) {
@@ -97,7 +97,7 @@ fn needs(driver: &DriverFacts, cards: &[PciAddress]) -> Result<Needs> {
             without(card, format!("the card at {card} is too old for the system's NVIDIA drivers"))
         }
         (_, Some(old), Some(new)) => {
-            without(old, format!("no NVIDIA driver takes both the card at {old} and that at {new}"))
+            without(old, format!("no NVIDIA driver supports both the card at {old} and the card at {new}"))
         }
         (_, old, new) => Ok(Needs { closed_modules: old.is_some(), open_modules: new.is_some() }),
     }
@@ -106,7 +106,7 @@ fn needs(driver: &DriverFacts, cards: &[PciAddress]) -> Result<Needs> {
 fn for_debian(driver: &DriverFacts, needs: Needs) -> Result<Vec<String>> {
     if needs.open_modules {
         return Err(refusal(
-            "Debian's NVIDIA drivers are too old for its card, which needs branch 570 or later",
+            "Debian's NVIDIA drivers are too old for this host's card, which needs branch 570 or later",
             "install the open driver from NVIDIA's own repository by hand, or use Ubuntu 24.04",
         ));
     }
@@ -174,8 +174,8 @@ fn for_ubuntu(driver: &DriverFacts, needs: Needs) -> Result<Vec<String>> {
     }
     let ((is_prebuilt, ..), mut names) = choices.into_iter().max().ok_or_else(|| {
         refusal(
-            "apt offers no NVIDIA driver for its cards",
-            "there, run `sudo add-apt-repository restricted` and `sudo apt-get update`; or install the driver by hand",
+            "apt offers no NVIDIA driver for this host's cards",
+            "on that host, run `sudo add-apt-repository restricted` and `sudo apt-get update`; or install the driver by hand",
         )
     })?;
     if !is_prebuilt {
@@ -230,7 +230,7 @@ mod tests {
         assert_eq!(modules(&["2b85"]), "linux-modules-nvidia-590-server-open-generic");
         assert_eq!(modules(&["1b06", "2206"]), "linux-modules-nvidia-580-server-generic");
         assert!(outcome(&["128b"], &[]).contains("too old"));
-        assert!(outcome(&["1b06", "2b85"], &[]).contains("takes both"));
+        assert!(outcome(&["1b06", "2b85"], &[]).contains("supports both"));
         assert!(outcome(&["2b85"], &DEBIAN).contains("570"));
     }
 

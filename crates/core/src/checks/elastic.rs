@@ -166,7 +166,7 @@ pub(super) fn shortfall(node: &Node, facts: &Facts, cards: usize) -> Option<Find
         ("GPUs", cards as u64, node.gpus.len() as u64),
     ];
     let (part, has, needs) = parts.into_iter().find(|(_, has, needs)| has < needs)?;
-    let message = format!("it has {has} {part}, and its instance type promises {needs}");
+    let message = format!("this node has {has} {part}, but its instance type promises {needs}");
     let remedy = "for GPUs, use an `ami` with NVIDIA's driver, or leave `ami` out";
     Some(Finding::error(Code::LessHardware, message).remedy(remedy))
 }

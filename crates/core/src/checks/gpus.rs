@@ -81,15 +81,15 @@ pub(super) fn select(
 pub(super) fn no_driver(facts: &GpuFacts, dead: &[PciAddress]) -> Option<Finding> {
     dead.first()?;
     let cure = if !facts.has_driver_tools {
-        "install the driver, as `ssh.gpu_driver: install` does"
+        "install the driver, for example with `ssh.gpu_driver: install`"
     } else if facts.error_lines.contains("version mismatch") {
-        "reboot it, as with `cluster node reboot`: the driver was updated while the old one was loaded"
+        "reboot the host, for example with `cluster node reboot`: the driver was updated while the old one was loaded"
     } else {
-        "make `nvidia-smi` list every card (try a power cycle, and look at Secure Boot)"
+        "make `nvidia-smi` list every card (turn the host off and on, and check Secure Boot)"
     };
     let listed = join(dead.iter().map(|address| format!("\"{address}\"")), ", ");
     let message = format!("no working NVIDIA driver for the card at {}", join(dead, " and "));
-    let remedy = format!("{cure}; or go without, with `gpus: {{ exclude: [{listed}] }}`");
+    let remedy = format!("{cure}; or leave the card out, with `gpus: {{ exclude: [{listed}] }}`");
     Some(Finding::error(Code::GpuDriver, message).log(&facts.error_lines).remedy(remedy))
 }
 
@@ -97,9 +97,9 @@ fn missing(gone: &[&Gpu]) -> Finding {
     let cards =
         join(gone.iter().map(|gpu| format!("the {} at {}", gpu.kind, gpu.address)), " and ");
     let uuids = join(gone.iter().map(|gpu| &gpu.uuid), ", ");
-    Finding::error(Code::GpuMissing, format!("it has fewer GPUs than before: {cards} is gone"))
+    Finding::error(Code::GpuMissing, format!("this host has fewer GPUs than before: {cards} is gone"))
         .remedy(format!(
-            "try a power cycle; if it was taken out, run once with `gpus: {{ exclude: [{uuids}] }}`"
+            "turn the host off and on; if the card was taken out, run `cluster up` once with `gpus: {{ exclude: [{uuids}] }}`"
         ))
 }
 

@@ -67,26 +67,26 @@ pub(super) fn measure(
         return hardware;
     }
     if reserved_memory.mib().saturating_add(cpus.total()) > memory.mib() {
-        let message = format!("`reserved_memory` is {reserved_memory}, and it has only {memory}");
-        found.push(Finding::error(Code::ReservedTooMuch, message).remedy("reserve less"));
+        let message = format!("`reserved_memory` is {reserved_memory}, but this host has only {memory}");
+        found.push(Finding::error(Code::ReservedTooMuch, message).remedy("lower `reserved_memory`"));
     }
     if u64::from(host.reserved_cores) >= cpus.cores() {
         let message = format!(
-            "`reserved_cores` is {}, and it has only {}",
+            "`reserved_cores` is {}, but this host has only {}",
             host.reserved_cores,
             cpus.cores()
         );
-        found.push(Finding::error(Code::ReservedTooMuch, message).remedy("reserve fewer"));
+        found.push(Finding::error(Code::ReservedTooMuch, message).remedy("lower `reserved_cores`"));
     }
     if cpus.total() < facts.online_cpus.into() {
-        let message = format!("Slurm uses {} of its {} CPUs", cpus.total(), facts.online_cpus);
+        let message = format!("Slurm uses {} of this host's {} CPUs", cpus.total(), facts.online_cpus);
         found.push(match facts.all_cpus.filter(|_| !efficiency_cores) {
             Some(all) => Finding::info(Code::CpusLeftOut, message + "; it leaves out efficiency cores")
                 .remedy(format!(
                     "for {} cores with one thread each, add `SlurmdParameters: allow_ecores` to `slurm.settings`",
                     all.cores()
                 )),
-            None => Finding::info(Code::CpusLeftOut, message + ", since not all of its cores are alike"),
+            None => Finding::info(Code::CpusLeftOut, message + ", since not all of the cores are alike"),
         });
     }
     let recorded_gpus = recorded.map(|node| node.gpus.as_slice()).unwrap_or_default();

@@ -113,14 +113,14 @@ impl<'a> Relation<'a> {
                 return Some(cloned_controller(node));
             }
             (_, Some(node)) => format!(
-                "it is another machine than the `{name}` at {}, and takes its place",
+                "this host is another machine than the `{name}` at {}, and takes that node's place",
                 node.address
             ),
             (Self::Clone(node), _) => {
-                format!("it is a clone of `{}`, and becomes a node of its own", node.name)
+                format!("this host is a clone of `{}`, and becomes a node of its own", node.name)
             }
             (Self::Reinstalled(node), _) => {
-                format!("`{}` has been reinstalled, and is set up anew", node.name)
+                format!("`{}` has been reinstalled, and is set up again", node.name)
             }
             (Self::Same(_) | Self::Unrelated, _) => return None,
         };
@@ -135,11 +135,11 @@ fn has_address(facts: &Facts, address: Ipv4Addr) -> bool {
 /// Two controllers would fight over the nodes.
 pub(crate) fn cloned_controller(original: &Node) -> Finding {
     let message = format!(
-        "it has a copy of the disk of the controller `{}` at {}",
+        "this host has a copy of the disk of the controller `{}` at {}",
         original.name, original.address
     );
     Finding::error(Code::WrongMachine, message)
-        .remedy("if that machine is gone for good, `cluster up --adopt` makes this one the controller; otherwise reinstall this one")
+        .remedy("if that controller will never come back, `cluster up --adopt` makes this host the controller; otherwise reinstall this host")
 }
 
 /// The refusal to begin a new cluster on a blank controller, when the nodes belong to one of that name.
@@ -161,8 +161,9 @@ pub(super) fn lost_controller(reference: &Reference, hosts: &[ProbedHost]) -> Op
     // A cluster whose controller is among the hosts has not lost it.
     let (_, owner) = owners.first().filter(|_| owners.iter().all(|(_, it)| !it.is_controller))?;
     let nodes = hostlist::fold(owners.iter().map(|(label, _)| label));
-    let message = format!("it has no record, but the cluster `{}` is still on {nodes}", owner.name);
-    let remedy = "if the controller was lost, `cluster restore` brings the cluster back from a backup. With no backup, \
-        `cluster up --adopt` goes on from the nodes: people keep their uids, and the queue and the history are lost";
+    let message = format!("this host has no record of a cluster, but the cluster `{}` is still on {nodes}", owner.name);
+    let remedy = "if the controller was lost, `cluster restore` brings the cluster back from a backup. With no backup, `cluster \
+        up --adopt` rebuilds the cluster from the nodes: people keep their uids, but the queue and the history are \
+        lost";
     Some(Finding::error(Code::LostController, message).remedy(remedy).on(blank.host.label()))
 }

@@ -55,8 +55,8 @@ fn choose_first(
     if let Some(id) = spec.ids.of(account) {
         let before = found.len();
         found.extend(owners(id).map(|(host, owner)| {
-            Finding::error(Code::IdCollision, format!("`ids.{account}` is {id}, which {owner} has"))
-                .remedy(format!("remove `ids.{account}` to have a free id chosen"))
+            Finding::error(Code::IdCollision, format!("`ids.{account}` is {id}, but {owner} already has that id"))
+                .remedy(format!("remove `ids.{account}` and `cluster` chooses a free id"))
                 .on(host)
         }));
         return (found.len() == before).then_some(id);
@@ -77,7 +77,7 @@ fn choose_first(
                 Code::IdCollision,
                 format!("no id for `{account}` is free on every host"),
             )
-            .remedy(format!("name one in `ids.{account}`")),
+            .remedy(format!("name an id in `ids.{account}`")),
         ),
     }
     chosen
@@ -91,9 +91,9 @@ pub(super) fn check(ids: ServiceIds, facts: &Facts, found: &mut Vec<Finding>) {
             let message = format!("{owner} has {id}, the id of `{account}` in this cluster");
             found.push(match account {
                 ServiceAccount::Munge => Finding::warning(Code::IdCollision, message)
-                    .remedy("none is needed: munge works with another id on this host"),
+                    .remedy("you need to do nothing: munge works with another id on this host"),
                 ServiceAccount::Slurm => Finding::error(Code::IdCollision, message)
-                    .remedy("give that account another id; Slurm needs the same one on every node"),
+                    .remedy("give that account another id; Slurm needs the same id on every node"),
             });
         } else if let Some(old) = facts.accounts.uid_of(account).filter(|old| *old != id.0) {
             found.push(renumbering(facts, account, old, id));
@@ -107,15 +107,15 @@ fn renumbering(facts: &Facts, account: ServiceAccount, old: u32, id: AccountId) 
     if !facts.accounts.is_local(account) {
         Finding::error(
             Code::AccountInUse,
-            format!("{change}, but it comes from a directory service"),
+            format!("{change}, but the account comes from a directory service"),
         )
         .remedy(pin)
     } else if let Some(process) = facts.accounts.foreign_process(account) {
-        Finding::error(Code::AccountInUse, format!("{change}, but it is running `{process}`"))
-            .remedy(format!("end its processes, or {pin}"))
+        Finding::error(Code::AccountInUse, format!("{change}, but the account is running `{process}`"))
+            .remedy(format!("end the account's processes, or {pin}"))
     } else {
         let message =
-            format!("{change}; its files in its home and in {account}'s directories follow");
+            format!("{change}; its files in its home and in {account}'s directories get the new uid too");
         Finding::info(Code::AccountRenumbered, message)
     }
 }

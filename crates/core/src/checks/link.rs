@@ -42,10 +42,10 @@ pub(super) fn check(
     }
     findings.extend(reference.controller.into_iter().flat_map(|it| unfit_controller(spec, it)));
     if spec.users.directory == UserDirectory::Files && spec.users.accounts.is_empty() {
-        let message = "cloud nodes have only the people that the config lists, and it lists none";
+        let message = "cloud nodes have only the people that the config lists, and the config lists none";
         let finding = Finding::warning(Code::MissingKey, message).about(spec, "backend");
         findings.push(
-            finding.remedy("list them under `users.accounts`; each keeps the uid that they have"),
+            finding.remedy("list the people under `users.accounts`; everyone keeps their present uid"),
         );
     }
     findings
@@ -81,7 +81,7 @@ fn overlap(cloud: Ipv4Net, facts: &Facts) -> Option<Finding> {
         (&worst, if is_certain(&worst) { Level::Error } else { Level::Warning });
     let place = if interface.is_empty() { String::new() } else { format!(" on {interface}") };
     let message = format!(
-        "the cloud's network {cloud} overlaps its {network}{place}, and would hide what is there"
+        "the cloud's network {cloud} overlaps this host's {network}{place}, and would make the machines there unreachable"
     );
     Some(Finding::new(level, Code::NetworkOverlap, message))
 }
@@ -106,8 +106,8 @@ fn unfit_controller(spec: &Spec, controller: &Facts) -> Vec<Finding> {
         Finding::error(Code::SlurmVersion, message).about(spec, "aws.groups").remedy(remedy)
     });
     let keyless = controller.sshd.as_ref().and_then(|it| it.stewards_key()).is_none().then(|| {
-        let message = "the controller has no ed25519 host key, with which it would log in to the cloud's machines";
-        Finding::error(Code::SshSettings, message).remedy("there, run `sudo ssh-keygen -A`")
+        let message = "the controller has no ed25519 host key, which it needs to log in to the cloud's machines";
+        Finding::error(Code::SshSettings, message).remedy("on the controller, run `sudo ssh-keygen -A`")
     });
     too_old.into_iter().chain(keyless).collect()
 }

@@ -211,7 +211,7 @@ pub(crate) fn assess(
     nodes.extend(elastic_nodes.nodes);
     nodes.sort_by_cached_key(sort_key);
     if controller.is_some() && !nodes.iter().any(|node| node.has(Role::Compute)) {
-        findings.push(Finding::error(Code::NoComputeNode, "no host is fit to run jobs"));
+        findings.push(Finding::error(Code::NoComputeNode, "no host is able to run jobs"));
         blocked = true;
     }
     let is_other = |name: &NodeName| {
@@ -236,7 +236,7 @@ pub(crate) fn assess(
     findings.extend(in_hooks.filter(|name| !partitions.contains_key(*name)).map(|name| {
         Finding::warning(
             Code::UndefinedPartition,
-            format!("a hook is for the partition `{name}`, and there is none"),
+            format!("a hook is for the partition `{name}`, but there is no such partition"),
         )
     }));
     let mut admin = inventory.admin.clone();
@@ -384,7 +384,7 @@ fn renamed_cluster(spec: &Spec, record: Recorded) -> Option<Finding> {
         let message =
             format!("the controller runs the cluster `{}`, not `{}`", record.spec.name, spec.name);
         let remedy =
-            format!("write `name: {}`; to rename it, run `cluster down` first", record.spec.name);
+            format!("write `name: {}`; to rename the cluster, run `cluster down` first", record.spec.name);
         Finding::error(Code::RefusedChange, message).remedy(remedy)
     })
 }
@@ -450,7 +450,7 @@ impl Unique {
             return Some(finding.remedy("list each machine once; it can have several `roles`"));
         }
         let name_problem = match name {
-            None => Some(format!("its host name `{}` can't be a node name", facts.hostname)),
+            None => Some(format!("the host name `{}` can't be a node name", facts.hostname)),
             Some(name) => {
                 taken(format!("name {name}")).map(|other| format!("{other} is named `{name}` too"))
             }
@@ -462,6 +462,6 @@ impl Unique {
         let other = taken(format!("address {address}"))?;
         let finding =
             Finding::error(Code::NoAddress, format!("{other} has the address {address} too"));
-        Some(finding.remedy("set `address` to one at which the other nodes reach this host"))
+        Some(finding.remedy("set `address` to an address at which the other nodes reach this host"))
     }
 }

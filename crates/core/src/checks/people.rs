@@ -13,7 +13,7 @@ use crate::{
     spec::{AccountName, Role, Spec, UserDirectory},
 };
 
-const ALIGN: &str = "see `cluster users align --dry-run`, then run it without `--dry-run`";
+const ALIGN: &str = "preview the fix with `cluster users align --dry-run`, then run that command without `--dry-run`";
 
 pub(super) struct PeopleChecks {
     pub(super) roster: Roster,
@@ -46,7 +46,7 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
             person.uid.zip(ledger.uids.get(name)).filter(|(new, old)| new != *old)
         {
             let finding =
-                Finding::error(Code::RefusedChange, format!("`{name}` has uid {old}, not {new}"));
+                Finding::error(Code::RefusedChange, format!("`{name}` has uid {old}, not {new} as the config says"));
             findings.push(
                 finding.remedy(format!("remove `uid`; or, to renumber a local account, {ALIGN}")),
             );
@@ -61,7 +61,7 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
     findings.extend(homes(spec, &roster, &hosts));
     if users.outside().is_some() && spec.has_limits() {
         let message =
-            "with `limits`, only those of your directory who are in `users.accounts` can run jobs";
+            "with `limits`, people from your directory service can run jobs only if they are also in `users.accounts`";
         findings.push(Finding::info(Code::LoginRestricted, message));
     }
     PeopleChecks { roster, findings, errors }
@@ -77,10 +77,10 @@ fn explanation(
 ) -> String {
     match hosts.iter().any(|found| found.uid != uid.0) {
         true => format!(
-            "{}. Jobs would run as someone else; it should be {uid}",
+            "{}. Jobs would run as someone else. The uid of `{name}` should become {uid} on every host",
             accounts.describe(Kind::User, name)
         ),
-        false => format!("{}. It should be {gid}", accounts.describe(Kind::Group, name)),
+        false => format!("{}. The gid of `{name}` should become {gid} on every host", accounts.describe(Kind::Group, name)),
     }
 }
 
@@ -95,9 +95,9 @@ pub(crate) fn reused_uids(spec: &Spec, ledger: &Ledger) -> Vec<Finding> {
             None => ledger.retired.contains(&uid).then(|| "someone".to_owned())?,
         };
         let message =
-            format!("`{name}` can't have uid {uid}: it was given to {holder}, and may own files");
+            format!("`{name}` can't have uid {uid}: that uid was given to {holder}, who may still own files");
         Some(
-            Finding::error(Code::IdCollision, message).remedy("leave `uid` out, or choose another"),
+            Finding::error(Code::IdCollision, message).remedy("leave `uid` out, or choose another uid"),
         )
     });
     reused.collect()
@@ -116,10 +116,10 @@ fn obstacles(
             accounts.holders(kind, id.0).iter().filter(|probed| probed.name != name.as_str())
         {
             let message = format!(
-                "`{}` has {kind} {id} here, which is `{name}`'s in this cluster",
+                "`{}` has {kind} {id} here, but that {kind} belongs to `{name}` in this cluster",
                 other.name
             );
-            let remedy = if other.movable { ALIGN } else { "give one of the two another id" };
+            let remedy = if other.movable { ALIGN } else { "give one of the two accounts another id" };
             found.insert(other.host, Finding::error(Code::UidMismatch, message).remedy(remedy));
         }
     }
@@ -128,7 +128,7 @@ fn obstacles(
     for group in accounts.named(Kind::Group, name).iter().filter(|group| is_absent(group.host)) {
         if let Some(gid) = chosen_ids.of(Kind::Group, name).filter(|gid| gid.0 != group.id) {
             let message = format!("the group `{name}` has gid {} here, not {gid}", group.id);
-            let remedy = format!("there, run `groupmod --gid {gid} {name}` and `chgrp` its files");
+            let remedy = format!("on that host, run `groupmod --gid {gid} {name}`, then `chgrp` the group's files");
             found.insert(group.host, Finding::error(Code::UidMismatch, message).remedy(remedy));
         }
     }
@@ -138,7 +138,7 @@ fn obstacles(
             let remedy = match probed.movable {
                 true => ALIGN,
                 false => {
-                    "here that is a system's or a directory's account: set `uid`, or use another name"
+                    "on this host, the account belongs to the system or to a directory service: set `uid`, or use another name"
                 }
             };
             found.insert(probed.host, Finding::error(Code::UidMismatch, &message).remedy(remedy));
@@ -161,7 +161,7 @@ fn differing_groups(spec: &Spec, accounts: &AccountsOnHosts) -> Vec<Finding> {
             Code::UidMismatch,
             format!("the group {}", accounts.describe(Kind::Group, name)),
         )
-        .remedy("if it owns shared files, give it one gid with `groupmod` and `chgrp`")
+        .remedy("if the group owns shared files, give it the same gid on every host with `groupmod` and `chgrp`")
     };
     groups.into_iter().filter(differs).map(finding).collect()
 }
@@ -204,7 +204,7 @@ fn homes(spec: &Spec, roster: &Roster, hosts: &[ProbedHost]) -> Vec<Finding> {
     if !kept.is_empty() {
         let message =
             format!("these homes are not moved to {}: {}", spec.homes(), join(kept, ", "));
-        let remedy = "to move one, copy its files, then set that person's `home`";
+        let remedy = "to move a home, copy its files, then set that person's `home`";
         findings.push(Finding::info(Code::HomeKept, message).remedy(remedy));
     }
     findings
@@ -225,11 +225,11 @@ pub(super) fn check(
     {
         let why = format!("you log in here as `{login}`");
         found.push(match users.accounts.contains_key(&admin.name) {
-            true => Finding::error(Code::AdminLockout, format!("{why}, so it can't be locked"))
+            true => Finding::error(Code::AdminLockout, format!("{why}, so that account can't be locked"))
                 .remedy("log in as another admin"),
             false => Finding::info(
                 Code::AdminLockout,
-                format!("{why}, so it is not locked for leaving the config"),
+                format!("{why}, so that account is not locked, although it has left the config"),
             ),
         });
     }
@@ -254,7 +254,7 @@ pub(super) fn check(
         (is_server && facts.traits.other_slapd).then_some("slapd serves another directory here")
     };
     found.extend(in_use.map(|what| {
-        Finding::error(Code::ExistingDirectory, format!("{what}, and is left alone"))
+        Finding::error(Code::ExistingDirectory, format!("{what}, and `cluster` leaves it alone"))
             .remedy("to go on using it, leave `users.directory` out")
     }));
     let has_people = roster.unlocked().next().is_some() || users.outside().is_some();
@@ -267,7 +267,7 @@ pub(super) fn check(
         Some(_) => facts.traits.sshd_allow_list.then_some("sshd has `AllowUsers` or `AllowGroups`"),
     };
     found.extend(limit.filter(|_| has_people).map(|limit| {
-        Finding::warning(Code::LoginRestricted, format!("{limit}, so people may not get in"))
-            .remedy("see /etc/ssh/sshd_config there")
+        Finding::warning(Code::LoginRestricted, format!("{limit}, so people may be unable to log in"))
+            .remedy("see /etc/ssh/sshd_config on that host")
     }));
 }

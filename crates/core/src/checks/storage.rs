@@ -21,7 +21,7 @@ pub(super) fn check(spec: &Spec, host: &Host, facts: &Facts, found: &mut Vec<Fin
         found.extend(match obstacle {
             Some(Obstacle::NoDirectory) => Some(
                 Finding::error(Code::MountHidesFiles, format!("{path} is a link or a file"))
-                    .remedy("share the real directory, or move this away"),
+                    .remedy("share the real directory, or move the link or file away"),
             ),
             _ if is_own_directory && !facts.keeps_on_data_disk(path) => None,
             Some(Obstacle::OtherMount) => Some(
@@ -43,7 +43,7 @@ pub(super) fn check(spec: &Spec, host: &Host, facts: &Facts, found: &mut Vec<Fin
         found.extend(match contents {
             Contents::Missing => Some(
                 Finding::error(Code::DiskMissing, format!("{disk} is not there"))
-                    .remedy("`lsblk -do NAME,SERIAL,SIZE` there shows the disks"),
+                    .remedy("`lsblk -do NAME,SERIAL,SIZE` on that host shows the disks"),
             ),
             Contents::Unusable(why) => Some(
                 Finding::error(Code::DiskNotBlank, format!("{disk} {why}, and is left alone"))

@@ -57,8 +57,8 @@ fn other_owner(
     let adopts = reference.spec.scope.adopt;
     if let Some(path) = &facts.other_slurm {
         let message =
-            format!("{path} is a Slurm that does not come from apt, and would hide apt's");
-        return Some(Finding::error(Code::ExistingSlurm, message).remedy("uninstall it first"));
+            format!("{path} is a Slurm that does not come from apt, and would hide the Slurm from apt");
+        return Some(Finding::error(Code::ExistingSlurm, message).remedy("uninstall that Slurm first"));
     }
     match owner {
         // With no controller to ask, nobody knows which cluster this is meant to be.
@@ -73,11 +73,11 @@ fn other_owner(
                 _ if adopts => return None,
                 (_, true) => (
                     format!("this is a node of the cluster `{name}`, but not its controller"),
-                    format!("to make it that, use `cluster restore`; to take it out, {down}"),
+                    format!("to make this node the controller, use `cluster restore`; to take it out of that cluster, run {down}"),
                 ),
                 _ => (
                     format!("this host belongs to another cluster, named `{name}`"),
-                    format!("take it over with `--adopt`, or take it out with {down}"),
+                    format!("take the host over with `--adopt`, or take it out of that cluster with {down}"),
                 ),
             };
             Some(Finding::error(Code::ForeignCluster, message).remedy(remedy))
@@ -93,16 +93,16 @@ fn other_owner(
 pub(crate) fn may_suspend() -> Finding {
     Finding::warning(
         Code::MaySuspend,
-        "it is a desktop that may suspend when idle, even while jobs run",
+        "this host is a desktop that may suspend when idle, even while jobs run",
     )
-    .remedy("there, run `sudo systemctl mask sleep.target suspend.target`")
+    .remedy("on that host, run `sudo systemctl mask sleep.target suspend.target`")
 }
 
 fn unused_gpus(host: &Host, facts: &Facts) -> Option<Finding> {
     (!facts.gpus.cards.is_empty() && !host.roles.contains(&Role::Compute)).then(|| {
         let remedy = match host.instance {
             Some(_) => "choose an `instance_type` without GPUs, which costs less",
-            None => "add `compute` to its `roles`",
+            None => "add `compute` to the controller's `roles`",
         };
         let message = "the controller has GPUs, and no job can use them";
         Finding::warning(Code::GpusUnused, message).remedy(remedy)
@@ -113,7 +113,7 @@ fn mysql_in_the_way(Reference { spec, .. }: &Reference, facts: &Facts) -> Option
     let has_own_database = spec.accounting.is_some() && spec.database_server().is_none();
     (has_own_database && !facts.mysql_packages.is_empty()).then(|| {
         let packages = join(&facts.mysql_packages, ", ");
-        let message = format!("`accounting` needs MariaDB, and apt would remove MySQL for it ({packages})");
+        let message = format!("`accounting` needs MariaDB, and apt would remove MySQL to install it ({packages})");
         Finding::error(Code::PackageConflict, message).about(spec, "accounting").remedy(
             "keep the history in a MySQL server: make a user there, and write `accounting: { database: \
              { host: localhost, user: NAME, password: { env: VARIABLE }, tls: false } }`; or remove MySQL yourself",
@@ -139,17 +139,17 @@ fn slurm_version(controller: &Facts, facts: &Facts) -> Option<Finding> {
     let finding = if theirs.accepts(ours) {
         Finding::warning(
             Code::SlurmVersion,
-            format!("it has Slurm {ours} and the controller {theirs}"),
+            format!("this host has Slurm {ours}, and the controller has {theirs}"),
         )
     } else {
         Finding::error(
             Code::SlurmVersion,
-            format!("its Slurm {ours} can't talk to the controller's {theirs}"),
+            format!("this host's Slurm {ours} can't talk to the controller's {theirs}"),
         )
     };
     Some(
         finding
-            .remedy(format!("run the controller's system, {}, on every host", controller.os_name)),
+            .remedy(format!("run the controller's operating system, {}, on every host", controller.os_name)),
     )
 }
 
@@ -157,7 +157,7 @@ pub(crate) fn clock(controller: &Facts, facts: &Facts) -> Option<Finding> {
     let skew = facts.clock_ahead.abs_diff(controller.clock_ahead);
     let side = if facts.clock_ahead > controller.clock_ahead { "ahead of" } else { "behind" };
     let message =
-        format!("its clock is {skew} s {side} the controller's; munge needs them to agree");
+        format!("this host's clock is {skew} s {side} the controller's; munge needs the clocks to agree");
     let finding = match skew {
         0..NOTABLE_CLOCK_SKEW => return None,
         NOTABLE_CLOCK_SKEW..MAX_CLOCK_SKEW => Finding::warning(Code::ClockSkew, message),

@@ -82,7 +82,7 @@ impl History {
     pub(crate) fn refusal(&self, controller: Version) -> Option<Finding> {
         let release = self.release().filter(|release| *release > controller)?;
         let message = format!(
-            "Slurm {release} has used the accounting database, and the controller has {controller}"
+            "Slurm {release} has used the accounting database, and the controller has the older Slurm {controller}"
         );
         Some(
             Finding::error(Code::DatabaseFailed, message)

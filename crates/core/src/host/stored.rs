@@ -49,7 +49,7 @@ pub(crate) fn parse<T: Stored + DeserializeOwned>(text: &str) -> Result<T> {
     if format > T::FORMAT.into() {
         let (name, newest) = (T::NAME, T::FORMAT);
         return Err(newer(format!(
-            "the {name} has format {format}, and this program knows up to {newest}"
+            "the {name} has format {format}, but this program knows only formats up to {newest}"
         )));
     }
     let value = T::deserialize(&file).map_err(|it| damaged(&it.to_string()))?;

@@ -281,7 +281,7 @@ impl Inventory {
     /// The warning that goes with [`Self::leave_cloud_out`].
     pub(crate) fn left_out_warning(&self) -> Option<Finding> {
         let cause = self.cloud_failure.clone()?;
-        let message = format!("only the lab is dealt with, and not the cloud: {}", cause.message);
+        let message = format!("this run handles only the lab, and leaves out the cloud: {}", cause.message);
         Some(Finding { level: Level::Warning, code: Code::CloudLeftOut, message, ..cause })
     }
 
@@ -309,6 +309,6 @@ impl Listing {
 
 /// The refusal of a share that would come from elsewhere.
 pub fn moved_share(path: &HostPath) -> Finding {
-    Finding::error(Code::RefusedChange, format!("{path} would come from another place than now"))
-        .remedy("no data is moved for you: take the share out, run `cluster up`, then add it anew")
+    Finding::error(Code::RefusedChange, format!("the config changes where the share {path} comes from"))
+        .remedy("no data is moved for you: take the share out of the config, run `cluster up`, then add the share again")
 }

@@ -1,41 +1,41 @@
 //! Why Slurm takes a node out of service, in plain words.
 
-const UP: &str = "run `cluster up`, which looks at it afresh";
+const UP: &str = "run `cluster up`, which checks the node again";
 const RESUME: &str = "then run `cluster node resume`";
 
 /// The start of the reason, what it means, what to do, and whether a `node resume` must follow.
 const REASONS: [(&str, &str, &str, bool); 21] = [
-    ("Low RealMemory", "it registered with less memory than slurm.conf says", UP, false),
-    ("Low socket", "it registered with fewer CPUs than slurm.conf says", UP, false),
-    ("Low CPUs", "it registered with fewer CPUs than slurm.conf says", UP, false),
-    ("Low TmpDisk", "its /tmp is smaller than slurm.conf says", "make /tmp larger", true),
-    ("gres/", "it registered with other GPUs than slurm.conf says", UP, false),
-    ("Count changed", "its GPUs changed while jobs had them", UP, false),
+    ("Low RealMemory", "the node registered with less memory than slurm.conf says", UP, false),
+    ("Low socket", "the node registered with fewer CPUs than slurm.conf says", UP, false),
+    ("Low CPUs", "the node registered with fewer CPUs than slurm.conf says", UP, false),
+    ("Low TmpDisk", "the node's /tmp is smaller than slurm.conf says", "make /tmp larger", true),
+    ("gres/", "the node registered with other GPUs than slurm.conf says", UP, false),
+    ("Count changed", "the node's GPUs changed while jobs were using them", UP, false),
     ("Not responding", "slurmd did not answer for too long", UP, false),
-    ("Node unexpectedly rebooted", "it rebooted without a word to Slurm", UP, false),
+    ("Node unexpectedly rebooted", "the node rebooted, and Slurm did not expect that", UP, false),
     (
         "reboot timed out",
-        "it did not come back in time from `scontrol reboot`",
-        "see that it has booted",
+        "the node did not come back in time from `scontrol reboot`",
+        "check that the node has booted",
         true,
     ),
     (
         "Reboot ASAP",
-        "`scontrol reboot` waits for its jobs",
+        "`scontrol reboot` waits for the node's jobs to end",
         "wait, or run `scontrol cancel_reboot`",
         false,
     ),
     (
         "Kill task failed",
-        "a job's process could not be killed, as when it hangs in a mount or a GPU driver",
+        "a job's process could not be killed, for example because it hangs in a mount or a GPU driver",
         "run `cluster node reboot`",
         true,
     ),
-    ("Prolog", "the site's `Prolog` script failed there", "mend it (see `cluster logs`)", true),
-    ("Epilog", "the site's `Epilog` script failed there", "mend it (see `cluster logs`)", true),
+    ("Prolog", "the cluster's `Prolog` script failed on the node", "fix the script (see `cluster logs`)", true),
+    ("Epilog", "the cluster's `Epilog` script failed on the node", "fix the script (see `cluster logs`)", true),
     (
         "batch job complete failure",
-        "slurmd could not set a job up, as with a full spool disk or an unknown user",
+        "slurmd could not set a job up, for example because of a full spool disk or an unknown user",
         "see `cluster logs --service slurmd`",
         true,
     ),
@@ -51,19 +51,19 @@ const REASONS: [(&str, &str, &str, bool); 21] = [
         "make room in /var/spool",
         true,
     ),
-    ("CoreSpec differ", "it set other cores aside than `reserved_cores` says", UP, true),
-    ("Could not unpack gres", "its slurmd and the controller disagree on its GPUs", UP, true),
+    ("CoreSpec differ", "the node reserved other cores than `reserved_cores` says", UP, true),
+    ("Could not unpack gres", "slurmd and the controller disagree on the node's GPUs", UP, true),
     (
         "Reported active features",
-        "it lacks a feature that it had",
+        "the node lacks a feature that it had before",
         "run `cluster node reboot`",
         true,
     ),
-    ("ResumeTimeout reached", "it did not boot in time", "see that it has booted", true),
+    ("ResumeTimeout reached", "the node did not boot in time", "check that the node has booted", true),
     (
         super::OUR_REASON,
-        "a run of `cluster up` drained it, and has not ended",
-        "let it end, or run it again",
+        "a run of `cluster up` drained the node, and that run has not ended",
+        "wait for that run to end, or run `cluster up` again",
         false,
     ),
 ];

@@ -2,7 +2,7 @@
 
 /// The start of each of Slurm's reasons, and its meaning. The first that fits is taken.
 const REASONS: [(&str, &str); 27] = [
-    ("None", "it is about to be considered"),
+    ("None", "Slurm has not looked at it yet"),
     ("Resources", "what it asks for is in use"),
     ("Priority", "other jobs are ahead of it"),
     ("DependencyNeverSatisfied", "the job that it depends on has failed, so it never starts"),
@@ -10,15 +10,15 @@ const REASONS: [(&str, &str); 27] = [
     ("BeginTime", "its start time has not come"),
     ("JobHeldUser", "it is on hold; `scontrol release` frees it"),
     ("JobHeldAdmin", "an admin has put it on hold"),
-    ("JobArrayTaskLimit", "its array runs as many tasks as it may"),
+    ("JobArrayTaskLimit", "its array is at its limit of running tasks"),
     ("AssocGrpGRES", "its owner is at their GPU limit"),
     ("QOSMaxGRESPerUser", "its owner is at the partition's GPU limit"),
     ("Assoc", "its owner is at a limit"),
     ("QOS", "it is held by a limit of its QOS"),
-    ("ReqNodeNotAvail, Reserved", "it would run into maintenance; a shorter --time may fit"),
+    ("ReqNodeNotAvail, Reserved", "it would not end before maintenance begins; a shorter --time may fit"),
     (
         "ReqNodeNotAvail, May be reserved",
-        "it would run into a reservation; a shorter --time may fit",
+        "it would not end before a reservation begins; a shorter --time may fit",
     ),
     ("ReqNodeNotAvail", "a node that it needs is out of service or reserved"),
     (

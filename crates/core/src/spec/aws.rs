@@ -65,7 +65,7 @@ checked_text!(
 );
 checked_text!(
     BucketPath,
-    "a bucket's name, or that with the start of its keys, as in `datasets/images/`",
+    "a bucket's name, or a bucket's name and a prefix, as in `datasets/images/`",
     |text| {
         let (bucket, keys) = text.split_once('/').unwrap_or((text, ""));
         is_word(&bucket.replace('*', "x"), 63, "-._")

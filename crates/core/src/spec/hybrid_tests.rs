@@ -55,7 +55,7 @@ fn the_same_file_serves_the_lab_alone() {
 fn what_would_cross_the_link_is_refused() {
     let shared_partition = text("", "", "").replace("roles:", "partitions: [cloud], roles:");
     for (text, words) in [
-        (shared_partition, "could span the link"),
+        (shared_partition, "could be split between the lab and the cloud"),
         (text("", "", "partitions: { cloud: { default: true } }"), "can't be the default"),
         (text("", "partitions: [main]", ""), "can't be the default"),
         (text("", "min: 1", ""), "can't be always on"),

@@ -34,13 +34,13 @@ pub(crate) fn preemptible(partitions: &Partitions) -> IndexSet<&PartitionName> {
 pub(super) fn mistake(partitions: &Partitions, name: &PartitionName) -> Option<String> {
     let meant = below(partitions, name);
     if meant.contains(name) {
-        return Some(format!("by way of `preempts`, `{name}` would preempt itself"));
+        return Some(format!("the `preempts` lists form a loop, so `{name}` would preempt itself"));
     }
     let is_unmeant =
         |it: &&PartitionName| !meant.contains(it) && rank(partitions, it) <= meant.len();
     let other = preemptible(partitions).into_iter().find(is_unmeant)?;
     Some(format!(
-        "Slurm ranks partitions, so `{name}` would preempt `{other}` too on any node that they share; add that to its `preempts`"
+        "Slurm ranks partitions, so `{name}` would preempt `{other}` too on any node that they share; add `{other}` to the `preempts` of `{name}`"
     ))
 }
 

@@ -67,11 +67,11 @@ impl Settings {
         owned: &[(&str, &str)],
     ) -> Result<(), String> {
         if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric()) {
-            return Err(format!("`{key}` is not a Slurm option; write `MaxArraySize: 10000`"));
+            return Err(format!("`{key}` is not a Slurm option; an example is `MaxArraySize: 10000`"));
         }
         match owned.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
             Some((name, "")) => {
-                return Err(format!("`{name}` can't be set: cluster depends on it"));
+                return Err(format!("`{name}` can't be set: `cluster` depends on it"));
             }
             Some((name, other)) => return Err(format!("`{name}` can't be set here; use {other}")),
             None => {}

@@ -239,7 +239,7 @@ fn storage_mistakes_name_their_cause() {
 fn people_accounting_and_hooks_are_checked() {
     let database = |keys: &str| format!("accounting: {{database: {{host: db, user: a, {keys}}}}}");
     for (more, words) in [
-        ("users: {accounts: {root: {}}}", "the system's account"),
+        ("users: {accounts: {root: {}}}", "a system account"),
         ("users: {accounts: {Ann: {}}}", "in lower case"),
         ("users: {accounts: {'a b': {}}}", "not a name for an account"),
         ("users: {accounts: {a: {uid: 5}}}", "not a person's id"),
@@ -255,9 +255,9 @@ fn people_accounting_and_hooks_are_checked() {
             &database("password: {secret_arn: 'arn:aws:secretsmanager:a:1:secret:rds!db-1'}"),
             "rotating-password",
         ),
-        ("files: {/etc/slurm/slurm.conf: {source: a}}", "cluster writes"),
+        ("files: {/etc/slurm/slurm.conf: {source: a}}", "`cluster` writes"),
         ("storage: {/shared: {}}\nfiles: {/shared/a: {source: a}}", "/shared is shared"),
-        ("hooks: {on_node_start: 'http://example.org/a'}", "`http://` is not read"),
+        ("hooks: {on_node_start: 'http://example.org/a'}", "`http://` is not supported"),
         ("hooks: {on_node_start: {script: a, timeout: 30}}", "has no unit"),
         ("hooks: {on_node_start: {script: a, args: [~]}}", "put it in quotes"),
         ("hooks: {on_node_start: {script: a, args: [“a”]}}", "curly-quotes"),

@@ -109,15 +109,15 @@ impl Summary {
     ) -> Option<Finding> {
         if let Some((why, remedy)) = self.failure.clone().filter(|_| self.is_cut_off) {
             let message = format!(
-                "{why}, so no cloud node is launched, and those that run end after their `orphan_timeout`"
+                "{why}, so no cloud node is launched, and running cloud nodes end after their `orphan_timeout`"
             );
             return Some(Finding { remedy, ..Finding::new(level, Code::LinkDown, message) });
         }
-        let stopped = || ("the meter does not run".to_owned(), None);
+        let stopped = || ("the cost meter is not running".to_owned(), None);
         if let Some((why, remedy)) = self.failure.clone().or(self.is_stale(now).then(stopped)) {
             let (level, effect) = match budget {
                 Some(_) => {
-                    (level, ", so no node is launched, and those that run end with their leases")
+                    (level, ", so no node is launched, and running nodes power off when their leases end")
                 }
                 None => (Level::Info, ""),
             };
@@ -139,10 +139,10 @@ impl Summary {
             (false, count) => format!("; {count} jobs wait for money"),
         };
         let message = format!(
-            "{month} has cost {} of its {monthly}, and {left} is left for jobs{effect}",
+            "{month} has cost {} of its {monthly} budget, and {left} is left for jobs{effect}",
             self.spent
         );
-        let remedy = "`cluster cost` shows where it went; to spend more, raise `budget.monthly` and run `cluster up`";
+        let remedy = "`cluster cost` shows where the money went; to spend more, raise `budget.monthly` and run `cluster up`";
         Some(Finding::warning(Code::BudgetLow, message).remedy(remedy))
     }
 

@@ -255,7 +255,7 @@ fn admins_are_warned_by_what_is_left_for_jobs() {
     assert_eq!(warning_after("3999"), None);
     assert_eq!(
         warning_after("4000").unwrap(),
-        "2027-01 has cost $4000.00 of its $10000.00, and $1000.00 is left for jobs"
+        "2027-01 has cost $4000.00 of its $10000.00 budget, and $1000.00 is left for jobs"
     );
 }
 

@@ -128,7 +128,7 @@ async fn receive(
             Output::Exit(0) => return Ok(()),
             Output::Exit(_) => {
                 let finding = failure("failed").log(&String::from_utf8_lossy(&complaints));
-                return Err(finding.remedy("the cluster runs as before; it needs room for a copy in /var/tmp, and for Slurm's own state"));
+                return Err(finding.remedy("the cluster runs as before; a backup needs room for a copy in /var/tmp, and for Slurm's own state"));
             }
         }
     }
@@ -158,7 +158,7 @@ pub(crate) async fn upload(remote: &Remote, mut file: File, name: &str) -> Resul
         let finding = Finding::error(Code::DiskFull, "the backup can't be unpacked in /var/tmp");
         return Err(finding
             .log(&answer.last_words())
-            .remedy("make room there; nothing was changed")
+            .remedy("make room in /var/tmp; nothing was changed")
             .on(&remote.label));
     }
     let parts = match answer.succeeded {

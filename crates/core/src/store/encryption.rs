@@ -85,7 +85,7 @@ pub(crate) async fn decrypted(
         ),
     };
     Err(Finding::error(Code::SourceUnreadable, format!("the backup is encrypted, and {tried}"))
-        .remedy("name the private half of a key in `backups.encrypt_to` with `--identity FILE`; an SSH agent can't decrypt"))
+        .remedy("pass `--identity FILE` with the private key for one of the keys in `backups.encrypt_to`; an SSH agent can't decrypt"))
 }
 
 enum Key {

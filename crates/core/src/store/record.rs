@@ -202,15 +202,15 @@ impl Record {
         // Past the year 9999 it could not be printed.
         let at = SystemTime::UNIX_EPOCH + Duration::from_secs((*at).min(u32::MAX.into()));
         let age = match earlier.iter().rfind(|old| old.digest == file.digest) {
-            Some(old) => format!("is that of revision {}", old.number),
-            None if file.modified < at => "was saved earlier".into(),
+            Some(old) => format!("is the older revision {}", old.number),
+            None if file.modified < at => "was saved before that".into(),
             None => return None,
         };
         let at = humantime::format_rfc3339_seconds(at);
         let message = format!(
-            "the cluster is at revision {number}, applied by {by} at {at}, and this file {age}"
+            "the cluster's config is at revision {number}, applied by {by} at {at}, but your file {age}"
         );
-        let remedy = "unless you mean to go back, get the newer file; `cluster plan` shows what this one undoes";
+        let remedy = "get the newer file, unless you want to go back; `cluster plan` shows what your file would undo";
         Some(Finding::warning(Code::OutdatedFile, message).remedy(remedy))
     }
 
@@ -275,8 +275,8 @@ impl Record {
     pub(crate) fn parse(record: &str, urls: Option<&str>) -> Result<Self> {
         let record: Record<Value> = stored::parse(record).map_err(|finding| match finding.code {
             Code::BadAnswer => finding.remedy(
-                "the one before it is /var/lib/cluster/record.previous.json: copy that over it, and run `cluster up`. \
-                 Or `cluster restore` brings a backup's back",
+                "this file is the cluster's description of itself. Copy the previous version, \
+                 /var/lib/cluster/record.previous.json, over it and run `cluster up`. Or use `cluster restore` with a backup",
             ),
             _ => finding,
         })?;

@@ -36,7 +36,7 @@ pub(crate) struct Books {
 
 /// The refusal of a ledger that can't be counted on. `what` is as in "is missing".
 pub(crate) fn unusable(what: &str) -> Finding {
-    Finding::error(Code::MeterFailed, format!("the ledger in {DIRECTORY} {what}")).remedy(
+    Finding::error(Code::MeterFailed, format!("the spending ledger in {DIRECTORY} {what}")).remedy(
         "look up this month's cost in AWS's billing console, and run `cluster up --assume-spent DOLLARS`",
     )
 }

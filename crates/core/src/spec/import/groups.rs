@@ -99,7 +99,7 @@ fn capacity(out: &mut Writer, root: Key, queue: Key, resource: Key, name: &str) 
         out.set("idle_timeout", Some("24h"));
         if reservation.is_none() {
             out.warn(format!(
-                "`{name}` is for a Capacity Block and names none; it is never launched until you do"
+                "`{name}` is for a Capacity Block but names no block; its nodes are not launched until you name one"
             ));
             out.set("capacity_reservation", Some("<the block's id>"));
         }

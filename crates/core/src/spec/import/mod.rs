@@ -25,19 +25,19 @@ use crate::model::{
 /// What to do without a key, by a name in its path or under it. The first that fits counts.
 const ADVICE: [(&str, &str); 22] = [
     ("FsxO", "mount OpenZFS or ONTAP with `nfs`"),
-    ("KmsKeyId", "what is new is encrypted with the account's default key"),
+    ("KmsKeyId", "new storage is encrypted with the account's default key"),
     ("Backup", "no backups are made; turn them on in AWS Backup"),
     ("FsxLustre", "to keep this, make the file system yourself, and name it by `id`"),
     ("SpotPrice", "a spot instance can cost up to the on-demand price"),
     ("Gracetime", "a login node that is removed ends at once"),
-    ("Proxy", "the nodes reach the internet without it; a hook can set a proxy for apt"),
-    ("PlacementGroup", "`placement_group` makes one of the cluster's own"),
+    ("Proxy", "the nodes reach the internet without a proxy; a hook can set a proxy for apt"),
+    ("PlacementGroup", "`placement_group` makes a placement group for the cluster"),
     ("InTransit", "EFS is mounted without TLS"),
     ("Dcv", "there is no remote desktop"),
     ("Image", "the nodes run Ubuntu 24.04; install further software with `packages` or a hook"),
     (".Ssh", "your own key is used: see `identity_file` and `admin_keys`"),
     ("ElasticIp", "the cluster gets a new address"),
-    ("S3Access", "add it to the role of the `instance_profile`"),
+    ("S3Access", "add this access to the role of the `instance_profile`"),
     ("InstanceRole", "name a profile with this role in `instance_profile`"),
     ("Encrypted", "new volumes are always encrypted"),
     ("EbsSettings", "see `ebs` in the manual's page on storage"),
@@ -65,7 +65,7 @@ pub fn import(text: &str, file_stem: &str) -> Result<Imported> {
         let message =
             "this is not a ParallelCluster 3 config with a `HeadNode` and `Scheduler: slurm`";
         return Err(Finding::error(Code::MissingKey, message)
-            .remedy("for one of version 2, run `pcluster3-config-converter` first"));
+            .remedy("for a config of version 2, run `pcluster3-config-converter` first"));
     }
     let mut out = Writer::default();
     out.comment("Imported from ParallelCluster. `cluster validate` checks it, and `cluster plan` changes nothing.");

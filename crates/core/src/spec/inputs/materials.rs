@@ -86,10 +86,10 @@ impl Materials {
             if bytes.len() > MAX_FILE_BYTES || total > MAX_TOTAL_BYTES {
                 let (each, all) = (MAX_FILE_BYTES >> 20, MAX_TOTAL_BYTES >> 20);
                 let message = format!(
-                    "{location} is too large: a file can have {each} MiB, and all {all} MiB"
+                    "{location} is too large: a file can have {each} MiB, and all files together {all} MiB"
                 );
                 findings.push(
-                    Finding::error(Code::UnfitContent, message).remedy("have a hook download it"),
+                    Finding::error(Code::UnfitContent, message).remedy("download the file in a hook instead"),
                 );
                 break;
             }
@@ -175,7 +175,7 @@ async fn fetch(location: &Location, fetcher: Option<&dyn Fetcher>) -> Result<Vec
         (Location::Path(path), _) => return read(&path.resolve()),
         (Location::Https(url), Some(fetcher)) => fetcher.https(url).await,
         (Location::S3(url), Some(fetcher)) => fetcher.s3(url).await,
-        (_, None) => Err(Finding::error(Code::DownloadFailed, "this program downloads nothing")),
+        (_, None) => Err(Finding::error(Code::DownloadFailed, "this program can't download files")),
     };
     download.map_err(|cause| Finding {
         message: format!("can't download {location}: {}", cause.message),

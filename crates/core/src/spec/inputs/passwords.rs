@@ -24,7 +24,7 @@ pub(crate) async fn read(
         (PasswordSource::Env(name), _) => {
             std::env::var(name.as_str()).map(Into::into).map_err(|_| {
                 missing(format!("the variable {} is not set", name.as_str()))
-                    .remedy("`export` it first")
+                    .remedy("`export` the variable first")
             })
         }
         (PasswordSource::File(path), _) => materials::read(&path.resolve()).and_then(|bytes| {
@@ -33,7 +33,7 @@ pub(crate) async fn read(
         }),
         (PasswordSource::SecretArn(arn), Some(fetcher)) => fetcher.secret(arn).await,
         (PasswordSource::SecretArn(_), None) => {
-            Err(missing("this program reads no secrets".into()))
+            Err(missing("this program can't read AWS secrets".into()))
         }
     };
     let may_be_json = !matches!(source, PasswordSource::Env(_));
@@ -72,7 +72,7 @@ pub(crate) fn for_slurm(password: &Secret) -> Result<Secret> {
         let message =
             "Slurm can't read a password that begins with `\"`, or has both `\"` and a space";
         Err(Finding::error(Code::UnfitContent, message)
-            .remedy("give the database user another one"))
+            .remedy("give the database user another password"))
     }
 }
 

@@ -56,18 +56,18 @@ pub(super) fn aws(
             let finding = Finding::error(Code::MissingKey, "`vpc` needs a `subnet` too");
             reader.report(
                 vpc,
-                finding.remedy("leave both out to get a network of the cluster's own"),
+                finding.remedy("leave both out, and the cluster gets its own network"),
             );
         }
         let (vpc, subnet) = (reader.parse(vpc_node), reader.parse(subnet_node));
         let network = network(reader, keys.get("network"), subnet_node.is_some());
         if let Some(subnet) = subnet_node.filter(|_| is_hybrid) {
             let message =
-                "a hybrid cluster needs routes to the lab, and a subnet of yours is never changed";
+                "a hybrid cluster needs routes to the lab, and `cluster` never changes a subnet of yours";
             let finding = Finding::error(Code::InvalidValue, message);
             reader.report(
                 subnet,
-                finding.remedy("leave `subnet` out to get a network of the cluster's own"),
+                finding.remedy("leave `subnet` out, and the cluster gets its own network"),
             );
         }
         let gateway = Some(hybrid::gateway(reader, keys.get("gateway"))).filter(|_| is_hybrid);
@@ -142,7 +142,7 @@ fn network(reader: &mut Reader, node: Option<&Node>, has_subnet: bool) -> Ipv4Ne
         };
         match text.parse().ok().filter(is_fit) {
             _ if has_subnet => Err(
-                "`network` is for a network of the cluster's own, and `subnet` names one of yours"
+                "`network` is only for a network that `cluster` makes, but `subnet` names an existing network"
                     .into(),
             ),
             Some(network) => Ok(network),
@@ -206,13 +206,13 @@ fn tags(reader: &mut Reader, node: Option<&Node>) -> IndexMap<TagKey, TagValue> 
 fn buckets(reader: &mut Reader, node: Option<&Node>) -> Vec<(BucketPath, BucketAccess)> {
     let entries = reader.entries(node);
     if let Some(entry) = entries.get(MAX_BUCKETS) {
-        reader.invalid(entry.key_node, format!("there can be at most {MAX_BUCKETS} here"));
+        reader.invalid(entry.key_node, format!("there can be at most {MAX_BUCKETS} buckets here"));
     }
     let bucket = |entry: &super::reader::Entry| {
         let path = reader
             .parse_with(Some(entry.key_node), |text| text.trim_start_matches("s3://").parse());
         if matches!(entry.value.value, Value::Null) {
-            reader.invalid(entry.key_node, "say `read` or `write` after it");
+            reader.invalid(entry.key_node, "write `read` or `write` after the bucket's name");
         }
         path.zip(reader.parse(Some(entry.value)))
     };

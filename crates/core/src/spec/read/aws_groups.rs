@@ -60,7 +60,7 @@ pub(super) fn groups(
     let computes = |group: &Group| group.roles.contains(&Role::Compute) && most(group) > 0;
     if reader.findings.len() == reported && !groups.values().any(computes) {
         let finding = Finding::error(Code::MissingKey, "no group has a node to run jobs");
-        reader.report(node, finding.remedy("give one a `count` or a `max` of 1 or more"));
+        reader.report(node, finding.remedy("give a group a `count` or a `max` of 1 or more"));
     } else if groups.values().map(most).sum::<usize>() >= MAX_HOSTS {
         reader.invalid(node, format!("a cluster can have at most {MAX_HOSTS} hosts"));
     }
@@ -142,17 +142,17 @@ fn conflicts(group: &Group, outside: &Outside) -> Vec<(&'static str, String)> {
     let is_reserved = group.capacity_reservation.is_some();
     let has_one_reservation = group.capacity_reservation.as_ref().is_some_and(|it| !it.is_group());
     let computes = group.roles.contains(&Role::Compute);
-    let too_many = format!("a group can have at most {MAX_PLACES}");
+    let too_many = format!("a group can have at most {MAX_PLACES} zones or subnets");
     let rules = [
         (
             "subnets",
             !group.subnets.is_empty() && !outside.has_subnet,
-            "`subnets` need `aws.subnet`, in the same VPC; in a network of the cluster's own, use `zones`",
+            "`subnets` need `aws.subnet`, in the same VPC; if `cluster` makes the network, use `zones`",
         ),
         (
             "zones",
             !group.zones.is_empty() && outside.has_subnet,
-            "no subnet is made in a VPC of yours; list one for each zone in `subnets`",
+            "`cluster` makes no subnet in a VPC of yours; list a subnet for each zone in `subnets`",
         ),
         (
             if group.zones.is_empty() { "subnets" } else { "zones" },
@@ -167,7 +167,7 @@ fn conflicts(group: &Group, outside: &Outside) -> Vec<(&'static str, String)> {
         (
             "instance_type",
             has_one_reservation && group.machine.instance_type.len() > 1,
-            "a reservation is for one instance type; put the others in a group of their own",
+            "a reservation is for one instance type; put the other types in a group of their own",
         ),
         (
             "capacity_reservation",

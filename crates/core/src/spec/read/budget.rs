@@ -17,7 +17,7 @@ const USUAL_WARNING: u8 = 80;
 
 pub(super) fn budget(reader: &mut Reader, node: &Node) -> Option<Budget> {
     if let super::yaml::Value::Text(text) = &node.value {
-        let finding = Finding::error(Code::InvalidValue, "a budget says what time it is for");
+        let finding = Finding::error(Code::InvalidValue, "a budget must name its period");
         reader.report(node, finding.remedy(format!("write `budget: {{ monthly: {text} }}`")));
         return None;
     }

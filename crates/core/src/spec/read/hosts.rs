@@ -197,7 +197,7 @@ pub(super) fn partitions(
             (node, closest(name.as_str(), defined.keys().map(AsRef::as_ref)))
         {
             let message =
-                format!("`{name}` is not under `partitions`, so it is one more partition");
+                format!("`{name}` is not under `partitions`, so it becomes an extra partition");
             let finding = Finding::warning(Code::UndefinedPartition, message);
             reader.report(node, finding.remedy(format!("did you mean `{meant}`?")));
         }

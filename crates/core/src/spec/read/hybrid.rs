@@ -71,7 +71,7 @@ pub(super) fn unfit_group(name: &GroupName, group: &Group) -> Option<Finding> {
     let (code, message, remedy) = if name.as_str() == GATEWAY_NAME {
         (
             Code::InvalidValue,
-            "`gateway` is the name of the instance that the lab dials",
+            "`gateway` is the name of the instance that the lab connects to",
             "give the group another name",
         )
     } else if group.count > 0 {
@@ -114,7 +114,7 @@ pub(super) fn conflicts(spec: &Spec) -> Vec<Finding> {
     for name in spec.cloud_partitions() {
         if let Some(host) = spec.ssh.hosts.iter().find(|host| host.partitions.contains(name)) {
             let message = format!(
-                "the partition `{name}` has both {} and cloud nodes, so a job could span the link",
+                "the partition `{name}` has both {} and cloud nodes, so one job could be split between the lab and the cloud",
                 host.label()
             );
             let remedy = "give the cloud's group a partition of its own; `sbatch -p lab,cloud` lets a job take either";

@@ -62,7 +62,7 @@ fn size(text: &str) -> Result<Size, String> {
     match Lustre::size_for(gib) {
         sold if sold == gib => Ok(Size::from_mib(gib << 10)),
         sold => Err(format!(
-            "Lustre has 1200GiB or a multiple of 2400GiB; the next above `{text}` is {sold}GiB"
+            "a Lustre file system has 1200GiB or a multiple of 2400GiB; the next size above `{text}` is {sold}GiB"
         )),
     }
 }

@@ -13,7 +13,7 @@ pub(super) fn mail(reader: &mut Reader, node: &Node) -> Option<Mail> {
         let (relay, from): (Option<MailRelay>, _) = (reader.parse(relay), reader.parse(from));
         let (user, password, ca) = (keys.get("user"), keys.get("password"), keys.get("ca"));
         if user.is_some() != password.is_some() {
-            reader.invalid(node, "`user` and `password` go together");
+            reader.invalid(node, "set both `user` and `password`, or neither");
         }
         let needs_tls = password.is_some() || ca.is_some();
         let is_usual =

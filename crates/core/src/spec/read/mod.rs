@@ -234,7 +234,7 @@ fn backend(
         (Backend::Aws, ..) if !named.is_empty() => (
             Code::Usage,
             "`--hosts` is for the backend `ssh`",
-            "add `--backend ssh`, or leave it out",
+            "add `--backend ssh`, or leave `--hosts` out",
         ),
         (_, Some(_), Some(_)) if chosen.is_none() && top.get("backend").is_none() => (
             Code::MissingKey,
@@ -253,7 +253,7 @@ fn backend(
         (Backend::Aws | Backend::Hybrid, _, None) if !top.has_slip_for("aws") => (
             Code::MissingKey,
             "there is no `aws` section",
-            "`cluster init --backend aws -c FILE` writes one to start from",
+            "`cluster init --backend aws -c FILE` writes a config to start from",
         ),
         _ => return backend,
     };
@@ -287,7 +287,7 @@ fn partitions(
         if partition.gpus_per_user.is_some() && partition.settings.get("QOS").is_some() {
             reader.invalid(
                 entry.key_node,
-                "`gpus_per_user` is a QOS, and a partition can have only one",
+                "`gpus_per_user` uses a Slurm QOS, and a partition can have only one QOS",
             );
         }
         partitions.extend(name.map(|name| (name, partition)));

@@ -20,7 +20,7 @@ pub(super) fn location(reader: &mut Reader, node: Option<&Node>) -> Option<Locat
         Some((scheme, _)) => {
             reader.invalid(
                 node?,
-                format!("`{scheme}://` is not read; use a path, https:// or s3://"),
+                format!("`{scheme}://` is not supported; use a path, https:// or s3://"),
             );
             None
         }
@@ -46,7 +46,7 @@ pub(super) fn password(reader: &mut Reader, node: Option<&Node>) -> Option<Passw
     let node = node?;
     let is_source = |key: &Node| matches!(&key.value, Value::Text(key) if ["env", "file", "secret_arn"].contains(&&**key));
     if !matches!(&node.value, Value::Map(pairs) if pairs.len() == 1 && is_source(&pairs[0].0)) {
-        let finding = unquoted(node, "the config holds no password, only where to find one");
+        let finding = unquoted(node, "the config must not hold a password, only where to find the password");
         let remedy = "write `{ env: VARIABLE }`, `{ file: PATH }` or `{ secret_arn: ARN }`";
         reader.findings.push(finding.remedy(remedy));
         return None;

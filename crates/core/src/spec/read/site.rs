@@ -42,7 +42,7 @@ pub(super) fn files(
                     Err(format!("{share} is shared, and `files` go to each node's own disk"))
                 }
                 None if is_reserved(&path) => {
-                    Err(format!("{path} is one that cluster writes or depends on"))
+                    Err(format!("{path} is a path that `cluster` writes or depends on"))
                 }
                 None => Ok(path),
             }

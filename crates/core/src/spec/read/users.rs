@@ -31,7 +31,7 @@ pub(super) fn users(
             compute_login: reader
                 .parse_with(keys.get("compute_login"), |text| match (text.parse()?, isolation) {
                     (ComputeLogin::InJob, Isolation::None) => Err(
-                        "with `slurm.isolation: none` no session can be confined; use `with-job`"
+                        "with `slurm.isolation: none` no login session can be confined; use `with-job`"
                             .into(),
                     ),
                     (rule, _) => Ok(rule),
@@ -58,7 +58,7 @@ fn directory(reader: &mut Reader, node: &Node) -> Option<UserDirectory> {
             reader.invalid(uri, "`uri` needs at least one server");
         }
         if keys.get("bind_dn").is_some() != keys.get("bind_password").is_some() {
-            reader.invalid(node, "`bind_dn` and `bind_password` go together");
+            reader.invalid(node, "set both `bind_dn` and `bind_password`, or neither");
         }
         let (uri, base) = (reader.list(uri), reader.parse(base));
         let bind_dn = reader.parse(keys.get("bind_dn"));
@@ -94,7 +94,7 @@ fn accounts(
     for entry in entries.iter().take(MAX_ACCOUNTS) {
         let name = reader.parse_with(Some(entry.key_node), |text| match text {
             "root" | "nobody" | "munge" | "slurm" => {
-                Err(format!("`{text}` is the system's account"))
+                Err(format!("`{text}` is a system account"))
             }
             // Ubuntu refuses capitals, and LDAP takes `Bob` for `bob`.
             _ if text != text.to_lowercase() => Err(format!("write `{text}` in lower case")),
@@ -119,7 +119,7 @@ fn person(
 ) -> Person {
     for key in ["uid", "home"] {
         if let Some(node) = keys.get(key).filter(|_| is_outside) {
-            reader.invalid(node, format!("`{key}` comes from your directory, and can't be set"));
+            reader.invalid(node, format!("`{key}` comes from your directory service, and can't be set"));
         }
     }
     let is_url = |node: &&Node| matches!(&node.value, Value::Text(text) if !text.contains(" AAAA") && text.contains("://"));
