@@ -263,7 +263,7 @@ impl<'a> Login<'a> {
         let takes_password =
             self.allows(MethodKind::Password) || self.allows(MethodKind::KeyboardInteractive);
         let security_key = self.security_key.map(|path| {
-            (path, "is on a security key, which only ssh-agent can ask: plug it in, and")
+            (path, "is on a security key, which works only through ssh-agent: plug it in, and")
         });
         let locked_key =
             self.locked_key.map(|path| (path, "needs its passphrase: use a terminal, or"));
@@ -275,7 +275,7 @@ impl<'a> Login<'a> {
                     .into()
             }
             None if hung_up => {
-                "it hung up, perhaps after too many keys: name the right one in `ssh.identity_file`"
+                "the host closed the connection, perhaps after too many keys: name the right key in `ssh.identity_file`"
                     .into()
             }
             None if takes_password => format!(

@@ -70,9 +70,9 @@ impl Connection {
                 Err(russh::Error::ChannelOpenFailure(_)) => {
                     return Err(Finding::error(
                         Code::LoginRefused,
-                        "sshd opens no further session",
+                        "sshd refuses to open another session",
                     )
-                    .remedy("set its `MaxSessions` to 2 or more"));
+                    .remedy("set `MaxSessions` to 2 or more in the host's sshd_config"));
                 }
                 other => return Ok((other.map_err(lost)?, permit)),
             }

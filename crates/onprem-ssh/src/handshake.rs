@@ -143,7 +143,7 @@ fn explain_pinned_key(refusal: Refusal, settings: &Settings) -> Finding {
     match refusal {
         Refusal::Key(key) => {
             let message = format!(
-                "{} shows the host key {}, which is not the one in the instance's tags",
+                "{} shows the host key {}, which is not the key in the instance's tags",
                 settings.hostname,
                 describe(&key)
             );
@@ -159,8 +159,8 @@ fn explain_pinned_key(refusal: Refusal, settings: &Settings) -> Finding {
             "reboot it in the EC2 console; or terminate it there, and `cluster up` makes a new one",
         ),
         Refusal::Network(_) => explain(refusal, settings, &KnownKeys::default()).remedy(
-            "check that `aws.ssh_allowed_cidrs` holds your public address, or that of `aws.jump`; \
-             `cluster up` applies a change to it",
+            "check that `aws.ssh_allowed_cidrs` holds your public address, or the address of `aws.jump`; \
+             after you change the list, run `cluster up`",
         ),
     }
 }
@@ -206,7 +206,7 @@ fn explain(refusal: Refusal, settings: &Settings, known: &KnownKeys) -> Finding 
                 "the host key of {key_name} has changed, to {shown}; another machine may be answering for it"
             );
             Finding::error(Code::HostKeyChanged, message)
-                .remedy(format!("only if you know that it was reinstalled, run `{command}`"))
+                .remedy(format!("only if you know that the host was reinstalled, run `{command}`"))
         }
     }
 }

@@ -19,7 +19,7 @@ impl Provider for ExistingMachines {
         let unreadable = paths.iter().filter_map(|path| fs_err::File::open(path).err());
         let finding = |error| {
             Finding::error(Code::SshSettings, format!("`identity_file`: {error}"))
-                .remedy("correct the path, or leave the key out to use your agent and ~/.ssh")
+                .remedy("correct the path, or remove `identity_file` to use your ssh-agent and ~/.ssh")
         };
         unreadable.map(finding).collect()
     }

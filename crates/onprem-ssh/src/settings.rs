@@ -83,7 +83,7 @@ impl SshConfig {
         let output =
             command.args(["--", login.host.as_str()]).output().await.map_err(
                 |error| match error.kind() {
-                    ErrorKind::NotFound => unusable("there is no `ssh` here")
+                    ErrorKind::NotFound => unusable("`ssh` is not installed on this machine")
                         .remedy("install the package openssh-client"),
                     _ => unusable(error),
                 },

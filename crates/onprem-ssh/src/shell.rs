@@ -141,7 +141,7 @@ impl Sudo {
         let mut failure =
             Finding::error(Code::NoSudo, format!("sudo asks `{}` for a password", self.user))
                 .remedy(
-                    "use a terminal, or pass `--ask-sudo-password` and give it on standard input",
+                    "use a terminal, or pass `--ask-sudo-password` and give the password on standard input",
                 );
         let (mut own, mut generation) = (self.login_password.clone(), 0);
         for _ in 0..PASSWORD_TRIES {

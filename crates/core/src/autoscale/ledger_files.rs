@@ -123,7 +123,7 @@ async fn lock(files: StewardFiles<'_>) -> Result<FileLock> {
             None => tokio::time::sleep(LOCK_INTERVAL).await,
         }
     }
-    Err(Finding::error(Code::MeterFailed, "another process does not let go of the ledger"))
+    Err(Finding::error(Code::MeterFailed, "another process keeps the ledger of costs locked"))
 }
 
 fn month_file(directory: &Path, month: Month) -> PathBuf {
@@ -176,7 +176,7 @@ fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
 
 fn failed(error: io::Error) -> Finding {
     Finding::error(Code::MeterFailed, format!("the ledger can't be read or written: {error}"))
-        .remedy("if the data volume of the controller or the gateway is full, make room there; the meter then goes on by itself")
+        .remedy("if the data volume of the controller or the gateway is full, free some space there; the meter then continues by itself")
 }
 
 impl StewardFiles<'_> {

@@ -86,12 +86,12 @@ pub(crate) fn group_findings(nodes: &[Node], snapshot: &Snapshot, level: Level) 
                 Code::GroupPaused,
                 format!("the group `{group}` is paused: {FAILURES_ALLOWED} launches in a row failed their set-up"),
             )
-            .remedy("see `cluster logs controller --service failed-nodes`; mend that, and run `cluster up`"),
+            .remedy("see `cluster logs controller --service failed-nodes`; fix the cause, and run `cluster up`"),
             Unavailable::NotLaunched => Finding::warning(
                 Code::GroupResting,
                 format!("the group `{group}` could not launch a node{place}, and is tried again later"),
             )
-            .remedy("for lack of capacity, list fallbacks in `instance_type`, or more `zones`; `cluster up` tries again at once"),
+            .remedy("if AWS has no capacity, list more types in `instance_type`, or more `zones`; `cluster up` tries again at once"),
             Unavailable::NotSetUp | Unavailable::Lost | Unavailable::OverBudget => continue,
         };
         groups.entry((group, zone, why == Unavailable::Paused)).or_insert(finding.log(cause));

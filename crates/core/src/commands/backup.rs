@@ -27,9 +27,9 @@ async fn make(session: &mut Session<'_>, path: &Path) -> OrStop {
     if let Some(server) = record.spec().database_server() {
         let note = Finding::info(
             Code::LeftOut,
-            format!("the job history at {} is not in it", server.host),
+            format!("the job history at {} is not in the backup", server.host),
         );
-        session.found([note.remedy("back that database up by its own means")]);
+        session.found([note.remedy("back up that database separately")]);
     }
     Ok(())
 }

@@ -40,9 +40,9 @@ pub struct CostQuery {
 pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Report {
     Session::run(context, spec, async |session| {
         if !session.sites.has_cloud() {
-            let finding = Finding::error(Code::Usage, "only a cloud's machines have a price");
+            let finding = Finding::error(Code::Usage, "only cloud machines have a price");
             return session.or_stop(Err(
-                finding.remedy("`cluster usage` shows the hours that jobs have had")
+                finding.remedy("`cluster usage` shows the hours that jobs have used")
             ));
         }
         let Installed { controller, record, .. } = Installed::open(session).await?;
@@ -82,8 +82,8 @@ pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Repo
 async fn connect_to_gateway(session: &Session<'_>) -> Result<Remote> {
     let inventory = session.sites.find(session.spec).await?;
     let gateway = inventory.gateway.ok_or_else(|| {
-        let finding = Finding::error(Code::CloudLeftOut, "the ledger is on the gateway, which can't be found now");
-        finding.remedy("use the hybrid config and the cloud's credentials; `cluster status` has the month's sum without them")
+        let finding = Finding::error(Code::CloudLeftOut, "the ledger of costs is on the gateway, which can't be found now");
+        finding.remedy("use the hybrid config and the cloud's credentials; `cluster status` shows the month's total without them")
     })?;
     require_running(&gateway)?;
     session.connect(&gateway).await
@@ -92,7 +92,7 @@ async fn connect_to_gateway(session: &Session<'_>) -> Result<Remote> {
 fn doubts(books: &Books, ledger: &Ledger, spec: &Spec) -> Vec<Finding> {
     let stale = (spec.is_metered() && books.now > ledger.now + STALE_AFTER).then(|| {
         let message =
-            format!("the meter last counted {} minutes ago", (books.now - ledger.now) / 60);
+            format!("the meter last counted the costs {} minutes ago", (books.now - ledger.now) / 60);
         Finding::warning(Code::MeterFailed, message).remedy("`cluster status` says why")
     });
     let incomplete = books.is_restored.then(|| Finding { level: Level::Warning, ..restored() });
@@ -108,11 +108,11 @@ async fn count_now(session: &mut Session<'_>, spec: &Spec) -> OrStop<(Ledger, Ve
     ledger.count(&tariff, &bill, None);
     let note = Finding::info(
         Code::CostIncomplete,
-        "this cluster has no ledger yet, so only the time since it was last started is counted",
+        "this cluster has no ledger of costs yet, so only the time since the cluster last started is counted",
     );
     let remedy = match spec.is_metered() {
-        true => "run `cluster up`, which begins one",
-        false => "a cluster with a `budget` or an elastic group keeps one",
+        true => "run `cluster up`, which starts a ledger",
+        false => "a cluster with a `budget` or an elastic group keeps a ledger",
     };
     session.found(finding.into_iter().chain([note.remedy(remedy)]));
     let lines = ledger.unsaved.drain(..).map(|(_, line)| line).collect();
@@ -129,7 +129,7 @@ fn statement(
     let Some(totals) = ledger.months.get(&month) else {
         let first = ledger.months.keys().next().copied().unwrap_or(ledger.month());
         let finding = Finding::error(Code::Usage, format!("the ledger has nothing for {month}"));
-        return Err(finding.remedy(format!("it has the months from {first} to {}", ledger.month())));
+        return Err(finding.remedy(format!("choose a month from {first} to {}", ledger.month())));
     };
     if !totals.unpriced.is_empty() {
         let message = format!(

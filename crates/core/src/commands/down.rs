@@ -86,7 +86,7 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
             ));
         }
         if data == Data::Delete && spec.budget.is_some() {
-            let message = "deletes the ledger, so a new cluster's budget knows nothing of this month's spending";
+            let message = "deletes the ledger of costs, so a new cluster's budget will not count this month's spending";
             losses.push(Loss::serious(LossKind::Limit, message));
         }
         session.approve(losses.into_iter().chain(ending(&jobs))).await?;
@@ -118,7 +118,7 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
     session.report.changes = session.sites.take_changes();
     let result = session.or_stop(destroyed);
     let remedy = match result {
-        Ok(()) => "`cluster up` attaches it again, and `cluster down --delete-data` deletes it",
+        Ok(()) => "`cluster up` attaches the data again, and `cluster down --delete-data` deletes it",
         Err(Stopped) => "run `cluster down` again",
     };
     warn_of_costs(session, remedy).await;

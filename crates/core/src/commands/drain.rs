@@ -45,11 +45,11 @@ async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str
     for node in &nodes {
         let Some(state) = snapshot.nodes.get(node.name.as_str()) else {
             return session
-                .or_stop(Err(Finding::error(Code::Usage, "it runs no jobs").on(&node.name)));
+                .or_stop(Err(Finding::error(Code::Usage, "it is not a compute node").on(&node.name)));
         };
         session.found(state.health_problem().filter(|_| reason.is_none()).map(|problem| {
             let message = format!(
-                "it had drained itself, and does so again unless this has passed: {problem}"
+                "it had drained itself, and will drain itself again if this problem remains: {problem}"
             );
             Finding::warning(Code::Unhealthy, message).on(&node.name)
         }));

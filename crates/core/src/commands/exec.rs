@@ -113,5 +113,5 @@ async fn run(
     }
     let message =
         format!("the command printed more than {} MiB, and was cut off", MAX_OUTPUT_BYTES >> 20);
-    Err(Finding::error(Code::CommandFailed, message).remedy("`cluster ssh` passes on any amount"))
+    Err(Finding::error(Code::CommandFailed, message).remedy("use `cluster ssh`, which has no limit on output"))
 }

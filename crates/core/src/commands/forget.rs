@@ -52,7 +52,7 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
         ))
     } else if nodes.iter().any(|node| node.machine.is_some() || node.elastic.is_some()) {
         Some((
-            "a cloud's node would go on being billed",
+            "a forgotten cloud node would go on being billed",
             "lower its group's `count`, and run `cluster up`",
         ))
     } else if names.iter().any(serves) {
@@ -62,7 +62,7 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
         ))
     } else {
         let computes = record.nodes.iter().any(|node| node.has(Role::Compute));
-        (!computes).then_some(("no node would be left to run jobs", "add another first"))
+        (!computes).then_some(("no node would be left to run jobs", "add another compute node first"))
     };
     let refusal = refusal
         .map(|(message, remedy)| Finding::error(Code::RefusedChange, message).remedy(remedy));
@@ -93,11 +93,11 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
         let is_listed =
             session.spec.ssh.hosts.iter().any(|host| host.login.is_same_place(&node.login));
         let mut remedy = format!(
-            "run `cluster down --hosts {}`; or, if it is out of your hands, `cluster rotate-key`",
+            "run `cluster down --hosts {}`; or, if you can't reach the host any more, run `cluster rotate-key`",
             node.login
         );
         if is_listed {
-            remedy = format!("take it out of the config, or `up` adds it anew; then {remedy}");
+            remedy = format!("take the host out of the config, so that `up` does not add it again; then {remedy}");
         }
         session.found([Finding::warning(Code::HostNotCleaned, "it may still hold the munge key")
             .remedy(remedy)
@@ -112,7 +112,7 @@ async fn serving(controller: &Remote, config: &Config) -> Result<Plan> {
         .query("reading the manifest", Script::new("").call("show_state", ["manifest"]))
         .await?;
     let missing = || {
-        Finding::error(Code::NoCluster, "the controller has no manifest").remedy("run `cluster up`")
+        Finding::error(Code::NoCluster, "the controller has no manifest (the list of what `cluster` changed there)").remedy("run `cluster up`")
     };
     let manifest: Manifest = stored::read(&answer)?.ok_or_else(missing)?;
     let mut resources = playbook::served_files(config);

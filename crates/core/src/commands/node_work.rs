@@ -133,7 +133,7 @@ impl Subject<'_> {
             session.working(&self.controller.label, &format!("waiting for {awaited}"));
             let note = Finding::info(Code::WaitingForJobs, format!("waiting for {awaited}"));
             session.found([note.remedy(
-                "it is safe to interrupt this and run it again; `--end-jobs` cancels them",
+                "it is safe to interrupt this command and run it again; `--end-jobs` cancels the jobs",
             )]);
             tokio::time::sleep(POLL_INTERVAL).await;
         }

@@ -49,8 +49,8 @@ async fn switch(
         session.report.cluster = Some(spec.name.clone());
         if !session.sites.has_cloud() {
             let finding =
-                Finding::error(Code::Usage, "only a cloud's machines can be stopped and started");
-            let remedy = "turn your own off and on as usual; the cluster comes back by itself";
+                Finding::error(Code::Usage, "only cloud machines can be stopped and started");
+            let remedy = "turn your own machines off and on as usual; the cluster comes back by itself";
             return session.or_stop(Err(finding.remedy(remedy)));
         }
         let result = work(session).await;
@@ -72,7 +72,7 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
         Some(0) => None,
         Some(running) => Some(format!("interrupts {}", count_jobs(running))),
         None if hosts.iter().filter(|it| it.instance.is_some()).all(Host::is_off) => None,
-        None => Some("may interrupt jobs, and the controller does not say which".into()),
+        None => Some("may interrupt jobs (the controller does not say which)".into()),
     };
     session.approve(consequence.map(|it| Loss::serious(LossKind::Jobs, it))).await?;
     let keeper =
@@ -84,8 +84,8 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     let_go_of_lock(session).await;
     session.or_stop(stopped)?;
     let remedy = match is_hybrid {
-        true => "the lab goes on; `cluster start` brings the cloud back",
-        false => "`cluster start` resumes, and `cluster down` keeps only the data",
+        true => "the lab keeps running; `cluster start` brings the cloud back",
+        false => "`cluster start` starts the cluster again, and `cluster down` removes everything but the data",
     };
     warn_of_costs(session, remedy).await;
     Ok(())

@@ -43,7 +43,7 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
     }
     let missed = hostlist::fold(missed);
     if !missed.is_empty() {
-        let message = format!("cuts {missed} off, with any job there, until the next `cluster up`");
+        let message = format!("cuts {missed} off from the cluster, with any job there, until the next `cluster up`");
         session.approve([Loss::serious(LossKind::Jobs, message)]).await?;
     }
     let (name, locked) = (SecretName::MungeKey, || Script::new(script::APPLY).run("lock_host"));
@@ -63,7 +63,7 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
         let discard = || Script::new(script::APPLY).call("discard_secret", [&path]);
         in_parallel(&live, async |it| it.remote.query("tidying up", discard()).await).await;
         session.withdraw_losses();
-        let remedy = "every node still has the old key; mend this, and run the command again";
+        let remedy = "every node still has the old key; fix this, and run the command again";
         return session.report_or_stop(failures.into_iter().map(|it| it.remedy(remedy)));
     }
     let switch = |_: &Live| locked().call("mark_restart", ["munge"]).call("switch_secret", [&path]);
@@ -83,7 +83,7 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
     on_each(session, &live, "checking munge", check).await.and(written)?;
     if !missed.is_empty() {
         let finding = Finding::warning(Code::LeftOut, format!("{missed} did not get the new key"));
-        session.found([finding.remedy("run `cluster up` once they are on")]);
+        session.found([finding.remedy("run `cluster up` once these nodes are on")]);
     }
     for Live { remote, .. } in live {
         let change = Change::new(&remote.label, Action::Update, format!("file {path}"));

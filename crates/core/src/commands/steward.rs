@@ -39,7 +39,7 @@ pub async fn serve(context: &Context<'_>, spec: &Spec, order: &str) -> String {
     let mut session = Session::new(context, spec);
     let reply = match spec.is_on_gateway() {
         true => answer(&mut session, order).await,
-        false => Err(Finding::error(Code::Usage, "this is no gateway")),
+        false => Err(Finding::error(Code::Usage, "this host is not a gateway")),
     };
     session.found(reply.as_ref().err().cloned());
     serde_json::json!(reply).to_string()

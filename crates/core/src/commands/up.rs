@@ -38,9 +38,9 @@ pub(super) async fn bring_up(session: &mut Session<'_>) -> OrStop {
     if session.has_begun && session.report.findings.iter().any(Finding::is_error) {
         let remedy = match session.spec.is_hybrid() {
             true => {
-                "`cluster up` goes on from here; with `backend: ssh` it removes the cloud, and keeps the lab"
+                "run `cluster up` again to continue; or run it with `backend: ssh` to remove the cloud and keep the lab"
             }
-            false => "`cluster up` goes on from here, and `cluster down` removes it",
+            false => "run `cluster up` again to continue, or `cluster down` to remove the cluster",
         };
         warn_of_costs(session, remedy).await;
     }

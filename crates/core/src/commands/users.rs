@@ -155,10 +155,10 @@ async fn align(
 fn blocked(Move { kind, name, to, .. }: &Move, holder: &str) -> Finding {
     if holder == name.as_str() {
         let message = format!(
-            "`{name}` is left as it is: here it is a system's or a directory's account, or shares its uid"
+            "`{name}` is left as it is: here it is a system account or an LDAP account, or another account has the same uid"
         );
         return Finding::error(Code::IdCollision, message)
-            .remedy("set its `uid` to the one that it has here");
+            .remedy("in the config, set this person's `uid` to the uid that the account has on this host");
     }
     Finding::error(
         Code::IdCollision,
@@ -196,11 +196,11 @@ async fn busy_people(
                     ("you log in here with that account".into(), "log in as another admin".into())
                 }
                 Some((_, process)) => (
-                    format!("it has processes here, such as `{process}`"),
-                    format!("have them log out; `ps -u {name}` there shows what is left"),
+                    format!("the account has processes here, such as `{process}`"),
+                    format!("ask the person to log out; `ps -u {name}` there shows what is left"),
                 ),
                 None if has_job => {
-                    ("it has jobs in the queue".into(), "wait for them to end".to_owned())
+                    ("the account has jobs in the queue".into(), "wait for the jobs to end".to_owned())
                 }
                 None => continue,
             };

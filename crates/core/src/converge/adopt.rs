@@ -61,7 +61,7 @@ impl Adoption<'_> {
             self.members.iter().filter(|(_, manifest)| manifest.is_some() || self.conf.is_none());
         let unseen = hostlist::fold(unseen.map(|(member, _)| &member.node.name));
         let message =
-            format!("takes {unseen} from another cluster, and ends any job of that one there");
+            format!("takes {unseen} from another cluster, and ends any job that the other cluster runs there");
         let mut losses =
             Vec::from_iter((!unseen.is_empty()).then(|| Loss::serious(LossKind::Jobs, message)));
         let count = self.differences(cluster).len();
@@ -94,7 +94,7 @@ impl Adoption<'_> {
             Code::SettingsDropped,
             "the new slurm.conf differs from the hand-made one",
         )
-        .remedy("`cluster plan --adopt` offers a config that keeps what it can")
+        .remedy("`cluster plan --adopt` offers a config that keeps as many of the old settings as possible")
         .on(&cluster.controller.name);
         (rows.len() > 1).then_some(Finding { log, ..finding })
     }
@@ -160,7 +160,7 @@ impl Convergence<'_, '_> {
         let copies = copies.await.into_iter().collect::<Result<BTreeMap<_, _>>>();
         let copies = self.session.or_stop(copies)?;
         self.session.found(copies.values().map(|(remote, path)| {
-            Finding::info(Code::Kept, format!("a copy of its Slurm's files is in {path}"))
+            Finding::info(Code::Kept, format!("a copy of its old Slurm files is in {path}"))
                 .on(&remote.label)
         }));
         self.log.old_slurm.copies.extend(copies.values().filter(|_| is_new).cloned());
@@ -208,7 +208,7 @@ impl Convergence<'_, '_> {
         let controller = &controller.remote;
         // A half-finished one may run, and yet not answer.
         let Ok(Some(snapshot)) = Snapshot::take(controller, Privilege::Root).await else {
-            let message = "ends any job that still runs, since its slurmctld does not answer";
+            let message = "ends any job that still runs, because the old slurmctld does not answer";
             return self.session.approve([Loss::serious(LossKind::Jobs, message)]).await;
         };
         let nodes: BTreeSet<_> = snapshot.nodes.keys().collect();

@@ -47,9 +47,9 @@ impl Convergence<'_, '_> {
         if !outside.is_empty() {
             let finding = Finding::error(
                 Code::RefusedChange,
-                format!("this change must reach {outside} too"),
+                format!("this change must be applied to {outside} too"),
             );
-            return self.session.or_stop(Err(finding.remedy("leave `--limit` out")));
+            return self.session.or_stop(Err(finding.remedy("run the command without `--limit`")));
         }
         Ok(Some((disruption, self.session.or_stop(snapshot)?)))
     }
@@ -148,7 +148,7 @@ fn lost_roles(record: &Record, cluster: &Cluster) -> Vec<Loss> {
 pub(super) fn conversion(cluster: &Cluster) -> Option<Loss> {
     let (old, new) = (cluster.history.release()?, cluster.controller.slurm);
     let message = format!(
-        "converts the accounting database from Slurm {old} to {new}, and no older one can use it then"
+        "converts the accounting database from Slurm {old} to {new}, after which no older Slurm can use it"
     );
     (old < new).then(|| Loss::serious(LossKind::History, message))
 }

@@ -79,7 +79,7 @@ pub(super) async fn price(
         session.found(without_image.iter().map(no_image));
         let has_jobs = !ledger.machines.is_empty() && terms.budget.at_limit == AtLimit::Stop;
         let message = format!(
-            "leaves too little of {} for the jobs that run, so they may be ended",
+            "leaves too little of the budget of {} for the running jobs, so they may be ended",
             terms.budget.monthly
         );
         losses.extend(
@@ -118,11 +118,11 @@ fn refusal(
     books: Option<&Books>,
 ) -> Option<Finding> {
     let (Budget { monthly, .. }, standing) = (terms.budget, terms.tariff.standing.total());
-    let remedy = "raise `budget.monthly`, or keep less that is always on; `cluster plan` shows what each part costs";
+    let remedy = "raise `budget.monthly`, or use fewer or smaller machines and disks that are always on; `cluster plan` shows what each part costs";
     let longest = standing.per_longest_month();
     if longest > monthly {
         let message = format!(
-            "what is always on costs {longest} in a month of 31 days, which is more than the budget of {monthly}"
+            "the parts that are always on cost {longest} in a month of 31 days, which is more than the budget of {monthly}"
         );
         return Some(Finding::error(Code::OverBudget, message).remedy(remedy));
     }
@@ -157,7 +157,7 @@ fn no_image(group: &GroupName) -> Finding {
     let message = format!(
         "`{group}` gets no new image, so its nodes start slowly: the budget does not cover the 4 hours that making one may take"
     );
-    Finding::warning(Code::NoImage, message).remedy("run `cluster up` again when more is left")
+    Finding::warning(Code::NoImage, message).remedy("run `cluster up` again when more of the budget is left")
 }
 
 impl Costs {

@@ -150,7 +150,7 @@ impl Convergence<'_, '_> {
             self.gateway.as_ref()?.serves.as_ref().filter(|_| self.controller().is_some())?;
         (ours != theirs && !self.spec.scope.adopt).then(|| {
             let message = format!("it serves another cluster that is also named `{}`", self.spec.name);
-            let remedy = "give this cluster another `name`; if that one is gone, take its cloud over with `--adopt`";
+            let remedy = "give this cluster another `name`; if the other cluster is gone, take its cloud over with `--adopt`";
             Finding::error(Code::ForeignCluster, message).remedy(remedy).on(GATEWAY_NAME)
         })
     }

@@ -96,7 +96,7 @@ impl Convergence<'_, '_> {
                         Level::Warning
                     };
                     let message = format!(
-                        "`cluster` is not put there for people to use: {}",
+                        "the `cluster` command is not installed there for users: {}",
                         finding.message
                     );
                     self.session

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const GET_THE_CONFIG: &str =
-    "`cluster config` prints the cluster's config; make your change in that";
+    "`cluster config` prints the cluster's config; make your change in that config";
 
 /// The losses in going from `record` to `spec`, whose machines lack the nodes `gone`. Warns of a stale file.
 pub(super) async fn config_losses(
@@ -102,7 +102,7 @@ fn compare(
             describe(specs[last].0)
         )),
         (false, false) => Some(format!(
-            "this file is nearest to revision {}, and the cluster is at {}",
+            "this file is nearest to revision {}, but the cluster is at {}",
             specs[nearest].0.number,
             describe(specs[last].0)
         )),
@@ -115,7 +115,7 @@ fn compare(
 
 fn fewer_backups(old: &Spec, new: &Spec) -> Option<Loss> {
     let (old, new) = (old.backups.as_ref()?.keep, new.backups.as_ref()?.keep);
-    let message = format!("has the next backup delete all but the newest {new}");
+    let message = format!("makes the next backup delete all backups but the newest {new}");
     (new < old).then(|| Loss::routine(LossKind::Data, message))
 }
 
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn an_older_copy_does_not_undo_another_admins_work() {
         let stale = format!("{ONE}\npackages: [make]");
-        let warning = "this file is nearest to revision 1, and the cluster is at revision 2";
+        let warning = "this file is nearest to revision 1, but the cluster is at revision 2";
         assert_eq!(outcome(&[("me", ONE), ("her", TWO)], &stale), format!("locks bob!; {warning}"));
         assert_eq!(outcome(&[("her", ONE), ("me", TWO)], &stale), format!("locks bob; {warning}"));
     }

@@ -92,7 +92,7 @@ impl Convergence<'_, '_> {
         self.session.or_stop(forget_note(controller).await)?;
         let billed = cloud.billed(&spec).await.unwrap_or_default();
         self.session.found((!billed.is_empty()).then(|| {
-            let remedy = "it has the month's spending for a later `backend: hybrid`; otherwise delete it in the cloud's console";
+            let remedy = "it holds this month's spending, in case you return to `backend: hybrid`; if you won't, delete it in the cloud's console";
             Finding::warning(Code::StillBilled, format!("kept, and still billed: {}", billed.join("; "))).remedy(remedy)
         }));
         Ok(())

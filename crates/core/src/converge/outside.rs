@@ -180,9 +180,9 @@ impl Inspector<'_> {
                 wanted.iter().filter(|_| directory.schema != LdapSchema::Ad).filter_map(|name| {
                     let (theirs, own) = ((*uids.get(name.as_str())?)?, *local.get(name.as_str())?);
                     let message =
-                        format!("`{name}` has uid {own} here, and {theirs} in the directory");
+                        format!("`{name}` has uid {own} here, but {theirs} in the directory");
                     let finding = Finding::warning(Code::UidMismatch, message)
-                        .remedy("give the local account the directory's uid, or remove it");
+                        .remedy("give the local account the directory's uid, or remove the local account");
                     (theirs != own).then(|| finding.on(&self.controller.label))
                 });
             return Ok(hidden.collect());
@@ -191,7 +191,7 @@ impl Inspector<'_> {
             Finding::error(Code::DirectoryFailed, format!("the directory does not show {unknown}"));
         failure(
             finding
-                .remedy("check those names, `base` and `schema`, and whether it needs a `bind_dn`"),
+                .remedy("check those names, `base` and `schema`, and whether the directory needs a `bind_dn`"),
         )
     }
 }
@@ -211,24 +211,24 @@ fn database_failure(database: &Database, words: &str) -> Finding {
     let (cause, remedy) = match number {
         Some("1045" | "1698") => (
             "it refuses the user or the password",
-            "check `user` and `password`; it also refuses a user who needs TLS with `tls: false`",
+            "check `user` and `password`; if the user must connect with TLS, remove `tls: false`",
         ),
         Some("1044" | "1142") => {
-            ("the user has no rights to it", "have its admin run `GRANT ALL ON NAME.* TO USER`")
+            ("the user has no rights to it", "ask the database's admin to run `GRANT ALL ON NAME.* TO USER`")
         }
         Some("1130") => {
-            ("it has no user for the controller's address", "have its admin allow that address")
+            ("it has no user for the controller's address", "ask the database's admin to allow that address")
         }
         Some("2026") => (
             "TLS failed",
-            "name the server's authority in `ca`, and use the `host` that its certificate names; or, if it has no TLS, set `tls: false`",
+            "name the server's certificate authority in `ca`, and use the `host` that its certificate names; or, if the server has no TLS, set `tls: false`",
         ),
         Some("3159") => ("it requires TLS", "remove `tls: false`"),
         Some("2002" | "2003" | "2005" | "2013") | None => (
             "it can't be reached",
             "check `host` and `port`, that the server is up, and that its firewall or security group lets the controller in",
         ),
-        Some(_) => ("it refuses", "mend what it names, then run the command again"),
+        Some(_) => ("it refuses the request", "fix the error that the server reports, then run the command again"),
     };
     let message = format!("the database {} can't be used: {cause}", database.label());
     Finding::error(Code::DatabaseFailed, message).log(words).remedy(remedy)
@@ -238,19 +238,19 @@ fn directory_failure(directory: &OutsideDirectory, words: &str) -> Finding {
     let (cause, remedy) = if words.contains("Invalid credentials") {
         ("it refuses the name or the password", "check `bind_dn` and `bind_password`")
     } else if words.contains("No such object") {
-        ("it does not show `base`", "check `base`, and whether it needs a `bind_dn`")
+        ("it does not show `base`", "check `base`, and whether the directory needs a `bind_dn`")
     } else if words.contains("TLS:")
         || words.contains("TLS certificate")
         || words.contains("extended operation")
     {
         (
             "TLS failed",
-            "it must offer TLS; name its authority in `ca`, and use the name that its certificate has",
+            "the server must offer TLS; name its certificate authority in `ca`, and use the host name that is in its certificate",
         )
     } else if words.contains("Can't contact") || words.is_empty() {
-        ("it can't be reached", "check `uri`, and that its firewall lets the nodes in")
+        ("it can't be reached", "check `uri`, and that the server's firewall lets the nodes in")
     } else {
-        ("it refuses", "mend what it names, then run the command again")
+        ("it refuses the request", "fix the error that the server reports, then run the command again")
     };
     let message = format!("the directory at {} can't be used: {cause}", join(&directory.uri, ", "));
     Finding::error(Code::DirectoryFailed, message).log(words).remedy(remedy)

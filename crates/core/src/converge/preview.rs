@@ -76,8 +76,8 @@ impl Convergence<'_, '_> {
         let held = hostlist::fold(target.members().filter(holds_kernel).map(|it| &it.node.name));
         let waiting = hostlist::fold(cluster.new_drivers.keys());
         let held = (!held.is_empty()).then(|| {
-            let message = format!("on {held} the kernel is held with the driver, so it gets no automatic security updates");
-            Finding::info(Code::KernelHeld, message).remedy("`cluster status` tells when some wait, and `cluster node upgrade` installs them")
+            let message = format!("on {held} the kernel is held at its version together with the GPU driver, so the kernel gets no automatic security updates");
+            Finding::info(Code::KernelHeld, message).remedy("`cluster status` shows when updates are waiting, and `cluster node upgrade` installs them")
         });
         let waiting = (!waiting.is_empty()).then(|| {
             Finding::info(
@@ -98,7 +98,7 @@ impl Convergence<'_, '_> {
                     Code::Drift,
                     format!("{path} was changed by hand, and `up` undoes that"),
                 )
-                .remedy("put lasting changes in the config; a copy goes to /var/lib/cluster/edited")
+                .remedy("put lasting changes in the config; a copy of the edited file goes to /var/lib/cluster/edited")
                 .on(&member.remote.label)
             }));
         }

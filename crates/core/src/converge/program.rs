@@ -82,7 +82,7 @@ impl Program {
 
     fn unfit(&self, why: &str) -> Finding {
         let remedy = format!(
-            "name a Linux build of version {VERSION} for its processor in `{}`; `cargo xtask dist` makes one",
+            "set `{}` to a Linux build of `cluster` {VERSION} for the host's processor; `cargo xtask dist` makes one",
             self.key
         );
         Finding::error(Code::UnfitBinary, format!("{} {why}", self.path.display())).remedy(remedy)
@@ -156,7 +156,7 @@ fn misfit(bytes: &[u8], architecture: Option<&str>, libc: Option<u32>) -> Option
     let versions =
         head.split('\0').filter_map(|name| name.strip_prefix("GLIBC_2.")?.parse::<u32>().ok());
     let (needs, has) = versions.max().zip(libc)?;
-    (needs > has).then(|| format!("needs glibc 2.{needs}, not 2.{has}"))
+    (needs > has).then(|| format!("needs glibc 2.{needs}, but the host has 2.{has}"))
 }
 
 #[cfg(test)]
@@ -171,7 +171,7 @@ mod tests {
         let elf =
             [b"\x7fELF", &[0; 14][..], b"\x3e\0\0GLIBC_2.2.5\0GLIBC_2.38\0GLIBC_2.4\0"].concat();
         assert_eq!(fit(&elf, "x86_64", 39), Ok(()));
-        assert!(fit(&elf, "x86_64", 36).unwrap_err().ends_with("needs glibc 2.38, not 2.36"));
+        assert!(fit(&elf, "x86_64", 36).unwrap_err().ends_with("needs glibc 2.38, but the host has 2.36"));
         assert!(fit(&elf, "aarch64", 39).unwrap_err().ends_with("is for x86_64, not aarch64"));
         assert!(
             fit(b"\xcf\xfa\xed\xfe", "aarch64", 39)

@@ -37,7 +37,7 @@ impl Convergence<'_, '_> {
                     );
                     let finding = Finding::info(Code::DefaultDeferred, message);
                     self.session
-                        .found([finding.remedy("run `cluster up` again once they have started")]);
+                        .found([finding.remedy("run `cluster up` again once these jobs have started")]);
                 }
             }
         }

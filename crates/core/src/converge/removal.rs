@@ -160,7 +160,7 @@ async fn plan_listed(
             {
                 let login = &live.facts.accounts.login;
                 let message = format!(
-                    "you log in here as `{login}`, whose key or sudo goes with the cluster"
+                    "you log in here as `{login}`, whose SSH key or sudo rights would be removed with the cluster"
                 );
                 Err(Finding::error(Code::AdminLockout, message)
                     .remedy("log in as another admin")

@@ -113,7 +113,7 @@ impl RollbackLog {
         let (logs, _) = collect_logs(session, &spec, &hosts, &LogQuery::for_bundle()).await;
         // With no evidence saved, nothing is removed.
         let place = session.or_stop(context.operator.keep_logs(&logs))?;
-        let mut message = "what this run created is removed";
+        let mut message = "everything that this run created has been removed";
         match (self.record.take(), self.had_controller) {
             (Some(Some(record)), true) => {
                 self.restore_previous(session, &spec, &hosts, record).await?;
@@ -183,7 +183,7 @@ impl RollbackLog {
         if let Some(controller) = &controller {
             results.push(order(controller, "move_jobs_back", None).await);
         }
-        let remedy = "mend this, and run `cluster up --adopt` again";
+        let remedy = "fix this, and run `cluster up --adopt` again";
         let failures = results.into_iter().filter_map(Result::err).map(|it| it.remedy(remedy));
         let reinstated = session.report_or_stop(failures);
         if let Some(controller) = &controller {
@@ -192,7 +192,7 @@ impl RollbackLog {
         reinstated?;
         session.withdraw_losses();
         let finding = Finding::warning(Code::RolledBack, "the hand-made Slurm runs as before");
-        session.found([finding.remedy("mend the errors above, and run the command again")]);
+        session.found([finding.remedy("fix the errors above, and run the command again")]);
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use crate::{
 /// Longer than all the waits in shell/verify.sh.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(180);
 const BATCH_SCRIPT: &str = include_str!("../../shell/test-job.sh");
-const SEE_DOCTOR: &str = "`cluster doctor` looks there as an ordinary user";
+const SEE_DOCTOR: &str = "run `cluster doctor`, which checks that node as an ordinary user";
 
 /// Runs `srun`, and then a batch job with a GPU if there is one, on each of `nodes`.
 pub(crate) fn script<'a>(nodes: impl Iterator<Item = &'a Node>) -> Script {
@@ -70,19 +70,19 @@ fn batch_verdict(output: &str) -> Option<Finding> {
             return Some(not_tried(""));
         }
         (_, Some("71")) => {
-            ("can't write in /tmp", "make room there, or run `sudo chmod 1777 /tmp`")
+            ("can't write in /tmp", "free some space there, or run `sudo chmod 1777 /tmp`")
         }
         (_, Some("72")) => {
-            ("can't write in /dev/shm", "make room there, or run `sudo chmod 1777 /dev/shm`")
+            ("can't write in /dev/shm", "free some space there, or run `sudo chmod 1777 /dev/shm`")
         }
         (_, Some("73")) => ("can't start a step with `srun`", SEE_DOCTOR),
         (_, Some("74")) => ("gets no CUDA_VISIBLE_DEVICES with its GPU", "check your `TaskProlog`"),
         (_, Some("75")) => (
             "can't use its GPU",
-            "there, `nvidia-smi -L` must work without sudo, and /dev/nvidia* be open to all",
+            "there, `nvidia-smi -L` must work without sudo, and every user must be able to open /dev/nvidia*",
         ),
         (_, Some("76")) => {
-            let finding = Finding::warning(Code::UserBlocked, "only a group may open its GPUs");
+            let finding = Finding::warning(Code::UserBlocked, "only the members of one Unix group may open its GPUs");
             return Some(finding.remedy(
                 "`ls -l /dev/nvidia*` names the group; list it in each person's `groups`",
             ));

@@ -52,7 +52,7 @@ fn cure(words: &str) -> String {
     } else if words.contains("Depends:") || words.contains("broken packages") {
         "a package is held, or comes from another release: see `apt-mark showhold` and the host's sources".into()
     } else if words.contains("lock") {
-        "another apt has been running for 15 minutes; let it end".into()
+        "another apt has been running for 15 minutes; wait for it to finish".into()
     } else {
         "check that `sudo apt-get update` works there".into()
     }
@@ -65,24 +65,24 @@ pub(super) fn forecast(answer: &Answer) -> Vec<Finding> {
     if !removed.is_empty() {
         let message = format!("apt would remove {removed} to install what the node needs");
         let remedy = format!(
-            "take the package that conflicts out of the config; or, if you can do without, run `sudo apt-get remove {removed}` there"
+            "take the package that conflicts out of the config; or, if you do not need what apt would remove, run `sudo apt-get remove {removed}` there"
         );
         found.push(Finding::error(Code::PackageConflict, message).remedy(remedy));
     }
     if trial.contains("--fix-broken") {
-        let message = "apt installs nothing there, since a package lacks what it depends on";
+        let message = "apt can't install anything there, because a package lacks a dependency";
         found.push(Finding::error(Code::BrokenPackage, message).log(trial).remedy(FIX_BROKEN));
     }
     let unknown = unknown_packages(trial);
     if !unknown.is_empty() {
-        let message = format!("as of its last update, apt has no {}", join(&unknown, ", "));
+        let message = format!("apt has no {} in its package lists, as of the last `apt-get update`", join(&unknown, ", "));
         found
             .push(Finding::warning(Code::UnknownPackage, message).remedy(unknown_remedy(&unknown)));
     }
     let failed = join(answer.text("half-configured").lines(), ", ");
     if !failed.is_empty() {
         let message = format!(
-            "{failed} could not be set up earlier; `up` goes on if apt fails at that again"
+            "{failed} could not be set up earlier; `up` continues even if that set-up fails again"
         );
         let remedy = "there, `sudo dpkg --configure -a` shows why";
         found.push(Finding::warning(Code::BrokenPackage, message).remedy(remedy));

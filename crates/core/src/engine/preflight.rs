@@ -86,7 +86,7 @@ fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {
     found.extend(answer.section("unsaveable-state").map(|words| {
         Finding::error(Code::DiskFull, "a restart of slurmctld would lose jobs")
             .log(words)
-            .remedy("mend that disk, and run the command again")
+            .remedy("fix the disk that holds Slurm's state, and run the command again")
     }));
     found.extend(lines("masked").into_iter().map(|unit| {
         Finding::error(Code::ServiceMasked, format!("{unit} is masked, so it can't be started"))
@@ -99,7 +99,7 @@ fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {
             Code::PortInUse,
             format!("another program listens on port {port}, which {unit} needs"),
         )
-        .remedy(format!("there, `sudo ss -ltnp sport = {port}` shows which; stop it"))
+        .remedy(format!("there, `sudo ss -ltnp sport = {port}` shows the program; stop that program"))
     }));
     found.extend(lines("unwritable").into_iter().map(|path| {
         Finding::error(Code::NotWritable, format!("not even root can write {path}")).remedy(format!(
@@ -108,17 +108,17 @@ fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {
     }));
     found.extend(lines("missing-programs").into_iter().map(|path| {
         let message =
-            format!("`slurm.settings` has Slurm run {path}, which is not a program there");
+            format!("`slurm.settings` tells Slurm to run {path}, which is not a program there");
         Finding::warning(Code::MissingProgram, message)
             .remedy("add it to `files`, with `mode: 755`")
     }));
     let containers = join(lines("gpu-containers"), " ");
     found.extend((!containers.is_empty()).then(|| {
         let message = format!(
-            "these changes make systemd reload, which takes their GPUs from the Docker containers {containers}"
+            "these changes make systemd reload, which takes the GPUs away from the Docker containers {containers}"
         );
         Finding::warning(Code::ContainersLoseGpus, message)
-            .remedy(format!("let them finish first; or afterwards run `docker restart {containers}` there"))
+            .remedy(format!("let the containers finish first; or afterwards run `docker restart {containers}` there"))
     }));
     found
 }

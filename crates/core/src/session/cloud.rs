@@ -25,14 +25,14 @@ pub(crate) fn proposal_losses(proposal: &Proposal) -> Vec<Loss> {
     if !ending.is_empty() {
         losses.push(Loss::serious(
             LossKind::Node,
-            format!("terminates {ending}, with all on its own disk"),
+            format!("terminates {ending}, with everything on the local disk"),
         ));
     }
     losses.extend(proposal.losses.iter().map(|it| Loss::serious(LossKind::Data, it)));
     if !restarted.is_empty() {
         let message = match proposal.inventory.gateway {
             Some(_) => {
-                format!("restarts {restarted}, which cuts the cloud's jobs off for a few minutes")
+                format!("restarts {restarted}, which cuts the cloud's jobs off from the lab for a few minutes")
             }
             None => {
                 format!("restarts {restarted}, which ends its logins and `srun`s; batch jobs go on")
@@ -73,7 +73,7 @@ pub(crate) async fn warn_of_costs(session: &mut Session<'_>, remedy: &str) {
                 monthly_cost(session).await.map(|it| format!(". That is about {it} a month"));
             format!("kept, and still billed: {}{}", billed.join("; "), price.unwrap_or_default())
         }
-        Err(_) => "what was made is kept, and may still be billed".into(),
+        Err(_) => "the cloud resources that were created are kept, and may still be billed".into(),
     };
     session.found([Finding::warning(Code::StillBilled, message).remedy(remedy)]);
 }

@@ -140,7 +140,7 @@ impl Disruption {
         let Some(snapshot) = snapshot else {
             return vec![Loss::serious(
                 LossKind::Jobs,
-                "may end jobs, and slurmctld is not running to say which",
+                "may end jobs (slurmctld is not running, so they can't be listed)",
             )];
         };
         let (queued, running): (Vec<_>, Vec<_>) = snapshot.jobs.iter().partition(|job| job.pending);
@@ -279,7 +279,7 @@ async fn drain_until(
         } else {
             session.working(&controller.label, &format!("waiting for {awaited}"));
             let note = Finding::info(Code::WaitingForJobs, format!("waiting for {awaited}"))
-                .remedy("it is safe to interrupt this and run it again; `--end-jobs` cancels them");
+                .remedy("it is safe to interrupt this command and run it again; `--end-jobs` cancels the jobs");
             session.found((!std::mem::replace(&mut is_told, true)).then_some(note));
         }
         tokio::time::sleep(pause).await;

@@ -164,7 +164,7 @@ async fn await_end(cloud: &dyn Cloud, host: &Host) -> Finding {
         let Some(name) = &host.name else { continue };
         if cloud.has_ended(name).await == Ok(true) {
             return Finding::error(Code::HostUnreachable, "it never answered")
-                .remedy("`cluster logs --service console` has all of its console")
+                .remedy("`cluster logs --service console` shows the machine's whole console output")
                 .on(name);
         }
     }

@@ -13,7 +13,7 @@ pub(crate) fn self_drain(state: &NodeState, level: Level) -> Option<Finding> {
     let problem = state.health_problem()?;
     let remedy = match problem.contains("reboot") {
         true => format!("run `cluster node reboot {}`", state.name),
-        false => "mend that, and it comes back by itself".into(),
+        false => "fix that, and the node comes back by itself".into(),
     };
     let finding = Finding::new(level, Code::Unhealthy, format!("it has drained itself: {problem}"));
     Some(finding.remedy(remedy).on(&state.name))
@@ -26,11 +26,11 @@ pub(crate) fn waiting_updates<T: AsRef<str>>(nodes: &str, packages: &[T]) -> Opt
         _ if names.is_empty() => return None,
         true => Finding::warning(
             Code::UpdateWaiting,
-            format!("security updates wait, since the kernel is held with the driver: {names}"),
+            format!("security updates wait, because the kernel is held at its version together with the GPU driver: {names}"),
         ),
         false => Finding::warning(
             Code::UpdateWaiting,
-            format!("the held driver has updates waiting, which may be for security: {names}"),
+            format!("the GPU driver is held at its version and has updates waiting, which may be security updates: {names}"),
         ),
     };
     let quote = if nodes.contains('[') { "'" } else { "" };

@@ -102,7 +102,7 @@ pub(crate) fn controller_of(hosts: &[Host]) -> Result<&Host> {
     let exists = |host: &&Host| host.instance.as_ref().is_none_or(|instance| instance.id.is_some());
     controller.filter(exists).ok_or_else(|| {
         Finding::error(Code::NoCluster, "the cluster has no controller")
-            .remedy("`cluster up` makes one")
+            .remedy("run `cluster up` to create the controller")
     })
 }
 
@@ -238,10 +238,10 @@ pub(crate) fn soften_if_elastic(session: &Session<'_>, host: &Host, finding: Fin
     }
     let note = Finding::info(
         Code::LeftOut,
-        "it does not answer, and may just have been ended for being idle",
+        "it does not answer, and may just have been terminated for being idle",
     );
     Finding {
         host: finding.host,
-        ..note.remedy("none is needed: the controller brings it up to date, or ends it")
+        ..note.remedy("you need not do anything: the controller updates the node, or terminates it")
     }
 }

@@ -33,7 +33,7 @@ impl Installed {
             session.or_stop(Self::among(session, session.spec, &inventory.hosts).await)?;
         session.report.cluster = Some(installed.record.name.clone());
         if installed.nodes.is_empty() {
-            let finding = Finding::error(Code::NoCluster, "the cluster was never finished");
+            let finding = Finding::error(Code::NoCluster, "the cluster's set-up was never finished");
             return session.or_stop(Err(finding.remedy("run `cluster up`")));
         }
         Ok(installed)
@@ -76,7 +76,7 @@ impl Installed {
             None => "this host is not the controller of any cluster".into(),
         };
         Err(Finding::error(Code::NoCluster, message)
-            .remedy("`cluster up` makes one")
+            .remedy("run `cluster up` to create a cluster")
             .on(host.label()))
     }
 

@@ -71,7 +71,7 @@ fn fault(Link { port, mtu, .. }: Link, outcome: &str, hosts: &str) -> Option<Fin
         "only-small" => (
             Code::LargePacketsLost,
             format!(
-                "small packets get from {hosts} to the gateway, and those of {mtu} bytes do not"
+                "small packets get from {hosts} to the gateway, but packets of {mtu} bytes do not"
             ),
             format!(
                 "lower `aws.gateway.mtu`, as in `mtu: {}`, and run `cluster up`",
@@ -94,7 +94,7 @@ fn fault(Link { port, mtu, .. }: Link, outcome: &str, hosts: &str) -> Option<Fin
             Code::LinkDown,
             format!("the gateway no longer answers {hosts} through the link"),
             format!(
-                "`cluster up` brings back a gateway that is stopped or gone. If it runs, {unblock}"
+                "`cluster up` brings back a gateway that is stopped or gone. If the gateway is running, {unblock}"
             ),
         ),
     };

@@ -34,7 +34,7 @@ impl Lock {
         let mut told = String::new();
         let is_held = |section: &str| {
             let activity = match section {
-                "silent" => Some("waiting for the lock of a run that has fallen silent"),
+                "silent" => Some("waiting for the lock of another run that has stopped responding"),
                 "backup" => Some("waiting for the scheduled backup"),
                 _ => None,
             };

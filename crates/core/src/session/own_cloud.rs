@@ -42,7 +42,7 @@ impl FoundCloud {
         let (message, remedy) = match note {
             Some(CloudNote { id: id @ Some(_), .. }) if *id != self.id => (
                 "the cluster's cloud is not in this account and region, and would go on being billed",
-                "use the credentials and the region that made it; to move it, first remove it with `cluster up --backend ssh`; \
+                "use the credentials and the region with which the cloud was created; to move the cloud, first remove it with `cluster up --backend ssh`; \
                  if it is gone already, add `--suppress wrong-cloud`",
             ),
             None if self.has_gateway

@@ -47,7 +47,7 @@ pub(crate) async fn tariff_for(
 
 fn no_price(spec: &Spec, names: &BTreeSet<String>) -> Finding {
     let (level, effect) = match spec.budget {
-        Some(_) => (Level::Error, "the budget can't be kept"),
+        Some(_) => (Level::Error, "the budget can't be enforced"),
         None => (Level::Info, "the costs that are shown are incomplete"),
     };
     let example = names.first().map_or("", String::as_str);
@@ -56,5 +56,5 @@ fn no_price(spec: &Spec, names: &BTreeSet<String>) -> Finding {
         Code::NoPrice,
         format!("the price of {} is not known, so {effect}", join(names, ", ")),
     )
-    .remedy(format!("give your own, as in `aws: {{ prices: {{ {example}: 0.10 }} }}`"))
+    .remedy(format!("give the price in the config, as in `aws: {{ prices: {{ {example}: 0.10 }} }}`"))
 }

@@ -58,7 +58,7 @@ pub(crate) async fn await_return(
         }
     }
     let finding = Finding::error(Code::HostUnreachable, "it has not come back, and stays drained");
-    Err(with_diagnostics(session, host, finding.remedy("look at its screen").on(host.label()))
+    Err(with_diagnostics(session, host, finding.remedy("look at the machine's screen or console").on(host.label()))
         .await)
 }
 

@@ -125,7 +125,7 @@ pub(crate) async fn await_registration(controller: &Remote, nodes: &[String]) ->
         if Instant::now() > deadline {
             let message = format!("{} did not come back into service", hostlist::fold(late));
             return Err(Finding::error(Code::NodeNotReady, message)
-                .remedy("run `cluster up`, which mends it or shows why it fails"));
+                .remedy("run `cluster up`, which fixes the problem or shows its cause"));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }

@@ -47,7 +47,7 @@ fn login(address: Ipv4Addr, user: Option<UserName>, host_keys: Vec<SshKey>) -> L
 }
 
 fn link_down(cause: &str) -> Finding {
-    let remedy = "after `cluster stop`, run `cluster start`; otherwise `cluster doctor` says why";
+    let remedy = "if you ran `cluster stop`, run `cluster start`; otherwise `cluster doctor` shows the cause";
     Finding::error(Code::LinkDown, LINK_DOWN).log(cause).remedy(remedy)
 }
 

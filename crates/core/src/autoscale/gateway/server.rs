@@ -26,7 +26,7 @@ const AFTER_THE_WATCHDOG: Duration = Duration::from_secs(60);
 /// Carries out one order of the lab's.
 pub(crate) async fn answer(session: &mut Session<'_>, order: &str) -> Result<Value> {
     let unknown = |error| {
-        Finding::error(Code::Usage, format!("the gateway does not know that order: {error}"))
+        Finding::error(Code::Usage, format!("the gateway does not understand the request: {error}"))
     };
     let order: Order = serde_json::from_str(order).map_err(unknown)?;
     let (site, files) = (session.sites.elastic_site()?, StewardFiles::of(session));

@@ -35,6 +35,6 @@ fn judge(answer: &Answer, backups: &Backups) -> Option<Finding> {
     } else {
         ("the last backup failed".into(), answer.section("backup-failed")?)
     };
-    let remedy = "mend the cause, and try again there with `sudo systemctl start cluster-backup`";
+    let remedy = "fix the cause, and try again there with `sudo systemctl start cluster-backup`";
     Some(Finding::warning(Code::OldBackup, message).log(log).remedy(remedy))
 }

@@ -52,7 +52,7 @@ pub(super) fn of_all(
                 "the machine at its address is not set up as this node",
             );
             all.push(
-                finding.remedy(format!("if it was installed anew, {UP}")).on(&subject.node.name),
+                finding.remedy(format!("if the machine was reinstalled, {UP}")).on(&subject.node.name),
             );
             continue;
         }
@@ -100,7 +100,7 @@ impl ExaminedNode<'_> {
         };
         if controller.has_edited_key() {
             let remedy =
-                "put the old one back; or run `cluster up`, which gives every node this one";
+                "put the old key back; or run `cluster up`, which gives the new key to every node";
             return error("its munge key was replaced by hand", remedy)
                 .filter(|_| self.node == controller.node);
         }
@@ -109,7 +109,7 @@ impl ExaminedNode<'_> {
         }
         let is_refused = self.answer.text("munge controller").contains("Invalid credential");
         let remedy = "run `sudo systemctl restart munge` there";
-        error("its munged still has an earlier key", remedy)
+        error("its munge service still uses an earlier key", remedy)
             .filter(|_| is_refused && is_in_time && !controller.has_stopped("munge"))
     }
 
@@ -117,9 +117,9 @@ impl ExaminedNode<'_> {
         let (old, now) = (self.node.address, self.facts.addresses.iter().map(|it| it.ip));
         (!old.is_loopback() && now.clone().all(|ip| ip != old)).then(|| {
             let message =
-                format!("the cluster knows it as {old}, and it now has {}", join(now, ", "));
+                format!("the cluster knows it by the address {old}, but it now has {}", join(now, ", "));
             Finding::error(Code::AddressChanged, message)
-                .remedy(format!("{UP}, and give it a fixed address"))
+                .remedy(format!("{UP}, and give the host a fixed address"))
         })
     }
 
@@ -130,7 +130,7 @@ impl ExaminedNode<'_> {
         let new = join(sources.iter().filter(|it| !self.node.other_addresses.contains(it)), ", ");
         (!new.is_empty() && self.node.elastic.is_none()).then(|| {
             let message = format!(
-                "its packets can come from {new}, which shares, ufw and the directory do not let in"
+                "its packets can come from {new}, but the shares, ufw and the LDAP directory do not accept that address"
             );
             Finding::warning(Code::AddressChanged, message).remedy(UP)
         })
@@ -141,7 +141,7 @@ impl ExaminedNode<'_> {
         (uid != Some(record.ids.slurm.0)).then(|| {
             let has = uid.map_or_else(|| "no account".into(), |uid| format!("uid {uid}"));
             let message =
-                format!("`slurm` has {has} here, and uid {} in the cluster", record.ids.slurm);
+                format!("`slurm` has {has} here, but uid {} in the cluster", record.ids.slurm);
             Finding::error(Code::UidMismatch, message).remedy(UP)
         })
     }
@@ -155,7 +155,7 @@ impl ExaminedNode<'_> {
             ", ",
         );
         if !paths.is_empty() && causes.iter().all(|it| it.code != Code::UidMismatch) {
-            let message = format!("munge or Slurm needs another owner or mode in {paths}");
+            let message = format!("munge or Slurm needs a different owner or different permissions on {paths}");
             found.push(Finding::error(Code::WrongOwner, message).remedy(UP));
         }
         found
@@ -168,12 +168,12 @@ impl ExaminedNode<'_> {
         }
         let less = |message: String| {
             Finding::error(Code::LessHardware, message)
-                .remedy("look for a failed part; or, to go on with less, run `cluster up`")
+                .remedy("check for failed hardware; or run `cluster up` to use the node with what it has now")
         };
         let mut found = broken_gpus(node, host, facts);
         if facts.memory.mib() < node.memory.mib() {
             found.push(less(format!(
-                "it has {} of memory, and Slurm expects {}",
+                "it has {} of memory, but Slurm expects {}",
                 facts.memory, node.memory
             )));
         }
@@ -182,7 +182,7 @@ impl ExaminedNode<'_> {
             .filter(|cpus| cpus.total() < node.cpus.total())
         {
             found.push(less(format!(
-                "it has {} CPUs, and Slurm expects {}",
+                "it has {} CPUs, but Slurm expects {}",
                 cpus.total(),
                 node.cpus.total()
             )));
@@ -195,11 +195,11 @@ impl ExaminedNode<'_> {
             let (path, (state, source)) = (name.strip_prefix("mount ")?, text.split_once(' ')?);
             let (what, remedy) = match state {
                 "stale" => {
-                    (format!("is stale: {source} was made anew, or is no longer exported"), UP)
+                    (format!("is stale: {source} was recreated, or is no longer exported"), UP)
                 }
                 "silent" => (
                     format!("hangs: the server of {source} does not answer"),
-                    "turn it on, or open its port 2049",
+                    "turn the server on, or open its port 2049",
                 ),
                 _ => (format!("is not mounted from {source}"), UP),
             };
@@ -232,7 +232,7 @@ impl ExaminedNode<'_> {
                 return None;
             };
             Some(finding.remedy(format!(
-                "make room; `sudo du -xh -d2 {place} | sort -h | tail` shows what is large"
+                "free some space; `sudo du -xh -d2 {place} | sort -h | tail` shows what is large"
             )))
         };
         self.answer.text("disks").lines().filter_map(finding).collect()
@@ -266,7 +266,7 @@ impl ExaminedNode<'_> {
         let edited = self.answer.text("edited").lines().filter(|path| *path != key.as_str());
         let drift = |path| {
             Finding::warning(Code::Drift, format!("{path} was changed by hand"))
-                .remedy("`cluster plan` shows how, and `cluster up` undoes it")
+                .remedy("`cluster plan` shows the change, and `cluster up` undoes it")
         };
         let mut found: Vec<_> = edited.map(drift).collect();
         let marks = self.answer.text("unfinished").lines();
@@ -275,7 +275,7 @@ impl ExaminedNode<'_> {
         });
         let due = join(due, ", ");
         found.extend((!due.is_empty()).then(|| {
-            Finding::warning(Code::UnfinishedRun, format!("a run has yet to restart {due}"))
+            Finding::warning(Code::UnfinishedRun, format!("an unfinished run has not restarted {due} yet"))
                 .remedy(UP)
         }));
         found

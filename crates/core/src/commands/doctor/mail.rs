@@ -21,13 +21,13 @@ pub(super) async fn check(controller: &Remote) -> Vec<Finding> {
     let cases = [
         (
             "mail-waiting",
-            "mail is waiting, since the relay does not take it",
+            "mail is waiting, because the mail relay does not accept it",
             "check `mail` in the config; each mail is tried again for three days",
         ),
         (
             "mail-refused",
-            "in the last three days the relay has refused mail for good",
-            "check the addresses that it names",
+            "in the last three days the mail relay has permanently refused some mail",
+            "check the addresses in the relay's answer",
         ),
     ];
     cases.into_iter().filter_map(finding).collect()

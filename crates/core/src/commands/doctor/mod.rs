@@ -266,9 +266,9 @@ fn out_of_service(state: &NodeState) -> Option<Finding> {
         }
         (None, _) if state.is("not_responding") => Finding::error(
             Code::NodeNotReady,
-            "slurmd runs there, and the controller does not hear from it",
+            "slurmd runs there, but the controller does not hear from it",
         )
-        .remedy("see `cluster logs --service slurmd,slurmctld`; `cluster up` tries it again"),
+        .remedy("see `cluster logs --service slurmd,slurmctld`; `cluster up` tries to bring the node back"),
         (None, _) => return None,
     };
     Some(finding.on(&state.name))

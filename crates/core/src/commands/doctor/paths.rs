@@ -148,7 +148,7 @@ pub(super) fn findings(
             Port::Jobs => (Level::Warning, "other ports, which MPI and NCCL use".into()),
         };
         Finding::new(level, Code::PortBlocked, format!("{} can't reach its {port}", hostlist::fold(from)))
-            .remedy("open it in the firewall of either side, or in between; `cluster up` does that only for ufw")
+            .remedy("check the firewalls of both hosts, and any firewall between them; `cluster up` opens ports only in ufw")
             .on(&to.name)
     });
     blocked.chain(lost_packets(examined, &stalled)).collect()
@@ -166,8 +166,8 @@ fn lost_packets(examined: &[ExaminedNode], pairs: &BTreeSet<[usize; 2]>) -> Opti
         pairs.iter().take(PAIRS_NAMED).map(|pair| join(pair.iter().map(named), " and ")),
         "; ",
     );
-    let message = format!("small packets arrive and full ones do not, between {pairs}");
-    let remedy = "the switch or tunnel between them carries less than their MTU: turn its jumbo frames on, \
+    let message = format!("small packets arrive but full-size packets do not, between {pairs}");
+    let remedy = "the switch or tunnel between them drops packets as large as the hosts' MTU: turn on jumbo frames there, \
         or lower the MTU on each host, as with `sudo ip link set INTERFACE mtu 1500`";
     Some(
         Finding::error(Code::LargePacketsLost, message)

@@ -28,7 +28,7 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
         warn(
             Code::UpdateWaiting,
             &format!(
-                "munge, which guards the cluster's key, is at {installed}, and {offered} is out"
+                "munge, which guards the cluster's key, is at version {installed}, and {offered} is available"
             ),
             &format!("run `cluster node upgrade {}`", node.name),
         );
@@ -42,7 +42,7 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
             &format!(
                 "the containers of {docker_users} see every GPU, whatever their jobs were given"
             ),
-            "take them out of the group `docker`, and offer Apptainer or rootless Podman",
+            "take these users out of the group `docker`, and offer Apptainer or rootless Podman",
         );
     }
     let shared_memory = answer.text("shared-memory").parse::<u64>().ok();
@@ -59,7 +59,7 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
         match word {
             "slurm-conf" if !node.has(Role::Controller) => warn(
                 Code::StrayConfig,
-                "commands there read its own /etc/slurm/slurm.conf, and not the controller's",
+                "Slurm's commands there read the host's own /etc/slurm/slurm.conf instead of the controller's",
                 "delete that file",
             ),
             "mpich-with-pmix" => warn(
@@ -75,14 +75,14 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
             "memlock" => warn(
                 Code::LowLimit,
                 "slurmd limits the memory that jobs may lock, which NCCL and MPI need for fast networks",
-                "take `LimitMEMLOCK` out of what `systemctl cat slurmd` shows there, but for `infinity`",
+                "run `systemctl cat slurmd` there, and remove each `LimitMEMLOCK` that is not `infinity` from the files that it lists",
             ),
             _ => {
                 let Some(program) = word.strip_prefix("no-profile-") else { continue };
                 warn(
                     Code::ContainersBlocked,
                     &format!("AppArmor keeps ordinary users' {program} from making namespaces"),
-                    "give it an AppArmor profile with `userns,`, as its manual shows",
+                    "give the program an AppArmor profile with `userns,`, as its manual shows",
                 );
             }
         }
@@ -108,8 +108,8 @@ fn noexec_spool(ExaminedNode { node, answer, .. }: &ExaminedNode) -> Option<Find
     (node.has(Role::Compute) && answer.text("pitfalls").lines().any(|it| it == "noexec-spool"))
         .then(|| {
             let message =
-                "no batch job can start: their scripts go to /var/spool, which is mounted `noexec`";
-            Finding::error(Code::UserBlocked, message).remedy("mount it without that option")
+                "no batch job can start: job scripts go to /var/spool, which is mounted `noexec`";
+            Finding::error(Code::UserBlocked, message).remedy("mount /var/spool without `noexec`")
         })
 }
 
@@ -138,7 +138,7 @@ fn pmix(
             "use `mpirun`, or give all nodes the same release of Slurm".into()
         }
         nodes => format!(
-            "{nodes} lacked PMIx at the last `cluster up`: add `libpmix-dev` to `packages`, and run it again"
+            "{nodes} lacked PMIx at the last `cluster up`: add `libpmix-dev` to `packages`, and run `cluster up` again"
         ),
     };
     let message = "`srun` starts an MPI program as separate programs of one rank each";

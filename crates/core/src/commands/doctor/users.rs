@@ -73,8 +73,8 @@ pub(super) fn findings(examined: &[ExaminedNode], index: usize, answer: &Answer)
         let mut words = line.split_whitespace();
         let (name, found) = (words.next()?, words.next().unwrap_or("nothing"));
         let (_, address) = names.iter().find(|(known, it)| *known == name && it.to_string() != found)?;
-        let message = format!("for its users the name `{name}` leads to {found}, and not to {address}");
-        let remedy = "run `cluster up`; if that does not help, look at /etc/hosts there, which all must be able to read";
+        let message = format!("for users there, the name `{name}` leads to {found} instead of {address}");
+        let remedy = "run `cluster up`; if that does not help, check /etc/hosts there, which must be readable by every user";
         Some(Finding::error(Code::WrongAddress, message).remedy(remedy))
     });
     failures.chain(wrong_name).map(|it| it.on(&examined[index].node.name)).collect()
@@ -93,8 +93,8 @@ fn failure(label: &str) -> Finding {
         "gpus" => error("list its GPUs").remedy("there, `nvidia-smi -L` must work without sudo"),
         "account" => Finding::error(Code::UserBlocked, format!("`{subject}` has no account there")).remedy("run `cluster up`"),
         "home" => Finding::warning(Code::UserBlocked, format!("`{subject}` can't write in their home"))
-            .remedy("give it to them with `chown`; `cluster up` makes one that is missing"),
+            .remedy("make the user the owner of their home with `chown`; if the home is missing, `cluster up` creates it"),
         "munge" => error("get a munge credential").remedy("run `cluster up`"),
-        _ => error("use Slurm's commands").remedy("mend what the lines above name"),
+        _ => error("use Slurm's commands").remedy("fix the problems that are shown above"),
     }
 }

@@ -31,7 +31,7 @@ pub async fn job_gpu_use(
     let answer = ask(&host, script).await?;
     let Some(lines) = answer.section("cards") else {
         return Err(Finding::error(Code::NoHistory, "this host has no history of GPU use that you may read")
-            .remedy("the controller keeps one after `cluster up`, and with `PrivateData` only root reads it"));
+            .remedy("`cluster up` makes the controller keep this history; with `PrivateData`, only root can read it"));
     };
     let mut cards = slurm::cards_in(lines.lines());
     cards.sort();

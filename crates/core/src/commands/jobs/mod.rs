@@ -50,7 +50,7 @@ pub(super) fn require_history(complaints: &str) -> Result<()> {
     if complaints.contains(NO_HISTORY) {
         let finding = Finding::error(Code::NoHistory, "this cluster keeps no history of jobs");
         return Err(
-            finding.remedy("an admin adds `accounting: {}` to its config, and runs `cluster up`")
+            finding.remedy("ask an admin to add `accounting: {}` to the config, and to run `cluster up`")
         );
     }
     let Some(log) = complaints.trim_end().strip_suffix("sacct-failed") else { return Ok(()) };
@@ -75,7 +75,7 @@ async fn find(host: &Remote, id: &JobId) -> Result<JobDescription> {
     }
     find_in_history(host, id).await?.ok_or_else(|| {
         Finding::error(Code::Usage, format!("Slurm shows you no job {id}"))
-            .remedy("without `accounting`, it forgets a job five minutes after its end")
+            .remedy("without `accounting`, Slurm forgets a job five minutes after the job ends")
     })
 }
 

@@ -55,8 +55,8 @@ pub async fn job_output(
     let errors = job.stderr.as_ref().filter(|_| stream == JobStream::Stderr);
     let Some(path) = errors.or(job.stdout.as_ref()) else {
         return Err(refusal(match job.record.started {
-            Some(_) => "it is no batch job, so its output goes to whoever started it",
-            None => "it has not run, so it has no output",
+            Some(_) => "this is not a batch job, so its output goes to whoever started it",
+            None => "the job has not run, so it has no output",
         }));
     };
     let Some(node) = node_with(&session, &job, path).await else {
@@ -93,7 +93,7 @@ async fn read(host: &Remote, job: &JobDescription, path: &str) -> Result<JobOutp
     let text = String::from_utf8_lossy(&bytes);
     let (verdict, text) = text.split_once('\n').unwrap_or_default();
     let bytes: u64 = verdict.parse().map_err(|_| match verdict {
-        "root" => refusal("the job is root's, and no output is read as root"),
+        "root" => refusal("the job belongs to root, and no output is read as root"),
         "not-owner" => refusal(format!("only {user} and the admins can see this job's output")),
         "missing" => refusal(format!("{} has no file {path}", host.label)),
         "denied" => refusal(format!("{user} may not read {path}")),

@@ -15,7 +15,7 @@ use crate::{
 
 pub(super) fn losses(made: &str, snapshot: Option<Snapshot>, last_job_id: u32) -> Vec<Loss> {
     let message = format!(
-        "sets the queue and the history back to {made}, so jobs that have ended since may run again"
+        "sets the queue and the history back to {made}, so jobs that have ended since then may run again"
     );
     let is_later = |id: &str| {
         id.split(['_', '+'])
@@ -27,8 +27,8 @@ pub(super) fn losses(made: &str, snapshot: Option<Snapshot>, last_job_id: u32) -
         .map(|it| count_tasks(it.jobs.iter().filter(|job| is_later(&job.status.id))))
     {
         Some(0) => None,
-        Some(count) => Some(format!("ends {} submitted since", count_jobs(count))),
-        None => Some("ends any job submitted since".into()),
+        Some(count) => Some(format!("ends {} submitted since the backup", count_jobs(count))),
+        None => Some("ends any job submitted since the backup".into()),
     };
     [Loss::serious(LossKind::History, message)]
         .into_iter()
@@ -47,20 +47,20 @@ pub(super) fn refusal(
     let name = &saved.name;
     let theirs = saved.nodes.iter().find(|node| node.has(Role::Controller)).map(|node| node.slurm);
     if spec.source != Source::HostsFlag && spec.name != *name {
-        refused(format!("the backup is of the cluster `{name}`"), format!("write `name: {name}`"))
+        refused(format!("the backup is of the cluster `{name}`"), format!("write `name: {name}` in the config"))
     } else if let Some(other) = live.manifest.as_ref().filter(|it| it.cluster_name != *name) {
         refused(
             format!("this host is in the cluster `{}`", other.cluster_name),
-            "run `cluster down` for that one first".into(),
+            "run `cluster down` for that cluster first".into(),
         )
     } else if facts.has_handmade_slurm() {
-        refused("Slurm has been set up here by other means".into(), "use another host".into())
+        refused("Slurm has been set up here without `cluster`".into(), "use another host".into())
     } else if let Some((ours, theirs)) =
         facts.slurm.zip(theirs).filter(|(ours, theirs)| !ours.accepts(*theirs))
     {
         refused(
-            format!("its Slurm {ours} can't read the state of {theirs}"),
-            "use the system that the old controller had".into(),
+            format!("its Slurm {ours} can't read the state that Slurm {theirs} saved"),
+            "use the operating system release that the old controller had".into(),
         )
     } else {
         saved.recorded().other_backend(spec)
@@ -73,11 +73,11 @@ pub(super) fn other_uids(saved: &Ledger, present: &Ledger) -> Option<Finding> {
         present.uids.iter().any(|(other, its)| (other == *name) != (its == *uid))
     };
     let people = join(
-        saved.uids.iter().filter(is_other).map(|(name, uid)| format!("`{name}` had {uid}")),
+        saved.uids.iter().filter(is_other).map(|(name, uid)| format!("`{name}` had uid {uid}")),
         ", ",
     );
     (!people.is_empty()).then(|| {
         Finding::error(Code::UidMismatch, format!("jobs would run as someone else: in the backup, {people}"))
-            .remedy("set those as `uid` in the config, and run `cluster users align` first; or restore onto a blank controller")
+            .remedy("set each person's `uid` in the config to that number, and run `cluster users align` first; or restore onto a blank controller")
     })
 }

@@ -88,9 +88,9 @@ pub(super) async fn place(
     let mut script = locked().run("begin_restore");
     script = parts.iter().fold(script, |it, [_, path, _]| it.call("place_data", [path]));
     if present.is_none() && !keeps_keys {
-        let note = Finding::info(Code::Kept, "the munge key is the backup's");
+        let note = Finding::info(Code::Kept, "the cluster now uses the munge key from the backup");
         session
-            .found([note.remedy("if you have rotated it since, run `cluster rotate-key` again")]);
+            .found([note.remedy("if you have rotated the key since the backup, run `cluster rotate-key` again")]);
         drop_old_controller(&mut record, live);
         script = take_identity(script, live, &record);
     }
@@ -134,11 +134,11 @@ pub(super) async fn take_back(
         script = stored::save(script, &now);
     }
     let answer = remote.query_within(SILENCE, Privilege::Root, doing, script).await;
-    session.or_stop(answer.map_err(|it| it.remedy("mend this, and run the command again")))?;
+    session.or_stop(answer.map_err(|it| it.remedy("fix this, and run the command again")))?;
     session.withdraw_losses();
     let message = "the backup is not restored, and the cluster runs with the queue and the history that it had";
     session.found([Finding::warning(Code::RolledBack, message)
-        .remedy("mend the errors above, and run the command again")]);
+        .remedy("fix the errors above, and run the command again")]);
     Ok(true)
 }
 

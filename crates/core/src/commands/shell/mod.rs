@@ -103,7 +103,7 @@ fn refusal(output: &str) -> Finding {
             ("it asks for more time than the partition allows", "ask for less with `--time`")
         }
         () if output.contains("nvalid partition") => {
-            ("there is no such partition", "`sinfo -s` lists them")
+            ("there is no such partition", "`sinfo -s` lists the partitions")
         }
         () if output.contains("nvalid account") || output.contains("AssocMaxSubmit") => (
             "you may not run jobs here",
@@ -114,7 +114,7 @@ fn refusal(output: &str) -> Finding {
         {
             ("no node has what it asks for", "`cluster status` shows the nodes")
         }
-        () => ("see its words below", "change what you ask for, or ask an admin"),
+        () => ("see Slurm's message below", "change what you ask for, or ask an admin"),
     };
     Finding::error(Code::JobFailed, format!("Slurm refuses the job: {why}"))
         .log(output)

@@ -182,15 +182,15 @@ fn new_release(installed: &Installed, controller: &Pending) -> Result<Option<Los
     };
     if let Some(node) = installed.record.nodes.iter().find(|node| !new.accepts(node.slurm)) {
         let message = format!(
-            "apt offers Slurm {new}, which can't work with the {} of {}",
+            "apt offers Slurm {new}, which can't work with Slurm {} on {}",
             node.slurm, node.name
         );
         return Err(Finding::error(Code::SlurmVersion, message)
-            .remedy("check which release apt's sources name there")
+            .remedy("check which release is named in apt's sources there")
             .on(controller.name()));
     }
     let message = format!(
-        "converts Slurm's state and history from {old} to {new}, and no older release can use them then"
+        "converts Slurm's state and history from {old} to {new}, after which no older release can use them"
     );
     Ok(Some(Loss::serious(LossKind::History, message)))
 }
@@ -336,7 +336,7 @@ async fn reopen(
     let names = hostlist::fold(untouched.iter().map(Pending::name));
     let finding =
         Finding::warning(Code::LeftOut, format!("the upgrade stopped, and left {names} out"));
-    session.found([finding.remedy("mend the errors above, and run the command again; a node that failed stays drained until then")]);
+    session.found([finding.remedy("fix the errors above, and run the command again; a node that failed stays drained until then")]);
     let snapshot = running_slurm(session, controller).await?;
     // One with no package left is half done, by an earlier run.
     let is_waiting = |it: &&Pending| {
