@@ -72,7 +72,7 @@ mod aws {
         let (size, most) = (policy.to_string().len(), cluster_aws::MANAGED_POLICY_SIZE);
         if size > most {
             format!(
-                "This policy has {size} characters, and a managed policy takes {most}. Split its statements over two managed policies."
+                "This policy has {size} characters, but a managed policy can have at most {most}. Split its statements over two managed policies."
             )
         } else {
             "Save this as a managed policy (`aws iam create-policy`) and attach it. It is too long for a user's inline policy.".to_owned()

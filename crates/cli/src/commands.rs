@@ -159,8 +159,8 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
             if exec_query(command)?.is_some() {
                 return Err(finding.remedy("the command may still be running on the nodes"));
             }
-            let bill = if spec.aws.is_some() { "; what exists is billed until `cluster down`" } else { "" };
-            return Err(finding.remedy(format!("run the command again, and it goes on from here{bill}")));
+            let bill = if spec.aws.is_some() { "; what exists on AWS is billed until `cluster down`" } else { "" };
+            return Err(finding.remedy(format!("run the command again to continue from here{bill}")));
         }
     };
     report.findings.splice(..0, early.findings);
@@ -182,7 +182,7 @@ async fn on_hosts<'g>(
     if command.is_endless() && global.json {
         return Err(Finding::error(
             Code::Usage,
-            "`--json` prints one document, and this never ends",
+            "`--json` prints one document at the end, so it can't be used with `--watch` or `--follow`",
         ));
     }
     if let Some(query) = exec_query(command)? {
@@ -265,7 +265,7 @@ async fn on_hosts<'g>(
         Command::Backup { file, .. } => {
             let (ending, caution) = match context.options.encrypt_to.is_empty() {
                 true => ("", "It holds the munge key, so guard it as you would root's password."),
-                false => (".age", "It is encrypted, and is lost with the private keys."),
+                false => (".age", "It is encrypted. If you lose the private keys, you can't open it."),
             };
             let usual = || format!("{}-{}.tar.gz{ending}", spec.name, journal::timestamp()).into();
             let path = file.clone().unwrap_or_else(usual);
@@ -306,8 +306,8 @@ fn exec_query(command: &Command) -> Result<Option<ExecQuery>> {
             let names = Names::parse(nodes).map_err(|why| Finding::error(Code::Usage, why))?;
             if command.is_empty() || !forward.is_empty() {
                 let finding =
-                    Finding::error(Code::Usage, "a shell or a forwarded port is for one node");
-                return Err(finding.remedy("name one, or give a command after `--`"));
+                    Finding::error(Code::Usage, "a shell or a forwarded port needs exactly one node");
+                return Err(finding.remedy("name one node, or give a command after `--`"));
             }
             (query.nodes, query.command) = (Names::all(&[names]), command.clone());
         }

@@ -50,7 +50,7 @@ pub(crate) fn load_for_anyone(global: &Global, console: &Console) -> Result<Load
 pub(crate) fn import(path: &Path, console: &Console) -> Result<u8> {
     let text = read(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => unreadable(path, &error)
-            .remedy("name the file that `pcluster create-cluster` was given"),
+            .remedy("name the file that you gave to `pcluster create-cluster`"),
         _ => unreadable(path, &error),
     })?;
     console.set_source(path, &text);
@@ -73,7 +73,7 @@ fn unreadable(path: &Path, error: &io::Error) -> Finding {
         Finding::error(Code::ConfigUnreadable, format!("can't read {}: {error}", path.display()));
     match error.kind() {
         io::ErrorKind::NotFound => finding
-            .remedy("write one with `cluster init`, name one with `-c`, or pass `--hosts a,b,c`"),
+            .remedy("write a config with `cluster init`, name a config with `-c`, or pass `--hosts a,b,c`"),
         io::ErrorKind::InvalidData => finding.remedy("save it again with the encoding UTF-8"),
         _ => finding,
     }

@@ -25,7 +25,7 @@ impl Fetcher for Downloads {
             let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
             let cause = causes.last().map(ToString::to_string).unwrap_or_default();
             Finding::error(Code::DownloadFailed, cause)
-                .remedy("it is fetched from this machine: check the URL, and that it opens here with no login")
+                .remedy("this machine downloads the file: check that the URL is right, and opens here with no login")
         })
     }
 

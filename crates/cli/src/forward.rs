@@ -30,7 +30,7 @@ impl FromStr for Forward {
             }
             _ => {
                 return Err(
-                    "write PORT or PORT:HOST:PORT; the port is open to this machine alone".into()
+                    "write PORT or PORT:HOST:PORT; only this machine can connect to the forwarded port".into()
                 );
             }
         };

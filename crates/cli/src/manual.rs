@@ -59,7 +59,8 @@ fn section(above: &str, command: &Command) -> String {
     if command.has_subcommands() {
         return join(command.get_subcommands().map(|it| section(&name, it)), "");
     }
-    format!("\n## `{name}`\n\n{}.\n{}", join(command.get_about(), ""), table(command))
+    let examples = join(command.get_after_help().map(|it| format!("\n```text\n{it}\n```\n")), "");
+    format!("\n## `{name}`\n\n{}.\n{examples}{}", join(command.get_about(), ""), table(command))
 }
 
 fn table(command: &Command) -> String {

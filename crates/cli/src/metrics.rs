@@ -52,7 +52,7 @@ impl Gauges {
         }
         self.add(
             "node_takes_jobs",
-            "Whether an ordinary job could start on the node, given room.",
+            "Whether an ordinary job could start on the node, if the node had room.",
             &labels,
             f64::from(node.takes_jobs),
         )?;
@@ -109,7 +109,7 @@ impl Gauges {
         )?;
         self.add(
             "gpu_time_left_seconds",
-            "How long the card's job may yet run.",
+            "How much longer the card's job may run.",
             &labels,
             seconds(card.seconds_left),
         )?;

@@ -46,7 +46,7 @@ pub(crate) async fn run(
     for Forward { local_port, host, port } in forwards {
         let (listener, login) = (forward::listen(Some(*local_port)).await?, &login);
         console.note(&format!(
-            "Port {} here leads to {host}:{port} there.",
+            "Port {} of this machine is forwarded to {host}:{port} on the node.",
             forward::port_of(&listener)
         ));
         let open = async move || connector.tunnel(login, host, *port).await;

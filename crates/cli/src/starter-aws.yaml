@@ -1,26 +1,26 @@
 # `cluster plan` shows what would be made in your account, and `cluster up` makes it.
-# It is billed until `cluster down`. `cluster iam-policy` prints the permissions that you need.
+# AWS bills you until `cluster down`. `cluster iam-policy` prints the permissions that you need.
 name: work
 
 aws:
   region: us-east-1
   ssh_allowed_cidrs: [203.0.113.7/32]   # put the public address of your own network here
-  # identity_file: ~/.ssh/id_ed25519    # left out, a key is made in ~/.ssh
+  # identity_file: ~/.ssh/id_ed25519    # without this line, a key is made in ~/.ssh
   # admin_keys: [~/keys/colleague.pub]
   controller:
     instance_type: m7i-flex.large
-    # elastic_ip: true                  # an address that stays across `stop` and `start`
-  groups:                               # each group is a partition
+    # elastic_ip: true                  # keeps the same public address after `stop` and `start`
+  groups:                               # each group of nodes is also a Slurm partition (a queue)
     cpu:
-      instance_type: c7i-flex.large     # with the controller, 4 of the 5 vCPUs that a new account may have
+      instance_type: c7i-flex.large     # this node and the controller use 4 of a new account's 5 vCPUs
       count: 1
     # gpu:
     #   instance_type: g6.xlarge
-    #   max: 4                          # in place of `count`: on only while jobs need them
-    #   zones: [us-east-1a, us-east-1b] # when one has no GPU left, jobs go to the other
-    #   spot: true                      # cheaper, but AWS may take them back
+    #   max: 4                          # instead of `count`: the nodes run only while jobs need them
+    #   zones: [us-east-1a, us-east-1b] # when one zone has no GPU left, jobs go to the other
+    #   spot: true                      # cheaper, but AWS may take the nodes back
 
-# budget: { monthly: 500 }              # US dollars; no node is launched that could take a month past it
+# budget: { monthly: 500 }              # US dollars; no node is launched if the month could then cost more
 
 storage:
   /shared: {}                           # on the controller's data volume, which `down` keeps
@@ -30,13 +30,13 @@ storage:
   #   efs: { infrequent_access_after: 30d }
 
 users:
-  accounts:                             # one line for each person; taking the line out locks their account
+  accounts:                             # one line for each person; removing the line locks that person's account
     # ada: { ssh_keys: [https://github.com/ADAS_LOGIN.keys] }
 
 accounting: {}                          # keeps the history of jobs, for `cluster usage` and for limits
 
 limits:
-  fairshare: true                       # whoever has used less lately goes first
+  fairshare: true                       # people with less recent usage get priority
   # gpus_per_user: 2                    # the most GPUs that one person's jobs hold at once
 
 # packages: [make, python3-venv]        # installed with apt on every node

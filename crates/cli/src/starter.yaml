@@ -6,38 +6,38 @@ ssh:
   # user: ubuntu                      # root, or someone who may use sudo
   # identity_file: ~/.ssh/id_ed25519
   # jump: bastion.example.org
-  # Automatic updates of the NVIDIA driver break running nodes, so `hold` keeps them off. With Ubuntu's
-  # prebuilt modules it holds the kernel too: run `cluster node upgrade --all` for its security updates.
+  # Automatic updates of the NVIDIA driver break running nodes, so `hold` turns them off. With Ubuntu's
+  # prebuilt modules, the kernel is held too: run `cluster node upgrade --all` for kernel security updates.
   gpu_driver: hold                    # or `install`, for a machine that has no driver yet
   hosts:                              # CPUs, memory and GPUs are detected
 @HOSTS@
-      # reserved_memory: 8GiB         # keep some for whoever sits at this machine
-      # gpus: { exclude: [0] }        # and its display card
+      # reserved_memory: 8GiB         # memory that jobs can't use, for the person at this machine
+      # gpus: { exclude: [0] }        # GPUs that jobs can't use, such as the display card
 
 storage:
-  /shared: {}                         # one directory on every node; new people's homes are made in it
+  /shared: {}                         # a directory that all nodes share; new people's homes are made in it
 
 users:
-  accounts:                           # one line for each person; taking the line out locks their account
+  accounts:                           # one line for each person; removing the line locks that person's account
     # ada: { ssh_keys: [https://github.com/ADAS_LOGIN.keys], email: ada@example.org }
     # sam: { ssh_keys: [keys/sam.pub], sudo: true, max_gpus: 8 }
 
 accounting: {}                        # keeps the history of jobs, for `cluster usage` and for limits
 
 limits:
-  fairshare: true                     # whoever has used less lately goes first
+  fairshare: true                     # people with less recent usage get priority
   # gpus_per_user: 2                  # the most GPUs that one person's jobs hold at once
 
 # partitions:
 #   main: { default: true, max_time: 2d }     # with a time limit, Slurm can tell when a job will start
 #   debug: { max_time: 30m, gpus_per_user: 1 }
 
-# backups: {}                         # one each day, of the queue, the history and the keys
+# backups: {}                         # a daily backup of the queue, the job history and the keys
 
-# mail: { relay: smtp.example.org, from: cluster@example.org }   # about jobs, and about faults
+# mail: { relay: smtp.example.org, from: cluster@example.org }   # mail about jobs and faults
 
 # slurm:
-#   settings:                         # further slurm.conf keys
+#   settings:                         # more options for slurm.conf
 #     MaxArraySize: 10000
 
 # packages: [make, python3-venv]      # installed with apt on every host

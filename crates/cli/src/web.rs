@@ -19,7 +19,7 @@ const MOST_RUNS: usize = 100;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// The port, on this machine's loopback [default: any that is free]
+    /// The port to listen on, at 127.0.0.1 [default: any free port]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// Only print the address, and open no browser
@@ -62,13 +62,13 @@ impl Launcher for Terminal<'_> {
             .show_result(url, &json!({ "outcome": Outcome::Done, "findings": [], "url": url }));
         let rights = if self.flags.allow_changes { "see and change" } else { "see" };
         self.console.note(&format!(
-            "Whoever has this address, and can reach this machine's loopback, can {rights} what {} can. Ctrl-C ends it.",
+            "Anyone who has this address, and can connect to 127.0.0.1 on this machine, can {rights} the same things as {}. Ctrl-C stops the server.",
             printable(&viewer.user)
         ));
         let port = addresses.port;
         if self.is_in_cluster {
             self.console.note(&format!(
-                "From your own machine, first run `ssh -N -L {port}:127.0.0.1:{port}` to this one."
+                "To open this address on your own machine, first run there: ssh -N -L {port}:127.0.0.1:{port} THIS_HOST"
             ));
         } else if !self.flags.no_open {
             // The address has been printed, for where there is no browser.

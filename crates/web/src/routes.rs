@@ -115,8 +115,8 @@ impl Tab {
     async fn order(self, change: Change) -> Handled {
         if !self.server.permissions.allows_changes {
             return Err(guards::forbidden(
-                "this page only looks",
-                "start it with `cluster web --allow-changes`",
+                "this page is read-only",
+                "to allow changes, run `cluster web --allow-changes`",
             )
             .into());
         }
@@ -188,7 +188,7 @@ async fn drain(tab: Tab, Path(name): Path<String>, body: Option<Json<Drain>>) ->
     if reason.as_ref().is_some_and(|it| it.chars().count() > LONGEST_REASON) {
         return Err(refusal(
             StatusCode::BAD_REQUEST,
-            format!("a reason can have {LONGEST_REASON} characters"),
+            format!("a reason can have at most {LONGEST_REASON} characters"),
         ));
     }
     tab.order(Change::Drain(parse(&name)?, reason)).await
@@ -203,7 +203,7 @@ struct Usage {
 async fn usage(tab: Tab, Query(Usage { by, days }): Query<Usage>) -> Handled {
     let days = Some(days.unwrap_or(30)).filter(|it| (1..=MOST_DAYS).contains(it));
     let days = days.ok_or_else(|| {
-        refusal(StatusCode::BAD_REQUEST, format!("`days` is from 1 to {MOST_DAYS}"))
+        refusal(StatusCode::BAD_REQUEST, format!("`days` must be from 1 to {MOST_DAYS}"))
     })?;
     tab.ask(Question::Usage(parse(by.as_deref().unwrap_or("user"))?, days)).await
 }

@@ -10,19 +10,19 @@ use super::{DEFAULT_CONFIG, lists::Hosts};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub(crate) struct Global {
-    /// The config [default: ./cluster.yaml]
+    /// The config file [default: ./cluster.yaml]
     #[arg(short, long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Where the machines come from
+    /// Where the machines come from: your own (ssh), EC2 (aws), or both (hybrid)
     #[arg(long, global = true, value_name = "ssh|aws|hybrid")]
     pub(crate) backend: Option<Backend>,
-    /// Use these hosts, with or without a config; the first is the controller
+    /// Use these hosts, with or without a config. The first host is the controller
     #[arg(long, global = true, value_name = "A,B,C", value_parser = Hosts::parse)]
     pub(crate) hosts: Option<Hosts>,
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub(crate) json: bool,
-    /// Show every step; twice, the debug log too
+    /// Show every step. With -vv, show the debug log too
     #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
     pub(crate) verbose: u8,
     /// Show no progress and no notes
@@ -31,10 +31,10 @@ pub(crate) struct Global {
     /// Agree to changes that destroy data or end jobs
     #[arg(short, long, global = true)]
     pub(crate) yes: bool,
-    /// Ask for the SSH password first; with no terminal, read it from standard input
+    /// Ask for the SSH password at the start. With no terminal, read the password from standard input
     #[arg(long, global = true)]
     pub(crate) ask_password: bool,
-    /// Ask for the sudo password first; with no terminal, read it from standard input
+    /// Ask for the sudo password at the start. With no terminal, read the password from standard input
     #[arg(long, global = true)]
     pub(crate) ask_sudo_password: bool,
     /// What to do about a host that is not in known_hosts

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod examples;
 mod global;
 mod lists;
 
@@ -35,13 +36,15 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Write a commented config to start from
+    /// Write a first config, with comments that explain it
+    #[command(after_help = examples::INIT)]
     Init,
-    /// Report every mistake in the config, without touching any host
+    /// Report every mistake in the config, without connecting to any host
     Validate(Checks),
-    /// Check the hosts or the account, and show what `up` would change
+    /// Check the hosts or the AWS account, and show what `up` would change
+    #[command(after_help = examples::PLAN)]
     Plan {
-        /// Exit with 3 if there are changes
+        /// Exit with status 3 if there are changes
         #[arg(long)]
         check: bool,
         #[command(flatten)]
@@ -49,15 +52,16 @@ pub(crate) enum Command {
         #[command(flatten)]
         checks: Checks,
     },
-    /// Create the cluster, or bring it into line with the config
+    /// Create the cluster, or change it to match the config
+    #[command(after_help = examples::UP)]
     Up {
         /// Only show the changes, as `plan` does
         #[arg(long)]
         dry_run: bool,
-        /// If it fails, save the nodes' logs and remove what it created
+        /// If `up` fails, save the nodes' logs and remove what this run created
         #[arg(long, conflicts_with = "adopt")]
         rollback_on_failure: bool,
-        /// Take this month to have cost at least so much, and mend a ledger that is lost or damaged
+        /// Count at least this amount as spent this month. This also repairs a lost or damaged ledger (the file of costs)
         #[arg(long, value_name = "DOLLARS")]
         assume_spent: Option<Money>,
         #[command(flatten)]
@@ -68,37 +72,40 @@ pub(crate) enum Command {
         checks: Checks,
     },
     /// Show the nodes, who holds each GPU, and why jobs wait
+    #[command(after_help = examples::STATUS)]
     Status {
         /// Show every node, GPU and waiting job, even if that takes more than a screen
         #[arg(short, long, conflicts_with = "watch")]
         all: bool,
-        /// Keep showing them, with each GPU and who holds it
+        /// Keep the status on the screen and update it, with each GPU and who holds it
         #[arg(short, long)]
         watch: bool,
     },
     /// Get a GPU to work on: in a shell, for a command, in Jupyter or in VS Code
+    #[command(after_help = examples::SHELL)]
     Shell(crate::shell::Flags),
-    /// Show the GPU and CPU hours that jobs have had
+    /// Show the GPU and CPU hours that jobs have held
+    #[command(after_help = examples::USAGE)]
     Usage {
-        /// As in 2026-09-01, "1 Sep", 2026-09, yesterday or 7d [default: 30 days before the end]
+        /// The start of the period, such as 2026-09-01, "1 Sep", 2026-09, yesterday or 7d [default: 30 days before the end]
         #[arg(long, value_name = "DATE", allow_hyphen_values = true)]
         since: Option<Moment>,
-        /// The same; a day or a month is included [default: now]
+        /// The end of the period, in the same forms. The day or month that you name is included [default: now]
         #[arg(long, value_name = "DATE", allow_hyphen_values = true)]
         until: Option<Moment>,
-        /// What each row stands for
+        /// Show one row for each user, partition, GPU type or day
         #[arg(long, value_name = "user|partition|gpu|day", default_value = "user")]
         by: UsageGroup,
-        /// Print it for a spreadsheet
+        /// Print the table as CSV, for a spreadsheet
         #[arg(long, conflicts_with = "json")]
         csv: bool,
     },
     /// Show what AWS has cost in a month, as an estimate at list prices
     Cost {
-        /// The month, by UTC [default: this one]
+        /// The month, in UTC [default: this month]
         #[arg(long, value_name = "YYYY-MM")]
         month: Option<Month>,
-        /// What each row of jobs stands for
+        /// Show the cost of jobs for each user, job or group of nodes
         #[arg(long, value_name = "user|job|group", default_value = "user")]
         by: CostGroup,
     },
@@ -106,149 +113,152 @@ pub(crate) enum Command {
     Web(crate::web::Flags),
     /// Print the state of the GPUs, jobs and nodes for Prometheus
     Metrics {
-        /// Replace this file with them, as for the node exporter's textfile collector
+        /// Replace this file with the metrics, for example for the node exporter's textfile collector
         #[arg(long, value_name = "FILE")]
         into: Option<PathBuf>,
     },
-    /// Run a command on several nodes at once, and show equal output once
+    /// Run a command on several nodes at once; identical output is shown only once
+    #[command(after_help = examples::EXEC)]
     Exec {
-        /// Names or ranges [default: all that are on]
+        /// Node names or ranges [default: all nodes that are on]
         #[arg(value_name = "NODE", value_parser = Names::parse)]
         nodes: Vec<Names>,
-        /// All nodes that are on, as with no names
+        /// Use all nodes that are on. This is the same as naming no node
         #[arg(long, conflicts_with = "nodes")]
         all: bool,
-        /// Run it as root
+        /// Run the command as root
         #[arg(long)]
         sudo: bool,
-        /// Wait no longer than this, as in 30s
+        /// Stop waiting after this time, such as 30s
         #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
         timeout: Option<Duration>,
-        /// One argument is a line for the shell; several arrive exactly as written
+        /// The command. A single argument is run as a shell line. Several arguments are passed exactly as written
         #[arg(last = true, required = true)]
         command: Vec<String>,
     },
-    /// Print the cluster's config, or list the ones that it has had
+    /// Print the cluster's config, or list its earlier configs
     Config {
-        /// An earlier one, by its number in `--list`
+        /// Print an earlier config. `--list` shows the numbers
         #[arg(long, value_name = "N")]
         revision: Option<u64>,
         /// List who applied which config
         #[arg(long, conflicts_with_all = ["revision", "into"])]
         list: bool,
-        /// Write cluster.yaml there, with the hooks and files that it refers to
+        /// Write cluster.yaml into this directory, with the hooks and files that the config names
         #[arg(long, value_name = "DIRECTORY")]
         into: Option<PathBuf>,
     },
-    /// Find what is wrong with a running cluster, and say how to mend it
+    /// Find what is wrong with a running cluster, and say how to fix it
     Doctor(Checks),
-    /// Show the nodes' logs, with secrets blotted out
+    /// Show the nodes' logs, with secrets hidden
+    #[command(after_help = examples::LOGS)]
     Logs {
-        /// Names or ranges [default: all]
+        /// Node names or ranges [default: all nodes]
         #[arg(value_name = "NODE", value_parser = Names::parse)]
         nodes: Vec<Names>,
-        /// All nodes, as with no names
+        /// Use all nodes. This is the same as naming no node
         #[arg(long, conflicts_with = "nodes")]
         all: bool,
-        /// Which logs [default: all but config]
+        /// Which logs to show [default: all except config]
         #[arg(short, long, value_delimiter = ',', value_parser = Vec::from_iter(log_services()))]
         service: Vec<String>,
-        /// How much of each log [default: 20; for a bundle, 5000]
+        /// How many lines of each log [default: 20; for a bundle, 5000]
         #[arg(short = 'n', long)]
         lines: Option<u32>,
-        /// Go on showing new lines
+        /// Keep showing new lines as they arrive
         #[arg(short, long, conflicts_with = "bundle")]
         follow: bool,
-        /// Write them, Slurm's config and your last runs' logs to a new .tar.gz
+        /// Write these logs, Slurm's config and the logs of your last runs to a new .tar.gz file
         #[arg(long, value_name = "FILE")]
         bundle: Option<PathBuf>,
     },
-    /// Show the timeline of a run that was made from this machine
+    /// Show the steps of an earlier run of `cluster` on this machine, with their times
     Events {
-        /// The start of a run's id [default: the last run]
+        /// A run's id, or its first characters [default: the last run]
         run: Option<String>,
         /// List the runs
         #[arg(long, conflicts_with = "run")]
         list: bool,
     },
     /// Take nodes out of service, put them back, reboot, upgrade or forget them
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::NODE)]
     Node(Node),
-    /// Save the controller's record, keys, queue and history
+    /// Save the cluster's config, list of nodes, keys, queue and job history to a file
     Backup {
-        /// A new file [default: NAME-TIME.tar.gz]
+        /// The file to write. It must not exist yet [default: NAME-TIME.tar.gz]
         file: Option<PathBuf>,
-        /// Encrypt it with age, to the keys in the config's `backups.encrypt_to`
+        /// Encrypt the backup with age, for the public keys in the config's `backups.encrypt_to`
         #[arg(long)]
         encrypt: bool,
-        /// Encrypt it with age, to this public key or to the one in this file
+        /// Encrypt the backup with age, for this public key. Give the key itself or its file
         #[arg(long, value_name = "KEY", value_parser = recipient)]
         encrypt_to: Vec<Recipient>,
     },
-    /// Put a backup on the config's controller, and then do what `up` does
+    /// Restore a backup to the controller that the config names, and then run `up`
     Restore {
-        /// What `backup` wrote [default: the newest scheduled backup on any of the hosts]
+        /// A file that `backup` wrote [default: the newest scheduled backup on any of the hosts]
         file: Option<PathBuf>,
         /// A private key that opens an encrypted backup [default: your SSH keys]
         #[arg(short, long, value_name = "FILE")]
         identity: Vec<PathBuf>,
     },
-    /// Give every node a new munge key; running jobs go on
+    /// Give every node a new munge key (the secret that the nodes share); running jobs continue
     RotateKey,
     /// Open a shell on a node, or run a command there
+    #[command(after_help = examples::SSH)]
     Ssh {
-        /// The node [default: the controller]. With a range and a command, it does as `exec`
+        /// The node [default: the controller]. With a range of nodes and a command, `ssh` works like `exec`
         node: Option<String>,
         /// Run the command on all nodes, as `exec` does
         #[arg(long, conflicts_with_all = ["node", "forward"], requires = "command")]
         all: bool,
-        /// Forward a port of this machine to one that the node reaches, as in 6006 or 8080:localhost:80
+        /// Forward a port of this machine to a port that the node can reach, such as 6006 or 8080:localhost:80
         #[arg(short = 'L', long, value_name = "PORT[:HOST:PORT]")]
         forward: Vec<crate::forward::Forward>,
-        /// Only forward, until Ctrl-C
+        /// Open no shell, and only forward the ports until Ctrl-C
         #[arg(short = 'N', long, requires = "forward", conflicts_with = "command")]
         no_shell: bool,
-        /// One argument is a line for the node's shell; several arrive exactly as written
+        /// The command. A single argument is run as a shell line. Several arguments are passed exactly as written
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Find and mend people whose ids differ between hosts
+    /// Find and fix accounts whose uid or gid differs between hosts
     #[command(subcommand)]
     Users(Users),
     /// Turn the AWS instances off; disks and data stay
     Stop,
     /// Turn the AWS instances on again, and wait until jobs can run
     Start,
-    /// End all jobs and remove the cluster, after a question; data stays
+    /// End all jobs and remove the cluster. It asks first, and keeps your data
     Down {
-        /// Delete Slurm's state, history and LDAP passwords too, and on AWS the cluster's own volumes and file systems
+        /// Also delete Slurm's state, the job history and the LDAP passwords. On AWS, also delete the cluster's own volumes and file systems
         #[arg(long)]
         delete_data: bool,
     },
     /// Show the clusters in an AWS region
     List {
-        /// Where to look [default: that of the config, or else of your AWS profile]
+        /// The AWS region [default: the region of the config, or else of your AWS profile]
         #[arg(long)]
         region: Option<Region>,
     },
-    /// Print the least IAM policy that the config needs, or one for any config
+    /// Print the smallest IAM policy that the config needs. With no AWS config, print a policy for any config
     IamPolicy {
-        /// Print the one that the controller needs, for an `instance_profile` of your own
+        /// Print the policy that the controller needs, for an `instance_profile` of your own
         #[arg(long)]
         controller: bool,
     },
-    /// Print a ParallelCluster 3 config as one of ours
+    /// Convert a ParallelCluster 3 config to a `cluster` config, and print it
     Import {
-        /// The YAML file that `pcluster` was given
+        /// The YAML file that you gave to `pcluster`
         file: PathBuf,
     },
     /// Print a JSON Schema of the config, for editors
     Schema,
-    /// Print the script with which a shell completes commands and flags
+    /// Print a script that lets your shell complete commands and flags
     Completions { shell: clap_complete::Shell },
-    /// Print the manual page, as for `cluster man | man -l -`
+    /// Print the manual page. Read it with `cluster man | man -l -`
     Man {
-        /// Write one page for each command there
+        /// Write one page for each command into this directory
         #[arg(long, value_name = "DIRECTORY")]
         into: Option<PathBuf>,
     },
@@ -261,34 +271,34 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum Node {
-    /// Let no new job start there
+    /// Let running jobs finish on the nodes, and start no new jobs there
     Drain {
         #[command(flatten)]
         nodes: Nodes,
-        /// Shown by `status` and `sinfo -R`
+        /// Why the nodes are drained. `status` and `sinfo -R` show this text
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Let jobs start there again
+    /// Let jobs start on the nodes again
     Resume {
         #[command(flatten)]
         nodes: Nodes,
     },
-    /// Drain each, wait for its jobs, reboot it, check its GPUs and put it back
+    /// Drain each node, wait for its jobs, reboot it, check its GPUs and put it back in service
     Reboot {
         #[command(flatten)]
         nodes: Nodes,
         #[command(flatten)]
         job_flags: JobFlags,
     },
-    /// Drain each, upgrade its packages, reboot it if it must, check it and put it back
+    /// Drain each node, upgrade its packages, reboot it if needed, check it and put it back in service
     Upgrade {
         #[command(flatten)]
         nodes: Nodes,
         #[command(flatten)]
         job_flags: JobFlags,
     },
-    /// Drop a node that is gone for good from Slurm and from the record
+    /// Remove a node that will never come back, without logging in to it
     Forget {
         #[command(flatten)]
         nodes: Nodes,
@@ -299,27 +309,27 @@ pub(crate) enum Node {
 
 #[derive(clap::Args)]
 pub(crate) struct Nodes {
-    /// Names or ranges, such as gpu[1-4]
+    /// Node names or ranges, such as gpu[1-4]
     #[arg(value_name = "NODE", required_unless_present = "all", value_parser = Names::parse)]
     pub(crate) names: Vec<Names>,
-    /// All nodes, in place of names
+    /// Use all nodes, instead of naming them
     #[arg(long, conflicts_with = "names")]
     all: bool,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct JobFlags {
-    /// Cancel the jobs that are in the way, and do not wait for them
+    /// Cancel the jobs that block the change, instead of waiting for them
     #[arg(long)]
     end_jobs: bool,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct ScopeFlags {
-    /// Touch only these nodes and the controller
+    /// Change only these nodes and the controller
     #[arg(long, value_name = "NODES", value_parser = Names::parse)]
     limit: Vec<Names>,
-    /// Take over a Slurm that was set up by other means, or another cluster's nodes
+    /// Take over a Slurm that `cluster` did not set up, or the nodes of another cluster
     #[arg(long)]
     adopt: bool,
     /// Make new images for these elastic groups, from the newest base image [default: all]
@@ -338,9 +348,9 @@ fn recipient(text: &str) -> Result<Recipient, String> {
 pub(crate) enum Users {
     /// List the people whose uid or gid is not the same on every host
     Audit,
-    /// Give people the same ids everywhere, and their files too
+    /// Give each person the same uid and gid on every host, and update the owner of their files
     Align {
-        /// Whom to renumber [default: everyone whom `audit` lists]
+        /// The people whose ids to change [default: everyone whom `audit` lists]
         #[arg(value_name = "NAME")]
         people: Vec<AccountName>,
         /// Only show the changes
@@ -351,10 +361,10 @@ pub(crate) enum Users {
 
 #[derive(clap::Args)]
 pub(crate) struct Checks {
-    /// The lowest level of finding that stops the command
+    /// Stop the command at a message of this level or higher
     #[arg(long, value_name = "INFO|WARNING|ERROR", default_value = "ERROR")]
     validation_failure_level: Level,
-    /// Leave out the findings with this code
+    /// Leave out the messages with this code. Only some errors can be left out
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     suppress: Vec<Code>,
 }

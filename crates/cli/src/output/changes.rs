@@ -50,7 +50,7 @@ fn lines(Change { action, resource, impact, drift, diff, .. }: &Change, verbose:
 pub(super) fn impact(changes: &[Change]) -> &'static str {
     let any = |impact| changes.iter().any(|change| change.impact == impact);
     if any(Impact::InterruptsJobs) {
-        "Where jobs would be interrupted, it waits for them first."
+        "If a change would interrupt jobs, `up` first waits for those jobs to end."
     } else if any(Impact::Restart) {
         "Running jobs survive the restarts."
     } else {

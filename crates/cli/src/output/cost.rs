@@ -24,7 +24,7 @@ fn caveat(prices_date: Option<&String>) -> String {
     let prices =
         prices_date.map_or("your own prices".into(), |it| format!("the list prices of {it}"));
     format!(
-        "This is an estimate at {prices}. It leaves out tax, discounts, logs, CPU credits, unused reservations, and all traffic but that to a lab.\n"
+        "This is an estimate at {prices}. It leaves out tax, discounts, logs, CPU credits, unused reservations, and all network traffic except traffic to a lab.\n"
     )
 }
 
@@ -110,7 +110,7 @@ fn statement(cost: &Statement) -> String {
     let budget = cost.budget.map(|it| format!(", with a budget of {it}")).unwrap_or_default();
     let guess = (cost.estimated > Money::ZERO).then(|| {
         format!(
-            "{} of it is for time that the meter did not see, which may have cost less.\n",
+            "{} of the total is a guess, for time when spending was not being counted. That time may have cost less.\n",
             cost.estimated
         )
     });

@@ -262,7 +262,7 @@ impl Operator for Console {
         let missing = || {
             Finding::error(
                 Code::StepFailed,
-                "nothing is rolled back, since no log can be kept here",
+                "nothing is rolled back, because the logs can't be saved on this machine",
             )
         };
         let journal = self

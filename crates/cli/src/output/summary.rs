@@ -79,7 +79,7 @@ pub(super) fn render(report: &Report, summary: Summary) -> String {
             changes::impact(&report.changes),
             join(
                 report.config.iter().map(|it| format!(
-                    "\nThis config keeps what it can of the hand-made cluster:\n\n{}",
+                    "\nThis config keeps as much as possible of the existing Slurm setup:\n\n{}",
                     lines(it)
                 )),
                 ""
@@ -152,7 +152,7 @@ fn result(report: &Report, summary: Summary) -> String {
             let state = if done {
                 "is up"
             } else {
-                "is up only in part: mend the errors above, and run this again"
+                "is up only in part: fix the errors above, and run the command again"
             };
             format!(
                 "{}\nCluster `{name}` {state}. Made {changed}.\n{}",
@@ -168,7 +168,7 @@ fn result(report: &Report, summary: Summary) -> String {
             None => String::new(),
         },
         Summary::ShellsEnded if done && report.changes.is_empty() => {
-            "You have no job of `cluster shell`.\n".into()
+            "You have no job that `cluster shell` started.\n".into()
         }
         Summary::Down(_) if done && report.changes.is_empty() => {
             "There is nothing to remove.\n".into()

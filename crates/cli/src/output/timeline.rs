@@ -12,7 +12,7 @@ fn span(seconds: f64) -> String {
 
 pub(super) fn render(runs: &[Timeline], as_list: bool) -> String {
     match runs {
-        [] => "This machine has made no run for this cluster.\n".into(),
+        [] => "There is no run of this cluster in the logs on this machine.\n".into(),
         [run] if !as_list => {
             let row = |Entry { at, seconds, host, activity }: &Entry| {
                 let host = host.as_deref().unwrap_or_default();

@@ -36,19 +36,19 @@ pub(crate) struct Flags {
     /// How many GPUs [default: 1, if the cluster has any]
     #[arg(long, value_name = "N")]
     gpus: Option<u32>,
-    /// Their type, as `status` shows it
+    /// The type of GPU, as `status` shows it
     #[arg(long, value_name = "TYPE")]
     gpu_type: Option<GpuType>,
-    /// How many CPUs [default: a share of the node's for each GPU]
+    /// How many CPUs [default: a share of the node's CPUs for each GPU]
     #[arg(long, value_name = "N")]
     cpus: Option<u32>,
-    /// How much memory, as in 32G [default: a share for each CPU]
+    /// How much memory, such as 32G [default: a share of the node's memory for each CPU]
     #[arg(long, value_name = "SIZE")]
     mem: Option<Size>,
-    /// For how long, as in 30m, 8h or 2d [default: 4h, or what the partition allows]
+    /// The job's time limit, such as 30m, 8h or 2d [default: 4h, or what the partition allows]
     #[arg(short, long, value_name = "TIME", value_parser = time)]
     time: Option<TimeLimit>,
-    /// Where [default: the default partition, or one with GPUs]
+    /// The partition (queue) to use [default: the default partition, or a partition with GPUs]
     #[arg(short, long)]
     partition: Option<PartitionName>,
     /// Open Jupyter in your browser
@@ -57,22 +57,22 @@ pub(crate) struct Flags {
     /// Open VS Code on the job's node
     #[arg(long, group = "work")]
     code: bool,
-    /// End your jobs of this command, which frees their GPUs
+    /// End the jobs that you started with `cluster shell`, and free their GPUs
     #[arg(long, group = "work", conflicts_with_all = ["gpus", "gpu_type", "cpus", "mem", "time", "partition", "new"])]
     pub(crate) end: bool,
-    /// Start another job, and do not join the one that you have
+    /// Start another job, instead of joining the job that you already have
     #[arg(long)]
     new: bool,
     /// The Python environment on the cluster that has Jupyter [default: .venv, or your PATH]
     #[arg(long, value_name = "DIRECTORY", requires = "jupyter")]
     env: Option<String>,
-    /// The port of this machine for Jupyter or VS Code [default: a free one]
+    /// The port of this machine for Jupyter or VS Code [default: any free port]
     #[arg(long)]
     port: Option<u16>,
-    /// Only print the way in, and start no browser or editor
+    /// Only print how to connect, and start no browser or editor
     #[arg(long)]
     no_open: bool,
-    /// Run this in place of a shell. One argument is a line for the shell; several arrive exactly as written
+    /// A command to run instead of a shell. A single argument is run as a shell line. Several arguments are passed exactly as written
     #[arg(last = true, group = "work")]
     command: Vec<String>,
 }
@@ -153,7 +153,7 @@ impl Visit<'_> {
                     "",
                 );
                 self.console
-                    .note(&format!("Job {id} waits: {}.{start} Ctrl-C gives up.", printable(why)));
+                    .note(&format!("Job {id} waits: {}.{start} Press Ctrl-C to stop waiting.", printable(why)));
             }
             told = news;
         };
@@ -218,7 +218,7 @@ impl Visit<'_> {
             return Err(self.goes_on(finding));
         }
         self.console.note(&format!(
-            "The connection is lost, and job {} goes on. Trying again; Ctrl-C leaves it.",
+            "The connection is lost, but job {} continues. Trying again; Ctrl-C stops trying, and does not end the job.",
             self.job.id
         ));
         let deadline = Instant::now() + LONGEST_OUTAGE;
@@ -241,7 +241,7 @@ impl Visit<'_> {
 
     fn goes_on(&self, finding: Finding) -> Finding {
         finding.remedy(format!(
-            "job {} may be going on: `cluster shell` joins it, and `cluster shell --end` ends it",
+            "job {} may still be running: `cluster shell` joins it, and `cluster shell --end` ends it",
             self.job.id
         ))
     }
@@ -259,7 +259,7 @@ impl Visit<'_> {
                 "preempted" => "was ended for a more urgent job",
                 "cancelled" => "was cancelled",
                 "out_of_memory" => "has run out of memory; ask for more with --mem",
-                "node_fail" => "has ended with its node",
+                "node_fail" => "has ended because its node failed",
                 "failed" => "has failed on its node",
                 _ => "has ended",
             },

@@ -91,7 +91,7 @@ impl Visit<'_> {
             &json!({ "outcome": "done", "findings": [], "job": self.job.id, "url": url }),
         );
         if self.job.login.route() == Route::Local {
-            self.console.note(&format!("To open it on your own machine, first run there: ssh -N -L {port}:127.0.0.1:{port} THIS_HOST"));
+            self.console.note(&format!("To open this address on your own machine, first run there: ssh -N -L {port}:127.0.0.1:{port} THIS_HOST"));
         }
         self.console.note("Ctrl-C ends Jupyter.");
         if self.may_open() {
@@ -108,7 +108,7 @@ impl Visit<'_> {
         let is_included = ssh_config::include(self.console).await?;
         self.console.show_result(&shlex::try_join(words).unwrap_or_default(), &document);
         self.console
-            .note(&format!("`ssh {}` leads into the job too. Ctrl-C ends that.", ssh_config::HOST));
+            .note(&format!("`ssh {}` also connects to the job. Ctrl-C ends this access.", ssh_config::HOST));
         if self.may_open() && is_included {
             let mut editor = tokio::process::Command::new(words[0]);
             if let Err(error) = editor.args(&words[1..]).stdin(std::process::Stdio::null()).spawn()

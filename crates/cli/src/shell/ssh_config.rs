@@ -76,7 +76,7 @@ pub(super) async fn include(console: &Console) -> Result<bool> {
             .await
             .is_err()
     {
-        console.note(&format!("Put the line `{INCLUDE}` at the top of ~/.ssh/config, or pass `--yes` to have that done."));
+        console.note(&format!("Put the line `{INCLUDE}` at the top of ~/.ssh/config, or pass `--yes` to let `cluster` add it."));
         return Ok(false);
     }
     replace(&path, &[INCLUDE.as_bytes(), b"\n\n", &old].concat()).map_err(failed)?;
