@@ -12,17 +12,25 @@ const INTRODUCTION: &str = "\
 
 <!-- Written by `cargo xtask codegen` from crates/core/src/spec/keys.txt. -->
 
-[config.md](config.md) tells how the file is read. The last column says what `up` does when a key changes:
+This page lists every key of the config. [config.md](config.md) explains how the file is read.
 
-| | |
+A dot in a key means nesting: `limits.fairshare` is written `limits: { fairshare: true }`. `NAME` stands
+for a name that you choose. Under *Takes*, `flag` means `true` or `false`, and `keys` means a section
+with more keys in it.
+
+The column *Change* says what `up` does when you change the key on a running cluster:
+
+| Change | What happens |
 |---|---|
-| Live | Nothing of Slurm's restarts. |
-| Restart | slurmctld and every slurmd restart, which running jobs survive. |
-| Waits | Jobs would end, so `up` [waits for them](operations.md#changing-it) first. |
-| Replaces | A group's instances are launched anew, after a question and that wait. For the controller, see [aws.md](aws.md#changing-instances). |
+| Live | The change is applied, and no Slurm daemon restarts. |
+| Restart | slurmctld and every slurmd restart. Running jobs continue. |
+| Asks | `up` asks you before it makes the change. |
+| Waits | The change would end jobs, so `up` first [waits for those jobs](operations.md#changing-it). |
+| Replaces | `up` asks, waits for the jobs, and replaces the group's instances with new ones. For the controller, see [aws.md](aws.md#changing-instances). |
 | Refused | `up` stops, and says what to do. |
 
-Where a key is set both for `aws` and below it, lists add up, and the nearer of two single values wins.
+Some keys can be set both directly under `aws` and for the controller or a group. If you set both,
+lists are joined. For a single value, the value of the controller or the group is used.
 ";
 
 struct Topic {
