@@ -184,7 +184,8 @@ impl Refusal {
                 remedy.into(),
             )
         } else if code == "ReservationCapacityExceeded" {
-            let remedy = "see what else runs in the reservation; no on-demand instance is launched instead";
+            let remedy =
+                "see what else runs in the reservation; no on-demand instance is launched instead";
             (Code::NoCapacity, "the capacity reservation is full".into(), remedy.into())
         } else if self.is(&["IncorrectModificationState", "VolumeModificationRateExceeded"]) {
             let remedy = "try again later; AWS allows one change at a time, and four in 24 hours";

@@ -142,8 +142,9 @@ impl<'a> Work<'a> {
         let earlier = self.memory().sent.get(&key).copied();
         match earlier {
             Some(Sent::Made(at)) if at.elapsed() > PATIENCE => {
-                let message =
-                    format!("AWS accepted a change to the {subject}, but does not show the change yet");
+                let message = format!(
+                    "AWS accepted a change to the {subject}, but does not show the change yet"
+                );
                 return Err(Finding::error(Code::CloudFailed, message)
                     .remedy("try again later")
                     .into());

@@ -265,7 +265,9 @@ async fn on_hosts<'g>(
         Command::Backup { file, .. } => {
             let (ending, caution) = match context.options.encrypt_to.is_empty() {
                 true => ("", "It holds the munge key, so guard it as you would root's password."),
-                false => (".age", "It is encrypted. If you lose the private keys, you can't open it."),
+                false => {
+                    (".age", "It is encrypted. If you lose the private keys, you can't open it.")
+                }
             };
             let usual = || format!("{}-{}.tar.gz{ending}", spec.name, journal::timestamp()).into();
             let path = file.clone().unwrap_or_else(usual);
@@ -305,8 +307,10 @@ fn exec_query(command: &Command) -> Result<Option<ExecQuery>> {
         Command::Ssh { node: Some(nodes), forward, command, .. } if nodes.contains(['[', ',']) => {
             let names = Names::parse(nodes).map_err(|why| Finding::error(Code::Usage, why))?;
             if command.is_empty() || !forward.is_empty() {
-                let finding =
-                    Finding::error(Code::Usage, "a shell or a forwarded port needs exactly one node");
+                let finding = Finding::error(
+                    Code::Usage,
+                    "a shell or a forwarded port needs exactly one node",
+                );
                 return Err(finding.remedy("name one node, or give a command after `--`"));
             }
             (query.nodes, query.command) = (Names::all(&[names]), command.clone());

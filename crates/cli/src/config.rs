@@ -72,8 +72,9 @@ fn unreadable(path: &Path, error: &io::Error) -> Finding {
     let finding =
         Finding::error(Code::ConfigUnreadable, format!("can't read {}: {error}", path.display()));
     match error.kind() {
-        io::ErrorKind::NotFound => finding
-            .remedy("write a config with `cluster init`, name a config with `-c`, or pass `--hosts a,b,c`"),
+        io::ErrorKind::NotFound => finding.remedy(
+            "write a config with `cluster init`, name a config with `-c`, or pass `--hosts a,b,c`",
+        ),
         io::ErrorKind::InvalidData => finding.remedy("save it again with the encoding UTF-8"),
         _ => finding,
     }

@@ -20,7 +20,10 @@ pub(crate) fn write(global: &Global) -> Result<()> {
     let text = match (global.backend, &global.hosts) {
         (Some(Backend::Aws), None) => include_str!("starter-aws.yaml").to_owned(),
         (Some(Backend::Aws), Some(_)) => {
-            return Err(Finding::error(Code::Usage, "`--hosts` is for the backend `ssh`, not for `aws`"));
+            return Err(Finding::error(
+                Code::Usage,
+                "`--hosts` is for the backend `ssh`, not for `aws`",
+            ));
         }
         (Some(Backend::Hybrid), _) => starter(&patterns)? + include_str!("starter-hybrid.yaml"),
         _ => starter(&patterns)?,

@@ -18,8 +18,9 @@ impl Provider for ExistingMachines {
         let paths: std::collections::BTreeSet<_> = files.map(|file| file.resolve()).collect();
         let unreadable = paths.iter().filter_map(|path| fs_err::File::open(path).err());
         let finding = |error| {
-            Finding::error(Code::SshSettings, format!("`identity_file`: {error}"))
-                .remedy("correct the path, or remove `identity_file` to use your ssh-agent and ~/.ssh")
+            Finding::error(Code::SshSettings, format!("`identity_file`: {error}")).remedy(
+                "correct the path, or remove `identity_file` to use your ssh-agent and ~/.ssh",
+            )
         };
         unreadable.map(finding).collect()
     }

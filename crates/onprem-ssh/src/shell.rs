@@ -138,11 +138,13 @@ impl Sudo {
             _ => {}
         }
         let question = format!("sudo password for {}@{}", self.user, self.hostname);
-        let mut failure =
-            Finding::error(Code::NoSudo, format!("sudo asks `{}` for a password", self.user))
-                .remedy(
-                    "use a terminal, or pass `--ask-sudo-password` and give the password on standard input",
-                );
+        let mut failure = Finding::error(
+            Code::NoSudo,
+            format!("sudo asks `{}` for a password", self.user),
+        )
+        .remedy(
+            "use a terminal, or pass `--ask-sudo-password` and give the password on standard input",
+        );
         let (mut own, mut generation) = (self.login_password.clone(), 0);
         for _ in 0..PASSWORD_TRIES {
             let password = match own.take() {

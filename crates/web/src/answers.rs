@@ -87,8 +87,7 @@ impl Answers {
 
     pub(crate) async fn get(&self, question: Question) -> Answer {
         let Some(entry) = self.entry(question) else {
-            let finding =
-                Finding::error(Code::Usage, "too many different views are open");
+            let finding = Finding::error(Code::Usage, "too many different views are open");
             return Answer::refusal(
                 StatusCode::TOO_MANY_REQUESTS,
                 finding.remedy("close some browser tabs"),

@@ -31,8 +31,11 @@ pub(crate) fn forbidden(message: impl Into<String>, remedy: &str) -> Reply {
 }
 
 pub(crate) fn unauthorized() -> Reply {
-    let finding = Finding::error(Code::Usage, "the token in the address is missing, or is not this run's token")
-        .remedy("open the whole address that `cluster web` printed");
+    let finding = Finding::error(
+        Code::Usage,
+        "the token in the address is missing, or is not this run's token",
+    )
+    .remedy("open the whole address that `cluster web` printed");
     Reply::refusal(StatusCode::UNAUTHORIZED, finding)
 }
 

@@ -144,7 +144,7 @@ pub(super) fn two_clusters_share_an_outside_database(lab: &Lab) {
     }
     runs.push(lab.cluster("up").exited(2).says("the variable DB is not set"));
     config(lab, "v1", &[HEAD], &format!("{database}\n    password: wr0ng"));
-    runs.push(lab.cluster("up").exited(2).says("holds no password"));
+    runs.push(lab.cluster("up").exited(2).says("must not hold a password"));
     assert_eq!(head.fingerprint() + &head.sh("pidof slurmdbd"), before);
     end_job(&head, &head, &running);
 

@@ -237,16 +237,16 @@ pub(super) fn what_can_not_work_is_refused_first(lab: &Lab) {
     config(lab, &[], &format!("job: {{ count: 1, {plain} }}"), big);
     cloud.provision();
     cloud.take_calls();
-    refused(&[], "instance_type: m7i-flex.xlarge", big, "zone, ap-northeast-1a, does not sell");
+    refused(&[], "instance_type: m7i-flex.xlarge", big, "zone ap-northeast-1a does not sell");
     refused(
         &["controller: { instance_type: m7i-flex.large, root_volume: 99GiB }"],
         plain,
         big,
-        "its `root_volume` can't change",
+        "the controller's `root_volume` can't change",
     );
     refused(&["controller: { instance_type: c7g.large }"], plain, big, "another architecture");
     refused(&["zone: ap-northeast-1d"], plain, big, "can't leave their zone");
-    refused(&[], plain, "storage: { /a: { efs: {} } }", "another place");
+    refused(&[], plain, "storage: { /a: { efs: {} } }", "changes where the share");
     assert_eq!(cloud.mutations(), [""; 0]);
 }
 

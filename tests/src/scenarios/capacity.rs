@@ -171,7 +171,7 @@ pub(super) fn what_aws_forbids_is_refused_first(lab: &Lab) {
         ("", "count: 1, zones: [ap-northeast-1k]".into(), "does not sell m5.large"),
         ("", "count: 1, zones: [us-east-1a]".into(), "is not a zone of ap-northeast-1"),
         ("", format!("count: 1, subnets: [{}]", subnets[0]), "need `aws.subnet`"),
-        (&borrowed, format!("count: 1, {ZONES}"), "list one for each zone in `subnets`"),
+        (&borrowed, format!("count: 1, {ZONES}"), "list a subnet for each zone in `subnets`"),
         (&borrowed, format!("count: 1, subnets: [{}]", subnets[1]), "must be in one VPC"),
         (
             &borrowed,
@@ -223,12 +223,12 @@ pub(super) fn a_block_has_its_window(lab: &Lab) {
         );
     };
     write(&format!("capacity_reservation: {}", block(86_400)));
-    cloud.cluster("up").succeeded().says("its jobs wait until then");
+    cloud.cluster("up").succeeded().says("the group's jobs wait until then");
     cloud.cluster("plan --check").succeeded();
     let controller = cloud.host("controller");
     let job = submit(&controller, "-t 10", "true");
     wait_until("it waits for the block", || {
-        cloud.cluster("status").stdout.contains("it would run into")
+        cloud.cluster("status").stdout.contains("it would not end before")
     });
     assert_eq!(
         cloud.cluster("status").rows("reservations", &["name", "nodes"]),

@@ -171,7 +171,7 @@ pub(super) fn lustre_that_can_not_be_mounted_is_refused(lab: &Lab) {
     plan(&[], "size: 3600GiB").exited(2).says("is 4800GiB");
     plan(&[], "size: 1200GiB, s3: ['s3://a', 's3://b']").exited(2).says("two links to S3 overlap");
     plan(&[], "id: fs-0123456789abcdef0").exited(2).says("there is no fs-0123456789abcdef0");
-    plan(&[], &new).exited(2).says("set `aws.subnet` to one in that VPC");
+    plan(&[], &new).exited(2).says("set `aws.subnet` to a subnet in that VPC");
     plan(&[&inside], &old).exited(2).says("has Lustre 2.10");
     plan(&[&inside], &new)
         .exited(2)

@@ -156,7 +156,7 @@ pub(super) fn one_writer_and_a_busy_apt(lab: &Lab) {
     head.sh("systemd-run -u silent flock /run/cluster/cluster.lock sleep infinity");
     wait_until("it has the lock", || !head.test("flock -n /run/cluster/cluster.lock true"));
     let next = Output::start(&mut lab.command("cluster up 2>log"), "");
-    wait_until("the run waits for it", || lab.read("log").contains("fallen silent"));
+    wait_until("the run waits for it", || lab.read("log").contains("has stopped responding"));
     head.sh("systemctl stop silent");
     Output::finish(next).succeeded();
 }

@@ -54,7 +54,10 @@ pub(super) fn a_replacement_waits_for_the_job(lab: &Lab) {
 
     let job = start_job(&head, &a);
     lab.config(&[HEAD, "b, name: gpu1"], "");
-    lab.cluster("plan").succeeded().says("takes its place").says("will wait for 1 job on gpu1");
+    lab.cluster("plan")
+        .succeeded()
+        .says("takes that node's place")
+        .says("will wait for 1 job on gpu1");
     let up = start_waiting(lab, |it| lab.command(it), "up");
     a.sh("touch /tmp/finish");
     Output::finish(up).succeeded();
@@ -64,7 +67,7 @@ pub(super) fn a_replacement_waits_for_the_job(lab: &Lab) {
 
     // The same alias now leads to the first machine again.
     lab.write(".ssh/config", &lab.read(".ssh/config").replace(&b.address, &a.address));
-    lab.up().says("takes its place");
+    lab.up().says("takes that node's place");
     assert_eq!(head.as_user("srun -w gpu1 hostname"), "a");
     assert!(!b.test("[ -e /etc/munge/munge.key ]"));
     lab.assert_settled();

@@ -189,7 +189,7 @@ pub(super) fn efficiency_cores_are_used(lab: &Lab) {
     // The kernel's count, whatever this machine has.
     head.write("/usr/local/bin/getconf", "#!/bin/sh\necho 2\n");
     head.sh("chmod 755 /usr/local/bin/getconf");
-    let up = lab.up().says("Slurm uses 1 of its 2 CPUs").says("allow_ecores");
+    let up = lab.up().says("Slurm uses 1 of this host's 2 CPUs").says("allow_ecores");
     assert_eq!(up.rows("nodes", &["cpus"]), ["1"]);
 
     // Slurm would end a job whose node's cores change under it.

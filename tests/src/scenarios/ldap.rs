@@ -143,7 +143,7 @@ pub(super) fn an_outside_directory(lab: &Lab) {
             .says("refuses the name or the password"),
         config("", right, "bob").exited(1).says("TLS failed"),
         config("ca: ca.pem", right, "bobby").exited(1).says("does not show bobby"),
-        config("ca: ca.pem", right, "bob").succeeded().says("`alice` has uid 2001 here, and 70003"),
+        config("ca: ca.pem", right, "bob").succeeded().says("`alice` has uid 2001 here, but 70003"),
     ];
     for host in [&head, &node] {
         assert_eq!(host.sh("grep ^team: /etc/group"), "team:x:70100:bob");

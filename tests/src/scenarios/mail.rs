@@ -78,7 +78,7 @@ pub(super) fn owners_and_admins_are_told(lab: &Lab) {
     run_timer();
     lab.run("cluster doctor")
         .says("mail is waiting")
-        .says("refused mail for good")
+        .says("permanently refused some mail")
         .says("x@refused.invalid");
     relay.sh("systemctl start opensmtpd");
     run_timer();

@@ -72,7 +72,7 @@ pub(super) fn listed_people_work_and_locked_ones_do_not(lab: &Lab) {
     assert!(!head.test("runuser -u bob -- sudo -n true"));
     lab.assert_settled();
     config("frank: { uid: 10001 }");
-    lab.cluster("up").exited(2).says("it was given to `bob`");
+    lab.cluster("up").exited(2).says("that uid was given to `bob`");
     config("lab: { locked: true }");
     lab.cluster("up").exited(2).has_errors(&lockouts);
     head.sh("install -d -m 1777 /srv/open; runuser -u alice -- mkdir /srv/open/a; mkdir /srv/open/a/home");

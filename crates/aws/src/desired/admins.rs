@@ -56,8 +56,7 @@ impl Admins {
                         listed.keys_missing = true;
                         let message =
                             format!("`admin_keys`: {}; no key is taken away", cause.message);
-                        let remedy =
-                            "put the key itself in the config instead of its path, so that the config works for every admin";
+                        let remedy = "put the key itself in the config instead of its path, so that the config works for every admin";
                         findings
                             .push(Finding::warning(Code::AdminKeyUnread, message).remedy(remedy));
                     }

@@ -204,7 +204,9 @@ async fn check_borrowed(
         admitted.first().unwrap_or(&"a security group that the file system lets in")
     );
     unsuitable(
-        format!("lets only some security groups in on port {PORT}, and not every node is in one of those groups"),
+        format!(
+            "lets only some security groups in on port {PORT}, and not every node is in one of those groups"
+        ),
         &remedy,
     )
 }

@@ -140,8 +140,10 @@ pub(super) async fn launch_settings(
         found.extend(types.iter().flat_map(|info| unfit(info, &node, has_disks)));
         let architecture = architecture(&types);
         if architecture.is_none() {
-            let message =
-                format!("no single image runs on all of {}", join(&node.machine.instance_type, ", "));
+            let message = format!(
+                "no single image runs on all of {}",
+                join(&node.machine.instance_type, ", ")
+            );
             let finding = Finding::error(Code::WrongArchitecture, message);
             found.push((TYPE_KEY, finding.remedy("list only x86-64 types, or only arm64 ones")));
         }

@@ -75,8 +75,9 @@ impl Desired {
                 Code::OwnProfile,
                 "the controller uses your own `instance_profile`, so `cluster` gives it no rights",
             );
-            findings
-                .push(note.remedy("give that profile's role the policy printed by `cluster iam-policy --controller`"));
+            findings.push(note.remedy(
+                "give that profile's role the policy printed by `cluster iam-policy --controller`",
+            ));
         }
         let taken = taken(api, spec, &places, existing).await?;
         let admins = Admins::read(keyring, spec, aws, existing, &mut findings);

@@ -107,7 +107,9 @@ impl Place {
             "the cluster is in another network than the config says",
         );
         let remedy = match existing.own_lustre().next() {
-            Some(_) => "the cluster's Lustre file system can't leave its network, so undo this change in the config",
+            Some(_) => {
+                "the cluster's Lustre file system can't leave its network, so undo this change in the config"
+            }
             None => {
                 "to move the cluster within its zone, run `cluster down`, which keeps the data, then `cluster up`"
             }
@@ -124,12 +126,13 @@ impl Place {
                 "use a public subnet; or leave out `elastic_ip` and `public_ip`, and set `jump`";
             Some(Finding::error(Code::NoWayOut, message).remedy(remedy))
         } else if self.borrowed.is_none() && !is_public {
-            let message =
-                "in the cluster's own network, a controller with no public address can't be reached";
-            Some(Finding::error(Code::Unsuitable, message).remedy("remove the controller's `public_ip: false`"))
+            let message = "in the cluster's own network, a controller with no public address can't be reached";
+            Some(
+                Finding::error(Code::Unsuitable, message)
+                    .remedy("remove the controller's `public_ip: false`"),
+            )
         } else {
-            let message =
-                "the controller will have no route to the internet, which it needs to download packages";
+            let message = "the controller will have no route to the internet, which it needs to download packages";
             let remedy =
                 "give the subnet a NAT gateway, unless the image uses a mirror of your own";
             (!self.reaches_internet(is_public))
@@ -192,7 +195,9 @@ fn check_kind_and_network(aws: &AwsSpec, spec: &Spec, existing: &Existing) -> Re
         true => {
             "to change the network, run `cluster up --backend ssh`, which removes the cloud, and then `cluster up`"
         }
-        false => "to change the network, run `cluster down`, which keeps the data, and then `cluster up`",
+        false => {
+            "to change the network, run `cluster down`, which keeps the data, and then `cluster up`"
+        }
     };
     let finding = Finding::error(
         Code::RefusedChange,
@@ -282,14 +287,13 @@ pub(super) async fn zone_selling(
                 format!("{kind} is not sold in {}, or is misspelt", api.region),
             )
             .remedy("`aws ec2 describe-instance-type-offerings` lists the types that are sold"),
-            _ => Finding::error(
-                Code::NotSoldInZone,
-                format!("the zone {zone} does not sell {kind}"),
-            )
-            .remedy(format!(
-                "choose another type or zone; this type is sold in {}",
-                join(selling, ", ")
-            )),
+            _ => {
+                Finding::error(Code::NotSoldInZone, format!("the zone {zone} does not sell {kind}"))
+                    .remedy(format!(
+                        "choose another type or zone; this type is sold in {}",
+                        join(selling, ", ")
+                    ))
+            }
         };
         findings.push(about(finding, spec, node, TYPE_KEY));
     }

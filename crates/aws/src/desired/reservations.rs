@@ -167,7 +167,10 @@ impl Reservations {
                     "is {}, so no node of the group can start",
                     state.map_or("not active", |it| it.as_str())
                 );
-                warning(what, "name another reservation, or remove `capacity_reservation` to pay the on-demand price")
+                warning(
+                    what,
+                    "name another reservation, or remove `capacity_reservation` to pay the on-demand price",
+                )
             }
         }
     }

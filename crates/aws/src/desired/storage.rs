@@ -137,7 +137,8 @@ fn check_volume(
 ) -> Option<Finding> {
     let (id, zone) = (volume.id(), volume.availability_zone().unwrap_or_default());
     if zone != place.zone {
-        let message = format!("{id}, for {path}, is in {zone}, and the cluster is in {}", place.zone);
+        let message =
+            format!("{id}, for {path}, is in {zone}, and the cluster is in {}", place.zone);
         return Some(
             Finding::error(Code::Unsuitable, message)
                 .remedy("use a subnet in the volume's zone, or a `snapshot` of the volume"),
@@ -151,7 +152,9 @@ fn check_volume(
                 let message = format!(
                     "{id}, for {path}, is attached to {holder}, which is not part of this cluster"
                 );
-                return Some(Finding::error(Code::Unsuitable, message).remedy("detach the volume first"));
+                return Some(
+                    Finding::error(Code::Unsuitable, message).remedy("detach the volume first"),
+                );
             }
             Some(instance) if instance.tag(tags::NODE) != Some(server.as_str()) => {
                 return Some(moved_share(path));
@@ -226,7 +229,8 @@ async fn check_snapshot(
             twin.path
         );
         return Ok(Some(
-            Finding::error(Code::Unsuitable, message).remedy("give one of the two shares another `server`"),
+            Finding::error(Code::Unsuitable, message)
+                .remedy("give one of the two shares another `server`"),
         ));
     }
     let least = u64::from(snapshot.volume_size().unwrap_or(0).unsigned_abs());

@@ -49,7 +49,8 @@ impl Build<'_> {
             }
             Some(_) => {
                 let why = image.state_reason().and_then(|it| it.message()).unwrap_or_default();
-                let finding = Finding::error(Code::CloudFailed, "AWS could not make the group's image");
+                let finding =
+                    Finding::error(Code::CloudFailed, "AWS could not make the group's image");
                 return Err(finding.log(why).remedy("run the command again").into());
             }
         }

@@ -54,7 +54,8 @@ impl<'a> Build<'a> {
         }
         let Some(pool_settings) = self.desired.launch_settings.get(node.pool()) else {
             // In a dry run, `desired` has said why there is none.
-            let finding = Finding::error(Code::CloudFailed, "the node's instance ended during this run");
+            let finding =
+                Finding::error(Code::CloudFailed, "the node's instance ended during this run");
             return if self.work.is_dry() {
                 Ok(())
             } else {
@@ -208,7 +209,9 @@ impl<'a> Build<'a> {
                 Code::Unsuitable,
                 "`admin_keys` do not fit in EC2's 16 KiB of user-data",
             );
-            return Err(finding.remedy("list fewer keys, or use ed25519 keys, which are short").into());
+            return Err(finding
+                .remedy("list fewer keys, or use ed25519 keys, which are short")
+                .into());
         }
         let address = self.work.memory().addresses.get(&node.name).copied();
         let prepared =

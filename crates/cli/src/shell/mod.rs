@@ -152,8 +152,10 @@ impl Visit<'_> {
                         .map(|it| format!(" It should start within {}.", duration(it))),
                     "",
                 );
-                self.console
-                    .note(&format!("Job {id} waits: {}.{start} Press Ctrl-C to stop waiting.", printable(why)));
+                self.console.note(&format!(
+                    "Job {id} waits: {}.{start} Press Ctrl-C to stop waiting.",
+                    printable(why)
+                ));
             }
             told = news;
         };

@@ -107,8 +107,10 @@ impl Visit<'_> {
         let document = json!({ "outcome": "done", "findings": [], "job": self.job.id, "host": ssh_config::HOST, "ssh_config": config });
         let is_included = ssh_config::include(self.console).await?;
         self.console.show_result(&shlex::try_join(words).unwrap_or_default(), &document);
-        self.console
-            .note(&format!("`ssh {}` also connects to the job. Ctrl-C ends this access.", ssh_config::HOST));
+        self.console.note(&format!(
+            "`ssh {}` also connects to the job. Ctrl-C ends this access.",
+            ssh_config::HOST
+        ));
         if self.may_open() && is_included {
             let mut editor = tokio::process::Command::new(words[0]);
             if let Err(error) = editor.args(&words[1..]).stdin(std::process::Stdio::null()).spawn()

@@ -184,6 +184,9 @@ impl FileLock {
 }
 
 fn failed(error: std::io::Error) -> Finding {
-    Finding::error(Code::StepFailed, format!("the files of the steward (which launches elastic nodes) can't be used: {error}"))
-        .remedy("run `cluster up`")
+    Finding::error(
+        Code::StepFailed,
+        format!("the files of the steward (which launches elastic nodes) can't be used: {error}"),
+    )
+    .remedy("run `cluster up`")
 }

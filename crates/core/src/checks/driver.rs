@@ -96,9 +96,10 @@ fn needs(driver: &DriverFacts, cards: &[PciAddress]) -> Result<Needs> {
         (Some(card), ..) => {
             without(card, format!("the card at {card} is too old for the system's NVIDIA drivers"))
         }
-        (_, Some(old), Some(new)) => {
-            without(old, format!("no NVIDIA driver supports both the card at {old} and the card at {new}"))
-        }
+        (_, Some(old), Some(new)) => without(
+            old,
+            format!("no NVIDIA driver supports both the card at {old} and the card at {new}"),
+        ),
         (_, old, new) => Ok(Needs { closed_modules: old.is_some(), open_modules: new.is_some() }),
     }
 }

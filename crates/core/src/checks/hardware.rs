@@ -67,8 +67,10 @@ pub(super) fn measure(
         return hardware;
     }
     if reserved_memory.mib().saturating_add(cpus.total()) > memory.mib() {
-        let message = format!("`reserved_memory` is {reserved_memory}, but this host has only {memory}");
-        found.push(Finding::error(Code::ReservedTooMuch, message).remedy("lower `reserved_memory`"));
+        let message =
+            format!("`reserved_memory` is {reserved_memory}, but this host has only {memory}");
+        found
+            .push(Finding::error(Code::ReservedTooMuch, message).remedy("lower `reserved_memory`"));
     }
     if u64::from(host.reserved_cores) >= cpus.cores() {
         let message = format!(
@@ -79,7 +81,8 @@ pub(super) fn measure(
         found.push(Finding::error(Code::ReservedTooMuch, message).remedy("lower `reserved_cores`"));
     }
     if cpus.total() < facts.online_cpus.into() {
-        let message = format!("Slurm uses {} of this host's {} CPUs", cpus.total(), facts.online_cpus);
+        let message =
+            format!("Slurm uses {} of this host's {} CPUs", cpus.total(), facts.online_cpus);
         found.push(match facts.all_cpus.filter(|_| !efficiency_cores) {
             Some(all) => Finding::info(Code::CpusLeftOut, message + "; it leaves out efficiency cores")
                 .remedy(format!(

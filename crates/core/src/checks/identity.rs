@@ -161,7 +161,10 @@ pub(super) fn lost_controller(reference: &Reference, hosts: &[ProbedHost]) -> Op
     // A cluster whose controller is among the hosts has not lost it.
     let (_, owner) = owners.first().filter(|_| owners.iter().all(|(_, it)| !it.is_controller))?;
     let nodes = hostlist::fold(owners.iter().map(|(label, _)| label));
-    let message = format!("this host has no record of a cluster, but the cluster `{}` is still on {nodes}", owner.name);
+    let message = format!(
+        "this host has no record of a cluster, but the cluster `{}` is still on {nodes}",
+        owner.name
+    );
     let remedy = "if the controller was lost, `cluster restore` brings the cluster back from a backup. With no backup, `cluster \
         up --adopt` rebuilds the cluster from the nodes: people keep their uids, but the queue and the history are \
         lost";

@@ -55,9 +55,12 @@ fn choose_first(
     if let Some(id) = spec.ids.of(account) {
         let before = found.len();
         found.extend(owners(id).map(|(host, owner)| {
-            Finding::error(Code::IdCollision, format!("`ids.{account}` is {id}, but {owner} already has that id"))
-                .remedy(format!("remove `ids.{account}` and `cluster` chooses a free id"))
-                .on(host)
+            Finding::error(
+                Code::IdCollision,
+                format!("`ids.{account}` is {id}, but {owner} already has that id"),
+            )
+            .remedy(format!("remove `ids.{account}` and `cluster` chooses a free id"))
+            .on(host)
         }));
         return (found.len() == before).then_some(id);
     }
@@ -111,11 +114,15 @@ fn renumbering(facts: &Facts, account: ServiceAccount, old: u32, id: AccountId) 
         )
         .remedy(pin)
     } else if let Some(process) = facts.accounts.foreign_process(account) {
-        Finding::error(Code::AccountInUse, format!("{change}, but the account is running `{process}`"))
-            .remedy(format!("end the account's processes, or {pin}"))
+        Finding::error(
+            Code::AccountInUse,
+            format!("{change}, but the account is running `{process}`"),
+        )
+        .remedy(format!("end the account's processes, or {pin}"))
     } else {
-        let message =
-            format!("{change}; its files in its home and in {account}'s directories get the new uid too");
+        let message = format!(
+            "{change}; its files in its home and in {account}'s directories get the new uid too"
+        );
         Finding::info(Code::AccountRenumbered, message)
     }
 }

@@ -42,11 +42,13 @@ pub(super) fn check(
     }
     findings.extend(reference.controller.into_iter().flat_map(|it| unfit_controller(spec, it)));
     if spec.users.directory == UserDirectory::Files && spec.users.accounts.is_empty() {
-        let message = "cloud nodes have only the people that the config lists, and the config lists none";
+        let message =
+            "cloud nodes have only the people that the config lists, and the config lists none";
         let finding = Finding::warning(Code::MissingKey, message).about(spec, "backend");
-        findings.push(
-            finding.remedy("list the people under `users.accounts`; everyone keeps their present uid"),
-        );
+        findings
+            .push(finding.remedy(
+                "list the people under `users.accounts`; everyone keeps their present uid",
+            ));
     }
     findings
 }

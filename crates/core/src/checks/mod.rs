@@ -383,8 +383,10 @@ fn renamed_cluster(spec: &Spec, record: Recorded) -> Option<Finding> {
     (spec.name != record.spec.name).then(|| {
         let message =
             format!("the controller runs the cluster `{}`, not `{}`", record.spec.name, spec.name);
-        let remedy =
-            format!("write `name: {}`; to rename the cluster, run `cluster down` first", record.spec.name);
+        let remedy = format!(
+            "write `name: {}`; to rename the cluster, run `cluster down` first",
+            record.spec.name
+        );
         Finding::error(Code::RefusedChange, message).remedy(remedy)
     })
 }

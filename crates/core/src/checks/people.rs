@@ -45,8 +45,10 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
         if let Some((new, old)) =
             person.uid.zip(ledger.uids.get(name)).filter(|(new, old)| new != *old)
         {
-            let finding =
-                Finding::error(Code::RefusedChange, format!("`{name}` has uid {old}, not {new} as the config says"));
+            let finding = Finding::error(
+                Code::RefusedChange,
+                format!("`{name}` has uid {old}, not {new} as the config says"),
+            );
             findings.push(
                 finding.remedy(format!("remove `uid`; or, to renumber a local account, {ALIGN}")),
             );
@@ -60,8 +62,7 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
     let roster = Roster::new(spec, id, ledger, &accounts, &chosen_ids);
     findings.extend(homes(spec, &roster, &hosts));
     if users.outside().is_some() && spec.has_limits() {
-        let message =
-            "with `limits`, people from your directory service can run jobs only if they are also in `users.accounts`";
+        let message = "with `limits`, people from your directory service can run jobs only if they are also in `users.accounts`";
         findings.push(Finding::info(Code::LoginRestricted, message));
     }
     PeopleChecks { roster, findings, errors }
@@ -80,7 +81,10 @@ fn explanation(
             "{}. Jobs would run as someone else. The uid of `{name}` should become {uid} on every host",
             accounts.describe(Kind::User, name)
         ),
-        false => format!("{}. The gid of `{name}` should become {gid} on every host", accounts.describe(Kind::Group, name)),
+        false => format!(
+            "{}. The gid of `{name}` should become {gid} on every host",
+            accounts.describe(Kind::Group, name)
+        ),
     }
 }
 
@@ -94,10 +98,12 @@ pub(crate) fn reused_uids(spec: &Spec, ledger: &Ledger) -> Vec<Finding> {
             Some(holder) => format!("`{holder}`"),
             None => ledger.retired.contains(&uid).then(|| "someone".to_owned())?,
         };
-        let message =
-            format!("`{name}` can't have uid {uid}: that uid was given to {holder}, who may still own files");
+        let message = format!(
+            "`{name}` can't have uid {uid}: that uid was given to {holder}, who may still own files"
+        );
         Some(
-            Finding::error(Code::IdCollision, message).remedy("leave `uid` out, or choose another uid"),
+            Finding::error(Code::IdCollision, message)
+                .remedy("leave `uid` out, or choose another uid"),
         )
     });
     reused.collect()
@@ -119,7 +125,8 @@ fn obstacles(
                 "`{}` has {kind} {id} here, but that {kind} belongs to `{name}` in this cluster",
                 other.name
             );
-            let remedy = if other.movable { ALIGN } else { "give one of the two accounts another id" };
+            let remedy =
+                if other.movable { ALIGN } else { "give one of the two accounts another id" };
             found.insert(other.host, Finding::error(Code::UidMismatch, message).remedy(remedy));
         }
     }
@@ -128,7 +135,9 @@ fn obstacles(
     for group in accounts.named(Kind::Group, name).iter().filter(|group| is_absent(group.host)) {
         if let Some(gid) = chosen_ids.of(Kind::Group, name).filter(|gid| gid.0 != group.id) {
             let message = format!("the group `{name}` has gid {} here, not {gid}", group.id);
-            let remedy = format!("on that host, run `groupmod --gid {gid} {name}`, then `chgrp` the group's files");
+            let remedy = format!(
+                "on that host, run `groupmod --gid {gid} {name}`, then `chgrp` the group's files"
+            );
             found.insert(group.host, Finding::error(Code::UidMismatch, message).remedy(remedy));
         }
     }
@@ -225,8 +234,11 @@ pub(super) fn check(
     {
         let why = format!("you log in here as `{login}`");
         found.push(match users.accounts.contains_key(&admin.name) {
-            true => Finding::error(Code::AdminLockout, format!("{why}, so that account can't be locked"))
-                .remedy("log in as another admin"),
+            true => Finding::error(
+                Code::AdminLockout,
+                format!("{why}, so that account can't be locked"),
+            )
+            .remedy("log in as another admin"),
             false => Finding::info(
                 Code::AdminLockout,
                 format!("{why}, so that account is not locked, although it has left the config"),
@@ -267,7 +279,10 @@ pub(super) fn check(
         Some(_) => facts.traits.sshd_allow_list.then_some("sshd has `AllowUsers` or `AllowGroups`"),
     };
     found.extend(limit.filter(|_| has_people).map(|limit| {
-        Finding::warning(Code::LoginRestricted, format!("{limit}, so people may be unable to log in"))
-            .remedy("see /etc/ssh/sshd_config on that host")
+        Finding::warning(
+            Code::LoginRestricted,
+            format!("{limit}, so people may be unable to log in"),
+        )
+        .remedy("see /etc/ssh/sshd_config on that host")
     }));
 }

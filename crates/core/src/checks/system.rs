@@ -56,9 +56,12 @@ fn other_owner(
     let is_controller = host.roles.contains(&Role::Controller);
     let adopts = reference.spec.scope.adopt;
     if let Some(path) = &facts.other_slurm {
-        let message =
-            format!("{path} is a Slurm that does not come from apt, and would hide the Slurm from apt");
-        return Some(Finding::error(Code::ExistingSlurm, message).remedy("uninstall that Slurm first"));
+        let message = format!(
+            "{path} is a Slurm that does not come from apt, and would hide the Slurm from apt"
+        );
+        return Some(
+            Finding::error(Code::ExistingSlurm, message).remedy("uninstall that Slurm first"),
+        );
     }
     match owner {
         // With no controller to ask, nobody knows which cluster this is meant to be.
@@ -73,11 +76,15 @@ fn other_owner(
                 _ if adopts => return None,
                 (_, true) => (
                     format!("this is a node of the cluster `{name}`, but not its controller"),
-                    format!("to make this node the controller, use `cluster restore`; to take it out of that cluster, run {down}"),
+                    format!(
+                        "to make this node the controller, use `cluster restore`; to take it out of that cluster, run {down}"
+                    ),
                 ),
                 _ => (
                     format!("this host belongs to another cluster, named `{name}`"),
-                    format!("take the host over with `--adopt`, or take it out of that cluster with {down}"),
+                    format!(
+                        "take the host over with `--adopt`, or take it out of that cluster with {down}"
+                    ),
                 ),
             };
             Some(Finding::error(Code::ForeignCluster, message).remedy(remedy))
@@ -147,17 +154,18 @@ fn slurm_version(controller: &Facts, facts: &Facts) -> Option<Finding> {
             format!("this host's Slurm {ours} can't talk to the controller's {theirs}"),
         )
     };
-    Some(
-        finding
-            .remedy(format!("run the controller's operating system, {}, on every host", controller.os_name)),
-    )
+    Some(finding.remedy(format!(
+        "run the controller's operating system, {}, on every host",
+        controller.os_name
+    )))
 }
 
 pub(crate) fn clock(controller: &Facts, facts: &Facts) -> Option<Finding> {
     let skew = facts.clock_ahead.abs_diff(controller.clock_ahead);
     let side = if facts.clock_ahead > controller.clock_ahead { "ahead of" } else { "behind" };
-    let message =
-        format!("this host's clock is {skew} s {side} the controller's; munge needs the clocks to agree");
+    let message = format!(
+        "this host's clock is {skew} s {side} the controller's; munge needs the clocks to agree"
+    );
     let finding = match skew {
         0..NOTABLE_CLOCK_SKEW => return None,
         NOTABLE_CLOCK_SKEW..MAX_CLOCK_SKEW => Finding::warning(Code::ClockSkew, message),

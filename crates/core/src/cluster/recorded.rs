@@ -30,7 +30,8 @@ impl Recorded<'_> {
         let (name, backend) = (&self.spec.name, self.spec.backend());
         (backend != spec.backend()).then(|| {
             let message = format!("the cluster `{name}` was made with the backend `{backend}`");
-            Finding::error(Code::RefusedChange, message).remedy("use the config that made the cluster")
+            Finding::error(Code::RefusedChange, message)
+                .remedy("use the config that made the cluster")
         })
     }
 }

@@ -57,8 +57,9 @@ async fn give(session: &mut Session<'_>, query: &ConfigQuery) -> OrStop {
     let number = query.revision.unwrap_or(record.revision);
     let Some(revision) = revisions.iter().find(|it| it.number == number) else {
         let finding = Finding::error(Code::Usage, format!("revision {number} is not kept"));
-        return session
-            .or_stop(Err(finding.remedy("`cluster config --list` shows the revisions that are kept")));
+        return session.or_stop(Err(
+            finding.remedy("`cluster config --list` shows the revisions that are kept")
+        ));
     };
     let mut config = revision.config.clone();
     if let Some((node, host)) = nodes.first().filter(|(node, _)| node.machine.is_none()) {
@@ -166,7 +167,10 @@ async fn gather_files(
     text::for_each_path(config, &mut |path| *path = moved.get(path).unwrap_or(path).clone());
     for (paths, remedy) in [
         (stored, "`cluster config --into DIRECTORY` saves these files with the config"),
-        (lost, "the cluster has no copy; ask whoever applied the config for the files, or change the paths"),
+        (
+            lost,
+            "the cluster has no copy; ask whoever applied the config for the files, or change the paths",
+        ),
     ] {
         let message =
             format!("the config refers to files that this machine lacks: {}", join(&paths, ", "));

@@ -91,8 +91,10 @@ async fn connect_to_gateway(session: &Session<'_>) -> Result<Remote> {
 
 fn doubts(books: &Books, ledger: &Ledger, spec: &Spec) -> Vec<Finding> {
     let stale = (spec.is_metered() && books.now > ledger.now + STALE_AFTER).then(|| {
-        let message =
-            format!("the meter last counted the costs {} minutes ago", (books.now - ledger.now) / 60);
+        let message = format!(
+            "the meter last counted the costs {} minutes ago",
+            (books.now - ledger.now) / 60
+        );
         Finding::warning(Code::MeterFailed, message).remedy("`cluster status` says why")
     });
     let incomplete = books.is_restored.then(|| Finding { level: Level::Warning, ..restored() });

@@ -118,7 +118,9 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
     session.report.changes = session.sites.take_changes();
     let result = session.or_stop(destroyed);
     let remedy = match result {
-        Ok(()) => "`cluster up` attaches the data again, and `cluster down --delete-data` deletes it",
+        Ok(()) => {
+            "`cluster up` attaches the data again, and `cluster down --delete-data` deletes it"
+        }
         Err(Stopped) => "run `cluster down` again",
     };
     warn_of_costs(session, remedy).await;

@@ -44,8 +44,9 @@ async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str
     let mut changing = Vec::new();
     for node in &nodes {
         let Some(state) = snapshot.nodes.get(node.name.as_str()) else {
-            return session
-                .or_stop(Err(Finding::error(Code::Usage, "it is not a compute node").on(&node.name)));
+            return session.or_stop(Err(
+                Finding::error(Code::Usage, "it is not a compute node").on(&node.name)
+            ));
         };
         session.found(state.health_problem().filter(|_| reason.is_none()).map(|problem| {
             let message = format!(

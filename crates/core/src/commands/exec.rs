@@ -113,5 +113,6 @@ async fn run(
     }
     let message =
         format!("the command printed more than {} MiB, and was cut off", MAX_OUTPUT_BYTES >> 20);
-    Err(Finding::error(Code::CommandFailed, message).remedy("use `cluster ssh`, which has no limit on output"))
+    Err(Finding::error(Code::CommandFailed, message)
+        .remedy("use `cluster ssh`, which has no limit on output"))
 }

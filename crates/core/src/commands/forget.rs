@@ -62,7 +62,8 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
         ))
     } else {
         let computes = record.nodes.iter().any(|node| node.has(Role::Compute));
-        (!computes).then_some(("no node would be left to run jobs", "add another compute node first"))
+        (!computes)
+            .then_some(("no node would be left to run jobs", "add another compute node first"))
     };
     let refusal = refusal
         .map(|(message, remedy)| Finding::error(Code::RefusedChange, message).remedy(remedy));
@@ -97,7 +98,9 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
             node.login
         );
         if is_listed {
-            remedy = format!("take the host out of the config, so that `up` does not add it again; then {remedy}");
+            remedy = format!(
+                "take the host out of the config, so that `up` does not add it again; then {remedy}"
+            );
         }
         session.found([Finding::warning(Code::HostNotCleaned, "it may still hold the munge key")
             .remedy(remedy)
@@ -112,7 +115,11 @@ async fn serving(controller: &Remote, config: &Config) -> Result<Plan> {
         .query("reading the manifest", Script::new("").call("show_state", ["manifest"]))
         .await?;
     let missing = || {
-        Finding::error(Code::NoCluster, "the controller has no manifest (the list of what `cluster` changed there)").remedy("run `cluster up`")
+        Finding::error(
+            Code::NoCluster,
+            "the controller has no manifest (the list of what `cluster` changed there)",
+        )
+        .remedy("run `cluster up`")
     };
     let manifest: Manifest = stored::read(&answer)?.ok_or_else(missing)?;
     let mut resources = playbook::served_files(config);

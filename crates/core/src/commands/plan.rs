@@ -44,7 +44,10 @@ async fn preview(session: &mut Session<'_>) -> OrStop {
         unseen.extend((!instance.running).then(|| name.clone()));
     }
     if !unseen.is_empty() {
-        let message = format!("the changes to {} can't be shown until the machines run", hostlist::fold(unseen));
+        let message = format!(
+            "the changes to {} can't be shown until the machines run",
+            hostlist::fold(unseen)
+        );
         session.found([Finding::info(Code::NotMeasuredYet, message)]);
     }
     let has_running = |role| inventory.hosts.iter().any(|h| h.roles.contains(&role) && !h.is_off());

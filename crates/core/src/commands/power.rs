@@ -50,7 +50,8 @@ async fn switch(
         if !session.sites.has_cloud() {
             let finding =
                 Finding::error(Code::Usage, "only cloud machines can be stopped and started");
-            let remedy = "turn your own machines off and on as usual; the cluster comes back by itself";
+            let remedy =
+                "turn your own machines off and on as usual; the cluster comes back by itself";
             return session.or_stop(Err(finding.remedy(remedy)));
         }
         let result = work(session).await;
@@ -85,7 +86,9 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     session.or_stop(stopped)?;
     let remedy = match is_hybrid {
         true => "the lab keeps running; `cluster start` brings the cloud back",
-        false => "`cluster start` starts the cluster again, and `cluster down` removes everything but the data",
+        false => {
+            "`cluster start` starts the cluster again, and `cluster down` removes everything but the data"
+        }
     };
     warn_of_costs(session, remedy).await;
     Ok(())

@@ -43,7 +43,9 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
     }
     let missed = hostlist::fold(missed);
     if !missed.is_empty() {
-        let message = format!("cuts {missed} off from the cluster, with any job there, until the next `cluster up`");
+        let message = format!(
+            "cuts {missed} off from the cluster, with any job there, until the next `cluster up`"
+        );
         session.approve([Loss::serious(LossKind::Jobs, message)]).await?;
     }
     let (name, locked) = (SecretName::MungeKey, || Script::new(script::APPLY).run("lock_host"));

@@ -157,8 +157,9 @@ fn blocked(Move { kind, name, to, .. }: &Move, holder: &str) -> Finding {
         let message = format!(
             "`{name}` is left as it is: here it is a system account or an LDAP account, or another account has the same uid"
         );
-        return Finding::error(Code::IdCollision, message)
-            .remedy("in the config, set this person's `uid` to the uid that the account has on this host");
+        return Finding::error(Code::IdCollision, message).remedy(
+            "in the config, set this person's `uid` to the uid that the account has on this host",
+        );
     }
     Finding::error(
         Code::IdCollision,
@@ -199,9 +200,10 @@ async fn busy_people(
                     format!("the account has processes here, such as `{process}`"),
                     format!("ask the person to log out; `ps -u {name}` there shows what is left"),
                 ),
-                None if has_job => {
-                    ("the account has jobs in the queue".into(), "wait for the jobs to end".to_owned())
-                }
+                None if has_job => (
+                    "the account has jobs in the queue".into(),
+                    "wait for the jobs to end".to_owned(),
+                ),
                 None => continue,
             };
             let finding =

@@ -60,8 +60,9 @@ impl Adoption<'_> {
         let unseen =
             self.members.iter().filter(|(_, manifest)| manifest.is_some() || self.conf.is_none());
         let unseen = hostlist::fold(unseen.map(|(member, _)| &member.node.name));
-        let message =
-            format!("takes {unseen} from another cluster, and ends any job that the other cluster runs there");
+        let message = format!(
+            "takes {unseen} from another cluster, and ends any job that the other cluster runs there"
+        );
         let mut losses =
             Vec::from_iter((!unseen.is_empty()).then(|| Loss::serious(LossKind::Jobs, message)));
         let count = self.differences(cluster).len();

@@ -157,7 +157,8 @@ fn no_image(group: &GroupName) -> Finding {
     let message = format!(
         "`{group}` gets no new image, so its nodes start slowly: the budget does not cover the 4 hours that making one may take"
     );
-    Finding::warning(Code::NoImage, message).remedy("run `cluster up` again when more of the budget is left")
+    Finding::warning(Code::NoImage, message)
+        .remedy("run `cluster up` again when more of the budget is left")
 }
 
 impl Costs {

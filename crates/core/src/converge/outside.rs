@@ -181,18 +181,18 @@ impl Inspector<'_> {
                     let (theirs, own) = ((*uids.get(name.as_str())?)?, *local.get(name.as_str())?);
                     let message =
                         format!("`{name}` has uid {own} here, but {theirs} in the directory");
-                    let finding = Finding::warning(Code::UidMismatch, message)
-                        .remedy("give the local account the directory's uid, or remove the local account");
+                    let finding = Finding::warning(Code::UidMismatch, message).remedy(
+                        "give the local account the directory's uid, or remove the local account",
+                    );
                     (theirs != own).then(|| finding.on(&self.controller.label))
                 });
             return Ok(hidden.collect());
         }
         let finding =
             Finding::error(Code::DirectoryFailed, format!("the directory does not show {unknown}"));
-        failure(
-            finding
-                .remedy("check those names, `base` and `schema`, and whether the directory needs a `bind_dn`"),
-        )
+        failure(finding.remedy(
+            "check those names, `base` and `schema`, and whether the directory needs a `bind_dn`",
+        ))
     }
 }
 
@@ -213,12 +213,14 @@ fn database_failure(database: &Database, words: &str) -> Finding {
             "it refuses the user or the password",
             "check `user` and `password`; if the user must connect with TLS, remove `tls: false`",
         ),
-        Some("1044" | "1142") => {
-            ("the user has no rights to it", "ask the database's admin to run `GRANT ALL ON NAME.* TO USER`")
-        }
-        Some("1130") => {
-            ("it has no user for the controller's address", "ask the database's admin to allow that address")
-        }
+        Some("1044" | "1142") => (
+            "the user has no rights to it",
+            "ask the database's admin to run `GRANT ALL ON NAME.* TO USER`",
+        ),
+        Some("1130") => (
+            "it has no user for the controller's address",
+            "ask the database's admin to allow that address",
+        ),
         Some("2026") => (
             "TLS failed",
             "name the server's certificate authority in `ca`, and use the `host` that its certificate names; or, if the server has no TLS, set `tls: false`",
@@ -228,7 +230,10 @@ fn database_failure(database: &Database, words: &str) -> Finding {
             "it can't be reached",
             "check `host` and `port`, that the server is up, and that its firewall or security group lets the controller in",
         ),
-        Some(_) => ("it refuses the request", "fix the error that the server reports, then run the command again"),
+        Some(_) => (
+            "it refuses the request",
+            "fix the error that the server reports, then run the command again",
+        ),
     };
     let message = format!("the database {} can't be used: {cause}", database.label());
     Finding::error(Code::DatabaseFailed, message).log(words).remedy(remedy)
@@ -250,7 +255,10 @@ fn directory_failure(directory: &OutsideDirectory, words: &str) -> Finding {
     } else if words.contains("Can't contact") || words.is_empty() {
         ("it can't be reached", "check `uri`, and that the server's firewall lets the nodes in")
     } else {
-        ("it refuses the request", "fix the error that the server reports, then run the command again")
+        (
+            "it refuses the request",
+            "fix the error that the server reports, then run the command again",
+        )
     };
     let message = format!("the directory at {} can't be used: {cause}", join(&directory.uri, ", "));
     Finding::error(Code::DirectoryFailed, message).log(words).remedy(remedy)

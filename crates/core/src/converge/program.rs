@@ -171,7 +171,11 @@ mod tests {
         let elf =
             [b"\x7fELF", &[0; 14][..], b"\x3e\0\0GLIBC_2.2.5\0GLIBC_2.38\0GLIBC_2.4\0"].concat();
         assert_eq!(fit(&elf, "x86_64", 39), Ok(()));
-        assert!(fit(&elf, "x86_64", 36).unwrap_err().ends_with("needs glibc 2.38, but the host has 2.36"));
+        assert!(
+            fit(&elf, "x86_64", 36)
+                .unwrap_err()
+                .ends_with("needs glibc 2.38, but the host has 2.36")
+        );
         assert!(fit(&elf, "aarch64", 39).unwrap_err().ends_with("is for x86_64, not aarch64"));
         assert!(
             fit(b"\xcf\xfa\xed\xfe", "aarch64", 39)

@@ -36,8 +36,9 @@ impl Convergence<'_, '_> {
                         "a job in `{name}` does not get {cpus} CPUs for each GPU yet, since these queued jobs might then never start: {ids}"
                     );
                     let finding = Finding::info(Code::DefaultDeferred, message);
-                    self.session
-                        .found([finding.remedy("run `cluster up` again once these jobs have started")]);
+                    self.session.found([
+                        finding.remedy("run `cluster up` again once these jobs have started")
+                    ]);
                 }
             }
         }

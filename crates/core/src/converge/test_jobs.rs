@@ -82,7 +82,10 @@ fn batch_verdict(output: &str) -> Option<Finding> {
             "there, `nvidia-smi -L` must work without sudo, and every user must be able to open /dev/nvidia*",
         ),
         (_, Some("76")) => {
-            let finding = Finding::warning(Code::UserBlocked, "only the members of one Unix group may open its GPUs");
+            let finding = Finding::warning(
+                Code::UserBlocked,
+                "only the members of one Unix group may open its GPUs",
+            );
             return Some(finding.remedy(
                 "`ls -l /dev/nvidia*` names the group; list it in each person's `groups`",
             ));

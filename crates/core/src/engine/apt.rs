@@ -75,7 +75,10 @@ pub(super) fn forecast(answer: &Answer) -> Vec<Finding> {
     }
     let unknown = unknown_packages(trial);
     if !unknown.is_empty() {
-        let message = format!("apt has no {} in its package lists, as of the last `apt-get update`", join(&unknown, ", "));
+        let message = format!(
+            "apt has no {} in its package lists, as of the last `apt-get update`",
+            join(&unknown, ", ")
+        );
         found
             .push(Finding::warning(Code::UnknownPackage, message).remedy(unknown_remedy(&unknown)));
     }

@@ -99,7 +99,9 @@ fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {
             Code::PortInUse,
             format!("another program listens on port {port}, which {unit} needs"),
         )
-        .remedy(format!("there, `sudo ss -ltnp sport = {port}` shows the program; stop that program"))
+        .remedy(format!(
+            "there, `sudo ss -ltnp sport = {port}` shows the program; stop that program"
+        ))
     }));
     found.extend(lines("unwritable").into_iter().map(|path| {
         Finding::error(Code::NotWritable, format!("not even root can write {path}")).remedy(format!(

@@ -71,7 +71,10 @@ impl Secret {
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| {
-        Finding::error(Code::StepFailed, format!("can't get random numbers on this machine: {error}"))
+        Finding::error(
+            Code::StepFailed,
+            format!("can't get random numbers on this machine: {error}"),
+        )
     })?;
     Ok(bytes)
 }

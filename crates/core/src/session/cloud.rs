@@ -32,7 +32,9 @@ pub(crate) fn proposal_losses(proposal: &Proposal) -> Vec<Loss> {
     if !restarted.is_empty() {
         let message = match proposal.inventory.gateway {
             Some(_) => {
-                format!("restarts {restarted}, which cuts the cloud's jobs off from the lab for a few minutes")
+                format!(
+                    "restarts {restarted}, which cuts the cloud's jobs off from the lab for a few minutes"
+                )
             }
             None => {
                 format!("restarts {restarted}, which ends its logins and `srun`s; batch jobs go on")

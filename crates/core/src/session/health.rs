@@ -26,11 +26,15 @@ pub(crate) fn waiting_updates<T: AsRef<str>>(nodes: &str, packages: &[T]) -> Opt
         _ if names.is_empty() => return None,
         true => Finding::warning(
             Code::UpdateWaiting,
-            format!("security updates wait, because the kernel is held at its version together with the GPU driver: {names}"),
+            format!(
+                "security updates wait, because the kernel is held at its version together with the GPU driver: {names}"
+            ),
         ),
         false => Finding::warning(
             Code::UpdateWaiting,
-            format!("the GPU driver is held at its version and has updates waiting, which may be security updates: {names}"),
+            format!(
+                "the GPU driver is held at its version and has updates waiting, which may be security updates: {names}"
+            ),
         ),
     };
     let quote = if nodes.contains('[') { "'" } else { "" };

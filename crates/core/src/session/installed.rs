@@ -33,7 +33,8 @@ impl Installed {
             session.or_stop(Self::among(session, session.spec, &inventory.hosts).await)?;
         session.report.cluster = Some(installed.record.name.clone());
         if installed.nodes.is_empty() {
-            let finding = Finding::error(Code::NoCluster, "the cluster's set-up was never finished");
+            let finding =
+                Finding::error(Code::NoCluster, "the cluster's set-up was never finished");
             return session.or_stop(Err(finding.remedy("run `cluster up`")));
         }
         Ok(installed)

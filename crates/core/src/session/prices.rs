@@ -56,5 +56,7 @@ fn no_price(spec: &Spec, names: &BTreeSet<String>) -> Finding {
         Code::NoPrice,
         format!("the price of {} is not known, so {effect}", join(names, ", ")),
     )
-    .remedy(format!("give the price in the config, as in `aws: {{ prices: {{ {example}: 0.10 }} }}`"))
+    .remedy(format!(
+        "give the price in the config, as in `aws: {{ prices: {{ {example}: 0.10 }} }}`"
+    ))
 }

@@ -58,8 +58,12 @@ pub(crate) async fn await_return(
         }
     }
     let finding = Finding::error(Code::HostUnreachable, "it has not come back, and stays drained");
-    Err(with_diagnostics(session, host, finding.remedy("look at the machine's screen or console").on(host.label()))
-        .await)
+    Err(with_diagnostics(
+        session,
+        host,
+        finding.remedy("look at the machine's screen or console").on(host.label()),
+    )
+    .await)
 }
 
 pub(crate) fn reboot_change(node: impl ToString) -> Change {

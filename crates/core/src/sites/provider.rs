@@ -281,7 +281,8 @@ impl Inventory {
     /// The warning that goes with [`Self::leave_cloud_out`].
     pub(crate) fn left_out_warning(&self) -> Option<Finding> {
         let cause = self.cloud_failure.clone()?;
-        let message = format!("this run handles only the lab, and leaves out the cloud: {}", cause.message);
+        let message =
+            format!("this run handles only the lab, and leaves out the cloud: {}", cause.message);
         Some(Finding { level: Level::Warning, code: Code::CloudLeftOut, message, ..cause })
     }
 

@@ -31,8 +31,18 @@ const REASONS: [(&str, &str, &str, bool); 21] = [
         "run `cluster node reboot`",
         true,
     ),
-    ("Prolog", "the cluster's `Prolog` script failed on the node", "fix the script (see `cluster logs`)", true),
-    ("Epilog", "the cluster's `Epilog` script failed on the node", "fix the script (see `cluster logs`)", true),
+    (
+        "Prolog",
+        "the cluster's `Prolog` script failed on the node",
+        "fix the script (see `cluster logs`)",
+        true,
+    ),
+    (
+        "Epilog",
+        "the cluster's `Epilog` script failed on the node",
+        "fix the script (see `cluster logs`)",
+        true,
+    ),
     (
         "batch job complete failure",
         "slurmd could not set a job up, for example because of a full spool disk or an unknown user",
@@ -59,7 +69,12 @@ const REASONS: [(&str, &str, &str, bool); 21] = [
         "run `cluster node reboot`",
         true,
     ),
-    ("ResumeTimeout reached", "the node did not boot in time", "check that the node has booted", true),
+    (
+        "ResumeTimeout reached",
+        "the node did not boot in time",
+        "check that the node has booted",
+        true,
+    ),
     (
         super::OUR_REASON,
         "a run of `cluster up` drained the node, and that run has not ended",

@@ -15,7 +15,10 @@ const REASONS: [(&str, &str); 27] = [
     ("QOSMaxGRESPerUser", "its owner is at the partition's GPU limit"),
     ("Assoc", "its owner is at a limit"),
     ("QOS", "it is held by a limit of its QOS"),
-    ("ReqNodeNotAvail, Reserved", "it would not end before maintenance begins; a shorter --time may fit"),
+    (
+        "ReqNodeNotAvail, Reserved",
+        "it would not end before maintenance begins; a shorter --time may fit",
+    ),
     (
         "ReqNodeNotAvail, May be reserved",
         "it would not end before a reservation begins; a shorter --time may fit",

@@ -67,7 +67,9 @@ impl Settings {
         owned: &[(&str, &str)],
     ) -> Result<(), String> {
         if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric()) {
-            return Err(format!("`{key}` is not a Slurm option; an example is `MaxArraySize: 10000`"));
+            return Err(format!(
+                "`{key}` is not a Slurm option; an example is `MaxArraySize: 10000`"
+            ));
         }
         match owned.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
             Some((name, "")) => {

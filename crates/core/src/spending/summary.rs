@@ -116,9 +116,10 @@ impl Summary {
         let stopped = || ("the cost meter is not running".to_owned(), None);
         if let Some((why, remedy)) = self.failure.clone().or(self.is_stale(now).then(stopped)) {
             let (level, effect) = match budget {
-                Some(_) => {
-                    (level, ", so no node is launched, and running nodes power off when their leases end")
-                }
+                Some(_) => (
+                    level,
+                    ", so no node is launched, and running nodes power off when their leases end",
+                ),
                 None => (Level::Info, ""),
             };
             let finding = Finding::new(

@@ -52,7 +52,9 @@ pub(super) fn of_all(
                 "the machine at its address is not set up as this node",
             );
             all.push(
-                finding.remedy(format!("if the machine was reinstalled, {UP}")).on(&subject.node.name),
+                finding
+                    .remedy(format!("if the machine was reinstalled, {UP}"))
+                    .on(&subject.node.name),
             );
             continue;
         }
@@ -116,8 +118,10 @@ impl ExaminedNode<'_> {
     fn address(&self) -> Option<Finding> {
         let (old, now) = (self.node.address, self.facts.addresses.iter().map(|it| it.ip));
         (!old.is_loopback() && now.clone().all(|ip| ip != old)).then(|| {
-            let message =
-                format!("the cluster knows it by the address {old}, but it now has {}", join(now, ", "));
+            let message = format!(
+                "the cluster knows it by the address {old}, but it now has {}",
+                join(now, ", ")
+            );
             Finding::error(Code::AddressChanged, message)
                 .remedy(format!("{UP}, and give the host a fixed address"))
         })
@@ -155,7 +159,9 @@ impl ExaminedNode<'_> {
             ", ",
         );
         if !paths.is_empty() && causes.iter().all(|it| it.code != Code::UidMismatch) {
-            let message = format!("munge or Slurm needs a different owner or different permissions on {paths}");
+            let message = format!(
+                "munge or Slurm needs a different owner or different permissions on {paths}"
+            );
             found.push(Finding::error(Code::WrongOwner, message).remedy(UP));
         }
         found
@@ -275,8 +281,11 @@ impl ExaminedNode<'_> {
         });
         let due = join(due, ", ");
         found.extend((!due.is_empty()).then(|| {
-            Finding::warning(Code::UnfinishedRun, format!("an unfinished run has not restarted {due} yet"))
-                .remedy(UP)
+            Finding::warning(
+                Code::UnfinishedRun,
+                format!("an unfinished run has not restarted {due} yet"),
+            )
+            .remedy(UP)
         }));
         found
     }

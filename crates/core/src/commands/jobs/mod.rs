@@ -49,9 +49,9 @@ pub async fn job(context: &Context<'_>, spec: &Spec, id: &JobId) -> Result<JobDe
 pub(super) fn require_history(complaints: &str) -> Result<()> {
     if complaints.contains(NO_HISTORY) {
         let finding = Finding::error(Code::NoHistory, "this cluster keeps no history of jobs");
-        return Err(
-            finding.remedy("ask an admin to add `accounting: {}` to the config, and to run `cluster up`")
-        );
+        return Err(finding.remedy(
+            "ask an admin to add `accounting: {}` to the config, and to run `cluster up`",
+        ));
     }
     let Some(log) = complaints.trim_end().strip_suffix("sacct-failed") else { return Ok(()) };
     Err(Finding::error(Code::StepFailed, "`sacct` failed")

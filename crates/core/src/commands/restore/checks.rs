@@ -47,7 +47,10 @@ pub(super) fn refusal(
     let name = &saved.name;
     let theirs = saved.nodes.iter().find(|node| node.has(Role::Controller)).map(|node| node.slurm);
     if spec.source != Source::HostsFlag && spec.name != *name {
-        refused(format!("the backup is of the cluster `{name}`"), format!("write `name: {name}` in the config"))
+        refused(
+            format!("the backup is of the cluster `{name}`"),
+            format!("write `name: {name}` in the config"),
+        )
     } else if let Some(other) = live.manifest.as_ref().filter(|it| it.cluster_name != *name) {
         refused(
             format!("this host is in the cluster `{}`", other.cluster_name),

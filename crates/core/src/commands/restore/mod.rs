@@ -56,7 +56,9 @@ async fn place_and_bring_up(session: &mut Session<'_>, path: Option<&Path>) -> O
     session.may_end_jobs = true;
     let result = super::up::bring_up(session).await;
     if result.is_ok() || !place::take_back(session, &live, &aside).await? {
-        let note = |path| Finding::info(Code::Kept, format!("the data from before the restore is kept in {path}"));
+        let note = |path| {
+            Finding::info(Code::Kept, format!("the data from before the restore is kept in {path}"))
+        };
         session.found(aside.iter().map(|path| note(path).on(&remote.label)));
     }
     result

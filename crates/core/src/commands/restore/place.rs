@@ -89,8 +89,9 @@ pub(super) async fn place(
     script = parts.iter().fold(script, |it, [_, path, _]| it.call("place_data", [path]));
     if present.is_none() && !keeps_keys {
         let note = Finding::info(Code::Kept, "the cluster now uses the munge key from the backup");
-        session
-            .found([note.remedy("if you have rotated the key since the backup, run `cluster rotate-key` again")]);
+        session.found([note.remedy(
+            "if you have rotated the key since the backup, run `cluster rotate-key` again",
+        )]);
         drop_old_controller(&mut record, live);
         script = take_identity(script, live, &record);
     }

@@ -72,7 +72,10 @@ impl Updates {
         let kept_back = (!self.kept_back.is_empty()).then(|| {
             Finding::warning(
                 Code::LeftOut,
-                format!("apt keeps back the updates of these packages: {}", join(&self.kept_back, ", ")),
+                format!(
+                    "apt keeps back the updates of these packages: {}",
+                    join(&self.kept_back, ", ")
+                ),
             )
             .remedy(
                 "see `apt-mark showhold` there, and what `sudo apt-get dist-upgrade` would remove",

@@ -89,7 +89,8 @@ impl Materials {
                     "{location} is too large: a file can have {each} MiB, and all files together {all} MiB"
                 );
                 findings.push(
-                    Finding::error(Code::UnfitContent, message).remedy("download the file in a hook instead"),
+                    Finding::error(Code::UnfitContent, message)
+                        .remedy("download the file in a hook instead"),
                 );
                 break;
             }

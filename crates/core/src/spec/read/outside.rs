@@ -46,7 +46,8 @@ pub(super) fn password(reader: &mut Reader, node: Option<&Node>) -> Option<Passw
     let node = node?;
     let is_source = |key: &Node| matches!(&key.value, Value::Text(key) if ["env", "file", "secret_arn"].contains(&&**key));
     if !matches!(&node.value, Value::Map(pairs) if pairs.len() == 1 && is_source(&pairs[0].0)) {
-        let finding = unquoted(node, "the config must not hold a password, only where to find the password");
+        let finding =
+            unquoted(node, "the config must not hold a password, only where to find the password");
         let remedy = "write `{ env: VARIABLE }`, `{ file: PATH }` or `{ secret_arn: ARN }`";
         reader.findings.push(finding.remedy(remedy));
         return None;

@@ -93,9 +93,7 @@ fn accounts(
     let mut holders = HashMap::new();
     for entry in entries.iter().take(MAX_ACCOUNTS) {
         let name = reader.parse_with(Some(entry.key_node), |text| match text {
-            "root" | "nobody" | "munge" | "slurm" => {
-                Err(format!("`{text}` is a system account"))
-            }
+            "root" | "nobody" | "munge" | "slurm" => Err(format!("`{text}` is a system account")),
             // Ubuntu refuses capitals, and LDAP takes `Bob` for `bob`.
             _ if text != text.to_lowercase() => Err(format!("write `{text}` in lower case")),
             _ => text.parse(),
@@ -119,7 +117,10 @@ fn person(
 ) -> Person {
     for key in ["uid", "home"] {
         if let Some(node) = keys.get(key).filter(|_| is_outside) {
-            reader.invalid(node, format!("`{key}` comes from your directory service, and can't be set"));
+            reader.invalid(
+                node,
+                format!("`{key}` comes from your directory service, and can't be set"),
+            );
         }
     }
     let is_url = |node: &&Node| matches!(&node.value, Value::Text(text) if !text.contains(" AAAA") && text.contains("://"));
