@@ -3,6 +3,7 @@
 It stands in for netem, which a kernel may lack.
 """
 
+import errno
 import fcntl
 import os
 import select
@@ -38,4 +39,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except OSError as error:
+        # The test bed has removed the devices.
+        if error.errno != errno.EBADFD:
+            raise

@@ -20,6 +20,8 @@ use cluster_core::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::old_runs;
+
 const EXTENSION: &str = "jsonl";
 const RUNS_IN_A_BUNDLE: usize = 5;
 
@@ -84,6 +86,7 @@ impl Journal {
     pub(crate) fn begin(name: &ClusterName, command: &str) -> Option<Self> {
         let directory = directory(name)?;
         DirBuilder::new().recursive(true).mode(0o700).create(&directory).ok()?;
+        old_runs::remove(&directory);
         // `web` makes many runs in one process.
         let suffix = match EARLIER_RUNS.fetch_add(1, Ordering::Relaxed) {
             0 => String::new(),

@@ -11,6 +11,7 @@ mod init;
 mod journal;
 mod manual;
 mod metrics;
+mod old_runs;
 mod output;
 mod run_log;
 mod shell;

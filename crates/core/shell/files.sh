@@ -5,9 +5,9 @@ use_content() { content=$1; }
 
 # Writes the content to $staged, beside PATH, where only root can read it.
 stage_file() {
-    mkdir -p "${1%/*}"
+    [ -d "${1%/*}" ] || mkdir -p "${1%/*}"
     staged=${1%/*}/.${1##*/}.cluster-new
-    rm -f "$staged"
+    ! is_there "$staged" || rm -f "$staged"
     (umask 077 && set -C && printf %s "$content" | base64 -d >"$staged")
 }
 
@@ -27,11 +27,16 @@ write_file() {
     commit_file "$1"
 }
 
-flat_name() { echo "$1" | tr / %; }
+# flat_name PATH: with % for each /. It starts no program, since a batch can write thousands of files.
+flat_name() {
+    while [ "${1#*/}" != "$1" ]; do set -- "${1%%/*}%${1#*/}"; done
+    printf '%s\n' "$1"
+}
 
 # manage_file PATH OWNER MODE: as write_file, and a later change by anyone else will show.
 manage_file() {
-    rm -f "$WRITTEN/$(flat_name "$1")"
+    noted_in=$WRITTEN/$(flat_name "$1")
+    [ ! -e "$noted_in" ] || rm -f "$noted_in"
     write_file "$@"
     note_written "$1"
 }

@@ -8,6 +8,36 @@ create_person() {
         --shell /bin/bash --password '*' --expiredate "$5" "$1"
 }
 
+# create_people PROGRAM NAME:UID:GID:HOME:EXPIRY...: useradd rewrites all account files for each person.
+# So it makes the first account, with the host's own defaults, and PROGRAM copies that for the others.
+create_people() {
+    program=$1
+    create_listed_person "$2"
+    model=${2%%:*}
+    shift 2
+    printf '%s\n' "$@" >/run/cluster/new-people
+    # shellcheck disable=SC2016
+    are_plain_accounts "$model" /run/cluster/new-people &&
+        MODEL=$model NEW_PEOPLE=/run/cluster/new-people PROGRAM=$program VISUAL='sh -c "$PROGRAM"' vipw --quiet &&
+        return 0
+    # useradd deals with anything unusual, or says what is wrong.
+    for line in "$@"; do create_listed_person "$line"; done
+}
+
+create_listed_person() {
+    IFS=: read -r name uid gid home expiry <<END
+$1
+END
+    create_person "$name" "$uid" "$gid" "$home" "$expiry"
+}
+
+# are_plain_accounts MODEL LIST: useradd adds no groups by default, and no directory has a name or id.
+are_plain_accounts() {
+    [ "$(id -G "$1")" = "$(id -g "$1")" ] &&
+        [ -z "$(cut -d: -f1,2 "$2" | tr : '\n' | xargs getent passwd)" ] &&
+        [ -z "$(cut -d: -f1,3 "$2" | tr : '\n' | xargs getent group)" ]
+}
+
 # await_directory PERSON: SSSD says that it has started before it can answer.
 await_directory() { wait_until 60 getent -s sss passwd "$1" >/dev/null || true; }
 
@@ -23,15 +53,20 @@ set_expiry() { usermod --expiredate "$2" "$1"; }
 
 set_home() { usermod --home "$2" "$1"; }
 
+# join_group GROUP PERSON...: all at once, unless gpasswd refuses the whole list, as for a member who is gone.
 join_group() {
-    wait_until 60 getent passwd "$1" >/dev/null || true
-    gpasswd --add "$1" "$2"
+    group=$1
+    shift
+    wait_until 60 getent passwd "$@" >/dev/null || true
+    members=$({ members_of "$group" && printf '%s\n' "$@"; } | awk 'NF && !seen[$0]++' | paste -sd,)
+    [ $# -gt 1 ] && gpasswd --members "$members" "$group" 2>/dev/null && return 0
+    for person in "$@"; do gpasswd --add "$person" "$group"; done
 }
 
+members_of() { awk -F: -v group="$1" '$1 == group { print $4 }' /etc/group | tr , '\n'; }
+
 leave_group() {
-    if awk -F: -v group="$2" '$1 == group { print $4 }' /etc/group | tr , '\n' | grep -qxF "$1"; then
-        gpasswd --delete "$1" "$2"
-    fi
+    if members_of "$2" | grep -qxF "$1"; then gpasswd --delete "$1" "$2"; fi
 }
 
 # make_homes DIRECTORY: a share can be open to everyone, so anyone may have made a part of it first.
@@ -55,7 +90,8 @@ make_homes() {
 
 # make_home PATH UID GID: it appears whole, or not at all.
 make_home() {
-    make_homes "${1%/*}"
+    [ "${1%/*}" = "${safe_homes:-}" ] || make_homes "${1%/*}"
+    safe_homes=${1%/*}
     if is_there "$1"; then
         owner=$(stat -L -c %u "$1")
         [ "$owner" != "$2" ] || return 0
@@ -63,7 +99,7 @@ make_home() {
         return 1
     fi
     new_home=${1%/*}/.${1##*/}.cluster-new
-    rm -rf --one-file-system "$new_home"
+    ! is_there "$new_home" || rm -rf --one-file-system "$new_home"
     mkdir -m 700 "$new_home"
     [ ! -d /etc/skel ] || cp -RP /etc/skel/. "$new_home"
     chown -hR "$2:$3" "$new_home"

@@ -210,6 +210,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Api transcripts::plan_on_aws,
     More storage::nothing_is_mounted_over,
     Core people::listed_people_work_and_locked_ones_do_not,
+    Core people::many_accounts_are_as_useradd_makes_them,
     More people::compute_login_needs_a_job,
     More people::differing_uids_are_named_and_aligned,
     More ldap::the_controller_serves_people,

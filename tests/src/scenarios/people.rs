@@ -12,6 +12,41 @@ pub(super) fn assert_runs_on_two_nodes(lab: &Lab, person: &str, uid: &str) {
     );
 }
 
+pub(super) fn many_accounts_are_as_useradd_makes_them(lab: &Lab) {
+    let [head, node] = lab.hosts(["head", "node"]);
+    for host in [&head, &node] {
+        host.sh(
+            "sed -i 's/^PASS_MAX_DAYS.*/PASS_MAX_DAYS 400/' /etc/login.defs; groupadd -g 900 class
+            echo root:400000:1000000 | tee -a /etc/subuid >>/etc/subgid",
+        );
+    }
+    // What a power cut between two of the files leaves. There, useradd makes every account.
+    node.sh("echo 'p7:!::' >>/etc/gshadow; echo p7:x:10007: >>/etc/group; echo 'p7:old:1:0:9:7:::' >>/etc/shadow");
+    let key = lab.make_key("person");
+    let person = |number| {
+        format!(
+            "p{number}: {{ uid: {}, ssh_keys: '{key}', groups: [class], locked: {} }}",
+            10000 + number,
+            number == 3
+        )
+    };
+    let people = Vec::from_iter((1..=30).map(person)).join(", ");
+    lab.config(&[HEAD, "node"], &format!("users: {{ accounts: {{ {people} }} }}"));
+    lab.up();
+    lab.assert_settled();
+
+    let made_by_useradd =
+        "journalctl --sync; journalctl -t useradd | grep -c 'new user: name=p[0-9]'";
+    assert_eq!([&head, &node].map(|it| it.sh(made_by_useradd)), ["1", "30"]);
+    let files = "cd /etc; stat -c '%n %U %G %a' passwd shadow group gshadow subuid subgid
+        grep -E '^(p[0-9]+|class):' passwd group gshadow subuid subgid | sort
+        grep '^p[0-9]*:' shadow | cut -d: -f1,2,4- | sort";
+    assert_eq!(head.sh(files), node.sh(files));
+    head.sh("grpck -r; pwck -rq; useradd later");
+    lab.log_in("p30", "head", "id -Gn").succeeded().says("p30 class");
+    lab.log_in("p3", "head", "true").exited(255);
+}
+
 pub(super) fn listed_people_work_and_locked_ones_do_not(lab: &Lab) {
     let [head, node] = lab.hosts(["head", "node"]);
     let [_, carol, _] = ["bob", "carol", "dave"].map(|name| lab.make_key(name));

@@ -263,14 +263,15 @@ impl<'a, 'c> Convergence<'a, 'c> {
 
     /// Before any change, notes in the record which hosts will be touched and must be verified.
     async fn note_touched_hosts(&mut self, record: &mut Record, target: &Target) -> OrStop {
-        for Member { node, whole, .. } in target.members().filter(|it| it.node.elastic.is_none()) {
+        for member @ Member { node, .. } in target.members().filter(|it| it.node.elastic.is_none())
+        {
             match record.hosts.iter_mut().find(|known| known.is_same_place(&node.login)) {
                 // A cloud's machine needs no cleaning: it goes as a whole.
                 _ if node.machine.is_some() => {}
                 Some(known) => known.clone_from(&node.login),
                 None => record.hosts.push(node.login.clone()),
             }
-            if !whole.is_empty() {
+            if member.needs_test_jobs() {
                 record.unverified.insert(node.name.clone());
             }
         }

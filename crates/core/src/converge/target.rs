@@ -31,6 +31,8 @@ pub(super) struct Member {
     pub(super) remote: Remote,
     /// Slurm is installed there, so its CPUs are known.
     pub(super) is_measured: bool,
+    /// Slurm's settings for this node are as its slurmd has them.
+    has_same_settings: bool,
     pub(super) prepare: Plan,
     pub(super) whole: Plan,
 }
@@ -62,6 +64,12 @@ impl Target {
 }
 
 impl Member {
+    /// Whether its plan could change how jobs run there. Other nodes' coming and going does not.
+    pub(super) fn needs_test_jobs(&self) -> bool {
+        let only_peers_change = self.has_same_settings && self.whole.only_refreshes_peers();
+        !self.whole.is_empty() && !only_peers_change
+    }
+
     pub(super) fn plan(&self, round: Round) -> &Plan {
         match round {
             Round::Prepare => &self.prepare,
@@ -71,13 +79,22 @@ impl Member {
 }
 
 impl Observation<'_> {
-    fn member(&self, reference_secrets: ReferenceSecrets) -> Member {
+    fn member(
+        &self,
+        cluster: &Cluster,
+        config: &Config,
+        reference_secrets: ReferenceSecrets,
+    ) -> Member {
         let Self { index, node, live, resources, manifest, observed } = self;
         Member {
             index: *index,
             node: node.clone(),
             remote: live.remote.clone(),
             is_measured: live.facts.cpus.is_some(),
+            has_same_settings: live
+                .facts
+                .slurmd_options
+                .contains(&config.digest_for(cluster, node)),
             prepare: Plan::adding(resources.prepare.iter(), manifest, observed, reference_secrets)
                 .with_identity(manifest, node.identity.as_ref()),
             whole: Plan::exactly(resources.all(), manifest, observed, reference_secrets)
@@ -116,9 +133,10 @@ impl Convergence<'_, '_> {
                     secrets: &self.inputs.secrets,
                 };
                 let others = results.iter().flatten().filter(|it| !is_controller(it));
-                let others = others.map(|it| it.member(reference_secrets)).collect();
+                let others =
+                    others.map(|it| it.member(&cluster, &config, reference_secrets)).collect();
                 return Ok(Target {
-                    controller: controller.member(reference_secrets),
+                    controller: controller.member(&cluster, &config, reference_secrets),
                     others,
                     cluster,
                 });

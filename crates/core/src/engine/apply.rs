@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    apt,
+    apt, bulk,
     operation::Operation,
     plan::{ManifestUpdate, Plan, Step},
     secrets::Secrets,
@@ -71,11 +71,16 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     if let Some(manifest) = &plan.opening_manifest {
         script = stored::save(script, manifest);
     }
-    for (index, step) in plan.steps.iter().enumerate() {
+    let mut index = 0;
+    for steps in plan.steps.chunk_by(bulk::go_together) {
         script = script.call("step", [index.to_string()]);
-        for operation in &step.operations {
-            script = operation.add_to(script, secrets)?;
-        }
+        index += steps.len();
+        script = match steps {
+            [step] => {
+                step.operations.iter().try_fold(script, |script, it| it.add_to(script, secrets))?
+            }
+            _ => bulk::add_to(script, steps),
+        };
     }
     if plan.operations().any(Operation::leaves_reload_due) {
         script = script.run("reload_if_due");

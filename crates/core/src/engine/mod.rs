@@ -6,6 +6,7 @@
 mod apply;
 pub(crate) mod apt;
 mod block;
+mod bulk;
 mod hooks;
 mod manifest;
 mod observe;

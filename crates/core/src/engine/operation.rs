@@ -65,11 +65,7 @@ pub(super) enum Operation {
     MakeBackupKey,
     MakeLinkKey(std::net::Ipv4Addr),
     CreateBackupAccount,
-    CreatePerson {
-        name: AccountName,
-        ids: PersonIds,
-        locked: bool,
-    },
+    CreatePerson(NewPerson),
     SetLocked(AccountName, bool),
     SetHome(AccountName, HostPath),
     /// Waits until the directory service shows this person.
@@ -104,6 +100,25 @@ pub(super) enum Operation {
     },
 }
 
+#[derive(Debug, PartialEq)]
+pub(super) struct NewPerson {
+    pub(super) name: AccountName,
+    pub(super) ids: PersonIds,
+    pub(super) locked: bool,
+}
+
+impl NewPerson {
+    pub(super) fn fields(&self) -> [String; 5] {
+        let Self { name, ids: PersonIds { uid, gid, home }, locked } = self;
+        let expiry = expiry(*locked).to_owned();
+        [name.to_string(), uid.to_string(), gid.to_string(), home.to_string(), expiry]
+    }
+}
+
+fn expiry(is_locked: bool) -> &'static str {
+    if is_locked { LOCKED } else { "" }
+}
+
 /// What a file is to hold.
 #[derive(Debug, PartialEq)]
 pub(super) enum Payload {
@@ -117,7 +132,6 @@ pub(super) enum Payload {
 impl Operation {
     /// Adds the call of its function in `shell/` to `script`.
     pub(super) fn add_to(&self, script: Script, secrets: &Secrets) -> Result<Script> {
-        let expiry = |locked: &bool| if *locked { LOCKED } else { "" };
         Ok(match self {
             Self::UseContent(Payload::Bytes(bytes)) => script.content(bytes),
             Self::UseContent(Payload::Joined(parts)) => script.content(parts.concat()),
@@ -172,15 +186,9 @@ impl Operation {
             Self::MakeBackupKey => script.run("make_backup_key"),
             Self::MakeLinkKey(address) => script.call("make_link_key", [address.to_string()]),
             Self::CreateBackupAccount => script.run("create_backup_account"),
-            Self::CreatePerson { name, ids: PersonIds { uid, gid, home }, locked } => {
-                let (uid, gid) = (uid.to_string(), gid.to_string());
-                script.call(
-                    "create_person",
-                    [name.as_str(), &uid, &gid, home.as_str(), expiry(locked)],
-                )
-            }
+            Self::CreatePerson(person) => script.call("create_person", person.fields()),
             Self::SetLocked(name, locked) => {
-                script.call("set_expiry", [name.as_str(), expiry(locked)])
+                script.call("set_expiry", [name.as_str(), expiry(*locked)])
             }
             Self::SetHome(name, home) => script.call("set_home", [name.as_str(), home.as_str()]),
             Self::AwaitDirectory(name) => script.call("await_directory", [name]),
@@ -188,7 +196,7 @@ impl Operation {
                 script.call("create_group", [name.as_str(), &gid.to_string()])
             }
             Self::JoinGroup(Membership { person, group }) => {
-                script.call("join_group", [person, group])
+                script.call("join_group", [group, person])
             }
             Self::LeaveGroup(Membership { person, group }) => {
                 script.call("leave_group", [person, group])

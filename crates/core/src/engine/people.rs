@@ -2,7 +2,7 @@
 
 use super::{
     observe::Observed,
-    operation::{LOCKED, Operation},
+    operation::{LOCKED, NewPerson, Operation},
     plan::Step,
 };
 use crate::{
@@ -22,8 +22,11 @@ pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     let step = |action, operation| Step::new(action, format!("account {name}"), [operation]);
     let Some(found) = observed.people.accounts.get(name.as_str()) else {
         let create = |ids: &PersonIds| {
-            let operation =
-                Operation::CreatePerson { name: name.clone(), ids: ids.clone(), locked: *locked };
+            let operation = Operation::CreatePerson(NewPerson {
+                name: name.clone(),
+                ids: ids.clone(),
+                locked: *locked,
+            });
             Step::new(Action::Create, format!("account {name} {}", ids.uid), [operation])
         };
         return new.iter().map(create).collect();

@@ -21,7 +21,7 @@ use crate::{
         identity::Identity,
         names::{HostPath, PackageName, Unit},
     },
-    playbook::resource::Resource,
+    playbook::{compute::OPTIONS_FILE, resource::Resource},
 };
 
 #[derive(Debug, Default)]
@@ -253,6 +253,22 @@ impl Plan {
     /// Whether it changes a file that `unit` reads.
     pub(crate) fn reconfigures(&self, unit: &str) -> bool {
         self.steps.iter().flat_map(Step::marked_units).any(|it| it.as_str() == unit)
+    }
+
+    /// Whether it does no more than change the names and the firewall's peers, and have slurmd fetch
+    /// its config again.
+    pub(crate) fn only_refreshes_peers(&self) -> bool {
+        let is_for_peers = |step: &Step| match step.operations.last() {
+            Some(Operation::AllowPeer(_) | Operation::ForgetPeer(_)) => true,
+            Some(Operation::StartService(unit)) => {
+                step.action == Action::Restart && unit.as_str() == "slurmd"
+            }
+            Some(Operation::ManageFile(path, _)) => {
+                path.as_str() == OPTIONS_FILE && step.edited_file().is_none()
+            }
+            _ => matches!(step.payload(), Some(Payload::Joined(_))),
+        };
+        self.steps.iter().all(is_for_peers)
     }
 
     /// The files whose edits by hand it undoes.

@@ -78,6 +78,13 @@ impl Remote {
         self.send(privilege, &script.into_bytes()).await
     }
 
+    /// Has a root shell ready for the next script. If there can be none, that script will say so.
+    pub(crate) async fn prepare_shell(&self) {
+        if let Ok(shell) = self.transport.shell(Privilege::Root).await {
+            self.transport.keep(shell);
+        }
+    }
+
     async fn send(&self, privilege: Privilege, input: &[u8]) -> Result<Box<dyn Shell>> {
         let on_host = |finding: Finding| finding.on(&self.label);
         let mut shell = self.transport.shell(privilege).await.map_err(on_host)?;

@@ -8,7 +8,7 @@ use super::{
 use crate::{model::names::fixed, slurm::CONTROLLER_PORT, spec::Role};
 
 const UNIT: &str = "slurmd";
-const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
+pub(crate) const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
 const MAKE_DEVICES: &str = "/etc/slurm/cluster-gpu-devices";
 
 pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
@@ -31,8 +31,11 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
     // The digest turns a change on the controller into one here, even for a node that was off.
     let options = format!(
-        "# For the config {}\nSLURMD_OPTIONS=\"--conf-server {}:{CONTROLLER_PORT} -N {}\"\n",
-        config.digest, cluster.controller.address, node.name
+        "# For the config {}\n# This node's part is {}\nSLURMD_OPTIONS=\"--conf-server {}:{CONTROLLER_PORT} -N {}\"\n",
+        config.digest,
+        config.digest_for(cluster, node),
+        cluster.controller.address,
+        node.name
     );
     resources.configure.push(log_rotation(UNIT));
     resources.configure.push(settings_file(OPTIONS_FILE, &options, &[UNIT]));

@@ -7,7 +7,7 @@ mod base;
 mod boot_task;
 mod capacity;
 mod cloud_storage;
-mod compute;
+pub(crate) mod compute;
 mod controller;
 pub(crate) mod driver;
 pub(crate) mod gateway;

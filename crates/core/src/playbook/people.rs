@@ -48,8 +48,9 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let NodeContext { cluster, facts, .. } = context;
     let roster = &cluster.roster;
     let is_local = cluster.spec.users.directory == UserDirectory::Files;
+    let taken = facts.taken_accounts();
     for member @ RosterEntry { name, person, ids } in &roster.members {
-        let new = ids.clone().filter(|ids| is_local && facts.has_room_for(name, ids));
+        let new = ids.clone().filter(|ids| is_local && taken.have_room_for(name, ids));
         let (name, home) = (name.clone(), person.home.clone());
         let locked = context.is_locked(member);
         resources.services.push(Resource::Person(Person { name, new, home, locked }));
@@ -61,12 +62,17 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
         let (gid, known_person) = (*roster.gids.get(name)?, known_person.map(|it| it.name.clone()));
         Some(Resource::Group(Group { name: name.clone(), gid, known_person }))
     }));
+    // Group by group, so that each group's new members are added at once.
+    let memberships =
+        roster.unlocked().flat_map(|it| it.person.groups.iter().map(|group| (group, &it.name)));
+    resources.services.extend(BTreeSet::from_iter(memberships).into_iter().map(
+        |(group, person)| {
+            Resource::Membership(Membership { person: person.clone(), group: group.clone() })
+        },
+    ));
     for RosterEntry { name, person, ids } in roster.unlocked() {
         let home = ids.clone().filter(|ids| context.makes(&ids.home));
         resources.services.extend(home.map(Resource::Home));
-        resources.services.extend(person.groups.iter().map(|group| {
-            Resource::Membership(Membership { person: name.clone(), group: group.clone() })
-        }));
         let keys = person.ssh_keys.iter().flat_map(|source| cluster.materials.keys(source));
         let keys =
             keys.chain(person.ssh_key_urls.iter().flat_map(|url| cluster.materials.keys_at(url)));

@@ -97,8 +97,13 @@ pub(crate) async fn lock_and_connect(session: &mut Session<'_>, hosts: &[Host]) 
     let controller = session.or_stop(controller_of(hosts))?;
     let attempts = in_parallel(hosts.iter().filter(|host| !host.is_off()), async |host| {
         session.working(&host.label(), "connecting");
-        let remote = session.connect(host).await.ok().filter(|_| host == controller)?;
-        Some(Lock::take(session, &remote).await)
+        let remote = session.connect(host).await.ok()?;
+        if host != controller {
+            remote.prepare_shell().await;
+            return None;
+        }
+        // The lock keeps its shell, so the probe needs another.
+        Some(tokio::join!(biased; Lock::take(session, &remote), remote.prepare_shell()).0)
     });
     session.lock = match attempts.await.into_iter().flatten().next().transpose() {
         Err(finding) if finding.code == Code::NoSudo => None,

@@ -333,14 +333,20 @@ impl Machine {
             ("create_person", [name, uid, gid, home, expiry]) => {
                 self.add_user(name, uid, gid, home, expiry)
             }
+            ("create_people", [_, lines @ ..]) => {
+                for line in lines {
+                    let fields: Vec<_> = line.split(':').collect();
+                    self.add_user(fields[0], fields[1], fields[2], fields[3], fields[4]);
+                }
+            }
             ("set_expiry", [name, expiry]) => {
                 self.users.get_mut(*name).unwrap()[3] = (*expiry).into()
             }
             ("create_group", [name, gid]) => {
                 drop(self.groups.insert((*name).into(), ((*gid).into(), BTreeSet::new())))
             }
-            ("join_group", [name, group]) => {
-                self.groups.get_mut(*group).unwrap().1.insert((*name).into());
+            ("join_group", [group, names @ ..]) => {
+                self.groups.get_mut(*group).unwrap().1.extend(names.iter().map(|it| (*it).into()));
             }
             ("leave_group", [name, group]) => {
                 self.groups.get_mut(*group).unwrap().1.remove(*name);

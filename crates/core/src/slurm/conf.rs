@@ -61,6 +61,8 @@ pub(crate) struct Config {
     pub(crate) gres: String,
     pub(crate) topology: Option<String>,
     pub(crate) digest: String,
+    /// Of all that does not list nodes.
+    settings_digest: String,
     pub(crate) names: NameTable,
 }
 
@@ -71,8 +73,19 @@ impl Config {
         let site = cluster.spec.files.iter().filter(|(path, _)| is_config(path));
         let site = join(site.map(|(_, file)| digest(cluster.materials.get(&file.source))), "");
         let topology = super::topology::conf(cluster);
+        let settings = slurm.lines().filter(|line| !line.starts_with("NodeName="));
+        let settings = settings.flat_map(|it| it.split(' ')).filter(|it| !it.starts_with("Nodes="));
+        let settings_digest = digest(format!("{}{cgroup}{site}", join(settings, " ")));
         let digest = digest(format!("{slurm}{cgroup}{gres}{site}{}", join(&topology, "")));
-        Self { slurm, cgroup, gres, topology, digest, names: NameTable::new(cluster) }
+        let names = NameTable::new(cluster);
+        Self { slurm, cgroup, gres, topology, digest, settings_digest, names }
+    }
+
+    /// Of what decides how jobs run on `node`. It stays the same when other nodes come and go.
+    pub(crate) fn digest_for(&self, cluster: &Cluster, node: &Node) -> String {
+        let cards = join(gres::slurm_order(node).iter().map(|gpu| gpu.minor), ",");
+        let (line, partitions) = (node_line(cluster, node), join(&node.partitions, ","));
+        digest(format!("{} {line} {cards} {partitions}", self.settings_digest))
     }
 }
 

@@ -77,6 +77,20 @@ fn the_order_of_hosts_restarts_nothing() {
 }
 
 #[test]
+fn a_nodes_own_digest_follows_its_settings_and_not_its_peers() {
+    let digests = |hosts: &str, count, more: &str| {
+        let cluster = cluster_of(&spec_with(hosts, more), &plain_boxes(count));
+        let config = Config::new(&cluster);
+        (config.digest_for(&cluster, &cluster.nodes[1]), config.digest)
+    };
+    let (own, whole) = digests("box2", 2, "");
+    let with_peer = digests("box2, box3", 3, "");
+    assert!(with_peer.0 == own && with_peer.1 != whole);
+    assert_ne!(digests("box2", 2, "slurm: { settings: { MaxArraySize: 9 } }").0, own);
+    assert_ne!(digests("{ host: box2, features: [big] }", 2, "").0, own);
+}
+
+#[test]
 fn which_releases_can_talk() {
     let [bookworm, noble, trixie] =
         ["22.05.8-4", "slurm-wlm 23.11.4", "24.11.5"].map(|text| Version::find(text).unwrap());

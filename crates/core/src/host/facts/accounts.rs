@@ -1,5 +1,7 @@
 //! The users and groups of a host.
 
+use std::collections::{HashMap, HashSet};
+
 use crate::{
     host::remote::Answer,
     model::names::HostPath,
@@ -9,6 +11,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Accounts {
     pub(crate) local_users: Vec<Entry>,
+    /// Each name's first place in `local_users`.
+    local_places: HashMap<String, usize>,
     /// Those asked for by name or id, which a directory service may have supplied.
     pub(crate) asked_users: Vec<Entry>,
     pub(crate) groups: Vec<Entry>,
@@ -61,6 +65,26 @@ pub(crate) struct PersonIds {
     pub(crate) home: HostPath,
 }
 
+/// The names and ids that are in use on a host.
+#[derive(Default)]
+pub(crate) struct Taken<'a> {
+    names: HashSet<&'a str>,
+    uids: HashSet<u32>,
+    gids_by_name: HashMap<&'a str, Vec<u32>>,
+    groups_by_gid: HashMap<u32, Vec<&'a str>>,
+}
+
+impl Taken<'_> {
+    /// Whether a local account can be made: no directory has the name, and nobody else the ids.
+    pub(crate) fn have_room_for(&self, name: &AccountName, ids: &PersonIds) -> bool {
+        let (name, gid) = (name.as_str(), ids.gid.0);
+        !self.names.contains(name)
+            && !self.uids.contains(&ids.uid.0)
+            && self.gids_by_name.get(name).into_iter().flatten().all(|it| *it == gid)
+            && self.groups_by_gid.get(&gid).into_iter().flatten().all(|it| *it == name)
+    }
+}
+
 impl Kind {
     pub(crate) fn noun(self) -> &'static str {
         if self == Self::User { "user" } else { "group" }
@@ -95,8 +119,12 @@ impl Accounts {
                 lines.filter_map(move |it| it.strip_prefix(account.name())?.strip_prefix(' '));
             names.map(move |name| (account, name.to_owned()))
         });
+        let local_users = parse_entries(answer.text("local-users"));
+        let places =
+            local_users.iter().enumerate().rev().map(|(place, it)| (it.name.clone(), place));
         Self {
-            local_users: parse_entries(answer.text("local-users")),
+            local_places: places.collect(),
+            local_users,
             asked_users: parse_entries(answer.text("users")),
             groups: parse_entries(answer.text("groups")),
             processes: processes.collect(),
@@ -107,7 +135,22 @@ impl Accounts {
     }
 
     pub(crate) fn local(&self, name: &AccountName) -> Option<&Entry> {
-        self.local_users.iter().find(|user| user.name == name.as_str())
+        self.local_users.get(*self.local_places.get(name.as_str())?)
+    }
+
+    pub(super) fn taken(&self, with_directory: bool) -> Taken<'_> {
+        let users =
+            self.local_users.iter().chain(self.asked_users.iter().filter(|_| with_directory));
+        let mut taken = Taken {
+            names: users.clone().map(|user| user.name.as_str()).collect(),
+            uids: users.map(|user| user.id).collect(),
+            ..Taken::default()
+        };
+        for Entry { name, id, .. } in &self.groups {
+            taken.gids_by_name.entry(name).or_default().push(*id);
+            taken.groups_by_gid.entry(*id).or_default().push(name);
+        }
+        taken
     }
 
     fn users(&self) -> impl Iterator<Item = &Entry> {

@@ -22,7 +22,7 @@ use crate::{
         slurm_version::Version,
         units::Size,
     },
-    spec::{AccountName, GpuDriver, Host, Role, Spec, UserDirectory},
+    spec::{GpuDriver, Host, Role, Spec, UserDirectory},
 };
 
 pub(crate) use self::{
@@ -52,6 +52,8 @@ pub(crate) struct Facts {
     pub(crate) boot_id: String,
     /// What its slurmd calls itself, if we set that up.
     pub(crate) node_name: Option<String>,
+    /// The file with its slurmd's options.
+    pub(crate) slurmd_options: String,
     pub(crate) cards: NetworkCards,
     /// `None` if it shows no host key.
     pub(crate) sshd: Option<Sshd>,
@@ -178,16 +180,8 @@ impl Facts {
         !self.has_manifest && self.traits.slurm_configured
     }
 
-    /// Whether a local account can be made: no directory has the name, and nobody else the ids.
-    pub(crate) fn has_room_for(&self, name: &AccountName, ids: &PersonIds) -> bool {
-        let accounts = &self.accounts;
-        let asked = accounts.asked_users.iter().filter(|_| !self.traits.our_sssd);
-        let mut users = accounts.local_users.iter().chain(asked);
-        users.all(|user| user.name != name.as_str() && user.id != ids.uid.0)
-            && accounts
-                .groups
-                .iter()
-                .all(|group| (group.name == name.as_str()) == (group.id == ids.gid.0))
+    pub(crate) fn taken_accounts(&self) -> accounts::Taken<'_> {
+        self.accounts.taken(!self.traits.our_sssd)
     }
 
     pub(crate) fn parse(answer: &Answer, questions: &Questions, now: i64) -> Result<Self> {
@@ -221,6 +215,7 @@ impl Facts {
                 .text("slurmd-options")
                 .rsplit_once(" -N ")
                 .map(|it| it.1.trim_end_matches('"').into()),
+            slurmd_options: answer.text("slurmd-options").to_owned(),
             sshd: Sshd::parse(answer),
             addresses: network::parse(answer.text("addresses"), answer.text("routes")),
             networks: network::known_networks(answer.text("routes")),

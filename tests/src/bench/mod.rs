@@ -1,6 +1,9 @@
 //! `cargo xtask bench`: times a build of `cluster` beside a shell script and Ansible.
 
+mod profile;
+
 use std::{
+    cell::LazyCell,
     io::{Read, Write},
     net::TcpStream,
     num::NonZeroUsize,
@@ -35,6 +38,24 @@ pub(crate) struct Bench {
     /// Leave out elastic nodes
     #[arg(long)]
     pub(crate) no_aws: bool,
+    /// Time only these
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
+    /// The numbers of people to add
+    #[arg(long, value_delimiter = ',', default_value = "500,5000")]
+    people: Vec<usize>,
+    /// Also show where each change's time went
+    #[arg(long)]
+    profile: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Quick,
+    Elastic,
+    People,
+    Hosts,
+    Ansible,
 }
 
 fn timed(lab: &Lab, script: &str) -> f64 {
@@ -170,16 +191,52 @@ impl Bench {
         format!("{} {command}", quote(&self.binary.to_string_lossy()))
     }
 
+    fn includes(&self, part: Part) -> bool {
+        self.only.is_empty() || self.only.contains(&part)
+    }
+
+    /// Times `script`, which has one `up`.
+    fn timed_change(&self, lab: &Lab, what: &str, script: &str) -> f64 {
+        let idle_before = profile::idle_seconds();
+        let seconds = timed(lab, script);
+        if self.profile {
+            let idle = profile::idle_seconds() - idle_before;
+            eprintln!("{what}: {seconds:.1} s, in which each core was idle for {idle:.1} s");
+            profile::print(&lab.run(&self.cluster("events --json")).succeeded().stdout);
+        }
+        seconds
+    }
+
+    /// Each has a home, a key and a group.
+    fn add_people(&self, count: usize) -> f64 {
+        let lab = Lab::new(DISTRO);
+        let _hosts = boot(&lab, 2);
+        config(&lab, 2);
+        timed(&lab, &self.cluster("up"));
+        let key = lab.make_key("person");
+        let person = |number| format!("    p{number}: {{ ssh_keys: '{key}', groups: [class] }}\n");
+        let people: String = (1..=count).map(person).collect();
+        lab.append("cluster.yaml", &format!("users:\n  accounts:\n{people}"));
+        self.timed_change(&lab, &format!("Adding {count} people"), &self.cluster("up"))
+    }
+
     /// The baseline comes just before, since a machine's speed drifts.
     fn round(&self, count: usize) -> Round {
         let ((script, login), up) = (script(count), self.cluster("up"));
         let lab = Lab::new(DISTRO);
         let _hosts = boot(&lab, count + 1);
         config(&lab, count);
-        let bare = timed(&lab, &format!("{up}; {}", first_job(count)));
+        let bare = self.timed_change(&lab, "Bare hosts", &format!("{up}; {}", first_job(count)));
         let (again, plan) = (median(&lab, &up), median(&lab, &self.cluster("plan")));
         config(&lab, count + 1);
-        Round { script, login, bare, again, plan, one_more: timed(&lab, &up) }
+        Round {
+            script,
+            login,
+            bare,
+            again,
+            plan,
+            one_more: self.timed_change(&lab, "Adding one host", &up),
+        }
     }
 
     fn alone(&self) -> f64 {
@@ -237,22 +294,34 @@ impl Bench {
 
     pub(crate) fn run(&self) -> ExitCode {
         println!("| Measure | `cluster` | Beside (and `cluster` over it) |\n|---|---|---|");
-        self.quick_commands();
-        if !self.no_aws {
+        if self.includes(Part::Quick) {
+            self.quick_commands();
+        }
+        if self.includes(Part::Elastic) && !self.no_aws {
             self.elastic_node();
             self.node_beyond_link();
         }
-        let alone = middle((0..self.rounds.get()).map(|_| self.alone()));
-        for &count in &self.hosts {
-            let rounds: Vec<_> = (0..self.rounds.get()).map(|_| self.round(count)).collect();
+        let rounds = 0..self.rounds.get();
+        let alone = LazyCell::new(|| middle(rounds.clone().map(|_| self.alone())));
+        for &count in self.people.iter().filter(|_| self.includes(Part::People)) {
+            let seconds = middle(rounds.clone().map(|_| self.add_people(count)));
+            let what = format!("Adding {count} people on two hosts");
+            row(&what, seconds, &[("one host alone", *alone)]);
+        }
+        for &count in self.hosts.iter().filter(|_| self.includes(Part::Hosts)) {
+            let rounds: Vec<_> = rounds.clone().map(|_| self.round(count)).collect();
             let of = |figure: fn(&Round) -> f64| middle(rounds.iter().map(figure));
-            let (ansible, ansible_again) = ansible(count);
-            let others = [("script", of(|it| it.script)), ("Ansible", ansible)];
-            row(&format!("{count} bare hosts to a job"), of(|it| it.bare), &others);
-            let idle = [("`ssh sudo true`", of(|it| it.login)), ("Ansible", ansible_again)];
+            let mut bare = vec![("script", of(|it| it.script))];
+            let mut idle = vec![("`ssh sudo true`", of(|it| it.login))];
+            if self.includes(Part::Ansible) {
+                let (first, again) = ansible(count);
+                bare.push(("Ansible", first));
+                idle.push(("Ansible", again));
+            }
+            row(&format!("{count} bare hosts to a job"), of(|it| it.bare), &bare);
             row(&format!("`up` with no change, {count} hosts"), of(|it| it.again), &idle);
             row(&format!("`plan`, {count} hosts"), of(|it| it.plan), &idle[..1]);
-            let one = [("one host alone", alone)];
+            let one = [("one host alone", *alone)];
             row(&format!("Adding one host to {count}"), of(|it| it.one_more), &one);
         }
         ExitCode::SUCCESS
