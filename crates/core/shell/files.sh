@@ -41,6 +41,31 @@ manage_file() {
     note_written "$1"
 }
 
+# manage_files DIRECTORY OWNER MODE NAME TEXT [NAME TEXT]...: as manage_file, with no process for each file.
+manage_files() {
+    directory=$1 owner=$2 mode=$3 staging=$1/.cluster-new
+    notes=$WRITTEN/$(flat_name "$1/")
+    shift 3
+    [ -d "$WRITTEN" ] || mkdir -m 700 "$WRITTEN"
+    rm -rf --one-file-system "$staging"
+    mkdir -m 700 "$staging"
+    while [ $# -gt 0 ]; do
+        printf %s "$2" >"$staging/$1"
+        [ ! -e "$notes$1" ] || rm -f "$notes$1"
+        shift 2
+    done
+    chmod "$mode" "$staging"/*
+    chown "$owner:$owner" "$staging"/*
+    sync "$staging"/*
+    digests=$(sha256sum "$staging"/*)
+    mv -ft "$directory" "$staging"/*
+    rmdir "$staging"
+    sync "$directory"
+    printf '%s\n' "$digests" | while read -r digest path; do
+        printf '%s  %s\n' "$digest" "$directory/${path##*/}" >"$notes${path##*/}"
+    done
+}
+
 note_written() {
     [ -d "$WRITTEN" ] || mkdir -m 700 "$WRITTEN"
     sha256sum "$1" >"$WRITTEN/$(flat_name "$1")"

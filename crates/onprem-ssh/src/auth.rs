@@ -36,8 +36,8 @@ pub(crate) struct Login<'a> {
     handle: &'a mut Handle<Guard>,
     settings: &'a Settings,
     prompter: &'a dyn Prompter,
-    /// What the server will still consider.
-    methods: MethodSet,
+    /// What the server will still consider. `None` until it has refused something.
+    methods: Option<MethodSet>,
     /// For the message if nothing works.
     tried: Vec<String>,
     locked_key: Option<&'a Path>,
@@ -68,7 +68,7 @@ impl<'a> Login<'a> {
             handle,
             settings,
             prompter,
-            methods: MethodSet::empty(),
+            methods: None,
             tried: Vec::new(),
             locked_key: None,
             security_key: None,
@@ -94,8 +94,7 @@ impl<'a> Login<'a> {
         passwords: &SharedPassword,
     ) -> std::result::Result<(bool, Option<SecretString>), Disconnected> {
         let Settings { user, hostname, .. } = self.settings;
-        let first = in_time(self.handle.authenticate_none(user)).await?;
-        if self.note(first) || (self.allows(MethodKind::PublicKey) && self.try_keys(keys).await?) {
+        if self.try_keys(keys).await? {
             return Ok((true, None));
         }
         let mut generation = 0;
@@ -113,16 +112,23 @@ impl<'a> Login<'a> {
                 return Ok((true, Some(password)));
             }
         }
-        Ok((false, None))
+        Ok((self.try_nothing().await.unwrap_or(false), None))
     }
 
+    /// Some servers ask for nothing. The others answer with what they take.
+    async fn try_nothing(&mut self) -> Attempt {
+        let result = in_time(self.handle.authenticate_none(&self.settings.user)).await?;
+        Ok(self.note(result))
+    }
+
+    /// Keys are tried without asking first, which saves a round trip.
     fn allows(&self, method: MethodKind) -> bool {
-        self.methods.contains(&method)
+        self.methods.as_ref().map_or(method == MethodKind::PublicKey, |it| it.contains(&method))
     }
 
     fn note(&mut self, result: AuthResult) -> bool {
         if let AuthResult::Failure { remaining_methods, .. } = &result {
-            self.methods = remaining_methods.clone();
+            self.methods = Some(remaining_methods.clone());
         }
         result.success()
     }
@@ -173,6 +179,12 @@ impl<'a> Login<'a> {
                 }
             }
         }
+        if self.methods.is_none() && self.try_nothing().await? {
+            return Ok(true);
+        }
+        if !self.allows(MethodKind::PublicKey) {
+            return Ok(false);
+        }
         for path in locked {
             match unlocked.get(path, self.prompter).await {
                 Some(key) if self.try_key(key.clone(), path).await? => return Ok(true),
@@ -198,10 +210,14 @@ impl<'a> Login<'a> {
     }
 
     async fn try_key(&mut self, key: Arc<PrivateKey>, path: &Path) -> Attempt {
+        if !self.allows(MethodKind::PublicKey) {
+            return Ok(false);
+        }
         self.tried.push(path.display().to_string());
         let hash = self.hash_for(key.public_key()).await?;
         let key = PrivateKeyWithHashAlg::new(key, hash);
-        let result = in_time(self.handle.authenticate_publickey(&self.settings.user, key)).await?;
+        let result =
+            in_time(self.handle.authenticate_publickey_direct(&self.settings.user, key)).await?;
         Ok(self.note(result))
     }
 
@@ -210,6 +226,9 @@ impl<'a> Login<'a> {
         agent: &mut AgentClient<UnixStream>,
         key: PublicKey,
     ) -> Attempt {
+        if !self.allows(MethodKind::PublicKey) {
+            return Ok(false);
+        }
         self.tried.push("the agent".into());
         let hash = self.hash_for(&key).await?;
         let attempt =

@@ -111,13 +111,26 @@ impl Sudo {
         if self.user == "root" {
             return unprivileged(connection).await;
         }
+        // Callers that come together each try this, since waiting for one would cost a round trip.
+        if !self.way.initialized() {
+            match with_sudo(connection, None).await? {
+                Start::Ready(shell) => {
+                    let _ = self.way.set(Ok(None));
+                    return Ok(shell);
+                }
+                Start::Failed(words) if !words.contains("is required") => {
+                    let _ = self.way.set(Err(self.not_allowed(&words)));
+                }
+                _ => {}
+            }
+        }
         let mut first = None;
-        let discover = async || {
-            let (shell, password) = self.discover(connection).await?;
+        let find_password = async || {
+            let (shell, password) = self.find_password(connection).await?;
             first = Some(shell);
-            Ok(password)
+            Ok(Some(password))
         };
-        let password = self.way.get_or_init(discover).await.clone()?;
+        let password = self.way.get_or_init(find_password).await.clone()?;
         let start = match first {
             Some(shell) => Start::Ready(shell),
             None => with_sudo(connection, password.as_ref()).await?,
@@ -129,14 +142,7 @@ impl Sudo {
         }
     }
 
-    async fn discover(&self, connection: &Connection) -> Result<(SshShell, Option<SecretString>)> {
-        match with_sudo(connection, None).await? {
-            Start::Ready(shell) => return Ok((shell, None)),
-            Start::Failed(words) if !words.contains("is required") => {
-                return Err(self.not_allowed(&words));
-            }
-            _ => {}
-        }
+    async fn find_password(&self, connection: &Connection) -> Result<(SshShell, SecretString)> {
         let question = format!("sudo password for {}@{}", self.user, self.hostname);
         let mut failure = Finding::error(
             Code::NoSudo,
@@ -155,7 +161,7 @@ impl Sudo {
             };
             let Some(password) = password else { break };
             match with_sudo(connection, Some(&password)).await? {
-                Start::Ready(shell) => return Ok((shell, Some(password))),
+                Start::Ready(shell) => return Ok((shell, password)),
                 Start::Failed(words) => return Err(self.not_allowed(&words)),
                 Start::WrongPassword => failure = self.wrong_password(),
             }

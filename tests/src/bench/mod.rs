@@ -243,7 +243,7 @@ impl Bench {
         let lab = Lab::new(DISTRO);
         let _hosts = boot(&lab, 1);
         config(&lab, 1);
-        timed(&lab, &self.cluster("up"))
+        self.timed_change(&lab, "One host alone", &self.cluster("up"))
     }
 
     fn quick_commands(&self) {

@@ -13,6 +13,10 @@ pub(super) fn hosts_come_and_go_around_a_running_job(lab: &Lab) {
     lab.config(&[HEAD, "gpu1", "gpu2"], "");
     lab.up();
     assert_eq!(gpu2.sh("sha256sum /etc/munge/munge.key"), key);
+    // The old node is not tested again, and yet knows the way to the new one.
+    let verified = lab.run("cluster events | awk '$4 == \"verifying\" { print $3 }' | sort");
+    assert_eq!(verified.succeeded().stdout, "gpu2\nhead");
+    assert_eq!(gpu1.as_user("srun -w gpu2 hostname"), "gpu2");
     let last = start_job(&head, &gpu2);
 
     lab.config(&[HEAD, "gpu1"], "");

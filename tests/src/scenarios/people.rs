@@ -22,7 +22,8 @@ pub(super) fn many_accounts_are_as_useradd_makes_them(lab: &Lab) {
     }
     // What a power cut between two of the files leaves. There, useradd makes every account.
     node.sh("echo 'p7:!::' >>/etc/gshadow; echo p7:x:10007: >>/etc/group; echo 'p7:old:1:0:9:7:::' >>/etc/shadow");
-    let key = lab.make_key("person");
+    let key = lab.make_key("p30");
+    lab.run("cp p30 p3").succeeded();
     let person = |number| {
         format!(
             "p{number}: {{ uid: {}, ssh_keys: '{key}', groups: [class], locked: {} }}",
@@ -42,9 +43,12 @@ pub(super) fn many_accounts_are_as_useradd_makes_them(lab: &Lab) {
         grep -E '^(p[0-9]+|class):' passwd group gshadow subuid subgid | sort
         grep '^p[0-9]*:' shadow | cut -d: -f1,2,4- | sort";
     assert_eq!(head.sh(files), node.sh(files));
-    head.sh("grpck -r; pwck -rq; useradd later");
     lab.log_in("p30", "head", "id -Gn").succeeded().says("p30 class");
     lab.log_in("p3", "head", "true").exited(255);
+    node.sh("echo >>/etc/ssh/cluster-keys/p9+listed");
+    let changes = lab.cluster("plan").rows("changes", &["target", "resource", "drift"]);
+    assert_eq!(changes, ["node file /etc/ssh/cluster-keys/p9+listed true"]);
+    head.sh("grpck -r; pwck -rq; useradd later");
 }
 
 pub(super) fn listed_people_work_and_locked_ones_do_not(lab: &Lab) {

@@ -183,7 +183,9 @@ pub(crate) fn assess(
                 link_key: facts.link_key_for(address.main).filter(|_| spec.is_hybrid()).cloned(),
                 // Unknown only on an unsupported system, and only until it is installed.
                 slurm: facts.slurm.unwrap_or(Version(23, 11)),
-                has_pmix: facts.traits.pmix,
+                // With these releases, the library is installed along with Slurm.
+                has_pmix: facts.traits.pmix
+                    || (facts.cpus.is_none() && facts.slurm >= Some(Version(23, 11))),
                 has_task_prolog: probed.host.roles.contains(&Role::Compute),
                 cpus: hardware.cpus,
                 efficiency_cores: hardware.efficiency_cores,

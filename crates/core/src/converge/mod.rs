@@ -263,6 +263,8 @@ impl<'a, 'c> Convergence<'a, 'c> {
 
     /// Before any change, notes in the record which hosts will be touched and must be verified.
     async fn note_touched_hosts(&mut self, record: &mut Record, target: &Target) -> OrStop {
+        // Until every host has Slurm, the config is only a forecast, and is not applied.
+        let is_final = target.members().all(|it| it.is_measured);
         for member @ Member { node, .. } in target.members().filter(|it| it.node.elastic.is_none())
         {
             match record.hosts.iter_mut().find(|known| known.is_same_place(&node.login)) {
@@ -271,7 +273,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
                 Some(known) => known.clone_from(&node.login),
                 None => record.hosts.push(node.login.clone()),
             }
-            if member.needs_test_jobs() {
+            if !member.prepare.is_empty() || (is_final && member.needs_test_jobs()) {
                 record.unverified.insert(node.name.clone());
             }
         }

@@ -70,9 +70,9 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
             Resource::Membership(Membership { person: person.clone(), group: group.clone() })
         },
     ));
-    for RosterEntry { name, person, ids } in roster.unlocked() {
-        let home = ids.clone().filter(|ids| context.makes(&ids.home));
-        resources.services.extend(home.map(Resource::Home));
+    let homes = roster.unlocked().filter_map(|it| it.ids.clone());
+    resources.services.extend(homes.filter(|ids| context.makes(&ids.home)).map(Resource::Home));
+    for RosterEntry { name, person, .. } in roster.unlocked() {
         let keys = person.ssh_keys.iter().flat_map(|source| cluster.materials.keys(source));
         let keys =
             keys.chain(person.ssh_key_urls.iter().flat_map(|url| cluster.materials.keys_at(url)));

@@ -276,6 +276,12 @@ impl Machine {
             ("manage_file", [path, owner, mode]) => {
                 self.manage(path, File::new(content, owner, mode))
             }
+            ("manage_files", [directory, owner, mode, files @ ..]) => {
+                for file in files.chunks(2) {
+                    let new = File::new(file[1].as_bytes().into(), owner, mode);
+                    self.manage(&format!("{directory}/{}", file[0]), new);
+                }
+            }
             ("write_file", [path, owner, mode]) => {
                 drop(self.files.insert((*path).into(), File::new(content, owner, mode)))
             }
