@@ -36,7 +36,7 @@ pub(crate) enum StewardCommand {
     Resume(Nodes),
     /// End their instances
     Suspend(Nodes),
-    /// Count what is spent, compare Slurm with the cloud, and mend what differs
+    /// Count what is spent, compare Slurm with the cloud, and fix what differs
     Tend,
     /// Send what is new in the nodes' logs to the cloud
     ShipLogs,

@@ -32,8 +32,10 @@ END
 }
 
 # are_plain_accounts MODEL LIST: useradd adds no groups by default, and no directory has a name or id.
+# Above 60000 it gives no subordinate ids, so all uids must be on one side of that.
 are_plain_accounts() {
     [ "$(id -G "$1")" = "$(id -g "$1")" ] &&
+        awk -F: -v model="$(id -u "$1")" '($2 > 60000) != (model > 60000) { exit 1 }' "$2" &&
         [ -z "$(cut -d: -f1,2 "$2" | tr : '\n' | xargs getent passwd)" ] &&
         [ -z "$(cut -d: -f1,3 "$2" | tr : '\n' | xargs getent group)" ]
 }

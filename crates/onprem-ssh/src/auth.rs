@@ -112,7 +112,7 @@ impl<'a> Login<'a> {
                 return Ok((true, Some(password)));
             }
         }
-        Ok((self.try_nothing().await.unwrap_or(false), None))
+        Ok((false, None))
     }
 
     /// Some servers ask for nothing. The others answer with what they take.
@@ -179,7 +179,9 @@ impl<'a> Login<'a> {
                 }
             }
         }
-        if self.methods.is_none() && self.try_nothing().await? {
+        // After a key, this counts as one of sshd's few tries.
+        let has_tries_to_spare = self.tried.len() == 1 && self.allows(MethodKind::Password);
+        if (self.methods.is_none() || has_tries_to_spare) && self.try_nothing().await? {
             return Ok(true);
         }
         if !self.allows(MethodKind::PublicKey) {

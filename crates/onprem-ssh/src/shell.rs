@@ -113,15 +113,16 @@ impl Sudo {
         }
         // Callers that come together each try this, since waiting for one would cost a round trip.
         if !self.way.initialized() {
-            match with_sudo(connection, None).await? {
-                Start::Ready(shell) => {
+            match with_sudo(connection, None).await {
+                Ok(Start::Ready(shell)) => {
                     let _ = self.way.set(Ok(None));
                     return Ok(shell);
                 }
-                Start::Failed(words) if !words.contains("is required") => {
+                Ok(Start::Failed(words)) if !words.contains("is required") => {
                     let _ = self.way.set(Err(self.not_allowed(&words)));
                 }
-                _ => {}
+                Ok(_) => {}
+                Err(finding) => drop(self.way.set(Err(finding))),
             }
         }
         let mut first = None;

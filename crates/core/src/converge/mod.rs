@@ -273,7 +273,8 @@ impl<'a, 'c> Convergence<'a, 'c> {
                 Some(known) => known.clone_from(&node.login),
                 None => record.hosts.push(node.login.clone()),
             }
-            if !member.prepare.is_empty() || (is_final && member.needs_test_jobs()) {
+            let is_new = record.node(&node.name).is_none();
+            if is_new || !member.prepare.is_empty() || (is_final && member.needs_test_jobs()) {
                 record.unverified.insert(node.name.clone());
             }
         }

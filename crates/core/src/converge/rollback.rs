@@ -231,6 +231,10 @@ impl RollbackLog {
         old.hosts.extend(
             departures.into_iter().zip(cleaned).filter(|(_, done)| !done).map(|(it, _)| it.login),
         );
+        // Their slurmd's options still name the config that failed, which would pass for tested.
+        let changed =
+            old.nodes.iter().map(|it| &it.name).filter(|it| record.unverified.contains(*it));
+        old.unverified.extend(changed.cloned());
         session.or_stop(old.save(&controller).await)?;
         self.take_steward_back(session, &controller, &old).await
     }

@@ -43,7 +43,7 @@ pub(crate) async fn apply(
     let on_section = |name: &str| {
         let activity = if let Some(number) = name.strip_prefix("step ") {
             current = number.parse().ok();
-            current.and_then(|index: usize| plan.steps.get(index)).map(Step::activity)
+            current.and_then(|index: usize| activity(plan.steps.get(index..)?))
         } else {
             name.strip_prefix("note ").map(str::to_owned)
         };
@@ -56,11 +56,11 @@ pub(crate) async fn apply(
         remote.run(deadline, Privilege::Root, "applying changes", script, on_section).await
     };
     let result = answer.await.and_then(|answer| {
-        let step = current.and_then(|index| plan.steps.get(index));
+        let steps = current.and_then(|index| plan.steps.get(index..)).unwrap_or_default();
         if answer.succeeded {
             Ok(())
         } else {
-            Err(failure(step, &answer.last_words()).on(&remote.label).log(&answer.last_words()))
+            Err(failure(steps, &answer.last_words()).on(&remote.label).log(&answer.last_words()))
         }
     });
     Applied { completed: current.unwrap_or(0), result }
@@ -94,8 +94,9 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     })
 }
 
-fn failure(step: Option<&Step>, words: &str) -> Finding {
-    let doing = step.map_or_else(|| "saving the manifest".to_owned(), Step::activity);
+/// The failure of the first of `steps`.
+fn failure(steps: &[Step], words: &str) -> Finding {
+    let (step, doing) = (steps.first(), activity(steps).unwrap_or("saving the manifest".into()));
     let has =
         |is_it: fn(&Operation) -> bool| step.is_some_and(|it| it.operations.iter().any(is_it));
     let unit = step.and_then(Step::started_unit);
@@ -105,7 +106,7 @@ fn failure(step: Option<&Step>, words: &str) -> Finding {
         );
     }
     if has(|it| matches!(it, Operation::RunHook { .. })) {
-        let remedy = "mend the script, and run the command again. It gets no input, so whatever \
+        let remedy = "fix the script, and run the command again. It gets no input, so whatever \
             asks a question needs a flag, as in `apt-get install -y`; a slow one needs a `timeout`";
         return Finding::error(Code::HookFailed, format!("{doing} failed")).remedy(remedy);
     }
@@ -119,9 +120,9 @@ fn failure(step: Option<&Step>, words: &str) -> Finding {
     let remedy = if has(|it| matches!(it, Operation::Mount(_))) {
         "check that the server is up, exports this path to this host, and lets port 2049 in"
     } else if unit.is_some() {
-        "mend what the log names, then run the command again; `cluster logs` has more"
+        "fix what the log names, then run the command again; `cluster logs` has more"
     } else {
-        "mend what the log names, then run the command again; it goes on from here"
+        "fix what the log names, then run the command again; it goes on from here"
     };
     let is_slurms = unit.is_some_and(|unit| ["slurmctld", "slurmd"].contains(&unit.as_str()));
     let code = if is_slurms { Code::DaemonFailed } else { Code::StepFailed };
@@ -134,8 +135,10 @@ pub(super) fn unreadable_config() -> Finding {
     )
 }
 
-impl Step {
-    fn activity(&self) -> String {
-        self.action.activity(&self.resource)
-    }
+/// What the first of `steps` does, along with those that go with it.
+fn activity(steps: &[Step]) -> Option<String> {
+    let (first, others) = steps.chunk_by(bulk::go_together).next()?.split_first()?;
+    let more =
+        if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    Some(first.action.activity(&first.resource) + &more)
 }

@@ -278,7 +278,7 @@ impl Machine {
             }
             ("manage_files", [directory, owner, mode, files @ ..]) => {
                 for file in files.chunks(2) {
-                    let new = File::new(file[1].as_bytes().into(), owner, mode);
+                    let new = File::new(file[1].as_bytes(), owner, mode);
                     self.manage(&format!("{directory}/{}", file[0]), new);
                 }
             }
