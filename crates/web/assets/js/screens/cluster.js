@@ -15,7 +15,7 @@ export function cluster(session) {
     return [heading("Cluster"), empty(`This screen is for admins, and ${session.user} has no sudo on the controller.`)];
   }
   const runs = loaded(watch("runs"), (/** @type {Timeline[]} */ all) =>
-    all.length > 0 ? table(RUN_COLUMNS, all, (it) => it.id) : empty("There is no run of this cluster in the logs on this machine."),
+    all.length > 0 ? table(RUN_COLUMNS, all, (it) => it.id) : empty("This machine has no logs of this cluster."),
   );
   return [heading("Cluster"), doctor(), config(), panel("Runs from this machine", runs)];
 }
