@@ -77,7 +77,13 @@ pub(super) fn each_fault_is_named(lab: &Lab) {
             "every `srun` fails",
             "cd /usr/lib/*-linux-gnu; mv away libpmix.so.2",
         ),
-        (&node, old_munge, "update-waiting", "is at 0.1", "mv /status /var/lib/dpkg/status"),
+        (
+            &node,
+            old_munge,
+            "update-waiting",
+            "is at version 0.1",
+            "mv /status /var/lib/dpkg/status",
+        ),
     ] {
         host.sh(fault);
         finds(lab, &[&format!("{} {code}", host.name)]).says(words);

@@ -268,7 +268,10 @@ impl Plan {
             }
             _ => matches!(step.payload(), Some(Payload::Joined(_))),
         };
-        self.steps.iter().all(is_for_peers)
+        // Otherwise the plan repairs something, and the node must prove that it works.
+        let has_new_config =
+            self.steps.iter().filter_map(Step::written_file).any(|it| it.as_str() == OPTIONS_FILE);
+        has_new_config && self.steps.iter().all(is_for_peers)
     }
 
     /// The files whose edits by hand it undoes.

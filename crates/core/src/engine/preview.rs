@@ -19,6 +19,7 @@ use crate::{
         finding::Result,
         names::HostPath,
     },
+    playbook::compute::OWN_DIGEST,
 };
 
 const MAX_LINES: usize = 200;
@@ -63,7 +64,9 @@ fn public_text(step: &Step) -> Option<(&HostPath, String)> {
 fn diff(old: &str, new: &str) -> Vec<String> {
     let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
     let changed = diff.iter_all_changes().filter(|line| line.tag() != ChangeTag::Equal);
+    // That line differs for each node, so hosts with the same changes would not be shown as one.
     let mut lines: Vec<_> = changed
+        .filter(|line| !line.value().starts_with(OWN_DIGEST))
         .map(|line| format!("{}{}", line.tag(), line.value().trim_end_matches('\n')))
         .collect();
     if lines.len() > MAX_LINES {

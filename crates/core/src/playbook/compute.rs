@@ -9,6 +9,8 @@ use crate::{model::names::fixed, slurm::CONTROLLER_PORT, spec::Role};
 
 const UNIT: &str = "slurmd";
 pub(crate) const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
+/// Begins a line of that file.
+pub(crate) const OWN_DIGEST: &str = "# This node's part is";
 const MAKE_DEVICES: &str = "/etc/slurm/cluster-gpu-devices";
 
 pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
@@ -31,7 +33,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
     // The digest turns a change on the controller into one here, even for a node that was off.
     let options = format!(
-        "# For the config {}\n# This node's part is {}\nSLURMD_OPTIONS=\"--conf-server {}:{CONTROLLER_PORT} -N {}\"\n",
+        "# For the config {}\n{OWN_DIGEST} {}\nSLURMD_OPTIONS=\"--conf-server {}:{CONTROLLER_PORT} -N {}\"\n",
         config.digest,
         config.digest_for(cluster, node),
         cluster.controller.address,
