@@ -8,8 +8,13 @@ start_service() {
     [ "$(unit_property "$1" UnitFileState)" = enabled ] || switch_at_boot enable "$1"
     [ "$(unit_property "$1" NeedDaemonReload)" = no ] || mark_reload
     reload_if_due
+    case $1 in
     # These two may have tables to make or to convert first.
-    case $1 in slurmdbd | cluster-database) patience=900 ;; *) patience=60 ;; esac
+    slurmdbd | cluster-database) patience=900 ;;
+    # One that is passing a message on to nodes that restart too can hang until systemd kills it, after 90 s.
+    slurmd) patience=150 ;;
+    *) patience=60 ;;
+    esac
     if timeout "$patience" systemctl restart "$1" 2>/dev/null &&
         wait_until $((patience / 2)) has_settled "$1" && is_healthy "$1"; then
         rm -f "$STATE/restart/$1"
