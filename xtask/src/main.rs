@@ -4,6 +4,7 @@
 
 mod apt;
 mod dist;
+mod first_release;
 mod page;
 
 use std::{
@@ -147,7 +148,12 @@ fn build_for_e2e(shell: &Shell, arguments: &[String]) -> Result<()> {
         // One after the other, since apt must be free to remove a qemu-utils of another version.
         tools.extend([VM_TOOLS, &["qemu-utils"]]);
     }
-    build_with_images(shell, EVERYTHING, &tools, "e2e", arguments)
+    build_with_images(shell, EVERYTHING, &tools, "e2e", arguments)?;
+    let testbed = std::env::current_exe()?.with_file_name("testbed");
+    if cmd!(shell, "{testbed} e2e --list {arguments...}").read()?.contains("::upgrades::") {
+        first_release::build(shell)?;
+    }
+    Ok(())
 }
 
 /// Builds `packages`, and meanwhile installs `tools` and builds the images that `task` needs.

@@ -50,6 +50,7 @@ mod site;
 mod ssh;
 mod storage;
 mod transcripts;
+mod upgrades;
 mod usage;
 mod web;
 mod web_guards;
@@ -283,6 +284,8 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Api aws_failures::all_findings_come_in_one_pass,
     Slow aws_failures::rollback_leaves_an_empty_account,
     Cloud aws_kills::every_run_is_killed,
+    Slow upgrades::a_running_lab_loses_nothing,
+    Slow upgrades::a_running_aws_cluster_loses_nothing,
     Slow aws_kills::each_call_in_turn,
     Api simulation::api_is_strict,
     Api simulation::faults_and_kills,
