@@ -1,4 +1,4 @@
-//! The provider for EC2 and EFS.
+//! The provider for AWS: EC2, EFS and FSx for Lustre.
 //!
 //! The tags are the only state. Every command reads what exists for the cluster, and makes passes
 //! over them until nothing is left to do. `work.rs` has the rules that make that safe, and each
