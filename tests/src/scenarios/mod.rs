@@ -94,6 +94,8 @@ enum Kind {
     Slow,
     /// As `Slow`, with a container of Debian 12 too.
     SlowMixed,
+    /// As `Slow`, with no other scenario beside it, since it measures times.
+    SlowTimed,
     /// As `Vm`, but only on request.
     SlowVm,
     /// In containers of a Debian, with its real NVIDIA packages. Only on request.
@@ -103,6 +105,11 @@ enum Kind {
 impl Kind {
     fn needs_vms(self) -> bool {
         matches!(self, Self::Vm | Self::SlowVm)
+    }
+
+    /// Emulation and measurements need the processors to themselves.
+    fn runs_alone(self) -> bool {
+        self.needs_vms() || self == Self::SlowTimed
     }
 }
 
@@ -221,11 +228,11 @@ const SCENARIOS: &[Scenario] = &scenarios![
     More accounting::a_job_past_the_limit_waits,
     Core limits::what_could_never_start_is_refused,
     More usage::hours_agree_with_sacct,
-    Slow usage::a_long_history_and_a_long_queue,
+    SlowTimed usage::a_long_history_and_a_long_queue,
     Core web::every_screen_and_action,
     More web::a_cut_connection_is_shown_and_mended,
     Slow web::instances_are_shown,
-    Slow web::a_large_cluster_in_ten_tabs,
+    SlowTimed web::a_large_cluster_in_ten_tabs,
     More web_guards::other_sites_and_users_are_kept_out,
     More web_guards::people_get_only_their_own_rights,
     Promtool web_guards::prometheus_gets_the_metrics,
@@ -336,7 +343,7 @@ impl Selection {
             Kind::Core => true,
             kind if kind.needs_vms() && self.no_vm => false,
             Kind::SlowDriver if *distro == Distro::Ubuntu2404 => false,
-            Kind::Slow | Kind::SlowMixed | Kind::SlowVm | Kind::SlowDriver
+            Kind::Slow | Kind::SlowMixed | Kind::SlowTimed | Kind::SlowVm | Kind::SlowDriver
                 if !self.all && self.filters.is_empty() =>
             {
                 false
@@ -367,7 +374,7 @@ impl Selection {
                 Kind::Jupyter => distro.prepare_wheels()?,
                 Kind::Promtool => distro.prepare_promtool()?,
                 Kind::SlowDriver => distro.prepare_driver_archive()?,
-                Kind::Cloud | Kind::Slow => distro.prepare_cloud_image()?,
+                Kind::Cloud | Kind::Slow | Kind::SlowTimed => distro.prepare_cloud_image()?,
                 Kind::Vm | Kind::SlowVm => distro.prepare_vm_image()?,
                 Kind::Core | Kind::More | Kind::Debian13 | Kind::Api => {}
             }
@@ -387,12 +394,11 @@ impl Selection {
     }
 
     pub(crate) fn run(&self) -> ExitCode {
-        let (vms, containers): (Vec<_>, Vec<_>) =
-            self.chosen().into_iter().partition(|(.., s)| s.kind.needs_vms());
+        let (alone, together): (Vec<_>, Vec<_>) =
+            self.chosen().into_iter().partition(|(.., s)| s.kind.runs_alone());
         let (mut failed, times) = (false, Arc::new(Mutex::new(Vec::new())));
-        // Emulation needs the processors to itself.
         for (group, jobs) in
-            [(containers, self.jobs), (vms, 1)].into_iter().filter(|(group, _)| !group.is_empty())
+            [(together, self.jobs), (alone, 1)].into_iter().filter(|(group, _)| !group.is_empty())
         {
             let trials = group.into_iter().map(|(name, distro, scenario)| {
                 let (label, times) = (name.clone(), times.clone());

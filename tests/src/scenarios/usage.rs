@@ -111,7 +111,6 @@ pub(super) fn hours_agree_with_sacct(lab: &Lab) {
     lab.run("cluster usage").exited(1).says("`sacct` failed");
 }
 
-/// It measures times, so it is to be run alone.
 pub(super) fn a_long_history_and_a_long_queue(lab: &Lab) {
     let head = up(lab);
     let timed = |command: &str, limit: u64| -> Output {

@@ -263,7 +263,6 @@ pub(super) fn instances_are_shown(lab: &Lab) {
     browser.wait_for(&["Instance state running", "Live"]);
 }
 
-/// It measures times, so it is to be run alone.
 pub(super) fn a_large_cluster_in_ten_tabs(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Containers);
     let group = "gpu: { instance_type: g6.12xlarge, max: 500 }";
