@@ -39,8 +39,8 @@ pub(super) fn a_running_lab_loses_nothing(lab: &Lab) {
     let key = || node.sh("sha256sum /etc/munge/munge.key");
     let before = (bob(), key());
 
-    // Commands that only read work before the first `up`, and leave the record as it is.
-    for command in ["status", "usage", "plan"] {
+    // These work before the first `up`, and leave the record as it is.
+    for command in ["status", "usage", "backup", "plan"] {
         lab.cluster(command).succeeded();
     }
     assert_eq!(record_format(&head), "1");
@@ -80,7 +80,7 @@ pub(super) fn a_running_aws_cluster_loses_nothing(lab: &Lab) {
         || ["controller", "job-1", "job-2"].map(|name| cloud.instance(name)["InstanceId"].take());
     let before = ids();
 
-    for command in ["status", "list --region ap-northeast-1", "plan"] {
+    for command in ["status", "list --region ap-northeast-1", "backup", "plan"] {
         cloud.cluster(command).succeeded();
     }
     cloud.cluster("up").succeeded();
