@@ -1,6 +1,6 @@
 #!/bin/sh
 # build-vm-image.sh DIRECTORY IMAGE CLOUD_IMAGE KERNEL_PACKAGE: a disk, a kernel and an initrd.
-# All of the mirror's packages are installed here, because that takes minutes under emulation.
+# The packages that most scenarios need are installed here, because that is slow under emulation.
 vm=$1 image=$2 cloud=$3 kernel=$4
 root=$vm/root
 cp -a "$cloud/root" "$root"
@@ -19,7 +19,7 @@ rm -f "$root/etc/munge/munge.key" "$root/etc/hostname"
 # Or each first boot would rebuild caches that are up to date.
 touch "$root/etc/.updated" "$root/var/.updated"
 
-cp "$cloud/mirror/Packages" "$root/srv/mirror"
+cp "$cloud"/mirror/* "$root/srv/mirror"
 echo '/dev/vda / ext4 defaults 0 0' >"$root/etc/fstab"
 # What differs between machines comes as an archive on the second disk.
 printf '#!/bin/sh\ntar -xmf /dev/vdb -C /run && exec sh /run/seed/init\n' >"$root/usr/sbin/seed-init"
