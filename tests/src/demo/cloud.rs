@@ -23,7 +23,7 @@ slurm:
 
 pub(super) fn run(demo: &Demo, lab: &Lab) -> ExitCode {
     eprintln!(
-        "Starting a simulated AWS account, in which each instance is a container. Nothing reaches AWS, and nothing is billed."
+        "Starting a simulated AWS account with one region, ap-northeast-1. Each instance is a container. Nothing reaches AWS, and nothing is billed."
     );
     let cloud = Cloud::start(lab, Machines::Containers);
     lab.write("cluster.yaml", CONFIG);

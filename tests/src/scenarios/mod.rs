@@ -277,6 +277,7 @@ const SCENARIOS: &[Scenario] = &scenarios![
     Slow budget::hybrid_nodes_end_at_the_limit_and_by_their_lease,
     Slow budget::hybrid_nothing_resets_the_month,
     Api new_account::its_limits_are_met_or_explained,
+    SlowVm new_account::the_starter_runs_a_job,
     Slow capacity::a_job_moves_to_another_zone,
     Api capacity::each_zone_has_what_its_nodes_need,
     Api capacity::what_aws_forbids_is_refused_first,

@@ -7,12 +7,30 @@ use crate::bed::{Cloud, Lab, Machines};
 
 const JOB: &str = "job: { instance_type: m7i-flex.large, count: 1 }";
 
+/// In the one region that the simulated cloud has.
+fn write_starter(lab: &Lab) {
+    lab.run("cluster init --backend aws; sed -i s/us-east-1/ap-northeast-1/g cluster.yaml")
+        .succeeded();
+}
+
+/// The steps of "Your first cluster" in docs/aws.md.
+pub(super) fn the_starter_runs_a_job(lab: &Lab) {
+    let cloud = Cloud::start(lab, Machines::Vms);
+    write_starter(lab);
+    lab.write("cluster.yaml", &lab.read("cluster.yaml").replace("113.7/32", "113.0/24"));
+    cloud.run("cluster plan").succeeded().says("a month");
+    cloud.run("cluster up").succeeded().says("is up");
+    assert_eq!(cloud.run("cluster ssh -- srun hostname").succeeded().stdout, "cpu-1");
+    cloud.run("cluster down --delete-data --yes").succeeded();
+    cloud.run("cluster list").succeeded().says("no clusters");
+    assert_eq!(cloud.census(), "");
+}
+
 pub(super) fn its_limits_are_met_or_explained(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::None);
     let quotas = json!({ "L-1216C47A": 5, "L-34B43A08": 5, "L-DB2E81BA": 0, "L-3819A6DF": 0 });
     cloud.faults(json!({ "quotas": quotas }));
-    lab.run("cluster init --backend aws; sed -i s/us-east-1/ap-northeast-1/g cluster.yaml")
-        .succeeded();
+    write_starter(lab);
     cloud.cluster("plan").succeeded();
     lab.write("cluster.yaml", EXAMPLE);
     cloud.cluster("plan").succeeded();

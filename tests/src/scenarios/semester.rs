@@ -193,4 +193,12 @@ pub(super) fn the_starter_works_as_it_is(lab: &Lab) {
     wait_until("the jobs are in the history", || {
         lab.cluster("usage").rows("usage", &["user", "jobs"]).contains(&"lab 4".into())
     });
+
+    // The student of docs/lab.md.
+    lab.make_key("ada");
+    let with_ada = "  accounts:\n    ada: { ssh_keys: [ada.pub] }";
+    lab.write("cluster.yaml", &lab.read("cluster.yaml").replace("  accounts:", with_ada));
+    lab.up();
+    let job = "sbatch --wait --gres=gpu:1 --time=10 --wrap 'nvidia-smi -L'; cat slurm-*.out; pwd";
+    lab.log_in("ada", "head", job).succeeded().says("RTX 3080").says("/shared/home/ada");
 }
