@@ -18,12 +18,26 @@ sum_usage() {
     for time in "$since" "$until"; do date -d "@$time" +%Y-%m-%dT%H:%M:%S%:z; done
     [ "$since" -lt "$until" ] || { section empty && return 0; }
     section sums
-    # Each run of a requeued job is a line. sacct takes seconds since 1970 after `uts`.
     {
         [ "$3" != day ] || list_days
-        SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --truncate --noheader --parsable2 --starttime "uts$since" \
-            --endtime "uts$until" --format JobIDRaw,User,Partition,ElapsedRaw,AllocTRES,Start 2>&1 || echo sacct-failed
+        list_runs
     } | add_runs "$3"
+}
+
+# Prints a line for each run of a job, cut to the period. A run can be printed twice.
+# `--truncate` costs slurmdbd a query for each run, so only jobs that cross the period's ends get it.
+list_runs() {
+    crossing=$(ask_sacct | awk -F '|' -v since="$since" -v until="$until" '
+        NF == 8 && $5 == "" { next }
+        NF == 8 && !(($6 $7) ~ /^[0-9]+$/ && $6 >= since && $7 <= until) { print $1; next }
+        { print | "cat >&3" }')
+    for jobs in $(echo "$crossing" | xargs -n 1000 | tr ' ' ,); do ask_sacct --truncate --jobs "$jobs"; done
+} 3>&1
+
+# sacct takes seconds since 1970 after `uts`.
+ask_sacct() {
+    SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --noheader --parsable2 --starttime "uts$since" \
+        --endtime "uts$until" --format JobIDRaw,User,Partition,ElapsedRaw,AllocTRES,Start,End,DBIndex "$@" 2>&1 || echo sacct-failed
 }
 
 # Prints day|FIRST SECOND|DATE for each day of the period. Not all days have 24 hours, or a midnight.
@@ -52,8 +66,8 @@ add_runs() {
             if (!((name, $1) in seen)) { seen[name, $1]; jobs[name]++ }
         }
         $1 == "day" { starts[++days] = $2; dates[days] = $3; jobs[$3] = 0; next }
-        NF != 6 { print "!" $0; next }
-        $5 == "" { next }
+        NF != 8 { print "!" $0; next }
+        $5 == "" || counted["run " $8]++ { next }
         {
             cpus = gpus = typed = 0
             count = split($5, parts, /[,=]/)

@@ -33,9 +33,10 @@ pub(super) fn plant(head: &Host, rows: &str) {
 
 pub(super) fn hours_agree_with_sacct(lab: &Lab) {
     let head = up(lab);
-    // In hours from the start of March: across each end of its first day, outside it, and two runs of one job.
+    // In hours from the start of March: across each end of its first day, outside it, and jobs with two runs.
     let runs = [
         (900, -2, 1, 2),
+        (901, 20, 21, 1),
         (901, 23, 30, 1),
         (902, -9, -8, 8),
         (903, 3, 4, 1),
@@ -56,13 +57,13 @@ pub(super) fn hours_agree_with_sacct(lab: &Lab) {
             .succeeded()
             .rows("usage", &[by, "gpu_hours", "cpu_hours", "jobs"])
     };
-    assert_eq!(day("user"), ["alice 6.0 24.0 4"]);
-    assert_eq!(day("partition"), ["old 6.0 24.0 4"]);
-    assert_eq!(day("gpu"), ["rtx3080 6.0 20.0 3", "none 0.0 4.0 1"]);
+    assert_eq!(day("user"), ["alice 7.0 28.0 4"]);
+    assert_eq!(day("partition"), ["old 7.0 28.0 4"]);
+    assert_eq!(day("gpu"), ["rtx3080 7.0 24.0 3", "none 0.0 4.0 1"]);
     let days = lab.cluster("usage --since 2026-02-27 --until 2026-03-02 --by day").succeeded();
     assert_eq!(
         days.rows("usage", &["day", "gpu_hours", "jobs"]),
-        ["2026-02-27 0.0 0", "2026-02-28 12.0 2", "2026-03-01 6.0 4", "2026-03-02 6.0 1"]
+        ["2026-02-27 0.0 0", "2026-02-28 12.0 2", "2026-03-01 7.0 4", "2026-03-02 6.0 1"]
     );
     lab.run("cluster usage --since 2026-02 --until 2026-02")
         .succeeded()
@@ -87,8 +88,10 @@ pub(super) fn hours_agree_with_sacct(lab: &Lab) {
             == 2
     });
     head.sh(&format!("scontrol requeuehold {requeued}"));
-    wait_until("its run is recorded", || {
-        head.sh(&format!("sacct -DXn -j {requeued} -o state")).contains("REQUEUED")
+    // Slurm 22.05 lists a job that has started up to five seconds late.
+    wait_until("both runs are recorded", || {
+        let states = head.sh("sacct -DXn -u sept2 -S now-1hours -o state");
+        states.contains("REQUEUED") && states.contains("RUNNING")
     });
     let by_sacct = || {
         head.sh("sacct -DXnP -u sept2 -S now-1hours -o elapsedraw")
