@@ -11,7 +11,7 @@ start_service() {
     case $1 in
     # These two may have tables to make or to convert first.
     slurmdbd | cluster-database) patience=900 ;;
-    # One that is passing a message on to nodes that restart too can hang until systemd kills it, after 90 s.
+    # With a small TreeWidth, one that relays to nodes that restart too can hang until systemd kills it, after 90 s.
     slurmd) patience=150 ;;
     *) patience=60 ;;
     esac

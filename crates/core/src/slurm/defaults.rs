@@ -9,6 +9,9 @@ use crate::{
     spec::{Partition, Settings, Spec},
 };
 
+/// Slurm's own `TreeWidth`. With more nodes than this, they relay messages to each other.
+const NODES_WITHOUT_RELAYS: usize = 16;
+
 pub(super) fn add(cluster: &Cluster, options: &mut Options) {
     let is_set = |key| cluster.spec.slurm.settings.get(key).is_some();
     // The two exclude each other.
@@ -22,6 +25,10 @@ pub(super) fn add(cluster: &Cluster, options: &mut Options) {
     // Items can only be added to this list, so a site's own is left as it is.
     if !is_set("LaunchParameters") {
         options.add("LaunchParameters", "use_interactive_step");
+    }
+    if cluster.compute_nodes().count() > NODES_WITHOUT_RELAYS {
+        // A slurmd that relays to nodes that restart with it hangs until systemd kills it.
+        options.set("TreeWidth", 65_533);
     }
     if uses_pmix(&cluster.nodes) {
         options.set("MpiDefault", "pmix");

@@ -193,3 +193,14 @@ fn a_sites_setting_replaces_each_default() {
         ["none", "", "60", "test_exec", "bf_interval=2,batch_sched_delay=9"]
     );
 }
+
+#[test]
+fn no_node_relays_messages() {
+    let width = |nodes| {
+        let spec = spec_with(&format!("'box[2-{nodes}]'"), "");
+        let facts = Vec::from_iter((1..=nodes).map(|number| Some(facts_with(number, &[]))));
+        lines_with(&Config::new(&cluster_of(&spec, &facts)).slurm, "TreeWidth").concat()
+    };
+    assert_eq!(width(16), "");
+    assert_eq!(width(17), "TreeWidth=65533");
+}
