@@ -28,7 +28,7 @@ pub(super) fn add(cluster: &Cluster, options: &mut Options) {
     }
     if cluster.compute_nodes().count() > NODES_WITHOUT_RELAYS {
         // A slurmd that relays to nodes that restart with it hangs until systemd kills it.
-        options.set("TreeWidth", 65_533);
+        turn_off_relays(options);
     }
     if uses_pmix(&cluster.nodes) {
         options.set("MpiDefault", "pmix");
@@ -36,6 +36,11 @@ pub(super) fn add(cluster: &Cluster, options: &mut Options) {
     if cluster.compute_nodes().any(|node| node.efficiency_cores) {
         options.set("SlurmdParameters", "allow_ecores");
     }
+}
+
+/// With the largest width that Slurm takes, the controller sends to each node itself.
+pub(super) fn turn_off_relays(options: &mut Options) {
+    options.set("TreeWidth", 65_533);
 }
 
 /// With PMIx as the default, every `srun` fails on a node that lacks it or has another release.

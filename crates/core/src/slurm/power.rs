@@ -1,6 +1,6 @@
 //! Slurm's power saving, which is how elastic nodes come and go.
 
-use super::{NodeState, conf::Options};
+use super::{NodeState, conf::Options, defaults::turn_off_relays};
 use crate::{
     cluster::{Cluster, Node},
     model::{hostlist, slurm_version::Version},
@@ -105,7 +105,7 @@ pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
 
 fn add_for_link(spec: &Spec, options: &mut Options) {
     // No message for a lab's node is relayed by one in the cloud.
-    options.set("TreeWidth", 65_533);
+    turn_off_relays(options);
     // The defaults are shorter than the tunnel's recovery.
     options.set("TCPTimeout", 10);
     options.set("MessageTimeout", 30);
