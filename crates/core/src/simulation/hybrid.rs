@@ -12,7 +12,7 @@ const LAB: &str = "users: { accounts: { bob: {} } }\npartitions: { lab: {} }";
 const CLOUD: &str = "backend: hybrid\nbudget: { monthly: 500 }
 aws: { region: us-east-1, ssh_allowed_cidrs: [203.0.113.0/24], groups: { cloud: { instance_type: m7i.large, max: 1 } } }";
 
-fn hybrid(directory: &AdminDirectory, nodes: u8) -> Spec {
+pub(super) fn hybrid(directory: &AdminDirectory, nodes: u8) -> Spec {
     lab(directory, nodes, &format!("{LAB}\n{CLOUD}"))
 }
 

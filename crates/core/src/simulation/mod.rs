@@ -12,6 +12,7 @@ mod hybrid;
 mod link;
 mod machine;
 mod maintenance;
+mod pinned;
 mod shell;
 mod sites;
 mod slurmctld;

@@ -280,6 +280,10 @@ impl Shell for FakeShell {
                     run.world.machines[&self.address].name,
                     first.unwrap_or_default()
                 );
+                if run.fault.is_none() {
+                    let name = run.world.machines[&self.address].name.clone();
+                    run.calls.extend(calls.iter().map(|it| (name.clone(), it.clone())));
+                }
                 self.waiting = Some(calls);
                 if let Err(Failed) = run.step(step) {
                     self.call.fail("the planted failure");

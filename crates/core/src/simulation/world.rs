@@ -59,6 +59,8 @@ pub(super) struct Run {
     pub(super) lock: LockState,
     /// What each step so far was.
     pub(super) steps: Vec<String>,
+    /// Each call that was sent in a run with no fault, with its host's name.
+    pub(super) calls: Vec<(String, Vec<String>)>,
     /// With the number of its step.
     pub(super) fault: Option<(usize, Fault)>,
     /// The steps at which the lock was held.
