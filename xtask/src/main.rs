@@ -210,7 +210,7 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     let mut scripts = vec![PathBuf::from(".ci/run")];
-    for directory in ["crates/core/shell", "examples/hooks", "tests/shell"] {
+    for directory in ["crates/host/shell", "examples/hooks", "tests/shell"] {
         scripts.extend(shell.read_dir(directory)?);
     }
     cmd!(shell, "shellcheck {scripts...}").quiet().run()?;

@@ -11,7 +11,7 @@ use aws_sdk_ec2::{
 };
 use backon::{BackoffBuilder, ExponentialBuilder};
 use cluster_core::{
-    finding::{Code, Finding},
+    model::finding::{Code, Finding},
     spec::Region,
 };
 

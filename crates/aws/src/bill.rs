@@ -15,10 +15,12 @@ use aws_sdk_ec2::{
     types::{Instance, InstanceLifecycleType, InstanceStateName, PrefixList},
 };
 use cluster_core::{
-    finding::{Code, Finding},
-    money::Rate,
-    names::ClusterName,
-    provider::{Bill, BilledMachine, Purpose},
+    model::{
+        finding::{Code, Finding},
+        money::Rate,
+        names::ClusterName,
+    },
+    sites::billing::{Bill, BilledMachine, Purpose},
 };
 use ipnet::Ipv4Net;
 

@@ -2,8 +2,8 @@
 
 use aws_sdk_ec2::types::{Instance, InstanceStateName, Volume};
 use cluster_core::{
-    provider::{Billed, Charge, Charges, DATA_DIRECTORY},
-    spec::{AwsNode, LOGS_PRICE, Life, MONTHLY_LOGS_GIB, TRAFFIC_PRICE},
+    sites::billing::{Billed, Charge, Charges},
+    spec::{AwsNode, LOGS_PRICE, Life, MONTHLY_LOGS_GIB, TRAFFIC_PRICE, instance::DATA_DIRECTORY},
 };
 use indexmap::IndexMap;
 

@@ -1,7 +1,7 @@
 //! What the controller may do: launch and end this cluster's elastic nodes, and store its logs.
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
+    model::finding::{Code, Finding, Result},
     spec::{AwsSpec, Life, Spec},
 };
 use indexmap::IndexSet;

@@ -3,8 +3,8 @@
 use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
-    names::{ClusterName, NodeName},
-    provider::Testimony,
+    model::names::{ClusterName, NodeName},
+    sites::provider::Testimony,
 };
 
 use crate::{

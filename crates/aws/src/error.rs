@@ -5,7 +5,7 @@ use aws_sdk_ec2::{
     config::http::HttpResponse,
     error::{ProvideErrorMetadata, SdkError},
 };
-use cluster_core::finding::{Code, Finding};
+use cluster_core::model::finding::{Code, Finding};
 
 use crate::calls::Call;
 

@@ -10,9 +10,8 @@ use aws_sdk_s3::{
     error::SdkError,
 };
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    materials::MAX_FILE_BYTES,
-    spec::{self, S3Url, SecretArn},
+    model::finding::{Code, Finding, Result},
+    spec::{self, S3Url, SecretArn, inputs::materials::MAX_FILE_BYTES},
 };
 use futures::TryFutureExt;
 use secrecy::SecretString;

@@ -2,11 +2,14 @@
 
 use std::{collections::HashMap, num::NonZeroU16};
 
-use aws_sdk_ec2::types::{self as ec2, InstanceStateName};
+use aws_sdk_ec2::{types as ec2, types::InstanceStateName};
 use cluster_core::{
-    names::fixed,
-    provider::{DATA_DIRECTORY, Disk, Instance, Inventory},
-    spec::{AwsNode, AwsSpec, Host, Life, Login, Spec},
+    model::names::fixed,
+    sites::provider::Inventory,
+    spec::{
+        AwsNode, AwsSpec, Host, Life, Login, Spec,
+        instance::{DATA_DIRECTORY, Disk, Instance},
+    },
 };
 
 use crate::{

@@ -4,8 +4,6 @@
 //! over them until nothing is left to do. `work.rs` has the rules that make that safe, and each
 //! file in `resources` says what a pass does for one kind of resource.
 
-#![warn(missing_docs)]
-
 mod api;
 mod bill;
 mod calls;

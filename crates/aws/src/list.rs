@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::InstanceStateName;
-use cluster_core::{finding::Result, names::ClusterName, provider::Listing, spec::Region};
+use cluster_core::{
+    model::{finding::Result, names::ClusterName},
+    sites::provider::Listing,
+    spec::Region,
+};
 
 use crate::{
     api::{Api, call, filter, pages},

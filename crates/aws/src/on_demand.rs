@@ -5,10 +5,15 @@ use std::net::Ipv4Addr;
 use async_trait::async_trait;
 use aws_sdk_ec2::types::InstanceStateName as State;
 use cluster_core::{
-    event::Log,
-    finding::Result,
-    names::{ClusterId, MachineId, NodeName},
-    provider::{Awake, Inventory, OnDemand},
+    model::{
+        event::Log,
+        finding::Result,
+        names::{ClusterId, MachineId, NodeName},
+    },
+    sites::{
+        on_demand::{Awake, OnDemand},
+        provider::Inventory,
+    },
     spec::{GroupName, Life, Spec},
 };
 

@@ -8,9 +8,11 @@ use std::{
 
 use aws_sdk_pricing::types::{Filter, FilterType};
 use cluster_core::{
-    finding::{Code, Finding},
-    money::{Money, Rate, seconds_since_1970},
-    provider::{Price, PriceList},
+    model::{
+        finding::{Code, Finding},
+        money::{Money, Rate, seconds_since_1970},
+    },
+    sites::billing::{Price, PriceList},
     spec::{AwsSpec, LOGS_PRICE, Region, TRAFFIC_PRICE, ZONE_TRAFFIC_PRICE, rate_of},
 };
 use futures::future::join_all;

@@ -11,16 +11,22 @@ use std::{
 
 use async_trait::async_trait;
 use cluster_core::{
-    event::Operator,
-    finding::{Code, Finding, Result},
-    money::Rate,
-    names::{ClusterId, ClusterName, NodeName},
-    provider::{
-        Bill, Charges, Cloud, DATA_DIRECTORY, Data, Inventory, Keyring, Milestone, OnDemand, Price,
-        PriceList, Proposal, Provider, SpentElsewhere, Testimony,
+    model::{
+        change::Change,
+        event::Operator,
+        finding::{Code, Finding, Result},
+        money::Rate,
+        names::{ClusterId, ClusterName, NodeName},
     },
-    run::Change,
-    spec::{AwsSpec, Region, Spec},
+    sites::{
+        billing::{Bill, Charges, Price, PriceList},
+        on_demand::OnDemand,
+        provider::{
+            Cloud, Data, Inventory, Keyring, Milestone, Proposal, Provider, SpentElsewhere,
+            Testimony,
+        },
+    },
+    spec::{AwsSpec, Region, Spec, instance::DATA_DIRECTORY},
 };
 
 use crate::{

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 
-use aws_sdk_ec2::types::{self as ec2, ResourceType, TagSpecification};
+use aws_sdk_ec2::{
+    types as ec2,
+    types::{ResourceType, TagSpecification},
+};
 use cluster_core::{
-    names::{ClusterId, ClusterName},
+    model::names::{ClusterId, ClusterName},
     spec::{AwsSpec, Life},
 };
 

@@ -13,11 +13,11 @@ use std::{
     time::Duration,
 };
 
-use cluster_core::{
+use cluster_core::model::{
+    change::{Action, Change},
     event::{Event, Operator},
     finding::{Code, Finding},
     names::{ClusterId, NodeName},
-    run::{Action, Change},
 };
 use tokio::time::Instant;
 
@@ -231,7 +231,7 @@ impl<'a> Work<'a> {
     }
 
     /// Ends the progress line, if there is one.
-    pub(crate) fn finish<T>(&self, result: Result<T>) -> cluster_core::finding::Result<T> {
+    pub(crate) fn finish<T>(&self, result: Result<T>) -> cluster_core::model::finding::Result<T> {
         if let Some(operator) = self.operator.filter(|_| !self.memory().sent.is_empty()) {
             operator.tell(Event::Finished { host: LABEL.into(), succeeded: result.is_ok() });
         }

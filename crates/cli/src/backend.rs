@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::Result,
-    provider::{Clouds, Provider},
+    model::finding::Result,
+    sites::provider::{Clouds, Provider},
     spec::{AwsSpec, Spec},
 };
 use cluster_onprem_ssh::ExistingMachines;
@@ -41,7 +41,7 @@ mod aws {
 
     use cluster_aws::Aws;
     pub(crate) use cluster_aws::{controller_policy, iam_policy, object, secret};
-    use cluster_core::{provider::Listing, spec::Region};
+    use cluster_core::{sites::provider::Listing, spec::Region};
     use cluster_onprem_ssh::KeyFiles;
 
     use super::{AwsSpec, Console, Provider, Result, Spec};
@@ -68,8 +68,8 @@ mod aws {
 #[cfg(not(feature = "aws"))]
 mod aws {
     use cluster_core::{
-        finding::{Code, Finding},
-        provider::Listing,
+        model::finding::{Code, Finding},
+        sites::provider::Listing,
         spec::{Region, S3Url, SecretArn},
     };
 

@@ -6,10 +6,10 @@ use std::{
     time::SystemTime,
 };
 
-use cluster_core::{
+use cluster_core::model::{
     event::Log,
     finding::{Code, Finding, Result},
-    run::blot_secrets,
+    redaction::blot_secrets,
 };
 use flate2::{Compression, write::GzEncoder};
 

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use cluster_core::{
-    finding::{Code, Finding, Policy, Result},
-    provider::{Data, Provider},
-    run::{
-        self, ConfigQuery, Context, CostQuery, ExecQuery, LogQuery, Outcome, Report, UsageQuery,
-    },
+    model::finding::{Code, Finding, Policy, Result},
+    sites::provider::{Data, Provider},
     spec::{Backend, Region, Spec},
 };
 use cluster_onprem_ssh::{OnController, Passwords, SshConnector};
+use cluster_ops::{
+    commands::{self, config::ConfigQuery, cost::CostQuery, exec::ExecQuery, usage::UsageQuery},
+    session::{
+        context::Context,
+        logs::LogQuery,
+        report::{Outcome, Report},
+    },
+};
 
 use crate::{
     args::{Args, Command, DEFAULT_CONFIG, Global, Names, Node, Users},
@@ -50,7 +55,9 @@ pub(crate) async fn run(args: Args, console: &Console) -> u8 {
         Command::Restore { file: Some(file), identity, check: true } => {
             // A config only names one more key to try.
             let spec = config::load(global, global.backend, console).ok().and_then(|it| it.spec);
-            let report = run::check_backup(file, identity, spec.as_ref(), console).await;
+            let report =
+                commands::restore::check::check_backup(file, identity, spec.as_ref(), console)
+                    .await;
             Ok(console.finish(&report, checked(&report)))
         }
         _ => with_config(command, global, console).await,
@@ -115,7 +122,10 @@ async fn with_config(command: &Command, global: &Global, console: &Console) -> R
         return Ok(console.finish(&early, Summary::Nothing));
     };
     if let Command::Validate(_) = command {
-        let report = Report::of([early.findings, run::validate(&spec).await].concat(), &policy);
+        let report = Report::of(
+            [early.findings, commands::validate::validate(&spec).await].concat(),
+            &policy,
+        );
         let summary =
             if report.outcome == Outcome::Done { Summary::Valid(&spec) } else { Summary::Nothing };
         return Ok(console.finish(&report, summary));
@@ -205,22 +215,27 @@ async fn on_hosts<'g>(
         ));
     }
     if let Some(query) = exec_query(command)? {
-        return Ok((run::exec(context, spec, &query).await, Summary::Exec));
+        return Ok((commands::exec::exec(context, spec, &query).await, Summary::Exec));
     }
     Ok(match command {
-        Command::Shell(_) => (run::end_shell_jobs(context, spec).await, Summary::ShellsEnded),
+        Command::Shell(_) => {
+            (commands::shell::end_shell_jobs(context, spec).await, Summary::ShellsEnded)
+        }
         Command::Usage { since, until, by, csv } => {
             let mut query = UsageQuery::default();
             (query.since, query.until, query.by) = (since.clone(), until.clone(), *by);
-            (run::usage(context, spec, &query).await, Summary::Usage { by: *by, csv: *csv })
+            (
+                commands::usage::usage(context, spec, &query).await,
+                Summary::Usage { by: *by, csv: *csv },
+            )
         }
         Command::Cost { month, by } => {
             let mut query = CostQuery::default();
             (query.month, query.by) = (*month, *by);
-            (run::cost(context, spec, &query).await, Summary::Cost)
+            (commands::cost::cost(context, spec, &query).await, Summary::Cost)
         }
         Command::Metrics { into } => {
-            let mut report = run::status(context, spec).await;
+            let mut report = commands::status::status(context, spec).await;
             // A timer would log each warning every minute.
             report.findings.retain(Finding::is_error);
             let text = metrics::text(&report)?;
@@ -229,25 +244,32 @@ async fn on_hosts<'g>(
                 None => (report, Summary::Text(text)),
             }
         }
-        Command::Up { dry_run: false, .. } => (run::up(context, spec).await, Summary::Up(global)),
-        Command::Plan { .. } | Command::Up { .. } => {
-            (run::plan(context, spec).await, Summary::Plan { verbose: global.verbose > 0 })
+        Command::Up { dry_run: false, .. } => {
+            (commands::up::up(context, spec).await, Summary::Up(global))
         }
+        Command::Plan { .. } | Command::Up { .. } => (
+            commands::plan::plan(context, spec).await,
+            Summary::Plan { verbose: global.verbose > 0 },
+        ),
         Command::Down { delete_data } => {
             let data = if *delete_data { Data::Delete } else { Data::Keep };
-            (run::down(context, spec, data).await, Summary::Down(spec.backend()))
+            (commands::down::down(context, spec, data).await, Summary::Down(spec.backend()))
         }
-        Command::Users(Users::Audit) => (run::audit_users(context, spec).await, Summary::Audit),
+        Command::Users(Users::Audit) => {
+            (commands::users::audit_users(context, spec).await, Summary::Audit)
+        }
         Command::Users(Users::Align { people, dry_run }) => (
-            run::align_users(context, spec, people, *dry_run).await,
+            commands::users::align_users(context, spec, people, *dry_run).await,
             Summary::Align { dry_run: *dry_run },
         ),
-        Command::Stop => (run::stop(context, spec).await, Summary::Stop),
-        Command::Start => (run::start(context, spec).await, Summary::Status { all: false }),
+        Command::Stop => (commands::power::stop(context, spec).await, Summary::Stop),
+        Command::Start => {
+            (commands::power::start(context, spec).await, Summary::Status { all: false })
+        }
         Command::Config { revision, list, into } => {
             let mut query = ConfigQuery::default();
             (query.revision, query.list, query.into) = (*revision, *list, into.clone());
-            let report = run::config(context, spec, &query).await;
+            let report = commands::config::config(context, spec, &query).await;
             match into.as_ref().filter(|_| report.outcome == Outcome::Done) {
                 Some(directory) => (
                     report,
@@ -259,7 +281,7 @@ async fn on_hosts<'g>(
                 None => (report, Summary::Config),
             }
         }
-        Command::Doctor(_) => (run::doctor(context, spec).await, Summary::Doctor),
+        Command::Doctor(_) => (commands::doctor::doctor(context, spec).await, Summary::Doctor),
         Command::Logs { nodes, service, lines, follow, bundle, .. } => {
             let mut query =
                 if bundle.is_some() { LogQuery::for_bundle() } else { LogQuery::default() };
@@ -268,7 +290,7 @@ async fn on_hosts<'g>(
             if !service.is_empty() {
                 query.services.clone_from(service);
             }
-            let mut report = run::logs(context, spec, &query).await;
+            let mut report = commands::logs::logs(context, spec, &query).await;
             match bundle.as_ref().and_then(|path| Some((path, report.logs.take()?))) {
                 Some((path, logs)) => {
                     bundle::write(path, &logs, &journal::latest_files(&spec.name))?;
@@ -290,7 +312,7 @@ async fn on_hosts<'g>(
             };
             let usual = || format!("{}-{}.tar.gz{ending}", spec.name, journal::timestamp()).into();
             let path = file.clone().unwrap_or_else(usual);
-            let report = run::backup(context, spec, &path).await;
+            let report = commands::backup::backup(context, spec, &path).await;
             let summary = if report.outcome == Outcome::Done {
                 Summary::Wrote(path, caution)
             } else {
@@ -299,21 +321,28 @@ async fn on_hosts<'g>(
             (report, summary)
         }
         Command::Restore { check: true, .. } => {
-            let report = run::check_newest_backup(context, spec).await;
+            let report = commands::restore::check::check_newest_backup(context, spec).await;
             let summary = checked(&report);
             (report, summary)
         }
         Command::Restore { file: Some(file), .. } => {
-            (run::restore(context, spec, file).await, Summary::Up(global))
+            (commands::restore::restore(context, spec, file).await, Summary::Up(global))
         }
-        Command::Restore { .. } => (run::restore_newest(context, spec).await, Summary::Up(global)),
-        Command::RotateKey => (run::rotate_key(context, spec).await, Summary::Rotated),
+        Command::Restore { .. } => {
+            (commands::restore::restore_newest(context, spec).await, Summary::Up(global))
+        }
+        Command::RotateKey => {
+            (commands::rotate_key::rotate_key(context, spec).await, Summary::Rotated)
+        }
         Command::Status { watch: true, .. } => {
             let mut screen = Screen::default();
-            (run::watch(context, spec, |report| screen.show(report)).await, Summary::Nothing)
+            (
+                commands::status::watch(context, spec, |report| screen.show(report)).await,
+                Summary::Nothing,
+            )
         }
         _ => (
-            run::status(context, spec).await,
+            commands::status::status(context, spec).await,
             Summary::Status { all: matches!(command, Command::Status { all: true, .. }) },
         ),
     })
@@ -356,17 +385,25 @@ fn exec_query(command: &Command) -> Result<Option<ExecQuery>> {
 async fn on_nodes(command: &Node, context: &Context<'_>, spec: &Spec) -> Report {
     match command {
         Node::Drain { nodes, reason } => {
-            run::drain_nodes(context, spec, &Names::all(&nodes.names), reason.as_deref()).await
+            commands::drain::drain_nodes(
+                context,
+                spec,
+                &Names::all(&nodes.names),
+                reason.as_deref(),
+            )
+            .await
         }
-        Node::Resume { nodes } => run::resume_nodes(context, spec, &Names::all(&nodes.names)).await,
+        Node::Resume { nodes } => {
+            commands::drain::resume_nodes(context, spec, &Names::all(&nodes.names)).await
+        }
         Node::Reboot { nodes, .. } => {
-            run::reboot_nodes(context, spec, &Names::all(&nodes.names)).await
+            commands::reboot::reboot_nodes(context, spec, &Names::all(&nodes.names)).await
         }
         Node::Upgrade { nodes, .. } => {
-            run::upgrade_nodes(context, spec, &Names::all(&nodes.names)).await
+            commands::upgrade::upgrade_nodes(context, spec, &Names::all(&nodes.names)).await
         }
         Node::Forget { nodes, .. } => {
-            run::forget_nodes(context, spec, &Names::all(&nodes.names)).await
+            commands::forget::forget_nodes(context, spec, &Names::all(&nodes.names)).await
         }
     }
 }

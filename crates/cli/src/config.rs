@@ -6,9 +6,10 @@ use std::{
 };
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
+    model::finding::{Code, Finding, Result},
     spec::{self, Backend, Flags, Loaded, Login, MAX_CONFIG_BYTES},
 };
+use cluster_playbook::features::reserved::is_reserved;
 
 use crate::{args::Global, output::Console};
 
@@ -25,9 +26,8 @@ pub(crate) fn load(global: &Global, backend: Option<Backend>, console: &Console)
     if let Some(text) = &text {
         console.set_source(&path, text);
     }
-    let mut flags = Flags::default();
-    flags.backend = backend;
-    flags.host_key_checking = global.host_key_checking;
+    let host_key_checking = global.host_key_checking;
+    let flags = Flags { backend, host_key_checking, is_reserved: Some(is_reserved) };
     let hosts = global.hosts.as_ref().map(|hosts| hosts.logins.as_slice()).unwrap_or_default();
     let absolute = std::path::absolute(&path).map_err(|error| unreadable(&path, &error))?;
     Ok(spec::load(text.as_deref(), absolute.parent().unwrap_or(&absolute), hosts, &flags))

@@ -4,9 +4,11 @@ use std::{error::Error, time::Duration};
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    materials::{Fetcher, MAX_FILE_BYTES},
-    spec::{HttpsUrl, Region, S3Url, SecretArn},
+    model::finding::{Code, Finding, Result},
+    spec::{
+        HttpsUrl, Region, S3Url, SecretArn,
+        inputs::materials::{Fetcher, MAX_FILE_BYTES},
+    },
 };
 use secrecy::SecretString;
 

@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, str::FromStr};
 
-use cluster_core::finding::{Code, Finding, Level, Result};
+use cluster_core::model::finding::{Code, Finding, Level, Result};
 use cluster_onprem_ssh::Stream;
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::net::TcpListener;

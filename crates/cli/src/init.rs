@@ -6,8 +6,10 @@ use std::{
 };
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    hostlist,
+    model::{
+        finding::{Code, Finding, Result},
+        hostlist,
+    },
     spec::{self, Backend, Flags},
 };
 

@@ -12,12 +12,12 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use cluster_core::{
+use cluster_core::model::{
     event::Event,
     finding::{Code, Finding, Result},
     names::ClusterName,
-    run::{Outcome, Report},
 };
+use cluster_ops::session::report::{Outcome, Report};
 use serde::{Deserialize, Serialize};
 
 use crate::old_runs;

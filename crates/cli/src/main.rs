@@ -23,7 +23,7 @@ mod web;
 use std::process::ExitCode;
 
 use clap::Parser;
-use cluster_core::{
+use cluster_core::model::{
     finding::{Code, Finding},
     hostlist::MAX_HOSTS,
 };

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::{Arg, Command, CommandFactory, ValueEnum};
-use cluster_core::{
+use cluster_core::model::{
     finding::{Code, Finding, Result},
     names::join,
 };

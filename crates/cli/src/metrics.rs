@@ -5,10 +5,15 @@
 use std::{collections::HashMap, io::Write, os::unix::fs::PermissionsExt, path::Path};
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    money::Money,
-    run::{CardStatus, NodeStatus, Report, Spending},
+    model::{
+        finding::{Code, Finding, Result},
+        money::Money,
+    },
     spec::Role,
+};
+use cluster_ops::{
+    session::report::{CardStatus, NodeStatus, Report},
+    spending::summary::Spending,
 };
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 

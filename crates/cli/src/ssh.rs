@@ -1,11 +1,11 @@
 //! `cluster ssh`.
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    run::{self, Context},
+    model::finding::{Code, Finding, Result},
     spec::Spec,
 };
 use cluster_onprem_ssh::SshConnector;
+use cluster_ops::{commands, session::context::Context};
 
 use crate::{
     forward::{self, Forward},
@@ -37,7 +37,7 @@ pub(crate) async fn run(
                 .map_err(|error| Finding::error(Code::Usage, error.to_string()))?,
         ),
     };
-    let login = run::login(context, spec, node).await?;
+    let login = commands::login::login(context, spec, node).await?;
     let on_host = |finding: Finding| finding.on(node.unwrap_or(login.host.as_str()));
     // Any questions are asked now, while the terminal still edits lines.
     context.connector.connect(&login).await.map_err(on_host)?;

@@ -7,11 +7,14 @@ use std::{
 
 use clap::Subcommand;
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    run::{Context, Outcome, steward},
+    model::finding::{Code, Finding, Result},
     spec::Spec,
 };
 use cluster_onprem_ssh::{OnController, Passwords, SshConnector};
+use cluster_ops::{
+    commands::steward,
+    session::{context::Context, report::Outcome},
+};
 
 use crate::{
     args::{Names, Nodes},

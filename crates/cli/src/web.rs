@@ -1,10 +1,15 @@
 //! `web`: the terminal's side of the page.
 
 use cluster_core::{
-    finding::Result,
-    names::ClusterName,
-    run::{Context, Outcome, Report, Viewer},
+    model::{finding::Result, names::ClusterName},
     spec::{Route, Spec},
+};
+use cluster_ops::{
+    commands::viewer::Viewer,
+    session::{
+        context::Context,
+        report::{Outcome, Report},
+    },
 };
 use cluster_web::{Addresses, Launcher, Settings};
 use secrecy::ExposeSecret;

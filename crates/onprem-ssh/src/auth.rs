@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use cluster_core::finding::{Code, Finding, Result};
+use cluster_core::model::finding::{Code, Finding, Result};
 use russh::{
     MethodKind, MethodSet,
     client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Interactive},

@@ -8,8 +8,8 @@ use std::{
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    transport::{Privilege, Shell, Transport},
+    model::finding::{Code, Finding, Result},
+    sites::transport::{Privilege, Shell, Transport},
 };
 use futures::FutureExt;
 use russh::{

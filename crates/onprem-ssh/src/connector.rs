@@ -4,9 +4,9 @@ use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::{Code, Finding, Result},
+    model::finding::{Code, Finding, Result},
+    sites::transport::{Connector, Transport},
     spec::{self, Login},
-    transport::{Connector, Transport},
 };
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::{Mutex, OnceCell, Semaphore};

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
+    model::finding::{Code, Finding, Result},
     spec::HostKeyChecking,
 };
 use russh::{

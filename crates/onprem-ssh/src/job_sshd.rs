@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cluster_core::{finding::Result, run::JobAccess};
+use cluster_core::{model::finding::Result, sites::transport::JobAccess};
 use russh::{
     client::{self, Handle},
     keys::{PrivateKeyWithHashAlg, decode_secret_key},

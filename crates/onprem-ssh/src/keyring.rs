@@ -3,9 +3,11 @@
 use std::{io::Write, os::unix::fs::DirBuilderExt, path::Path};
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    names::SshKey,
-    provider::Keyring,
+    model::{
+        finding::{Code, Finding, Result},
+        names::SshKey,
+    },
+    sites::provider::Keyring,
 };
 use russh::keys::{
     self, PrivateKey, PublicKey,

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_core::{
+use cluster_core::model::{
     finding::{Code, Finding, Result},
     names::SshKey,
 };

@@ -1,7 +1,5 @@
 //! The SSH transport, and the provider for machines that you already have.
 
-#![warn(missing_docs)]
-
 mod auth;
 mod connection;
 mod connector;

@@ -4,9 +4,9 @@ use std::{net::IpAddr, process::Stdio, sync::Arc};
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::Result,
+    model::finding::Result,
+    sites::transport::{Connector, Output, Privilege, Shell, Transport},
     spec::{Login, Route},
-    transport::{Connector, Output, Privilege, Shell, Transport},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

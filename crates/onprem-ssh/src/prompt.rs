@@ -17,7 +17,6 @@ pub trait Prompter: Send + Sync {
 
 /// Passwords that were given before the run began.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Passwords {
     /// The password for SSH.
     pub login: Option<SecretString>,

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    provider::{Inventory, Provider},
+    model::finding::{Code, Finding, Result},
+    sites::provider::{Inventory, Provider},
     spec::Spec,
 };
 

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use cluster_core::finding::{Code, Finding, Result};
+use cluster_core::model::finding::{Code, Finding, Result};
 use russh::ChannelMsg;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},

@@ -8,8 +8,10 @@ use std::{
 };
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    names::SshKey,
+    model::{
+        finding::{Code, Finding, Result},
+        names::SshKey,
+    },
     spec::{Connection, HostKeyChecking, LocalPath, Login},
 };
 use tempfile::NamedTempFile;

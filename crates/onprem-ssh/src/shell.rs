@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    transport::{Output, SHELL_READY, Shell},
+    model::finding::{Code, Finding, Result},
+    sites::transport::{Output, SHELL_READY, Shell},
 };
 use russh::{Channel, ChannelMsg, client::Msg};
 use secrecy::{ExposeSecret, SecretString};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use cluster_core::finding::{Code, Finding};
+use cluster_core::model::finding::{Code, Finding};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::{Notify, mpsc, watch},

@@ -1,10 +1,11 @@
 //! The changes that the page can make. They are made one at a time.
 
-use cluster_core::{
-    names::NodeName,
-    run::{self, Context, JobChange, JobId, Report},
-    spec::Spec,
+use cluster_core::{model::names::NodeName, spec::Spec};
+use cluster_ops::{
+    commands::{self, jobs::change::JobChange},
+    session::{context::Context, report::Report},
 };
+use cluster_playbook::slurm::JobId;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Launcher, answers::Answers, questions::Question, reply::Reply};
@@ -51,11 +52,16 @@ impl Change {
 
     async fn make(&self, context: &Context<'_>, spec: &Spec) -> Report {
         match self {
-            Self::Job(id, change) => run::change_job(context, spec, id, *change).await,
-            Self::Drain(node, reason) => {
-                run::drain_nodes(context, spec, &[node.to_string()], reason.as_deref()).await
+            Self::Job(id, change) => {
+                commands::jobs::change::change_job(context, spec, id, *change).await
             }
-            Self::Resume(node) => run::resume_nodes(context, spec, &[node.to_string()]).await,
+            Self::Drain(node, reason) => {
+                commands::drain::drain_nodes(context, spec, &[node.to_string()], reason.as_deref())
+                    .await
+            }
+            Self::Resume(node) => {
+                commands::drain::resume_nodes(context, spec, &[node.to_string()]).await
+            }
         }
     }
 }

@@ -9,9 +9,9 @@ use std::{
 
 use async_trait::async_trait;
 use cluster_core::{
-    finding::{Code, Result},
+    model::finding::{Code, Result},
+    sites::transport::{Connector, Privilege, Shell, Transport},
     spec::Login,
-    transport::{Connector, Privilege, Shell, Transport},
 };
 use tokio::time::Instant;
 

@@ -8,7 +8,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use cluster_core::finding::{Code, Finding};
+use cluster_core::model::finding::{Code, Finding};
 
 use crate::{Server, reply::Reply};
 

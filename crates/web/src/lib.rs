@@ -3,8 +3,6 @@
 //! A request only names a question. One loop for each question asks the cluster, and every tab gets
 //! that loop's last answer.
 
-#![warn(missing_docs)]
-
 mod answers;
 mod assets;
 mod changes;
@@ -19,10 +17,15 @@ use std::{net::Ipv4Addr, sync::Arc};
 
 use async_trait::async_trait;
 use cluster_core::{
-    event::{Event, Operator},
-    finding::{Code, Finding, Result},
-    run::{self, Context, Report, Viewer},
+    model::{
+        event::{Event, Operator},
+        finding::{Code, Finding, Result},
+    },
     spec::Spec,
+};
+use cluster_ops::{
+    commands::{self, viewer::Viewer},
+    session::{context::Context, report::Report},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
@@ -37,7 +40,6 @@ const WAITING_CHANGES: usize = 16;
 
 /// How the page is served.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Settings {
     /// The port on loopback. `None` for any that is free.
     pub port: Option<u16>,
@@ -46,7 +48,6 @@ pub struct Settings {
 }
 
 /// The page's addresses.
-#[non_exhaustive]
 pub struct Addresses {
     /// The port that both have.
     pub port: u16,
@@ -108,7 +109,7 @@ pub async fn serve(
     let (listener, port) = listen(settings.port.unwrap_or(0)).await?;
     // Browsers leave HTTP's own port out.
     let authority = if port == 80 { "127.0.0.1".into() } else { format!("127.0.0.1:{port}") };
-    let viewer = run::viewer(given, spec).await?;
+    let viewer = commands::viewer::viewer(given, spec).await?;
     let connector = Reconnecting::new(given.connector, viewer.is_admin);
     let mut context = Context::new(given.provider, &connector, &PageOperator);
     (context.fetcher, context.who) = (given.fetcher, given.who.clone());

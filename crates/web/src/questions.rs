@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use cluster_core::{
-    money::Month,
-    names::NodeName,
-    run::{
-        self, ConfigQuery, Context, CostGroup, CostQuery, JobId, JobStream, LogQuery, Outcome,
-        UsageGroup, UsageQuery,
-    },
+    model::{money::Month, names::NodeName},
     spec::Spec,
 };
+use cluster_ops::{
+    commands::{
+        self, config::ConfigQuery, cost::CostQuery, jobs::output::JobStream, usage::UsageQuery,
+    },
+    session::{context::Context, logs::LogQuery, report::Outcome, results::UsageGroup},
+    spending::statement::CostGroup,
+};
+use cluster_playbook::slurm::JobId;
 
 use crate::{Launcher, reply::Reply};
 
@@ -73,31 +76,33 @@ impl Question {
         launcher: &dyn Launcher,
     ) -> Reply {
         match self {
-            Self::Status => Reply::of_report(&run::status(context, spec).await),
-            Self::QueuedJobs => Reply::of(run::queued_jobs(context, spec).await),
-            Self::EndedJobs => Reply::of(run::ended_jobs(context, spec).await),
-            Self::Job(id) => Reply::of(run::job(context, spec, id).await),
-            Self::GpuUse(id) => Reply::of(run::job_gpu_use(context, spec, id).await),
+            Self::Status => Reply::of_report(&commands::status::status(context, spec).await),
+            Self::QueuedJobs => Reply::of(commands::jobs::queued_jobs(context, spec).await),
+            Self::EndedJobs => Reply::of(commands::jobs::ended_jobs(context, spec).await),
+            Self::Job(id) => Reply::of(commands::jobs::job(context, spec, id).await),
+            Self::GpuUse(id) => {
+                Reply::of(commands::jobs::gpu_use::job_gpu_use(context, spec, id).await)
+            }
             Self::Output(id, stream) => {
-                Reply::of(run::job_output(context, spec, id, *stream).await)
+                Reply::of(commands::jobs::output::job_output(context, spec, id, *stream).await)
             }
             Self::Usage(by, days) => {
                 let mut query = UsageQuery::default();
                 (query.by, query.since) = (*by, format!("{days}d").parse().ok());
-                Reply::of_report(&run::usage(context, spec, &query).await)
+                Reply::of_report(&commands::usage::usage(context, spec, &query).await)
             }
             Self::Cost(by, month) => {
                 let mut query = CostQuery::default();
                 (query.by, query.month) = (*by, *month);
-                Reply::of_report(&run::cost(context, spec, &query).await)
+                Reply::of_report(&commands::cost::cost(context, spec, &query).await)
             }
             Self::Log(node, service) => {
                 let mut query = LogQuery::default();
                 (query.nodes, query.services, query.lines) =
                     (vec![node.to_string()], vec![(*service).into()], LOG_LINES);
-                Reply::of_report(&run::logs(context, spec, &query).await)
+                Reply::of_report(&commands::logs::logs(context, spec, &query).await)
             }
-            Self::Doctor => match run::doctor(context, spec).await {
+            Self::Doctor => match commands::doctor::doctor(context, spec).await {
                 // The faults that it found are its answer.
                 report if report.outcome == Outcome::Refused => Reply::new(StatusCode::OK, &report),
                 report => Reply::of_report(&report),
@@ -110,7 +115,7 @@ impl Question {
                 }
                 // The page may be on a wall.
                 query.hides_secrets = true;
-                Reply::of_report(&run::config(context, spec, &query).await)
+                Reply::of_report(&commands::config::config(context, spec, &query).await)
             }
             Self::Runs(run) => Reply::of(launcher.runs(run.as_deref())),
         }

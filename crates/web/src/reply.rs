@@ -7,10 +7,8 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use cluster_core::{
-    finding::{Code, Finding, Policy, Result},
-    run::{Outcome, Report},
-};
+use cluster_core::model::finding::{Code, Finding, Policy, Result};
+use cluster_ops::session::report::{Outcome, Report};
 use serde::Serialize;
 
 #[derive(Clone)]

@@ -10,9 +10,10 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use cluster_core::{
-    finding::{Code, Finding},
-    run::{JobChange, JobStream, log_services},
+use cluster_core::model::finding::{Code, Finding};
+use cluster_ops::{
+    commands::jobs::{change::JobChange, output::JobStream},
+    session::logs::log_services,
 };
 use secrecy::ExposeSecret;
 use serde::Deserialize;

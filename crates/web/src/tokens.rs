@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use cluster_core::finding::{Code, Finding, Result};
+use cluster_core::model::finding::{Code, Finding, Result};
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tokio::time::Instant;

@@ -18,9 +18,9 @@ scenarios![
 /// By kind and name. `*` stands for a value that differs with each cluster.
 const TAGS: &str = include_str!("../../../crates/aws/formats/1/tags.json");
 /// From Ubuntu 24.04, with a job in the history, a held one, and a password for bob.
-const BACKUP_1: &[u8] = include_bytes!("../../../crates/core/formats/1/backup.tar.gz");
+const BACKUP_1: &[u8] = include_bytes!("../../../crates/ops/formats/1/backup.tar.gz");
 /// The same from Debian 13, made by version 0.2.0.
-const BACKUP_2: &[u8] = include_bytes!("../../../crates/core/formats/2/backup.tar.gz");
+const BACKUP_2: &[u8] = include_bytes!("../../../crates/ops/formats/2/backup.tar.gz");
 
 fn tags_of_format_1_are_recognised(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::None);

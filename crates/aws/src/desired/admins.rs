@@ -3,9 +3,11 @@
 use std::{collections::BTreeSet, path::Path};
 
 use cluster_core::{
-    finding::{Code, Finding},
-    names::{SshKey, fixed},
-    provider::{Admin, Keyring},
+    model::{
+        finding::{Code, Finding},
+        names::{SshKey, fixed},
+    },
+    sites::provider::{Admin, Keyring},
     spec::{AwsSpec, CONTROLLER_NAME, KeySource, LocalPath, Spec},
 };
 

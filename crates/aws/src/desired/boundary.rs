@@ -1,7 +1,7 @@
 //! What the permissions boundary must allow.
 
 use cluster_core::{
-    finding::{Code, Finding},
+    model::finding::{Code, Finding},
     spec::{AwsSpec, Life, Spec},
 };
 use serde_json::Value;

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_ec2::types::Image;
 use cluster_core::{
-    finding::{Code, Finding},
+    model::finding::{Code, Finding},
     spec::ImageId,
 };
 

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_ec2::types::{EbsNvmeSupport, Image, Instance, InstanceTypeInfo};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::join,
+    model::{
+        finding::{Code, Finding},
+        names::join,
+    },
     spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
 };
 

@@ -19,9 +19,11 @@ use std::{
 };
 
 use cluster_core::{
-    finding::{Code, Finding},
-    names::ClusterId,
-    provider::Keyring,
+    model::{
+        finding::{Code, Finding},
+        names::ClusterId,
+    },
+    sites::provider::Keyring,
     spec::{AwsSpec, Spec},
 };
 

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::{Instance, LocationType, RouteState, RouteTable, Subnet};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::{fixed, join},
+    model::{
+        finding::{Code, Finding},
+        names::{fixed, join},
+    },
     spec::{AwsNode, AwsSpec, CONTROLLER_NAME, Spec, SubnetId},
 };
 

@@ -4,8 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use aws_sdk_ec2::types::{Instance, Subnet};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::NodeName,
+    model::{
+        finding::{Code, Finding},
+        names::NodeName,
+    },
     spec::{AwsNode, AwsSpec, Life, Spec},
 };
 use futures::future::try_join_all;

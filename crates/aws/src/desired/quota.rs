@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_ec2::types::InstanceTypeInfo;
 use cluster_core::{
-    finding::{Code, Finding, Level},
+    model::finding::{Code, Finding, Level},
     spec::{AwsNode, AwsSpec, Life, Spec},
 };
 

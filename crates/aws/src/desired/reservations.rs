@@ -11,7 +11,7 @@ use aws_sdk_ec2::{
     types::{CapacityReservation, CapacityReservationState as State, CapacityReservationType},
 };
 use cluster_core::{
-    finding::{Code, Finding},
+    model::finding::{Code, Finding},
     spec::{AwsNode, AwsSpec, Spec},
 };
 

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use aws_sdk_ec2::types::{Image, ImageState, InstanceTypeInfo, NetworkInterface};
 use cluster_core::{
-    provider::{Hardware, Pool, PoolNetwork, Reserve},
+    model::units::Size,
+    sites::on_demand::{Hardware, Pool, PoolNetwork, Reserve},
     spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
-    units::Size,
 };
 use ipnet::{Ipv4AddrRange, Ipv4Net};
 

@@ -2,10 +2,12 @@
 
 use aws_sdk_ec2::types::{Volume, VolumeModification};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::{HostPath, NodeName, fixed},
-    provider::{DATA_DIRECTORY, moved_share},
-    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, Spec},
+    model::{
+        finding::{Code, Finding},
+        names::{HostPath, NodeName, fixed},
+    },
+    sites::provider::moved_share,
+    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, Spec, instance::DATA_DIRECTORY},
 };
 
 use super::{Place, place::not_in_account};

@@ -2,8 +2,10 @@
 
 use aws_sdk_iam::types::{Policy, PolicyScopeType};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::ClusterName,
+    model::{
+        finding::{Code, Finding},
+        names::ClusterName,
+    },
     spec::AwsSpec,
 };
 use indexmap::IndexSet;

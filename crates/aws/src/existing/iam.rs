@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Display};
 
 use aws_sdk_iam::types::InstanceProfile;
-use cluster_core::{names::ClusterName, spec::AwsNode};
+use cluster_core::{model::names::ClusterName, spec::AwsNode};
 use percent_encoding::percent_decode_str;
 
 use crate::{

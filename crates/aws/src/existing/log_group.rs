@@ -1,7 +1,7 @@
 //! The log group that has the cluster's name.
 
 use aws_sdk_cloudwatchlogs::types::LogGroup;
-use cluster_core::names::ClusterName;
+use cluster_core::model::names::ClusterName;
 
 use crate::{
     api::{Api, call, pages},

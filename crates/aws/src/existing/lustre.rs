@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types::NetworkInterface;
 use aws_sdk_fsx::types::{FileSystem, FileSystemLifecycle, Filter, FilterName};
 use cluster_core::{
-    names::{ClusterName, HostPath},
+    model::names::{ClusterName, HostPath},
     spec::{self, LustreLocation, S3Link, Spec},
 };
 

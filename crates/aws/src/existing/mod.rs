@@ -18,7 +18,7 @@ use aws_sdk_efs::types::{
 };
 use aws_sdk_iam::types::InstanceProfile;
 use cluster_core::{
-    names::{ClusterId, ClusterName, NodeName, fixed},
+    model::names::{ClusterId, ClusterName, NodeName, fixed},
     spec::{Backing, CONTROLLER_NAME, Ebs, Efs, GATEWAY_NAME, Spec},
 };
 use futures::future::try_join_all;
@@ -342,8 +342,8 @@ impl Existing {
 pub(crate) fn describe_volume(volume: &Volume) -> String {
     let purpose = match volume.tag(tags::SHARE).unwrap_or_default() {
         // No controller's is so small.
-        cluster_core::provider::DATA_DIRECTORY if volume.size() == Some(1) => "the ledger",
-        cluster_core::provider::DATA_DIRECTORY => "homes, plain shares and Slurm's state",
+        cluster_core::spec::instance::DATA_DIRECTORY if volume.size() == Some(1) => "the ledger",
+        cluster_core::spec::instance::DATA_DIRECTORY => "homes, plain shares and Slurm's state",
         path => path,
     };
     format!("the {} GiB volume {} with {purpose}", volume.size().unwrap_or(0), volume.id())

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use cluster_core::{
-    names::ClusterName,
+    model::names::ClusterName,
     spec::{AwsSpec, Region, Spec},
 };
 use serde_json::{Value, json};

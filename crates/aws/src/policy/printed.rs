@@ -1,8 +1,10 @@
 //! `cluster iam-policy`. It asks AWS only about the profiles and policies that the config names.
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    names::join,
+    model::{
+        finding::{Code, Finding, Result},
+        names::join,
+    },
     spec::{AwsSpec, Spec},
 };
 use indexmap::IndexSet;

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use aws_sdk_ec2::{Client, types::Volume};
 use cluster_core::{
-    finding::{Code, Finding},
-    money::{Money, Month},
-    names::ClusterName,
-    provider::{DATA_DIRECTORY, SpentElsewhere},
-    spec::Region,
+    model::{
+        finding::{Code, Finding},
+        money::{Money, Month},
+        names::ClusterName,
+    },
+    sites::provider::SpentElsewhere,
+    spec::{Region, instance::DATA_DIRECTORY},
 };
 use futures::future::join_all;
 

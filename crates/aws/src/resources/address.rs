@@ -1,7 +1,7 @@
 //! The Elastic IP of the controller or the gateway.
 
 use aws_sdk_ec2::types::{Address, DomainType, InstanceStateName, ResourceType};
-use cluster_core::run::{Action, Change};
+use cluster_core::model::change::{Action, Change};
 
 use super::{Build, Removal};
 use crate::{api::order, error::Result, existing::state, tags::Tagged};

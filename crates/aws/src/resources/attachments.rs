@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::Instance;
 use cluster_core::{
-    names::join,
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        names::join,
+    },
     spec::AwsNode,
 };
 

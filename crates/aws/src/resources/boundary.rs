@@ -1,9 +1,9 @@
 //! The permissions boundary of the cluster's roles. An operator's own policy can't change it.
 
 use aws_sdk_iam::types::PolicyVersion;
-use cluster_core::{
+use cluster_core::model::{
+    change::Action,
     finding::{Code, Finding},
-    run::Action,
 };
 use serde_json::Value;
 

@@ -5,9 +5,9 @@ use aws_sdk_ec2::types::{
     CreditSpecificationRequest, InstanceCreditSpecificationRequest, InstanceStateName as State,
     InstanceType,
 };
-use cluster_core::{
+use cluster_core::model::{
+    change::{Action, Change},
     finding::{Code, Finding},
-    run::{Action, Change},
 };
 
 use super::Build;

@@ -7,10 +7,12 @@ use aws_sdk_efs::types::{
     TransitionToPrimaryStorageClassRules,
 };
 use cluster_core::{
-    finding::{Code, Finding},
-    names::{HostPath, join},
-    provider::Data,
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        names::{HostPath, join},
+    },
+    sites::provider::Data,
     spec::{Backing, Days, Efs, NfsLocation},
 };
 

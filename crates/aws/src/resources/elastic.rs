@@ -7,8 +7,11 @@ use std::{
 
 use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use cluster_core::{
-    finding::{Code, Finding},
-    run::{Action, Change, steward::RUN_DIRECTORY},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+    },
+    sites::on_demand::RUN_DIRECTORY,
     spec::{AwsNode, Life},
 };
 

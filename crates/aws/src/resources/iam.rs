@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{IamInstanceProfileSpecification, Instance};
 use cluster_core::{
-    run::Action,
+    model::change::Action,
     spec::{AwsNode, Life},
 };
 

@@ -2,9 +2,11 @@
 
 use aws_sdk_ec2::types::{DeleteSnapshotReturnCode, ImageState, ResourceType, SnapshotReturnCodes};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::join,
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        names::join,
+    },
     spec::AwsNode,
 };
 

@@ -2,8 +2,10 @@
 
 use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use cluster_core::{
-    names::NodeName,
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        names::NodeName,
+    },
     spec::AwsNode,
 };
 use futures::{FutureExt, StreamExt, stream};
@@ -91,7 +93,7 @@ pub(super) fn allow_no_capacity(work: &Work, node: &NodeName, result: Result<()>
 }
 
 pub(super) fn give_up(work: &Work, node: &NodeName, error: Error) -> Result<()> {
-    let finding = cluster_core::finding::Finding::from(error).on(node);
+    let finding = cluster_core::model::finding::Finding::from(error).on(node);
     if FIRST_NAMES.contains(&node.as_str()) {
         return Err(finding.into());
     }

@@ -1,7 +1,7 @@
 //! The key pair: the first thing made and the last removed.
 
 use aws_sdk_ec2::{primitives::Blob, types::ResourceType};
-use cluster_core::run::Action;
+use cluster_core::model::change::Action;
 
 use super::{Build, Removal};
 use crate::{api::order, desired::identity_file, error::Result, existing::Existing, tags::Tagged};

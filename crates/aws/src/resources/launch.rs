@@ -12,9 +12,11 @@ use aws_sdk_ec2::{
 };
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::{NodeName, join},
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        names::{NodeName, join},
+    },
     spec::{AwsNode, CapacityReservation, Life},
 };
 

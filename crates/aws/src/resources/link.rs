@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, IpPermission, IpRange, ResourceType, RouteTable};
 use cluster_core::{
-    run::{Action, Change},
+    model::change::{Action, Change},
     spec::GATEWAY_NAME,
 };
 use futures::FutureExt;

@@ -3,7 +3,10 @@
 use std::time::SystemTime;
 
 use aws_sdk_cloudwatchlogs::types::InputLogEvent;
-use cluster_core::{names::ClusterName, provider::Data, run::Action};
+use cluster_core::{
+    model::{change::Action, names::ClusterName},
+    sites::provider::Data,
+};
 
 use super::{Build, Removal};
 use crate::{

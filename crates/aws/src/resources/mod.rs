@@ -27,9 +27,11 @@ mod volume;
 use std::collections::HashSet;
 
 use cluster_core::{
-    names::{ClusterName, join},
-    provider::{Data, Keyring},
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        names::{ClusterName, join},
+    },
+    sites::provider::{Data, Keyring},
     spec::{AwsSpec, CONTROLLER_NAME, GATEWAY_NAME, Life, Spec},
 };
 use futures::FutureExt;
@@ -154,7 +156,7 @@ impl<'a> Build<'a> {
         Tags::new(&self.spec.name, &self.cluster_id(), self.aws, label)
     }
 
-    fn cluster_id(&self) -> cluster_core::names::ClusterId {
+    fn cluster_id(&self) -> cluster_core::model::names::ClusterId {
         self.existing.cluster_id().unwrap_or_else(|| self.desired.id.clone())
     }
 

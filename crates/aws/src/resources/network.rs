@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use aws_sdk_ec2::types::{InternetGateway, ResourceType, Subnet, Vpc};
 use cluster_core::{
-    run::{Action, Change},
+    model::change::{Action, Change},
     spec::AwsSpec,
 };
 use futures::FutureExt;

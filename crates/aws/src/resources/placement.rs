@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::{PlacementStrategy, ResourceType};
-use cluster_core::{run::Action, spec::AwsNode};
+use cluster_core::{model::change::Action, spec::AwsNode};
 
 use super::{Build, Removal};
 use crate::{api::order, desired::Place, error::Result};

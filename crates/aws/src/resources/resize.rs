@@ -2,9 +2,11 @@
 
 use aws_sdk_ec2::types::{AttributeValue, Instance, InstanceStateName as State};
 use cluster_core::{
-    finding::Finding,
-    names::join,
-    run::{Action, Change, Impact},
+    model::{
+        change::{Action, Change, Impact},
+        finding::Finding,
+        names::join,
+    },
     spec::AwsNode,
 };
 

@@ -4,7 +4,7 @@ use aws_sdk_ec2::types::{
     IpPermission, IpRange, PrefixListId, ResourceType, SecurityGroup, UserIdGroupPair,
 };
 use cluster_core::{
-    run::{Action, Change},
+    model::change::{Action, Change},
     spec::SshSource,
 };
 

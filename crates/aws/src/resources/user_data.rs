@@ -1,9 +1,11 @@
 //! What cloud-init does at an instance's first boot.
 
 use cluster_core::{
-    money::seconds_since_1970,
-    names::{SshKey, join},
-    provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
+    model::{
+        money::seconds_since_1970,
+        names::{SshKey, join},
+    },
+    sites::provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
     spec::{AwsNode, Life, Spec},
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -13,7 +15,7 @@ use crate::desired::USER;
 
 /// The uid and gid of the admin's account. The usual 1000 is that of someone in the lab, whose jobs would then run as this admin.
 const ID_BESIDE_A_LAB: u32 = 64_031;
-const MOVE_ADMIN: &str = include_str!("../../../core/shell/move-admin.sh");
+const MOVE_ADMIN: &str = include_str!("move-admin.sh");
 /// Without it, a mount whose server is gone holds a shutdown up for 30 minutes.
 const QUICK_POWEROFF: &str = "[Unit]\nJobTimeoutSec=3min\nJobTimeoutAction=poweroff-immediate\n";
 

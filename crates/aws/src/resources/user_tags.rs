@@ -1,6 +1,6 @@
 //! Brings `aws.tags` onto what exists already.
 
-use cluster_core::run::Action;
+use cluster_core::model::change::Action;
 
 use super::Build;
 use crate::{

@@ -4,10 +4,13 @@ use aws_sdk_ec2::types::{
     Instance, InstanceStateName, ResourceType, Volume, VolumeAttachmentState, VolumeState,
 };
 use cluster_core::{
-    finding::{Code, Finding},
-    names::join,
-    provider::{DATA_DIRECTORY, Data},
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        names::join,
+    },
+    sites::provider::Data,
+    spec::instance::DATA_DIRECTORY,
 };
 
 use super::{Build, Removal, token};

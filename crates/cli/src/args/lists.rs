@@ -1,6 +1,6 @@
 //! Lists of nodes and of hosts, with their ranges.
 
-use cluster_core::{hostlist, spec::Login};
+use cluster_core::{model::hostlist, spec::Login};
 
 /// One argument's nodes.
 #[derive(Clone)]

@@ -8,10 +8,16 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
 use cluster_core::{
-    finding::{Code, Level, Policy},
-    money::{Money, Month},
-    run::{CostGroup, Moment, Options, UsageGroup, log_services},
+    model::{
+        finding::{Code, Level, Policy},
+        moment::Moment,
+        money::{Money, Month},
+    },
     spec::{AccountName, Recipient, Region},
+};
+use cluster_ops::{
+    session::{context::Options, logs::log_services, results::UsageGroup},
+    spending::statement::CostGroup,
 };
 
 pub(crate) use self::{global::Global, lists::Names};

@@ -2,11 +2,8 @@
 
 use std::cmp::Reverse;
 
-use cluster_core::{
-    hostlist,
-    names::join,
-    run::{CardStatus, NodeStatus},
-};
+use cluster_core::model::{hostlist, names::join};
+use cluster_ops::session::report::{CardStatus, NodeStatus};
 use indexmap::IndexMap;
 
 use super::{

@@ -1,8 +1,8 @@
 //! A list of changes as text.
 
-use cluster_core::{
+use cluster_core::model::{
+    change::{Action, Change, Impact},
     hostlist,
-    run::{Action, Change, Impact},
 };
 use console::style;
 use indexmap::IndexMap;

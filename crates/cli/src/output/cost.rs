@@ -1,8 +1,13 @@
 //! Costs as text: the forecast of `plan` and `up`, the statement of `cost`, and the line of `status`.
 
-use cluster_core::{
-    money::Money,
-    run::{Cost, CostGroup, CostKind, CostRow, Forecast, GroupCost, Report, Spending, Statement},
+use cluster_core::model::money::Money;
+use cluster_ops::{
+    session::report::{Cost, Report},
+    spending::{
+        forecast::{Forecast, GroupCost},
+        statement::{CostGroup, CostKind, CostRow, Statement},
+        summary::Spending,
+    },
 };
 
 use super::{

@@ -1,6 +1,7 @@
 //! The result of `exec`: nodes that did the same are shown once.
 
-use cluster_core::{hostlist, names::join, run::CommandResult};
+use cluster_core::model::{hostlist, names::join};
+use cluster_ops::session::results::CommandResult;
 use console::style;
 use indexmap::IndexMap;
 

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use cluster_core::{
-    finding::{Finding, Level, Position},
-    run::ConfigFile,
+    model::finding::{Finding, Level, Position},
     spec::mask_url_paths,
 };
+use cluster_ops::store::record::ConfigFile;
 use console::{Style, measure_text_width};
 
 use super::printable;

@@ -15,7 +15,6 @@ mod timeline;
 mod usage;
 mod watch;
 
-use clap::error::{ContextKind, ErrorKind};
 use std::{
     ffi::OsString,
     io::{IsTerminal, Write, stderr},
@@ -25,11 +24,18 @@ use std::{
 };
 
 use async_trait::async_trait;
+use clap::error::{ContextKind, ErrorKind};
 use cluster_core::{
-    event::{Event, Log, Operator},
-    finding::{Code, Finding, Level, Policy, Result},
-    run::{ConfigFile, Loss, Outcome, Report},
+    model::{
+        event::{Event, Log, Operator},
+        finding::{Code, Finding, Level, Policy, Result},
+        loss::Loss,
+    },
     spec::Imported,
+};
+use cluster_ops::{
+    session::report::{Outcome, Report},
+    store::record::ConfigFile,
 };
 
 use self::{finding::Source, progress::Progress, stdout::print_result};

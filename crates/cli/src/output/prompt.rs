@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stderr, stdin};
 
 use async_trait::async_trait;
-use cluster_core::finding::{Code, Finding, Result};
+use cluster_core::model::finding::{Code, Finding, Result};
 use cluster_onprem_ssh::Prompter;
 use rustix::termios::{self, OptionalActions, Termios};
 use secrecy::SecretString;

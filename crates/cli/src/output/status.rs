@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use cluster_core::{
-    hostlist,
-    names::join,
-    run::{JobStatus, NodeStatus, Report, Reservation},
+    model::{hostlist, names::join},
     spec::Role,
 };
+use cluster_ops::session::report::{NodeStatus, Report};
+use cluster_playbook::slurm::{JobStatus, Reservation};
 use console::{Term, truncate_str};
 use indexmap::IndexMap;
 

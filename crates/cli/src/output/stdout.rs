@@ -5,7 +5,7 @@ use std::{
     sync::OnceLock,
 };
 
-use cluster_core::finding::{Code, Finding};
+use cluster_core::model::finding::{Code, Finding};
 
 use super::finding;
 

@@ -3,10 +3,10 @@
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use cluster_core::{
+use cluster_core::model::{
     event::{Event, Operator},
     finding::{Code, Finding, Result},
-    run::blot_secrets,
+    redaction::blot_secrets,
 };
 
 use super::{print_result, printable};

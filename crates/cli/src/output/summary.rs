@@ -3,17 +3,15 @@
 use std::path::PathBuf;
 
 use cluster_core::{
-    event::Log,
-    finding::Code,
-    hostlist,
-    names::join,
-    provider::Listing,
-    run::{
-        Change, Loss, Mismatch, NodeStatus, Outcome, Report, RevisionStatus, ShareStatus,
-        UsageGroup,
-    },
+    model::{change::Change, event::Log, finding::Code, hostlist, loss::Loss, names::join},
+    sites::provider::Listing,
     spec::{Backend, Role, Spec},
 };
+use cluster_ops::session::{
+    report::{NodeStatus, Outcome, Report, RevisionStatus, ShareStatus},
+    results::UsageGroup,
+};
+use cluster_playbook::cluster::people::Mismatch;
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 

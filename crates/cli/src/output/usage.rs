@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cluster_core::run::{Period, UsageGroup, UsageRow};
+use cluster_ops::session::results::{Period, UsageGroup, UsageRow};
 use regex_lite::Regex;
 
 use super::{printable, summary::columns};

@@ -2,11 +2,9 @@
 
 use std::io::{IsTerminal, stdout};
 
-use cluster_core::{
-    names::join,
-    run::{CardStatus, JobStatus, NodeStatus, Report},
-    spec::Role,
-};
+use cluster_core::{model::names::join, spec::Role};
+use cluster_ops::session::report::{CardStatus, NodeStatus, Report};
+use cluster_playbook::slurm::JobStatus;
 use console::{Style, Term, measure_text_width, pad_str, style, truncate_str};
 use indexmap::IndexMap;
 

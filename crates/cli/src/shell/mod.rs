@@ -8,14 +8,19 @@ mod work;
 use std::time::Duration;
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    names::{GpuType, PartitionName, join},
-    run::{Context, JobService, ShellJob, ShellRequest, ShellState},
+    model::{
+        finding::{Code, Finding, Result},
+        names::{GpuType, PartitionName, join},
+        units::{Size, TimeLimit},
+    },
+    sites::transport::Connector,
     spec::Spec,
-    transport::Connector,
-    units::{Size, TimeLimit},
 };
 use cluster_onprem_ssh::OnController;
+use cluster_ops::{
+    commands::shell::{JobService, ShellJob, ShellRequest, ShellState},
+    session::context::Context,
+};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::Instant,

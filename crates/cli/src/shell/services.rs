@@ -1,11 +1,12 @@
 //! `shell --jupyter` and `shell --code`: a port of this machine that leads into the job.
 
 use cluster_core::{
-    finding::{Code, Finding, Result},
-    run::{JobAccess, JobService, ShellState},
+    model::finding::{Code, Finding, Result},
+    sites::transport::JobAccess,
     spec::Route,
 };
 use cluster_onprem_ssh::JobSshd;
+use cluster_ops::commands::shell::{JobService, ShellState};
 use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::net::TcpListener;

@@ -7,9 +7,11 @@ use std::{
 };
 
 use cluster_core::{
-    event::Operator,
-    finding::{Code, Finding, Result},
-    run::JobAccess,
+    model::{
+        event::Operator,
+        finding::{Code, Finding, Result},
+    },
+    sites::transport::JobAccess,
 };
 use secrecy::ExposeSecret;
 

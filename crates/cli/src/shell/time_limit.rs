@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use cluster_core::run::ShellState;
+use cluster_ops::commands::shell::ShellState;
 
 use super::Visit;
 

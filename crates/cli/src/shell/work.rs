@@ -2,11 +2,9 @@
 
 use std::io::IsTerminal;
 
-use cluster_core::{
-    finding::{Code, Finding, Result},
-    run::ShellState,
-};
+use cluster_core::model::finding::{Code, Finding, Result};
 use cluster_onprem_ssh::{Transfer, print};
+use cluster_ops::commands::shell::ShellState;
 
 use super::{INTERRUPTED, Visit, interruption};
 use crate::terminal;

@@ -4,7 +4,6 @@ use serde::Serialize;
 
 /// One line of what `plan` and `up` report.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-#[non_exhaustive]
 pub struct Change {
     /// A node's name, a share's path or the cluster's name.
     pub target: String,
@@ -25,7 +24,6 @@ pub struct Change {
 /// What a change means for running jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Impact {
     /// Nothing restarts.
     #[default]
@@ -39,7 +37,6 @@ pub enum Impact {
 /// The verb of a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Action {
     /// Makes something that is not there.
     Create,

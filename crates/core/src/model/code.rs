@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize, de::IntoDeserializer};
 /// The stable name of a kind of finding. docs/findings.md explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Code {
     // The command line and the file.
     /// A wrong flag, argument or node name.

@@ -10,7 +10,6 @@ use super::{
 
 /// Something that a run tells as it happens.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Event {
     /// A host began something, described as in "installing packages".
     Working {
@@ -39,11 +38,10 @@ pub enum Event {
 
 /// The text of one log of one node, with known secrets taken out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Log {
     /// The node's name.
     pub node: String,
-    /// Which log it is: one of [`crate::run::log_services`].
+    /// Which log it is: one of [`cluster_ops::run::log_services`].
     pub service: String,
     /// Its lines.
     pub text: String,

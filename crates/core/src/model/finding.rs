@@ -15,7 +15,6 @@ pub type Result<T> = std::result::Result<T, Finding>;
 
 /// An error, a warning or a note for the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Finding {
     /// How serious it is.
     pub level: Level,
@@ -130,7 +129,7 @@ impl Finding {
     }
 }
 
-pub(crate) fn bad_answer(what: &str, answer: &str) -> Finding {
+pub fn bad_answer(what: &str, answer: &str) -> Finding {
     Finding::error(Code::BadAnswer, format!("the host's {what} can't be read")).log(answer)
 }
 

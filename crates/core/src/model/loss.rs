@@ -8,7 +8,6 @@ use super::names::join;
 
 /// One thing that a command takes away. `plan`, the question and the summary all show the same list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Loss {
     /// What sort of thing is lost.
     pub kind: LossKind,
@@ -24,7 +23,6 @@ pub struct Loss {
 /// The sorts of thing that can be lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum LossKind {
     /// Jobs that run or wait.
     Jobs,
@@ -48,31 +46,31 @@ pub enum LossKind {
 
 impl Loss {
     /// A loss that a script may bring about unasked.
-    pub(crate) fn routine(kind: LossKind, message: impl Into<String>) -> Self {
+    pub fn routine(kind: LossKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), needs_yes: false, covers: BTreeSet::new() }
     }
 
     /// A loss that someone must agree to.
-    pub(crate) fn serious(kind: LossKind, message: impl Into<String>) -> Self {
+    pub fn serious(kind: LossKind, message: impl Into<String>) -> Self {
         Self { needs_yes: true, ..Self::routine(kind, message) }
     }
 
     /// A loss that is serious if `needs_yes`.
-    pub(crate) fn new(kind: LossKind, message: impl Into<String>, needs_yes: bool) -> Self {
+    pub fn new(kind: LossKind, message: impl Into<String>, needs_yes: bool) -> Self {
         Self { needs_yes, ..Self::routine(kind, message) }
     }
 
     /// Each of `things` is a name such as `job 12`.
-    pub(crate) fn covering(self, things: impl IntoIterator<Item = String>) -> Self {
+    pub fn covering(self, things: impl IntoIterator<Item = String>) -> Self {
         Self { covers: things.into_iter().collect(), ..self }
     }
 
-    pub(crate) fn covers(&self, thing: &str) -> bool {
+    pub fn covers(&self, thing: &str) -> bool {
         self.covers.contains(thing)
     }
 
     /// Whether whoever has agreed to `listed` has agreed to this.
-    pub(crate) fn is_among(&self, listed: &[Self]) -> bool {
+    pub fn is_among(&self, listed: &[Self]) -> bool {
         match self.covers.is_empty() {
             true => listed.iter().any(|it| it.message == self.message),
             false => self.covers.iter().all(|thing| listed.iter().any(|it| it.covers(thing))),

@@ -21,14 +21,14 @@ pub struct Moment(String);
 
 /// The first instant of what was named, and the first one after it.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Bounds {
-    pub(crate) start: Instant,
-    pub(crate) end: Instant,
+pub struct Bounds {
+    pub start: Instant,
+    pub end: Instant,
 }
 
 /// A point in time that only the cluster can turn into seconds, since it has the clock and the time zone.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Instant {
+pub enum Instant {
     /// Seconds since 1970.
     Exact(i64),
     SecondsAgo(i64),
@@ -37,7 +37,7 @@ pub(crate) enum Instant {
 }
 
 impl Instant {
-    pub(crate) fn days_before(self, days: i64) -> Self {
+    pub fn days_before(self, days: i64) -> Self {
         match self {
             Self::Exact(seconds) => Self::Exact(seconds - days * 86_400),
             Self::SecondsAgo(seconds) => Self::SecondsAgo(seconds + days * 86_400),
@@ -69,7 +69,7 @@ impl FromStr for Moment {
 }
 
 impl Moment {
-    pub(crate) fn bounds(&self, today: Date) -> Result<Bounds, String> {
+    pub fn bounds(&self, today: Date) -> Result<Bounds, String> {
         let instant = |at: Instant| Ok(Bounds { start: at, end: at });
         if let Ok(exact) = self.0.parse::<jiff::Timestamp>() {
             return instant(Instant::Exact(exact.as_second()));

@@ -58,7 +58,7 @@ impl Money {
     }
 
     /// `self * part / whole`, rounded towards zero.
-    pub(crate) fn scaled(self, part: u64, whole: u64) -> Self {
+    pub fn scaled(self, part: u64, whole: u64) -> Self {
         let exact = i128::from(self.0) * i128::from(part) / i128::from(whole.max(1));
         Self(exact.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
     }
@@ -87,7 +87,7 @@ impl Money {
     }
 
     /// Writes the amount in dollars, as reports have it.
-    pub(crate) fn in_report<S: Serializer>(
+    pub fn in_report<S: Serializer>(
         amount: &(impl Into<Option<Self>> + Copy),
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
@@ -95,7 +95,7 @@ impl Money {
     }
 
     /// The exact amount in dollars, as a config has it.
-    pub(crate) fn in_config(self) -> serde_json::Value {
+    pub fn in_config(self) -> serde_json::Value {
         match self.0 % MILLION {
             0 => (self.0 / MILLION).into(),
             _ => self.written(6).trim_start_matches('$').trim_end_matches('0').into(),
@@ -186,21 +186,21 @@ impl Rate {
         self.hourly.scaled(USUAL_MONTH_HOURS, 1) + self.monthly
     }
 
-    pub(crate) fn per_longest_month(self) -> Money {
+    pub fn per_longest_month(self) -> Money {
         self.hourly.scaled(LONGEST_MONTH_HOURS, 1) + self.monthly
     }
 
-    pub(crate) fn times(self, count: u64) -> Self {
+    pub fn times(self, count: u64) -> Self {
         Self { hourly: self.hourly.scaled(count, 1), monthly: self.monthly.scaled(count, 1) }
     }
 
     /// A rate that is below neither of the two.
-    pub(crate) fn at_least(self, other: Self) -> Self {
+    pub fn at_least(self, other: Self) -> Self {
         Self { hourly: self.hourly.max(other.hourly), monthly: self.monthly.max(other.monthly) }
     }
 
     /// The cost of the part of `time` that is in `month`. The costs of adjoining times add up exactly.
-    pub(crate) fn cost(self, month: Month, time: Range<u64>) -> Money {
+    pub fn cost(self, month: Month, time: Range<u64>) -> Money {
         let until = |at: u64| {
             let seconds = at.clamp(month.start, month.end) - month.start;
             self.hourly.scaled(seconds, 3600)
@@ -241,16 +241,16 @@ impl Month {
         Self::of(seconds_since_1970())
     }
 
-    pub(crate) fn seconds(self) -> Range<u64> {
+    pub fn seconds(self) -> Range<u64> {
         self.start..self.end
     }
 
-    pub(crate) fn next(self) -> Self {
+    pub fn next(self) -> Self {
         Self::of(self.end)
     }
 
     /// The months that `time` has a part in, and at least the one that it begins in.
-    pub(crate) fn all_in(time: &Range<u64>) -> impl Iterator<Item = Self> + use<> {
+    pub fn all_in(time: &Range<u64>) -> impl Iterator<Item = Self> + use<> {
         let end = time.end.min(Self::LAST);
         std::iter::successors(Some(Self::of(time.start)), move |it| {
             (it.end < end).then(|| it.next())
@@ -259,7 +259,7 @@ impl Month {
 }
 
 /// The day of a moment, by UTC.
-pub(crate) fn date_of(moment: u64) -> Date {
+pub fn date_of(moment: u64) -> Date {
     let moment = Timestamp::from_second(moment.min(Month::LAST) as i64).unwrap_or_default();
     TimeZone::UTC.to_datetime(moment).date()
 }

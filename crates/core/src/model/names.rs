@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 /// Defines a string type whose every value passed `$valid`.
+#[macro_export]
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $rule:literal, $valid:expr) => {
         #[doc = concat!("Text that is ", $rule, ".")]
@@ -50,10 +51,10 @@ macro_rules! checked_text {
         }
     };
 }
-pub(crate) use checked_text;
+pub use checked_text;
 
 /// A letter or digit, then letters, digits and `others`.
-pub(crate) fn is_word(text: &str, max_length: usize, others: &str) -> bool {
+pub fn is_word(text: &str, max_length: usize, others: &str) -> bool {
     text.len() <= max_length
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
@@ -66,7 +67,7 @@ fn is_word_of_any_script(text: &str, max_length: usize, others: &str) -> bool {
 }
 
 /// A name of a user or a group. A machine's account in a Windows domain ends in `$`.
-pub(crate) fn is_account_name(text: &str, others: &str) -> bool {
+pub fn is_account_name(text: &str, others: &str) -> bool {
     let text = text.strip_suffix('$').unwrap_or(text);
     text.len() <= 128 && is_word_of_any_script(text.trim_start_matches('_'), 128, others)
 }
@@ -193,7 +194,7 @@ impl ClusterId {
 
 impl HostPath {
     /// Whether it is `directory`, or lies in it.
-    pub(crate) fn is_in(&self, directory: impl AsRef<str>) -> bool {
+    pub fn is_in(&self, directory: impl AsRef<str>) -> bool {
         std::path::Path::new(&self.0).starts_with(directory.as_ref())
     }
 }
@@ -210,7 +211,7 @@ impl SshKey {
 
 impl FileSystemUuid {
     /// Known before the disk is formatted, so that one plan can both format and mount it.
-    pub(crate) fn derived(cluster: &ClusterId, disk: &DiskSerial) -> Self {
+    pub fn derived(cluster: &ClusterId, disk: &DiskSerial) -> Self {
         let hex = crate::model::secret::digest(format!("{cluster}{disk}"));
         Self(join([0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]), "-"))
     }

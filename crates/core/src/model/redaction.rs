@@ -36,7 +36,7 @@ pub fn blot_config(text: &str) -> String {
 }
 
 /// Takes all of them out of a config in its stored form, since nothing tells which are secret.
-pub(crate) fn blot_hook_arguments(config: &mut Value) {
+pub fn blot_hook_arguments(config: &mut Value) {
     let phases = config.get_mut("hooks").and_then(Value::as_object_mut).into_iter().flatten();
     let hooks = phases.filter_map(|(_, hooks)| hooks.as_array_mut()).flatten();
     let arguments = hooks.filter_map(|hook| hook.get_mut("args")?.as_array_mut()).flatten();

@@ -10,36 +10,26 @@ use super::{
 
 /// What the nodes call the directory on the controller. Its certificate is for this name alone, so
 /// it outlasts a new address or host name.
-pub(crate) const DIRECTORY_HOST: &str = "cluster-directory.internal";
+pub const DIRECTORY_HOST: &str = "cluster-directory.internal";
 
 /// How the playbook refers to a secret that the controller keeps, without holding it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum SecretName {
+pub enum SecretName {
     MungeKey,
     /// With its certificate.
     DirectoryKey,
 }
 
-/// The same, for one that the operator supplies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum PasswordName {
-    Database,
-    Directory,
-    Mail,
-    Webhook,
-    Heartbeat,
-}
-
 impl SecretName {
     /// Where the controller keeps it.
-    pub(crate) fn path(self) -> HostPath {
+    pub fn path(self) -> HostPath {
         fixed(match self {
             Self::MungeKey => "/etc/munge/munge.key",
             Self::DirectoryKey => "/etc/ldap/cluster-key.pem",
         })
     }
 
-    pub(crate) fn generate(self) -> Result<Secret> {
+    pub fn generate(self) -> Result<Secret> {
         match self {
             Self::MungeKey => random::<128>().map(Secret::new),
             Self::DirectoryKey => directory_key().map_err(|error| {
@@ -58,19 +48,19 @@ fn directory_key() -> std::result::Result<Secret, rcgen::Error> {
     Ok(Secret::new(key.serialize_pem() + &wishes.self_signed(&key)?.pem()))
 }
 
-pub(crate) struct Secret(SecretSlice<u8>);
+pub struct Secret(SecretSlice<u8>);
 
 impl Secret {
-    pub(crate) fn new(bytes: impl Into<Vec<u8>>) -> Self {
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         Self(bytes.into().into())
     }
 
-    pub(crate) fn expose(&self) -> &[u8] {
+    pub fn expose(&self) -> &[u8] {
         self.0.expose_secret()
     }
 }
 
-pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| {
         Finding::error(
@@ -82,6 +72,6 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
 }
 
 /// What `sha256sum` prints.
-pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A major release: year and month.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Version(pub(crate) u8, pub(crate) u8);
+pub struct Version(pub u8, pub u8);
 
 /// Each release with the oldest one that its controller talks to.
 const OLDEST_PEER: [(Version, Version); 7] = [
@@ -21,7 +21,7 @@ const OLDEST_PEER: [(Version, Version); 7] = [
 
 impl Version {
     /// Finds it in the output of `slurmd -V` or in a package version.
-    pub(crate) fn find(text: &str) -> Option<Self> {
+    pub fn find(text: &str) -> Option<Self> {
         text.split([' ', ':']).find_map(|word| {
             let mut parts = word.split('.');
             Some(Self(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
@@ -29,7 +29,7 @@ impl Version {
     }
 
     /// Whether a controller of this release works with a node of `other`.
-    pub(crate) fn accepts(self, other: Self) -> bool {
+    pub fn accepts(self, other: Self) -> bool {
         let oldest = OLDEST_PEER.iter().find(|(release, _)| *release == self);
         (oldest.map_or(self, |(_, oldest)| *oldest)..=self).contains(&other)
     }

@@ -16,7 +16,6 @@ use crate::{
 
 /// One thing that costs money for as long as it exists.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Charge {
     /// What it is, as in "root disks".
     pub what: String,
@@ -30,7 +29,6 @@ pub struct Charge {
 
 /// For how long something is billed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Billed {
     /// It is a machine, and so on the cloud's [`Bill`] while it runs.
     AsMachine,
@@ -44,7 +42,6 @@ pub enum Billed {
 
 /// All that a cloud charges for a cluster by the hour or the month.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Charges {
     /// What exists now, less the elastic nodes.
     pub present: Vec<Charge>,
@@ -64,7 +61,6 @@ pub struct Charges {
 
 /// The price of one unit of something.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Price {
     /// What it costs.
     pub rate: Rate,
@@ -74,7 +70,6 @@ pub struct Price {
 
 /// The prices that could be had.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct PriceList {
     /// Each price by its name.
     pub prices: BTreeMap<String, Price>,
@@ -84,7 +79,6 @@ pub struct PriceList {
 
 /// The cluster's machines, as the cloud bills them at one moment.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Bill {
     /// That moment by the cloud's own clock, in seconds since 1970.
     pub now: u64,
@@ -96,7 +90,6 @@ pub struct Bill {
 
 /// One machine on a [`Bill`].
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct BilledMachine {
     /// Its id.
     pub id: MachineId,
@@ -119,7 +112,6 @@ pub struct BilledMachine {
 /// What a machine is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Purpose {
     /// It is always on.
     Standing,

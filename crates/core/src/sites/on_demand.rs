@@ -20,6 +20,9 @@ use crate::{
     spec::{GroupName, Spec, Zone},
 };
 
+/// The steward's directory of locks. Only root can write there, and a boot empties it.
+pub const RUN_DIRECTORY: &str = "/run/cluster";
+
 /// The part of a cloud that launches and ends elastic nodes.
 #[async_trait]
 pub trait OnDemand: Send + Sync {
@@ -53,7 +56,6 @@ pub trait OnDemand: Send + Sync {
 
 /// The machine of an elastic node.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
 pub struct Awake {
     /// The node's name.
     pub node: NodeName,
@@ -65,7 +67,6 @@ pub struct Awake {
 
 /// What is known of elastic nodes without a machine to ask.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Reserve {
     /// The pool of each elastic group.
     pub pools: BTreeMap<GroupName, Pool>,
@@ -77,7 +78,6 @@ pub struct Reserve {
 
 /// The machines that one elastic group can get.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Pool {
     /// One for each kind of machine that a node may get.
     pub hardware: Vec<Hardware>,
@@ -97,7 +97,6 @@ pub struct Pool {
 
 /// One of the networks of an elastic group.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct PoolNetwork {
     /// Its addresses.
     pub block: Ipv4Net,
@@ -116,7 +115,6 @@ impl PoolNetwork {
 
 /// The parts of one kind of machine, as a catalogue lists them.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Hardware {
     /// The number of cores.
     pub cores: u16,

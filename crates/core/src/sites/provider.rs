@@ -157,7 +157,6 @@ pub trait Cloud: Send + Sync {
 
 /// This month's sums that are kept outside the cluster's present region.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct SpentElsewhere {
     /// Each sum, with where it is kept.
     pub sums: Vec<(Money, String)>,
@@ -167,7 +166,6 @@ pub struct SpentElsewhere {
 
 /// Something about a machine that its cloud must remember for the next run.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Milestone<'a> {
     /// The machine is about to show this host key.
     HostKeyMade(&'a MachineId, &'a SshKey),
@@ -182,7 +180,6 @@ pub enum Milestone<'a> {
 /// A cloud's diagnostics of a node's newest machine, even if that has ended. All is empty if it
 /// never had one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Testimony {
     /// The machine's state, such as `running` or `terminated`.
     pub state: String,
@@ -215,14 +212,13 @@ pub enum Data {
 
 /// The machines of a site, each with its roles and its own way to be reached.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Inventory {
     /// The machines, also those that should exist and do not.
     pub hosts: Vec<Host>,
     /// The machine that a lab's hosts dial. It is no node, and so not among the hosts.
     pub gateway: Option<Host>,
     /// Why the cloud of a hybrid cluster is missing here, if it is.
-    pub(crate) cloud_failure: Option<Finding>,
+    pub cloud_failure: Option<Finding>,
     /// The id that the machines are tagged with.
     pub cluster_id: Option<ClusterId>,
     /// Where the file systems are that the provider supplies for shares.
@@ -243,7 +239,6 @@ pub struct Inventory {
 
 /// The account that admins log in to, on machines that came with none of the operator's own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Admin {
     /// The account's name.
     pub user: UserName,
@@ -255,7 +250,6 @@ pub struct Admin {
 
 /// What a cloud is about to do.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Proposal {
     /// The machines as they are now.
     pub inventory: Inventory,
@@ -277,7 +271,6 @@ pub struct Proposal {
 
 /// One line of `list`.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Listing {
     /// The cluster's name.
     pub name: ClusterName,
@@ -298,13 +291,13 @@ impl Inventory {
     }
 
     /// Keeps only the lab's part, because of `cause`.
-    pub(crate) fn leave_cloud_out(&mut self, cause: Finding) {
+    pub fn leave_cloud_out(&mut self, cause: Finding) {
         self.hosts.retain(|host| host.instance.is_none());
         (self.gateway, self.reserve, self.cloud_failure) = (None, None, Some(cause));
     }
 
     /// The warning that goes with [`Self::leave_cloud_out`].
-    pub(crate) fn left_out_warning(&self) -> Option<Finding> {
+    pub fn left_out_warning(&self) -> Option<Finding> {
         let cause = self.cloud_failure.clone()?;
         let message =
             format!("this run handles only the lab, and leaves out the cloud: {}", cause.message);
@@ -312,7 +305,7 @@ impl Inventory {
     }
 
     /// The machine that keeps the ledger, if it is on.
-    pub(crate) fn ledger_host(&self) -> Option<&Host> {
+    pub fn ledger_host(&self) -> Option<&Host> {
         let controller = || self.hosts.iter().find(|it| it.roles.contains(&Role::Controller));
         let host = self.gateway.as_ref().or_else(controller);
         host.filter(|it| it.instance.is_some() && !it.is_off())

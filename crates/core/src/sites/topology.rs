@@ -25,21 +25,21 @@ const CLOUD_DEADLINE: Duration = Duration::from_secs(15);
 
 /// All the sites of a cluster.
 #[derive(Clone)]
-pub(crate) struct Topology<'a> {
+pub struct Topology<'a> {
     /// Each is at the place of its [`SiteId`].
     providers: Vec<&'a dyn Provider>,
 }
 
 /// The site whose machines come and go with the jobs.
 #[derive(Clone, Copy)]
-pub(crate) struct ElasticSite<'a> {
+pub struct ElasticSite<'a> {
     id: SiteId,
-    pub(crate) cloud: &'a dyn Cloud,
-    pub(crate) pools: &'a dyn OnDemand,
+    pub cloud: &'a dyn Cloud,
+    pub pools: &'a dyn OnDemand,
 }
 
 impl<'a> Topology<'a> {
-    pub(crate) fn new(providers: Vec<&'a dyn Provider>) -> Self {
+    pub fn new(providers: Vec<&'a dyn Provider>) -> Self {
         Self { providers }
     }
 
@@ -51,26 +51,26 @@ impl<'a> Topology<'a> {
         self.providers.iter().filter_map(|provider| provider.cloud())
     }
 
-    pub(crate) fn has_cloud(&self) -> bool {
+    pub fn has_cloud(&self) -> bool {
         self.clouds().next().is_some()
     }
 
     /// The cloud that sends the bill.
-    pub(crate) fn billing_cloud(&self) -> Option<&'a dyn Cloud> {
+    pub fn billing_cloud(&self) -> Option<&'a dyn Cloud> {
         self.clouds().next()
     }
 
     /// Whether some machines were there before the cluster, and stay after it.
-    pub(crate) fn has_lab(&self) -> bool {
+    pub fn has_lab(&self) -> bool {
         self.clouds().count() < self.providers.len()
     }
 
     /// The cloud that made `host`, if one did.
-    pub(crate) fn cloud_of(&self, host: &Host) -> Option<&'a dyn Cloud> {
+    pub fn cloud_of(&self, host: &Host) -> Option<&'a dyn Cloud> {
         self.providers.get(host.site.0)?.cloud()
     }
 
-    pub(crate) fn elastic_site(&self) -> Result<ElasticSite<'a>> {
+    pub fn elastic_site(&self) -> Result<ElasticSite<'a>> {
         let site = self.sites().find_map(|(id, provider)| {
             let cloud = provider.cloud()?;
             Some(ElasticSite { id, cloud, pools: cloud.on_demand()? })
@@ -81,12 +81,12 @@ impl<'a> Topology<'a> {
     }
 
     /// What would keep `up` from working, as far as can be told offline.
-    pub(crate) async fn check(&self, spec: &Spec) -> Vec<Finding> {
+    pub async fn check(&self, spec: &Spec) -> Vec<Finding> {
         join_all(self.providers.iter().map(|provider| provider.check(spec))).await.concat()
     }
 
     /// The machines that exist now. A lab does without a cloud that can't be asked.
-    pub(crate) async fn find(&self, spec: &Spec) -> Result<Inventory> {
+    pub async fn find(&self, spec: &Spec) -> Result<Inventory> {
         let mut all = Inventory::default();
         for (id, provider) in self.sites() {
             if provider.cloud().is_none() || !self.has_lab() {
@@ -112,7 +112,7 @@ impl<'a> Topology<'a> {
     }
 
     /// Makes the storage that has waited for its clients. Returns the clouds' part of the inventory.
-    pub(crate) async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
+    pub async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
         let mut all = Inventory::default();
         for (id, cloud) in self.sites().filter_map(|(id, provider)| Some((id, provider.cloud()?))) {
             all.add(id, cloud.finish_storage(spec).await?);
@@ -121,7 +121,7 @@ impl<'a> Topology<'a> {
     }
 
     /// What [`Self::create`] and [`Self::prune`] would do.
-    pub(crate) async fn plan(&self, spec: &Spec) -> Result<Proposal> {
+    pub async fn plan(&self, spec: &Spec) -> Result<Proposal> {
         if spec.is_hybrid() {
             let inventory = self.find(spec).await?;
             if inventory.cloud_failure.is_some() {
@@ -139,12 +139,12 @@ impl<'a> Topology<'a> {
     }
 
     /// Has the clouds make the machines of `spec`, and returns those of all sites.
-    pub(crate) async fn create(&self, spec: &Spec) -> Result<Inventory> {
+    pub async fn create(&self, spec: &Spec) -> Result<Inventory> {
         self.inventory_after(spec, async |cloud| cloud.create(spec).await).await
     }
 
     /// Turns the clouds' machines on, and returns those of all sites.
-    pub(crate) async fn start(&self, spec: &Spec) -> Result<Inventory> {
+    pub async fn start(&self, spec: &Spec) -> Result<Inventory> {
         self.inventory_after(spec, async |cloud| cloud.start(spec).await).await
     }
 
@@ -164,7 +164,7 @@ impl<'a> Topology<'a> {
         Ok(all)
     }
 
-    pub(crate) async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal> {
+    pub async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal> {
         let mut all = Proposal::default();
         for (id, cloud) in self.sites().filter_map(|(id, it)| Some((id, it.cloud()?))) {
             all.add(id, cloud.plan_destroy(spec, data).await?);
@@ -174,34 +174,34 @@ impl<'a> Topology<'a> {
 
     // One cloud's failure must not keep another from ending its bill, so these four try them all.
 
-    pub(crate) async fn destroy(&self, spec: &Spec, data: Data) -> Result<()> {
+    pub async fn destroy(&self, spec: &Spec, data: Data) -> Result<()> {
         join_all(self.clouds().map(|cloud| cloud.destroy(spec, data))).await.into_iter().collect()
     }
 
-    pub(crate) async fn prune(&self, spec: &Spec) -> Result<()> {
+    pub async fn prune(&self, spec: &Spec) -> Result<()> {
         join_all(self.clouds().map(|cloud| cloud.prune(spec))).await.into_iter().collect()
     }
 
-    pub(crate) async fn stop(&self, spec: &Spec) -> Result<()> {
+    pub async fn stop(&self, spec: &Spec) -> Result<()> {
         join_all(self.clouds().map(|cloud| cloud.stop(spec))).await.into_iter().collect()
     }
 
-    pub(crate) async fn roll_back(&self, spec: &Spec) -> Result<()> {
+    pub async fn roll_back(&self, spec: &Spec) -> Result<()> {
         join_all(self.clouds().map(|cloud| cloud.roll_back(spec))).await.into_iter().collect()
     }
 
     /// Each thing that costs money now, in words.
-    pub(crate) async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
+    pub async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
         Ok(try_join_all(self.clouds().map(|cloud| cloud.billed(spec))).await?.concat())
     }
 
     /// The clouds' changes since the last call.
-    pub(crate) fn take_changes(&self) -> Vec<Change> {
+    pub fn take_changes(&self) -> Vec<Change> {
         self.clouds().flat_map(Cloud::take_changes).collect()
     }
 
     /// What its cloud can tell of a host that does not answer. All is empty for a lab's host.
-    pub(crate) async fn diagnostics(&self, host: &Host) -> Result<Testimony> {
+    pub async fn diagnostics(&self, host: &Host) -> Result<Testimony> {
         match self.cloud_of(host).zip(host.name.as_ref()) {
             Some((cloud, name)) => cloud.testimony(name).await,
             None => Ok(Testimony::default()),
@@ -211,18 +211,14 @@ impl<'a> Topology<'a> {
 
 impl ElasticSite<'_> {
     /// Gives each of `nodes` a machine at its address, and returns the site's machines.
-    pub(crate) async fn wake(
-        &self,
-        spec: &Spec,
-        nodes: &[(NodeName, Ipv4Addr)],
-    ) -> Result<Inventory> {
+    pub async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
         let mut inventory = Inventory::default();
         inventory.add(self.id, self.pools.wake(spec, nodes).await?);
         Ok(inventory)
     }
 
     /// Lets the controller launch and end this site's elastic nodes.
-    pub(crate) async fn grant_controller_role(&self, spec: &Spec) -> Result<()> {
+    pub async fn grant_controller_role(&self, spec: &Spec) -> Result<()> {
         self.pools.entrust(spec).await
     }
 }

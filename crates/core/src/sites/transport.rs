@@ -3,8 +3,15 @@
 use std::{net::IpAddr, sync::Arc};
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 
-use crate::{model::finding::Result, spec::Login};
+use crate::{
+    model::{
+        finding::Result,
+        names::{SshKey, UserName},
+    },
+    spec::Login,
+};
 
 /// The line that a transport waits for, before it sends anything to a shell that it has started.
 pub const SHELL_READY: &str = "cluster-ready";
@@ -66,4 +73,20 @@ pub enum Output {
     Stderr(Vec<u8>),
     /// Its exit status, which comes last.
     Exit(u32),
+}
+
+/// What it takes to log in to a job's own sshd.
+pub struct JobAccess {
+    /// The job's owner.
+    pub user: UserName,
+    /// The job's working directory.
+    pub directory: String,
+    /// The key that sshd shows.
+    pub host_key: SshKey,
+    /// The private key that it lets in, in OpenSSH's format. It is for this job alone.
+    pub user_key: SecretString,
+    /// The path of Jupyter's socket. Empty for another service, like the next.
+    pub socket: String,
+    /// Jupyter's token.
+    pub token: SecretString,
 }

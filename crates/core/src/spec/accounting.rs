@@ -19,7 +19,6 @@ checked_text!(DatabaseUser, "a database user of letters, digits, `-`, `_`, `.` a
 
 /// The `accounting` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Accounting {
     /// Where the history is kept.
     pub database: Database,
@@ -27,7 +26,6 @@ pub struct Accounting {
 
 /// The database that slurmdbd uses.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Database {
     /// Its name on the server.
     pub name: DatabaseName,
@@ -38,7 +36,6 @@ pub struct Database {
 
 /// A MySQL or MariaDB server of the user's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct DatabaseServer {
     /// Its name or address.
     pub host: HostName,
@@ -57,7 +54,6 @@ pub struct DatabaseServer {
 
 /// The `limits` section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Limits {
     /// The most GPUs that one person's jobs may hold at once.
     pub gpus_per_user: Option<u32>,
@@ -66,14 +62,14 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub(crate) fn is_unused(&self) -> bool {
+    pub fn is_unused(&self) -> bool {
         *self == Self::default()
     }
 }
 
 impl DatabaseServer {
     /// RDS's authorities are in no system's store. China and GovCloud have their own.
-    pub(crate) fn authorities(&self) -> Option<Location> {
+    pub fn authorities(&self) -> Option<Location> {
         let host = self.host.as_str();
         let is_rds = host.ends_with(".rds.amazonaws.com") && !host.contains(".us-gov-");
         let bundle = "https://truststore.pki.rds.amazonaws.com/global/global-bundle.pem";
@@ -83,7 +79,7 @@ impl DatabaseServer {
 
 impl Database {
     /// Differs between databases, and can be shown.
-    pub(crate) fn label(&self) -> String {
+    pub fn label(&self) -> String {
         match &self.server {
             Some(server) => format!("{} at {}:{}", self.name, server.host, server.port),
             None => format!("{} on the controller", self.name),

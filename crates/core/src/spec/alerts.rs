@@ -33,7 +33,7 @@ pub enum AlertUrl {
 pub struct SecretUrl(String);
 
 impl SecretUrl {
-    pub(crate) fn expose(&self) -> &str {
+    pub fn expose(&self) -> &str {
         &self.0
     }
 }
@@ -76,7 +76,7 @@ impl Alerts {
 
 impl Spec {
     /// Whether the controller has anything to send: mail, chat messages or a heartbeat.
-    pub(crate) fn has_outbox(&self) -> bool {
+    pub fn has_outbox(&self) -> bool {
         self.mail.is_some() || !self.alerts.is_unused()
     }
 }

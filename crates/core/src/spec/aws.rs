@@ -109,7 +109,6 @@ checked_text!(
 
 /// The `aws` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct AwsSpec {
     /// The region of the cluster.
     pub region: Region,
@@ -151,7 +150,6 @@ pub struct AwsSpec {
 
 /// What an instance is launched from. The values set for all of `aws:` are folded in.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct MachineSpec {
     /// The instance types to try, in order. Never empty.
     pub instance_type: Vec<InstanceType>,
@@ -176,7 +174,6 @@ pub struct MachineSpec {
 
 /// The `aws.controller` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Controller {
     /// What its instance is launched from.
     #[serde(flatten)]
@@ -200,7 +197,6 @@ impl Controller {
 
 /// One entry of `aws.groups`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Group {
     /// What its instances are launched from.
     #[serde(flatten)]
@@ -255,7 +251,6 @@ impl CapacityReservation {
 
 /// Where SSH may come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum SshSource {
     /// A range of addresses.
     Network(Ipv4Net),
@@ -275,7 +270,6 @@ pub enum KeySource {
 
 /// One instance that the config asks for.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct AwsNode<'a> {
     /// Its node name.
     pub name: NodeName,
@@ -289,7 +283,6 @@ pub struct AwsNode<'a> {
 
 /// When an instance exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Life {
     /// As long as the cluster does.
     Always,

@@ -10,7 +10,6 @@ const DAY: u64 = 24 * 60 * 60;
 
 /// The `backups` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Backups {
     /// The time from one backup to the next.
     pub every: Schedule,
@@ -24,7 +23,7 @@ pub struct Backups {
 
 /// The time between two backups, such as `6h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Schedule(pub(crate) Duration);
+pub struct Schedule(pub Duration);
 
 /// A public key that age can encrypt to: ed25519, RSA, or one of age's own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -81,7 +80,7 @@ impl Recipient {
         &self.0
     }
 
-    pub(crate) fn for_age(&self) -> Option<Box<dyn age::Recipient + Send>> {
+    pub fn for_age(&self) -> Option<Box<dyn age::Recipient + Send>> {
         match self.0.parse::<age::x25519::Recipient>() {
             Ok(key) => Some(Box::new(key)),
             Err(_) => Some(Box::new(self.0.parse::<age::ssh::Recipient>().ok()?)),

@@ -61,7 +61,7 @@ keywords!(
 
 impl Channel {
     /// The name of the price of one GiB.
-    pub(crate) fn price_name(self) -> &'static str {
+    pub fn price_name(self) -> &'static str {
         match self {
             Self::Internet | Self::Lab => TRAFFIC_PRICE,
             Self::Zones => ZONE_TRAFFIC_PRICE,
@@ -70,14 +70,13 @@ impl Channel {
     }
 
     /// The bytes that a machine may send before the meter has heard of it. Each is worth a few cents.
-    pub(crate) fn least_allowance(self) -> u64 {
+    pub fn least_allowance(self) -> u64 {
         if self == Self::Zones { 1 << 30 } else { 128 << 20 }
     }
 }
 
 /// The `budget` section.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Budget {
     /// The most that a calendar month may cost, by UTC.
     #[serde(serialize_with = "as_written")]
@@ -106,7 +105,7 @@ pub fn rate_of(name: &str, amount: Money) -> Rate {
 
 impl Spec {
     /// Whether the steward keeps a ledger of what the cluster costs.
-    pub(crate) fn is_metered(&self) -> bool {
+    pub fn is_metered(&self) -> bool {
         self.is_elastic() || self.budget.is_some()
     }
 
@@ -126,7 +125,7 @@ impl Spec {
     }
 
     /// The error for a config file whose elastic nodes could cost any amount, unless it says so.
-    pub(crate) fn missing_budget(&self) -> Option<Finding> {
+    pub fn missing_budget(&self) -> Option<Finding> {
         let groups = &self.aws.as_ref()?.groups;
         let (name, _) = groups.iter().find(|(_, group)| group.elastic.is_some())?;
         // A record has no places, and its cluster goes on as it is.
@@ -140,11 +139,11 @@ impl Spec {
     }
 
     /// How long the steward waits for a new elastic node.
-    pub(crate) fn time_to_wake(&self) -> Duration {
+    pub fn time_to_wake(&self) -> Duration {
         TIME_TO_WAKE + self.time_for_hooks()
     }
 
-    pub(crate) fn time_for_hooks(&self) -> Duration {
+    pub fn time_for_hooks(&self) -> Duration {
         self.scope.on_gateway.unwrap_or_else(|| self.hooks.all().map(|hook| hook.timeout.0).sum())
     }
 

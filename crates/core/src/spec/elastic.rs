@@ -8,7 +8,6 @@ use super::Timeout;
 
 /// The settings of the nodes beyond a group's `count`, which exist only while jobs need them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Elastic {
     /// The most nodes that the group may have, with those that are always on.
     pub max: u16,
@@ -24,7 +23,6 @@ pub struct Elastic {
 
 /// The `aws.cloudwatch_logs` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct CloudWatchLogs {
     /// How long logs are kept.
     pub retention: Retention,

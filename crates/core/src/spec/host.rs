@@ -28,7 +28,6 @@ keywords!(
 
 /// One machine of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Host {
     /// The way to it.
     #[serde(flatten)]
@@ -53,10 +52,10 @@ pub struct Host {
     #[serde(skip)]
     pub instance: Option<Instance>,
     #[serde(skip)]
-    pub(crate) site: SiteId,
+    pub site: SiteId,
     /// The machine that must answer. `None` where a config says which machine is meant.
     #[serde(skip)]
-    pub(crate) expected: Option<Identity>,
+    pub expected: Option<Identity>,
     /// It came from `--hosts`, so all but its login is a default.
     #[serde(skip)]
     pub(super) only_named: bool,
@@ -64,7 +63,6 @@ pub struct Host {
 
 /// The way to one host. What is unset comes from the `ssh:` section, then from ~/.ssh/config.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Login {
     /// Its name, its address, or an alias from ~/.ssh/config.
     pub host: HostName,
@@ -89,7 +87,6 @@ pub struct Login {
 
 /// How a host is reached from the machine that this program runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Route<'a> {
     /// It is that machine.
     Local,
@@ -101,11 +98,10 @@ pub enum Route<'a> {
 
 /// Which of the cluster's sites a host is at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct SiteId(pub(crate) usize);
+pub struct SiteId(pub usize);
 
 /// The `gpus` section of a host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Gpus {
     /// The cards that jobs don't get.
     pub exclude: Vec<GpuSelector>,
@@ -173,26 +169,26 @@ impl Host {
         self.node_name().map_or_else(|| self.login.to_string(), |name| name.to_string())
     }
 
-    pub(crate) fn machine_id(&self) -> Option<&MachineId> {
+    pub fn machine_id(&self) -> Option<&MachineId> {
         self.instance.as_ref()?.id.as_ref()
     }
 
     /// Its cloud says that it is stopped, or not there.
-    pub(crate) fn is_off(&self) -> bool {
+    pub fn is_off(&self) -> bool {
         self.instance.as_ref().is_some_and(|instance| !instance.running)
     }
 
-    pub(crate) fn is_elastic(&self) -> bool {
+    pub fn is_elastic(&self) -> bool {
         self.instance.as_ref().is_some_and(|instance| instance.elastic)
     }
 
     /// The controller's steward is still setting it up, and nobody else should.
-    pub(crate) fn is_waking(&self) -> bool {
+    pub fn is_waking(&self) -> bool {
         self.instance.as_ref().is_some_and(|it| it.elastic && it.launch_key.is_some())
     }
 
     /// What the record keeps. A cloud tells the way to its machines afresh, and to each admin.
-    pub(crate) fn recorded_login(&self) -> Login {
+    pub fn recorded_login(&self) -> Login {
         match self.instance.as_ref().and(self.address) {
             Some(address) => Login::new(crate::model::names::fixed(&address.to_string())),
             None => self.login.clone(),
@@ -239,7 +235,7 @@ impl Login {
         hostlist::expand(pattern)?.iter().map(|text| text.parse()).collect()
     }
 
-    pub(crate) fn is_same_place(&self, other: &Self) -> bool {
+    pub fn is_same_place(&self, other: &Self) -> bool {
         self.host == other.host && self.port == other.port && self.jump == other.jump
     }
 

@@ -22,7 +22,6 @@ keywords!(
 
 /// The `aws.gateway` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Gateway {
     /// The instance types to try, in order. Never empty.
     pub instance_type: Vec<InstanceType>,
@@ -36,16 +35,16 @@ pub struct Gateway {
 
 /// The tunnel between the lab's hosts and the gateway.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Link {
+pub struct Link {
     /// The cloud's addresses.
-    pub(crate) network: Ipv4Net,
-    pub(crate) port: NonZeroU16,
-    pub(crate) mtu: u16,
+    pub network: Ipv4Net,
+    pub port: NonZeroU16,
+    pub mtu: u16,
 }
 
 impl Link {
     /// The gateway's address inside the tunnel. It is in no subnet, so only the tunnel leads there.
-    pub(crate) fn gateway_address(self) -> Ipv4Addr {
+    pub fn gateway_address(self) -> Ipv4Addr {
         let [first, second, ..] = self.network.addr().octets();
         Ipv4Addr::new(first, second, 33, 1)
     }
@@ -53,7 +52,7 @@ impl Link {
 
 impl Share {
     /// Whether a hybrid cluster's cloud nodes mount it.
-    pub(crate) fn reaches_cloud(&self) -> bool {
+    pub fn reaches_cloud(&self) -> bool {
         self.sites.is_empty() || self.sites.contains(&Site::Cloud)
     }
 }
@@ -69,26 +68,26 @@ impl Spec {
         self.scope.on_gateway.is_some()
     }
 
-    pub(crate) fn link(&self) -> Option<Link> {
+    pub fn link(&self) -> Option<Link> {
         let aws = self.aws.as_ref()?;
         let Gateway { port, mtu, .. } = *aws.gateway.as_ref()?;
         Some(Link { network: aws.network, port, mtu })
     }
 
     /// The partitions of a hybrid cluster's cloud nodes. No lab host is in them.
-    pub(crate) fn cloud_partitions(&self) -> IndexSet<&PartitionName> {
+    pub fn cloud_partitions(&self) -> IndexSet<&PartitionName> {
         let groups = self.aws.iter().filter(|_| self.is_hybrid()).flat_map(|it| it.groups.values());
         groups.flat_map(|group| &group.partitions).collect()
     }
 
     /// Whether the nodes of `group` run the default image, and so Ubuntu 24.04's Slurm.
-    pub(crate) fn has_usual_image(&self, group: &GroupName) -> bool {
+    pub fn has_usual_image(&self, group: &GroupName) -> bool {
         let mut groups = self.aws.iter().filter_map(|aws| aws.groups.get(group));
         groups.any(|it| it.machine.ami.is_none())
     }
 
     /// The longest that any elastic node goes on without its controller.
-    pub(crate) fn longest_orphan_timeout(&self) -> Duration {
+    pub fn longest_orphan_timeout(&self) -> Duration {
         let groups = self.aws.iter().flat_map(|aws| aws.groups.values());
         groups
             .filter_map(|it| Some(it.elastic.as_ref()?.orphan_timeout.0))
@@ -97,7 +96,7 @@ impl Spec {
     }
 
     /// Whether going from this config to `other` needs nothing of the cloud.
-    pub(crate) fn has_same_cloud(&self, other: &Self) -> bool {
+    pub fn has_same_cloud(&self, other: &Self) -> bool {
         let comparable = |spec: &Self| {
             let mut aws = spec.aws.clone();
             // Each admin has the files in a place of their own.
@@ -115,7 +114,7 @@ impl Spec {
     }
 
     /// A config with the cloud's part alone. It names none of the lab's people, hosts or files.
-    pub(crate) fn cloud_config(&self) -> Value {
+    pub fn cloud_config(&self) -> Value {
         let limits = self.cloud_partitions().into_iter().filter_map(|name| {
             Some((name.to_string(), json!({ "max_time": self.partitions.get(name)?.max_time })))
         });
@@ -134,7 +133,7 @@ impl Spec {
     }
 
     /// This [`Self::cloud_config`] as the gateway must see it. The nodes that it launches let `admins` in.
-    pub(crate) fn for_gateway(mut self, time_for_hooks: Duration, admins: &[SshKey]) -> Self {
+    pub fn for_gateway(mut self, time_for_hooks: Duration, admins: &[SshKey]) -> Self {
         if let Some(aws) = &mut self.aws {
             aws.admin_keys = admins.iter().cloned().map(KeySource::Key).collect();
         }

@@ -1,14 +1,8 @@
 use serde_json::json;
 
 use super::{read::read, *};
-use crate::{
-    fixtures::{cluster_of, facts_with},
-    model::names::{PartitionName, fixed},
-    slurm::Config,
-};
+use crate::model::names::{PartitionName, fixed};
 
-const HOST_KEY: &str =
-    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAII4R4bfwXKM35Mr8KaoO8YAHisnezfPQgZRsdAs7gxKH";
 const LAB: &str = "name: lab\nssh: { hosts: [{ host: head, roles: [controller, compute] }] }\n";
 
 fn text(aws: &str, group: &str, more: &str) -> String {
@@ -71,12 +65,4 @@ fn what_would_cross_the_link_is_refused() {
         assert!(findings.len() == 1 && findings[0].message.contains(words), "{text}: {findings:?}");
     }
     spec(&text("", "", "storage: { /data: { nfs: 'nas:/data', sites: [lab] } }"), None);
-}
-
-#[test]
-fn the_lab_stays_out_of_the_clouds_partition() {
-    let hybrid = spec(&text("", "", "partitions: { cloud: { max_time: 12h } }"), None);
-    let cluster = cluster_of(&hybrid, &[Some(facts_with(1, &[("host-keys", HOST_KEY)]))]);
-    assert_eq!(cluster.controller.partitions, [fixed::<PartitionName>("main")]);
-    assert!(Config::new(&cluster).slurm.contains("SlurmdTimeout=720\n"));
 }

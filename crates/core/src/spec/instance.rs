@@ -11,7 +11,6 @@ pub const DATA_DIRECTORY: &str = "/var/lib/cluster-data";
 
 /// What a cloud knows of one host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Instance {
     /// The machine's id. `None` if it does not exist.
     pub id: Option<MachineId>,
@@ -43,7 +42,6 @@ pub struct Instance {
 
 /// A disk that a cloud has attached to a host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Disk {
     /// The serial by which the host finds it.
     pub serial: DiskSerial,

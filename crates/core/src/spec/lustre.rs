@@ -38,7 +38,6 @@ checked_text!(
 
 /// An FSx for Lustre file system.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Lustre {
     /// A file system that is only borrowed. Then nothing else is set.
     pub id: Option<FileSystemId>,
@@ -59,7 +58,6 @@ pub struct Lustre {
 
 /// A directory of a Lustre file system that follows one in S3.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct S3Link {
     /// The bucket, or a directory in it.
     pub url: S3Directory,

@@ -26,7 +26,6 @@ checked_text!(MailUser, "a user name with no space or quote in it", |text| {
 
 /// The `mail` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Mail {
     /// The SMTP server that takes the controller's mail.
     pub relay: MailRelay,
@@ -45,7 +44,7 @@ pub struct Mail {
 }
 
 impl MailRelay {
-    pub(crate) fn host_and_port(&self) -> (&str, u16) {
+    pub fn host_and_port(&self) -> (&str, u16) {
         let (host, port) = self.0.split_once(':').unwrap_or((&self.0, ""));
         (host, port.parse().unwrap_or(25))
     }
@@ -53,7 +52,7 @@ impl MailRelay {
 
 impl Spec {
     /// Who hears of faults: those whom `mail` names, or else the people with sudo, or else the sender.
-    pub(crate) fn admin_addresses<'a>(&'a self, mail: &'a Mail) -> Vec<&'a EmailAddress> {
+    pub fn admin_addresses<'a>(&'a self, mail: &'a Mail) -> Vec<&'a EmailAddress> {
         let with_sudo = self.users.accounts.values().filter(|it| it.sudo && !it.locked);
         let choices = [
             mail.admins.iter().collect(),

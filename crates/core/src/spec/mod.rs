@@ -9,25 +9,24 @@ mod aws;
 mod backups;
 mod budget;
 mod elastic;
-pub(crate) mod grants;
 mod host;
 mod hybrid;
 mod import;
-pub(crate) mod inputs;
-pub(crate) mod instance;
+pub mod inputs;
+pub mod instance;
 mod keys;
 mod lustre;
 mod mail;
 mod outside;
 mod places;
 mod pools;
-pub(crate) mod preemption;
+pub mod preemption;
 mod read;
 mod service_accounts;
 mod settings;
 mod site;
 mod storage;
-pub(crate) mod text;
+pub mod text;
 mod urls;
 mod users;
 
@@ -79,7 +78,7 @@ pub use self::{
         OutsideDirectory, Person, PersonId, UserDirectory, Users,
     },
 };
-pub(crate) use self::{
+pub use self::{
     host::SiteId,
     hybrid::Link,
     pools::{PoolNode, ProgramSource},
@@ -93,7 +92,6 @@ macro_rules! keywords {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         #[derive(serde::Serialize, serde::Deserialize)]
-        #[non_exhaustive]
         pub enum $name {
             $(#[doc = concat!("Written `", $word, "` in the config.")] $(#[$variant_meta])* #[serde(rename = $word)] $variant),+
         }
@@ -145,7 +143,6 @@ keywords!(
 
 /// A valid config: all that the user asks of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Spec {
     /// The cluster's name.
     pub name: ClusterName,
@@ -211,43 +208,42 @@ pub struct Spec {
     #[serde(skip)]
     places: places::Places,
     #[serde(skip)]
-    pub(crate) scope: Scope,
+    pub scope: Scope,
 }
 
 /// How far one run may go, which the checks must know.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Scope {
-    pub(crate) adopt: bool,
+pub struct Scope {
+    pub adopt: bool,
     /// The elastic groups that get a new image, even if theirs is not old.
-    pub(crate) renewed_images: Vec<GroupName>,
+    pub renewed_images: Vec<GroupName>,
     /// Those that get none, since the budget does not cover that.
-    pub(crate) unaffordable_images: Vec<GroupName>,
+    pub unaffordable_images: Vec<GroupName>,
     /// It runs on the controller, from the record.
-    pub(crate) is_steward: bool,
+    pub is_steward: bool,
     /// It runs on the gateway, whose config has no hooks. This is for how long they may run.
-    pub(crate) on_gateway: Option<std::time::Duration>,
+    pub on_gateway: Option<std::time::Duration>,
     /// The cloud has yet to be changed, so a gateway that does not answer may do so afterwards.
-    pub(crate) is_preview: bool,
+    pub is_preview: bool,
     /// Each name and label of the hosts that it is limited to.
-    pub(crate) limit: Option<std::collections::BTreeSet<String>>,
+    pub limit: Option<std::collections::BTreeSet<String>>,
     /// The elastic nodes whose launch the ledger has made room for.
-    pub(crate) paid_for: Vec<crate::model::names::NodeName>,
+    pub paid_for: Vec<crate::model::names::NodeName>,
 }
 
 impl Scope {
-    pub(crate) fn covers(&self, name: &str) -> bool {
+    pub fn covers(&self, name: &str) -> bool {
         self.limit.as_ref().is_none_or(|names| names.contains(name))
     }
 
     /// Every change involves the controller.
-    pub(crate) fn includes(&self, host: &Host) -> bool {
+    pub fn includes(&self, host: &Host) -> bool {
         host.roles.contains(&Role::Controller) || self.covers(&host.label())
     }
 }
 
 /// Where a spec's hosts and settings came from, which decides what the record may add to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Source {
     /// The file alone.
     File,
@@ -259,7 +255,6 @@ pub enum Source {
 
 /// The machines that exist already, and how to log in to them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct SshSpec {
     /// The login settings for all hosts. Each admin has their own, so the record leaves it out.
     #[serde(skip)]
@@ -274,7 +269,6 @@ pub struct SshSpec {
 /// How to log in where a host's own entry does not say.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Connection {
     /// The account to log in to.
     pub user: Option<UserName>,
@@ -312,7 +306,6 @@ impl LocalPath {
 
 /// The settings of one Slurm partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Partition {
     /// Whether jobs that name no partition go here.
     pub default: bool,
@@ -330,7 +323,6 @@ pub struct Partition {
 
 /// The settings for Slurm as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct SlurmSpec {
     /// How jobs are confined.
     pub isolation: Isolation,
@@ -339,7 +331,7 @@ pub struct SlurmSpec {
 }
 
 impl GpuDriver {
-    pub(crate) fn is_left_alone(&self) -> bool {
+    pub fn is_left_alone(&self) -> bool {
         *self == Self::Existing
     }
 }
@@ -377,7 +369,7 @@ impl Spec {
     }
 
     /// What holds for the elastic nodes of `group`.
-    pub(crate) fn elastic_settings(&self, group: &GroupName) -> Option<&Elastic> {
+    pub fn elastic_settings(&self, group: &GroupName) -> Option<&Elastic> {
         self.aws.as_ref()?.groups.get(group)?.elastic.as_ref()
     }
 
@@ -393,7 +385,7 @@ impl Spec {
         scripts.chain(files).chain(self.authorities()).collect()
     }
 
-    pub(crate) fn authorities(&self) -> impl Iterator<Item = Location> {
+    pub fn authorities(&self) -> impl Iterator<Item = Location> {
         let database = self.database_server().and_then(DatabaseServer::authorities);
         let directory = self.users.outside().and_then(|directory| directory.ca.clone());
         let mail = self.mail.as_ref().and_then(|mail| mail.ca.clone());
@@ -411,19 +403,19 @@ impl Spec {
     }
 
     /// Whether anyone's GPUs are limited, anywhere.
-    pub(crate) fn limits_gpus(&self) -> bool {
+    pub fn limits_gpus(&self) -> bool {
         self.limits.gpus_per_user.is_some()
             || self.partitions.values().any(|it| it.gpus_per_user.is_some())
             || self.users.accounts.values().any(|it| it.max_gpus.is_some())
     }
 
     /// Whether Slurm enforces limits, and so takes jobs only from people with an association.
-    pub(crate) fn has_limits(&self) -> bool {
+    pub fn has_limits(&self) -> bool {
         self.limits_gpus() || self.limits.fairshare
     }
 
     /// Where new accounts get their homes.
-    pub(crate) fn homes(&self) -> HostPath {
+    pub fn homes(&self) -> HostPath {
         let is_shared = |path| self.storage.contains_key(&fixed::<HostPath>(path));
         let usual =
             if is_shared("/shared") && !is_shared("/home") { "/shared/home" } else { "/home" };
@@ -432,7 +424,7 @@ impl Spec {
 
     /// Adds what `--hosts` leaves unsaid from the spec that the cluster was last given.
     #[must_use]
-    pub(crate) fn completed_by(&self, recorded: &Self) -> Self {
+    pub fn completed_by(&self, recorded: &Self) -> Self {
         let mut spec = match self.source {
             Source::File => return self.clone(),
             Source::FileAndHostsFlag => self.clone(),

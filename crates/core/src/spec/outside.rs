@@ -39,7 +39,6 @@ checked_text!(
 /// A file that the operator's machine reads or downloads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
-#[non_exhaustive]
 pub enum Location {
     /// A file on the operator's machine.
     Path(LocalPath),
@@ -52,7 +51,6 @@ pub enum Location {
 /// Where a password is found. The config never holds one.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum PasswordSource {
     /// An environment variable.
     Env(VariableName),
@@ -98,14 +96,14 @@ impl SecretArn {
     }
 
     /// RDS names its own secrets so, and by default changes them weekly.
-    pub(crate) fn is_managed_by_rds(&self) -> bool {
+    pub fn is_managed_by_rds(&self) -> bool {
         self.0.contains(":secret:rds!")
     }
 }
 
 impl Location {
     /// The same for every admin, wherever their copy lies.
-    pub(crate) fn file_name(&self) -> String {
+    pub fn file_name(&self) -> String {
         let text = self.to_string();
         let name = text.rsplit('/').find(|part| !part.is_empty()).unwrap_or_default();
         name.replace(char::is_control, " ")

@@ -48,7 +48,7 @@ impl Spec {
     }
 
     /// The entry of a host, of an AWS node's group, or of a group itself.
-    pub(crate) fn place_of_host(&self, label: &str) -> Option<Position> {
+    pub fn place_of_host(&self, label: &str) -> Option<Position> {
         let group = label.rsplit_once('-').map_or(label, |(group, _)| group);
         let keys = [
             format!("host {label}"),

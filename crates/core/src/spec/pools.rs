@@ -12,29 +12,29 @@ use crate::model::{
 };
 
 /// A node of an elastic group, or the machine from which the group's image is made.
-pub(crate) struct PoolNode<'a> {
-    pub(crate) name: NodeName,
-    pub(crate) group: &'a GroupName,
-    pub(crate) is_template: bool,
+pub struct PoolNode<'a> {
+    pub name: NodeName,
+    pub group: &'a GroupName,
+    pub is_template: bool,
     /// Its place among its group's nodes, from 0.
-    pub(crate) position: usize,
-    pub(crate) features: &'a [Feature],
-    pub(crate) partitions: &'a [PartitionName],
+    pub position: usize,
+    pub features: &'a [Feature],
+    pub partitions: &'a [PartitionName],
 }
 
 /// Where the `cluster` for the controller and the login nodes comes from.
-pub(crate) struct ProgramSource<'a> {
+pub struct ProgramSource<'a> {
     /// `None` for the operator's own.
-    pub(crate) path: Option<&'a LocalPath>,
+    pub path: Option<&'a LocalPath>,
     /// The key of the config that names the path, or would.
-    pub(crate) key: &'static str,
+    pub key: &'static str,
     /// The controller's system is the user's choice, and so unknown until it runs.
-    pub(crate) has_own_image: bool,
+    pub has_own_image: bool,
 }
 
 impl Spec {
     /// The elastic nodes and their templates, in the order of the groups.
-    pub(crate) fn pool_nodes(&self) -> impl Iterator<Item = PoolNode<'_>> {
+    pub fn pool_nodes(&self) -> impl Iterator<Item = PoolNode<'_>> {
         let nodes =
             self.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic, Life::Template]));
         nodes.filter_map(|node| {
@@ -52,14 +52,14 @@ impl Spec {
     }
 
     /// The listed hosts, and at least one made-up host of each group.
-    pub(crate) fn sample_hosts(&self) -> Vec<Host> {
+    pub fn sample_hosts(&self) -> Vec<Host> {
         let samples = self.aws.iter().flat_map(AwsSpec::samples);
         let samples = samples.map(|node| node.host(Login::new(fixed("any"))));
         self.ssh.hosts.iter().cloned().chain(samples).collect()
     }
 
     /// The elastic nodes that `new` drops, or launches as another kind of machine.
-    pub(crate) fn elastic_nodes_changed_by(&self, new: &Self) -> Vec<NodeName> {
+    pub fn elastic_nodes_changed_by(&self, new: &Self) -> Vec<NodeName> {
         let launches = |spec: &Self| -> HashMap<_, _> {
             let nodes = spec.aws.iter().flat_map(|aws| aws.nodes_that_live(&[Life::Elastic]));
             let launch = |node: AwsNode| {
@@ -85,18 +85,18 @@ impl Spec {
     }
 
     /// The group, if it has several zones and no job may span them.
-    pub(crate) fn zone_bound_group(&self, group: &str) -> Option<&GroupName> {
+    pub fn zone_bound_group(&self, group: &str) -> Option<&GroupName> {
         let (name, group) = self.group_named(group)?;
         ((group.efa || group.placement_group) && group.places().len() > 1).then_some(name)
     }
 
     /// Where the group's nodes mount the disks that come and go with a machine, and their model.
-    pub(crate) fn scratch_of(&self, group: &str) -> Option<(&HostPath, &'static str)> {
+    pub fn scratch_of(&self, group: &str) -> Option<(&HostPath, &'static str)> {
         Some((self.group_named(group)?.1.scratch.as_ref()?, "Amazon EC2 NVMe Instance Storage"))
     }
 
     /// The mount points of the cloud's volumes that have a size in the config, with each one's server.
-    pub(crate) fn volume_sizes(&self) -> Vec<(Option<&NodeName>, &str, Size)> {
+    pub fn volume_sizes(&self) -> Vec<(Option<&NodeName>, &str, Size)> {
         let data = self
             .aws
             .iter()
@@ -109,7 +109,7 @@ impl Spec {
         data.chain(shares).collect()
     }
 
-    pub(crate) fn program_source(&self) -> ProgramSource<'_> {
+    pub fn program_source(&self) -> ProgramSource<'_> {
         let controller = self.aws.as_ref().map(|aws| &aws.controller);
         let of_controller =
             controller.and_then(|it| it.binary.as_ref()).filter(|_| self.binary.is_none());
@@ -121,7 +121,7 @@ impl Spec {
     }
 
     /// This recorded config as the steward must see it. It logs in with `identity`.
-    pub(crate) fn for_steward(mut self, identity: &str) -> Self {
+    pub fn for_steward(mut self, identity: &str) -> Self {
         self.ssh.connection.identity_file = Some(LocalPath::new(identity, "/".as_ref()));
         if let Some(aws) = &mut self.aws {
             // These are paths on an admin's machine. Here a user could make a file at one.

@@ -21,12 +21,12 @@ fn below<'a>(partitions: &'a Partitions, name: &PartitionName) -> IndexSet<&'a P
     found
 }
 
-pub(crate) fn rank(partitions: &Partitions, name: &PartitionName) -> usize {
+pub fn rank(partitions: &Partitions, name: &PartitionName) -> usize {
     below(partitions, name).len() + 1
 }
 
 /// The partitions whose jobs can be preempted.
-pub(crate) fn preemptible(partitions: &Partitions) -> IndexSet<&PartitionName> {
+pub fn preemptible(partitions: &Partitions) -> IndexSet<&PartitionName> {
     partitions.values().flat_map(|it| &it.preempts).collect()
 }
 

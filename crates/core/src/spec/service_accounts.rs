@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 /// The `ids` section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct PinnedIds {
     /// The id of the account `slurm`.
     pub slurm: Option<AccountId>,
@@ -16,7 +15,7 @@ pub struct PinnedIds {
 
 /// A service account's uid, which is its gid too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct AccountId(pub(crate) u32);
+pub struct AccountId(pub u32);
 
 impl std::str::FromStr for AccountId {
     type Err = String;
@@ -38,21 +37,21 @@ impl std::fmt::Display for AccountId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ServiceIds {
-    pub(crate) slurm: AccountId,
-    pub(crate) munge: AccountId,
+pub struct ServiceIds {
+    pub slurm: AccountId,
+    pub munge: AccountId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ServiceAccount {
+pub enum ServiceAccount {
     Munge,
     Slurm,
 }
 
 impl ServiceIds {
-    pub(crate) const USUAL: Self = Self { slurm: AccountId(64030), munge: AccountId(990) };
+    pub const USUAL: Self = Self { slurm: AccountId(64030), munge: AccountId(990) };
 
-    pub(crate) fn of(self, account: ServiceAccount) -> AccountId {
+    pub fn of(self, account: ServiceAccount) -> AccountId {
         match account {
             ServiceAccount::Munge => self.munge,
             ServiceAccount::Slurm => self.slurm,
@@ -61,9 +60,9 @@ impl ServiceIds {
 }
 
 impl ServiceAccount {
-    pub(crate) const ALL: [Self; 2] = [Self::Munge, Self::Slurm];
+    pub const ALL: [Self; 2] = [Self::Munge, Self::Slurm];
 
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Munge => "munge",
             Self::Slurm => "slurm",
@@ -78,7 +77,7 @@ impl fmt::Display for ServiceAccount {
 }
 
 impl PinnedIds {
-    pub(crate) fn of(self, account: ServiceAccount) -> Option<AccountId> {
+    pub fn of(self, account: ServiceAccount) -> Option<AccountId> {
         match account {
             ServiceAccount::Munge => self.munge,
             ServiceAccount::Slurm => self.slurm,
@@ -86,7 +85,7 @@ impl PinnedIds {
     }
 
     /// The ids that the accounts get if nothing is in the way.
-    pub(crate) fn or_usual(self) -> [AccountId; 2] {
+    pub fn or_usual(self) -> [AccountId; 2] {
         ServiceAccount::ALL.map(|it| self.of(it).unwrap_or(ServiceIds::USUAL.of(it)))
     }
 }

@@ -19,7 +19,6 @@ keywords!(
 
 /// One entry of `files`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct SiteFile {
     /// Where its content comes from.
     pub source: Location,
@@ -31,7 +30,6 @@ pub struct SiteFile {
 
 /// The `hooks` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Hooks {
     /// The hooks that run before anything is installed.
     pub on_node_start: Vec<Hook>,
@@ -41,7 +39,6 @@ pub struct Hooks {
 
 /// One script of the site's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Hook {
     /// Where the script comes from.
     pub script: Location,
@@ -60,18 +57,18 @@ pub struct Hook {
 
 /// A length of time in the config, such as `10m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timeout(pub(crate) Duration);
+pub struct Timeout(pub Duration);
 
 impl Hooks {
     pub(super) fn is_unused(&self) -> bool {
         self.all().next().is_none()
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Hook> {
+    pub fn all(&self) -> impl Iterator<Item = &Hook> {
         self.on_node_start.iter().chain(&self.on_node_configured)
     }
 
-    pub(crate) fn of(&self, phase: HookPhase) -> &[Hook] {
+    pub fn of(&self, phase: HookPhase) -> &[Hook] {
         match phase {
             HookPhase::Start => &self.on_node_start,
             HookPhase::Configured => &self.on_node_configured,

@@ -31,7 +31,6 @@ checked_text!(NfsLocation, "an NFS export such as `nas.example.org:/export/data`
 
 /// One entry of `storage`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Share {
     /// What is behind it. `None` for a plain directory.
     #[serde(flatten)]
@@ -52,7 +51,6 @@ pub struct Share {
 /// What holds the files of a share.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Backing {
     /// A disk of its server's.
     Disk(DiskSerial),
@@ -68,7 +66,6 @@ pub enum Backing {
 
 /// The `ebs` section of a share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Ebs {
     /// A volume that is only borrowed. Then nothing else is set.
     pub id: Option<VolumeId>,
@@ -87,7 +84,6 @@ pub struct Ebs {
 
 /// The `efs` section of a share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Efs {
     /// A file system that is only borrowed. Then nothing else is set.
     pub id: Option<FileSystemId>,
@@ -101,11 +97,11 @@ pub struct Days(u16);
 
 /// The permissions of a file or a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mode(pub(crate) u32);
+pub struct Mode(pub u32);
 
 impl Share {
     /// Whether what it holds was there before the cluster.
-    pub(crate) fn is_borrowed(&self) -> bool {
+    pub fn is_borrowed(&self) -> bool {
         match &self.backing {
             None | Some(Backing::Disk(_)) => false,
             Some(Backing::Ebs(ebs)) => ebs.id.is_some(),
@@ -128,7 +124,7 @@ impl Share {
     }
 
     /// Whether it is a file system that a cloud runs, which grows as it is filled.
-    pub(crate) fn is_managed(&self) -> bool {
+    pub fn is_managed(&self) -> bool {
         matches!(self.backing, Some(Backing::Efs(_)))
     }
 
@@ -141,16 +137,16 @@ impl Share {
     }
 
     /// Whether it is on a disk that a cloud attaches to its server.
-    pub(crate) fn is_on_volume(&self) -> bool {
+    pub fn is_on_volume(&self) -> bool {
         matches!(self.backing, Some(Backing::Ebs(_)))
     }
 
     /// Whether one of the cluster's nodes exports it.
-    pub(crate) fn is_served(&self) -> bool {
+    pub fn is_served(&self) -> bool {
         !matches!(self.backing, Some(Backing::Efs(_) | Backing::Nfs(_) | Backing::Lustre(_)))
     }
 
-    pub(crate) fn is_served_by(&self, host: &Host) -> bool {
+    pub fn is_served_by(&self, host: &Host) -> bool {
         self.is_served()
             && match &self.server {
                 Some(server) => host.node_name().as_ref() == Some(server),
@@ -161,12 +157,12 @@ impl Share {
 
 impl Spec {
     /// `None` for a cluster with no cloud.
-    pub(crate) fn cloud_region(&self) -> Option<&super::Region> {
+    pub fn cloud_region(&self) -> Option<&super::Region> {
         self.aws.as_ref().map(|it| &it.region)
     }
 
     /// Each partition with a cloud's nodes, and the shares and the scratch directory that all of those have.
-    pub(crate) fn lasting_paths(&self) -> Vec<(&PartitionName, Vec<&HostPath>)> {
+    pub fn lasting_paths(&self) -> Vec<(&PartitionName, Vec<&HostPath>)> {
         let shares = self.storage.iter().filter(|(_, it)| !self.is_hybrid() || it.reaches_cloud());
         let shares = shares.map(|(path, _)| path);
         let mut scratch = IndexMap::<_, Option<&HostPath>>::new();
@@ -181,7 +177,7 @@ impl Spec {
     }
 
     /// Whether a node's own files under `path` move to the share, which would otherwise hide them.
-    pub(crate) fn gathers_files(&self, path: &HostPath) -> bool {
+    pub fn gathers_files(&self, path: &HostPath) -> bool {
         let is_plain = self.storage.get(path).is_some_and(|it| it.backing.is_none());
         self.aws.is_some() && !self.is_hybrid() && path.as_str() == "/home" && is_plain
     }

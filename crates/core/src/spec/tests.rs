@@ -257,7 +257,6 @@ fn people_accounting_and_hooks_are_checked() {
             &database("password: {secret_arn: 'arn:aws:secretsmanager:a:1:secret:rds!db-1'}"),
             "rotating-password",
         ),
-        ("files: {/etc/slurm/slurm.conf: {source: a}}", "`cluster` writes"),
         ("storage: {/shared: {}}\nfiles: {/shared/a: {source: a}}", "/shared is shared"),
         ("hooks: {on_node_start: 'http://example.org/a'}", "`http://` is not supported"),
         ("hooks: {on_node_start: {script: a, timeout: 30}}", "has no unit"),

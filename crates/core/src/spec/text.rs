@@ -18,7 +18,7 @@ const DEFAULTED_KEYS: &str = "roles run timeout isolation directory compute_logi
 impl Spec {
     /// With people's keys in place of the files that hold them.
     #[must_use]
-    pub(crate) fn with_inline_keys(&self, materials: &Materials) -> Self {
+    pub fn with_inline_keys(&self, materials: &Materials) -> Self {
         let mut spec = self.clone();
         for person in spec.users.accounts.values_mut() {
             let keys = person.ssh_keys.iter().flat_map(|source| materials.keys(source));
@@ -33,7 +33,7 @@ impl Spec {
     }
 
     /// Each of its values with the keys that lead there, as in `users.accounts.ada.sudo=true`.
-    pub(crate) fn statements(&self) -> BTreeSet<String> {
+    pub fn statements(&self) -> BTreeSet<String> {
         let mut config = json!(self);
         for_each_path(&mut config, &mut |path| {
             *path = path.rsplit('/').next().unwrap_or_default().into()
@@ -69,7 +69,7 @@ fn add_statements(at: &str, value: &Value, statements: &mut BTreeSet<String>) {
 }
 
 /// Visits each path on an admin's machine that the stored form `config` has.
-pub(crate) fn for_each_path(config: &mut Value, visit: &mut impl FnMut(&mut String)) {
+pub fn for_each_path(config: &mut Value, visit: &mut impl FnMut(&mut String)) {
     let children: Vec<(bool, &mut Value)> = match config {
         Value::Object(entries) => {
             entries.iter_mut().map(|(key, it)| (PATH_KEYS.contains(&key.as_str()), it)).collect()
@@ -92,7 +92,7 @@ pub(crate) fn for_each_path(config: &mut Value, visit: &mut impl FnMut(&mut Stri
 }
 
 /// The stored form `config` as a file, with no key that only repeats a default.
-pub(crate) fn to_yaml(mut config: Value) -> Result<String> {
+pub fn to_yaml(mut config: Value) -> Result<String> {
     let meaning = |config: &Value| from_record(config).ok().map(|spec| json!(spec));
     let whole = meaning(&config);
     // A section can go only after its keys have.

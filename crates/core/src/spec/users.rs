@@ -30,7 +30,7 @@ checked_text!(
 
 impl AccountName {
     /// The same for names that Slurm's database and LDAP take for one.
-    pub(crate) fn without_case(&self) -> String {
+    pub fn without_case(&self) -> String {
         self.as_str().to_lowercase()
     }
 }
@@ -42,7 +42,7 @@ checked_text!(LdapUri, "a server such as `ldaps://ldap.example.org`", |text| {
 
 impl LdapUri {
     /// As `HOST:PORT`.
-    pub(crate) fn server(&self) -> String {
+    pub fn server(&self) -> String {
         let (scheme, server) =
             self.as_str().trim_end_matches('/').split_once("://").unwrap_or_default();
         match (server.contains(':'), scheme) {
@@ -66,7 +66,6 @@ fn is_one_line(text: &str) -> bool {
 
 /// The `users` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Users {
     /// The directory that holds the homes of new accounts.
     pub home: Option<HostPath>,
@@ -81,7 +80,6 @@ pub struct Users {
 /// Where people's accounts are kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum UserDirectory {
     /// In each node's own /etc/passwd.
     #[default]
@@ -95,7 +93,6 @@ pub enum UserDirectory {
 
 /// An LDAP or Active Directory service of the user's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct OutsideDirectory {
     /// Its servers, in the order in which they are tried.
     pub uri: Vec<LdapUri>,
@@ -115,7 +112,6 @@ pub struct OutsideDirectory {
 
 /// One entry of `users.accounts`.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Person {
     /// Their uid, if the config sets one.
     pub uid: Option<PersonId>,
@@ -160,10 +156,10 @@ impl Serialize for Person {
 
 /// A uid or a gid that is not a system's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PersonId(pub(crate) u32);
+pub struct PersonId(pub u32);
 
 impl PersonId {
-    pub(crate) fn new(id: u32) -> Option<Self> {
+    pub fn new(id: u32) -> Option<Self> {
         matches!(id, 1000..=59_999 | 65_536..=0x7fff_ffff).then_some(Self(id))
     }
 }
@@ -188,7 +184,7 @@ impl Users {
         *self == Self::default()
     }
 
-    pub(crate) fn outside(&self) -> Option<&OutsideDirectory> {
+    pub fn outside(&self) -> Option<&OutsideDirectory> {
         match &self.directory {
             UserDirectory::Outside(directory) => Some(directory),
             UserDirectory::Files | UserDirectory::Ldap => None,

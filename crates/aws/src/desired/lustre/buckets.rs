@@ -1,7 +1,7 @@
 //! Whether FSx can link to the buckets, which it would tell only once the file system is billed.
 
 use cluster_core::{
-    finding::{Code, Finding},
+    model::finding::{Code, Finding},
     spec::S3Link,
 };
 

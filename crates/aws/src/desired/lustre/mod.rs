@@ -10,8 +10,10 @@ use std::{
 use aws_sdk_ec2::types::{IpPermission, Subnet};
 use aws_sdk_fsx::types::{DataCompressionType, FileSystemType, LustreDeploymentType};
 use cluster_core::{
-    finding::{Code, Finding},
-    names::{HostPath, join},
+    model::{
+        finding::{Code, Finding},
+        names::{HostPath, join},
+    },
     spec::{self, AwsSpec, LustreType, Spec},
 };
 

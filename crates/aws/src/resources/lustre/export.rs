@@ -9,10 +9,10 @@ use aws_sdk_fsx::types::{
     DataRepositoryTaskFilterName, DataRepositoryTaskLifecycle, DataRepositoryTaskType,
     FileSystemLifecycle,
 };
-use cluster_core::{
+use cluster_core::model::{
+    change::{Action, Change},
     finding::{Code, Finding},
     names::ClusterName,
-    run::{Action, Change},
 };
 
 use super::{fsx_token, links::switch};

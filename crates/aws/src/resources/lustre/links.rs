@@ -5,8 +5,10 @@ use aws_sdk_fsx::types::{
     S3DataRepositoryConfiguration,
 };
 use cluster_core::{
-    names::HostPath,
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        names::HostPath,
+    },
     spec::S3Link,
 };
 

@@ -7,10 +7,12 @@ use aws_sdk_fsx::types::{
     CreateFileSystemLustreConfiguration, DataCompressionType, FileSystemLifecycle, FileSystemType,
 };
 use cluster_core::{
-    finding::{Code, Finding},
-    names::HostPath,
-    provider::Data,
-    run::{Action, Change},
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        names::HostPath,
+    },
+    sites::provider::Data,
     spec,
 };
 

@@ -49,7 +49,6 @@ const ADVICE: [(&str, &str); 22] = [
 ];
 
 /// A ParallelCluster config, translated.
-#[non_exhaustive]
 pub struct Imported {
     /// The text of the new cluster.yaml.
     pub config: String,

@@ -42,7 +42,7 @@ pub trait Fetcher: Send + Sync {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Materials(HashMap<Location, Arc<[u8]>>);
+pub struct Materials(HashMap<Location, Arc<[u8]>>);
 
 /// What a file is for, which decides what it must hold.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +66,7 @@ pub async fn check(spec: &Spec) -> Vec<Finding> {
 
 impl Materials {
     /// What `known` has is not read again.
-    pub(crate) async fn gather(
+    pub async fn gather(
         spec: &Spec,
         fetcher: Option<&dyn Fetcher>,
         known: &Self,
@@ -101,12 +101,12 @@ impl Materials {
         (materials, findings)
     }
 
-    pub(crate) fn insert(&mut self, path: LocalPath, bytes: Vec<u8>) {
+    pub fn insert(&mut self, path: LocalPath, bytes: Vec<u8>) {
         self.0.insert(Location::Path(path), bytes.into());
     }
 
     /// The files on the operator's machine that `spec` refers to.
-    pub(crate) fn paths(spec: &Spec) -> impl Iterator<Item = LocalPath> {
+    pub fn paths(spec: &Spec) -> impl Iterator<Item = LocalPath> {
         wanted(spec).into_keys().filter_map(|location| match location {
             Location::Path(path) => Some(path),
             _ => None,
@@ -114,14 +114,14 @@ impl Materials {
     }
 
     /// For the steward, which can't reach the operator's files.
-    pub(crate) fn stored(&self, spec: &Spec) -> Vec<u8> {
+    pub fn stored(&self, spec: &Spec) -> Vec<u8> {
         let entries =
             wanted(spec).into_keys().map(|it| (stored_name(&it), BASE64.encode(self.get(&it))));
         serde_json::json!(entries.collect::<IndexMap<_, _>>()).to_string().into_bytes()
     }
 
     /// `None` if `stored` was made for another config.
-    pub(crate) fn from_stored(spec: &Spec, stored: &[u8]) -> Option<Self> {
+    pub fn from_stored(spec: &Spec, stored: &[u8]) -> Option<Self> {
         let stored: HashMap<String, String> = serde_json::from_slice(stored).ok()?;
         let entry = |location| {
             let bytes = BASE64.decode(stored.get(&stored_name(&location))?).ok()?;
@@ -131,15 +131,15 @@ impl Materials {
     }
 
     /// Empty for what was not gathered; a run stops before it would use that.
-    pub(crate) fn get(&self, location: &Location) -> Arc<[u8]> {
+    pub fn get(&self, location: &Location) -> Arc<[u8]> {
         self.0.get(location).cloned().unwrap_or_default()
     }
 
-    pub(crate) fn keys_at(&self, url: &HttpsUrl) -> Vec<SshKey> {
+    pub fn keys_at(&self, url: &HttpsUrl) -> Vec<SshKey> {
         keys(&self.get(&Location::Https(url.clone()))).unwrap_or_default()
     }
 
-    pub(crate) fn keys(&self, source: &KeySource) -> Vec<SshKey> {
+    pub fn keys(&self, source: &KeySource) -> Vec<SshKey> {
         match source {
             KeySource::Key(key) => vec![key.clone()],
             KeySource::File(path) => {
@@ -186,7 +186,7 @@ async fn fetch(location: &Location, fetcher: Option<&dyn Fetcher>) -> Result<Vec
 }
 
 /// Stops just past the limit.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let limit = MAX_FILE_BYTES as u64 + 1;
     let read = std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));

@@ -1,4 +1,4 @@
 //! The files and passwords that the config refers to.
 
-pub(crate) mod materials;
-pub(crate) mod passwords;
+pub mod materials;
+pub mod passwords;

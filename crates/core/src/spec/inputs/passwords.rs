@@ -14,7 +14,7 @@ use crate::{
 const MAX_PASSWORD_BYTES: usize = 1024;
 
 /// `whose` is as in "the database's".
-pub(crate) async fn read(
+pub async fn read(
     whose: &str,
     source: &PasswordSource,
     fetcher: Option<&dyn Fetcher>,
@@ -23,11 +23,7 @@ pub(crate) async fn read(
 }
 
 /// `key` is the config's, as in "alerts.webhook".
-pub(crate) async fn read_url(
-    key: &str,
-    url: &AlertUrl,
-    fetcher: Option<&dyn Fetcher>,
-) -> Result<Secret> {
+pub async fn read_url(key: &str, url: &AlertUrl, fetcher: Option<&dyn Fetcher>) -> Result<Secret> {
     let found = match url {
         AlertUrl::Given(url) => return Ok(Secret::new(url.expose())),
         AlertUrl::Elsewhere(source) => find(source, fetcher).await,
@@ -81,7 +77,7 @@ fn extract(text: &SecretString, may_be_json: bool) -> std::result::Result<Secret
 }
 
 /// As a value in slurmdbd.conf.
-pub(crate) fn for_slurm(password: &Secret) -> Result<Secret> {
+pub fn for_slurm(password: &Secret) -> Result<Secret> {
     let text = String::from_utf8_lossy(password.expose()).replace('\\', "\\\\").replace('#', "\\#");
     if !text.contains('"') {
         Ok(Secret::new(format!("\"{text}\"")))
@@ -96,7 +92,7 @@ pub(crate) fn for_slurm(password: &Secret) -> Result<Secret> {
 }
 
 /// As a value in sssd.conf.
-pub(crate) fn for_sssd(password: &Secret) -> Result<Secret> {
+pub fn for_sssd(password: &Secret) -> Result<Secret> {
     let bytes = password.expose();
     (bytes == bytes.trim_ascii()).then(|| Secret::new(bytes)).ok_or_else(|| {
         Finding::error(

@@ -7,20 +7,25 @@ use figment::{
 use serde::Serialize;
 
 use crate::{
-    model::finding::{Code, Finding, Result},
+    model::{
+        finding::{Code, Finding, Result},
+        names::HostPath,
+    },
     spec::{Backend, Connection, HostKeyChecking},
 };
 
 /// Not `CLUSTER_`: people export `CLUSTER_NAME` for other tools.
 const PREFIX: &str = "CLUSTER_SSH__";
 
-/// What the command line says, besides `--hosts`.
+/// What the caller says, besides `--hosts`.
 #[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Flags {
     /// The value of `--backend`.
     #[serde(skip)]
     pub backend: Option<Backend>,
+    /// Whether `files` may not use a path.
+    #[serde(skip)]
+    pub is_reserved: Option<fn(&HostPath) -> bool>,
     /// The value of `--host-key-checking`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_key_checking: Option<HostKeyChecking>,

@@ -13,7 +13,6 @@ mod lustre;
 mod mail;
 mod outside;
 pub(super) mod reader;
-mod reserved;
 mod site;
 mod storage;
 mod users;
@@ -46,7 +45,6 @@ const NO_BUDGET: &str = "none";
 const NAME_WITHOUT_FILE: &str = "cluster";
 
 /// The result of reading a config.
-#[non_exhaustive]
 pub struct Loaded {
     /// The config. `None` if any finding is an error.
     pub spec: Option<Spec>,
@@ -56,7 +54,9 @@ pub struct Loaded {
 
 /// Reads `text`, the config file if there is one, which lies in the directory `base`.
 pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &Flags) -> Loaded {
-    let mut loaded = read(text, base, hosts, flags.backend);
+    let mut reader = Reader::new(base);
+    reader.is_reserved = flags.is_reserved;
+    let mut loaded = read_with(reader, text, hosts, flags.backend);
     if let Some(spec) = &mut loaded.spec {
         match layers::connection(&spec.ssh.connection, flags) {
             Ok(connection) => spec.ssh.connection = connection,
@@ -67,7 +67,7 @@ pub fn load(text: Option<&str>, base: &Path, hosts: &[Login], flags: &Flags) -> 
 }
 
 /// Reads the config that a record holds. Fails with the errors in it.
-pub(crate) fn from_record(config: &serde_json::Value) -> Result<Spec, Vec<Finding>> {
+pub fn from_record(config: &serde_json::Value) -> Result<Spec, Vec<Finding>> {
     let mut reader = Reader::new(Path::new(""));
     reader.is_record = true;
     let Loaded { spec, mut findings } = read_with(reader, Some(&config.to_string()), &[], None);

@@ -15,6 +15,7 @@ use crate::{
 pub(in crate::spec) struct Reader<'a> {
     /// A record says what was applied, so it gets no default that a later release has brought.
     pub(super) is_record: bool,
+    pub(super) is_reserved: Option<fn(&HostPath) -> bool>,
     pub(in crate::spec) findings: Vec<Finding>,
     /// Each host's label, and its entry.
     pub(in crate::spec) hosts: Vec<(String, crate::model::finding::Position)>,
@@ -56,7 +57,7 @@ impl<'n> Section<'n> {
 
 impl<'a> Reader<'a> {
     pub(in crate::spec) fn new(base: &'a Path) -> Self {
-        Self { findings: Vec::new(), hosts: Vec::new(), base, is_record: false }
+        Self { findings: Vec::new(), hosts: Vec::new(), base, is_record: false, is_reserved: None }
     }
 
     pub(in crate::spec) fn report(&mut self, node: &Node, finding: Finding) {

@@ -7,7 +7,6 @@ use indexmap::IndexMap;
 use super::{
     outside,
     reader::{Reader, items},
-    reserved::is_reserved,
     yaml::{Node, Value},
 };
 use crate::{
@@ -33,7 +32,7 @@ pub(super) fn files(
     if let Some(entry) = entries.get(MAX_FILES) {
         reader.invalid(entry.key_node, format!("there can be at most {MAX_FILES} files"));
     }
-    let mut files = IndexMap::new();
+    let (mut files, is_reserved) = (IndexMap::new(), reader.is_reserved);
     for entry in entries.iter().take(MAX_FILES) {
         let path = reader.parse_with(Some(entry.key_node), |text| {
             let path: HostPath = text.parse()?;
@@ -41,7 +40,7 @@ pub(super) fn files(
                 Some(share) => {
                     Err(format!("{share} is shared, and `files` go to each node's own disk"))
                 }
-                None if is_reserved(&path) => {
+                None if is_reserved.is_some_and(|it| it(&path)) => {
                     Err(format!("{path} is a path that `cluster` writes or depends on"))
                 }
                 None => Ok(path),

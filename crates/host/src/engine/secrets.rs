@@ -1,0 +1,130 @@
+//! The secrets that a run must copy. They live on the controller, or where the config says, and
+//! are put nowhere on the operator's machine but in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Result, bad_answer},
+        secret::{Secret, SecretName},
+    },
+    spec::{
+        Spec,
+        inputs::{materials::Fetcher, passwords},
+    },
+};
+
+use super::{
+    operation::{Operation, Payload},
+    plan::Plan,
+};
+use crate::{
+    remote::Remote,
+    resource::PasswordName,
+    script::{self, Script},
+    stored,
+};
+
+#[derive(Default)]
+pub struct Secrets {
+    kept: BTreeMap<SecretName, Secret>,
+    passwords: BTreeMap<PasswordName, Password>,
+}
+
+struct Password {
+    plain: Secret,
+    /// As the file that holds it needs it.
+    written: Secret,
+}
+
+impl Secrets {
+    /// Reads the passwords that `spec` refers to.
+    pub async fn supplied(spec: &Spec, fetcher: Option<&dyn Fetcher>) -> (Self, Vec<Finding>) {
+        type Write = fn(&Secret) -> Result<Secret>;
+        let as_it_is: Write = |it| Ok(Secret::new(it.expose()));
+        let database = spec.database_server().map(|server| &server.password);
+        let directory = spec.users.outside().and_then(|it| it.bind_password.as_ref());
+        let mail = spec.mail.as_ref().and_then(|it| it.password.as_ref());
+        let sources = [
+            (PasswordName::Database, database, "the database's", passwords::for_slurm as Write),
+            (PasswordName::Directory, directory, "the directory's", passwords::for_sssd),
+            (PasswordName::Mail, mail, "the mail relay's", as_it_is),
+        ];
+        let urls = [
+            (PasswordName::Webhook, &spec.alerts.webhook, "alerts.webhook"),
+            (PasswordName::Heartbeat, &spec.alerts.heartbeat, "alerts.heartbeat"),
+        ];
+        let (mut secrets, mut findings) = (Self::default(), Vec::new());
+        let mut keep = |name, plain: Result<Secret>, write: Write| match plain
+            .and_then(|plain| Ok(Password { written: write(&plain)?, plain }))
+        {
+            Ok(password) => secrets.passwords.extend([(name, password)]),
+            Err(finding) => findings.push(finding),
+        };
+        for (name, source, whose, write) in sources {
+            let Some(source) = source else { continue };
+            keep(name, passwords::read(whose, source, fetcher).await, write);
+        }
+        for (name, url, key) in urls {
+            let Some(url) = url else { continue };
+            keep(name, passwords::read_url(key, url, fetcher).await, as_it_is);
+        }
+        (secrets, findings)
+    }
+
+    /// With only the directory's password, as the file that holds it needs it.
+    pub fn with_written_password(written: Option<&[u8]>) -> Self {
+        let password = |bytes: &[u8]| {
+            let secret = || Secret::new(bytes.strip_suffix(b"\n").unwrap_or(bytes).to_vec());
+            (PasswordName::Directory, Password { plain: secret(), written: secret() })
+        };
+        Self { passwords: written.map(password).into_iter().collect(), ..Self::default() }
+    }
+
+    /// Reads those that `plans` copy, first making and storing any that the controller lacks.
+    pub async fn load<'a>(
+        &mut self,
+        controller: &Remote,
+        controller_plan: &Plan,
+        plans: impl Iterator<Item = &'a Plan>,
+    ) -> Result<()> {
+        let secret = |operation: &Operation| match operation {
+            Operation::UseContent(Payload::Secret(name)) => Some(*name),
+            _ => None,
+        };
+        let names: BTreeSet<_> = plans.flat_map(Plan::operations).filter_map(secret).collect();
+        for name in names {
+            let mut script = Script::strict(script::APPLY);
+            // Or a later run would take the new secret for one that was there before us.
+            if let Some(manifest) = &controller_plan.opening_manifest {
+                script = stored::save(script, manifest);
+            }
+            let script =
+                script.secret_content(&name.generate()?).call("ensure_secret", [name.path()]);
+            let answer = controller.query(&format!("reading {}", name.path()), script).await?;
+            let bytes = answer.section("secret").and_then(|text| BASE64.decode(text).ok());
+            let bytes = bytes.ok_or_else(|| bad_answer("secret", "").on(&controller.label))?;
+            self.kept.insert(name, Secret::new(bytes));
+        }
+        Ok(())
+    }
+
+    pub(super) fn get(&self, name: SecretName) -> Result<&Secret> {
+        self.kept.get(&name).ok_or_else(unread)
+    }
+
+    pub fn password(&self, name: PasswordName) -> Result<&Secret> {
+        self.passwords.get(&name).map(|password| &password.plain).ok_or_else(unread)
+    }
+
+    /// The file that is `text`, then the password and a line end.
+    pub(super) fn ending_in(&self, text: &str, name: PasswordName) -> Result<Secret> {
+        let password = self.passwords.get(&name).ok_or_else(unread)?;
+        Ok(Secret::new([text.as_bytes(), password.written.expose(), b"\n"].concat()))
+    }
+}
+
+fn unread() -> Finding {
+    Finding::error(Code::StepFailed, "a secret was needed before it was read")
+}

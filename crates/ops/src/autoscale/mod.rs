@@ -1,0 +1,49 @@
+//! What the steward does. The steward is the controller's own `cluster`, which Slurm's power saving
+//! and two timers call. It works from the record, and only ever on elastic nodes.
+//!
+//! It takes no lock on the cluster, so that a waiting `up` holds up no job.
+
+mod admission;
+mod allowances;
+pub mod files;
+pub(crate) mod gateway;
+pub(crate) mod launch;
+mod ledger_files;
+pub(crate) mod meter;
+pub(crate) mod reconcile;
+pub(crate) mod ship;
+pub(crate) mod unavailable;
+mod waiting_jobs;
+mod waking;
+
+use cluster_core::{
+    model::{
+        change::{Action, Change},
+        finding::Result,
+        names::{MachineId, NodeName},
+    },
+    spec::{CONTROLLER_NAME, Login},
+};
+use cluster_host::remote::Remote;
+
+use crate::session::{OrStop, Session};
+
+async fn connect_to_controller(session: &Session<'_>) -> Result<Remote> {
+    session.connect_as(&Login::local(), CONTROLLER_NAME.into()).await
+}
+
+/// Ends the machine of `node`, and reports that.
+pub(crate) async fn end_machine(
+    session: &mut Session<'_>,
+    node: &NodeName,
+    machine: &MachineId,
+) -> OrStop {
+    match session.or_stop(session.sites.elastic_site())?.pools.end(machine).await {
+        Ok(()) => {
+            session.working(node.as_str(), "its instance is ended");
+            session.report.changes.push(Change::new(node, Action::Remove, "instance"));
+        }
+        Err(finding) => session.found([finding.on(node)]),
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Cancelling, holding and releasing one job.
+
+use cluster_core::{
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        loss::{Loss, LossKind},
+    },
+    spec::Spec,
+};
+use cluster_host::script::{self, Script};
+use cluster_playbook::slurm::JobId;
+
+use super::find_in_queue;
+use crate::session::{OrStop, Session, context::Context, report::Report};
+
+/// What can be done to a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobChange {
+    /// Ends it, or takes it out of the queue.
+    Cancel,
+    /// Keeps it from starting.
+    Hold,
+    /// Ends a hold.
+    Release,
+}
+
+/// Makes the change, unless the job is that way already. Slurm decides who may.
+pub async fn change_job(
+    context: &Context<'_>,
+    spec: &Spec,
+    id: &JobId,
+    change: JobChange,
+) -> Report {
+    Session::run(context, spec, async |session| order(session, id, change).await).await
+}
+
+async fn order(session: &mut Session<'_>, id: &JobId, change: JobChange) -> OrStop {
+    let host = session.or_stop(session.connect_to_slurm().await)?;
+    let job = session.or_stop(find_in_queue(&host, id).await)?.map(|it| it.record);
+    let Some(job) = job.filter(|it| !it.has_ended) else {
+        let message = format!("job {id} is not in the queue");
+        return session.report_or_stop([match change {
+            JobChange::Cancel => Finding::info(Code::Usage, message),
+            _ => Finding::error(Code::Usage, message),
+        }]);
+    };
+    // To Slurm, the number of an array's last task means every task. Of a list, only the named ones are meant.
+    let id = if id.is_list() { id } else { &job.id };
+    let (action, command) = match change {
+        JobChange::Cancel => {
+            let loss = Loss::serious(LossKind::Jobs, format!("cancels job {id} of {}", job.user));
+            session.approve([loss]).await?;
+            (Action::Cancel, ["scancel"].as_slice())
+        }
+        JobChange::Hold if job.state != "pending" => {
+            let finding =
+                Finding::error(Code::Usage, format!("job {id} has started, so it can't be held"));
+            return session.or_stop(Err(finding));
+        }
+        JobChange::Hold if !job.is_held => (Action::Hold, ["scontrol", "hold"].as_slice()),
+        JobChange::Release if job.is_held => (Action::Release, ["scontrol", "release"].as_slice()),
+        JobChange::Hold | JobChange::Release => return Ok(()),
+    };
+    let (resource, listed) = (format!("job {id}"), id.for_order());
+    let doing = action.activity(&resource);
+    session.working(&host.label, &doing);
+    let script = Script::new(script::JOB_RECORDS)
+        .call("change_job", command.iter().chain([&listed.as_str()]));
+    let ordered = host.query(&doing, script).await;
+    if ordered.as_ref().is_err_and(|it| it.code == Code::StepFailed) {
+        session.withdraw_losses();
+    }
+    session.or_stop(ordered)?;
+    session.report.changes.push(Change::new(&session.spec.name, action, resource));
+    Ok(())
+}

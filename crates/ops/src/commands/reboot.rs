@@ -1,0 +1,86 @@
+//! `node reboot`: each node as soon as its own jobs have ended.
+
+use cluster_core::{
+    model::{
+        change::{Action, Change, Impact},
+        hostlist,
+    },
+    spec::{Host, Role, Spec},
+};
+use cluster_playbook::{cluster::Node, slurm::NodeState};
+
+use super::node_work::{FOR_REBOOT, Subject, describe, for_each};
+use crate::session::{
+    OrStop, Session,
+    claims::with_claim,
+    context::Context,
+    disruption::{Disruption, drain_with_reason},
+    installed::Installed,
+    report::Report,
+    slurmctld::{order_slurm, running_slurm},
+};
+
+/// Drains and reboots the nodes. One that someone had taken out of service stays so.
+///
+/// It claims the nodes and takes no lock, since the wait can be days.
+pub async fn reboot_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
+    Session::run(context, spec, async |session| reboot_all(session, names).await).await
+}
+
+async fn reboot_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
+    let installed = Installed::open(session).await?;
+    let names = installed.chosen(session, names, |node| installed.has_machine(node));
+    let named: Vec<_> = session.or_stop(installed.named(&names))?.into_iter().cloned().collect();
+    with_claim(session, &installed.controller, "node reboot", &names, async |session| {
+        reboot_claimed(session, &installed, &names, &named).await
+    })
+    .await?;
+    describe(session, &named).await
+}
+
+async fn reboot_claimed(
+    session: &mut Session<'_>,
+    installed: &Installed,
+    names: &[String],
+    named: &[(Node, Host)],
+) -> OrStop {
+    let mut snapshot = running_slurm(session, &installed.controller).await?;
+    let losses = Disruption::of(names).losses(Some(&snapshot), session.context.options.end_jobs);
+    if session.approve_now(losses).await? {
+        snapshot = running_slurm(session, &installed.controller).await?;
+    }
+    session.has_begun = true;
+    let is_open = |name: &&String| snapshot.nodes.get(*name).is_some_and(NodeState::may_get_jobs);
+    let open = hostlist::fold(names.iter().filter(is_open));
+    if !open.is_empty() {
+        let doing = format!("draining {open}");
+        order_slurm(session, &installed.controller, &doing, "drain_nodes", [&open, FOR_REBOOT])
+            .await?;
+    }
+    // The others need the controller, for their jobs and perhaps as the way to them.
+    let (last, first): (Vec<_>, Vec<_>) =
+        named.iter().partition(|(node, _)| node.has(Role::Controller));
+    for group in [first, last] {
+        // Each has reported its own failure, and keeps no other from its reboot.
+        let _ = for_each(session, installed, group, reboot).await;
+    }
+    Ok(())
+}
+
+async fn reboot(session: &mut Session<'_>, subject: &mut Subject<'_>) -> OrStop {
+    let name = &subject.node.name;
+    drain_with_reason(session, &subject.controller, &Disruption::of([name]), FOR_REBOOT).await?;
+    if subject.node.elastic.is_some() {
+        // It could be ended for being idle in the midst of a reboot. Its next job gets a new machine.
+        order_slurm(session, &subject.controller, "powering down", "power_down", [name]).await?;
+        let change = Change::new(name, Action::Remove, "instance");
+        session.report.changes.push(Change { impact: Impact::InterruptsJobs, ..change });
+        return subject.end_own_drain(session).await.map(drop);
+    }
+    let live = subject.reboot(session, FOR_REBOOT).await?;
+    if let Some(fault) = subject.check(session, &live).await? {
+        subject.leave_to_its_checks(session, &fault).await?;
+        return session.report_or_stop(fault.findings);
+    }
+    subject.put_back(session).await.map(drop)
+}

@@ -1,0 +1,107 @@
+//! `usage`. It needs only a host with Slurm's commands, and no sudo.
+
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Result, bad_answer},
+        moment::{Instant, Moment},
+        names::join,
+    },
+    sites::transport::Privilege,
+    spec::Spec,
+};
+use cluster_host::{
+    remote::{Answer, Remote},
+    script::{self, Script},
+};
+
+use super::jobs::require_history;
+use crate::session::{
+    Session,
+    context::Context,
+    report::Report,
+    results::{Period, UsageGroup, UsageRow},
+};
+
+const USUAL_DAYS: i64 = 30;
+
+/// What `usage` is asked for.
+#[derive(Clone, Debug, Default)]
+pub struct UsageQuery {
+    /// The period begins as this does. `None` for 30 days before its end.
+    pub since: Option<Moment>,
+    /// The period ends as this does, so a day is included. `None` for now.
+    pub until: Option<Moment>,
+    /// What each row stands for.
+    pub by: UsageGroup,
+}
+
+/// Reports the GPU and CPU hours that jobs have had in a period, running ones too.
+pub async fn usage(context: &Context<'_>, spec: &Spec, query: &UsageQuery) -> Report {
+    Session::run(context, spec, async |session| {
+        let summed = async { sum(&session.connect_to_slurm().await?, query).await }.await;
+        let (period, rows) = session.or_stop(summed)?;
+        (session.report.period, session.report.usage) = (Some(period), Some(rows));
+        Ok(())
+    })
+    .await
+}
+
+async fn sum(host: &Remote, query: &UsageQuery) -> Result<(Period, Vec<UsageRow>)> {
+    let ask =
+        async |script| host.query_as(Privilege::LoginUser, "reading the history", script).await;
+    let answer = ask(Script::new(script::USAGE).run("show_today")).await?;
+    let today =
+        answer.text("today").parse().map_err(|_| bad_answer("date", answer.text("today")))?;
+    let bounds = |it: &Option<Moment>| {
+        it.as_ref()
+            .map(|it| it.bounds(today))
+            .transpose()
+            .map_err(|why| Finding::error(Code::Usage, why))
+    };
+    let until = bounds(&query.until)?.map_or(Instant::SecondsAgo(0), |it| it.end);
+    let since = bounds(&query.since)?.map_or(until.days_before(USUAL_DAYS), |it| it.start);
+    let arguments = [since.to_string(), until.to_string(), query.by.word().into()];
+    let answer = ask(Script::new(script::USAGE).call("sum_usage", arguments)).await?;
+    parse(&answer, query.by)
+        .map_err(|it| if it.code == Code::Usage { it } else { it.on(&host.label) })
+}
+
+fn parse(answer: &Answer, by: UsageGroup) -> Result<(Period, Vec<UsageRow>)> {
+    let period = answer.text("period");
+    let (since, until) = period.split_once('\n').ok_or_else(|| bad_answer("period", period))?;
+    if answer.section("empty").is_some() {
+        return Err(Finding::error(
+            Code::Usage,
+            format!("the period would begin at {since}, and end at {until}"),
+        )
+        .remedy("`--since` must be in the past, and before `--until`"));
+    }
+    let lines = answer.text("sums").lines();
+    let complaints = join(lines.clone().filter_map(|line| line.strip_prefix('!')), "\n");
+    require_history(&complaints)?;
+    let row = |line: &str| {
+        let [name, gpu, cpu, jobs] = Vec::from_iter(line.split('|')).try_into().ok()?;
+        let hours = |seconds: &str| Some(seconds.parse::<f64>().ok()? / 3600.0);
+        Some(UsageRow {
+            by,
+            name: name.into(),
+            gpu_hours: hours(gpu)?,
+            cpu_hours: hours(cpu)?,
+            jobs: jobs.parse().ok()?,
+        })
+    };
+    let rows = lines
+        .filter(|line| !line.starts_with('!'))
+        .map(|line| row(line).ok_or_else(|| bad_answer("sum of the history", line)));
+    let mut rows = rows.collect::<Result<Vec<_>>>()?;
+    rows.sort_by(|a, b| {
+        b.gpu_hours
+            .total_cmp(&a.gpu_hours)
+            .then(b.cpu_hours.total_cmp(&a.cpu_hours))
+            .then(a.name.cmp(&b.name))
+    });
+    if by == UsageGroup::Day {
+        rows.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+    Ok((Period { since: since.into(), until: until.into() }, rows))
+}

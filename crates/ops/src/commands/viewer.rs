@@ -1,0 +1,38 @@
+//! Who the person who logged in is to the cluster.
+
+use cluster_core::{
+    model::finding::{Code, Result},
+    sites::transport::Privilege,
+    spec::Spec,
+};
+use cluster_host::script::{self, Script};
+use serde::Serialize;
+
+use crate::session::{Session, context::Context};
+
+/// The person who logged in.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Viewer {
+    /// Their account's name.
+    pub user: String,
+    /// Whether they can become root on the controller.
+    pub is_admin: bool,
+    /// Whether Slurm lets them change other people's jobs.
+    pub is_operator: bool,
+}
+
+/// Finds out who has logged in to the controller, or to a login node.
+pub async fn viewer(context: &Context<'_>, spec: &Spec) -> Result<Viewer> {
+    let host = Session::new(context, spec).connect_to_slurm().await?;
+    let (doing, ask) =
+        ("asking who you are", |function| Script::new(script::JOB_RECORDS).run(function));
+    let answer = host.query_as(Privilege::LoginUser, doing, ask("show_viewer")).await?;
+    let is_admin = answer.section("may-have-sudo").is_some()
+        && match host.query(doing, ask("show_uid")).await {
+            Ok(answer) => answer.text("uid") == "0",
+            Err(finding) if finding.code == Code::NoSudo => false,
+            Err(finding) => return Err(finding),
+        };
+    let is_operator = is_admin || ["Operator", "Administrator"].contains(&answer.text("level"));
+    Ok(Viewer { user: answer.text("user").into(), is_admin, is_operator })
+}

@@ -1,0 +1,261 @@
+//! What `up` asks before it goes on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cluster_core::{
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+        loss::{Loss, LossKind},
+        names::join,
+    },
+    sites::transport::Privilege,
+    spec::Role,
+};
+use cluster_host::script::{self, Script};
+use cluster_playbook::{
+    cluster::{Cluster, Node},
+    slurm,
+};
+
+use super::{Convergence, departures::Departure, losses::config_losses, target::Target};
+use crate::{
+    session::{
+        OrStop,
+        bystanders::{GpuContainers, gpu_containers, logins},
+        disruption::{Disruption, count_jobs},
+        reboot::BY_REBOOT,
+        slurmctld::Snapshot,
+    },
+    store::record::Record,
+};
+
+impl Convergence<'_, '_> {
+    /// What going from the record to `cluster` does to jobs, with Slurm's state if that matters.
+    async fn disruption(
+        &mut self,
+        target: &Target,
+    ) -> OrStop<Option<(Disruption, Option<Snapshot>)>> {
+        let cluster = &target.cluster;
+        let disruption = self.record.as_ref().map(|record| {
+            let mut disruption = Disruption::between(record, cluster);
+            // A run that failed can have mounted what the record never had.
+            let unmounting =
+                target.members().filter(|it| it.node.has(Role::Compute) && it.whole.unmounts());
+            let unmounting = unmounting.map(|member| member.node.name.to_string());
+            let more: Vec<_> = unmounting.filter(|name| !disruption.nodes.contains(name)).collect();
+            disruption.nodes.extend(more);
+            disruption
+        });
+        let (Some(disruption), Some(controller)) =
+            (disruption.filter(|it| !it.is_empty()), self.controller())
+        else {
+            return Ok(None);
+        };
+        let snapshot = Snapshot::take(&controller.remote, Privilege::Root).await;
+        let is_outside = |name: &&String| {
+            !self.spec.scope.covers(name) && cluster.controller.name.as_str() != *name
+        };
+        let outside = hostlist::fold(disruption.nodes.iter().filter(is_outside));
+        if !outside.is_empty() {
+            let finding = Finding::error(
+                Code::RefusedChange,
+                format!("this change must be applied to {outside} too"),
+            );
+            return self.session.or_stop(Err(finding.remedy("run the command without `--limit`")));
+        }
+        Ok(Some((disruption, self.session.or_stop(snapshot)?)))
+    }
+
+    /// All that going to `target` takes away, and the places whose jobs can be waited for.
+    pub(super) async fn losses(
+        &mut self,
+        target: &Target,
+    ) -> OrStop<(Vec<Loss>, Option<(Disruption, Snapshot)>)> {
+        let (cluster, mut losses, mut wait) = (&target.cluster, Vec::new(), None);
+        if let Some((disruption, snapshot)) = self.disruption(target).await? {
+            if !self.session.may_end_jobs {
+                losses.extend(
+                    disruption.losses(snapshot.as_ref(), self.session.context.options.end_jobs),
+                );
+            }
+            wait = snapshot.map(|snapshot| (disruption, snapshot));
+        }
+        if let Some(record) = &self.record {
+            let is_gone = |node: &&Node| {
+                node.machine.is_none()
+                    && node.elastic.is_none()
+                    && (cluster.replaced.contains(&node.name)
+                        || cluster.nodes.iter().all(|it| it.name != node.name))
+            };
+            let gone: Vec<_> = record.nodes.iter().filter(is_gone).collect();
+            losses.extend(lost_roles(record, cluster));
+            losses.extend(unlisted_people(record, cluster));
+            losses.extend(self.inputs.losses(record, &self.spec));
+            let controller = &target.controller.remote;
+            losses.extend(
+                config_losses(
+                    self.session,
+                    controller,
+                    record,
+                    &self.spec,
+                    &cluster.materials,
+                    &gone,
+                )
+                .await?,
+            );
+        }
+        if losses.iter().any(|loss| loss.kind == LossKind::Login) {
+            let snapshot = Snapshot::if_available(Some(&target.controller.remote)).await;
+            self.session.found(snapshot.iter().flat_map(|it| jobs_of_locked_people(cluster, it)));
+        }
+        losses.extend(ended_sessions(target).into_iter().filter(|_| !self.session.has_begun));
+        let mut edited = BTreeMap::<_, Vec<_>>::new();
+        for member in target.members() {
+            member
+                .whole
+                .edited_files()
+                .for_each(|path| edited.entry(path).or_default().push(&member.node.name));
+        }
+        losses.extend(edited.into_iter().map(|(path, nodes)| {
+            Loss::routine(
+                LossKind::Edit,
+                format!("undoes what was done by hand to {path} on {}", hostlist::fold(nodes)),
+            )
+        }));
+        let rebooted = hostlist::fold(cluster.new_drivers.keys());
+        // Once only, though the list shrinks from pass to pass.
+        losses.extend((!rebooted.is_empty() && !self.session.has_begun).then(|| {
+            Loss::routine(
+                LossKind::Login,
+                format!("ends the sessions on {rebooted}, if the new driver needs a reboot"),
+            )
+        }));
+        losses.extend(self.bystanders(target).await?);
+        losses.extend(self.stranded_gpu_jobs(target).await);
+        losses.extend(self.old_cloud.iter().flat_map(|it| it.losses()));
+        losses.extend(self.adoption(target).losses(cluster));
+        losses.extend(conversion(cluster));
+        Ok((losses, wait))
+    }
+
+    /// The queued jobs that ask for a type of GPU which no node will have.
+    async fn stranded_gpu_jobs(&self, target: &Target) -> Option<Loss> {
+        let types = |nodes: &[Node]| -> BTreeSet<_> {
+            nodes.iter().flat_map(Node::usable_gpus).map(|gpu| gpu.kind.to_string()).collect()
+        };
+        let mut old = self.adoption(target).gpu_types();
+        old.extend(self.record.iter().flat_map(|it| types(&it.nodes)));
+        let gone = &old - &types(&target.cluster.nodes);
+        if gone.is_empty() {
+            return None;
+        }
+        let script = Script::new(script::SLURM).run("require_controller").run("show_gpu_requests");
+        let answer = target.controller.remote.query("looking at the queue", script).await.ok()?;
+        let jobs = slurm::jobs_asking_for(answer.text("gpu-requests"), &gone);
+        let count = jobs.iter().map(|it| it.tasks).sum();
+        let asked = join(jobs.iter().map(|it| it.kind).collect::<BTreeSet<_>>(), ", ");
+        let message = format!(
+            "takes away the GPU type {asked}, without which {} in the queue can never start",
+            count_jobs(count)
+        );
+        let names = jobs.iter().map(|it| format!("request of {} for {}", it.id, it.kind));
+        (count > 0).then(|| Loss::serious(LossKind::Jobs, message).covering(names))
+    }
+
+    /// The losses of those who use the hosts outside Slurm.
+    pub(super) async fn bystanders(&mut self, target: &Target) -> OrStop<Vec<Loss>> {
+        let reloading = target.members().filter(|it| it.whole.reloads_systemd());
+        let containers = gpu_containers(reloading.map(|it| &it.remote)).await;
+        self.session.report_or_stop(containers.iter().map(GpuContainers::warning))?;
+        let mut losses = Vec::from_iter(containers.iter().map(GpuContainers::loss));
+        let due = self.due_for_reboot(target);
+        let of_due = logins(due.iter().map(|it| &it.remote)).await;
+        losses.extend(of_due.iter().map(|it| it.loss(BY_REBOOT, true)));
+        let drivers = &target.cluster.new_drivers;
+        let installing = target.members().filter(|it| drivers.contains_key(&it.node.name));
+        let of_installing = logins(installing.map(|it| &it.remote)).await;
+        losses.extend(
+            of_installing.iter().map(|it| it.loss("if the new driver needs a reboot", true)),
+        );
+        Ok(losses)
+    }
+
+    /// Asks about the losses, and returns what can be waited for.
+    pub(super) async fn approve_losses(&mut self, target: &Target) -> OrStop<Disruption> {
+        let (losses, wait) = Box::pin(self.losses(target)).await?;
+        self.session.approve(losses).await?;
+        Ok(wait.map(|(disruption, _)| disruption).unwrap_or_default())
+    }
+}
+
+/// The Docker containers that lose their GPUs as these hosts are cleaned.
+pub(super) async fn departing_containers(departures: &[Departure]) -> Vec<Loss> {
+    let reloading = departures.iter().filter(|it| it.plan.reloads_systemd());
+    gpu_containers(reloading.map(|it| &it.remote)).await.iter().map(GpuContainers::loss).collect()
+}
+
+fn lost_roles(record: &Record, cluster: &Cluster) -> Vec<Loss> {
+    let loss = |role| {
+        let had_it = |node: &&Node| record.node(&node.name).is_some_and(|it| it.has(role));
+        let nodes = cluster.nodes.iter().filter(|node| !node.has(role)).filter(had_it);
+        let nodes = hostlist::fold(nodes.map(|node| &node.name));
+        let message = format!("takes the role {role} from {nodes}");
+        (!nodes.is_empty()).then(|| Loss::routine(LossKind::Node, message))
+    };
+    [Role::Compute, Role::Login].into_iter().filter_map(loss).collect()
+}
+
+/// Those of an outside directory who could log in, and no longer can.
+fn unlisted_people(record: &Record, cluster: &Cluster) -> Option<Loss> {
+    let had_filter = record.spec().users.outside()?.access_filter.is_some();
+    let directory = cluster.spec.users.outside().filter(|it| it.access_filter.is_none())?;
+    let message =
+        format!("shuts out the people of {} who are not in `users.accounts`", directory.base);
+    // Nobody has asked for what only a new default does.
+    let is_unasked = !had_filter && record.admits_whole_directory();
+    (had_filter || is_unasked).then(|| Loss::new(LossKind::Login, message, is_unasked))
+}
+
+/// What slurmdbd is about to do to a database that an older Slurm made.
+pub(super) fn conversion(cluster: &Cluster) -> Option<Loss> {
+    let (old, new) = (cluster.history.release()?, cluster.controller.slurm);
+    let message = format!(
+        "converts the accounting database from Slurm {old} to {new}, after which no older Slurm can use it"
+    );
+    (old < new).then(|| Loss::serious(LossKind::History, message))
+}
+
+/// Those of people who are locked, by this config or by an earlier one.
+fn ended_sessions(target: &Target) -> Vec<Loss> {
+    let mut nodes = BTreeMap::<_, Vec<_>>::new();
+    for member in target.members() {
+        for person in member.whole.ended_sessions() {
+            nodes.entry(person).or_default().push(&member.node.name);
+        }
+    }
+    let loss = |(person, nodes)| {
+        Loss::routine(
+            LossKind::Login,
+            format!("ends the sessions of {person} on {}", hostlist::fold(nodes)),
+        )
+    };
+    nodes.into_iter().map(loss).collect()
+}
+
+fn jobs_of_locked_people(cluster: &Cluster, snapshot: &Snapshot) -> Vec<Finding> {
+    let warning = |name: &str| {
+        let ids =
+            snapshot.jobs.iter().filter(|job| job.status.user == name).map(|job| &job.status.id);
+        let ids = join(ids, ", ");
+        let finding = Finding::warning(
+            Code::JobsRemain,
+            format!("`{name}` is locked, and these jobs of theirs go on: {ids}"),
+        );
+        (!ids.is_empty()).then(|| {
+            finding.remedy(format!("`cluster ssh -- sudo scancel --user {name}` ends them; a job of `cluster shell` or `salloc` may end with its session"))
+        })
+    };
+    let locked = cluster.roster.members.iter().filter(|member| member.person.locked);
+    locked.filter_map(|member| warning(member.name.as_str())).collect()
+}

@@ -1,0 +1,120 @@
+//! Elastic nodes in a run: the steward's setting up of some, and what `up` does for all.
+
+use std::time::Duration;
+
+use cluster_core::model::{
+    change::{Action, Change},
+    hostlist,
+    names::NodeName,
+};
+use cluster_host::remote::Remote;
+use cluster_playbook::{
+    cluster::Cluster,
+    slurm::{NodeState, Unavailable},
+};
+use tokio::time::Instant;
+
+use super::{
+    Convergence, missing_shares,
+    target::{Member, Round, Target},
+    verify::not_ready,
+};
+use crate::session::{
+    OrStop,
+    slurmctld::{await_slurm, order_slurm, running_slurm},
+};
+
+const REGISTRATION_DEADLINE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Convergence<'_, '_> {
+    /// Sets up the nodes in scope, and changes nothing on the controller. Returns those that work.
+    pub(crate) async fn set_up_elastic_nodes(mut self) -> OrStop<Vec<NodeName>> {
+        let mut target = self.target_without_controller().await?;
+        // Jobs would write to the node's own disk, which goes with it.
+        self.session.report_or_stop(missing_shares(&target.cluster))?;
+        // From an image one round is enough, since nothing is installed that could change the facts.
+        if target.members().any(|member| member.prepare.installs()) {
+            self.prepare_once(&target).await?;
+            target = self.target_without_controller().await?;
+        }
+        self.load_secrets(&target, Round::Whole).await?;
+        self.apply(&target.others, Round::Whole).await?;
+
+        let deadline = Instant::now() + REGISTRATION_DEADLINE;
+        let live = target.others.iter().filter(|member| self.is_live(member));
+        let (live, controller): (Vec<&Member>, _) = (live.collect(), &target.controller.remote);
+        loop {
+            // slurmctld may be restarting.
+            let states = await_slurm(self.session, controller).await?.nodes;
+            let state = |member: &Member| states.get(member.node.name.as_str());
+            let is_late = |it: &NodeState| it.is("powering_up") || it.is("invalid_reg");
+            let (late, ready): (Vec<&Member>, Vec<_>) =
+                live.iter().partition(|member| state(member).is_none_or(is_late));
+            if late.is_empty() || Instant::now() > deadline {
+                for member in late {
+                    let finding = not_ready(controller, member, state(member)).await;
+                    self.session.found([finding]);
+                }
+                ready.iter().for_each(|member| self.session.finished(&member.remote.label, true));
+                return Ok(ready.iter().map(|member| member.node.name.clone()).collect());
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn target_without_controller(&mut self) -> OrStop<Target> {
+        let mut target = self.target().await?;
+        let Member { prepare, whole, .. } = &mut target.controller;
+        (*prepare, *whole) = Default::default();
+        Ok(target)
+    }
+
+    /// Ends pauses and rests, and the drains that were for this run's changes.
+    pub(super) async fn reopen_elastic(
+        &mut self,
+        cluster: &Cluster,
+        controller: &Remote,
+    ) -> OrStop {
+        if !cluster.spec.is_elastic() {
+            return Ok(());
+        }
+        let states = running_slurm(self.session, controller).await?.nodes;
+        let is_due = |state: &NodeState| match Unavailable::of(state) {
+            Some((why, _)) => {
+                state.is_asleep() && [Unavailable::Paused, Unavailable::NotLaunched].contains(&why)
+            }
+            None => state.is_held_for_a_change(),
+        };
+        let elastic =
+            cluster.nodes.iter().filter(|node| node.elastic.is_some()).map(|node| &node.name);
+        let due: Vec<_> =
+            elastic.filter(|name| states.get(name.as_str()).is_some_and(is_due)).collect();
+        // Slurm would give jobs to one whose machine this run has ended.
+        let is_ended = |name: &&&NodeName| {
+            states.get(name.as_str()).is_some_and(|it| it.is("idle") && !it.is_asleep())
+                && self.machines.iter().all(|it| it.host.name.as_ref() != Some(name))
+        };
+        let ended = hostlist::fold(due.iter().filter(is_ended));
+        if !ended.is_empty() {
+            let doing = format!("powering {ended} down");
+            order_slurm(self.session, controller, &doing, "power_down", [&ended]).await?;
+        }
+        if !due.is_empty() {
+            let list = hostlist::fold(&due);
+            order_slurm(
+                self.session,
+                controller,
+                &format!("resuming {list}"),
+                "resume_nodes",
+                [&list],
+            )
+            .await?;
+            self.session
+                .report
+                .changes
+                .extend(due.iter().map(|name| Change::new(name, Action::Resume, "node")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! An image for each elastic group, so that a node installs nothing as it starts.
+//!
+//! It is made from a machine that gets the first round of the playbook and no secret. Stopped
+//! instances would start as fast, but each costs a disk all the time, and none can be a spot instance.
+
+use cluster_core::{
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Level, Result},
+        secret::digest,
+    },
+    sites::provider::Inventory,
+    spec::{GroupName, Role, Spec, UserDirectory, inputs::materials::Materials},
+};
+use cluster_host::{
+    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
+    script::{self, Script},
+};
+use cluster_playbook::{
+    checks,
+    cluster::{Cluster, Node},
+    features,
+    slurm::Config,
+};
+use futures::future::join_all;
+use serde_json::json;
+
+use crate::session::{
+    Session,
+    first_login::first_login,
+    hosts::{Live, reach},
+};
+
+/// Raised when every node needs another package.
+const PLAYBOOK_EDITION: u32 = 3;
+
+/// Changes with whatever an image should hold. A node from an older one is slower, and as right.
+fn recipe(spec: &Spec, materials: &Materials) -> String {
+    let hooks = spec.hooks.on_node_start.iter();
+    let hooks =
+        hooks.filter(|hook| hook.roles.as_ref().is_none_or(|it| it.contains(&Role::Compute)));
+    let hooks: Vec<_> = hooks
+        .map(|hook| (digest(materials.get(&hook.script)), &hook.args, &hook.partitions))
+        .collect();
+    let needs = [
+        !spec.storage.is_empty(),
+        spec.budget.is_some(),
+        spec.users.directory != UserDirectory::Files,
+        spec.users.accounts.values().any(|person| person.sudo),
+    ];
+    let lustre = if spec.storage.values().any(|it| it.lustre().is_some()) { "lustre" } else { "" };
+    digest(json!([spec.packages, hooks, needs, PLAYBOOK_EDITION]).to_string() + lustre)
+}
+
+/// The groups that `--renew-images` means: those in `names`, or with none all that are elastic.
+pub(super) fn chosen_groups(spec: &Spec, names: &[String]) -> Result<Vec<GroupName>> {
+    let elastic: Vec<_> =
+        spec.pool_nodes().filter(|it| it.is_template).map(|it| it.group.clone()).collect();
+    let unknown = names.iter().find(|name| elastic.iter().all(|it| it.as_str() != *name));
+    match (unknown, elastic.is_empty()) {
+        (_, true) => Err(Finding::error(
+            Code::Usage,
+            "only elastic groups have images, and the config has none",
+        )),
+        (Some(name), _) => {
+            Err(Finding::error(Code::Usage, format!("there is no elastic group `{name}`")).remedy(
+                format!(
+                    "the elastic groups are {}",
+                    cluster_core::model::names::join(&elastic, ", ")
+                ),
+            ))
+        }
+        (None, _) => Ok(elastic
+            .into_iter()
+            .filter(|it| names.is_empty() || names.contains(&it.to_string()))
+            .collect()),
+    }
+}
+
+pub(crate) fn change(group: &GroupName) -> Change {
+    Change::new(group, Action::Create, "image for its elastic nodes")
+}
+
+/// The groups whose image is missing or old.
+pub(crate) fn wanted<'a>(
+    spec: &Spec,
+    materials: &Materials,
+    inventory: &'a Inventory,
+) -> Vec<&'a GroupName> {
+    let recipe = recipe(spec, materials);
+    let pools = inventory.reserve.iter().flat_map(|reserve| &reserve.pools);
+    let stale = pools.filter(|(group, pool)| {
+        spec.scope.renewed_images.contains(group)
+            || (pool.image.as_ref() != Some(&recipe) && !pool.must_wait_for_image)
+    });
+    let stale = stale.filter(|_| spec.scope.limit.is_none()).map(|(group, _)| group);
+    stale.filter(|group| !spec.scope.unaffordable_images.contains(group)).collect()
+}
+
+/// Whether images come before Slurm is configured: to show that new storage can be mounted, or so that no job finds its reserved place taken.
+pub(super) fn are_needed_early(inventory: &Inventory) -> bool {
+    let mut pools = inventory.reserve.iter().flat_map(|reserve| reserve.pools.values());
+    inventory.has_unfinished_storage || pools.any(|pool| pool.is_reserved)
+}
+
+pub(super) async fn make_images(
+    session: &mut Session<'_>,
+    cluster: &Cluster,
+    inventory: &Inventory,
+) {
+    let groups = wanted(&cluster.spec, &cluster.materials, inventory);
+    let templates = cluster.templates.iter().filter_map(|node| Some((node, node.group()?)));
+    let shared = &*session;
+    let work = templates.filter(|(_, group)| groups.contains(group)).map(async |(node, group)| {
+        (node, group, Box::pin(make(shared, cluster, node, group)).await)
+    });
+    for (node, group, result) in join_all(work).await {
+        session.finished(node.name.as_str(), result.is_ok());
+        let Err(finding) = result else { continue };
+        session.found([match finding.code {
+            Code::NoCapacity | Code::Quota
+                if !cluster.spec.scope.renewed_images.contains(group) =>
+            {
+                Finding {
+                    level: Level::Warning,
+                    code: Code::NoImage,
+                    message: format!(
+                        "`{group}` has no new image, so its nodes start slowly: {}",
+                        finding.message
+                    ),
+                    ..finding
+                }
+            }
+            _ => finding.on(&node.name),
+        }]);
+    }
+}
+
+async fn make(
+    session: &Session<'_>,
+    cluster: &Cluster,
+    node: &Node,
+    group: &GroupName,
+) -> Result<()> {
+    let (spec, site, context) = (&cluster.spec, session.sites.elastic_site()?, session.context);
+    let inventory = site.wake(spec, &[(node.name.clone(), node.address)]).await?;
+    let host = inventory.hosts.iter().find(|host| host.name.as_ref() == Some(&node.name));
+    let Some((host, machine)) = host.and_then(|it| Some((it, it.machine_id()?))) else {
+        let unknown = || Finding::error(Code::CloudFailed, "its instance did not start");
+        return Err(inventory.findings.first().cloned().unwrap_or_else(unknown));
+    };
+    let made = async {
+        first_login(session, spec, None, host).await?;
+        let Live { remote, facts, .. } = reach(session, spec, host).await?;
+        if let Some(finding) = checks::of_template(cluster, node, host, &facts)
+            .into_iter()
+            .find(|it| context.policy.fails(it))
+        {
+            return Err(finding);
+        }
+        let resources = features::resources_of(cluster, &Config::new(cluster), node, &facts);
+        let (manifest, secrets) =
+            (Manifest::new(cluster.id.clone(), spec.name.clone()), Secrets::default());
+        let observed = engine::observe(&remote, resources.for_image(), &manifest).await?;
+        let reference_secrets = ReferenceSecrets { controller: &observed, secrets: &secrets };
+        let plan = Plan::adding(resources.for_image(), &manifest, &observed, reference_secrets);
+        engine::apply(&remote, &plan, &secrets, context.operator).await.result?;
+        remote.query("cleaning it", Script::strict(script::STEWARD).run("clean_for_image")).await?;
+        site.pools.make_image(spec, group, machine, &recipe(spec, &cluster.materials)).await
+    };
+    let made = made.await;
+    made.and(site.pools.end(machine).await)
+}

@@ -1,0 +1,103 @@
+//! Takes its cloud from a lab whose config is no longer hybrid.
+
+use cluster_core::{
+    model::{
+        finding::{Code, Finding},
+        loss::{Loss, LossKind},
+        names::join,
+    },
+    sites::provider::{Data, Proposal, Provider},
+    spec::{Backend, Spec},
+};
+use cluster_host::remote::Remote;
+use cluster_playbook::cluster::link::cloud_spec;
+
+use super::Convergence;
+use crate::session::{
+    OrStop,
+    cloud::proposal_losses,
+    own_cloud::{FoundCloud, cloud_of, forget_note, provider_of},
+    spending::{
+        gateway_if_reachable, keep_sum_in_lab, month_so_far, note_switching_off, remedy_for_ledger,
+    },
+};
+
+/// A cloud that the cluster has, and its config does not.
+pub(super) struct OldCloud {
+    spec: Spec,
+    provider: Box<dyn Provider>,
+    pub(super) proposal: Proposal,
+}
+
+impl OldCloud {
+    pub(super) fn losses(&self) -> Vec<Loss> {
+        let whole = Loss::serious(LossKind::Node, "takes the cloud away from the cluster");
+        [whole].into_iter().chain(proposal_losses(&self.proposal)).collect()
+    }
+}
+
+impl Convergence<'_, '_> {
+    pub(super) async fn find_old_cloud(&mut self) -> OrStop {
+        let recorded =
+            self.record.as_ref().map(|it| it.recorded().spec).filter(|it| it.is_hybrid());
+        let config = recorded
+            .map(Spec::cloud_config)
+            .or_else(|| Some(self.cloud_note.as_ref()?.config.clone()));
+        let Some(config) = config.filter(|_| self.spec.backend() == Backend::Ssh) else {
+            return Ok(());
+        };
+        let found = async {
+            let mut spec = cloud_spec(&config)?;
+            spec.ssh.connection = self.spec.ssh.connection.clone();
+            let provider = provider_of(self.session, &spec).await?;
+            let proposal = cloud_of(&*provider)?.plan_destroy(&spec, Data::Keep).await?;
+            Ok(Box::new(OldCloud { spec, provider, proposal }))
+        };
+        let explain = |cause: Finding| {
+            let message =
+                format!("the config takes the cluster's cloud away, and {}", cause.message);
+            let remedy = cause
+                .remedy
+                .iter()
+                .map(String::as_str)
+                .chain(["to change only the lab, keep `backend: hybrid`"]);
+            Finding { message, remedy: Some(join(remedy, "; ")), ..cause }
+        };
+        let found = found.await.map_err(explain);
+        let found = self.session.or_stop(found)?;
+        self.session.report_or_stop(self.wrong_cloud(FoundCloud::of(&found.proposal.inventory)))?;
+        self.old_cloud = Some(found);
+        Ok(())
+    }
+
+    /// Comes once no job runs there, and before the record forgets it.
+    pub(super) async fn remove_old_cloud(&mut self, controller: &Remote) -> OrStop {
+        let Some(OldCloud { spec, provider, proposal }) = self.old_cloud.take().map(|it| *it)
+        else {
+            return Ok(());
+        };
+        let cloud = self.session.or_stop(cloud_of(&*provider))?;
+        self.session.stop_if_lock_lost()?;
+        let gateway = gateway_if_reachable(self.session, &proposal.inventory).await;
+        if let Some(gateway) = &gateway {
+            note_switching_off(gateway, Some(cloud), "down").await;
+        }
+        // For a next cloud in another account. Should this fail, the volume still has the sum.
+        let spent = month_so_far(gateway.as_ref(), Some(cloud), &spec).await;
+        let _ = keep_sum_in_lab(Some(controller), &spec, spent).await;
+        let destroyed = cloud.destroy(&spec, Data::Keep).await;
+        self.session.report.changes.extend(cloud.take_changes());
+        self.session.or_stop(destroyed)?;
+        self.session.or_stop(forget_note(controller).await)?;
+        let billed = cloud.billed(&spec).await.unwrap_or_default();
+        self.session.found((!billed.is_empty()).then(|| {
+            let region = join(spec.cloud_region(), "");
+            let remedy = format!(
+                "it holds this month's spending, in case you return to `backend: hybrid`, and `cluster down --delete-data` deletes it; to delete it sooner: {}",
+                remedy_for_ledger(&region)
+            );
+            Finding::warning(Code::StillBilled, format!("kept, and still billed: {}", billed.join("; "))).remedy(remedy)
+        }));
+        Ok(())
+    }
+}

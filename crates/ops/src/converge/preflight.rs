@@ -1,0 +1,63 @@
+//! Leaves out, before any change, the hosts on which the changes would fail.
+
+use cluster_core::{
+    model::finding::Code,
+    spec::{Role, Spec},
+};
+use cluster_host::{engine, parallel::in_parallel};
+use cluster_playbook::cluster::Node;
+
+use super::{Convergence, target::Target};
+use crate::session::{OrStop, Stopped, hosts::soften_if_elastic};
+
+/// The options that name a program, and where Slurm runs it.
+const PROGRAMS: [(&str, Role); 7] = [
+    ("Prolog", Role::Compute),
+    ("Epilog", Role::Compute),
+    ("TaskProlog", Role::Compute),
+    ("TaskEpilog", Role::Compute),
+    ("HealthCheckProgram", Role::Compute),
+    ("PrologSlurmctld", Role::Controller),
+    ("EpilogSlurmctld", Role::Controller),
+];
+
+impl Convergence<'_, '_> {
+    pub(super) async fn checked_target(&mut self) -> OrStop<Target> {
+        let target = self.target().await?;
+        let checks = in_parallel(target.members(), async |member| {
+            engine::preflight(&member.remote, &member.whole, &programs(&self.spec, &member.node))
+                .await
+        });
+        let checks = checks.await;
+        let (mut unfit, mut is_blocked) = (Vec::new(), false);
+        for (member, result) in target.members().zip(checks) {
+            let findings = result.unwrap_or_else(|finding| {
+                unfit.push(member.index);
+                vec![soften_if_elastic(self.session, &self.machines[member.index].host, finding)]
+            });
+            for mut finding in findings {
+                if self.session.context.policy.fails(&finding) {
+                    unfit.push(member.index);
+                    // Whoever lowers the failure level wants nothing done while such a finding stands.
+                    is_blocked |= !finding.is_error();
+                }
+                if finding.code == Code::ConfigRejected {
+                    finding = finding.about(&self.spec, "slurm.settings");
+                }
+                self.session.found([finding]);
+            }
+        }
+        if unfit.is_empty() {
+            return Ok(target);
+        }
+        unfit.into_iter().try_for_each(|index| self.drop_host(index, None))?;
+        if is_blocked { Err(Stopped) } else { self.target().await }
+    }
+}
+
+fn programs<'a>(spec: &'a Spec, node: &Node) -> Vec<&'a str> {
+    let paths = PROGRAMS.iter().filter(|(_, role)| node.has(*role));
+    let paths = paths.filter_map(|(key, _)| spec.slurm.settings.get(key));
+    // Slurm also takes a pattern, and a name beside slurm.conf.
+    paths.filter(|path| path.starts_with('/') && !path.contains(['*', '?', '['])).collect()
+}

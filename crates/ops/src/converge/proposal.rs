@@ -1,0 +1,102 @@
+//! What `up` and `plan` work out before they touch a host.
+
+use std::collections::BTreeSet;
+
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Result},
+        hostlist,
+    },
+    sites::provider::{Inventory, Proposal},
+    spec::{Host, Role, Spec},
+};
+use cluster_playbook::checks;
+
+use super::{inputs::Inputs, program::Program};
+use crate::session::{
+    OrStop, Session,
+    hosts::{completed_spec, controller_of},
+    installed::{Installed, require_known},
+};
+
+/// The spec that a run aims at, and what its sites would do for that.
+pub(crate) struct DesiredState {
+    pub(crate) spec: Spec,
+    pub(crate) inputs: Inputs,
+    pub(crate) proposal: Proposal,
+}
+
+/// Gathers the inputs and asks the sites for their plans. Changes nothing.
+pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
+    session.report_or_stop(session.sites.check(session.spec).await)?;
+    let mut spec = session.or_stop(completed_spec(session).await)?;
+    spec.scope.adopt = session.context.options.adopt;
+    session.report.cluster = Some(spec.name.clone());
+    // Before a cloud makes anything that costs money.
+    session.report_or_stop(checks::unknown_preempted(&spec))?;
+    if let Some(names) = &session.context.options.renew_images {
+        spec.scope.renewed_images = session.or_stop(super::image::chosen_groups(&spec, names))?;
+    }
+    let inputs = Inputs::gather(session, &spec).await;
+    let mut proposal = session.or_stop(session.sites.plan(&spec).await)?;
+    let architecture = architecture_of_steward(&proposal.inventory);
+    let program = Program::chosen(&spec, session.context.own_program.as_deref());
+    let steward = program.as_ref().filter(|_| spec.has_steward());
+    let unfit = steward.and_then(|it| it.unfit_for_steward(&spec, architecture));
+    session.report_or_stop(proposal.inventory.findings.iter().cloned().chain(unfit))?;
+    // Otherwise the controller's own release is asked, before anything changes.
+    if !proposal.changes.is_empty() {
+        session.report_or_stop(checks::unreadable_settings(&spec))?;
+    }
+    proposal.inventory.hosts.retain(|host| !host.is_waking());
+    if !session.context.options.limit.is_empty() {
+        spec.scope.limit = Some(session.or_stop(limit(session, &spec, &proposal).await)?);
+        let note = Finding::info(Code::LeftOut, "`--limit` leaves the other nodes as they are");
+        session
+            .found([note.remedy("run `cluster up` without it soon, so that all have one config")]);
+    }
+    let inputs = inputs?;
+    let images = super::image::wanted(&spec, &inputs.materials, &proposal.inventory);
+    let costs =
+        super::costs::price(session, &spec, &proposal, images.into_iter().cloned().collect())
+            .await?;
+    spec.scope.unaffordable_images = costs.iter().flat_map(|it| it.without_image.clone()).collect();
+    Ok(DesiredState { spec, inputs: Inputs { program, costs, ..inputs }, proposal })
+}
+
+fn architecture_of_steward(inventory: &Inventory) -> Option<&str> {
+    let controller = || inventory.hosts.iter().find(|host| host.roles.contains(&Role::Controller));
+    inventory.gateway.as_ref().or_else(controller)?.instance.as_ref()?.architecture.as_deref()
+}
+
+/// All that the hosts in `--limit` are called.
+async fn limit(
+    session: &Session<'_>,
+    spec: &Spec,
+    proposal: &Proposal,
+) -> Result<BTreeSet<String>> {
+    let (wanted, hosts) = (&session.context.options.limit, &proposal.inventory.hosts);
+    let recorded =
+        Installed::among(session, spec, hosts).await.map(|it| it.hosts()).unwrap_or_default();
+    let aliases = |host: &Host| {
+        let twin =
+            hosts.iter().chain(&recorded).filter(|other| other.login.is_same_place(&host.login));
+        twin.map(Host::label).chain([host.login.host.to_string()]).collect::<Vec<_>>()
+    };
+    let mut groups: Vec<_> = hosts.iter().chain(&recorded).map(aliases).collect();
+    groups.extend(proposal.surplus.iter().map(|name| vec![name.to_string()]));
+    require_known(wanted, &Vec::from_iter(BTreeSet::from_iter(groups.concat())))?;
+    let is_wanted = |names: &&Vec<String>| names.iter().any(|name| wanted.contains(name));
+    let limit: BTreeSet<_> = groups.iter().filter(is_wanted).flatten().cloned().collect();
+    let controller = controller_of(hosts).map(Host::label).unwrap_or_default();
+    let nodes: BTreeSet<_> = groups.iter().flatten().filter(|name| **name != controller).collect();
+    let outside = proposal.changes.iter().map(|change| &change.target);
+    let outside: BTreeSet<_> =
+        outside.filter(|name| nodes.contains(name) && !limit.contains(*name)).collect();
+    if outside.is_empty() {
+        return Ok(limit);
+    }
+    let message = format!("the config also changes the machines of {}", hostlist::fold(outside));
+    Err(Finding::error(Code::RefusedChange, message)
+        .remedy("add them to `--limit`, or leave it out"))
+}

@@ -1,0 +1,231 @@
+//! Takes a whole cluster off a lab's hosts.
+
+use cluster_core::{
+    model::{
+        finding::{Code, Finding},
+        hostlist,
+        loss::{Loss, LossKind},
+        names::{HostPath, join},
+        secret::SecretName,
+    },
+    sites::provider::Data,
+    spec::{Role, Source, Spec},
+};
+use cluster_host::{
+    engine::{Manifest, Plan},
+    parallel::in_parallel,
+    script::{self, Script},
+};
+use cluster_playbook::{
+    checks::{Relation, cloned_controller},
+    features::{self, backups::received_copies},
+    slurm::{Job, count_tasks},
+};
+
+use super::{
+    consent::departing_containers,
+    departures::{Departure, clean, departure, plan_departures, removal_plan},
+};
+use crate::{
+    session::{
+        OrStop, Session, Stopped,
+        disruption::{approve_latest_jobs, count_jobs, ending},
+        hosts::{Live, Machine, absent_hosts, host_failed},
+        slurmctld::Snapshot,
+    },
+    store::record::Record,
+};
+
+/// Stops the daemons, and takes back all that the manifests list.
+pub(crate) async fn remove_cluster(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    mut machines: Vec<Machine>,
+    data: Data,
+) -> OrStop {
+    machines.sort_by_key(|machine| !machine.is_controller());
+    let Some(Machine { live: Some(controller), .. }) = machines.first() else {
+        return Err(Stopped);
+    };
+    let record = controller.record.as_ref();
+    if let Some(record) = record.filter(|record| record.name != spec.name) {
+        let message = format!("this host runs the cluster `{}`, not `{}`", record.name, spec.name);
+        let finding =
+            Finding::error(Code::ForeignCluster, message).remedy("check `name` and the hosts");
+        return session.or_stop(Err(finding.on(&controller.remote.label)));
+    }
+    let other_backend = record.and_then(|record| record.recorded().other_backend(spec));
+    // A first `up` with a cloud may have ended before the record had that.
+    session.report_or_stop(other_backend.filter(|_| {
+        !spec.is_hybrid() || record.is_some_and(|it| it.spec().ssh.hosts.is_empty())
+    }))?;
+    if let Relation::Clone(original) =
+        Relation::of(&machines[0].probed(), record.map(Record::recorded))
+    {
+        return session.or_stop(Err(cloned_controller(original).on(&controller.remote.label)));
+    }
+    session.report.cluster = Some(spec.name.clone());
+    let data_directories = features::data_directories(&spec.name, &controller.facts);
+    let to_delete = if data == Data::Delete { data_directories.as_slice() } else { &[] };
+
+    let mut departures = plan_listed(session, spec, record, &machines, to_delete, data).await;
+    if session.report.findings.iter().any(|finding| finding.code == Code::AdminLockout) {
+        return Err(Stopped);
+    }
+    if let Some(record) = record {
+        let unlisted = absent_hosts(record, &machines).into_iter().cloned().collect();
+        let listed: Vec<_> =
+            machines.iter().filter_map(|m| Some(m.live.as_ref()?.facts.boot_id.as_str())).collect();
+        departures.extend(plan_departures(session, spec, record, unlisted, &listed).await);
+    }
+    if departures.is_empty() && record.is_none() {
+        return Ok(());
+    }
+
+    let names: Vec<_> =
+        machines.iter().filter_map(|it| it.live.as_ref()?.facts.node_name.as_deref()).collect();
+    let look = async || {
+        // A controller too broken to list its jobs must still be removable. A node asks its controller.
+        let snapshot = Snapshot::as_seen_from(&controller.remote, record.is_some()).await;
+        let mut jobs = snapshot.map(|it| it.jobs).unwrap_or_default();
+        jobs.retain(|job| {
+            record.is_some() || job.nodes.iter().any(|it| names.contains(&it.as_str()))
+        });
+        jobs
+    };
+    let containers = departing_containers(&departures).await;
+    let mut jobs = look().await;
+    let live = machines.iter().filter_map(|it| it.live.as_ref());
+    let copies: Vec<_> = live
+        .filter_map(|it| Some(format!("{} on {}", received_copies(&it.facts)?, it.remote.label)))
+        .collect();
+    if !session.may_end_jobs {
+        let copies = copies.iter().filter(|_| data == Data::Delete).cloned();
+        let deleted: Vec<_> = to_delete.iter().map(ToString::to_string).chain(copies).collect();
+        let losses = losses(&departures, &jobs, &deleted);
+        session.approve(losses.into_iter().chain(containers)).await?;
+        jobs = approve_latest_jobs(session, look).await?;
+    }
+    session.has_begun = true;
+    if !jobs.is_empty() {
+        session.working(
+            &controller.remote.label,
+            &format!("ending {}", count_jobs(count_tasks(&jobs))),
+        );
+        let script = match record {
+            Some(_) => Script::new(script::SLURM).run("cancel_jobs"),
+            None => Script::new(script::SLURM)
+                .call("cancel_and_wait", jobs.iter().map(|it| &it.status.id)),
+        };
+        session.or_stop(controller.remote.query("ending jobs", script).await)?;
+    }
+    clean(session, &departures).await;
+
+    // While any host may hold the key, the record is how the next `down` knows it for ours.
+    let unfinished = |finding: &Finding| finding.is_error() || finding.code == Code::HostNotCleaned;
+    if record.is_some() && !session.report.findings.iter().any(unfinished) {
+        let script = Script::strict(script::APPLY).run("forget_record");
+        session.or_stop(controller.remote.query("removing the record", script).await)?;
+    }
+    let kept_data =
+        if record.is_some() && data == Data::Keep { data_directories.as_slice() } else { &[] };
+    session.found(kept(controller, kept_data));
+    session.found(copies.iter().filter(|_| data == Data::Keep).map(|place| {
+        Finding::info(Code::Kept, format!("the copies of the backups are kept in {place}"))
+    }));
+    let shares =
+        join(spec.storage.iter().filter(|(_, s)| s.is_served()).map(|(path, _)| path), ", ");
+    if record.is_some() && !shares.is_empty() {
+        let message = format!("the files of {shares} stay on their server, and are never deleted");
+        session.found([Finding::info(Code::Kept, message)]);
+    }
+    Ok(())
+}
+
+async fn plan_listed(
+    session: &mut Session<'_>,
+    spec: &Spec,
+    record: Option<&Record>,
+    machines: &[Machine],
+    of_controller: &[HostPath],
+    data: Data,
+) -> Vec<Departure> {
+    let is_ours = |manifest: &Manifest| match record {
+        Some(record) => manifest.cluster_id == record.id,
+        // The controller is gone or clean. A host that is named outright may be of any cluster.
+        None => manifest.cluster_name == spec.name || spec.source != Source::File,
+    };
+    let live = machines.iter().filter_map(|machine| Some((&machine.host, machine.live.as_ref()?)));
+    let plans = in_parallel(live, async |(host, live)| {
+        let own = of_controller.iter().filter(|_| host.roles.contains(&Role::Controller)).cloned();
+        let copies = received_copies(&live.facts).filter(|_| data == Data::Delete);
+        let to_delete = &Vec::from_iter(own.chain(copies));
+        let plan = match &live.manifest {
+            // Another cluster's controller is taken down only as that cluster, with its nodes.
+            Some(manifest) if !is_ours(manifest) || (record.is_none() && live.record.is_some()) => {
+                let message = format!(
+                    "it belongs to another cluster, named `{}`, and is left alone",
+                    manifest.cluster_name
+                );
+                return (host, Err(Finding::error(Code::ForeignCluster, message).on(host.label())));
+            }
+            Some(_)
+                if live.facts.traits.login_key_is_ours || live.facts.traits.login_sudo_is_ours =>
+            {
+                let login = &live.facts.accounts.login;
+                let message = format!(
+                    "you log in here as `{login}`, whose SSH key or sudo rights would be removed with the cluster"
+                );
+                Err(Finding::error(Code::AdminLockout, message)
+                    .remedy("log in as another admin")
+                    .on(host.label()))
+            }
+            Some(manifest) => removal_plan(&live.remote, manifest, to_delete).await.map(Some),
+            None => Ok((!to_delete.is_empty()).then(|| Plan::deleting(to_delete))),
+        };
+        (host, plan.map(|plan| plan.map(|plan| departure(host, record, live, plan))))
+    });
+    let mut departures = Vec::new();
+    for (host, result) in plans.await {
+        match result {
+            Ok(Some(departure)) => departures.push(departure),
+            Ok(None) => session.finished(&host.label(), true),
+            Err(finding) => host_failed(session, host, finding),
+        }
+    }
+    departures
+}
+
+fn losses(departures: &[Departure], jobs: &[Job], to_delete: &[String]) -> Vec<Loss> {
+    let hosts = hostlist::fold(departures.iter().map(|departure| &departure.name));
+    let mut losses = vec![Loss::serious(
+        LossKind::Node,
+        format!("stops Slurm and removes the cluster from {hosts}"),
+    )];
+    losses.extend(ending(jobs));
+    if !to_delete.is_empty() {
+        losses.push(Loss::serious(LossKind::Data, format!("deletes {}", join(to_delete, ", "))));
+    }
+    losses
+}
+
+fn kept(controller: &Live, data: &[HostPath]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if !data.is_empty() {
+        let finding = Finding::info(
+            Code::Kept,
+            format!("the cluster's data is kept in {}", join(data, ", ")),
+        );
+        findings.push(finding.remedy("`cluster down --delete-data` deletes it"));
+    }
+    let key = SecretName::MungeKey.path();
+    if controller.record.is_some()
+        && controller.manifest.as_ref().is_some_and(|m| m.found_file(&key))
+    {
+        findings.push(Finding::info(
+            Code::Kept,
+            format!("{key} is kept: it was here before the cluster"),
+        ));
+    }
+    findings.into_iter().map(|finding| finding.on(&controller.remote.label)).collect()
+}

@@ -1,0 +1,187 @@
+//! From the hosts' facts to the cluster that they can form, and each host's plans.
+
+use cluster_core::spec::Role;
+use cluster_host::{
+    engine::{self, Manifest, Observed, Plan, ReferenceSecrets},
+    parallel::in_parallel,
+    remote::Remote,
+};
+use cluster_playbook::{
+    checks,
+    cluster::{Cluster, Node},
+    features::{self, NodeResources},
+    slurm::Config,
+};
+
+use super::Convergence;
+use crate::{
+    session::{
+        OrStop, Stopped,
+        hosts::{Live, Machine},
+    },
+    store::record::Record,
+};
+
+/// The cluster to be, and the way there from the hosts' present state.
+pub(super) struct Target {
+    pub(super) cluster: Cluster,
+    pub(super) controller: Member,
+    pub(super) others: Vec<Member>,
+}
+
+/// A host that is fit to be set up.
+pub(super) struct Member {
+    /// Its place among the machines.
+    pub(super) index: usize,
+    pub(super) node: Node,
+    pub(super) remote: Remote,
+    /// Slurm is installed there, so its CPUs are known.
+    pub(super) is_measured: bool,
+    /// Slurm's settings for this node are as its slurmd has them.
+    has_same_settings: bool,
+    pub(super) prepare: Plan,
+    pub(super) whole: Plan,
+}
+
+/// Which of a member's two plans is meant.
+#[derive(Clone, Copy)]
+pub(super) enum Round {
+    /// The packages, and what other nodes depend on.
+    Prepare,
+    /// All that is still to do.
+    Whole,
+}
+
+/// A member whose resources have been observed, and not yet compared.
+struct Observation<'a> {
+    index: usize,
+    node: Node,
+    live: &'a Live,
+    resources: NodeResources,
+    manifest: Manifest,
+    observed: Observed,
+}
+
+impl Target {
+    /// The controller, then the others.
+    pub(super) fn members(&self) -> impl Iterator<Item = &Member> + Clone {
+        std::iter::once(&self.controller).chain(&self.others)
+    }
+}
+
+impl Member {
+    /// Whether its plan could change how jobs run there. Other nodes' coming and going does not.
+    pub(super) fn needs_test_jobs(&self) -> bool {
+        let only_peers_change = self.has_same_settings && self.whole.only_refreshes_peers();
+        !self.whole.is_empty() && !only_peers_change
+    }
+
+    pub(super) fn plan(&self, round: Round) -> &Plan {
+        match round {
+            Round::Prepare => &self.prepare,
+            Round::Whole => &self.whole,
+        }
+    }
+}
+
+impl Observation<'_> {
+    fn member(
+        &self,
+        cluster: &Cluster,
+        config: &Config,
+        reference_secrets: ReferenceSecrets,
+    ) -> Member {
+        let Self { index, node, live, resources, manifest, observed } = self;
+        Member {
+            index: *index,
+            node: node.clone(),
+            remote: live.remote.clone(),
+            is_measured: live.facts.cpus.is_some(),
+            has_same_settings: live
+                .facts
+                .slurmd_options
+                .contains(&config.digest_for(cluster, node)),
+            prepare: Plan::adding(resources.prepare.iter(), manifest, observed, reference_secrets)
+                .with_identity(manifest, node.identity.as_ref()),
+            whole: Plan::exactly(resources.all(), manifest, observed, reference_secrets)
+                .with_identity(manifest, node.identity.as_ref()),
+        }
+    }
+}
+
+impl Convergence<'_, '_> {
+    /// Checks, observes and compares. A host that fails on the way changes the cluster, so the
+    /// others are looked at again.
+    pub(super) async fn target(&mut self) -> OrStop<Target> {
+        loop {
+            let (mut cluster, nodes) = self.assess()?;
+            self.spare_queued_jobs(&mut cluster).await?;
+            let config = Config::new(&cluster);
+            let live = nodes.into_iter().filter_map(|(index, node)| {
+                Some((index, node, self.machines[index].live.as_ref()?))
+            });
+            let results = in_parallel(live, async |(index, node, live)| {
+                let resources = features::resources_of(&cluster, &config, &node, &live.facts);
+                let blank = || Manifest::new(cluster.id.clone(), cluster.spec.name.clone());
+                let manifest = live.manifest.clone().unwrap_or_else(blank);
+                let observed = engine::observe(&live.remote, resources.all(), &manifest).await;
+                let observed = observed.map_err(|finding| (index, finding))?;
+                Ok(Observation { index, node, live, resources, manifest, observed })
+            });
+            let results = results.await;
+            let failures: Vec<_> =
+                results.iter().filter_map(|it| it.as_ref().err().cloned()).collect();
+            if failures.is_empty() {
+                let is_controller = |it: &&Observation| it.node.has(Role::Controller);
+                let controller = results.iter().flatten().find(is_controller).ok_or(Stopped)?;
+                let reference_secrets = ReferenceSecrets {
+                    controller: &controller.observed,
+                    secrets: &self.inputs.secrets,
+                };
+                let others = results.iter().flatten().filter(|it| !is_controller(it));
+                let others =
+                    others.map(|it| it.member(&cluster, &config, reference_secrets)).collect();
+                return Ok(Target {
+                    controller: controller.member(&cluster, &config, reference_secrets),
+                    others,
+                    cluster,
+                });
+            }
+            for (index, finding) in failures {
+                self.drop_host(index, Some(finding))?;
+            }
+        }
+    }
+
+    /// Runs the checks. Returns the cluster, and each fit host's place and node.
+    fn assess(&mut self) -> OrStop<(Cluster, Vec<(usize, Node)>)> {
+        let probed: Vec<_> = self.machines.iter().map(Machine::probed).collect();
+        let policy = &self.session.context.policy;
+        let assessment = checks::assess(
+            &self.spec,
+            &self.inventory,
+            &probed,
+            self.record.as_ref().map(Record::recorded),
+            &self.new_id,
+            policy,
+        );
+        self.session.found(assessment.findings);
+        let mut nodes = Vec::new();
+        for (index, node) in assessment.members.into_iter().enumerate() {
+            match node {
+                Some(node) => nodes.push((index, node)),
+                // With the controller out there is no cluster either.
+                None => drop(self.drop_host(index, None)),
+            }
+        }
+        let (materials, history) = (self.inputs.materials.clone(), self.history.clone());
+        let cluster = Cluster {
+            gateway: self.gateway_access(),
+            materials,
+            history,
+            ..assessment.cluster.ok_or(Stopped)?
+        };
+        self.session.report_or_stop(cluster.history.refusal(cluster.controller.slurm))?;
+        Ok((cluster, nodes))
+    }
+}

@@ -1,0 +1,13 @@
+//! The commands, and all that talks to a cluster for them.
+
+pub mod autoscale;
+pub mod commands;
+mod converge;
+pub mod session;
+pub mod spending;
+pub mod store;
+
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod simulation;

@@ -1,0 +1,95 @@
+//! A run's claim on the nodes that it reboots or upgrades, which keeps other runs from putting them back in service.
+//!
+//! Unlike the cluster's lock, a claim holds up no work on other nodes, so it can last for days.
+
+use std::collections::BTreeMap;
+
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Result},
+        hostlist,
+    },
+    sites::transport::Privilege,
+};
+use cluster_host::{
+    remote::{Answer, LockWatch, QUERY_DEADLINE, Remote},
+    script::{self, Script},
+};
+use cluster_playbook::slurm::NodeState;
+
+use super::{
+    OrStop, Session,
+    lock::{Lock, SILENCE_SECONDS},
+};
+
+/// Runs `work` with a claim on `nodes`, or stops if another run has one. `command` is as in `node reboot`.
+pub(crate) async fn with_claim<T>(
+    session: &mut Session<'_>,
+    controller: &Remote,
+    command: &str,
+    nodes: &[String],
+    work: impl AsyncFnOnce(&mut Session<'_>) -> OrStop<T>,
+) -> OrStop<T> {
+    if nodes.is_empty() {
+        return work(session).await;
+    }
+    let holder = format!("`cluster {command}` of {}", session.context.who);
+    let claim = session.or_stop(take(controller, &holder, nodes).await)?;
+    let result = Box::pin(work(session)).await;
+    claim.release().await;
+    result
+}
+
+async fn take(controller: &Remote, holder: &str, nodes: &[String]) -> Result<Lock> {
+    let arguments = [holder, SILENCE_SECONDS].into_iter().chain(nodes.iter().map(String::as_str));
+    let script = Script::new(script::CLAIMS).call("hold_claim", arguments);
+    let mut shell = controller.start(Privilege::Root, script).await?;
+    let doing = "claiming the nodes";
+    let answer =
+        controller.read_until(&mut *shell, doing, QUERY_DEADLINE, |it| it == "held").await?;
+    if answer.section("held").is_some() {
+        // It ends with the controller's own reboot, and a run goes on without it.
+        return Ok(Lock::keep(shell, LockWatch::default()));
+    }
+    Err(refusal(claims(&answer)).unwrap_or_else(|| {
+        Finding::error(Code::StepFailed, format!("{doing} failed"))
+            .log(&answer.last_words())
+            .on(&controller.label)
+    }))
+}
+
+/// For a node that is done while others are not. If this fails, the claim ends with the run.
+pub(crate) async fn release_claim(controller: &Remote, node: &str) {
+    let script = Script::new(script::CLAIMS).call("release_claim", [node]);
+    let _ = controller.query("releasing the node", script).await;
+}
+
+/// Fails if a run that is still going needs one of `nodes` to stay out of service.
+pub(crate) async fn require_unclaimed(controller: &Remote, nodes: &[&NodeState]) -> Result<()> {
+    let names = nodes.iter().map(|it| &it.name);
+    let script = Script::new(script::CLAIMS).call("show_claims", names).run("show_lock_holder");
+    let answer = controller.query("looking for other runs", script).await?;
+    let mut claims = claims(&answer);
+    if let Some(holder) = answer.section("lock-holder") {
+        let drained = nodes.iter().filter(|it| it.is_held_for_a_change());
+        claims.extend(drained.map(|it| (it.name.as_str(), holder)));
+    }
+    refusal(claims).map_or(Ok(()), Err)
+}
+
+/// Each claimed node with its holder.
+fn claims(answer: &Answer) -> BTreeMap<&str, &str> {
+    answer
+        .sections()
+        .filter_map(|(name, text)| Some((name.strip_prefix("claim ")?, text)))
+        .collect()
+}
+
+fn refusal(claims: BTreeMap<&str, &str>) -> Option<Finding> {
+    let holder = *claims.values().next()?;
+    let nodes =
+        hostlist::fold(claims.iter().filter(|(_, it)| **it == holder).map(|(node, _)| node));
+    let finding =
+        Finding::error(Code::Locked, format!("another run is working on {nodes}: {holder}"));
+    Some(finding.remedy("wait for that run to finish, or interrupt it; or name only other nodes"))
+}

@@ -1,0 +1,344 @@
+//! What a command returns.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::Ipv4Addr,
+};
+
+use cluster_core::{
+    model::{
+        change::Change,
+        event::Log,
+        finding::{Finding, Policy},
+        loss::Loss,
+        names::{ClusterName, Feature, GpuType, HostPath, MachineId, NodeName, PartitionName},
+    },
+    sites::provider::Listing,
+    spec::{Host, Role},
+};
+use cluster_playbook::{
+    cluster::{Node, people::Mismatch},
+    slurm::{JobStatus, Reservation, count_tasks, explain_drain},
+};
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::{
+    results::{CommandResult, Period, UsageRow},
+    slurmctld::Snapshot,
+};
+use crate::spending::{forecast::Forecast, statement::Statement, summary::Spending};
+
+/// What a command found and did. `--json` prints it.
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// How the command ended.
+    pub outcome: Outcome,
+    /// The cluster's name, once that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterName>,
+    /// The errors, warnings and notes, in the order in which they were found.
+    pub findings: Vec<Finding>,
+    /// The changes that were made, or for `plan` would be.
+    pub changes: Vec<Change>,
+    /// What the command takes away, or would have.
+    pub losses: Vec<Loss>,
+    /// The state of the nodes.
+    pub nodes: Vec<NodeStatus>,
+    /// The numbers of jobs, if slurmctld was asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Queue>,
+    /// The state of the shares. Only `status` fills it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub storage: Vec<ShareStatus>,
+    /// The clusters in a region. Only `list` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<Vec<Listing>>,
+    /// The people whose ids differ. Only `users audit` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub people: Option<Vec<Mismatch>>,
+    /// The jobs in the queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<Vec<JobStatus>>,
+    /// The logs that were read. Only `logs` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logs: Option<Vec<Log>>,
+    /// The text of a config file. `config` and `plan --adopt` fill it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
+    /// The stored configs, the newest last. Only `config --list` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revisions: Option<Vec<RevisionStatus>>,
+    /// The reservations that have not ended. Only `status` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservations: Option<Vec<Reservation>>,
+    /// What the command of `exec` did on each node that it reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub results: Option<Vec<CommandResult>>,
+    /// The time that `usage` covers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
+    /// The rows of `usage`, the largest first, or for days the earliest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Vec<UsageRow>>,
+    /// What a cloud costs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    /// The month's spending so far. Only `status` fills it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spending: Option<Spending>,
+}
+
+/// What a report says of a cloud's cost.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Cost {
+    /// From `plan` and `up`, and from `stop` and `down` for what they leave.
+    Forecast(Forecast),
+    /// From `cost`.
+    Statement(Statement),
+}
+
+/// One config that a cluster has had.
+#[derive(Clone, Debug, Serialize)]
+pub struct RevisionStatus {
+    /// Its number, for `config --revision`.
+    pub number: u64,
+    /// When it was applied, in the form of RFC 3339, if that is known.
+    pub at: Option<String>,
+    /// Who applied it, if that is known.
+    pub by: Option<String>,
+    /// The sections in which it differs from the one before.
+    pub changed: Vec<String>,
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// It did all of its work.
+    #[default]
+    Done,
+    /// Something was tried and failed, or a host was left out.
+    Failed,
+    /// A finding stopped the command.
+    Refused,
+}
+
+/// The state of one node.
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeStatus {
+    /// The node's name in Slurm.
+    pub name: NodeName,
+    /// What it does in the cluster.
+    pub roles: BTreeSet<Role>,
+    /// Slurm's state in lower case, such as `idle` or `mixed+drain`. Slurm does not watch a node
+    /// that runs no jobs: the controller is `up` or `down`, and a login node `unmonitored`.
+    pub state: String,
+    /// Why it is out of service, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The address at which other nodes reach it.
+    pub address: Ipv4Addr,
+    /// Its address on the internet, if a cloud gave it one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_address: Option<Ipv4Addr>,
+    /// The CPUs that jobs can have.
+    pub cpus: u64,
+    /// The CPUs that jobs have now.
+    pub cpus_in_use: u64,
+    /// The memory that jobs can have.
+    pub memory_mib: u64,
+    /// The GPUs that jobs can have.
+    pub gpus: usize,
+    /// How many of those are of each type.
+    pub gpu_types: IndexMap<GpuType, u32>,
+    /// The partitions that it is in.
+    pub partitions: Vec<PartitionName>,
+    /// The state of each GPU. Only `status` fills it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<CardStatus>,
+    /// Whether anyone's ordinary job could start there, given room.
+    pub takes_jobs: bool,
+    /// What `reason` means and what to do, if Slurm itself gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<String>,
+    /// What `--constraint` can ask of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<Feature>,
+    /// Its machine in a cloud, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<InstanceStatus>,
+}
+
+/// A node's machine in a cloud.
+#[derive(Clone, Debug, Serialize)]
+pub struct InstanceStatus {
+    /// What the cloud calls it.
+    pub id: MachineId,
+    /// Its type, such as `g6.xlarge`.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// Its state in the cloud's own words, such as `running`.
+    pub state: Option<String>,
+}
+
+/// The state of one GPU.
+#[derive(Clone, Debug, Serialize)]
+pub struct CardStatus {
+    /// Its number in nvidia-smi.
+    pub index: usize,
+    /// Its type in Slurm.
+    #[serde(rename = "type")]
+    pub kind: GpuType,
+    /// Whether a job holds it. With `PrivateData`, Slurm does not say which.
+    pub held: bool,
+    /// Whether a default job would start on it now, and find it empty.
+    pub free: bool,
+    /// Why it is not free, though no job holds it.
+    pub unavailable: Option<&'static str>,
+    /// Whether something outside Slurm uses more of it than a desktop does.
+    pub occupied: bool,
+    /// The job that holds it, if any.
+    pub job: Option<String>,
+    /// That job's id in the queue, which differs for a task of an array.
+    pub task: Option<String>,
+    /// The owner of that job.
+    pub user: Option<String>,
+    /// How long that job may yet run. `None` if it has no limit.
+    pub seconds_left: Option<u64>,
+    /// How busy it was at the node's last sample. `None`, like the next two, if there is no recent one.
+    pub use_percent: Option<u8>,
+    /// How much of its memory was in use.
+    pub memory_used_mib: Option<u64>,
+    /// How much memory it has.
+    pub memory_mib: Option<u64>,
+    /// For how long its job has left it unused.
+    pub idle_seconds: Option<u64>,
+    /// Whether that is half an hour or more.
+    pub idle: bool,
+    /// The processes on it that are in no job.
+    pub strays: Vec<StrayProcess>,
+}
+
+/// A process that uses a GPU, and is in no job.
+#[derive(Clone, Debug, Serialize)]
+pub struct StrayProcess {
+    /// Its id on its node.
+    pub pid: u32,
+    /// Its owner.
+    pub user: String,
+    /// Its program's name, with `_` for each unusual character.
+    pub name: String,
+    /// How much of the card's memory it has, if the driver says.
+    pub memory_mib: Option<u64>,
+}
+
+/// The numbers of jobs.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Queue {
+    /// The jobs that have started.
+    pub running: usize,
+    /// The jobs that wait.
+    pub pending: usize,
+}
+
+/// The state of one share, as the controller sees it.
+#[derive(Clone, Debug, Serialize)]
+pub struct ShareStatus {
+    /// Where it is mounted.
+    pub path: HostPath,
+    /// What is behind it, as [`cluster_core::spec::Share::kind`] says.
+    pub kind: &'static str,
+    /// Whether it answers.
+    pub available: bool,
+    /// The size of the whole file system that it is on.
+    pub size_mib: Option<u64>,
+    /// How much of that file system is in use.
+    pub used_mib: Option<u64>,
+}
+
+impl Report {
+    /// The report of a command that did no more than find these.
+    pub fn of(findings: Vec<Finding>, policy: &Policy) -> Self {
+        let mut report = Self { findings, ..Self::default() };
+        report.findings.retain(|finding| policy.keeps(finding));
+        report.judge(policy, false);
+        report
+    }
+
+    /// `has_begun` is whether the command did its work on the hosts that had no such finding.
+    pub(crate) fn judge(&mut self, policy: &Policy, has_begun: bool) {
+        let failing: Vec<_> =
+            self.findings.iter().filter(|finding| policy.fails(finding)).collect();
+        self.outcome = if failing.is_empty() {
+            Outcome::Done
+        } else if has_begun || failing.iter().any(|finding| finding.code.is_failure()) {
+            Outcome::Failed
+        } else {
+            Outcome::Refused
+        };
+    }
+
+    pub(crate) fn describe(&mut self, nodes: &[Node], snapshot: Option<&Snapshot>) {
+        self.nodes = nodes.iter().map(|node| node_status(node, snapshot)).collect();
+        self.queue = snapshot.map(|Snapshot { jobs, .. }| {
+            let count = |pending| count_tasks(jobs.iter().filter(|job| job.pending == pending));
+            Queue { running: count(false), pending: count(true) }
+        });
+    }
+
+    /// Adds what only a cloud knows.
+    pub(crate) fn describe_machines(&mut self, hosts: &[Host]) {
+        let instances: HashMap<_, _> = hosts
+            .iter()
+            .filter_map(|host| host.name.as_ref().zip(host.instance.as_ref()))
+            .collect();
+        for node in &mut self.nodes {
+            let Some(instance) = instances.get(&node.name) else { continue };
+            node.public_address = instance.public_address;
+            node.instance = instance.id.clone().map(|id| InstanceStatus {
+                id,
+                kind: instance.kind.clone(),
+                state: instance.state.clone(),
+            });
+            if !instance.running {
+                node.takes_jobs = false;
+                node.state = if instance.id.is_some() { "stopped" } else { "missing" }.into();
+            }
+        }
+    }
+}
+
+fn node_status(node: &Node, snapshot: Option<&Snapshot>) -> NodeStatus {
+    let computes = node.has(Role::Compute);
+    let slurm = snapshot.and_then(|snapshot| snapshot.nodes.get(node.name.as_str()));
+    let state = match (slurm, node.has(Role::Controller)) {
+        (Some(slurm), _) => slurm.state.join("+"),
+        (None, true) if snapshot.is_none() => "down".into(),
+        (None, _) if computes => "unknown".into(),
+        (None, true) => "up".into(),
+        (None, false) => "unmonitored".into(),
+    };
+    NodeStatus {
+        name: node.name.clone(),
+        roles: node.roles.clone(),
+        state,
+        reason: slurm.and_then(|slurm| slurm.reason.clone()),
+        address: node.address,
+        public_address: None,
+        cpus: if computes { node.usable_cpus() } else { 0 },
+        cpus_in_use: slurm.map_or(0, |slurm| slurm.cpus_in_use),
+        memory_mib: if computes { node.usable_memory().mib() } else { 0 },
+        gpus: node.usable_gpus().count(),
+        gpu_types: node.gpu_counts(),
+        partitions: node.partitions.clone(),
+        cards: Vec::new(),
+        takes_jobs: slurm.is_some_and(|it| it.takes_jobs()),
+        explanation: slurm
+            .and_then(|it| explain_drain(it.reason.as_deref()?))
+            .map(|(cause, remedy)| format!("{cause}; {remedy}")),
+        features: node.features.clone(),
+        instance: None,
+    }
+}

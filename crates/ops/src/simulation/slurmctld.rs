@@ -1,0 +1,200 @@
+//! munge and slurmctld, as far as the product asks them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cluster_core::model::{hostlist, names::join, secret::digest};
+use cluster_playbook::features::steward::STARTER;
+
+use super::{
+    machine::{File, MUNGE_KEY, Machine},
+    shell::Call,
+    world::World,
+};
+
+/// A job on a drained node ends by itself after so many looks at the queue.
+const LOOKS_UNTIL_END: u8 = 3;
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Slurm {
+    /// Each node that is out of service, with `DRAIN` or `DOWN` and the reason.
+    pub(super) out_of_service: BTreeMap<String, (&'static str, String)>,
+    /// The elastic nodes that Slurm wants to be on.
+    pub(super) wanted: BTreeSet<String>,
+    /// The node of each running job, and how often the job has been waited for.
+    pub(super) jobs: BTreeMap<String, u8>,
+    /// The nodes whose job did not get to its end.
+    pub(super) lost_jobs: BTreeSet<String>,
+    /// The priority of the one job that waits, which is job 7. It is 0 while the job is held.
+    pub(super) waiting_job: Option<u8>,
+}
+
+fn expand(list: &str) -> Vec<String> {
+    hostlist::split(list).into_iter().flat_map(|it| hostlist::expand(it).unwrap()).collect()
+}
+
+impl World {
+    fn slurmctld(&self) -> Option<(&Machine, &File)> {
+        self.machines
+            .values()
+            .find_map(|it| Some((it, it.loaded("slurmctld", "/etc/slurm/slurm.conf")?)))
+    }
+
+    /// The nodes in the config that slurmctld runs with, and whether each is elastic.
+    pub(super) fn nodes(&self) -> BTreeMap<String, bool> {
+        let lines = self.slurmctld().into_iter().flat_map(|(_, conf)| conf.text().lines());
+        let node = |line: &str| {
+            Some((
+                line.strip_prefix("NodeName=")?.split(' ').next()?.into(),
+                line.contains("State=CLOUD"),
+            ))
+        };
+        lines.filter_map(node).collect()
+    }
+
+    /// Whether the node's slurmd runs, with the controller's munge key.
+    pub(super) fn is_registered(&self, node: &str) -> bool {
+        let key =
+            self.slurmctld().and_then(|(controller, _)| controller.loaded("munge", MUNGE_KEY));
+        let works = |it: &Machine| {
+            it.running.contains_key("slurmd")
+                && it.loaded("munge", MUNGE_KEY).map(|it| &it.bytes) == key.map(|it| &it.bytes)
+        };
+        self.machines.values().any(|it| it.name == node && works(it))
+    }
+
+    /// Ends the jobs whose node has lost its slurmd or its machine, or has left the config.
+    pub(super) fn end_stranded_jobs(&mut self) {
+        for node in self.slurm.jobs.keys().cloned().collect::<Vec<_>>() {
+            let runs = self
+                .machines
+                .values()
+                .any(|it| it.name == node && !it.is_off && it.running.contains_key("slurmd"));
+            if !runs || (self.slurmctld().is_some() && !self.nodes().contains_key(&node)) {
+                self.lose_job(&node);
+            }
+        }
+    }
+
+    pub(super) fn lose_job(&mut self, node: &str) {
+        self.slurm.lost_jobs.extend(self.slurm.jobs.remove_entry(node).map(|it| it.0));
+    }
+
+    fn describe_node(&self, name: &str, is_elastic: bool) -> String {
+        let (is_registered, out) = (self.is_registered(name), self.slurm.out_of_service.get(name));
+        let power = match (is_elastic, self.slurm.wanted.contains(name), is_registered) {
+            (true, false, _) => "+POWERED_DOWN",
+            (true, true, false) => "+POWERING_UP",
+            (false, _, false) => "+NOT_RESPONDING",
+            _ => "",
+        };
+        let base = if self.slurm.jobs.contains_key(name) { "MIXED" } else { "IDLE" };
+        let (state, reason) = match out {
+            Some(("DOWN", reason)) => ("DOWN".into(), format!("\n   Reason={reason} [root@1]")),
+            Some((flag, reason)) => {
+                (format!("{base}+{flag}"), format!("\n   Reason={reason} [root@1]"))
+            }
+            None => (base.to_owned(), String::new()),
+        };
+        let started = if is_registered { "1" } else { "None" };
+        format!(
+            "NodeName={name} State={state}{power} CPUAlloc=0 SlurmdStartTime={started}{reason}\n\n"
+        )
+    }
+
+    /// Answers a question to munge or Slurm on the machine at `address`. Returns whether `call` is one.
+    pub(super) fn answer_for_slurm(&mut self, address: &str, call: &mut Call) -> bool {
+        let machine = &self.machines[address];
+        let credential = || machine.loaded("munge", MUNGE_KEY).map(|it| digest(&it.bytes));
+        let arguments = call.arguments.clone();
+        match call.function.as_str() {
+            "require_controller" if machine.running.contains_key("slurmctld") => {}
+            "require_controller" => {
+                call.section("stopped", "");
+                call.status = Some(0);
+            }
+            "show_nodes" => call.section(
+                "nodes",
+                join(self.nodes().iter().map(|(name, it)| self.describe_node(name, *it)), ""),
+            ),
+            "show_jobs" => {
+                let Slurm { jobs, out_of_service, .. } = &mut self.slurm;
+                for (node, looks) in jobs.iter_mut() {
+                    call.section(
+                        &format!("job RUNNING|main|{node}|{node}|ada|0:01|1:00|1|1||None"),
+                        "",
+                    );
+                    *looks += u8::from(out_of_service.contains_key(node));
+                }
+                jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);
+            }
+            "list_queue" => {
+                call.section("queue", "");
+                if let Some(priority) = self.slurm.waiting_job {
+                    call.fields(arguments[0].split(' ').map(|name| match name {
+                        "JobArrayID" | "JobID" => "7".into(),
+                        "State" => "PENDING".into(),
+                        "PriorityLong" => priority.to_string(),
+                        _ => String::new(),
+                    }));
+                }
+            }
+            "show_time" => call.section("now", 1),
+            "describe_jobs" | "show_reservations" | "show_obstacles" | "show_partitions" => {}
+            // Only one run goes on at a time, and nobody uses a host outside Slurm.
+            "hold_claim" => call.section("held", ""),
+            "release_claim" | "show_claims" | "show_lock_holder" => {}
+            "show_logins" | "show_reboot_blockers" => {}
+            "require_node" if machine.running.contains_key("slurmd") => {}
+            "require_node" => call.status = Some(0),
+            "make_credential" => match credential() {
+                Some(credential) => call.section("credential", credential),
+                None => call.fail("munged is not running"),
+            },
+            "check_credential" | "require_credential"
+                if credential().as_ref() == arguments.last() => {}
+            "check_credential" => {
+                call.section(&format!("munge {}", arguments[0]), "Invalid credential")
+            }
+            "require_credential" => call.fail("Invalid credential"),
+            "try_jobs" => {
+                for node in arguments[1..].iter().step_by(3).filter(|it| self.is_registered(it)) {
+                    call.section(&format!("srun {node}"), "job-ran");
+                    call.section(&format!("sbatch {node}"), "JobState=COMPLETED");
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Carries out an order to Slurm. Returns whether `call` is one.
+    pub(super) fn order_slurm(&mut self, call: &Call) -> bool {
+        let nodes = || expand(&call.arguments[0]).into_iter();
+        let reason = || call.arguments[1].clone();
+        match call.function.as_str() {
+            "drain_nodes" => {
+                self.slurm.out_of_service.extend(nodes().map(|it| (it, ("DRAIN", reason()))))
+            }
+            "set_nodes_down" => {
+                self.slurm.out_of_service.extend(nodes().map(|it| (it, ("DOWN", reason()))))
+            }
+            "resume_nodes" => nodes().for_each(|it| drop(self.slurm.out_of_service.remove(&it))),
+            "power_down" => nodes().for_each(|it| _ = self.slurm.wanted.remove(&it)),
+            "cancel_jobs" | "cancel_and_wait" => {
+                self.slurm.lost_jobs.extend(std::mem::take(&mut self.slurm.jobs).into_keys())
+            }
+            "change_job" => {
+                self.slurm.waiting_job =
+                    match Vec::from_iter(call.arguments.iter().map(String::as_str))[..] {
+                        ["scancel", "7"] => None,
+                        ["scontrol", "hold", "7"] => Some(0),
+                        ["scontrol", "release", "7"] => Some(1),
+                        ref other => panic!("{other:?}"),
+                    }
+            }
+            STARTER => self.to_resume.extend(expand(&reason())),
+            _ => return false,
+        }
+        true
+    }
+}

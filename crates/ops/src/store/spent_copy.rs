@@ -1,0 +1,43 @@
+//! The month's sum, as a lab's controller keeps it once the cloud and its ledger are gone.
+
+use cluster_core::model::{
+    finding::Result,
+    money::{Money, Month},
+    names::ClusterName,
+};
+use cluster_host::{
+    remote::Remote,
+    script::{self, Script},
+    stored::{self, Stored},
+};
+use serde::{Deserialize, Serialize};
+
+/// The content of `spent.json`.
+#[derive(Serialize, Deserialize)]
+struct SpentCopy {
+    name: ClusterName,
+    month: Month,
+    spent: Money,
+}
+
+impl Stored for SpentCopy {
+    const NAME: &'static str = "spent";
+    const FORMAT: u32 = 1;
+}
+
+/// What the cluster `name` has spent in this month, if the controller has a copy of that.
+pub(crate) async fn fetch(controller: &Remote, name: &ClusterName) -> Result<Option<Money>> {
+    let script = Script::new("").call("show_state", [SpentCopy::NAME]);
+    let answer = controller.query("reading the month's spending", script).await?;
+    let copy = stored::read::<SpentCopy>(&answer)?;
+    Ok(copy.filter(|it| it.name == *name && it.month == Month::now()).map(|it| it.spent))
+}
+
+/// Raises the copy to `spent`. Returns what it then says.
+pub(crate) async fn raise(controller: &Remote, name: &ClusterName, spent: Money) -> Result<Money> {
+    // One that is damaged is written anew.
+    let spent = fetch(controller, name).await.ok().flatten().map_or(spent, |it| it.max(spent));
+    let copy = SpentCopy { name: name.clone(), month: Month::now(), spent };
+    let script = stored::save(Script::strict(script::APPLY), &copy);
+    controller.query("noting the month's spending", script).await.map(|_| spent)
+}

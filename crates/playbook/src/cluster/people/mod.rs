@@ -1,0 +1,21 @@
+//! People's ids: which each has on each host, which they should have, and the way there. No I/O.
+
+mod accounts;
+mod choose_ids;
+mod ledger;
+mod moves;
+mod roster;
+mod shared_uids;
+
+#[cfg(test)]
+mod tests;
+
+pub use self::accounts::{HostIds, Mismatch};
+pub use self::{
+    accounts::AccountsOnHosts,
+    choose_ids::{ChosenIds, choose_ids},
+    ledger::Ledger,
+    moves::moves,
+    roster::{Roster, RosterEntry},
+    shared_uids::SharedUids,
+};

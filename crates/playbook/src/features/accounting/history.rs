@@ -1,0 +1,98 @@
+//! What goes with a private history: the public part of it for everyone, and the repair of lost records.
+
+use cluster_core::{model::names::fixed, spec::Spec};
+use cluster_host::{
+    names::ACCOUNT,
+    resource::{Access, Directory, Resource, ServiceState},
+    script::Script,
+};
+
+use crate::{
+    features::{NodeContext, NodeResources, program, settings_file},
+    slurm::{self, job_records::HISTORY_FIELDS},
+};
+
+const SERVER: &str = "/usr/local/sbin/cluster-history";
+const SERVER_FUNCTIONS: &str = concat!(
+    include_str!("../../../../host/shell/job-records.sh"),
+    include_str!("../../../../host/shell/history.sh")
+);
+const SOCKET: &str = "cluster-history.socket";
+const MENDER: &str = "/usr/local/sbin/cluster-mend-history";
+const MENDER_FUNCTIONS: &str = concat!(
+    include_str!("../../../../host/shell/inspect.sh"),
+    include_str!("../../../../host/shell/doctor.sh"),
+    include_str!("../../../../host/shell/mend-history.sh")
+);
+const TIMER: &str = "cluster-mend-history.timer";
+/// Those that `usage` adds up.
+const USAGE_FIELDS: &str = "JobIDRaw,User,Partition,ElapsedRaw,AllocTRES,Start,End,DBIndex";
+
+/// Beyond the hours, no more than `squeue` shows everyone.
+fn public_fields(spec: &Spec) -> String {
+    let hidden = spec.slurm.settings.get("PrivateData").unwrap_or_default().to_lowercase();
+    match hidden.contains("job") || hidden.contains("all") {
+        true => USAGE_FIELDS.into(),
+        false => format!("{USAGE_FIELDS},{HISTORY_FIELDS},WorkDir,StdOut,StdErr"),
+    }
+}
+
+/// On every node, so that `usage` is right wherever it runs. The socket is a file, and has no port.
+pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
+    let spec = &context.cluster.spec;
+    let socket = format!(
+        "[Unit]\nDescription=The public part of the job history\n\n\
+         [Socket]\nListenStream=/run/{SOCKET}\nAccept=yes\nRemoveOnStop=yes\nMaxConnectionsPerSource=16\n\
+         TriggerLimitIntervalSec=0\n\n[Install]\nWantedBy=sockets.target\n"
+    );
+    let service = format!(
+        "[Unit]\nDescription=Answers a question about the job history\nCollectMode=inactive-or-failed\n\n\
+         [Service]\nUser=slurm\nExecStart={SERVER}\nStandardInput=socket\nStandardError=journal\n\
+         RuntimeMaxSec=120\nNoNewPrivileges=yes\nLogLevelMax=notice\n"
+    );
+    resources.configure.extend([
+        program(SERVER, Script::new(SERVER_FUNCTIONS).call("serve_history", [public_fields(spec)])),
+        settings_file("/etc/systemd/system/cluster-history@.service", &service, &[]),
+        settings_file(&format!("/etc/systemd/system/{SOCKET}"), &socket, &[SOCKET]),
+    ]);
+    resources.service(fixed(SOCKET), ServiceState::Running);
+}
+
+pub(super) fn add_mender(context: &NodeContext, resources: &mut NodeResources) {
+    let Some(database) = context.database() else { return };
+    let spec = &context.cluster.spec;
+    let script = Script::new(MENDER_FUNCTIONS).run("note_jobs");
+    let script = match &database.server {
+        None => script.call("use_own_database", [super::SOCKET]),
+        Some(server) => {
+            let (port, tls) = (server.port.to_string(), server.tls.to_string());
+            let connection = [server.host.as_str(), &port, server.user.as_str(), &tls];
+            script.run("use_stored_password").call("use_database", connection)
+        }
+    };
+    // Where associations are enforced, a new one would let its owner submit jobs.
+    let account = (!spec.has_limits() && !super::site_enforces(spec)).then_some(ACCOUNT);
+    let script = script
+        .call("use_history", [database.name.as_str(), spec.name.as_str()])
+        .run("end_lost_jobs")
+        .call("end_restored_jobs", [slurm::state_directory(&spec.name)])
+        .call("give_jobs_to_owners", account);
+    let start = "[Unit]\nDescription=Mends the job history\nStartLimitIntervalSec=0\n\n";
+    let service = format!(
+        "{start}[Service]\nType=oneshot\nExecStart={MENDER}\nTimeoutStartSec=15min\nNice=10\nLogLevelMax=notice\n"
+    );
+    let timer = format!(
+        "{start}[Timer]\nOnActiveSec=10\nOnUnitInactiveSec=30\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n"
+    );
+    resources.configure.extend([
+        Resource::Directory(Directory {
+            path: fixed("/var/lib/cluster-history"),
+            access: Access { owner: "root", mode: 0o700 },
+            disposable: true,
+        }),
+        program(MENDER, script),
+        settings_file("/etc/systemd/system/cluster-mend-history.service", &service, &[]),
+        settings_file(&format!("/etc/systemd/system/{TIMER}"), &timer, &[TIMER]),
+    ]);
+    resources.service(fixed(TIMER), ServiceState::Running);
+}

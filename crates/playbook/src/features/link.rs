@@ -1,0 +1,82 @@
+//! The WireGuard tunnel of a hybrid cluster. Each lab host dials the gateway, and cloud nodes have no tunnel.
+
+use std::net::Ipv4Addr;
+
+use cluster_core::{
+    model::names::{PackageName, fixed},
+    spec::Link,
+};
+use cluster_host::{
+    facts::Facts,
+    resource::{Access, Content, Directory, OneTimeTask, Resource, Service, ServiceState},
+};
+
+use super::{NodeContext, NodeResources, file, settings_file};
+
+/// As in shell/link.sh, like the next.
+pub const DEVICE: &str = "cluster0";
+pub(super) const DIRECTORY: &str = "/etc/cluster-link";
+pub const UNIT: &str = cluster_host::names::LINK_UNIT;
+const PROGRAM: &str = "/usr/local/sbin/cluster-link";
+pub(super) const PACKAGES: [&str; 3] = ["wireguard-tools", "iproute2", "iputils-ping"];
+
+impl NodeContext<'_> {
+    fn link(&self) -> Option<Link> {
+        self.cluster.spec.link().filter(|_| self.node.elastic.is_none())
+    }
+}
+
+pub(super) fn packages(context: &NodeContext) -> Vec<PackageName> {
+    PACKAGES.into_iter().filter(|_| context.link().is_some()).map(fixed).collect()
+}
+
+/// Comes after the packages. It is in the first round, so that the link is tried before Slurm knows of the cloud.
+pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
+    let (Some(link), address) = (context.link(), context.node.address) else { return };
+    resources.prepare.extend(key(context.facts, address));
+    let Some(gateway) = &context.cluster.gateway else { return };
+    // The keepalive holds a NAT open for what the cloud sends.
+    let peer = format!(
+        "\n[Peer]\nPublicKey = {}\nEndpoint = {}:{}\nAllowedIPs = {}\nPersistentKeepalive = 25\n",
+        gateway.link_key, gateway.public_address, link.port, link.network
+    );
+    resources.prepare.extend(tunnel(link, address, &peer));
+}
+
+pub(super) fn key(facts: &Facts, address: Ipv4Addr) -> impl Iterator<Item = Resource> {
+    let access = Access { owner: "root", mode: 0o700 };
+    let directory = Directory { path: fixed(DIRECTORY), access, disposable: true };
+    let task = facts.link_key_for(address).is_none().then_some(OneTimeTask::MakeLinkKey(address));
+    [Resource::Directory(directory)].into_iter().chain(task.map(Resource::OneTimeTask))
+}
+
+/// One end of the link. `more` goes on from the `[Interface]` section of WireGuard's config.
+pub(super) fn tunnel(link: Link, address: Ipv4Addr, more: &str) -> [Resource; 6] {
+    let Link { network, mtu, .. } = link;
+    let settings = format!(
+        "NETWORK={network}\nGATEWAY={}\nADDRESS={address}\nMTU={mtu}\n",
+        link.gateway_address()
+    );
+    let unit = format!(
+        "[Unit]\nDescription=The tunnel between the lab and its cloud\n\
+         Wants=network-online.target\nAfter=network-online.target\nStartLimitIntervalSec=0\n\n\
+         [Service]\nType=notify\nNotifyAccess=all\nRuntimeDirectory={UNIT}\nRuntimeDirectoryMode=0700\n\
+         ExecStart={PROGRAM} run\nExecReload={PROGRAM} apply\nExecStopPost=-{PROGRAM} stop\n\
+         Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
+    );
+    let service = |state| Resource::Service(Service { unit: fixed(UNIT), state });
+    let program = Content::Text(include_str!("../../../host/shell/link.sh").into());
+    [
+        file(PROGRAM, program, Access::ROOT_EXECUTABLE, &[UNIT]),
+        settings_file(&format!("{DIRECTORY}/settings"), &settings, &[UNIT]),
+        settings_file(
+            &format!("{DIRECTORY}/wireguard.conf"),
+            &format!("MTU = {mtu}\nTable = off\n{more}"),
+            &[UNIT],
+        ),
+        settings_file(&format!("/etc/systemd/system/{UNIT}.service"), &unit, &[UNIT]),
+        // A restart of the gateway's end would drop the link of every host.
+        service(ServiceState::Reloaded),
+        service(ServiceState::Running),
+    ]
+}

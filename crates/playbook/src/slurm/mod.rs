@@ -1,0 +1,58 @@
+//! Slurm itself: the config files that we write and the answers that we read.
+
+pub mod budget_jobs;
+mod conf;
+mod defaults;
+mod gpu_history;
+mod gpu_types;
+mod gres;
+mod handmade;
+mod job_id;
+pub mod job_records;
+mod jobs;
+pub mod limits;
+pub mod mail;
+mod output_path;
+mod partitions;
+mod power;
+mod reasons;
+mod reservations;
+mod samples;
+mod state;
+mod topology;
+pub mod waits;
+
+#[cfg(test)]
+mod free_text_tests;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    conf::{
+        CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
+        state_directory,
+    },
+    defaults::{cpus_per_gpu, uses_pmix, would_block},
+    gpu_history::card_history,
+    gpu_types::{handmade_type, jobs_asking_for},
+    gres::{cuda_indexes, slurm_order},
+    handmade::{Difference, Handmade},
+    jobs::{
+        Holder, Job, JobDetails, cards_in, count_tasks, expand as expand_nodes, holders,
+        parse_details, parse_jobs, seconds,
+    },
+    limits::partition_qos,
+    partitions::{DefaultMemory, PartitionState, parse_partitions},
+    power::{AWAIT_NODES, LINK_DOWN, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes},
+    reasons::explain_drain,
+    reservations::parse_reservations,
+    samples::Samples,
+    state::{BUDGET_REASON, HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
+};
+pub use self::{
+    gpu_history::CardHistory,
+    job_id::JobId,
+    job_records::{JobDescription, JobRecord},
+    jobs::JobStatus,
+    reservations::Reservation,
+};
