@@ -1,5 +1,7 @@
 //! Made-up configs for unit tests.
 
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
+
 use crate::spec::{self, Flags, Spec};
 
 pub const SSH_KEY: &str =
@@ -12,4 +14,14 @@ pub fn spec_with(hosts: &str, more: &str) -> Spec {
     );
     let loaded = spec::load(Some(&text), "/".as_ref(), &[], &Flags::default());
     loaded.spec.unwrap_or_else(|| panic!("{:?}", loaded.findings))
+}
+
+/// The same `cases` cases in every run.
+pub fn cases(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

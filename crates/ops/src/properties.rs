@@ -24,16 +24,7 @@ use cluster_playbook::{
     fixtures::*,
     slurm::{self, Config, Handmade},
 };
-use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
-
-pub(crate) fn cases(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}
+use proptest::{collection::vec, prelude::*, sample::select};
 
 /// Short, so that a fair share passes as a name, and made of what some format takes for its own.
 fn awkward_text() -> impl Strategy<Value = String> {

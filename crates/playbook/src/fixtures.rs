@@ -3,12 +3,9 @@
 use cluster_core::{
     model::{finding::Policy, names::fixed},
     sites::provider::Inventory,
-    spec::{self, Flags, Spec},
+    spec::Spec,
 };
-use cluster_host::{
-    facts::{Facts, Questions},
-    remote::Answer,
-};
+use cluster_host::facts::Facts;
 
 use crate::{
     checks::{self, Assessment, ProbedHost},

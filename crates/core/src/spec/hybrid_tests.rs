@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::{read::read, *};
-use crate::model::names::{PartitionName, fixed};
 
 const LAB: &str = "name: lab\nssh: { hosts: [{ host: head, roles: [controller, compute] }] }\n";
 

@@ -84,7 +84,7 @@ fn named_gib(product: &str) -> Option<u64> {
     product.split([' ', '-']).find_map(|word| word.strip_suffix("GB")?.parse().ok())
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fixtures"))]
 impl Card {
     pub fn sample(product: &str, minor: u16) -> Self {
         let (uuid, gib) = (fixed(&format!("GPU-{minor}")), named_gib(product));

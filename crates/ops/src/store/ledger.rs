@@ -4,7 +4,7 @@ use cluster_core::model::finding::Result;
 use cluster_host::{
     remote::Remote,
     script::{self, Script},
-    stored::{self, Stored},
+    stored,
 };
 use cluster_playbook::cluster::people::Ledger;
 

@@ -7,11 +7,11 @@ use std::{
     process::{Command, Stdio},
 };
 
+use cluster_core::fixtures::cases;
 use cluster_host::{
     remote::Answer,
     script::{self, Script},
 };
-use cluster_ops::properties::cases;
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::*;

@@ -2,11 +2,11 @@
 
 use cluster_core::{
     model::{
-        names::{ClusterName, PartitionName, join},
+        names::{PartitionName, join},
         slurm_version::Version,
     },
     spec::{
-        AccountName, Spec,
+        Spec,
         preemption::{preemptible, rank},
     },
 };

@@ -6,11 +6,10 @@ use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
     model::{
         finding::{Code, Finding, Result, bad_answer},
-        names::{SshKey, UserName},
+        names::SshKey,
     },
     sites::transport::{JobAccess, Privilege},
 };
-use secrecy::SecretString;
 
 use super::{ShellJob, script};
 
