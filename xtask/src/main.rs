@@ -210,9 +210,7 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     let mut scripts = vec![PathBuf::from(".ci/run")];
-    for directory in ["crates/host/shell", "examples/hooks", "tests/shell"] {
-        scripts.extend(shell.read_dir(directory)?);
-    }
+    scripts.extend(cmd!(shell, "git ls-files *.sh").read()?.lines().map(PathBuf::from));
     cmd!(shell, "shellcheck {scripts...}").quiet().run()?;
     page::lint(shell)?;
 

@@ -60,3 +60,6 @@ wait_until() {
         sleep 0.1
     done
 }
+
+# shellcheck disable=SC2034
+use_content() { content=$1; }

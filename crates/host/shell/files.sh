@@ -1,8 +1,6 @@
 # shellcheck shell=sh
 # Files and directories.
 
-use_content() { content=$1; }
-
 # Writes the content to $staged, beside PATH, where only root can read it.
 stage_file() {
     [ -d "${1%/*}" ] || mkdir -p "${1%/*}"
@@ -196,3 +194,6 @@ remove_directory() {
     rm -rf --one-file-system "$1"
     case $1 in "$STATE"/* | /var/lib/slurm/*) remove_replaced_data "$1" ;; esac
 }
+
+# What restores have moved aside from PATH.
+remove_replaced_data() { rm -rf --one-file-system "$1".before-restore-* "$1.part"; }

@@ -1,5 +1,7 @@
 //! One machine: the calls that it runs, its facts, and the engine that changes it.
 
+pub mod call;
+pub mod calls;
 pub mod engine;
 pub mod facts;
 pub mod names;

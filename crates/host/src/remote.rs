@@ -12,13 +12,14 @@ use std::{
 
 use cluster_core::{
     model::{
-        finding::{Code, Finding, Result},
+        finding::{Code, Finding, Result, bad_answer},
         secret,
     },
     sites::transport::{Output, Privilege, Shell, Transport},
 };
 
 use super::script::Script;
+use crate::script::SentScript;
 
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 /// Stands in an [`Answer`] where the host printed its random mark, and nowhere else.
@@ -71,8 +72,12 @@ impl Remote {
         self.transport.address()
     }
 
-    pub async fn start(&self, privilege: Privilege, script: Script) -> Result<Box<dyn Shell>> {
-        self.send(privilege, &script.into_bytes()).await
+    pub async fn start(
+        &self,
+        privilege: Privilege,
+        script: impl Into<Script>,
+    ) -> Result<Box<dyn Shell>> {
+        self.send(privilege, script.into(), None).await
     }
 
     /// Has a root shell ready for the next script. If there can be none, that script will say so.
@@ -82,17 +87,21 @@ impl Remote {
         }
     }
 
-    async fn send(&self, privilege: Privilege, input: &[u8]) -> Result<Box<dyn Shell>> {
+    async fn send(
+        &self,
+        privilege: Privilege,
+        script: Script,
+        end: Option<String>,
+    ) -> Result<Box<dyn Shell>> {
         let on_host = |finding: Finding| finding.on(&self.label);
         let mut shell = self.transport.shell(privilege).await.map_err(on_host)?;
         self.lock.ensure_not_lost()?;
-        let mark = format!("SECTION_MARK={}\n", self.mark);
-        shell.send(&[mark.as_bytes(), input].concat()).await.map_err(on_host)?;
+        shell.run(&SentScript { script, mark: self.mark.clone(), end }).await.map_err(on_host)?;
         Ok(shell)
     }
 
     /// Runs a short script as root. It must succeed; `doing` is as in "probing the host".
-    pub async fn query(&self, doing: &str, script: Script) -> Result<Answer> {
+    pub async fn query(&self, doing: &str, script: impl Into<Script>) -> Result<Answer> {
         self.query_as(Privilege::Root, doing, script).await
     }
 
@@ -100,7 +109,7 @@ impl Remote {
         &self,
         privilege: Privilege,
         doing: &str,
-        script: Script,
+        script: impl Into<Script>,
     ) -> Result<Answer> {
         self.query_within(QUERY_DEADLINE, privilege, doing, script).await
     }
@@ -110,7 +119,7 @@ impl Remote {
         deadline: Duration,
         privilege: Privilege,
         doing: &str,
-        script: Script,
+        script: impl Into<Script>,
     ) -> Result<Answer> {
         tracing::debug!(host = self.label, "{doing}");
         let answer = self.run(deadline, privilege, doing, script, |_| ()).await?;
@@ -127,12 +136,14 @@ impl Remote {
         deadline: Duration,
         privilege: Privilege,
         doing: &str,
-        script: Script,
+        script: impl Into<Script>,
         mut on_section: impl FnMut(&str),
     ) -> Result<Answer> {
         // Nothing that the script shows, such as a log, can know it.
         let end = format!("end-{}", hex::encode(secret::random::<8>()?));
-        let mut shell = self.send(privilege, &script.into_repeatable(&end)).await?;
+        let script = script.into();
+        let promised = Vec::from_iter(script.promised_sections());
+        let mut shell = self.send(privilege, script, Some(end.clone())).await?;
         let on_section = |name: &str| {
             on_section(name);
             false
@@ -144,7 +155,10 @@ impl Remote {
         if answer.succeeded && privilege == Privilege::Root {
             self.transport.keep(shell);
         }
-        Ok(answer)
+        match promised.into_iter().find(|it| answer.succeeded && answer.section(it).is_none()) {
+            Some(missing) => Err(bad_answer(missing, &answer.stderr).on(&self.label)),
+            None => Ok(answer),
+        }
     }
 
     /// Reads to the script's end, or until `on_section` returns true as a section begins.

@@ -286,18 +286,6 @@ impl Hook {
     pub fn has_same_script(id: &str, other: &str) -> bool {
         id.split('-').next() == other.split('-').next()
     }
-
-    /// Those of the shell function that runs it.
-    pub fn arguments(&self) -> Vec<String> {
-        [&[self.id.clone(), self.timeout.as_secs().to_string()], self.args.as_slice()].concat()
-    }
-}
-
-impl TreePermissions {
-    /// Those of the shell functions that check and set them.
-    pub fn arguments(&self) -> [&str; 4] {
-        [self.path.as_str(), self.owner, self.needed, self.read_only_for]
-    }
 }
 
 impl ShareRoot {
@@ -309,6 +297,10 @@ impl ShareRoot {
 impl Access {
     pub const ROOT_FILE: Self = Self { owner: "root", mode: 0o644 };
     pub const ROOT_EXECUTABLE: Self = Self { owner: "root", mode: 0o755 };
+
+    pub(crate) fn octal(self) -> String {
+        format!("{:o}", self.mode)
+    }
 }
 
 /// How the playbook refers to a password that the operator supplies, without holding it.

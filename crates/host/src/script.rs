@@ -1,136 +1,21 @@
 //! The one layer through which values reach a shell.
 //!
-//! A script is a few files of functions from `shell/`, then calls to them with quoted arguments.
+//! A script is a list of calls. Its text is the files that those need, and then the calls with
+//! quoted arguments.
+
+use std::sync::Arc;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::model::secret::Secret;
+use cluster_core::{model::secret::Secret, sites::transport::Input};
+
+use crate::{
+    call::{Call, Promise},
+    calls,
+};
 
 const ENVIRONMENT: &str = include_str!("../shell/environment.sh");
-const COMMON: &str = include_str!("../shell/common.sh");
 /// The line between a script's functions and its calls.
 pub const CALLS: &str = "# The calls:\n";
-pub const PROBE: &str = concat!(
-    include_str!("../shell/disks.sh"),
-    include_str!("../shell/probe.sh"),
-    include_str!("../shell/probe-storage.sh"),
-    include_str!("../shell/probe-driver.sh"),
-    include_str!("../shell/kernels.sh"),
-    include_str!("../shell/program.sh"),
-);
-pub const OBSERVE: &str = concat!(
-    include_str!("../shell/disks.sh"),
-    include_str!("../shell/observe.sh"),
-    include_str!("../shell/sessions.sh"),
-    include_str!("../shell/hooks.sh"),
-);
-pub const HOOKS: &str = include_str!("../shell/hooks.sh");
-pub const INSPECT: &str = include_str!("../shell/inspect.sh");
-pub const LOCK: &str = include_str!("../shell/lock.sh");
-pub const CLAIMS: &str =
-    concat!(include_str!("../shell/lock.sh"), include_str!("../shell/claims.sh"));
-pub const BYSTANDERS: &str =
-    concat!(include_str!("../shell/disks.sh"), include_str!("../shell/bystanders.sh"));
-pub const SLURM: &str =
-    concat!(include_str!("../shell/disks.sh"), include_str!("../shell/slurm.sh"));
-pub const STATUS: &str = concat!(
-    include_str!("../shell/disks.sh"),
-    include_str!("../shell/slurm.sh"),
-    include_str!("../shell/scheduling.sh"),
-);
-pub const JOB_RECORDS: &str = concat!(
-    include_str!("../shell/slurm.sh"),
-    include_str!("../shell/scheduling.sh"),
-    include_str!("../shell/job-records.sh"),
-);
-pub const GPU_HISTORY: &str =
-    concat!(include_str!("../shell/slurm.sh"), include_str!("../shell/gpu-history.sh"));
-pub const VERIFY: &str =
-    concat!(include_str!("../shell/slurm.sh"), include_str!("../shell/verify.sh"));
-pub const PREFLIGHT: &str =
-    concat!(include_str!("../shell/services.sh"), include_str!("../shell/preflight.sh"));
-pub const APPLY: &str = concat!(
-    include_str!("../shell/batch.sh"),
-    include_str!("../shell/files.sh"),
-    include_str!("../shell/accounts.sh"),
-    include_str!("../shell/packages.sh"),
-    include_str!("../shell/services.sh"),
-    include_str!("../shell/disks.sh"),
-    include_str!("../shell/mounts.sh"),
-    include_str!("../shell/move-homes.sh"),
-    include_str!("../shell/arrival.sh"),
-    include_str!("../shell/people.sh"),
-    include_str!("../shell/sessions.sh"),
-    include_str!("../shell/renumber.sh"),
-    include_str!("../shell/hooks.sh"),
-    include_str!("../shell/take-back.sh"),
-    include_str!("../shell/adopt.sh"),
-    include_str!("../shell/backup.sh"),
-    include_str!("../shell/backup-accounts.sh"),
-    include_str!("../shell/restore.sh"),
-    include_str!("../shell/spending.sh"),
-    include_str!("../shell/program.sh"),
-    include_str!("../shell/link-checks.sh"),
-);
-pub const MOVE_HOMES: &str = concat!(
-    include_str!("../shell/batch.sh"),
-    include_str!("../shell/files.sh"),
-    include_str!("../shell/services.sh"),
-    include_str!("../shell/disks.sh"),
-    include_str!("../shell/mounts.sh"),
-    include_str!("../shell/move-homes.sh"),
-);
-pub const TRY_ADDRESSES: &str = include_str!("../shell/try-addresses.sh");
-pub const LINK: &str = include_str!("../shell/link-checks.sh");
-pub const SCHEDULED_BACKUP: &str = concat!(
-    include_str!("../shell/batch.sh"),
-    include_str!("../shell/services.sh"),
-    include_str!("../shell/backup.sh"),
-    include_str!("../shell/scheduled-backup.sh"),
-);
-pub const HEALTH: &str = concat!(
-    include_str!("../shell/disks.sh"),
-    include_str!("../shell/health.sh"),
-    include_str!("../shell/health-gpus.sh"),
-    include_str!("../shell/lost-jobs.sh"),
-);
-pub const HELD_UPDATES: &str = include_str!("../shell/held-updates.sh");
-pub const UPGRADE: &str = concat!(
-    include_str!("../shell/batch.sh"),
-    include_str!("../shell/packages.sh"),
-    include_str!("../shell/services.sh"),
-    include_str!("../shell/kernels.sh"),
-    include_str!("../shell/upgrade.sh"),
-);
-pub const CLOUD_STORAGE: &str =
-    concat!(include_str!("../shell/disks.sh"), include_str!("../shell/cloud-storage.sh"));
-pub const SPENDING: &str = concat!(
-    include_str!("../shell/batch.sh"),
-    include_str!("../shell/files.sh"),
-    include_str!("../shell/spending.sh"),
-);
-pub const BUDGET: &str = include_str!("../shell/budget.sh");
-pub const TRAFFIC: &str = include_str!("../shell/traffic.sh");
-pub const WINDOWS: &str = include_str!("../shell/windows.sh");
-pub const SPOT_NOTICE: &str = include_str!("../shell/spot-notice.sh");
-pub const PROGRAM: &str = include_str!("../shell/program.sh");
-pub const EXEC: &str = include_str!("../shell/exec.sh");
-pub const USAGE: &str =
-    concat!(include_str!("../shell/job-records.sh"), include_str!("../shell/usage.sh"));
-pub const LOGS: &str = include_str!("../shell/logs.sh");
-pub const STEWARD: &str =
-    concat!(include_str!("../shell/logs.sh"), include_str!("../shell/steward.sh"));
-pub const DOCTOR: &str = concat!(
-    include_str!("../shell/disks.sh"),
-    include_str!("../shell/slurm.sh"),
-    include_str!("../shell/inspect.sh"),
-    include_str!("../shell/services.sh"),
-    include_str!("../shell/preflight.sh"),
-    include_str!("../shell/held-updates.sh"),
-    include_str!("../shell/doctor.sh"),
-    include_str!("../shell/doctor-paths.sh"),
-    include_str!("../shell/doctor-users.sh"),
-    include_str!("../shell/lost-jobs.sh"),
-);
 
 pub fn quote(text: &str) -> String {
     // A NUL is all that the quoter refuses, and only a host's own answer could hold one.
@@ -138,58 +23,64 @@ pub fn quote(text: &str) -> String {
 }
 
 /// Has no `Debug`, because it can hold a secret.
+#[derive(Clone, Default)]
 pub struct Script {
-    environment: &'static str,
-    functions: &'static str,
-    calls: String,
+    calls: Vec<Arc<dyn Call>>,
+    is_strict: bool,
+    keeps_environment: bool,
+}
+
+/// A script on its way to a shell.
+pub struct SentScript {
+    pub script: Script,
+    /// What begins each section of the answer.
+    pub mark: String,
+    /// With this, the script runs in a subshell. If it succeeds, the shell ends both of its streams
+    /// with this line, and is as it was.
+    pub(crate) end: Option<String>,
 }
 
 impl Script {
-    pub fn new(functions: &'static str) -> Self {
-        Self { environment: ENVIRONMENT, functions, calls: String::new() }
+    pub fn new() -> Self {
+        Self::default()
     }
 
-    /// Keeps the variables, directory and umask of the login.
-    pub fn in_users_environment(functions: &'static str) -> Self {
-        Self { environment: "", ..Self::new(functions) }
-    }
-
-    /// A line that makes any login shell, fish and tcsh too, run this with its own standard input.
-    pub fn into_command_line(self) -> String {
-        let Self { environment, functions, calls } = self;
-        let text = BASE64.encode(format!("{environment}{functions}{calls}"));
-        format!("sh -c 'eval \"$(echo {text} | base64 -d)\"'")
+    pub fn of(call: impl Call) -> Self {
+        Self::new().call(call)
     }
 
     /// Ends at the first command that fails.
-    pub fn strict(functions: &'static str) -> Self {
-        Self::new(functions).call("set", ["-e"])
+    pub fn strict() -> Self {
+        Self::new().strictly()
     }
 
     #[must_use]
-    pub fn call<T: AsRef<str>>(
-        mut self,
-        function: &'static str,
-        arguments: impl IntoIterator<Item = T>,
-    ) -> Self {
-        self.calls.push_str(function);
-        for argument in arguments {
-            self.calls.push(' ');
-            self.calls.push_str(&quote(argument.as_ref()));
-        }
-        self.calls.push('\n');
+    pub fn strictly(self) -> Self {
+        Self { is_strict: true, ..self }
+    }
+
+    /// Keeps the variables, directory and umask of the login.
+    pub fn in_users_environment() -> Self {
+        Self { keeps_environment: true, ..Self::new() }
+    }
+
+    #[must_use]
+    pub fn call(mut self, call: impl Call) -> Self {
+        self.calls.push(Arc::new(call));
         self
     }
 
+    /// Adds the calls of `other`.
     #[must_use]
-    pub fn run(self, function: &'static str) -> Self {
-        self.call::<&str>(function, [])
+    pub fn then(mut self, other: Self) -> Self {
+        self.calls.extend(other.calls);
+        self
     }
 
     /// Sets what the next function that writes a file will write.
     #[must_use]
     pub fn content(self, bytes: impl AsRef<[u8]>) -> Self {
-        self.call("use_content", [BASE64.encode(bytes)])
+        self.call(calls::common::use_content(BASE64.encode(bytes)))
     }
 
     /// As [`Self::content`]. Shell functions and `printf` start no process, so no process list
@@ -199,21 +90,62 @@ impl Script {
         self.content(secret.expose())
     }
 
-    /// The braces make the shell read all of it first: a script cut short runs not at all, and no
-    /// command can swallow the rest. The real standard input stays open as descriptor 3.
-    pub fn into_bytes(self) -> Vec<u8> {
-        let Self { environment, functions, calls } = self;
-        format!("{{\n{environment}{COMMON}{functions}{CALLS}{calls}exit 0\n}} 3<&0 </dev/null\n")
-            .into_bytes()
+    pub fn calls(&self) -> &[Arc<dyn Call>] {
+        &self.calls
     }
 
-    /// As [`Self::into_bytes`], in a subshell. If it succeeds, the shell ends both of its streams
-    /// with the line `end`, and is as it was. A `||` on the subshell would turn `set -e` off.
-    pub fn into_repeatable(self, end: &str) -> Vec<u8> {
-        let (Self { environment, functions, calls }, end) = (self, quote(end));
+    /// The sections that its answer has if it succeeds.
+    pub fn promised_sections(&self) -> impl Iterator<Item = &'static str> {
+        let promises = self.calls.iter().map_while(|call| match call.promise() {
+            Promise::Sections(sections) => Some(sections),
+            Promise::MayExit => None,
+        });
+        promises.flatten().copied()
+    }
+
+    fn text(&self, common: &str) -> String {
+        let mut files = vec![&calls::common::FILE];
+        self.calls.iter().for_each(|call| call.file().add_to(&mut files));
+        let environment = if self.keeps_environment { "" } else { ENVIRONMENT };
+        let mut text = [environment, common].concat();
+        text.extend(files[1..].iter().map(|file| file.text));
+        text.extend([CALLS].into_iter().chain(self.is_strict.then_some("set -e\n")));
+        for call in &self.calls {
+            text += call.function();
+            text.extend(call.arguments().into_iter().flat_map(|it| [" ".into(), quote(it)]));
+            text.push('\n');
+        }
+        text
+    }
+
+    /// A line that makes any login shell, fish and tcsh too, run this with its own standard input.
+    pub fn into_command_line(self) -> String {
+        format!("sh -c 'eval \"$(echo {} | base64 -d)\"'", BASE64.encode(self.text("")))
+    }
+
+    /// The braces make the shell read all of it first: a script cut short runs not at all, and no
+    /// command can swallow the rest. The real standard input stays open as descriptor 3.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        format!("{{\n{}exit 0\n}} 3<&0 </dev/null\n", self.text(calls::common::FILE.text)).into()
+    }
+}
+
+impl<C: Call> From<C> for Script {
+    fn from(call: C) -> Self {
+        Self::of(call)
+    }
+}
+
+impl Input for SentScript {
+    fn to_bytes(&self) -> Vec<u8> {
+        let mark = format!("SECTION_MARK={}\n", self.mark);
+        let Some(end) = self.end.as_deref().map(quote) else {
+            return [mark.into_bytes(), self.script.to_bytes()].concat();
+        };
+        // A `||` on the subshell would turn `set -e` off.
         let after = format!("s=$?; [ $s = 0 ] || exit $s; echo {end}; echo {end} >&2");
-        format!("{{ (\n{environment}{COMMON}{functions}{CALLS}{calls}exit 0\n) </dev/null; {after}; }}\n")
-            .into_bytes()
+        let text = self.script.text(calls::common::FILE.text);
+        format!("{mark}{{ (\n{text}exit 0\n) </dev/null; {after}; }}\n").into()
     }
 }
 
@@ -225,6 +157,7 @@ mod tests {
     };
 
     use super::*;
+    use crate::fixtures::{any_call, any_call_in};
 
     fn run(script: &[u8]) -> String {
         let mut command = Command::new("sh");
@@ -238,27 +171,25 @@ mod tests {
     fn any_text_arrives_as_that_text() {
         let texts =
             ["", "a b", "it's", "$(echo x) `y` $HOME", "\\n\"", "a\n}\nb", "*", "日本語", "~"];
-        let script = Script::new("show() { printf '<%s>' \"$@\"; }\n").call("show", texts);
+        let script = Script::of(any_call("printf", ["<%s>"].into_iter().chain(texts)));
         let expected: String = texts.iter().map(|text| format!("<{text}>")).collect();
-        assert_eq!(run(&script.into_bytes()), expected);
+        assert_eq!(run(&script.to_bytes()), expected);
     }
 
     #[test]
     fn a_shell_goes_on_unchanged_until_a_script_fails() {
         let scripts = [
-            Script::strict("x=1\n").call("echo", ["one"]),
-            Script::new("echo \"x is $x\"\n").run("false").call("echo", ["two"]),
-            Script::strict("").run("false").call("echo", ["three"]),
-            Script::new("").call("echo", ["four"]),
+            Script::strict().call(any_call("eval", ["x=1; echo one"])),
+            Script::of(any_call("eval", ["echo \"x is $x\"; false; echo two"])),
+            Script::strict().call(any_call("eval", ["false; echo three"])),
+            Script::of(any_call("echo", ["four"])),
         ];
-        let input = scripts.map(|script| script.into_repeatable("end")).concat();
+        let input = scripts
+            .map(|script| {
+                SentScript { script, mark: "m".into(), end: Some("end".into()) }.to_bytes()
+            })
+            .concat();
         assert_eq!(run(&input), "one\nend\nx is \ntwo\nend\n");
-    }
-
-    #[test]
-    fn the_lock_hears_a_release_that_comes_with_a_heartbeat() {
-        let script = format!("{LOCK}printf 'alive\\ndone\\n' | {{ next_line 60; next_line 60; }}");
-        assert_eq!(run(script.as_bytes()), "alive\ndone\n");
     }
 
     #[test]
@@ -272,7 +203,9 @@ mod tests {
                 "log=$(mktemp); sleep() {{ :; }}; apt() {{ [ \"${{noted:-}}\" ] || ! echo '{words}'; }}
                 patiently apt && echo done; rm \"$log\""
             );
-            let output = run(&Script::new(APPLY).call("eval", [stand_in]).into_bytes());
+            let output = run(
+                &Script::of(any_call_in(&calls::packages::FILE, "eval", [stand_in])).to_bytes()
+            );
             assert!(
                 output.ends_with("waiting for another apt to finish\ndone\n"),
                 "{words}: {output}"
@@ -293,7 +226,7 @@ mod tests {
                 "our_fstab_line() {{ echo 'a /a {kind},x-cluster 0 0'; }}; is_remote /a && printf yes || printf no"
             );
             assert_eq!(
-                run(&Script::new(APPLY).call("eval", [stand_in]).into_bytes()),
+                run(&Script::of(any_call_in(&calls::mounts::FILE, "eval", [stand_in])).to_bytes()),
                 expected,
                 "{kind}"
             );
@@ -302,7 +235,8 @@ mod tests {
 
     #[test]
     fn a_script_cut_short_does_nothing() {
-        let script = Script::new("").call("echo", ["ran"]).call("echo", ["also"]).into_bytes();
+        let script =
+            Script::of(any_call("echo", ["ran"])).call(any_call("echo", ["also"])).to_bytes();
         assert_eq!(run(&script), "ran\nalso\n");
         assert_eq!(run(&script[..script.len() - 30]), "");
     }

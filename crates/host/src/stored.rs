@@ -6,6 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{remote::Answer, script::Script};
+use crate::calls;
 
 /// A file `/var/lib/cluster/NAME.json`.
 pub trait Stored: Serialize {
@@ -31,7 +32,7 @@ pub fn text<T: Stored>(value: &T) -> String {
 
 /// Adds to `script` the saving of `value`, where everyone can read it.
 pub fn save<T: Stored>(script: Script, value: &T) -> Script {
-    script.content(text(value)).call("save_state", [T::NAME])
+    script.content(text(value)).call(calls::batch::save_state(T::NAME))
 }
 
 /// Reads the section that `show_state` printed. `None` if the host has no such file.

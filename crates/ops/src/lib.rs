@@ -1,6 +1,7 @@
 //! The commands, and all that talks to a cluster for them.
 
 pub mod autoscale;
+pub mod calls;
 pub mod commands;
 mod converge;
 pub mod session;

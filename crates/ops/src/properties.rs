@@ -216,7 +216,7 @@ proptest! {
 
     #[test]
     fn any_argument_reaches_the_shell_as_it_is(texts in vec(prop_oneof![awkward_text(), "[^\0]{0,12}"], 1..20)) {
-        let script = Script::new("show() { printf '%s\\0' \"$@\"; }\n").call("show", &texts).into_bytes();
+        let script = Script::of(any_call("eval", ["show() { printf '%s\\0' \"$@\"; }"])).call(any_call("show", &texts)).to_bytes();
         let mut shell = Command::new("sh").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         shell.stdin.take().unwrap().write_all(&script).unwrap();
         let shown = String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap();

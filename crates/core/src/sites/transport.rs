@@ -57,12 +57,22 @@ pub enum Privilege {
 /// A shell that runs on a host. Dropping it closes its input.
 #[async_trait]
 pub trait Shell: Send {
+    /// Has it run `script`.
+    async fn run(&mut self, script: &dyn Input) -> Result<()> {
+        self.send(&script.to_bytes()).await
+    }
+
     /// Writes to its standard input.
     async fn send(&mut self, input: &[u8]) -> Result<()>;
 
     /// Waits for its next output. Cancelling that loses none. A connection that ends with no exit
     /// status is an error.
     async fn receive(&mut self) -> Result<Output>;
+}
+
+/// A script, whose type only those who make it know.
+pub trait Input: std::any::Any + Sync {
+    fn to_bytes(&self) -> Vec<u8>;
 }
 
 /// What a shell sends back. It has no `Debug`, because it can hold a secret.

@@ -16,11 +16,7 @@ use super::{
     plan::{ManifestUpdate, Plan, Step},
     secrets::Secrets,
 };
-use crate::{
-    remote::Remote,
-    script::{self, Script},
-    stored,
-};
+use crate::{calls, remote::Remote, script::Script, stored};
 
 /// Long enough for a wait on another apt and then large packages over a slow line.
 const BATCH_DEADLINE: Duration = Duration::from_secs(60 * 60);
@@ -68,13 +64,13 @@ pub async fn apply(
 }
 
 fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
-    let mut script = Script::new(script::APPLY).run("begin_batch");
+    let mut script = Script::of(calls::batch::begin_batch());
     if let Some(manifest) = &plan.opening_manifest {
         script = stored::save(script, manifest);
     }
     let mut index = 0;
     for steps in plan.steps.chunk_by(bulk::go_together) {
-        script = script.call("step", [index.to_string()]);
+        script = script.call(calls::batch::step(&index));
         index += steps.len();
         script = match steps {
             [step] => {
@@ -84,14 +80,14 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
         };
     }
     if plan.operations().any(Operation::leaves_reload_due) {
-        script = script.run("reload_if_due");
+        script = script.call(calls::services::reload_if_due());
     }
     // One past the last step says that all were made.
-    script = script.call("step", [plan.steps.len().to_string()]);
+    script = script.call(calls::batch::step(plan.steps.len()));
     Ok(match &plan.manifest_update {
         ManifestUpdate::Nothing => script,
         ManifestUpdate::Save(manifest) => stored::save(script, manifest),
-        ManifestUpdate::ForgetHost => script.run("forget_host"),
+        ManifestUpdate::ForgetHost => script.call(calls::batch::forget_host()),
     })
 }
 

@@ -7,6 +7,7 @@ use super::{
     plan::Step,
 };
 use crate::{
+    calls,
     resource::{Access, Membership},
     script::Script,
 };
@@ -24,18 +25,19 @@ pub(super) fn go_together(first: &Step, second: &Step) -> bool {
 pub(super) fn add_to(script: Script, steps: &[Step]) -> Script {
     if let Some(Membership { group, .. }) = steps.iter().find_map(membership) {
         let people = steps.iter().filter_map(membership).map(|it| &it.person);
-        return script.call("join_group", [group].into_iter().chain(people));
+        return script.call(calls::people::join_group(group, people));
     }
     if steps.iter().any(|it| key_file(it).is_some()) {
-        let mode = format!("{:o}", Access::ROOT_FILE.mode);
-        let place = [ADMIN_KEYS_DIRECTORY, Access::ROOT_FILE.owner, &mode];
-        return script.call(
-            "manage_files",
-            place.into_iter().chain(steps.iter().filter_map(key_file).flatten()),
-        );
+        let (access, files) = (Access::ROOT_FILE, steps.iter().filter_map(key_file).flatten());
+        return script.call(calls::files::manage_files(
+            ADMIN_KEYS_DIRECTORY,
+            access.owner,
+            access.octal(),
+            files,
+        ));
     }
     let people = steps.iter().filter_map(new_person).map(|it| it.fields().join(":"));
-    script.call("create_people", [COPY_ACCOUNT.to_owned()].into_iter().chain(people))
+    script.call(calls::people::create_people(COPY_ACCOUNT, people))
 }
 
 fn new_person(step: &Step) -> Option<&NewPerson> {

@@ -22,10 +22,11 @@ use super::{
     observe_people::People,
 };
 use crate::{
+    calls,
     facts::parse_entries,
     remote::{Answer, Remote},
     resource::{Access, Resource},
-    script::{self, Script},
+    script::Script,
 };
 
 /// Has no `Debug`, because it holds the digests of secrets.
@@ -90,58 +91,97 @@ pub async fn observe<'a>(
     Ok(observed)
 }
 
+/// What one call reads.
+#[derive(PartialEq, Eq, Hash)]
+enum Topic {
+    Accounts,
+    Associations,
+    Contents,
+    Entries,
+    Firewall,
+    Homes,
+    Hooks,
+    Mounts,
+    Packages,
+    Paths,
+    People,
+    Qos,
+    Roots,
+    Services,
+    Sessions,
+}
+
 fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest) -> Script {
-    let mut calls = indexmap::IndexMap::<&'static str, BTreeSet<&str>>::new();
+    let mut topics = indexmap::IndexMap::<Topic, BTreeSet<&str>>::new();
     let mut trees = indexmap::IndexMap::<_, Vec<&str>>::new();
-    let mut ask = |function, argument| calls.entry(function).or_default().extend([argument]);
+    let mut ask = |topic, name| topics.entry(topic).or_default().extend([name]);
     for resource in resources {
         match resource {
-            Resource::Account(account) => ask("observe_accounts", account.name.name()),
+            Resource::Account(account) => ask(Topic::Accounts, account.name.name()),
             Resource::Packages(names) => {
-                names.iter().for_each(|name| ask("observe_packages", name.as_str()))
+                names.iter().for_each(|name| ask(Topic::Packages, name.as_str()))
             }
-            Resource::Directory(directory) => ask("observe_paths", directory.path.as_str()),
-            Resource::File(file) => ask("observe_paths", file.path.as_str()),
-            Resource::Permissions(wanted) => ask("observe_paths", wanted.path.as_str()),
+            Resource::Directory(directory) => ask(Topic::Paths, directory.path.as_str()),
+            Resource::File(file) => ask(Topic::Paths, file.path.as_str()),
+            Resource::Permissions(wanted) => ask(Topic::Paths, wanted.path.as_str()),
             Resource::TreePermissions(tree) => {
-                let [path, owner, needed, read_only_for] = tree.arguments();
-                trees.entry([owner, needed, read_only_for]).or_default().push(path);
+                trees
+                    .entry([tree.owner, tree.needed, tree.read_only_for])
+                    .or_default()
+                    .push(tree.path.as_str());
             }
-            Resource::HostNames(names) => ask("observe_contents", names.path.as_str()),
-            Resource::FirewallPeer(_) => ask("observe_firewall", ""),
-            Resource::Service(service) => ask("observe_services", service.unit.as_str()),
+            Resource::HostNames(names) => ask(Topic::Contents, names.path.as_str()),
+            Resource::FirewallPeer(_) => ask(Topic::Firewall, ""),
+            Resource::Service(service) => ask(Topic::Services, service.unit.as_str()),
             Resource::Format(_) | Resource::OneTimeTask(_) => {}
-            Resource::GpuLimit(_) => ask("observe_qos", ""),
+            Resource::GpuLimit(_) => ask(Topic::Qos, ""),
             Resource::Person(person) if person.locked => {
-                ask("observe_people", "");
-                ask("observe_sessions", "");
+                ask(Topic::People, "");
+                ask(Topic::Sessions, "");
             }
-            Resource::Block(block) => ask("observe_contents", block.path.as_str()),
+            Resource::Block(block) => ask(Topic::Contents, block.path.as_str()),
             Resource::Person(_) | Resource::Group(_) | Resource::Membership(_) => {
-                ask("observe_people", "")
+                ask(Topic::People, "")
             }
-            Resource::Home(ids) => ask("observe_homes", ids.home.as_str()),
-            Resource::Homes(path) => ask("observe_homes", path.as_str()),
-            Resource::DirectoryEntry(_) => ask("observe_entries", ""),
-            Resource::Associations(wanted) => ask("observe_associations", wanted.cluster.as_str()),
-            Resource::QosLimit(limit) => ask("observe_qos", &limit.qos),
-            Resource::Hooks(_) => ask("observe_hooks", ""),
-            Resource::Mount(_) => ask("observe_mounts", ""),
-            Resource::ShareRoot(root) => ask("observe_roots", root.path.as_str()),
+            Resource::Home(ids) => ask(Topic::Homes, ids.home.as_str()),
+            Resource::Homes(path) => ask(Topic::Homes, path.as_str()),
+            Resource::DirectoryEntry(_) => ask(Topic::Entries, ""),
+            Resource::Associations(wanted) => ask(Topic::Associations, wanted.cluster.as_str()),
+            Resource::QosLimit(limit) => ask(Topic::Qos, &limit.qos),
+            Resource::Hooks(_) => ask(Topic::Hooks, ""),
+            Resource::Mount(_) => ask(Topic::Mounts, ""),
+            Resource::ShareRoot(root) => ask(Topic::Roots, root.path.as_str()),
         }
     }
     for entry in &manifest.entries {
         match &entry.item {
-            Item::HostNames(path) | Item::Block(path) => ask("observe_contents", path.as_str()),
+            Item::HostNames(path) | Item::Block(path) => ask(Topic::Contents, path.as_str()),
             // One that is taken back may have been edited.
-            Item::File(path) => ask("observe_paths", path.as_str()),
+            Item::File(path) => ask(Topic::Paths, path.as_str()),
             _ => {}
         }
     }
-    let script = trees.into_iter().fold(Script::new(script::OBSERVE), |script, (access, paths)| {
-        script.call("observe_trees", access.into_iter().chain(paths))
-    });
-    calls.into_iter().fold(script, |script, (function, arguments)| script.call(function, arguments))
+    let script =
+        trees.into_iter().fold(Script::new(), |script, ([owner, needed, read_only_for], paths)| {
+            script.call(calls::observe::observe_trees(owner, needed, read_only_for, paths))
+        });
+    topics.into_iter().fold(script, |script, (topic, names)| match topic {
+        Topic::Accounts => script.call(calls::observe::observe_accounts(names)),
+        Topic::Associations => script.call(calls::observe::observe_associations(names)),
+        Topic::Contents => script.call(calls::observe::observe_contents(names)),
+        Topic::Entries => script.call(calls::observe::observe_entries()),
+        Topic::Firewall => script.call(calls::observe::observe_firewall()),
+        Topic::Homes => script.call(calls::observe::observe_homes(names)),
+        Topic::Hooks => script.call(calls::hooks::observe_hooks()),
+        Topic::Mounts => script.call(calls::observe::observe_mounts()),
+        Topic::Packages => script.call(calls::observe::observe_packages(names)),
+        Topic::Paths => script.call(calls::observe::observe_paths(names)),
+        Topic::People => script.call(calls::observe::observe_people()),
+        Topic::Qos => script.call(calls::observe::observe_qos(names)),
+        Topic::Roots => script.call(calls::observe::observe_roots(names)),
+        Topic::Services => script.call(calls::observe::observe_services(names)),
+        Topic::Sessions => script.call(calls::sessions::observe_sessions()),
+    })
 }
 
 impl Observed {

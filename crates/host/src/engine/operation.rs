@@ -13,6 +13,7 @@ use cluster_core::{
 
 use super::secrets::Secrets;
 use crate::{
+    calls,
     facts::{Move, PersonIds},
     names::ACCOUNT,
     resource::{
@@ -144,100 +145,122 @@ impl Operation {
             Self::UseContent(Payload::WithPassword(text, name)) => {
                 script.secret_content(&secrets.ending_in(text, *name)?)
             }
-            Self::ManageFile(path, access) => script.call("manage_file", with_access(path, access)),
-            Self::WriteFile(path, access) => script.call("write_file", with_access(path, access)),
-            Self::EditFile(path, digest) => script.call("edit_file", [path.as_str(), digest]),
-            Self::KeepOriginal(path) => script.call("keep_original", [path]),
-            Self::KeepEdited(path) => script.call("keep_edited", [path]),
-            Self::RestoreOriginal(path) => script.call("restore_original", [path]),
-            Self::RemoveFile(path) => script.call("remove_file", [path]),
-            Self::RequireSafePlace(path) => script.call("require_safe_place", [path]),
-            Self::CheckSlurmConf => script.run("check_slurm_conf"),
-            Self::MakeDirectory(path, access) => {
-                script.call("make_directory", with_access(path, access))
+            Self::ManageFile(path, access) => {
+                script.call(calls::files::manage_file(path, access.owner, access.octal()))
             }
-            Self::RemoveDirectory(path) => script.call("remove_directory", [path]),
-            Self::SetAccess(path, access) => script.call("set_access", with_access(path, access)),
-            Self::SetTreeAccess(tree) => script.call("set_tree_access", tree.arguments()),
-            Self::InstallPackages(names) => script.call("install_packages", names),
-            Self::InstallDriver(names) => script.call("install_driver", names),
+            Self::WriteFile(path, access) => {
+                script.call(calls::files::write_file(path, access.owner, access.octal()))
+            }
+            Self::EditFile(path, digest) => script.call(calls::files::edit_file(&path, digest)),
+            Self::KeepOriginal(path) => script.call(calls::files::keep_original(path)),
+            Self::KeepEdited(path) => script.call(calls::files::keep_edited(path)),
+            Self::RestoreOriginal(path) => script.call(calls::files::restore_original(path)),
+            Self::RemoveFile(path) => script.call(calls::files::remove_file(path)),
+            Self::RequireSafePlace(path) => script.call(calls::files::require_safe_place(path)),
+            Self::CheckSlurmConf => script.call(calls::files::check_slurm_conf()),
+            Self::MakeDirectory(path, access) => {
+                script.call(calls::files::make_directory(path, access.owner, access.octal()))
+            }
+            Self::RemoveDirectory(path) => script.call(calls::files::remove_directory(path)),
+            Self::SetAccess(path, access) => {
+                script.call(calls::files::set_access(path, access.owner, access.octal()))
+            }
+            Self::SetTreeAccess(tree) => script.call(calls::files::set_tree_access(
+                &tree.path,
+                tree.owner,
+                tree.needed,
+                tree.read_only_for,
+            )),
+            Self::InstallPackages(names) => script.call(calls::packages::install_packages(names)),
+            Self::InstallDriver(names) => script.call(calls::packages::install_driver(names)),
             Self::EnsureAccount(Account { name, id, directories, .. }) => {
                 let (id, directories) = (join(id, ""), directories.iter().map(HostPath::as_str));
-                script.call("ensure_account", [name.name(), &id].into_iter().chain(directories))
+                script.call(calls::accounts::ensure_account(name.name(), &id, directories))
             }
-            Self::MarkRestart(units) => script.call("mark_restart", units),
-            Self::PauseServices(units) => script.call("pause_services", units),
-            Self::StartService(unit) => script.call("start_service", [unit]),
-            Self::StopService(unit) => script.call("stop_service", [unit]),
-            Self::EnableService(unit) => script.call("enable_service", [unit]),
-            Self::ReloadService(unit) => script.call("reload_service", [unit]),
-            Self::AllowPeer(address) => script.call("allow_peer", [address.to_string()]),
-            Self::ForgetPeer(address) => script.call("forget_peer", [address.to_string()]),
-            Self::FormatDisk(Format { disk, uuid }) => script
-                .call("format_disk", [disk.serial.as_str(), &disk.new.to_string(), uuid.as_str()]),
+            Self::MarkRestart(units) => script.call(calls::batch::mark_restart(units)),
+            Self::PauseServices(units) => script.call(calls::services::pause_services(units)),
+            Self::StartService(unit) => script.call(calls::services::start_service(unit)),
+            Self::StopService(unit) => script.call(calls::services::stop_service(unit)),
+            Self::EnableService(unit) => script.call(calls::services::enable_service(unit)),
+            Self::ReloadService(unit) => script.call(calls::services::reload_service(unit)),
+            Self::AllowPeer(address) => script.call(calls::batch::allow_peer(&address)),
+            Self::ForgetPeer(address) => script.call(calls::batch::forget_peer(&address)),
+            Self::FormatDisk(Format { disk, uuid }) => {
+                script.call(calls::mounts::format_disk(&disk.serial, &disk.new, &uuid))
+            }
             Self::Mount(Mount { source, path, kind, options, gathers_files }) => {
                 let script = match gathers_files {
-                    true => script.call("move_homes", [source, options]),
+                    true => script.call(calls::move_homes::move_homes(source, options)),
                     false => script,
                 };
-                script.call("mount_share", [source, path.as_str(), kind, options])
+                script.call(calls::mounts::mount_share(source, &path, kind, options))
             }
-            Self::Unmount(path) => script.call("unmount_share", [path]),
-            Self::UnmountIfRemote(path) => script.call("unmount_if_remote", [path]),
+            Self::Unmount(path) => script.call(calls::mounts::unmount_share(path)),
+            Self::UnmountIfRemote(path) => script.call(calls::mounts::unmount_if_remote(path)),
             Self::SetShareRoot(ShareRoot { path, open_if_imported: true, .. }) => {
-                script.call("open_imported_directory", [path.as_str(), OPEN_MODE])
+                script.call(calls::mounts::open_imported_directory(&path, OPEN_MODE))
             }
             Self::SetShareRoot(ShareRoot { path, mode, owner, open_if_new, .. }) => {
                 let usual = if *open_if_new { OPEN_MODE } else { "" };
-                script.call(
-                    "set_share_root",
-                    [path.as_str(), &join(mode, ""), &join(owner, ""), usual],
-                )
+                script.call(calls::mounts::set_share_root(
+                    &path,
+                    join(mode, ""),
+                    join(owner, ""),
+                    usual,
+                ))
             }
-            Self::CreateDatabase(path) => script.call("create_database", [path]),
-            Self::MakeBackupKey => script.run("make_backup_key"),
-            Self::MakeLinkKey(address) => script.call("make_link_key", [address.to_string()]),
-            Self::CreateBackupAccount => script.run("create_backup_account"),
-            Self::CreatePerson(person) => script.call("create_person", person.fields()),
+            Self::CreateDatabase(path) => script.call(calls::people::create_database(path)),
+            Self::MakeBackupKey => script.call(calls::backup_accounts::make_backup_key()),
+            Self::MakeLinkKey(address) => script.call(calls::link_checks::make_link_key(&address)),
+            Self::CreateBackupAccount => {
+                script.call(calls::backup_accounts::create_backup_account())
+            }
+            Self::CreatePerson(NewPerson { name, ids: PersonIds { uid, gid, home }, locked }) => {
+                script.call(calls::people::create_person(name, uid, gid, home, expiry(*locked)))
+            }
             Self::SetLocked(name, locked) => {
-                script.call("set_expiry", [name.as_str(), expiry(*locked)])
+                script.call(calls::people::set_expiry(&name, expiry(*locked)))
             }
-            Self::EndSessions(name) => script.call("end_sessions", [name]),
-            Self::SetHome(name, home) => script.call("set_home", [name.as_str(), home.as_str()]),
-            Self::AwaitDirectory(name) => script.call("await_directory", [name]),
-            Self::CreateGroup(name, gid) => {
-                script.call("create_group", [name.as_str(), &gid.to_string()])
-            }
+            Self::EndSessions(name) => script.call(calls::sessions::end_sessions(name)),
+            Self::SetHome(name, home) => script.call(calls::people::set_home(&name, &home)),
+            Self::AwaitDirectory(name) => script.call(calls::people::await_directory(name)),
+            Self::CreateGroup(name, gid) => script.call(calls::people::create_group(&name, &gid)),
             Self::JoinGroup(Membership { person, group }) => {
-                script.call("join_group", [group, person])
+                script.call(calls::people::join_group(group, [person]))
             }
             Self::LeaveGroup(Membership { person, group }) => {
-                script.call("leave_group", [person, group])
+                script.call(calls::people::leave_group(person, group))
             }
             Self::MakeHome(PersonIds { uid, gid, home }) => {
-                script.call("make_home", [home.to_string(), uid.to_string(), gid.to_string()])
+                script.call(calls::people::make_home(&home, &uid, &gid))
             }
-            Self::MakeHomes(path) => script.call("make_homes", [path]),
-            Self::PutEntry { add, modify } => script.call("put_entry", [add, modify]),
-            Self::SetAssociations { cluster, allow, bar } => script.call(
-                "set_associations",
-                [cluster.as_str(), ACCOUNT, &join(allow, ","), &join(bar, ",")],
-            ),
+            Self::MakeHomes(path) => script.call(calls::people::make_homes(path)),
+            Self::PutEntry { add, modify } => script.call(calls::people::put_entry(add, modify)),
+            Self::SetAssociations { cluster, allow, bar } => {
+                script.call(calls::people::set_associations(
+                    &cluster,
+                    ACCOUNT,
+                    join(allow, ","),
+                    join(bar, ","),
+                ))
+            }
             Self::SetGpuLimit { cluster, person, gpus, qos } => {
                 let count = gpus.map_or(-1, i64::from).to_string();
                 let (person, qos) = (join(person, ""), join(qos, ""));
-                script.call("set_gpu_limit", [cluster.as_str(), ACCOUNT, &count, &person, &qos])
+                script.call(calls::people::set_gpu_limit(&cluster, ACCOUNT, &count, &person, &qos))
             }
-            Self::SetQosLimit(QosLimit { qos, gpus_per_user }) => script
-                .call("set_qos_limit", [qos, &gpus_per_user.map_or(-1, i64::from).to_string()]),
-            Self::Renumber(Move { kind, name, from, to }) => script
-                .call("renumber", [kind.noun(), name.as_str(), &from.to_string(), &to.to_string()]),
-            Self::ForgetHooks(ids) => script.call("forget_hooks", ids),
+            Self::SetQosLimit(QosLimit { qos, gpus_per_user }) => {
+                script.call(calls::people::set_qos_limit(qos, gpus_per_user.map_or(-1, i64::from)))
+            }
+            Self::Renumber(Move { kind, name, from, to }) => {
+                script.call(calls::renumber::renumber(kind.noun(), &name, &from, &to))
+            }
+            Self::ForgetHooks(ids) => script.call(calls::hooks::forget_hooks(ids)),
             Self::RunHook { hook, environment } => script
-                .call("use_hook_environment", environment)
+                .call(calls::hooks::use_hook_environment(environment))
                 .content(&hook.script)
-                .call("store_hook", [&hook.id, &hook.name])
-                .call("run_hook", hook.arguments()),
+                .call(calls::hooks::store_hook(&hook.id, &hook.name))
+                .call(calls::hooks::run_hook(&hook.id, hook.timeout.as_secs(), &hook.args)),
         })
     }
 
@@ -272,8 +295,4 @@ impl Operation {
 
 fn is_unit_file(path: &HostPath) -> bool {
     path.as_str().starts_with("/etc/systemd/system")
-}
-
-fn with_access(path: &HostPath, Access { owner, mode }: &Access) -> [String; 3] {
-    [path.to_string(), (*owner).to_owned(), format!("{mode:o}")]
 }

@@ -12,8 +12,9 @@ use super::{
     plan::Step,
 };
 use crate::{
+    calls,
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
 
 const PORTS: [(&str, &str); 3] = [("slurmctld", "6817"), ("slurmd", "6818"), ("slurmdbd", "6819")];
@@ -31,29 +32,31 @@ pub async fn preflight(remote: &Remote, plan: &Plan, programs: &[&str]) -> Resul
 fn script(plan: &Plan, programs: &[&str]) -> Script {
     let written = || plan.steps.iter().filter_map(Step::written_file);
     let started: Vec<_> = plan.steps.iter().filter_map(Step::started_unit).collect();
-    let mut script =
-        Script::new(script::PREFLIGHT).call("check_writable", written()).run("check_parents");
+    let mut script = Script::of(calls::preflight::check_writable(written()))
+        .call(calls::preflight::check_parents());
     if !started.is_empty() {
-        script = script.call("check_masks", started);
+        script = script.call(calls::preflight::check_masks(started));
     }
     for (unit, port) in PORTS.into_iter().filter(|(unit, _)| plan.starts(unit)) {
-        script = script.call("check_port", [unit, port]);
+        script = script.call(calls::preflight::check_port(unit, port));
     }
     if plan.starts("slurmctld") {
-        script = script.run("check_state_disk");
+        script = script.call(calls::preflight::check_state_disk());
     }
     if let Some(packages) = unprepared_install(plan) {
-        script = script.call("try_install", packages);
+        script = script.call(calls::preflight::try_install(packages));
     }
     // A package or a hook may bring them.
     if !plan.installs() {
         let is_written = |path: &&&str| written().any(|it| it.as_str() == **path);
-        script = script.call("check_programs", programs.iter().filter(|path| !is_written(path)));
+        script = script.call(calls::preflight::check_programs(
+            programs.iter().filter(|path| !is_written(path)),
+        ));
     }
     let slurm_conf =
         plan.steps.iter().find(|it| it.operations.contains(&Operation::CheckSlurmConf));
     if let Some(Payload::Bytes(text)) = slurm_conf.and_then(Step::payload) {
-        script = script.call("try_slurm_conf", [String::from_utf8_lossy(text)]);
+        script = script.call(calls::preflight::try_slurm_conf(String::from_utf8_lossy(text)));
     }
     script
 }

@@ -14,11 +14,7 @@ use super::{
     operation::{Operation, Payload},
     plan::Step,
 };
-use crate::{
-    names::OWN_DIGEST,
-    remote::Remote,
-    script::{self, Script},
-};
+use crate::{calls, names::OWN_DIGEST, remote::Remote, script::Script};
 
 const MAX_LINES: usize = 200;
 /// Past this, what all hosts have in common is not shown once for each.
@@ -30,7 +26,7 @@ pub async fn preview(remote: &Remote, plan: &Plan, target: &str) -> Result<Vec<C
     let paths: Vec<_> = changing.filter_map(public_text).map(|(path, _)| path).collect();
     let mut old = Observed::default();
     if !paths.is_empty() {
-        let script = Script::new(script::OBSERVE).call("observe_public", paths);
+        let script = Script::of(calls::observe::observe_public(paths));
         old = Observed::parse(&remote.query("reading the files that change", script).await?);
     }
     let lines = |step: &Step| {

@@ -19,12 +19,7 @@ use super::{
     operation::{Operation, Payload},
     plan::Plan,
 };
-use crate::{
-    remote::Remote,
-    resource::PasswordName,
-    script::{self, Script},
-    stored,
-};
+use crate::{calls, remote::Remote, resource::PasswordName, script::Script, stored};
 
 #[derive(Default)]
 pub struct Secrets {
@@ -95,13 +90,14 @@ impl Secrets {
         };
         let names: BTreeSet<_> = plans.flat_map(Plan::operations).filter_map(secret).collect();
         for name in names {
-            let mut script = Script::strict(script::APPLY);
+            let mut script = Script::strict();
             // Or a later run would take the new secret for one that was there before us.
             if let Some(manifest) = &controller_plan.opening_manifest {
                 script = stored::save(script, manifest);
             }
-            let script =
-                script.secret_content(&name.generate()?).call("ensure_secret", [name.path()]);
+            let script = script
+                .secret_content(&name.generate()?)
+                .call(calls::files::ensure_secret(name.path()));
             let answer = controller.query(&format!("reading {}", name.path()), script).await?;
             let bytes = answer.section("secret").and_then(|text| BASE64.decode(text).ok());
             let bytes = bytes.ok_or_else(|| bad_answer("secret", "").on(&controller.label))?;

@@ -4,7 +4,7 @@ use super::{manifest::Manifest, operation::Operation, plan::ManifestUpdate, *};
 use crate::{
     remote::Answer,
     resource::{Access, Content, File, Resource, Service, ServiceState},
-    script::{self, Script},
+    script::Script,
 };
 
 const RUNNING: &str = "Id=d.service\nLoadState=loaded\nActiveState=active\nUnitFileState=enabled";
@@ -43,16 +43,11 @@ fn plan(resources: &[Resource], manifest: &Manifest, observed: &Observed) -> Pla
 }
 
 /// The shell functions that the steps call.
-fn functions(plan: &Plan) -> Vec<String> {
+fn functions(plan: &Plan) -> Vec<&'static str> {
     let add =
         |script, operation: &Operation| operation.add_to(script, &Secrets::default()).unwrap();
-    let text =
-        String::from_utf8(plan.operations().fold(Script::new(""), add).into_bytes()).unwrap();
-    let calls = text.split_once(script::CALLS).unwrap().1.lines().take_while(|it| *it != "exit 0");
-    calls
-        .map(|it| it.split(' ').next().unwrap().to_owned())
-        .filter(|it| it != "use_content")
-        .collect()
+    let script = plan.operations().fold(Script::new(), add);
+    script.calls().iter().map(|it| it.function()).filter(|it| *it != "use_content").collect()
 }
 
 /// The manifest after a first run on a host that had no such file.

@@ -24,8 +24,9 @@ use cluster_core::{
 
 use super::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
+use crate::calls;
 
 pub use self::{
     accounts::{Accounts, Kind, Move, PersonIds, parse_entries},
@@ -142,25 +143,24 @@ pub async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<(Facts, 
     // With a directory of our setting up, the answer would only be what we put there.
     let listed =
         spec.users.accounts.keys().filter(|_| spec.users.directory == UserDirectory::Files);
-    let mut script =
-        Script::new(script::PROBE).call("probe", ids.chain(listed.map(ToString::to_string)));
+    let mut script = Script::of(calls::probe::probe(ids.chain(listed.map(ToString::to_string))));
     let homes = spec.homes();
     let sees_homes = host.roles.contains(&Role::Controller)
         || spec.storage.iter().any(|(path, share)| homes.is_in(path) && share.is_served_by(host));
     if !spec.users.accounts.is_empty() && sees_homes {
-        script = script.call("probe_homes", [homes]);
+        script = script.call(calls::probe::probe_homes(homes));
     }
     if !spec.ssh.gpu_driver.is_left_alone() {
-        script = script.run("probe_driver");
+        script = script.call(calls::probe_driver::probe_driver());
     }
     if spec.ssh.gpu_driver == GpuDriver::Install {
-        script = script.run("probe_driver_choices");
+        script = script.call(calls::probe_driver::probe_driver_choices());
     }
     if spec.scope.adopt {
-        script = script.run("probe_handmade_gpus");
+        script = script.call(calls::probe_driver::probe_handmade_gpus());
     }
     let questions = Questions::new(spec, host);
-    let script = questions.ask(script).run("probe_clock");
+    let script = questions.ask(script).call(calls::probe::probe_clock());
     let answer = remote.query("probing", script).await?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let facts = Facts::parse(&answer, &questions, now.cast_signed());

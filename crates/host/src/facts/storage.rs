@@ -8,7 +8,7 @@ use cluster_core::{
     spec::{Backing, Host, Share, Spec, instance::Disk},
 };
 
-use crate::{remote::Answer, script::Script};
+use crate::{calls, remote::Answer, script::Script};
 
 const FILE_SYSTEMS: [&str; 4] = ["ext4", "ext3", "xfs", "btrfs"];
 
@@ -77,15 +77,15 @@ impl Questions {
 
     pub(super) fn ask(&self, mut script: Script) -> Script {
         for disk in self.disks.values() {
-            script = script.call("probe_disk", [&disk.serial]);
+            script = script.call(calls::probe_storage::probe_disk(&disk.serial));
         }
         for path in &self.places {
-            script = script.call("probe_mount_point", [path]);
+            script = script.call(calls::probe_storage::probe_mount_point(path));
         }
-        script.call(
-            "probe_admin_keys",
-            [ADMIN_KEYS_DIRECTORY].into_iter().chain(self.admin.as_deref()),
-        )
+        script.call(calls::probe_storage::probe_admin_keys(
+            ADMIN_KEYS_DIRECTORY,
+            self.admin.as_deref(),
+        ))
     }
 }
 

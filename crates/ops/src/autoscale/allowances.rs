@@ -13,7 +13,7 @@ use cluster_core::{
 use cluster_host::{
     parallel::in_parallel,
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
 use serde_json::Value;
 use tokio::time::timeout;
@@ -25,6 +25,7 @@ use super::{
     meter::terms,
 };
 use crate::{
+    calls,
     session::Session,
     spending::{
         ledger::Ledger,
@@ -61,13 +62,9 @@ pub(super) async fn renew(session: &mut Session<'_>, ledger: &Ledger, tariff: &T
         Some((*host, remote, sender.as_ref()?, &renewed.iter().find(|(it, _)| it == *id)?.1))
     });
     let told = in_parallel(due, async |(host, remote, sender, limits)| {
-        let script =
-            limits.iter().fold(Script::strict(script::TRAFFIC), |script, (channel, limit)| {
-                script.call(
-                    "set_limit",
-                    [sender.counter.clone(), channel.to_string(), limit.to_string()],
-                )
-            });
+        let script = limits.iter().fold(Script::strict(), |script, (channel, limit)| {
+            script.call(calls::traffic::set_limit(sender.counter.clone(), &channel, &limit))
+        });
         in_time(host, remote.query("renewing its allowance of traffic", script)).await
     });
     let told = told.await;
@@ -88,7 +85,7 @@ async fn read(
     tariff: &Tariff,
 ) -> Result<(Remote, Option<Sender>)> {
     let (remote, free) = (session.connect(host).await?, join(&tariff.free_networks, ", "));
-    let script = Script::new(script::TRAFFIC).call("show_traffic", [&digest(&free), &free]);
+    let script = Script::of(calls::traffic::show_traffic(digest(&free), &free));
     let sender = parse(&remote.query("reading its traffic", script).await?);
     Ok((remote, sender))
 }

@@ -13,11 +13,7 @@ use cluster_core::{
     },
     spec::{Channel, Host, Spec},
 };
-use cluster_host::{
-    parallel::in_parallel,
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use cluster_playbook::{
     cluster::Node,
     slurm::{BUDGET_REASON, NodeState, Unavailable},
@@ -34,6 +30,7 @@ use super::{
     waiting_jobs::{Queue, review},
 };
 use crate::{
+    calls,
     session::{
         OrStop, Session,
         slurmctld::{order_slurm, running_slurm},
@@ -274,7 +271,7 @@ pub(super) async fn note_delivered(
 async fn deliver(session: &Session<'_>, host: &Host, until: Instant) -> Result<()> {
     let remote = session.connect(host).await?;
     let answer =
-        remote.query("reading its clocks", Script::new(script::BUDGET).run("show_clocks")).await?;
+        remote.query("reading its clocks", Script::of(calls::budget::show_clocks())).await?;
     let left = until.saturating_duration_since(Instant::now()).as_secs();
     let later = |clock: &str| Some(clock.parse::<u64>().ok()?.checked_add(left)?.to_string());
     let lease = || {
@@ -282,9 +279,12 @@ async fn deliver(session: &Session<'_>, host: &Host, until: Instant) -> Result<(
             Vec::from_iter(answer.text("clocks").split(' ')).try_into().ok()?;
         Some([boot.to_owned(), later(uptime)?, later(time)?])
     };
-    let lease = lease().ok_or_else(|| bad_answer("clock", answer.text("clocks")))?;
+    let [boot, uptime, time] = lease().ok_or_else(|| bad_answer("clock", answer.text("clocks")))?;
     remote
-        .query("renewing its lease", Script::strict(script::BUDGET).call("save_lease", lease))
+        .query(
+            "renewing its lease",
+            Script::strict().call(calls::budget::save_lease(boot, uptime, time)),
+        )
         .await
         .map(drop)
 }
@@ -313,8 +313,7 @@ async fn drain_if_short(
                 session,
                 controller,
                 &format!("draining {names}"),
-                "drain_nodes",
-                [&names, &reason],
+                calls::slurm::drain_nodes(&names, &reason),
             )
             .await
         }
@@ -323,8 +322,7 @@ async fn drain_if_short(
                 session,
                 controller,
                 &format!("putting back {names}"),
-                "resume_nodes",
-                [&names],
+                calls::slurm::resume_nodes(&names),
             )
             .await
         }

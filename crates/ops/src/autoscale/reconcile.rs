@@ -16,9 +16,12 @@ use cluster_playbook::{
 use super::{
     connect_to_controller, end_machine, files::StewardFiles, unavailable::set_unavailable,
 };
-use crate::session::{
-    OrStop, Session,
-    slurmctld::{Snapshot, order_slurm, running_slurm},
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        slurmctld::{Snapshot, order_slurm, running_slurm},
+    },
 };
 
 /// What one node needs, so that Slurm and the cloud agree on it.
@@ -167,20 +170,19 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     let those = |wanted: &[Correction]| {
         hostlist::fold(corrections.iter().filter(|it| wanted.contains(&it.1)).map(|it| it.0))
     };
-    for (correction, doing, function) in [
-        (Correction::PowerDown, "powering down", "power_down"),
-        (Correction::Reset, "resetting", "power_down_when_idle"),
-        (Correction::PutBack, "putting back", "resume_nodes"),
+    for (correction, doing, order) in [
+        (Correction::PowerDown, "powering down", calls::slurm::power_down as fn(String) -> _),
+        (Correction::Reset, "resetting", calls::slurm::power_down_when_idle),
+        (Correction::PutBack, "putting back", calls::slurm::resume_nodes),
     ] {
         let names = those(&[correction]);
         if !names.is_empty() {
-            order_slurm(session, &controller, &format!("{doing} {names}"), function, [&names])
-                .await?;
+            order_slurm(session, &controller, &format!("{doing} {names}"), order(names)).await?;
         }
     }
     let due = those(&[Correction::Resume, Correction::Refresh]);
     if !due.is_empty() {
-        let script = Script::strict("").call(STARTER, ["resume", &due]);
+        let script = Script::strict().call(calls::steward::start_resume(STARTER, &due));
         session.or_stop(controller.query("resuming nodes", script).await)?;
     }
     Ok(())

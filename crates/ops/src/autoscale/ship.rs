@@ -9,13 +9,13 @@ use cluster_core::{
     },
     spec::{Host, MONTHLY_LOGS_GIB},
 };
-use cluster_host::{
-    parallel::in_parallel,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, script::Script};
 
 use super::files::StewardFiles;
-use crate::session::{OrStop, Session, logs::stored_secrets};
+use crate::{
+    calls,
+    session::{OrStop, Session, logs::stored_secrets},
+};
 
 /// The month, and the bytes that were sent in it.
 const SHIPPED: &str = "/var/cache/cluster-logs-sent";
@@ -38,7 +38,7 @@ pub(super) async fn ship_host(session: &Session<'_>, host: &Host) -> Result<()> 
     let lock = StewardFiles::of(session).try_lock(&format!("logs-{}", host.label()))?;
     let (Some(machine), Some(_lock)) = (host.machine_id(), lock) else { return Ok(()) };
     let remote = session.connect(host).await?;
-    let script = Script::new(script::STEWARD).run("show_new_logs").run("show_secrets");
+    let script = Script::of(calls::steward::show_new_logs()).call(calls::logs::show_secrets());
     let answer = remote.query("reading logs", script).await?;
     let secrets = stored_secrets(&answer);
     for (name, text) in answer.sections() {
@@ -51,7 +51,7 @@ pub(super) async fn ship_host(session: &Session<'_>, host: &Host) -> Result<()> 
         session.sites.elastic_site()?.pools.store_log(machine, &log).await?;
     }
     remote
-        .query("marking logs", Script::strict(script::STEWARD).run("mark_logs_shipped"))
+        .query("marking logs", Script::strict().call(calls::steward::mark_logs_shipped()))
         .await
         .map(drop)
 }

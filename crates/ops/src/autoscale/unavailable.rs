@@ -14,9 +14,12 @@ use cluster_host::remote::Remote;
 use cluster_playbook::{cluster::Node, slurm::Unavailable};
 
 use super::files::FAILURES_ALLOWED;
-use crate::session::{
-    OrStop, Session,
-    slurmctld::{Snapshot, order_slurm, running_slurm},
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        slurmctld::{Snapshot, order_slurm, running_slurm},
+    },
 };
 
 /// Sets the nodes down. Their jobs go back to the queue at once, and look for other nodes.
@@ -41,12 +44,18 @@ pub(super) async fn set_unavailable(
     for (reason, names) in by_reason {
         let names = hostlist::fold(names);
         let doing = format!("taking {names} out of service: {reason}");
-        order_slurm(session, controller, &doing, "set_nodes_down", [&names, &reason]).await?;
+        order_slurm(session, controller, &doing, calls::slurm::set_nodes_down(&names, &reason))
+            .await?;
     }
     let awake = hostlist::fold(names.iter().filter(is_awake));
     if !awake.is_empty() {
-        order_slurm(session, controller, &format!("powering {awake} down"), "power_down", [&awake])
-            .await?;
+        order_slurm(
+            session,
+            controller,
+            &format!("powering {awake} down"),
+            calls::slurm::power_down(&awake),
+        )
+        .await?;
     }
     Ok(())
 }

@@ -3,10 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use cluster_core::{model::finding::Result, sites::transport::Privilege};
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::{
     cluster::Node,
     slurm::{
@@ -83,7 +80,7 @@ pub(super) async fn review(
     let waiting =
         queue.jobs.iter().filter(|it| it.record.state == "pending" && it.waits_for_money());
     let mut waiting: usize = waiting.map(|it| it.record.tasks).sum();
-    let mut script = Script::new(script::BUDGET);
+    let mut script = Script::new();
     for (job, wait) in changes.iter().take(MOST_CHANGES) {
         waiting += if wait.is_some() { job.record.tasks } else { 0 };
         waiting -= if job.waits_for_money() { job.record.tasks } else { 0 };

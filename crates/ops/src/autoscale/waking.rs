@@ -6,10 +6,7 @@ use cluster_core::{
     model::{finding::Result, hostlist},
     sites::provider::Inventory,
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::{
     cluster::Node,
     slurm::{budget_jobs::BudgetJob, expand_nodes},
@@ -21,6 +18,7 @@ use super::{
     waiting_jobs::{Queue, review},
 };
 use crate::{
+    calls,
     session::{
         Session,
         slurmctld::{await_slurm, controller_stopped, order_slurm},
@@ -82,7 +80,7 @@ async fn make_refused_wait(
         let room = Some((terms, look.ledger.room_for_launches(terms)));
         let _ = review(session, controller, &queue, nodes, room).await;
     }
-    let (places, mut script) = (Places::new(nodes), Script::new(script::BUDGET));
+    let (places, mut script) = (Places::new(nodes), Script::new());
     for ((job, request), cost) in
         too_dear.iter().filter_map(|(index, cost)| Some((asking.get(*index)?, cost)))
     {
@@ -102,8 +100,7 @@ async fn make_refused_wait(
             session,
             controller,
             &format!("powering {names} down"),
-            "power_down",
-            [&names],
+            calls::slurm::power_down(&names),
         )
         .await;
     }

@@ -8,11 +8,12 @@ use cluster_core::{
     sites::provider::Data,
     spec::{Source, Spec},
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 use cluster_playbook::slurm::count_tasks;
 
 use super::former_clouds;
 use crate::{
+    calls,
     converge::removal::remove_cluster,
     session::{
         OrStop, Session, Stopped,
@@ -113,9 +114,8 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
             if jobs > 0 {
                 // So that their files are closed, and they don't come back with the state.
                 session.working(&controller.label, &format!("ending {}", count_jobs(jobs)));
-                let _ = controller
-                    .query("ending jobs", Script::new(script::SLURM).run("cancel_jobs"))
-                    .await;
+                let _ =
+                    controller.query("ending jobs", Script::of(calls::slurm::cancel_jobs())).await;
             }
             note_switching_off(controller, cloud, "down").await;
             save_state(session, controller).await;

@@ -9,13 +9,16 @@ use cluster_core::{
     spec::{Role, Spec},
 };
 
-use crate::session::{
-    OrStop, Session,
-    claims::require_unclaimed,
-    context::Context,
-    installed::Installed,
-    report::Report,
-    slurmctld::{order_slurm, running_slurm},
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        claims::require_unclaimed,
+        context::Context,
+        installed::Installed,
+        report::Report,
+        slurmctld::{order_slurm, running_slurm},
+    },
 };
 
 /// Lets no new job start on the nodes. `up` leaves that as it is.
@@ -63,20 +66,12 @@ async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str
         session.or_stop(require_unclaimed(controller, &Vec::from_iter(states)).await)?;
     }
     let list = hostlist::fold(&changing);
-    let (action, function) = if reason.is_some() {
-        (Action::Drain, "drain_nodes")
-    } else {
-        (Action::Resume, "resume_nodes")
+    let (action, order) = match reason {
+        Some(reason) => (Action::Drain, calls::slurm::drain_nodes(&list, reason)),
+        None => (Action::Resume, calls::slurm::resume_nodes(&list)),
     };
     if !changing.is_empty() {
-        order_slurm(
-            session,
-            controller,
-            &action.activity(&list),
-            function,
-            [&*list].into_iter().chain(reason),
-        )
-        .await?;
+        order_slurm(session, controller, &action.activity(&list), order).await?;
     }
     session.report.changes.extend(changing.iter().map(|name| Change::new(name, action, "node")));
     let nodes: Vec<_> = nodes.into_iter().cloned().collect();

@@ -10,18 +10,18 @@ use cluster_core::{
     sites::transport::{Output, Privilege},
     spec::{Host, Spec},
 };
-use cluster_host::{
-    parallel::in_parallel,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, script::Script};
 
-use crate::session::{
-    OrStop, Session,
-    context::Context,
-    hosts::soften_if_elastic,
-    installed::{hosts_named, require_running},
-    report::Report,
-    results::CommandResult,
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        context::Context,
+        hosts::soften_if_elastic,
+        installed::{hosts_named, require_running},
+        report::Report,
+        results::CommandResult,
+    },
 };
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -102,7 +102,7 @@ async fn run(
 ) -> Result<u32> {
     require_running(host)?;
     let privilege = if query.sudo { Privilege::Root } else { Privilege::LoginUser };
-    let script = Script::in_users_environment(script::EXEC).call("run_command", &query.command);
+    let script = Script::in_users_environment().call(calls::exec::run_command(&query.command));
     let mut shell = session.connect(host).await?.start(privilege, script).await?;
     while stdout.len() + stderr.len() <= MAX_OUTPUT_BYTES {
         match shell.receive().await? {

@@ -24,6 +24,7 @@ use cluster_playbook::{
 
 use super::rotate_key::KeyHolders;
 use crate::{
+    calls,
     session::{
         OrStop, Session, Stopped,
         batches::apply_plans,
@@ -177,7 +178,7 @@ async fn key_holders(
 /// The plan that has the controller serve `config`.
 async fn serving(controller: &Remote, config: &Config) -> Result<Plan> {
     let answer = controller
-        .query("reading the manifest", Script::new("").call("show_state", ["manifest"]))
+        .query("reading the manifest", Script::of(calls::common::show_state("manifest")))
         .await?;
     let missing = || {
         Finding::error(

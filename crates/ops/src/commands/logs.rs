@@ -9,14 +9,17 @@ use cluster_core::{
     sites::transport::{Output, Privilege},
     spec::{Host, Spec},
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 
-use crate::session::{
-    OrStop, Session,
-    context::Context,
-    installed::hosts_named,
-    logs::{LogQuery, ask_for_logs, collect_logs, stored_secrets, supplied_secrets},
-    report::Report,
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        context::Context,
+        installed::hosts_named,
+        logs::{LogQuery, ask_for_logs, collect_logs, stored_secrets, supplied_secrets},
+        report::Report,
+    },
 };
 
 const MAX_LINE_BYTES: usize = 16 << 10;
@@ -48,11 +51,11 @@ async fn follow(
     mut secrets: Vec<String>,
 ) -> Result<()> {
     secrets.extend(stored_secrets(
-        &ask_for_logs(session, host, Script::new(script::LOGS).run("show_secrets")).await?,
+        &ask_for_logs(session, host, Script::of(calls::logs::show_secrets())).await?,
     ));
     let remote = session.connect(host).await?;
     let mut shell = remote
-        .start(Privilege::Root, Script::new(script::LOGS).call("follow_logs", query.arguments()))
+        .start(Privilege::Root, Script::of(calls::logs::follow_logs(query.arguments())))
         .await?;
     let mut line = Vec::new();
     loop {

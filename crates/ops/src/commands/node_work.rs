@@ -5,24 +5,24 @@ use cluster_core::{
     sites::transport::Privilege,
     spec::{Host, Role},
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::{
     checks::broken_gpus,
     cluster::Node,
     slurm::{HEALTH_REASON, NodeState},
 };
 
-use crate::session::{
-    OrStop, Session, Stopped,
-    claims::release_claim,
-    first_login::BOOT_DEADLINE,
-    hosts::{Live, reach},
-    installed::Installed,
-    reboot::{Reboots, await_return, begin_reboot, reboot_change},
-    slurmctld::{await_registration, order_slurm, running_slurm},
+use crate::{
+    calls,
+    session::{
+        OrStop, Session, Stopped,
+        claims::release_claim,
+        first_login::BOOT_DEADLINE,
+        hosts::{Live, reach},
+        installed::Installed,
+        reboot::{Reboots, await_return, begin_reboot, reboot_change},
+        slurmctld::{await_registration, order_slurm, running_slurm},
+    },
 };
 
 /// `up` would not end these drains. A second run of either command knows both for its own.
@@ -124,7 +124,7 @@ impl Subject<'_> {
         if findings.is_empty() {
             self.await_service(session, live, "slurmd").await?;
         }
-        let script = Script::new(script::SLURM).run("check_health");
+        let script = Script::of(calls::slurm::check_health());
         let answer = live
             .remote
             .query_within(BOOT_DEADLINE, Privilege::Root, "checking its health", script)
@@ -150,7 +150,7 @@ impl Subject<'_> {
     async fn await_service(&self, session: &mut Session<'_>, live: &Live, unit: &str) -> OrStop {
         let doing = format!("waiting for {unit}");
         session.working(&self.controller.label, &doing);
-        let script = Script::strict(script::SLURM).call("await_service", [unit]);
+        let script = Script::strict().call(calls::slurm::await_service(unit));
         session
             .or_stop(live.remote.query_within(BOOT_DEADLINE, Privilege::Root, &doing, script).await)
             .map(drop)
@@ -164,8 +164,13 @@ impl Subject<'_> {
     ) -> OrStop {
         match &fault.problem {
             Some(problem) if self.has_own_drain(session).await? => {
-                let arguments = [self.node.name.as_str(), &format!("{HEALTH_REASON}{problem}")];
-                order_slurm(session, &self.controller, "draining", "drain_nodes", arguments).await
+                order_slurm(
+                    session,
+                    &self.controller,
+                    "draining",
+                    calls::slurm::drain_nodes(&self.node.name, format!("{HEALTH_REASON}{problem}")),
+                )
+                .await
             }
             _ => Ok(()),
         }
@@ -188,8 +193,13 @@ impl Subject<'_> {
     pub(super) async fn end_own_drain(&self, session: &mut Session<'_>) -> OrStop<bool> {
         let is_own = self.has_own_drain(session).await?;
         if is_own {
-            order_slurm(session, &self.controller, "resuming", "resume_nodes", [&self.node.name])
-                .await?;
+            order_slurm(
+                session,
+                &self.controller,
+                "resuming",
+                calls::slurm::resume_nodes(&self.node.name),
+            )
+            .await?;
         }
         Ok(is_own)
     }

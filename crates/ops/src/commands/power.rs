@@ -8,27 +8,26 @@ use cluster_core::{
     sites::{provider::Inventory, transport::Privilege},
     spec::{Host, Spec},
 };
-use cluster_host::{
-    parallel::in_parallel,
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use cluster_playbook::slurm::Job;
 
-use crate::session::{
-    OrStop, Session,
-    cloud::{let_go_of_lock, runs_in_cloud, warn_of_costs},
-    context::Context,
-    disruption::job_loss,
-    first_login::{BOOT_DEADLINE, await_login},
-    hosts::{controller_of, host_failed},
-    installed::require_running,
-    link::try_link,
-    lock::lock_before_switching_off,
-    own_cloud::require_own_cloud,
-    report::Report,
-    slurmctld::{Snapshot, await_registration},
-    spending::{gateway_if_reachable, note_switching_off},
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        cloud::{let_go_of_lock, runs_in_cloud, warn_of_costs},
+        context::Context,
+        disruption::job_loss,
+        first_login::{BOOT_DEADLINE, await_login},
+        hosts::{controller_of, host_failed},
+        installed::require_running,
+        link::try_link,
+        lock::lock_before_switching_off,
+        own_cloud::require_own_cloud,
+        report::Report,
+        slurmctld::{Snapshot, await_registration},
+        spending::{gateway_if_reachable, note_switching_off},
+    },
 };
 
 /// Turns a cloud's machines off. Their disks stay.
@@ -119,9 +118,8 @@ async fn turn_on(session: &mut Session<'_>) -> OrStop {
         let controller = session.or_stop(session.connect(first).await)?;
         session.found(try_link(link, [&controller]).await);
         // So that the cloud's nodes are back in service when this ends.
-        let _ = controller
-            .query("starting the meter", Script::new(script::SPENDING).run("run_meter"))
-            .await;
+        let _ =
+            controller.query("starting the meter", Script::of(calls::spending::run_meter())).await;
         let described = super::status::describe(session, &hosts).await;
         return session.or_stop(described);
     }
@@ -146,7 +144,7 @@ async fn await_boot(session: &Session<'_>, host: &Host) -> Result<Remote> {
     session.working(&host.label(), "booting");
     let is_booting = host.instance.as_ref().is_some_and(|instance| instance.booting);
     let remote = await_login(session, host, is_booting).await?;
-    let script = Script::strict(script::APPLY).call("await_shares", session.spec.storage.keys());
+    let script = Script::strict().call(calls::arrival::await_shares(session.spec.storage.keys()));
     remote.query_within(BOOT_DEADLINE, Privilege::Root, "mounting the shares", script).await?;
     session.finished(&host.label(), true);
     Ok(remote)

@@ -10,14 +10,17 @@ use cluster_core::{
 use cluster_playbook::{cluster::Node, slurm::NodeState};
 
 use super::node_work::{FOR_REBOOT, Subject, describe, for_each};
-use crate::session::{
-    OrStop, Session,
-    claims::with_claim,
-    context::Context,
-    disruption::{Disruption, drain_with_reason},
-    installed::Installed,
-    report::Report,
-    slurmctld::{order_slurm, running_slurm},
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        claims::with_claim,
+        context::Context,
+        disruption::{Disruption, drain_with_reason},
+        installed::Installed,
+        report::Report,
+        slurmctld::{order_slurm, running_slurm},
+    },
 };
 
 /// Drains and reboots the nodes. One that someone had taken out of service stays so.
@@ -54,8 +57,13 @@ async fn reboot_claimed(
     let open = hostlist::fold(names.iter().filter(is_open));
     if !open.is_empty() {
         let doing = format!("draining {open}");
-        order_slurm(session, &installed.controller, &doing, "drain_nodes", [&open, FOR_REBOOT])
-            .await?;
+        order_slurm(
+            session,
+            &installed.controller,
+            &doing,
+            calls::slurm::drain_nodes(&open, FOR_REBOOT),
+        )
+        .await?;
     }
     // The others need the controller, for their jobs and perhaps as the way to them.
     let (last, first): (Vec<_>, Vec<_>) =
@@ -72,7 +80,8 @@ async fn reboot(session: &mut Session<'_>, subject: &mut Subject<'_>) -> OrStop 
     drain_with_reason(session, &subject.controller, &Disruption::of([name]), FOR_REBOOT).await?;
     if subject.node.elastic.is_some() {
         // It could be ended for being idle in the midst of a reboot. Its next job gets a new machine.
-        order_slurm(session, &subject.controller, "powering down", "power_down", [name]).await?;
+        order_slurm(session, &subject.controller, "powering down", calls::slurm::power_down(name))
+            .await?;
         let change = Change::new(name, Action::Remove, "instance");
         session.report.changes.push(Change { impact: Impact::InterruptsJobs, ..change });
         return subject.end_own_drain(session).await.map(drop);

@@ -10,12 +10,10 @@ use cluster_core::{
     },
     spec::{Host, Spec},
 };
-use cluster_host::{
-    parallel::in_parallel,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, script::Script};
 
 use crate::{
+    calls,
     session::{
         OrStop, Session, Stopped,
         context::Context,
@@ -74,7 +72,7 @@ pub(super) struct KeyHolders {
 }
 
 fn locked() -> Script {
-    Script::new(script::APPLY).run("lock_host")
+    Script::of(calls::batch::lock_host())
 }
 
 impl KeyHolders {
@@ -118,16 +116,16 @@ impl KeyHolders {
         let stage = |live: &Live| {
             let mut script = locked();
             if live.manifest.as_ref().is_some_and(|manifest| manifest.found_file(&path)) {
-                script = script.call("keep_original", [&path]);
+                script = script.call(calls::files::keep_original(&path));
             }
-            script.secret_content(&key).call("stage_secret", [path.as_str(), "munge"])
+            script.secret_content(&key).call(calls::files::stage_secret(&path, "munge"))
         };
         let staged = in_parallel(&self.live, async |it| {
             it.remote.query("staging the new key", stage(it)).await
         });
         let failures: Vec<_> = staged.await.into_iter().filter_map(Result::err).collect();
         if !failures.is_empty() {
-            let discard = || Script::new(script::APPLY).call("discard_secret", [&path]);
+            let discard = || Script::of(calls::files::discard_secret(&path));
             in_parallel(&self.live, async |it| it.remote.query("tidying up", discard()).await)
                 .await;
         }
@@ -137,22 +135,26 @@ impl KeyHolders {
 
     pub(super) async fn switch_keys(self, session: &mut Session<'_>) -> OrStop {
         let (Self { live, missed }, path) = (self, SecretName::MungeKey.path());
-        let switch =
-            |_: &Live| locked().call("mark_restart", ["munge"]).call("switch_secret", [&path]);
+        let switch = |_: &Live| {
+            locked()
+                .call(calls::batch::mark_restart(["munge"]))
+                .call(calls::files::switch_secret(&path))
+        };
         // The controller's is the one that `up` hands out, should this run be cut short. munged reads
         // the key only as it starts, so all can change over within a moment.
         on_each(session, &live[..1], "switching to the new key", switch).await?;
         let written = on_each(session, &live[1..], "switching to the new key", switch).await;
-        on_each(session, &live, "restarting munge", |_| locked().call("start_service", ["munge"]))
-            .await?;
+        on_each(session, &live, "restarting munge", |_| {
+            locked().call(calls::services::start_service("munge"))
+        })
+        .await?;
         let controller = &live[0].remote;
         let made = controller
-            .query("making a munge credential", Script::new(script::SLURM).run("make_credential"))
+            .query("making a munge credential", Script::of(calls::slurm::make_credential()))
             .await;
         let made = session.or_stop(made)?;
-        let check = |_: &Live| {
-            Script::new(script::SLURM).call("require_credential", [made.text("credential")])
-        };
+        let check =
+            |_: &Live| Script::of(calls::slurm::require_credential(made.text("credential")));
         on_each(session, &live, "checking munge", check).await.and(written)?;
         if !missed.is_empty() {
             let finding =

@@ -11,15 +11,18 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::jobs::require_history;
-use crate::session::{
-    Session,
-    context::Context,
-    report::Report,
-    results::{Period, UsageGroup, UsageRow},
+use crate::{
+    calls,
+    session::{
+        Session,
+        context::Context,
+        report::Report,
+        results::{Period, UsageGroup, UsageRow},
+    },
 };
 
 const USUAL_DAYS: i64 = 30;
@@ -49,7 +52,7 @@ pub async fn usage(context: &Context<'_>, spec: &Spec, query: &UsageQuery) -> Re
 async fn sum(host: &Remote, query: &UsageQuery) -> Result<(Period, Vec<UsageRow>)> {
     let ask =
         async |script| host.query_as(Privilege::LoginUser, "reading the history", script).await;
-    let answer = ask(Script::new(script::USAGE).run("show_today")).await?;
+    let answer = ask(Script::of(calls::usage::show_today())).await?;
     let today =
         answer.text("today").parse().map_err(|_| bad_answer("date", answer.text("today")))?;
     let bounds = |it: &Option<Moment>| {
@@ -60,8 +63,7 @@ async fn sum(host: &Remote, query: &UsageQuery) -> Result<(Period, Vec<UsageRow>
     };
     let until = bounds(&query.until)?.map_or(Instant::SecondsAgo(0), |it| it.end);
     let since = bounds(&query.since)?.map_or(until.days_before(USUAL_DAYS), |it| it.start);
-    let arguments = [since.to_string(), until.to_string(), query.by.word().into()];
-    let answer = ask(Script::new(script::USAGE).call("sum_usage", arguments)).await?;
+    let answer = ask(Script::of(calls::usage::sum_usage(&since, &until, query.by.word()))).await?;
     parse(&answer, query.by)
         .map_err(|it| if it.code == Code::Usage { it } else { it.on(&host.label) })
 }

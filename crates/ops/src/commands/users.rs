@@ -14,7 +14,7 @@ use cluster_host::{
     facts::{Kind, Move},
     parallel::in_parallel,
     resource::{Access, Content, File, Resource},
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::{
     checks,
@@ -22,6 +22,7 @@ use cluster_playbook::{
 };
 
 use crate::{
+    calls,
     session::{
         OrStop, Session, Stopped,
         batches::apply_plans,
@@ -210,7 +211,7 @@ async fn busy_people(
     chosen_ids: &ChosenIds,
     people: &BTreeSet<AccountName>,
 ) -> OrStop<Vec<AccountName>> {
-    let script = || Script::new(script::SLURM).run("show_busy_uids");
+    let script = || Script::of(calls::slurm::show_busy_uids());
     let answers =
         in_parallel(live, async |live| live.remote.query("listing processes", script()).await);
     let answers = session.or_stop(answers.await.into_iter().collect::<Result<Vec<_>, _>>())?;

@@ -5,10 +5,12 @@ use cluster_core::{
     sites::transport::Privilege,
     spec::Spec,
 };
-use cluster_host::script::{self, Script};
 use serde::Serialize;
 
-use crate::session::{Session, context::Context};
+use crate::{
+    calls,
+    session::{Session, context::Context},
+};
 
 /// The person who logged in.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -24,11 +26,11 @@ pub struct Viewer {
 /// Finds out who has logged in to the controller, or to a login node.
 pub async fn viewer(context: &Context<'_>, spec: &Spec) -> Result<Viewer> {
     let host = Session::new(context, spec).connect_to_slurm().await?;
-    let (doing, ask) =
-        ("asking who you are", |function| Script::new(script::JOB_RECORDS).run(function));
-    let answer = host.query_as(Privilege::LoginUser, doing, ask("show_viewer")).await?;
+    let doing = "asking who you are";
+    let answer =
+        host.query_as(Privilege::LoginUser, doing, calls::job_records::show_viewer()).await?;
     let is_admin = answer.section("may-have-sudo").is_some()
-        && match host.query(doing, ask("show_uid")).await {
+        && match host.query(doing, calls::job_records::show_uid()).await {
             Ok(answer) => answer.text("uid") == "0",
             Err(finding) if finding.code == Code::NoSudo => false,
             Err(finding) => return Err(finding),

@@ -2,14 +2,11 @@
 
 use std::net::Ipv4Addr;
 
-use cluster_host::{
-    facts::Facts,
-    parallel::in_parallel,
-    script::{self, Script},
-};
+use cluster_host::{facts::Facts, parallel::in_parallel, script::Script};
 use cluster_playbook::checks::{Relation, TriedAddresses};
 
 use crate::{
+    calls,
     session::hosts::{Live, Machine},
     store::record::Record,
 };
@@ -53,7 +50,7 @@ async fn reached(from: &Live, to: &Machine, facts: &Facts) -> Vec<Ipv4Addr> {
     let choices = choices.iter().map(|it| it.ip).filter(|ip| !is_own(ip));
     let port = sshd.port_number().to_string();
     let arguments = choices.clone().flat_map(|ip| [ip.to_string(), port.clone()]);
-    let script = Script::new(script::TRY_ADDRESSES).call("show_host_keys", arguments);
+    let script = Script::of(calls::try_addresses::show_host_keys(arguments));
     let answer = from.remote.query("trying addresses", script).await.unwrap_or_default();
     let shows_its_key = |ip: &Ipv4Addr| {
         let mut lines = sshd.host_keys.iter().map(|key| format!("{ip} {key}"));

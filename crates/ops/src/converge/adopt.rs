@@ -14,11 +14,7 @@ use cluster_core::{
     spec::{GpuTypes, Host, Role, text},
 };
 use cluster_host::{
-    engine::Manifest,
-    parallel::in_parallel,
-    remote::Remote,
-    script::{self, Script},
-    stored,
+    engine::Manifest, parallel::in_parallel, remote::Remote, script::Script, stored,
 };
 use cluster_playbook::{
     cluster::{Cluster, Node},
@@ -30,10 +26,13 @@ use super::{
     rollback::OldSlurm,
     target::{Member, Target},
 };
-use crate::session::{
-    OrStop, Stopped,
-    disruption::{Disruption, drain_and_wait},
-    slurmctld::Snapshot,
+use crate::{
+    calls,
+    session::{
+        OrStop, Stopped,
+        disruption::{Disruption, drain_and_wait},
+        slurmctld::Snapshot,
+    },
 };
 
 #[derive(Default)]
@@ -177,11 +176,11 @@ impl Convergence<'_, '_> {
         let state_of = |member: &Member| {
             old_state.as_ref().filter(|_| member.node.has(Role::Controller)).map(HostPath::as_str)
         };
-        let locked = || Script::new(script::APPLY).run("lock_host");
+        let locked = || Script::of(calls::batch::lock_host());
         let handmade = adoption.members.iter().filter(|(_, manifest)| manifest.is_none());
         let copies = in_parallel(handmade, async |(member, _)| -> Result<_> {
             self.session.working(&member.remote.label, "copying its Slurm's files");
-            let script = locked().call("copy_slurm", state_of(member));
+            let script = locked().call(calls::adopt::copy_slurm(state_of(member)));
             let answer = member.remote.query("copying its Slurm's files", script).await?;
             Ok((member.index, (member.remote.clone(), answer.text("copy").to_owned())))
         });
@@ -200,12 +199,12 @@ impl Convergence<'_, '_> {
                 Some(mut manifest) => {
                     (manifest.cluster_id, manifest.cluster_name) =
                         (cluster.id.clone(), cluster.spec.name.clone());
-                    stored::save(locked().call("stop_service", ["slurmd"]), &manifest)
+                    stored::save(locked().call(calls::services::stop_service("slurmd")), &manifest)
                 }
                 None => {
                     let states = state_of(member).into_iter().flat_map(|old| [old, &new_state]);
                     let copy = copies[&member.index].1.as_str();
-                    locked().call("retire_slurm", [copy].into_iter().chain(states))
+                    locked().call(calls::adopt::retire_slurm(copy, states))
                 }
             };
             member.remote.query("taking it over", script).await
@@ -242,8 +241,9 @@ impl Convergence<'_, '_> {
         let nodes: BTreeSet<_> = snapshot.nodes.keys().collect();
         drain_and_wait(self.session, controller, &Disruption::of(nodes)).await?;
         let default = cluster.partitions.iter().filter(|(_, it)| it.default).map(|(name, _)| name);
-        let script = Script::strict(script::APPLY);
-        let script = script.call("move_waiting_jobs", default.chain(cluster.partitions.keys()));
+        let script = Script::strict();
+        let script =
+            script.call(calls::adopt::move_waiting_jobs(default.chain(cluster.partitions.keys())));
         self.session.or_stop(controller.query("moving waiting jobs", script).await).map(drop)
     }
 }

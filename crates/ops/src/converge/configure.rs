@@ -4,10 +4,7 @@ use cluster_core::{
     model::finding::{Code, Finding, Level},
     spec::Role,
 };
-use cluster_host::{
-    parallel::in_parallel,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, script::Script};
 use cluster_playbook::{cluster::Cluster, features::steward};
 
 use super::{
@@ -15,6 +12,7 @@ use super::{
     target::{Member, Round, Target},
 };
 use crate::{
+    calls,
     session::{OrStop, Stopped},
     store::{people_copy::PeopleCopy, record::Record, revisions::Revisions},
 };
@@ -30,16 +28,17 @@ impl Convergence<'_, '_> {
             (&target.controller.remote, &target.controller.whole, record.clone());
         if !old.nodes.is_empty() && plan.starts("slurmctld") {
             // A run that was killed may have made the change, and the copy.
-            let mut script = Script::strict(script::APPLY);
+            let mut script = Script::strict();
             if plan.reconfigures("slurmctld") {
-                script = script.run("keep_slurm_config");
+                script = script.call(calls::take_back::keep_slurm_config());
             }
-            let answer =
-                controller.query("keeping the old config", script.run("show_kept_config")).await;
+            let answer = controller
+                .query("keeping the old config", script.call(calls::take_back::show_kept_config()))
+                .await;
             self.log.has_old_config = self.session.or_stop(answer)?.section("kept").is_some();
         }
         if old.nodes.iter().any(|node| node.elastic.is_some()) && !plan.is_empty() {
-            let script = Script::strict(script::APPLY).call("keep_copy", [steward::MATERIALS]);
+            let script = Script::strict().call(calls::take_back::keep_copy(steward::MATERIALS));
             self.session.or_stop(controller.query("keeping the old config", script).await)?;
             self.log.has_old_materials = true;
         }

@@ -12,7 +12,7 @@ use cluster_core::{
     sites::transport::Privilege,
     spec::Role,
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 use cluster_playbook::{
     cluster::{Cluster, Node},
     slurm,
@@ -20,6 +20,7 @@ use cluster_playbook::{
 
 use super::{Convergence, departures::Departure, losses::config_losses, target::Target};
 use crate::{
+    calls,
     session::{
         OrStop,
         bystanders::{GpuContainers, gpu_containers, logins},
@@ -150,7 +151,8 @@ impl Convergence<'_, '_> {
         if gone.is_empty() {
             return None;
         }
-        let script = Script::new(script::SLURM).run("require_controller").run("show_gpu_requests");
+        let script =
+            Script::of(calls::slurm::require_controller()).call(calls::slurm::show_gpu_requests());
         let answer = target.controller.remote.query("looking at the queue", script).await.ok()?;
         let jobs = slurm::jobs_asking_for(answer.text("gpu-requests"), &gone);
         let count = jobs.iter().map(|it| it.tasks).sum();

@@ -13,13 +13,11 @@ use cluster_core::{
     },
     spec::{AtLimit, Budget, GroupName, Spec},
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 
 use super::Convergence;
 use crate::{
+    calls,
     session::{
         OrStop, Session,
         hosts::controller_of,
@@ -293,9 +291,8 @@ impl Convergence<'_, '_> {
             return Ok(());
         };
         // A new role can take AWS a minute, and the timer tries again.
-        let _ = controller
-            .query("starting the meter", Script::new(script::SPENDING).run("run_meter"))
-            .await;
+        let _ =
+            controller.query("starting the meter", Script::of(calls::spending::run_meter())).await;
         if self.spec.budget.is_none() {
             return Ok(());
         }

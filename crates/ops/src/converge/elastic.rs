@@ -19,9 +19,12 @@ use super::{
     target::{Member, Round, Target},
     verify::not_ready,
 };
-use crate::session::{
-    OrStop,
-    slurmctld::{await_slurm, order_slurm, running_slurm},
+use crate::{
+    calls,
+    session::{
+        OrStop,
+        slurmctld::{await_slurm, order_slurm, running_slurm},
+    },
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(60);
@@ -98,7 +101,7 @@ impl Convergence<'_, '_> {
         let ended = hostlist::fold(due.iter().filter(is_ended));
         if !ended.is_empty() {
             let doing = format!("powering {ended} down");
-            order_slurm(self.session, controller, &doing, "power_down", [&ended]).await?;
+            order_slurm(self.session, controller, &doing, calls::slurm::power_down(&ended)).await?;
         }
         if !due.is_empty() {
             let list = hostlist::fold(&due);
@@ -106,8 +109,7 @@ impl Convergence<'_, '_> {
                 self.session,
                 controller,
                 &format!("resuming {list}"),
-                "resume_nodes",
-                [&list],
+                calls::slurm::resume_nodes(&list),
             )
             .await?;
             self.session

@@ -14,7 +14,7 @@ use cluster_core::{
 use cluster_host::{
     engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
     remote::Remote,
-    script::{self, Script},
+    script::Script,
     stored,
 };
 use cluster_playbook::{
@@ -29,6 +29,7 @@ use super::{
     Convergence, inputs::Inputs, program::for_steward, rollback::RollbackLog, target::Target,
 };
 use crate::{
+    calls,
     session::{
         OrStop, Session,
         batches::apply_plans,
@@ -49,7 +50,7 @@ pub(super) struct LiveGateway {
 
 async fn probe(session: &Session<'_>, spec: &Spec, host: &Host) -> Result<Box<LiveGateway>> {
     let live = reach(session, &cloud_spec(&spec.cloud_config())?, host).await?;
-    let script = Script::new(script::LINK).run("show_gateway_copy");
+    let script = Script::of(calls::link_checks::show_gateway_copy());
     // One that is damaged is about to be written anew.
     let copy = stored::read::<GatewayCopy>(&live.remote.query("reading its config", script).await?);
     let copy = copy.or_else(|it| if it.code == Code::BadAnswer { Ok(None) } else { Err(it) })?;

@@ -14,7 +14,7 @@ use cluster_core::{
 };
 use cluster_host::{
     engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::{
     checks,
@@ -25,10 +25,13 @@ use cluster_playbook::{
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::session::{
-    Session,
-    first_login::first_login,
-    hosts::{Live, reach},
+use crate::{
+    calls,
+    session::{
+        Session,
+        first_login::first_login,
+        hosts::{Live, reach},
+    },
 };
 
 /// Raised when every node needs another package.
@@ -165,7 +168,9 @@ async fn make(
         let reference_secrets = ReferenceSecrets { controller: &observed, secrets: &secrets };
         let plan = Plan::adding(resources.for_image(), &manifest, &observed, reference_secrets);
         engine::apply(&remote, &plan, &secrets, context.operator).await.result?;
-        remote.query("cleaning it", Script::strict(script::STEWARD).run("clean_for_image")).await?;
+        remote
+            .query("cleaning it", Script::strict().call(calls::steward::clean_for_image()))
+            .await?;
         site.pools.make_image(spec, group, machine, &recipe(spec, &cluster.materials)).await
     };
     let made = made.await;

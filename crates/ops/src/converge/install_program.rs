@@ -7,10 +7,7 @@ use cluster_core::{
     },
     spec::Role,
 };
-use cluster_host::{
-    parallel::in_parallel,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, script::Script};
 use cluster_playbook::features::steward::PROGRAM;
 
 use super::{
@@ -18,7 +15,7 @@ use super::{
     program::for_steward,
     target::{Member, Target},
 };
-use crate::session::OrStop;
+use crate::{calls, session::OrStop};
 
 impl Convergence<'_, '_> {
     /// The changes that [`Self::install_programs`] would make.
@@ -69,7 +66,7 @@ impl Convergence<'_, '_> {
                     .remote
                     .query(
                         "removing `cluster`",
-                        Script::strict(script::PROGRAM).run("remove_program"),
+                        Script::strict().call(calls::program::remove_program()),
                     )
                     .await?,
             ),

@@ -15,14 +15,12 @@ use cluster_core::{
     },
     spec::Spec,
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::slurm::NodeState;
 
 use super::{inputs::Inputs, losses::config_losses};
 use crate::{
+    calls,
     session::{
         OrStop, Session,
         cloud::{proposal_losses, save_state},
@@ -183,6 +181,6 @@ pub(crate) async fn provision(
 async fn restart_controller(session: &Session<'_>, spec: &Spec) -> Result<()> {
     let hosts = session.sites.start(spec).await?.hosts;
     let controller = await_login(session, controller_of(&hosts)?, true).await?;
-    let script = Script::new(script::APPLY).run("resume_stateful_services");
+    let script = Script::of(calls::services::resume_stateful_services());
     controller.query("starting Slurm", script).await.map(drop)
 }

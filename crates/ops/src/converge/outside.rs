@@ -13,7 +13,7 @@ use cluster_core::{
 use cluster_host::{
     remote::{Answer, Remote},
     resource::PasswordName,
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::{
     cluster::{Cluster, History, Start},
@@ -21,7 +21,13 @@ use cluster_playbook::{
 };
 
 use super::inputs::Inputs;
-use crate::session::{OrStop, Session};
+use crate::{
+    calls,
+    session::{OrStop, Session},
+};
+
+/// Takes the names of the database and of the cluster, and Slurm's state directory.
+type Question = fn(String, String, String) -> calls::inspect::Call;
 
 struct Inspector<'a> {
     controller: &'a Remote,
@@ -72,7 +78,7 @@ pub(super) async fn add_database(
 ) -> OrStop {
     let Some((database, change)) = absent_database(cluster) else { return Ok(()) };
     let inspector = Inspector { controller, spec: &cluster.spec, inputs };
-    session.or_stop(inspector.ask_database(database, "add_database").await)?;
+    session.or_stop(inspector.ask_database(database, calls::inspect::add_database).await)?;
     session.report.changes.push(change);
     Ok(())
 }
@@ -87,8 +93,10 @@ pub(super) fn absent_database(cluster: &Cluster) -> Option<(&Database, Change)> 
 /// Whether the controller can use its database, with what slurmdbd has been told.
 pub(crate) async fn try_stored_password(controller: &Remote, spec: &Spec) -> Result<()> {
     let Some(accounting) = &spec.accounting else { return Ok(()) };
-    let script = Script::new(script::DOCTOR).run("use_stored_password");
-    ask(controller, spec, &accounting.database, script, "inspect_database").await.map(drop)
+    let script = Script::of(calls::inspect::use_stored_password());
+    ask(controller, spec, &accounting.database, script, calls::inspect::inspect_database)
+        .await
+        .map(drop)
 }
 
 /// `script` has set the password and the authorities.
@@ -97,18 +105,21 @@ async fn ask(
     spec: &Spec,
     database: &Database,
     script: Script,
-    function: &'static str,
+    question: Question,
 ) -> Result<Answer> {
     let script = match &database.server {
-        None => script.call("use_own_database", [features::DATABASE_SOCKET]),
+        None => script.call(calls::inspect::use_own_database(features::DATABASE_SOCKET)),
         Some(server) => {
             let (port, tls) = (server.port.to_string(), server.tls.to_string());
-            script.call("use_database", [server.host.as_str(), &port, server.user.as_str(), &tls])
+            script.call(calls::inspect::use_database(&server.host, &port, &server.user, &tls))
         }
     };
-    let arguments =
-        [database.name.as_str(), spec.name.as_str(), &slurm::state_directory(&spec.name)];
-    let answer = controller.query("trying the database", script.call(function, arguments)).await?;
+    let call = question(
+        database.name.to_string(),
+        spec.name.to_string(),
+        slurm::state_directory(&spec.name),
+    );
+    let answer = controller.query("trying the database", script.call(call)).await?;
     match answer.section("refused") {
         Some(words) => Err(database_failure(database, words).on(&controller.label)),
         None => Ok(answer),
@@ -121,9 +132,11 @@ impl Inspector<'_> {
         authorities: Option<&Location>,
         password: Option<PasswordName>,
     ) -> Result<Script> {
-        let mut script = Script::new(script::INSPECT);
+        let mut script = Script::new();
         if let Some(location) = authorities {
-            script = script.content(self.inputs.materials.get(location)).run("use_authorities");
+            script = script
+                .content(self.inputs.materials.get(location))
+                .call(calls::inspect::use_authorities());
         }
         Ok(match password {
             Some(name) => script.secret_content(self.inputs.secrets.password(name)?),
@@ -131,19 +144,19 @@ impl Inspector<'_> {
         })
     }
 
-    async fn ask_database(&self, database: &Database, function: &'static str) -> Result<Answer> {
+    async fn ask_database(&self, database: &Database, question: Question) -> Result<Answer> {
         let script = match &database.server {
-            None => Script::new(script::INSPECT),
+            None => Script::new(),
             Some(server) => {
                 self.script(server.authorities().as_ref(), Some(PasswordName::Database))?
             }
         };
-        ask(self.controller, self.spec, database, script, function).await
+        ask(self.controller, self.spec, database, script, question).await
     }
 
     /// `None` while the controller lacks the client, or our own server is not running.
     async fn database(&self, database: &Database) -> Result<Option<History>> {
-        let answer = self.ask_database(database, "inspect_database").await?;
+        let answer = self.ask_database(database, calls::inspect::inspect_database).await?;
         Ok(answer.section("clusters").map(|_| History::parse(&answer, &self.spec.name, database)))
     }
 
@@ -157,15 +170,15 @@ impl Inspector<'_> {
             "(|({key}=root){})",
             join(wanted.iter().map(|name| format!("({key}={name})")), "")
         );
-        let search = [
-            directory.base.as_str(),
-            directory.bind_dn.as_ref().map_or("", |it| it.as_str()),
-            &filter,
-            key,
-        ];
-        let arguments = search.into_iter().chain(directory.uri.iter().map(|uri| uri.as_str()));
+        let bind_dn = directory.bind_dn.as_ref().map_or("", |it| it.as_str());
         let script =
-            self.script(directory.ca.as_ref(), password)?.call("inspect_directory", arguments);
+            self.script(directory.ca.as_ref(), password)?.call(calls::inspect::inspect_directory(
+                &directory.base,
+                bind_dn,
+                filter,
+                key,
+                &directory.uri,
+            ));
         let answer = self.controller.query("trying the directory", script).await?;
         let failure = |finding: Finding| Err(finding.on(&self.controller.label));
         if let Some(words) = answer.section("refused") {

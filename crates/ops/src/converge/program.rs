@@ -16,8 +16,10 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{QUERY_DEADLINE, Remote},
-    script::{self, Script},
+    script::Script,
 };
+
+use crate::calls;
 
 /// That of Ubuntu 24.04.
 const USUAL_LIBC: u32 = 39;
@@ -94,7 +96,7 @@ impl Program {
 
     /// Whether `host` lacks it. Fails if it does not fit there.
     pub(super) async fn is_due(&self, host: &Remote, is_steward: bool) -> Result<bool> {
-        let script = Script::new(script::PROGRAM).run("show_program");
+        let script = Script::of(calls::program::show_program());
         let answer = host.query("looking for its `cluster`", script).await?;
         // Or two admins who have each built a release would replace each other's.
         let is_same_release =
@@ -110,8 +112,12 @@ impl Program {
     pub(super) async fn install(&self, host: &Remote, is_steward: bool) -> Result<()> {
         let Whole { bytes, digest } = self.whole()?;
         let size = bytes.len().to_string();
-        let arguments = [size.as_str(), digest, VERSION, if is_steward { "steward" } else { "" }];
-        let script = Script::strict(script::PROGRAM).call("receive_program", arguments);
+        let script = Script::strict().call(calls::program::receive_program(
+            &size,
+            digest,
+            VERSION,
+            if is_steward { "steward" } else { "" },
+        ));
         let (mut shell, doing) = (host.start(Privilege::Root, script).await?, "sending `cluster`");
         // Before that, the shell could take the program for more of its script.
         let answer =

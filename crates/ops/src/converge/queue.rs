@@ -6,7 +6,7 @@ use cluster_core::model::{
     finding::{Code, Finding, Result},
     names::join,
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 use cluster_playbook::{
     cluster::Cluster,
     slurm::{
@@ -16,7 +16,7 @@ use cluster_playbook::{
 };
 
 use super::{Convergence, target::Target};
-use crate::{session::OrStop, spending::waiting::Places};
+use crate::{calls, session::OrStop, spending::waiting::Places};
 
 const JOBS_NAMED: usize = 5;
 
@@ -32,7 +32,7 @@ async fn free_jobs(target: &Target, chosen: impl Fn(&BudgetJob) -> bool) -> Resu
         return Ok(());
     }
     let free = |script, (job, _)| places.order(script, job, None);
-    let script = changes.into_iter().fold(Script::new(script::BUDGET), free);
+    let script = changes.into_iter().fold(Script::new(), free);
     controller.query("freeing the jobs that waited for money", script).await.map(drop)
 }
 
@@ -43,8 +43,8 @@ impl Convergence<'_, '_> {
         if uids.is_empty() || self.record.as_ref().is_none_or(|it| it.nodes.is_empty()) {
             return Ok(());
         }
-        let script = Script::new(script::SLURM).run("require_controller");
-        let script = script.call("hold_jobs_of", uids.iter().map(u32::to_string));
+        let script = Script::of(calls::slurm::require_controller());
+        let script = script.call(calls::slurm::hold_jobs_of(uids.iter().map(u32::to_string)));
         let answer = target.controller.remote.query("holding jobs", script).await;
         let ids = join(self.session.or_stop(answer)?.text("held").lines(), ", ");
         let message = format!(
@@ -90,8 +90,8 @@ impl Convergence<'_, '_> {
         changing.retain(|name, cpus| present.get(name) != Some(cpus));
         let controller = self.controller().filter(|it| it.facts.traits.slurm_configured);
         if let Some(controller) = controller.filter(|_| !changing.is_empty()) {
-            let script = Script::new(script::SLURM).run("require_controller");
-            let script = script.call("describe_jobs", ["--states=PENDING"]);
+            let script = Script::of(calls::slurm::require_controller());
+            let script = script.call(calls::slurm::describe_jobs("--states=PENDING"));
             let answer = controller.remote.query("looking at the queue", script).await;
             let answer = self.session.or_stop(answer)?;
             let jobs = slurm::parse_details(&answer);

@@ -14,7 +14,7 @@ use cluster_core::{
 use cluster_host::{
     engine::{Manifest, Plan},
     parallel::in_parallel,
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::{
     checks::{Relation, cloned_controller},
@@ -27,6 +27,7 @@ use super::{
     departures::{Departure, clean, departure, plan_departures, removal_plan},
 };
 use crate::{
+    calls,
     session::{
         OrStop, Session, Stopped,
         disruption::{approve_latest_jobs, count_jobs, ending},
@@ -113,9 +114,8 @@ pub(crate) async fn remove_cluster(
             &format!("ending {}", count_jobs(count_tasks(&jobs))),
         );
         let script = match record {
-            Some(_) => Script::new(script::SLURM).run("cancel_jobs"),
-            None => Script::new(script::SLURM)
-                .call("cancel_and_wait", jobs.iter().map(|it| &it.status.id)),
+            Some(_) => Script::of(calls::slurm::cancel_jobs()),
+            None => Script::of(calls::slurm::cancel_and_wait(jobs.iter().map(|it| &it.status.id))),
         };
         session.or_stop(controller.remote.query("ending jobs", script).await)?;
     }
@@ -124,7 +124,7 @@ pub(crate) async fn remove_cluster(
     // While any host may hold the key, the record is how the next `down` knows it for ours.
     let unfinished = |finding: &Finding| finding.is_error() || finding.code == Code::HostNotCleaned;
     if record.is_some() && !session.report.findings.iter().any(unfinished) {
-        let script = Script::strict(script::APPLY).run("forget_record");
+        let script = Script::strict().call(calls::batch::forget_record());
         session.or_stop(controller.remote.query("removing the record", script).await)?;
     }
     let kept_data =

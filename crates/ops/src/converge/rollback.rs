@@ -13,7 +13,7 @@ use cluster_core::{
 use cluster_host::{
     parallel::in_parallel,
     remote::{QUERY_DEADLINE, Remote},
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::features::steward::MATERIALS;
 
@@ -22,6 +22,7 @@ use super::{
     removal::remove_cluster,
 };
 use crate::{
+    calls,
     session::{
         OrStop, Session,
         cloud::save_state,
@@ -75,13 +76,15 @@ impl RollbackLog {
         let order = async |remote: &Remote, script: fn(Script) -> Script| {
             let doing = "going back to the old config";
             session.working(&remote.label, doing);
-            let script = script(Script::new(script::APPLY).run("lock_host"));
+            let script = script(Script::of(calls::batch::lock_host()));
             remote.query_within(QUERY_DEADLINE * 2, Privilege::Root, doing, script).await.map(drop)
         };
-        let mut results =
-            vec![order(controller, |script| script.run("take_slurm_config_back")).await];
+        let mut results = vec![
+            order(controller, |script| script.call(calls::take_back::take_slurm_config_back()))
+                .await,
+        ];
         if results[0].is_ok() {
-            let restart = |script: Script| script.call("start_service", ["slurmd"]);
+            let restart = |script: Script| script.call(calls::services::start_service("slurmd"));
             results.extend(in_parallel(&nodes, async |node| order(node, restart).await).await);
         }
         self.has_old_config = false;
@@ -169,9 +172,9 @@ impl RollbackLog {
             let _ = remove_new_cluster(session, &spec, hosts).await;
         }
         let doing = "going back to the hand-made Slurm";
-        let order = async |remote: &Remote, function, argument: Option<&String>| {
+        let order = async |remote: &Remote, call: calls::adopt::Call| {
             session.working(&remote.label, doing);
-            let script = Script::new(script::APPLY).run("lock_host").call(function, argument);
+            let script = Script::of(calls::batch::lock_host()).call(call);
             remote.query_within(QUERY_DEADLINE * 2, Privilege::Root, doing, script).await.map(drop)
         };
         // The controller is the first, and the others may fetch their config from it.
@@ -179,12 +182,12 @@ impl RollbackLog {
         let mut results = Vec::new();
         for hosts in [first, others] {
             let reinstated = in_parallel(hosts, async |(remote, copy)| {
-                order(remote, "reinstate_slurm", Some(copy)).await
+                order(remote, calls::adopt::reinstate_slurm(copy)).await
             });
             results.extend(reinstated.await);
         }
         if let Some(controller) = &controller {
-            results.push(order(controller, "move_jobs_back", None).await);
+            results.push(order(controller, calls::adopt::move_jobs_back()).await);
         }
         let remedy = "fix this, and run `cluster up --adopt` again";
         let failures = results.into_iter().filter_map(Result::err).map(|it| it.remedy(remedy));
@@ -266,8 +269,7 @@ impl RollbackLog {
                     session,
                     controller,
                     &format!("resuming {nodes}"),
-                    "resume_nodes",
-                    [&nodes],
+                    calls::slurm::resume_nodes(&nodes),
                 )
                 .await
             }
@@ -286,7 +288,7 @@ impl RollbackLog {
         }
 
         if self.has_old_materials {
-            let script = Script::strict(script::APPLY).call("take_copy_back", [MATERIALS]);
+            let script = Script::strict().call(calls::take_back::take_copy_back(MATERIALS));
             session.or_stop(controller.query("going back to the old config", script).await)?;
         }
         let site = session.or_stop(session.sites.elastic_site())?;

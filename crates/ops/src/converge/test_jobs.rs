@@ -6,15 +6,14 @@ use cluster_core::model::{
     finding::{Code, Finding},
     names::join,
 };
-use cluster_host::{
-    remote::Answer,
-    script::{self, Script},
-};
+use cluster_host::{remote::Answer, script::Script};
 use cluster_playbook::cluster::Node;
+
+use crate::calls;
 
 /// Longer than all the waits in shell/verify.sh.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(180);
-const BATCH_SCRIPT: &str = include_str!("../../../host/shell/test-job.sh");
+const BATCH_SCRIPT: &str = include_str!("../../shell/test-job.sh");
 const SEE_DOCTOR: &str = "run `cluster doctor`, which checks that node as an ordinary user";
 
 /// Runs `srun`, and then a batch job with a GPU if there is one, on each of `nodes`.
@@ -22,7 +21,7 @@ pub(crate) fn script<'a>(nodes: impl Iterator<Item = &'a Node>) -> Script {
     let arguments = nodes.flat_map(|node| {
         [node.name.to_string(), join(&node.partitions, ","), node.usable_gpus().count().to_string()]
     });
-    Script::new(script::VERIFY).call("try_jobs", [BATCH_SCRIPT.into()].into_iter().chain(arguments))
+    Script::of(calls::verify::try_jobs(BATCH_SCRIPT, arguments))
 }
 
 /// `None` if both jobs ran.

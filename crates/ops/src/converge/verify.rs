@@ -12,11 +12,7 @@ use cluster_core::{
     sites::transport::Privilege,
     spec::Role,
 };
-use cluster_host::{
-    parallel::in_parallel,
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use cluster_playbook::slurm::{Health, NodeState};
 use tokio::time::Instant;
 
@@ -24,10 +20,13 @@ use super::{
     target::{Member, Target},
     test_jobs,
 };
-use crate::session::{
-    OrStop, Session,
-    health::self_drain,
-    slurmctld::{Snapshot, order_slurm, running_slurm},
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        health::self_drain,
+        slurmctld::{Snapshot, order_slurm, running_slurm},
+    },
 };
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(45);
@@ -94,7 +93,7 @@ async fn review_self_drains(
     drained: &[&Member],
 ) -> OrStop {
     if target.cluster.spec.health {
-        let script = || Script::new(script::SLURM).run("check_health");
+        let script = || Script::of(calls::slurm::check_health());
         // One that fails checks itself in a moment anyway.
         in_parallel(drained, async |it| it.remote.query("checking its health", script()).await)
             .await;
@@ -105,8 +104,7 @@ async fn review_self_drains(
         session,
         &target.controller.remote,
         "resuming nodes",
-        "resume_nodes",
-        [hostlist::fold(names.clone())],
+        calls::slurm::resume_nodes(hostlist::fold(names.clone())),
     )
     .await?;
     session.report.changes.extend(names.map(|name| Change::new(name, Action::Resume, "node")));
@@ -118,16 +116,23 @@ async fn verify_munge<'m>(
     controller: &Remote,
     members: Vec<&'m Member>,
 ) -> OrStop<Vec<&'m Member>> {
-    let script = || Script::new(script::SLURM);
+    let script = || Script::new();
     let made = session.or_stop(
-        controller.query("making a munge credential", script().run("make_credential")).await,
+        controller
+            .query("making a munge credential", script().call(calls::slurm::make_credential()))
+            .await,
     )?;
     let exchanges = in_parallel(&members, async |member| {
         session.working(&member.remote.label, "verifying");
-        let check = script().call("check_credential", ["controller", made.text("credential")]);
-        let answer = member.remote.query("checking munge", check.run("make_credential")).await?;
+        let check =
+            script().call(calls::slurm::check_credential("controller", made.text("credential")));
+        let answer = member
+            .remote
+            .query("checking munge", check.call(calls::slurm::make_credential()))
+            .await?;
         munge_verdict(answer.text("munge controller"), "it rejects the controller's", member)?;
-        let check = script().call("check_credential", ["node", answer.text("credential")]);
+        let check =
+            script().call(calls::slurm::check_credential("node", answer.text("credential")));
         if member.node.has(Role::Controller) {
             return Ok(());
         }
@@ -170,7 +175,7 @@ async fn await_registration<'m>(
             .filter(|name| resumed.insert(*name))
             .collect();
         if !names.is_empty() {
-            let script = Script::new(script::SLURM).call("resume_nodes", [hostlist::fold(&names)]);
+            let script = Script::of(calls::slurm::resume_nodes(hostlist::fold(&names)));
             session.or_stop(controller.query("resuming nodes", script).await)?;
             session
                 .report
@@ -196,7 +201,7 @@ async fn prompt_silent(session: &Session<'_>, members: &[&Member], snapshot: &Sn
     let is_silent = |it: &&&Member| state(snapshot, it).is_some_and(|it| it.is("not_responding"));
     let restarts = in_parallel(members.iter().filter(is_silent), async |member| {
         session.working(&member.remote.label, "restarting slurmd");
-        let script = Script::strict(script::SLURM).run("restart_slurmd");
+        let script = Script::strict().call(calls::slurm::restart_slurmd());
         member.remote.query("restarting slurmd", script).await
     });
     restarts.await;
@@ -262,9 +267,8 @@ pub(super) async fn not_ready(
 ) -> Finding {
     let mut log = String::new();
     for (remote, daemon) in [(controller, "slurmctld"), (&member.remote, "slurmd")] {
-        if let Ok(answer) = remote
-            .query("reading a log", Script::new(script::SLURM).call("show_log", [daemon]))
-            .await
+        if let Ok(answer) =
+            remote.query("reading a log", Script::of(calls::slurm::show_log(daemon))).await
         {
             log.extend(answer.text("log").lines().map(|line| format!("{daemon}: {line}\n")));
         }

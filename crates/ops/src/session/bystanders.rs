@@ -10,8 +10,9 @@ use cluster_core::model::{
 use cluster_host::{
     parallel::in_parallel,
     remote::{Answer, Remote},
-    script::{self, Script},
 };
+
+use crate::calls;
 
 /// The Docker containers of one host that a reload of systemd takes their GPUs from.
 pub(crate) struct GpuContainers {
@@ -25,14 +26,14 @@ pub(crate) struct Logins {
     people: BTreeSet<String>,
 }
 
-/// Runs `function` on each host. One that fails here is reported by the change that follows.
+/// Asks each host. One that fails here is reported by the change that follows.
 async fn ask<'a>(
     hosts: impl IntoIterator<Item = &'a Remote>,
     doing: &str,
-    function: &'static str,
+    question: calls::bystanders::Call,
 ) -> Vec<(String, Answer)> {
     let answers = in_parallel(hosts, async |host| {
-        let answer = host.query(doing, Script::new(script::BYSTANDERS).run(function)).await;
+        let answer = host.query(doing, question.clone()).await;
         Some((host.label.clone(), answer.ok()?))
     });
     answers.await.into_iter().flatten().collect()
@@ -41,7 +42,8 @@ async fn ask<'a>(
 pub(crate) async fn gpu_containers<'a>(
     hosts: impl IntoIterator<Item = &'a Remote>,
 ) -> Vec<GpuContainers> {
-    let answers = ask(hosts, "looking for containers", "show_gpu_containers").await;
+    let answers =
+        ask(hosts, "looking for containers", calls::bystanders::show_gpu_containers()).await;
     let all = answers.into_iter().map(|(host, answer)| GpuContainers {
         host,
         names: answer.text("gpu-containers").lines().map(str::to_owned).collect(),
@@ -50,7 +52,7 @@ pub(crate) async fn gpu_containers<'a>(
 }
 
 pub(crate) async fn logins<'a>(hosts: impl IntoIterator<Item = &'a Remote>) -> Vec<Logins> {
-    let answers = ask(hosts, "looking who is logged in", "show_logins").await;
+    let answers = ask(hosts, "looking who is logged in", calls::bystanders::show_logins()).await;
     let all = answers.into_iter().map(|(host, answer)| Logins { host, people: people(&answer) });
     all.filter(|it| !it.people.is_empty()).collect()
 }

@@ -13,7 +13,7 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{Answer, LockWatch, QUERY_DEADLINE, Remote},
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::slurm::NodeState;
 
@@ -21,6 +21,7 @@ use super::{
     OrStop, Session,
     lock::{Lock, SILENCE_SECONDS},
 };
+use crate::calls;
 
 /// Runs `work` with a claim on `nodes`, or stops if another run has one. `command` is as in `node reboot`.
 pub(crate) async fn with_claim<T>(
@@ -41,8 +42,7 @@ pub(crate) async fn with_claim<T>(
 }
 
 async fn take(controller: &Remote, holder: &str, nodes: &[String]) -> Result<Lock> {
-    let arguments = [holder, SILENCE_SECONDS].into_iter().chain(nodes.iter().map(String::as_str));
-    let script = Script::new(script::CLAIMS).call("hold_claim", arguments);
+    let script = Script::of(calls::claims::hold_claim(holder, SILENCE_SECONDS, nodes));
     let mut shell = controller.start(Privilege::Root, script).await?;
     let doing = "claiming the nodes";
     let answer =
@@ -60,14 +60,15 @@ async fn take(controller: &Remote, holder: &str, nodes: &[String]) -> Result<Loc
 
 /// For a node that is done while others are not. If this fails, the claim ends with the run.
 pub(crate) async fn release_claim(controller: &Remote, node: &str) {
-    let script = Script::new(script::CLAIMS).call("release_claim", [node]);
+    let script = Script::of(calls::claims::release_claim(node));
     let _ = controller.query("releasing the node", script).await;
 }
 
 /// Fails if a run that is still going needs one of `nodes` to stay out of service.
 pub(crate) async fn require_unclaimed(controller: &Remote, nodes: &[&NodeState]) -> Result<()> {
     let names = nodes.iter().map(|it| &it.name);
-    let script = Script::new(script::CLAIMS).call("show_claims", names).run("show_lock_holder");
+    let script =
+        Script::of(calls::claims::show_claims(names)).call(calls::claims::show_lock_holder());
     let answer = controller.query("looking for other runs", script).await?;
     let mut claims = claims(&answer);
     if let Some(holder) = answer.section("lock-holder") {

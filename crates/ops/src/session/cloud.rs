@@ -9,14 +9,11 @@ use cluster_core::{
     },
     sites::provider::{Inventory, Proposal},
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::slurm::Job;
 
 use super::{Session, prices::tariff_for, report::Cost};
-use crate::spending::forecast::Forecast;
+use crate::{calls, spending::forecast::Forecast};
 
 /// What is lost when a cloud carries out `proposal`. A machine's own disk may hold work, whether or not a job runs.
 pub(crate) fn proposal_losses(proposal: &Proposal) -> Vec<Loss> {
@@ -63,7 +60,7 @@ pub(crate) async fn let_go_of_lock(session: &mut Session<'_>) {
 pub(crate) async fn save_state(session: &Session<'_>, controller: &Remote) {
     session.working(&controller.label, "saving Slurm's state");
     let _ = controller
-        .query("saving Slurm's state", Script::new(script::APPLY).run("pause_stateful_services"))
+        .query("saving Slurm's state", Script::of(calls::services::pause_stateful_services()))
         .await;
 }
 

@@ -26,7 +26,7 @@ use super::{
     OrStop, Session,
     slurmctld::{Snapshot, await_slurm, order_slurm},
 };
-use crate::store::record::Record;
+use crate::{calls, store::record::Record};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// A job that has ended, and whose process can't be killed, can stay so for ever. So can one on a silent node.
@@ -247,8 +247,7 @@ async fn drain_until(
                 session,
                 controller,
                 "closing partitions",
-                "close_partitions",
-                &places.partitions,
+                calls::slurm::close_partitions(&places.partitions),
             )
             .await?;
             continue;
@@ -257,8 +256,7 @@ async fn drain_until(
                 session,
                 controller,
                 &format!("draining {open}"),
-                "drain_nodes",
-                [&open, reason],
+                calls::slurm::drain_nodes(&open, reason),
             )
             .await?;
             continue;
@@ -291,8 +289,13 @@ async fn drain_until(
         let words = format!("{} {}", count_jobs(awaited.len()), place_of(&awaited));
         if ends_jobs {
             let jobs = awaited.iter().map(|job| &job.status.id);
-            order_slurm(session, controller, &format!("ending {words}"), "cancel_some", jobs)
-                .await?;
+            order_slurm(
+                session,
+                controller,
+                &format!("ending {words}"),
+                calls::slurm::cancel_some(jobs),
+            )
+            .await?;
         } else {
             session.working(&controller.label, &format!("waiting for {words}"));
             let note = Finding::info(Code::WaitingForJobs, format!("waiting for {words}"))

@@ -17,17 +17,14 @@ use cluster_core::{
         instance::{DATA_DIRECTORY, Disk, Instance},
     },
 };
-use cluster_host::{
-    parallel::in_parallel,
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use tokio::time::Instant;
 
 use super::{
     OrStop, Session, Stopped,
     hosts::{host_failed, with_diagnostics},
 };
+use crate::calls;
 
 pub(crate) const BOOT_DEADLINE: Duration = Duration::from_secs(8 * 60);
 /// sshd can answer a little before cloud-init has given it the keys.
@@ -128,19 +125,20 @@ pub(crate) async fn first_login(
     let step = async |doing: &str, script: Script| {
         remote.query_within(BOOT_DEADLINE, Privilege::Root, doing, script).await
     };
-    let locked = || Script::new(script::APPLY).run("lock_host");
+    let locked = || Script::of(calls::batch::lock_host());
 
     let mut new_key = None;
     if let Some(launch_key) = launch_key {
-        let script = Script::new(script::APPLY).run("await_first_boot").run("lock_host");
-        let answer = step("the first boot", script.call("stage_host_key", [launch_key])).await?;
+        let script = Script::of(calls::arrival::await_first_boot()).call(calls::batch::lock_host());
+        let answer =
+            step("the first boot", script.call(calls::arrival::stage_host_key(launch_key))).await?;
         let key = SshKey::from_line(answer.text("key"));
         let key = key.map_err(|why| bad_answer("new host key", &why).on(host.label()))?;
         // Stored first, so that a run cut short here still knows the host by one of the two.
         if !host.login.host_keys.iter().flatten().any(|known| *known == key) {
             cloud.note(Milestone::HostKeyMade(id, &key)).await?;
         }
-        step("replacing the host key", locked().run("switch_host_key")).await?;
+        step("replacing the host key", locked().call(calls::arrival::switch_host_key())).await?;
         new_key = Some(key);
     }
     if let Some((disk, cluster)) = instance.data_disk.as_ref().zip(cluster) {
@@ -172,17 +170,21 @@ async fn await_end(cloud: &dyn Cloud, host: &Host) -> Finding {
 
 fn mount_data(script: Script, spec: &Spec, cluster: &ClusterId, disk: &Disk) -> Script {
     let uuid = FileSystemUuid::derived(cluster, &disk.serial);
-    let arguments = [disk.serial.as_str(), &disk.new.to_string(), uuid.as_str(), DATA_DIRECTORY];
     let has_own_source = |path: &&str| {
         spec.storage
             .iter()
             .any(|(shared, share)| shared.as_str() == *path && share.backing.is_some())
     };
     let kept = ["/var/lib/cluster", "/var/lib/slurm", "/home"].into_iter();
-    kept.filter(|path| !has_own_source(path))
-        .fold(script.call("mount_data_disk", arguments), |script, path| {
-            script.call("keep_on_data_disk", [path])
-        })
+    kept.filter(|path| !has_own_source(path)).fold(
+        script.call(calls::arrival::mount_data_disk(
+            &disk.serial,
+            &disk.new,
+            &uuid,
+            DATA_DIRECTORY,
+        )),
+        |script, path| script.call(calls::arrival::keep_on_data_disk(path)),
+    )
 }
 
 pub(crate) async fn await_login(
@@ -195,7 +197,7 @@ pub(crate) async fn await_login(
         let attempt = async {
             let remote = session.connect(host).await?;
             // An image may let a login in, and refuse it a shell until the boot is over.
-            remote.query("logging in", Script::new("")).await?;
+            remote.query("logging in", Script::new()).await?;
             Ok(remote)
         };
         let finding: Finding = match attempt.await {

@@ -10,11 +10,9 @@ use cluster_core::{
     },
     spec::{LdapUri, Link, Spec, UserDirectory},
 };
-use cluster_host::{
-    parallel::in_parallel,
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
+
+use crate::calls;
 
 /// WireGuard takes about 20 s to notice that the gateway has rebooted.
 const PATIENCE_SECONDS: u64 = 30;
@@ -22,15 +20,17 @@ const PATIENCE_SECONDS: u64 = 30;
 /// One finding for each thing that goes wrong, with all the hosts on which it does.
 pub(crate) async fn try_link(link: Link, hosts: impl IntoIterator<Item = &Remote>) -> Vec<Finding> {
     let tries = in_parallel(hosts, async |host| {
-        let arguments = [
-            link.gateway_address().to_string(),
-            link.mtu.to_string(),
-            PATIENCE_SECONDS.to_string(),
-        ];
         (
             host,
-            host.query("trying the link", Script::new(script::LINK).call("try_link", arguments))
-                .await,
+            host.query(
+                "trying the link",
+                Script::of(calls::link_checks::try_link(
+                    link.gateway_address(),
+                    &link.mtu,
+                    &PATIENCE_SECONDS,
+                )),
+            )
+            .await,
         )
     });
     let (mut findings, mut outcomes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
@@ -52,7 +52,7 @@ pub(crate) async fn try_link(link: Link, hosts: impl IntoIterator<Item = &Remote
 pub(crate) async fn try_directory(spec: &Spec, gateway: &Remote) -> Result<Option<Finding>> {
     let UserDirectory::Outside(directory) = &spec.users.directory else { return Ok(None) };
     let script =
-        Script::new(script::LINK).call("try_servers", directory.uri.iter().map(LdapUri::server));
+        Script::of(calls::link_checks::try_servers(directory.uri.iter().map(LdapUri::server)));
     let is_reached =
         gateway.query("trying the directory", script).await?.section("reached").is_some();
     Ok((!is_reached).then(|| {

@@ -13,7 +13,7 @@ use cluster_core::{
 use cluster_host::{
     parallel::in_parallel,
     remote::{LockWatch, QUERY_DEADLINE, Remote},
-    script::{self, Script},
+    script::Script,
 };
 use tokio::{
     sync::{Notify, oneshot},
@@ -22,6 +22,7 @@ use tokio::{
 };
 
 use super::{OrStop, Session, hosts::controller_of};
+use crate::calls;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_hours(6);
@@ -37,7 +38,7 @@ pub(super) struct Lock {
 impl Lock {
     pub(super) async fn take(session: &Session<'_>, controller: &Remote) -> Result<Self> {
         let holder = session.context.who.as_str();
-        let script = Script::new(script::LOCK).call("hold_lock", [holder, SILENCE_SECONDS]);
+        let script = Script::of(calls::lock::hold_lock(holder, SILENCE_SECONDS));
         let mut shell = controller.start(Privilege::Root, script).await?;
         let (mut told, heard) = (String::new(), Notify::new());
         let is_held = |section: &str| {
@@ -182,5 +183,18 @@ async fn try_lock(session: &mut Session<'_>, hosts: &[Host]) -> Result<Option<Re
             Ok(None)
         }
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_hears_a_release_that_comes_with_a_heartbeat() {
+        let reading = "printf 'alive\\ndone\\n' | { next_line 60; next_line 60; }";
+        let script = [calls::lock::FILE.text, reading].concat();
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(output.stdout, b"alive\ndone\n");
     }
 }

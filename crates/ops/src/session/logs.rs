@@ -9,13 +9,10 @@ use cluster_core::{
     sites::provider::Testimony,
     spec::{Host, Spec, inputs::passwords},
 };
-use cluster_host::{
-    parallel::in_parallel,
-    remote::Answer,
-    script::{self, Script},
-};
+use cluster_host::{parallel::in_parallel, remote::Answer, script::Script};
 
 use super::Session;
+use crate::calls;
 
 /// The logs that any node can have.
 pub const LOG_SERVICES: [&str; 11] = [
@@ -89,7 +86,7 @@ pub(crate) async fn collect_logs(
     let wants_console = query.services.iter().any(|it| it == "console");
     let answers = in_parallel(hosts, async |host| {
         let script =
-            Script::new(script::LOGS).call("show_logs", query.arguments()).run("show_secrets");
+            Script::of(calls::logs::show_logs(query.arguments())).call(calls::logs::show_secrets());
         let answer = match query.services == ["console"] {
             true => Ok(Answer::default()),
             false => ask_for_logs(session, host, script).await,

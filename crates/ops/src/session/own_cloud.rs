@@ -11,15 +11,11 @@ use cluster_core::{
     sites::provider::{Cloud, Inventory, Provider},
     spec::Spec,
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-    stored,
-};
+use cluster_host::{remote::Remote, script::Script, stored};
 use cluster_playbook::cluster::link::CloudNote;
 
 use super::{OrStop, Session};
-use crate::store::record::Record;
+use crate::{calls, store::record::Record};
 
 /// What the account has under a hybrid cluster's name.
 pub(crate) struct FoundCloud {
@@ -62,17 +58,17 @@ impl FoundCloud {
 }
 
 pub(crate) async fn fetch_note(controller: &Remote) -> Result<Option<CloudNote>> {
-    let script = Script::new("").call("show_state", ["cloud"]);
+    let script = Script::of(calls::common::show_state("cloud"));
     stored::read(&controller.query("looking for its cloud", script).await?)
 }
 
 pub(crate) async fn save_note(controller: &Remote, note: &CloudNote) -> Result<()> {
-    let script = stored::save(Script::strict(script::APPLY), note);
+    let script = stored::save(Script::strict(), note);
     controller.query("noting its cloud", script).await.map(drop)
 }
 
 pub(crate) async fn forget_note(controller: &Remote) -> Result<()> {
-    let script = Script::strict(script::LINK).run("forget_cloud");
+    let script = Script::strict().call(calls::link_checks::forget_cloud());
     controller.query("forgetting its cloud", script).await.map(drop)
 }
 

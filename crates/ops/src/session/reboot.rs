@@ -10,11 +10,7 @@ use cluster_core::{
     },
     spec::{Host, Spec},
 };
-use cluster_host::{
-    facts::kernels::Kernels,
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{facts::kernels::Kernels, remote::Remote, script::Script};
 use cluster_playbook::cluster::Node;
 use tokio::time::Instant;
 
@@ -25,6 +21,7 @@ use super::{
     hosts::{Live, reach, with_diagnostics},
     slurmctld::{await_slurm, order_slurm},
 };
+use crate::calls;
 
 /// A server with much memory tests it for minutes.
 const DEADLINE: Duration = Duration::from_secs(20 * 60);
@@ -92,7 +89,7 @@ impl Reboots<'_> {
         let mut has_waited = false;
         loop {
             await_slurm(session, controller).await?;
-            let script = Script::new(script::SLURM).call("show_interactive_jobs", [&node.hostname]);
+            let script = Script::of(calls::slurm::show_interactive_jobs(&node.hostname));
             let answer =
                 session.or_stop(controller.query("asking Slurm for its jobs", script).await)?;
             let jobs: Vec<_> = answer.text("interactive").lines().map(str::trim).collect();
@@ -109,7 +106,8 @@ impl Reboots<'_> {
                 let loss = Loss::routine(LossKind::Jobs, format!("ends {awaited}"));
                 session.approve([loss.covering(jobs.iter().map(|id| running_job(id)))]).await?;
                 let doing = format!("ending {awaited}");
-                order_slurm(session, controller, &doing, "cancel_and_wait", jobs).await?;
+                order_slurm(session, controller, &doing, calls::slurm::cancel_and_wait(jobs))
+                    .await?;
                 continue;
             }
             session.working(&controller.label, &format!("waiting for {awaited}"));
@@ -127,7 +125,7 @@ async fn loss_of_gpus(node: &Node, host: &Remote) -> Result<Option<Loss>> {
     if node.gpus.is_empty() {
         return Ok(None);
     }
-    let script = Script::new(script::UPGRADE).run("show_kernels");
+    let script = Script::of(calls::kernels::show_kernels());
     let Kernels { running, installed, with_module, .. } =
         Kernels::parse(&host.query("looking at its kernels", script).await?);
     let is_unfit =
@@ -146,7 +144,7 @@ async fn await_blockers(session: &mut Session<'_>, host: &Remote) -> OrStop<bool
     let (began, mut has_waited) = (Instant::now(), false);
     let mut blocked_since = began;
     loop {
-        let script = Script::new(script::BYSTANDERS).run("show_reboot_blockers");
+        let script = Script::of(calls::bystanders::show_reboot_blockers());
         let answer = session.or_stop(host.query("looking what blocks a reboot", script).await)?;
         let (blocker, is_too_long) = match answer.section("installing") {
             Some(_) => {
@@ -185,7 +183,7 @@ fn inhibitor(answer: &str) -> Option<String> {
 /// Tells the host to reboot, and returns at once.
 pub(crate) async fn begin_reboot(session: &Session<'_>, remote: &Remote) -> Result<()> {
     session.working(&remote.label, "rebooting");
-    remote.query("rebooting", Script::strict(script::SLURM).run("reboot_host")).await.map(drop)
+    remote.query("rebooting", Script::strict().call(calls::slurm::reboot_host())).await.map(drop)
 }
 
 /// Waits until `host` answers with another boot id than `old_boot`, and probes it.
@@ -201,8 +199,7 @@ pub(crate) async fn await_return(
         session.disconnect(host).await;
         let attempt = async {
             let remote = session.connect(host).await?;
-            let answer =
-                remote.query("logging in", Script::new(script::SLURM).run("show_boot")).await?;
+            let answer = remote.query("logging in", Script::of(calls::slurm::show_boot())).await?;
             Result::Ok(answer)
         };
         let Ok(Ok(answer)) = tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await else {

@@ -9,14 +9,12 @@ use cluster_core::{
     },
     sites::transport::Privilege,
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::slurm::{self, Health, Job, NodeState};
 use tokio::time::Instant;
 
 use super::{OrStop, Session};
+use crate::calls;
 
 const LONGEST_OUTAGE: Duration = Duration::from_secs(15 * 60);
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(180);
@@ -39,15 +37,16 @@ impl Snapshot {
         if is_controller {
             return Self::if_available(Some(host)).await;
         }
-        let script = Script::new(script::SLURM).run("require_node").run("show_jobs");
+        let script = Script::of(calls::slurm::require_node()).call(calls::slurm::show_jobs());
         let answer = host.query("asking Slurm for its jobs", script).await.ok()?;
         Some(Self { nodes: HashMap::new(), jobs: slurm::parse_jobs(&answer) })
     }
 
     /// Asks slurmctld. `None` if it is not running.
     pub(crate) async fn take(controller: &Remote, privilege: Privilege) -> Result<Option<Self>> {
-        let script =
-            Script::new(script::SLURM).run("require_controller").run("show_nodes").run("show_jobs");
+        let script = Script::of(calls::slurm::require_controller())
+            .call(calls::slurm::show_nodes())
+            .call(calls::slurm::show_jobs());
         let answer = controller.query_as(privilege, "asking Slurm for its state", script).await?;
         let nodes = slurm::parse_nodes(answer.text("nodes"))
             .into_iter()
@@ -93,16 +92,14 @@ pub(crate) async fn await_slurm(
     running_slurm(session, controller).await
 }
 
-/// Calls `function` of shell/slurm.sh on the controller.
-pub(crate) async fn order_slurm<T: AsRef<str>>(
+pub(crate) async fn order_slurm(
     session: &mut Session<'_>,
     controller: &Remote,
     doing: &str,
-    function: &'static str,
-    arguments: impl IntoIterator<Item = T>,
+    order: calls::slurm::Call,
 ) -> OrStop {
     session.working(&controller.label, doing);
-    let script = Script::strict(script::SLURM).call(function, arguments);
+    let script = Script::strict().call(order);
     session.or_stop(controller.query(doing, script).await).map(drop)
 }
 

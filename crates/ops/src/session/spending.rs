@@ -10,11 +10,12 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::Session;
 use crate::{
+    calls,
     spending::summary::{Spending, Summary},
     store::{spending::Books, spent_copy},
 };
@@ -46,7 +47,7 @@ pub(crate) async fn gateway_if_reachable(
 /// Nothing here may keep a bill going, so failures are passed over. The ledger then counts the time as running.
 pub(crate) async fn note_switching_off(keeper: &Remote, cloud: Option<&dyn Cloud>, command: &str) {
     let Ok(Books { ledger: Ok(Some(ledger)), .. }) = Books::fetch(keeper).await else { return };
-    let script = Script::new(script::SPENDING).call("note_switching_off", [command]);
+    let script = Script::of(calls::spending::note_switching_off(command));
     let _ = keeper.query("telling the ledger", script).await;
     if let Some(cloud) = cloud.filter(|_| ledger.now > 0) {
         let _ = cloud.note(Milestone::Spent(ledger.month(), ledger.spent(ledger.month()))).await;

@@ -17,7 +17,7 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{QUERY_DEADLINE, Remote},
-    script::{self, Script},
+    script::Script,
     stored::Stored,
 };
 use cluster_playbook::slurm;
@@ -26,6 +26,7 @@ use super::{
     archive::{self, Label},
     encryption::encrypt,
 };
+use crate::calls;
 
 /// Copying a large database comes before the first byte.
 pub(crate) const SILENCE: Duration = Duration::from_secs(60 * 60);
@@ -43,8 +44,8 @@ pub(crate) async fn download(
     // Only its owner can read it, and it gets its name only when it is whole.
     let directory = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
     let mut file = tempfile::NamedTempFile::new_in(directory).map_err(unwritable)?;
-    let arguments = [Label::FORMAT.to_string(), slurm::state_directory(name)];
-    let script = Script::new(script::APPLY).call("make_backup", arguments);
+    let script =
+        Script::of(calls::backup::make_backup(Label::FORMAT, slurm::state_directory(name)));
     // With no name, nothing of it outlives this program.
     let plain =
         if keys.is_empty() { file.as_file().try_clone() } else { tempfile::tempfile_in(directory) };
@@ -70,7 +71,7 @@ pub(crate) async fn scheduled(
     name: Option<&ClusterName>,
 ) -> Result<Vec<(u64, String)>> {
     let answer =
-        host.query("looking for backups", Script::new(script::APPLY).run("list_backups")).await?;
+        host.query("looking for backups", Script::of(calls::restore::list_backups())).await?;
     let found = answer.text("backups").lines().filter_map(|line| {
         let (time, path) = line.split_once(' ')?;
         let is_wanted = name.is_none_or(|name| path.contains(&format!("/{name}-2")));
@@ -85,7 +86,7 @@ pub(crate) async fn fetch(host: &Remote, path: &str) -> Result<File> {
         Finding::error(Code::StepFailed, format!("can't keep the backup here: {error}"))
     };
     let mut file = tempfile::tempfile().map_err(unwritable)?;
-    let script = Script::strict("").call("cat", [path]);
+    let script = Script::strict().call(calls::backup::show_backup(path));
     receive(host, "fetching the backup", script, |bytes| file.write_all(bytes).map_err(unwritable))
         .await?;
     file.rewind().map(|()| file).map_err(unwritable)
@@ -123,8 +124,7 @@ pub(crate) async fn upload(remote: &Remote, mut file: File, name: &str) -> Resul
         |why: String| Finding::error(Code::SourceUnreadable, format!("can't use {name}: {why}"));
     let failed = |error: std::io::Error| unreadable(error.to_string());
     let size = file.metadata().map_err(failed)?.len();
-    let script =
-        Script::new(script::APPLY).run("lock_host").call("unpack_backup", [size.to_string()]);
+    let script = Script::of(calls::batch::lock_host()).call(calls::restore::unpack_backup(&size));
     let mut shell = remote.start(Privilege::Root, script).await?;
     // Before that, the shell could take the archive for more of its script.
     remote

@@ -12,6 +12,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::urls::{self, WithheldUrls};
+use crate::calls;
 
 /// A config in its stored form, together with what that means.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,7 +86,7 @@ impl RecordedConfig {
     pub(super) fn save_urls(&self, script: Script) -> Script {
         match self.urls.is_empty() {
             true => script,
-            false => script.content(stored::text(&self.urls)).run("save_urls"),
+            false => script.content(stored::text(&self.urls)).call(calls::batch::save_urls()),
         }
     }
 }

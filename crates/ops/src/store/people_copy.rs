@@ -10,12 +10,14 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::Remote,
-    script::{self, Script},
+    script::Script,
     stored::{self, Stored},
 };
 use cluster_playbook::cluster::{Cluster, people::Ledger};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::calls;
 
 /// The content of `people-copy.json`. Only root can read it, since a key's URL can hold a token.
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,7 +56,7 @@ impl PeopleCopy {
 
     pub(crate) async fn save(&self, node: &Remote) -> Result<()> {
         let script =
-            Script::strict(script::APPLY).content(stored::text(self)).run("save_people_copy");
+            Script::strict().content(stored::text(self)).call(calls::restore::save_people_copy());
         node.query("keeping a copy of the list of people", script).await.map(drop)
     }
 }

@@ -17,7 +17,7 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
     stored::{self, Stored},
 };
 use cluster_playbook::cluster::{Cluster, CpusPerGpu, Node, Recorded, Start};
@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{config::RecordedConfig, urls::WithheldUrls};
+use crate::calls;
 
 const REVISIONS_KEPT: usize = 20;
 
@@ -279,7 +280,7 @@ impl Record {
 
     /// Needs no sudo.
     pub(crate) async fn fetch(controller: &Remote) -> Result<Option<Self>> {
-        let script = Script::new("").call("show_state", ["record"]);
+        let script = Script::of(calls::common::show_state("record"));
         let answer =
             controller.query_as(Privilege::LoginUser, "reading the record", script).await?;
         Self::read(&answer).map_err(|finding| finding.on(&controller.label))
@@ -308,7 +309,7 @@ impl Record {
         let lacks_urls = |record: &Self| record.config.lacks_urls();
         let mut record = Self::fetch(controller).await?;
         if record.as_ref().is_some_and(lacks_urls) {
-            let script = Script::new("").run("show_record");
+            let script = Script::of(calls::common::show_record());
             record = Self::read(&controller.query("reading the record", script).await?)?;
         }
         if record.as_ref().is_some_and(lacks_urls) {
@@ -322,7 +323,7 @@ impl Record {
     }
 
     pub(crate) async fn save(&self, controller: &Remote) -> Result<()> {
-        let script = self.add_saving(Script::strict(script::APPLY));
+        let script = self.add_saving(Script::strict());
         controller.query("saving the record", script).await.map(drop)
     }
 

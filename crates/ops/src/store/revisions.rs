@@ -16,13 +16,14 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::Remote,
-    script::{self, Script},
+    script::Script,
     stored::{self, Stored},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::record::Record;
+use crate::calls;
 
 const KEPT: usize = 100;
 
@@ -108,7 +109,7 @@ pub(crate) fn sources(spec: &Spec, materials: &Materials) -> Sources {
 impl Revisions {
     /// Those up to the one that `record` has, which is always the last.
     pub(crate) async fn fetch(controller: &Remote, record: &Record) -> Result<Self> {
-        let script = Script::new("").call("show_state", [Self::NAME]);
+        let script = Script::of(calls::common::show_state(Self::NAME));
         let answer = controller.query("reading the earlier configs", script).await?;
         let mut all: Self = match stored::read(&answer) {
             // They are a convenience, and the next `up` begins them anew.
@@ -142,11 +143,11 @@ impl Revisions {
         let is_stored = |wanted: &String| {
             self.revisions.iter().any(|it| it.sources.values().any(|it| it == wanted))
         };
-        let mut script = Script::strict(script::APPLY);
+        let mut script = Script::strict();
         for path in Materials::paths(spec) {
             let bytes = materials.get(&Location::Path(path));
             if !is_stored(&digest(&bytes)) {
-                script = script.content(&bytes).call("save_source", [digest(&bytes)]);
+                script = script.content(&bytes).call(calls::batch::save_source(digest(&bytes)));
             }
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
@@ -159,7 +160,7 @@ impl Revisions {
         });
         self.revisions.drain(..self.revisions.len().saturating_sub(KEPT));
         let used: BTreeSet<_> = self.revisions.iter().flat_map(|it| it.sources.values()).collect();
-        let script = script.content(stored::text(&self)).call("save_revisions", used);
+        let script = script.content(stored::text(&self)).call(calls::batch::save_revisions(used));
         controller.query("keeping the config", script).await.map(drop)
     }
 }
@@ -167,7 +168,7 @@ impl Revisions {
 /// The stored file with this digest. `None` if it is not there whole.
 pub(crate) async fn fetch_source(controller: &Remote, wanted: &str) -> Result<Option<Vec<u8>>> {
     let answer = controller
-        .query("reading a stored file", Script::new("").call("show_source", [wanted]))
+        .query("reading a stored file", Script::of(calls::common::show_source(wanted)))
         .await?;
     let bytes = BASE64
         .decode(answer.text("source"))

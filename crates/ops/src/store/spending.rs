@@ -9,13 +9,16 @@ use cluster_core::model::{
 };
 use cluster_host::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
     stored,
 };
 
-use crate::spending::{
-    ledger::{Ledger, Line},
-    tariff::Tariff,
+use crate::{
+    calls,
+    spending::{
+        ledger::{Ledger, Line},
+        tariff::Tariff,
+    },
 };
 
 pub(crate) const DIRECTORY: &str = "/var/lib/cluster/spending";
@@ -62,7 +65,7 @@ pub(crate) fn parse_lines(file: &[u8], bytes: u64, month: Month) -> Result<Vec<L
 
 impl Books {
     pub(crate) async fn fetch(controller: &Remote) -> Result<Self> {
-        let script = Script::new(script::SPENDING).run("show_spending");
+        let script = Script::of(calls::spending::show_spending());
         Ok(Self::read(&controller.query("reading the ledger", script).await?))
     }
 
@@ -71,9 +74,8 @@ impl Books {
         controller: &Remote,
         month: Month,
     ) -> Result<(Self, Result<Vec<Line>>)> {
-        let script = Script::new(script::SPENDING)
-            .run("show_spending")
-            .call("show_month", [month.to_string()]);
+        let script =
+            Script::of(calls::spending::show_spending()).call(calls::spending::show_month(&month));
         let answer = controller.query("reading the ledger", script).await?;
         let (books, mut file) = (Self::read(&answer), Vec::new());
         let totals = books.ledger.iter().flatten().find_map(|it| it.months.get(&month));
@@ -110,8 +112,8 @@ pub(crate) async fn save(
         ("assumed", assumed.map(|it| it.micros().to_string())),
     ];
     let files = files.into_iter().filter_map(|(name, text)| Some((name, text?)));
-    let script = files.fold(Script::strict(script::SPENDING), |it, (name, text)| {
-        it.content(text).call("save_spending", [name])
+    let script = files.fold(Script::strict(), |it, (name, text)| {
+        it.content(text).call(calls::spending::save_spending(name))
     });
     controller.query("saving the prices", script).await.map(drop)
 }

@@ -7,10 +7,12 @@ use cluster_core::model::{
 };
 use cluster_host::{
     remote::Remote,
-    script::{self, Script},
+    script::Script,
     stored::{self, Stored},
 };
 use serde::{Deserialize, Serialize};
+
+use crate::calls;
 
 /// The content of `spent.json`.
 #[derive(Serialize, Deserialize)]
@@ -27,7 +29,7 @@ impl Stored for SpentCopy {
 
 /// What the cluster `name` has spent in this month, if the controller has a copy of that.
 pub(crate) async fn fetch(controller: &Remote, name: &ClusterName) -> Result<Option<Money>> {
-    let script = Script::new("").call("show_state", [SpentCopy::NAME]);
+    let script = Script::of(calls::common::show_state(SpentCopy::NAME));
     let answer = controller.query("reading the month's spending", script).await?;
     let copy = stored::read::<SpentCopy>(&answer)?;
     Ok(copy.filter(|it| it.name == *name && it.month == Month::now()).map(|it| it.spent))
@@ -38,6 +40,6 @@ pub(crate) async fn raise(controller: &Remote, name: &ClusterName, spent: Money)
     // One that is damaged is written anew.
     let spent = fetch(controller, name).await.ok().flatten().map_or(spent, |it| it.max(spent));
     let copy = SpentCopy { name: name.clone(), month: Month::now(), spent };
-    let script = stored::save(Script::strict(script::APPLY), &copy);
+    let script = stored::save(Script::strict(), &copy);
     controller.query("noting the month's spending", script).await.map(|_| spent)
 }

@@ -10,14 +10,8 @@ use cluster_host::{
 };
 
 use super::{NodeContext, NodeResources, file, mail, program, settings_file};
-use crate::slurm::mail::PROGRAM;
+use crate::{calls, slurm::mail::PROGRAM};
 
-const FUNCTIONS: &str = concat!(
-    include_str!("../../../host/shell/outbox.sh"),
-    include_str!("../../../host/shell/mail.sh"),
-    include_str!("../../../host/shell/alert-urls.sh"),
-    include_str!("../../../host/shell/alerts.sh"),
-);
 const HEARTBEAT_TIMER: &str = "cluster-heartbeat.timer";
 
 impl NodeContext<'_> {
@@ -37,7 +31,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
         return;
     }
     let spec = &context.cluster.spec;
-    let script = mail::add_settings(spec, Script::new(FUNCTIONS)).call("do_task", [&spec.name]);
+    let script = mail::add_settings(spec, Script::new()).call(calls::alerts::do_task(&spec.name));
     resources.configure.extend([
         Resource::Directory(Directory {
             path: fixed("/var/spool/cluster-mail"),

@@ -7,11 +7,11 @@ use cluster_core::{
 use cluster_host::{
     facts::Facts,
     resource::{Access, OneTimeTask, Resource, ServiceState},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::{NodeContext, NodeResources, directory, mail, program, settings_file};
-use crate::{cluster::Node, slurm};
+use crate::{calls, cluster::Node, slurm};
 
 /// Of `backup.json`. Format 2 adds the URLs, the earlier configs with their files, and the ledger of spending.
 pub const FORMAT: u32 = 2;
@@ -62,17 +62,20 @@ pub(super) fn add_key(context: &NodeContext, resources: &mut NodeResources) {
 pub(super) fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
     let Some(Backups { every, keep, encrypt_to, .. }) = context.takes_backups() else { return };
     let name = &context.cluster.spec.name;
-    let id = context.cluster.id.as_str().chars().take(ID_DIGITS).collect();
-    let arguments =
-        [FORMAT.to_string(), slurm::state_directory(name), name.to_string(), id, keep.to_string()];
-    let keys = encrypt_to.iter().map(|key| key.as_str().to_owned());
-    let mut script = Script::strict(script::SCHEDULED_BACKUP)
-        .call("take_backup", arguments.into_iter().chain(keys));
+    let id: String = context.cluster.id.as_str().chars().take(ID_DIGITS).collect();
+    let mut script = Script::strict().call(calls::scheduled_backup::take_backup(
+        FORMAT,
+        slurm::state_directory(name),
+        name,
+        id,
+        keep,
+        encrypt_to.iter().map(|it| it.as_str()),
+    ));
     if let Some((node, sshd)) =
         context.backup_node().and_then(|node| Some((node, node.sshd.as_ref()?)))
     {
         script =
-            script.call("copy_backup", [node.address.to_string(), sshd.port_number().to_string()]);
+            script.call(calls::scheduled_backup::copy_backup(&node.address, sshd.port_number()));
         let known = join(sshd.host_keys.iter().map(|key| format!("backups {key}\n")), "");
         resources.configure.push(settings_file("/var/lib/cluster/backup-known-hosts", &known, &[]));
     }
@@ -114,8 +117,7 @@ pub(super) fn add_receiver(context: &NodeContext, resources: &mut NodeResources)
     resources.configure.extend([
         program(
             PROGRAM,
-            Script::strict(script::SCHEDULED_BACKUP)
-                .call("receive_backup", [backups.keep.to_string()]),
+            Script::strict().call(calls::scheduled_backup::receive_backup(&backups.keep)),
         ),
         directory(HOME, Access::ROOT_EXECUTABLE),
         directory(&format!("{HOME}/.ssh"), Access::ROOT_EXECUTABLE),

@@ -6,13 +6,10 @@ use cluster_core::{
     model::{hostlist, names::fixed},
     spec::Role,
 };
-use cluster_host::{
-    resource::ServiceState,
-    script::{self, Script},
-};
+use cluster_host::{resource::ServiceState, script::Script};
 
 use super::{NodeContext, NodeResources, boot_task::BootTask, program, settings_file};
-use crate::slurm::Unavailable;
+use crate::{calls, slurm::Unavailable};
 
 const NOTICE: &str = "cluster-spot-notice";
 
@@ -35,16 +32,13 @@ pub(super) fn add_windows(
     if groups.is_empty() {
         return;
     }
-    let forget = || Script::strict(script::WINDOWS).run("forget_windows");
+    let forget = || Script::strict().call(calls::windows::forget_windows());
     let (files, service) = BootTask {
         name: "cluster-windows",
         description: "Tells Slurm when reserved nodes can run",
         order: "After=slurmctld.service\n",
         start: groups.iter().fold(forget(), |script, ((group, start, end), nodes)| {
-            script.call(
-                "keep_window",
-                [group.to_string(), hostlist::fold(nodes), start.to_string(), end.to_string()],
-            )
+            script.call(calls::windows::keep_window(&group, hostlist::fold(nodes), &start, &end))
         }),
         stop: Some(forget()),
     }
@@ -70,10 +64,7 @@ pub(super) fn add_spot_notice(
          [Service]\nExecStart={path}\nRemainAfterExit=yes\nRestart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
     );
     resources.configure.extend([
-        program(
-            &path,
-            Script::new(script::SPOT_NOTICE).call("warn_jobs", [node.name.as_str(), &reason]),
-        ),
+        program(&path, Script::of(calls::spot_notice::warn_jobs(&node.name, &reason))),
         settings_file(&format!("/etc/systemd/system/{NOTICE}.service"), &unit, &[NOTICE]),
     ]);
     resources.service(fixed(NOTICE), ServiceState::Running);

@@ -3,11 +3,11 @@
 use cluster_core::spec::Role;
 use cluster_host::{
     resource::{Resource, ShareRoot},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::{NodeContext, NodeResources, boot_task::BootTask, settings_file};
-use crate::cluster::SharedDirectory;
+use crate::{calls, cluster::SharedDirectory};
 
 pub(super) const LUSTRE_CLIENT: &str = "cluster-lustre";
 
@@ -20,7 +20,7 @@ pub(super) fn add_lustre_client(context: &NodeContext, resources: &mut NodeResou
         name: LUSTRE_CLIENT,
         description: "Installs the Lustre client for the running kernel",
         order: "Wants=network-online.target\nAfter=network-online.target\n",
-        start: Script::strict(script::CLOUD_STORAGE).run("install_lustre_client"),
+        start: Script::strict().call(calls::cloud_storage::install_lustre_client()),
         stop: None,
     }
     .resources();
@@ -49,13 +49,13 @@ pub(super) fn add_scratch(
 ) {
     let scratch = node.cloud_group().and_then(|group| cluster.spec.scratch_of(group));
     let Some((path, model)) = scratch else { return };
-    let script = || Script::strict(script::CLOUD_STORAGE);
+    let script = || Script::strict();
     let (files, service) = BootTask {
         name: "cluster-scratch",
         description: "Mounts the machine's own disks as scratch",
         order: "After=dlami-nvme.service\nBefore=slurmd.service\n",
-        start: script().call("mount_scratch", [path.as_str(), model]),
-        stop: Some(script().run("unmount_scratch")),
+        start: script().call(calls::cloud_storage::mount_scratch(&path, model)),
+        stop: Some(script().call(calls::cloud_storage::unmount_scratch())),
     }
     .resources();
     resources.configure.extend(files);
@@ -81,11 +81,9 @@ pub(super) fn add_growth(
         name: "cluster-grow",
         description: "Grows file systems to the size of their volumes",
         order: "After=local-fs.target\n",
-        start: volumes
-            .iter()
-            .fold(Script::strict(script::CLOUD_STORAGE), |script, (_, path, size)| {
-                script.call("grow_volume", [*path, &size.gib().to_string()])
-            }),
+        start: volumes.iter().fold(Script::strict(), |script, (_, path, size)| {
+            script.call(calls::cloud_storage::grow_volume(*path, size.gib()))
+        }),
         stop: None,
     }
     .resources();

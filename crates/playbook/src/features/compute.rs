@@ -34,7 +34,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     // Running jobs find the config through /run/slurm, so that must outlast a restart.
     let mut service = format!("EnvironmentFile={OPTIONS_FILE}\nRuntimeDirectoryPreserve=restart\n");
     if !node.gpus.is_empty() {
-        let text = Content::Text(include_str!("../../../host/shell/gpu-devices.sh").into());
+        let text = Content::Text(include_str!("../../shell/gpu-devices.sh").into());
         resources.prepare.push(file(MAKE_DEVICES, text, Access::ROOT_EXECUTABLE, &[]));
         service += &format!("ExecStartPre=-{MAKE_DEVICES}\n");
     }

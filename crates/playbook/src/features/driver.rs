@@ -9,11 +9,14 @@ use cluster_core::{
 use cluster_host::{
     facts::Facts,
     resource::{OneTimeTask, Resource},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::{NodeContext, NodeResources, program, settings_file};
-use crate::cluster::{Cluster, Node};
+use crate::{
+    calls,
+    cluster::{Cluster, Node},
+};
 
 /// Regular expressions for the starts of the driver's packages, as unattended-upgrades takes them.
 pub const PACKAGES: &str = ".*nvidia|libcuda|libnvcuvid|libnvoptix|libxnvctrl|cuda-drivers";
@@ -56,7 +59,7 @@ pub(super) fn add(
     );
     resources.configure.extend([
         settings_file("/etc/apt/apt.conf.d/51cluster-hold", &rules, &[]),
-        program(LIST_UPDATES, Script::new(script::HELD_UPDATES).call("held_updates", [held])),
+        program(LIST_UPDATES, Script::of(calls::held_updates::held_updates(held))),
     ]);
     let new = cluster.new_drivers.get(&node.name).filter(|it| !it.is_empty());
     let is_ours = new.is_some() || facts.driver.has_our_sources;

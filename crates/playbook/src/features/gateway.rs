@@ -34,8 +34,7 @@ pub fn resources_of(cluster: &Cluster, link: Link, facts: &Facts) -> NodeResourc
     let more = format!("ListenPort = {}\n{}", link.port, join(peers, ""));
     resources.prepare.extend(link::tunnel(link, address, &more));
 
-    let serve =
-        include_str!("../../../host/shell/gateway-serve.sh").replace("@READY@", SHELL_READY);
+    let serve = include_str!("../../shell/gateway-serve.sh").replace("@READY@", SHELL_READY);
     let copy = Content::Text(stored::text(&copy(cluster)));
     resources.configure.extend([
         file(COPY, copy, Access { owner: "root", mode: 0o600 }, &[]),

@@ -3,10 +3,11 @@
 use cluster_core::{model::names::fixed, spec::Role};
 use cluster_host::{
     resource::{Access, Directory, Resource, ServiceState},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::{NodeContext, NodeResources, program, settings_file};
+use crate::calls;
 
 const PROGRAM: &str = "/usr/local/sbin/cluster-gpu-history";
 const DIRECTORY: &str = "/var/lib/cluster-gpu-history";
@@ -35,7 +36,7 @@ pub(super) fn add(
     let access = Access { owner: "root", mode: if is_private { 0o700 } else { 0o755 } };
     resources.configure.extend([
         Resource::Directory(Directory { path: fixed(DIRECTORY), access, disposable: true }),
-        program(PROGRAM, Script::new(script::GPU_HISTORY).run("record_gpu_history")),
+        program(PROGRAM, Script::of(calls::gpu_history::record_gpu_history())),
         settings_file("/etc/systemd/system/cluster-gpu-history.service", &service, &[]),
         settings_file("/etc/systemd/system/cluster-gpu-history.timer", &timer, &[TIMER]),
     ]);

@@ -6,13 +6,13 @@ use cluster_core::{
     model::names::fixed,
     spec::{Backing, Role},
 };
-use cluster_host::{
-    resource::ServiceState,
-    script::{self, Script},
-};
+use cluster_host::{resource::ServiceState, script::Script};
 
 use super::{NodeContext, NodeResources, driver, program, settings_file};
-use crate::slurm::{CONTROLLER_PORT, SPOOL_DIRECTORY};
+use crate::{
+    calls,
+    slurm::{CONTROLLER_PORT, SPOOL_DIRECTORY},
+};
 
 const PROGRAM: &str = "/usr/local/sbin/cluster-health";
 const TIMER: &str = "cluster-health.timer";
@@ -43,19 +43,20 @@ pub(super) fn add(context @ NodeContext { node, .. }: &NodeContext, resources: &
 fn pass(context @ NodeContext { cluster, node, facts, .. }: &NodeContext) -> Script {
     let (spec, cards) = (&cluster.spec, cards(context));
     let controller = format!("{}:{CONTROLLER_PORT}", cluster.controller.address);
-    let mut script =
-        Script::new(script::HEALTH).call("begin_pass", [node.name.as_str(), &controller]);
-    script = script.run("mend_lost_jobs");
+    let mut script = Script::of(calls::health::begin_pass(&node.name, &controller));
+    script = script.call(calls::lost_jobs::mend_lost_jobs());
     if !cards.is_empty() {
         if spec.health {
-            script = script.call(
-                "check_xids",
+            script = script.call(calls::health_gpus::check_xids(
                 cards.iter().map(|[index, _, address]| format!("{index}:{address}")),
-            );
+            ));
         }
-        script = cards
-            .iter()
-            .fold(script.run("look_at_driver"), |it, card| it.call("look_at_card", card));
+        script = cards.iter().fold(
+            script.call(calls::health_gpus::look_at_driver()),
+            |it, [index, uuid, address]| {
+                it.call(calls::health_gpus::look_at_card(index, uuid, address))
+            },
+        );
     }
     if spec.health {
         let system = ["/", "/tmp", SPOOL_DIRECTORY].map(|path| ["system", path]);
@@ -74,17 +75,17 @@ fn pass(context @ NodeContext { cluster, node, facts, .. }: &NodeContext) -> Scr
             .into_iter()
             .chain(shares)
             .chain(homes)
-            .fold(script, |it, disk| it.call("check_disk", disk));
-        script = script.run("report_health");
+            .fold(script, |it, [kind, path]| it.call(calls::health::check_disk(kind, path)));
+        script = script.call(calls::health::report_health());
     }
     if cards.is_empty() {
         return script;
     }
-    script = script.run("look_at_processes");
+    script = script.call(calls::health_gpus::look_at_processes());
     if driver::held_packages(spec, node, facts).is_some() {
-        script = script.call("look_at_updates", [driver::LIST_UPDATES]);
+        script = script.call(calls::health_gpus::look_at_updates(driver::LIST_UPDATES));
     }
-    script.run("publish_samples")
+    script.call(calls::health_gpus::publish_samples())
 }
 
 /// The index, UUID and address of each card that jobs get. An elastic node's record has only made-up ones.

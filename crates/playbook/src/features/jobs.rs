@@ -59,7 +59,7 @@ fn task_prolog(NodeContext { cluster, node, facts, .. }: &NodeContext) -> String
     let own = facts.addresses.iter().find(|it| it.ip == node.address);
     let is_local = |prefix: &&str| own.is_some_and(|it| !it.interface.starts_with(prefix));
     let site_prolog = cluster.spec.slurm.settings.get("TaskProlog").unwrap_or_default();
-    include_str!("../../../host/shell/task-prolog.sh")
+    include_str!("../../shell/task-prolog.sh")
         .replace("@CUDA_INDEXES@", &quote(&join(slurm::cuda_indexes(cluster, node), ",")))
         .replace("@BRIDGES@", &quote(&join(LOCAL_BRIDGES.into_iter().filter(is_local), ",")))
         .replace("@SITE_PROLOG@", &quote(site_prolog))

@@ -81,7 +81,7 @@ pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
         settings_file(SERVER_CONFIG, &server_config(context), &[SERVER]),
         Resource::Service(Service { unit: fixed(SERVER), state: ServiceState::Running }),
     ]);
-    let reset = Content::Text(include_str!("../../../host/shell/cluster-passwd.sh").into());
+    let reset = Content::Text(include_str!("../../shell/cluster-passwd.sh").into());
     resources.configure.push(file(
         "/usr/local/sbin/cluster-passwd",
         reset,

@@ -65,7 +65,7 @@ pub(super) fn tunnel(link: Link, address: Ipv4Addr, more: &str) -> [Resource; 6]
          Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
     );
     let service = |state| Resource::Service(Service { unit: fixed(UNIT), state });
-    let program = Content::Text(include_str!("../../../host/shell/link.sh").into());
+    let program = Content::Text(include_str!("../../shell/link.sh").into());
     [
         file(PROGRAM, program, Access::ROOT_EXECUTABLE, &[UNIT]),
         settings_file(&format!("{DIRECTORY}/settings"), &settings, &[UNIT]),

@@ -43,7 +43,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let NodeContext { cluster, node, .. } = context;
     let mut lines = Vec::new();
     if context.login_rule() != ComputeLogin::Any {
-        let gate = include_str!("../../../host/shell/login-gate.sh")
+        let gate = include_str!("../../shell/login-gate.sh")
             .replace("@NODE@", &script::quote(node.name.as_str()));
         resources.configure.push(file(GATE, Content::Text(gate), Access::ROOT_EXECUTABLE, &[]));
         lines.push(format!("account requisite {}", ask_gate("quiet stdout", "")));

@@ -10,7 +10,10 @@ use cluster_host::{
 };
 
 use super::{NodeContext, NodeResources, SYSTEM_AUTHORITIES, file, settings_file};
-use crate::slurm::mail::{PROGRAM, SUBMIT_SCRIPT, submit_script};
+use crate::{
+    calls,
+    slurm::mail::{PROGRAM, SUBMIT_SCRIPT, submit_script},
+};
 
 const AUTHORITIES: &str = "/etc/slurm/cluster-mail-ca.pem";
 const PASSWORD: &str = "/etc/slurm/cluster-mail-password";
@@ -63,7 +66,7 @@ pub(super) fn add_settings(spec: &Spec, script: Script) -> Script {
         .iter()
         .filter_map(|(name, it)| Some(format!("{name}={}", it.email.as_ref()?)));
     let admins = spec.admin_addresses(mail);
-    script.call("use_address", addresses).call("use_mail", [&mail.from].into_iter().chain(admins))
+    script.call(calls::mail::use_address(addresses)).call(calls::mail::use_mail(&mail.from, admins))
 }
 
 fn client_files(context: &NodeContext, mail: &Mail) -> Vec<Resource> {

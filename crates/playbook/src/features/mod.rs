@@ -189,7 +189,7 @@ fn settings_file(path: &str, text: &str, restarts: &[&str]) -> Resource {
 
 /// A program of root's that makes the calls of `script`.
 fn program(path: &str, script: Script) -> Resource {
-    let bytes = [b"#!/bin/sh\n", HEADER.as_bytes(), &script.into_bytes()].concat();
+    let bytes = [b"#!/bin/sh\n", HEADER.as_bytes(), &script.to_bytes()].concat();
     file(path, Content::Bytes(bytes.into()), Access::ROOT_EXECUTABLE, &[])
 }
 

@@ -8,11 +8,14 @@ use cluster_core::{
 };
 use cluster_host::{
     resource::{Access, Content, Directory, Hook, Hooks, Resource, Service, ServiceState},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::{NodeContext, NodeResources, file, settings_file};
-use crate::slurm::{self, CONTROLLER_PORT};
+use crate::{
+    calls,
+    slurm::{self, CONTROLLER_PORT},
+};
 
 /// On the root disk, so that a new machine runs its hooks anew. shell/hooks.sh has it too.
 const HOOKS: &str = "/var/lib/cluster-hooks";
@@ -105,9 +108,14 @@ pub(super) fn add_configured(context: &NodeContext, resources: &mut NodeResource
     let mut at_boot =
         start.hooks.iter().chain(&configured.hooks).filter(|hook| hook.every_boot).peekable();
     if at_boot.peek().is_some() {
-        let script = Script::strict(script::HOOKS).call("use_hook_environment", &start.environment);
-        let script =
-            at_boot.fold(script, |script, hook| script.call("run_hook_at_boot", hook.arguments()));
+        let script = Script::strict().call(calls::hooks::use_hook_environment(&start.environment));
+        let script = at_boot.fold(script, |script, hook| {
+            script.call(calls::hooks::run_hook_at_boot(
+                &hook.id,
+                hook.timeout.as_secs(),
+                &hook.args,
+            ))
+        });
         let path = format!("{HOOKS}/at-boot");
         // What a hook leaves running, such as a FUSE mount, must outlive the unit.
         let unit = format!(
@@ -119,7 +127,7 @@ pub(super) fn add_configured(context: &NodeContext, resources: &mut NodeResource
         );
         let access = Access { owner: "root", mode: 0o600 };
         resources.configure.extend([
-            file(&path, Content::Bytes(script.into_bytes().into()), access, &[]),
+            file(&path, Content::Bytes(script.to_bytes().into()), access, &[]),
             settings_file(&format!("/etc/systemd/system/{BOOT_UNIT}.service"), &unit, &[]),
             Resource::Service(Service { unit: fixed(BOOT_UNIT), state: ServiceState::AtBoot }),
         ]);

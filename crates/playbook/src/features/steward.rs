@@ -73,7 +73,7 @@ pub(super) fn add_guard(context: &NodeContext, resources: &mut NodeResources) {
          [Service]\nType=oneshot\nRemainAfterExit=yes\n{close}ExecStart={path} on\n{open}ExecStop={path} off\n\n{AT_BOOT}"
     );
     resources.prepare.extend([
-        program(path, include_str!("../../../host/shell/guard-credentials.sh"), &[GUARD]),
+        program(path, include_str!("../../shell/guard-credentials.sh"), &[GUARD]),
         unit(&format!("{GUARD}.service"), &text, &[GUARD]),
         Resource::Service(Service { unit: fixed(GUARD), state: ServiceState::Running }),
     ]);
@@ -109,7 +109,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     resources.configure.extend([
         Resource::Directory(Directory { path: fixed(DIRECTORY), access, disposable: true }),
         private(MATERIALS, Content::Bytes(context.cluster.materials.stored(spec).into())),
-        program(STARTER, include_str!("../../../host/shell/steward-start.sh"), &[]),
+        program(STARTER, include_str!("../../shell/steward-start.sh"), &[]),
         file("/etc/sudoers.d/cluster-steward", rule, Access { owner: "root", mode: 0o440 }, &[]),
         program(RESUME_PROGRAM, through_sudo("resume"), &[]),
         program(SUSPEND_PROGRAM, through_sudo("suspend"), &[]),
@@ -120,7 +120,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     }
     if slurm::awaits_nodes(spec) {
         let state = slurm::state_directory(&spec.name);
-        let text = include_str!("../../../host/shell/await-nodes.sh").replace("@STATE@", &state);
+        let text = include_str!("../../shell/await-nodes.sh").replace("@STATE@", &state);
         resources.configure.push(program(AWAIT_NODES, text, &[]));
     }
 }
@@ -168,7 +168,7 @@ pub(super) fn add_watchdog(context: &NodeContext, resources: &mut NodeResources)
         elastic_settings.orphan_timeout.0.as_secs()
     );
     resources.configure.extend([
-        program(path, include_str!("../../../host/shell/watchdog.sh"), &[WATCHDOG]),
+        program(path, include_str!("../../shell/watchdog.sh"), &[WATCHDOG]),
         unit(&format!("{WATCHDOG}.service"), &text, &[WATCHDOG]),
     ]);
     resources.service(fixed(WATCHDOG), ServiceState::Running);

@@ -10,7 +10,7 @@ use cluster_core::{
 use cluster_host::{
     facts::Contents,
     resource::{Access, Format, Mount, Resource, Service, ServiceState, ShareRoot},
-    script::{self, Script},
+    script::Script,
 };
 
 use super::{
@@ -18,7 +18,10 @@ use super::{
     cloud_storage::{LUSTRE_CLIENT, exporting_directories},
     directory, program, settings_file,
 };
-use crate::cluster::{Origin, SharedDirectory};
+use crate::{
+    calls,
+    cluster::{Origin, SharedDirectory},
+};
 
 const SERVER: &str = "nfs-server";
 const LATER_MOVE: &str = "cluster-move-homes";
@@ -232,8 +235,12 @@ pub(super) fn add_client(context: &NodeContext, resources: &mut NodeResources) {
 /// The node drains itself and mounts the homes after its jobs, so that `up` need not wait for them.
 fn add_later_move(context: &NodeContext, mount: &Mount, resources: &mut NodeResources) {
     let admin = context.cluster.admin.as_ref().map_or("root", |it| it.user.as_str());
-    let arguments = [context.node.name.as_str(), admin, &mount.source, &mount.options];
-    let script = Script::strict(script::MOVE_HOMES).call("move_homes_when_idle", arguments);
+    let script = Script::strict().call(calls::move_homes::move_homes_when_idle(
+        &context.node.name,
+        admin,
+        &mount.source,
+        &mount.options,
+    ));
     let path = format!("/usr/local/sbin/{LATER_MOVE}");
     let unit = format!(
         "[Unit]\nDescription=Moves /home to the share when the jobs have ended\nAfter=slurmd.service\n\n\

@@ -4,10 +4,10 @@ use cluster_core::{
     model::names::{PackageName, fixed, join},
     spec::Channel,
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 
 use super::{NodeContext, NodeResources, boot_task::BootTask};
-use crate::cluster::Origin;
+use crate::{calls, cluster::Origin};
 
 const PRIVATE: &str = "{ 10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12, 192.168.0.0/16 }";
 /// An admin must be able to log in and to delete files, and the meter to reach AWS, whatever is used up.
@@ -34,13 +34,13 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     if !context.counts_traffic() {
         return;
     }
-    let script = || Script::strict(script::TRAFFIC);
+    let script = || Script::strict();
     let (files, service) = BootTask {
         name: "cluster-traffic",
         description: "Keeps this machine's traffic within the budget",
         order: "Wants=network-online.target\nAfter=network-online.target nftables.service\nBefore=slurmd.service\n",
-        start: script().call("count_traffic", [rules(context)]),
-        stop: Some(script().run("stop_counting")),
+        start: script().call(calls::traffic::count_traffic(rules(context))),
+        stop: Some(script().call(calls::traffic::stop_counting())),
     }
     .resources();
     resources.configure.extend(files);

@@ -10,16 +10,14 @@ use cluster_core::{
     model::{hostlist, money::Money},
     spec::GroupName,
 };
-use cluster_host::{
-    remote::Answer,
-    script::{self, Script},
-};
+use cluster_host::{remote::Answer, script::Script};
 
 use super::{
     BUDGET_REASON, JobRecord, expand_nodes,
     job_records::{Fields, QUEUE_FIELDS, given, queued, rows},
     waits::Obstacles,
 };
+use crate::calls;
 
 /// What is asked of each job, after [`QUEUE_FIELDS`]. `EligibleTime` is its begin time.
 const MORE_FIELDS: &str = "BatchFlag Requeue EligibleTime ReqNodes ExcNodes admin_comment";
@@ -139,17 +137,17 @@ impl BudgetJob {
         match (wait.filter(|_| self.record.state != "pending"), self.is_batch) {
             (None, _) => {}
             (Some(_), true) => {
-                script = script.call("take_job_back", [&id, &self.may_requeue.to_string()]);
+                script = script.call(calls::budget::take_job_back(&id, &self.may_requeue));
             }
             (Some(Wait { cost, .. }), false) => {
                 let text = format!(
                     "this job could cost {cost}, more than the budget has left; try a shorter --time"
                 );
-                return script.call("refuse_job", [&id, &text]);
+                return script.call(calls::budget::refuse_job(&id, &text));
             }
         }
         if self.is_held_by_0_2 {
-            script = script.call("replace_hold", [&id, &begin(OFFSET)]);
+            script = script.call(calls::budget::replace_hold(&id, begin(OFFSET)));
         }
         let kept_off = wait.and_then(|it| it.kept_off.as_ref());
         let excluded = self.excluded.iter().chain(kept_off.into_iter().flatten());
@@ -163,7 +161,7 @@ impl BudgetJob {
         if wait.is_some() || self.noted_cost.is_some() {
             arguments.push(format!("AdminComment={}", wait.map(Wait::note).unwrap_or_default()));
         }
-        script.call("update_job", arguments)
+        script.call(calls::budget::update_job(arguments))
     }
 
     fn read(fields: &Fields, now: u64, obstacles: &Obstacles) -> Option<Self> {
@@ -223,8 +221,8 @@ fn fields() -> String {
 
 /// Asks for all jobs.
 pub fn question() -> Script {
-    let script = Script::new(script::JOB_RECORDS).run("require_controller").run("show_time");
-    script.call("list_queue", [fields()])
+    let script = Script::of(calls::slurm::require_controller()).call(calls::slurm::show_time());
+    script.call(calls::job_records::list_queue(fields(), None::<&str>))
 }
 
 /// Reads the answer to [`question`]: the controller's time, and the jobs. `None` if slurmctld is not running.

@@ -8,13 +8,11 @@ use std::{
 };
 
 use cluster_core::fixtures::cases;
-use cluster_host::{
-    remote::Answer,
-    script::{self, Script},
-};
+use cluster_host::{remote::Answer, script::Script};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::*;
+use crate::calls;
 
 const MARK: &str = "m0123456789abcdefz";
 
@@ -71,7 +69,7 @@ fn forgery() -> impl Strategy<Value = String> {
 fn answer(script: Script) -> Answer {
     let mut command = Command::new("sh");
     let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let input = [format!("SECTION_MARK={MARK}\n{STAND_INS}").into_bytes(), script.into_bytes()];
+    let input = [format!("SECTION_MARK={MARK}\n{STAND_INS}").into_bytes(), script.to_bytes()];
     shell.stdin.take().unwrap().write_all(&input.concat()).unwrap();
     Answer::marked(&String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap(), MARK)
 }
@@ -81,14 +79,14 @@ proptest! {
 
     #[test]
     fn no_text_in_a_job_changes_who_holds_what(jobs in vec((forgery(), forgery(), forgery(), any::<bool>()), 1..6)) {
-        let (mut script, mut listed, mut held) = (Script::new(script::SLURM), Vec::new(), HashMap::new());
+        let (mut script, mut listed, mut held) = (Script::new(), Vec::new(), HashMap::new());
         for (number, (name, comment, reason, runs)) in jobs.iter().enumerate() {
             let (id, user) = (number.to_string(), format!("user{number}"));
-            script = script.call("define_job", [&*id, name, comment, reason, if *runs { &id } else { "" }]);
+            script = script.call(cluster_host::fixtures::any_call("define_job", [&*id, name, comment, reason, if *runs { &id } else { "" }]));
             listed.push((id.clone(), user.clone(), !runs));
             held.extend(runs.then_some((("gpu1".to_owned(), number), Holder { task: id.clone(), job: id, user })));
         }
-        let answer = answer(script.run("show_jobs").run("describe_jobs_on_gpu_nodes"));
+        let answer = answer(script.call(calls::slurm::show_jobs()).call(calls::slurm::describe_jobs_on_gpu_nodes()));
         let found = parse_jobs(&answer).into_iter().map(|job| (job.status.id, job.status.user, job.pending));
         prop_assert_eq!(found.collect::<Vec<_>>(), listed);
         prop_assert_eq!(holders(&parse_details(&answer)), held);

@@ -8,15 +8,17 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
+
+use crate::calls;
 
 /// A backup waits this long for an admin's run, and then takes a while itself.
 const GRACE: Duration = Duration::from_secs(15 * 60);
 
 pub(super) async fn check(controller: &Remote, backups: &Backups) -> Option<Finding> {
     match controller
-        .query("looking at the backups", Script::new(script::DOCTOR).run("check_backups"))
+        .query("looking at the backups", Script::of(calls::doctor::check_backups()))
         .await
     {
         Ok(answer) => judge(&answer, backups).map(|it| it.on(&controller.label)),

@@ -6,7 +6,8 @@ use cluster_core::{
 };
 use cluster_host::{remote::Remote, script::Script};
 
-const FUNCTIONS: &str = include_str!("../../../../host/shell/doctor-outbox.sh");
+use crate::calls;
+
 const WAITS: &str =
     "check `mail` in the config, and the address; each mail is tried again for three days";
 
@@ -60,7 +61,7 @@ pub(super) async fn check(controller: &Remote, spec: &Spec) -> Vec<Finding> {
     if !spec.has_outbox() {
         return Vec::new();
     }
-    let script = Script::new(FUNCTIONS).run("check_outbox");
+    let script = Script::of(calls::doctor_outbox::check_outbox());
     let answer = match controller.query("looking at mail and alerts", script).await {
         Ok(answer) => answer,
         Err(finding) => return vec![finding],

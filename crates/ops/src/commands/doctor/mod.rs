@@ -19,7 +19,7 @@ use cluster_host::{
     engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
     parallel::in_parallel,
     remote::Remote,
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::{
     checks,
@@ -32,6 +32,7 @@ use self::faults::ExaminedNode;
 use super::status;
 use crate::{
     autoscale::unavailable::group_findings,
+    calls,
     converge::outside::try_stored_password,
     session::{
         OrStop, Session, Stopped,
@@ -75,8 +76,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     let live: Vec<_> = live
         .filter_map(|((node, host), machine)| Some((node, host, machine.live.as_ref()?)))
         .collect();
-    let made =
-        controller.query("asking munge", Script::new(script::DOCTOR).run("try_credential")).await;
+    let made = controller.query("asking munge", Script::of(calls::doctor::try_credential())).await;
     let made = session.or_stop(made)?;
     let shared = &*session;
     let (answers, database) = tokio::join!(
@@ -125,7 +125,8 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     }
     // The meter's failure would only repeat that.
     if spec.is_metered() && link_faults.is_empty() {
-        let script = Script::new(script::SLURM).run("show_spending_summary").run("show_time");
+        let script =
+            Script::of(calls::slurm::show_spending_summary()).call(calls::slurm::show_time());
         let answer = controller.query("looking at the spending", script).await;
         findings
             .extend(answer.map_or_else(Some, |it| read_summary(&it, spec.budget, Level::Error).1));
@@ -228,24 +229,23 @@ fn questions(spec: &Spec, node: &Node, live: &Live, credential: &str) -> Script 
     let shares =
         spec.storage.keys().filter(|_| node.has(Role::Controller)).map(|path| path.as_str());
     let places = ["/", "/tmp", "/var/lib/slurm", "/var/lib/cluster", "/var/spool", LOG_DIRECTORY];
-    let mut script = Script::new(script::DOCTOR)
-        .call("check_services", services)
-        .run("renew_health")
-        .run("show_time")
-        .run("check_files")
-        .run("check_parents")
-        .run("check_mounts")
-        .run("check_pitfalls")
-        .call("check_disks", places.into_iter().chain(shares))
-        .call("check_credential", ["controller", credential]);
+    let mut script = Script::of(calls::doctor::check_services(services))
+        .call(calls::doctor::renew_health())
+        .call(calls::slurm::show_time())
+        .call(calls::doctor::check_files())
+        .call(calls::preflight::check_parents())
+        .call(calls::doctor::check_mounts())
+        .call(calls::doctor::check_pitfalls())
+        .call(calls::doctor::check_disks(places.into_iter().chain(shares)))
+        .call(calls::slurm::check_credential("controller", credential));
     if let Some(held) = features::driver::held_packages(spec, node, &live.facts) {
-        script = script.call("show_held_updates", [held]);
+        script = script.call(calls::held_updates::show_held_updates(held));
     }
     if node.has(Role::Compute) {
-        script = script.call("show_lost_jobs", [&node.name]);
+        script = script.call(calls::lost_jobs::show_lost_jobs(&node.name));
     }
     if node.usable_gpus().next().is_some() {
-        script = script.call("show_exposed_driver", [features::driver::PACKAGES]);
+        script = script.call(calls::held_updates::show_exposed_driver(features::driver::PACKAGES));
     }
     paths::listen(script, spec, node, &live.facts)
 }

@@ -10,15 +10,12 @@ use cluster_core::{
     },
     spec::{Role, Spec},
 };
-use cluster_host::{
-    facts::Facts,
-    remote::Answer,
-    script::{self, Script},
-};
+use cluster_host::{facts::Facts, remote::Answer, script::Script};
 use cluster_playbook::{cluster::Node, slurm::CONTROLLER_PORT};
 use indexmap::IndexMap;
 
 use super::faults::ExaminedNode;
+use crate::calls;
 
 /// Each node tries the controller and this many others, so that the work grows with the nodes.
 const NEIGHBOURS: usize = 8;
@@ -51,17 +48,18 @@ pub(super) fn listen(script: Script, spec: &Spec, node: &Node, facts: &Facts) ->
     let Some(own) = facts.addresses.iter().find(|it| it.ip == node.address) else { return script };
     let (address, first) =
         (own.ip.to_string(), srun_ports(spec).split('-').next().unwrap_or_default());
-    let script =
-        script.call("show_mtu", [&own.interface]).call("start_echo", ["srun", &address, first]);
+    let script = script
+        .call(calls::doctor_paths::show_mtu(&own.interface))
+        .call(calls::doctor_paths::start_echo("srun", &address, first));
     match node.has(Role::Compute) {
-        true => script.call("start_echo", ["jobs", &address, JOB_PORT]),
+        true => script.call(calls::doctor_paths::start_echo("jobs", &address, JOB_PORT)),
         false => script,
     }
 }
 
 pub(super) fn close(subject: &ExaminedNode) -> Script {
     let ports = [Port::Srun, Port::Jobs].into_iter().filter_map(|port| number(subject, port));
-    Script::new(script::DOCTOR).call("stop_echoes", ports.map(|it| it.to_string()))
+    Script::of(calls::doctor_paths::stop_echoes(ports.map(|it| it.to_string())))
 }
 
 /// `None` if nothing listens there.
@@ -113,7 +111,7 @@ pub(super) fn script(examined: &[ExaminedNode], paths: &[Path]) -> Script {
         let names = format!("{name} {hostname}");
         [label.to_string(), address.to_string(), number.to_string(), listener.into(), names]
     });
-    Script::new(script::DOCTOR).call("try_paths", arguments)
+    Script::of(calls::doctor_paths::try_paths(arguments))
 }
 
 /// `tried` has, for each subject, its paths and what it answered.

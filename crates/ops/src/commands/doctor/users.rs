@@ -6,12 +6,10 @@ use cluster_core::{
     model::finding::{Code, Finding},
     spec::{Role, Spec, UserDirectory},
 };
-use cluster_host::{
-    remote::Answer,
-    script::{self, Script},
-};
+use cluster_host::{remote::Answer, script::Script};
 
 use super::{faults::ExaminedNode, paths};
+use crate::calls;
 
 /// `known` is what has been found so far. What it would make fail, or hang, is not tried.
 pub(super) fn script(
@@ -30,26 +28,28 @@ pub(super) fn script(
             .filter(is_there)
             .any(|it| it.is_error() && (codes.is_empty() || codes.contains(&it.code)))
     };
-    let mut script = Script::new(script::DOCTOR).run("try_scratch");
+    let mut script = Script::of(calls::doctor_users::try_scratch());
     let is_cut_off = known.iter().any(|it| it.code == Code::LargePacketsLost);
     let has_stray_config = known
         .iter()
         .any(|it| it.code == Code::StrayConfig && it.host.as_deref() == Some(node.name.as_str()));
     if !has_error(&[0, index], &[]) && !is_cut_off && !has_stray_config {
-        script = script.run("try_slurm_commands");
+        script = script.call(calls::doctor_users::try_slurm_commands());
     }
     let devices: Vec<_> =
         node.usable_gpus().map(|gpu| format!("/dev/nvidia{}", gpu.minor)).collect();
     if !devices.is_empty() && !has_error(&[index], &[Code::GpuDriver, Code::GpuMissing]) {
-        script = script.call("try_gpus", devices);
+        script = script.call(calls::doctor_users::try_gpus(devices));
     }
     // An outside directory's people get their homes at their first login.
     let has_homes = matches!(spec.users.directory, UserDirectory::Files | UserDirectory::Ldap);
     if has_homes && !has_error(&[0, index], &[Code::MountBroken, Code::DaemonStopped]) {
         let people = spec.users.accounts.iter().filter(|(_, person)| !person.locked);
-        script = script.call("try_people", people.map(|(name, _)| name));
+        script = script.call(calls::doctor_users::try_people(people.map(|(name, _)| name)));
     }
-    script.call("show_names", names(examined, index).into_iter().map(|(name, _)| name))
+    script.call(calls::doctor_users::show_names(
+        names(examined, index).into_iter().map(|(name, _)| name),
+    ))
 }
 
 /// The names that jobs on the node look up, with what they must find. Gloo, for one, offers its

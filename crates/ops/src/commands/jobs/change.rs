@@ -8,11 +8,14 @@ use cluster_core::{
     },
     spec::Spec,
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 use cluster_playbook::slurm::JobId;
 
 use super::find_in_queue;
-use crate::session::{OrStop, Session, context::Context, report::Report};
+use crate::{
+    calls,
+    session::{OrStop, Session, context::Context, report::Report},
+};
 
 /// What can be done to a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,8 +68,8 @@ async fn order(session: &mut Session<'_>, id: &JobId, change: JobChange) -> OrSt
     let (resource, listed) = (format!("job {id}"), id.for_order());
     let doing = action.activity(&resource);
     session.working(&host.label, &doing);
-    let script = Script::new(script::JOB_RECORDS)
-        .call("change_job", command.iter().chain([&listed.as_str()]));
+    let script =
+        Script::of(calls::job_records::change_job(command.iter().chain([&listed.as_str()])));
     let ordered = host.query(&doing, script).await;
     if ordered.as_ref().is_err_and(|it| it.code == Code::StepFailed) {
         session.withdraw_losses();

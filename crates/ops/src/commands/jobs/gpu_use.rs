@@ -6,11 +6,12 @@ use cluster_core::{
     model::finding::{Code, Finding, Result},
     spec::Spec,
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 use cluster_playbook::slurm::{self, CardHistory, JobId};
 
 use super::{ask, find};
 use crate::{
+    calls,
     commands::status::overview,
     session::{Session, context::Context},
 };
@@ -28,9 +29,8 @@ pub async fn job_gpu_use(
     let (host, cluster, _) = overview(&session, &session.sites.find(spec).await?.hosts).await?;
     let job = find(&host, id).await?.record;
     let Some(since) = job.started else { return Ok(Vec::new()) };
-    let script = Script::new(script::GPU_HISTORY)
-        .run("show_time")
-        .call("show_job_cards", [job.number.to_string()]);
+    let script =
+        Script::of(calls::slurm::show_time()).call(calls::gpu_history::show_job_cards(&job.number));
     let answer = ask(&host, script).await?;
     let Some(lines) = answer.section("cards") else {
         return Err(Finding::error(Code::NoHistory, "this host has no history of GPU use that you may read")
@@ -43,9 +43,9 @@ pub async fn job_gpu_use(
     let nodes: BTreeSet<_> =
         cards.iter().filter_map(|(name, _)| Some(node(name)?.name.to_string())).collect();
     let until = job.ended.or(answer.text("now").parse().ok()).unwrap_or(since);
-    let arguments = [since, until, MOST_SAMPLES].map(|it| it.to_string()).into_iter().chain(nodes);
     let samples =
-        ask(&host, Script::new(script::GPU_HISTORY).call("show_samples", arguments)).await?;
+        ask(&host, Script::of(calls::gpu_history::show_samples(since, until, MOST_SAMPLES, nodes)))
+            .await?;
     let history = |(name, number): &(String, usize)| {
         slurm::card_history(node(name)?, *number, samples.text(&format!("samples {name}")))
     };

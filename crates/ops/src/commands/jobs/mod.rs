@@ -11,14 +11,17 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::slurm::{
     self, JobDescription, JobId, JobRecord,
     job_records::{self, DETAIL_FIELDS, HISTORY_FIELDS, QUEUE_FIELDS},
 };
 
-use crate::session::{Session, context::Context, slurmctld::controller_stopped};
+use crate::{
+    calls,
+    session::{Session, context::Context, slurmctld::controller_stopped},
+};
 
 const HISTORY_DAYS: u8 = 7;
 const MOST_ENDED_JOBS: u16 = 2000;
@@ -27,15 +30,14 @@ const NO_HISTORY: &str = "accounting storage is disabled";
 /// The jobs in the queue. Those that have ended stay there for some minutes.
 pub async fn queued_jobs(context: &Context<'_>, spec: &Spec) -> Result<Vec<JobRecord>> {
     let host = Session::new(context, spec).connect_to_slurm().await?;
-    Ok(job_records::parse_queue(&ask_queue(&host, &[QUEUE_FIELDS]).await?))
+    Ok(job_records::parse_queue(&ask_queue(&host, QUEUE_FIELDS, None).await?))
 }
 
 /// The jobs that ended in the last 7 days: the last 2,000 of them.
 pub async fn ended_jobs(context: &Context<'_>, spec: &Spec) -> Result<Vec<JobRecord>> {
     let host = Session::new(context, spec).connect_to_slurm().await?;
     let limits = [HISTORY_DAYS.to_string(), MOST_ENDED_JOBS.to_string()];
-    let script = Script::new(script::JOB_RECORDS)
-        .call("list_ended", [HISTORY_FIELDS, &limits[0], &limits[1]]);
+    let script = Script::of(calls::job_records::list_ended(HISTORY_FIELDS, &limits[0], &limits[1]));
     let answer = ask(&host, script).await?;
     require_history(answer.stderr()).map_err(|finding| finding.on(&host.label))?;
     Ok(job_records::parse_history(&answer))
@@ -64,9 +66,15 @@ async fn ask(host: &Remote, script: Script) -> Result<Answer> {
     host.query_as(Privilege::LoginUser, "asking Slurm for its jobs", script).await
 }
 
-async fn ask_queue(host: &Remote, arguments: &[&str]) -> Result<Answer> {
-    let script = Script::new(script::JOB_RECORDS).run("require_controller").run("show_time");
-    let answer = ask(host, script.run("show_obstacles").call("list_queue", arguments)).await?;
+async fn ask_queue(host: &Remote, fields: &str, job: Option<&str>) -> Result<Answer> {
+    let script = Script::of(calls::slurm::require_controller()).call(calls::slurm::show_time());
+    let answer = ask(
+        host,
+        script
+            .call(calls::scheduling::show_obstacles())
+            .call(calls::job_records::list_queue(fields, job)),
+    )
+    .await?;
     if answer.section("now").is_some() { Ok(answer) } else { Err(controller_stopped(host)) }
 }
 
@@ -82,7 +90,8 @@ async fn find(host: &Remote, id: &JobId) -> Result<JobDescription> {
 
 async fn find_in_queue(host: &Remote, id: &JobId) -> Result<Option<JobDescription>> {
     let answer =
-        ask_queue(host, &[&format!("{QUEUE_FIELDS} {DETAIL_FIELDS}"), id.for_question()]).await?;
+        ask_queue(host, &format!("{QUEUE_FIELDS} {DETAIL_FIELDS}"), Some(id.for_question()))
+            .await?;
     let jobs = job_records::parse_descriptions(&answer).into_iter();
     Ok(jobs.filter(|it| it.record.likeness(id).is_some()).max_by_key(|it| it.record.likeness(id)))
 }
@@ -91,8 +100,7 @@ async fn find_in_history(host: &Remote, id: &JobId) -> Result<Option<JobDescript
     let ask = async |fields: &str| {
         ask(
             host,
-            Script::new(script::JOB_RECORDS)
-                .call("list_history", [fields, "--jobs", id.for_question()]),
+            Script::of(calls::job_records::list_history(fields, ["--jobs", id.for_question()])),
         )
         .await
     };

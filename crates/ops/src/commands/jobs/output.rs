@@ -5,15 +5,15 @@ use cluster_core::{
     model::finding::{Code, Finding, Result},
     spec::{Host, Spec},
 };
-use cluster_host::{
-    remote::Remote,
-    script::{self, Script},
-};
+use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::slurm::{JobDescription, JobId};
 use serde::Serialize;
 
 use super::find;
-use crate::session::{Session, context::Context, installed::Installed};
+use crate::{
+    calls,
+    session::{Session, context::Context, installed::Installed},
+};
 
 const MOST_BYTES: u64 = 64 << 10;
 
@@ -85,8 +85,7 @@ fn refusal(message: impl Into<String>) -> Finding {
 
 async fn read(host: &Remote, job: &JobDescription, path: &str) -> Result<JobOutput> {
     let user = &job.record.user;
-    let script =
-        Script::new(script::JOB_RECORDS).call("show_output", [user, path, &MOST_BYTES.to_string()]);
+    let script = Script::of(calls::job_records::show_output(user, path, &MOST_BYTES));
     let answer = host.query("reading a job's output", script).await?;
     let bytes = BASE64.decode(answer.text("output")).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);

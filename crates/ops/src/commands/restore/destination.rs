@@ -8,6 +8,7 @@ use cluster_host::{facts, remote::Remote, script::Script, stored};
 use cluster_playbook::cluster::Node;
 
 use crate::{
+    calls,
     session::hosts::Live,
     store::{record::Record, revisions::Revisions},
 };
@@ -48,9 +49,8 @@ impl Destination {
         let mut is_own_controller = live.record.as_ref().is_some_and(|it| it.id == saved.id);
         let mut has_damaged_record = false;
         if live.record.is_none() && live.manifest_of(&saved.id).is_some() {
-            let script = Script::new("")
-                .call("show_state", ["record.previous"])
-                .call("show_state", ["revisions"]);
+            let script = Script::of(calls::common::show_state("record.previous"))
+                .call(calls::common::show_state("revisions"));
             let left = live.remote.query("reading the earlier configs", script).await?;
             // A node has the same manifest, and none of these.
             has_damaged_record = answer.section("record").or(left.section("revisions")).is_some();

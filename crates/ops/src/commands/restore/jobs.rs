@@ -13,13 +13,13 @@ use cluster_core::{
 use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::slurm;
 
-use super::survey::{Hold, SURVEY, Survey};
+use super::survey::{Hold, Survey};
 use crate::{
+    calls,
     session::{OrStop, Session, disruption::count_jobs},
     store::{archive::Contents, record::Record},
 };
 
-const AFTER_RESTORE: &str = include_str!("../../../../host/shell/after-restore.sh");
 /// How many ids a message names.
 const NAMED: usize = 20;
 
@@ -83,7 +83,7 @@ fn some_of(names: &[impl std::fmt::Display]) -> String {
 /// The program that slurmctld's unit runs first.
 pub(super) fn program(record: &Record) -> Vec<u8> {
     let state = slurm::state_directory(&record.name);
-    Script::strict(AFTER_RESTORE).call("settle_queue", [state]).into_bytes()
+    Script::strict().call(calls::after_restore::settle_queue(state)).to_bytes()
 }
 
 /// What shows that a job of the backup has not run twice, one fact to a line, for that program.
@@ -153,7 +153,7 @@ pub(super) async fn report(
     record: &Record,
 ) -> OrStop {
     let script =
-        Script::new(SURVEY).call("show_restored_jobs", [slurm::state_directory(&record.name)]);
+        Script::of(calls::restore_survey::show_restored_jobs(slurm::state_directory(&record.name)));
     let answer = session.or_stop(controller.query("listing the held jobs", script).await)?;
     let mut by_owner = BTreeMap::<_, BTreeSet<_>>::new();
     for line in answer.text("restored-jobs").lines() {
@@ -161,7 +161,7 @@ pub(super) async fn report(
             by_owner.entry((owner, what)).or_default().insert(fold_tasks(jobs));
         }
     }
-    let mut mails = Script::new(SURVEY);
+    let mut mails = Script::new();
     for ((owner, what), jobs) in &by_owner {
         let jobs = some_of(&Vec::from_iter(jobs));
         let (message, remedy) = match *what {
@@ -179,7 +179,8 @@ pub(super) async fn report(
             ),
         };
         let subject = format!("Slurm: after a restore, {message}");
-        mails = mails.call("mail_owner", [slurm::mail::PROGRAM, owner, &subject]);
+        mails =
+            mails.call(calls::restore_survey::mail_owner(slurm::mail::PROGRAM, owner, &subject));
         session.found([Finding::warning(Code::JobsHeld, message).remedy(remedy)]);
     }
     if !by_owner.is_empty() && (record.spec().mail.is_some() || session.spec.mail.is_some()) {
@@ -207,7 +208,9 @@ mod tests {
         fs_err::write(&first, &texts[0]).unwrap();
         fs_err::write(&second, &texts[1]).unwrap();
         let files = [first, second].map(|it| it.display().to_string());
-        let text = Script::strict(AFTER_RESTORE).call(function, files).into_bytes();
+        let text = Script::strict()
+            .call(cluster_host::fixtures::any_call_in(&calls::after_restore::FILE, function, files))
+            .to_bytes();
         fs_err::write(&script, text).unwrap();
         let output = std::process::Command::new("sh").arg(script).output().unwrap();
         assert!(output.status.success(), "{output:?}");

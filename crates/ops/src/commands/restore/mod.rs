@@ -15,10 +15,11 @@ use cluster_core::{
     model::finding::{Code, Finding, Level},
     spec::{Host, Source, Spec},
 };
-use cluster_host::script::{self, Script};
+use cluster_host::script::Script;
 
 use self::{destination::Destination, newer::Choice, source::Opened, survey::Survey};
 use crate::{
+    calls,
     converge::proposal::propose,
     session::{OrStop, Session, context::Context, hosts::controller_of, report::Report},
     store::{archive::Contents, backup},
@@ -83,7 +84,7 @@ async fn open_and_place(
     let destination = session.or_stop(destination)?;
     session.routes.learn(destination.record().unwrap_or(saved), &host.login, &hosts);
     let placed = Box::pin(check_and_place(session, &hosts, &destination, opened)).await;
-    let _ = remote.query("tidying up", Script::new(script::APPLY).run("discard_backup")).await;
+    let _ = remote.query("tidying up", Script::of(calls::restore::discard_backup())).await;
     let (choice, aside) = placed?;
     Ok((destination, choice, aside))
 }

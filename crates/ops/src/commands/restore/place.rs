@@ -12,7 +12,7 @@ use cluster_core::{
 use cluster_host::{
     engine::Manifest,
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
     stored,
 };
 use cluster_playbook::{
@@ -27,6 +27,7 @@ use super::{
     survey::Survey,
 };
 use crate::{
+    calls,
     session::{OrStop, Session, hosts::Live, slurmctld::Snapshot},
     store::{archive::Contents, backup::SILENCE, record::Record, spending},
 };
@@ -38,7 +39,7 @@ const HIGHEST_FIRST_ID: u32 = 60_000_000;
 const AS_BEFORE: &str = "nothing was changed, and the cluster runs as before";
 
 fn locked() -> Script {
-    Script::new(script::APPLY).run("lock_host")
+    Script::of(calls::batch::lock_host())
 }
 
 /// The value of `result`. A failure has left the cluster as it was.
@@ -79,30 +80,37 @@ pub(super) async fn place(
         parts.push(["spending", spending::DIRECTORY, "0"]);
     }
     session.working(&remote.label, "restoring");
-    let mut staging = parts.iter().fold(locked(), |it, part| it.call("stage_data", part));
+    let mut staging = parts.iter().fold(locked(), |it, [name, path, owner]| {
+        it.call(calls::restore::stage_data(name, path, owner))
+    });
     if restores_spending {
-        staging = staging.run("mark_spending_restored");
+        staging = staging.call(calls::spending::mark_spending_restored());
     }
     if !choice.keeps_queue {
-        staging = staging.content(jobs::program(&record)).call("save_program", [AFTER_RESTORE]);
+        staging = staging
+            .content(jobs::program(&record))
+            .call(calls::restore::save_program(AFTER_RESTORE));
         staging = save_evidence(staging, &format!("{state}.part"), backup, choice, survey);
     }
-    let staging = staging.call("show_last_job_id", [&state]).run("show_next_job_id");
+    let staging = staging
+        .call(calls::restore::show_last_job_id(&state))
+        .call(calls::restore::show_next_job_id());
     let staged =
         remote.query_within(SILENCE, Privilege::Root, "copying the backup's data", staging).await;
     let staged = unless_failed(session, staged.map_err(|it| it.remedy(AS_BEFORE)))?;
 
-    let mut script = locked().call("begin_restore", daemons);
+    let mut script = locked().call(calls::restore::begin_restore(daemons));
     if !choice.keeps_queue {
         if choice.keeps_node_state {
-            script = script.call("keep_node_state", [&state]);
+            script = script.call(calls::restore::keep_node_state(&state));
         }
         // So that job ids go on after the last one in the database.
         record.accounting = None;
         let next_id = next_job_id(&staged).filter(|_| destination.is_own_controller);
         record.first_job_id = first_job_id(backup.last_job_id, next_id).or(record.first_job_id);
     }
-    script = parts.iter().fold(script, |it, [_, path, _]| it.call("place_data", [path]));
+    script =
+        parts.iter().fold(script, |it, [_, path, _]| it.call(calls::restore::place_data(path)));
     if let Some(key) = &choice.munge_key {
         drop_old_controller(&mut record, live);
         script = take_identity(script, live, &record, key);
@@ -110,7 +118,7 @@ pub(super) async fn place(
     if choice.ledger != live.ledger.clone().unwrap_or_default() {
         script = stored::save(script, &choice.ledger);
     }
-    let script = record.add_saving(script).run("commit_restore");
+    let script = record.add_saving(script).call(calls::restore::commit_restore());
     let answer = remote.query_within(SILENCE, Privilege::Root, "restoring", script).await;
     let answer = session.or_stop(answer)?;
     let change = Change::new(&remote.label, Action::Restore, format!("backup of {}", backup.made));
@@ -128,7 +136,9 @@ fn save_evidence(
     choice: &Choice,
     survey: &Survey,
 ) -> Script {
-    script.content(jobs::evidence(survey, backup, &choice.record)).call("save_evidence", [state])
+    script
+        .content(jobs::evidence(survey, backup, &choice.record))
+        .call(calls::restore::save_evidence(state))
 }
 
 /// Replaces what [`place`] has noted of the jobs.
@@ -161,8 +171,10 @@ pub(super) async fn take_back(
     let doing = "putting the old data back";
     session.working(&remote.label, doing);
     // The daemons come first, since a full disk may keep the record from being saved.
-    let script = locked().call("take_restore_back", aside).run("resume_stateful_services");
-    let now = remote.query(doing, Script::new("").call("show_state", ["manifest"])).await;
+    let script = locked()
+        .call(calls::restore::take_restore_back(aside))
+        .call(calls::services::resume_stateful_services());
+    let now = remote.query(doing, Script::of(calls::common::show_state("manifest"))).await;
     let now: Option<Manifest> = session.or_stop(now.and_then(|it| stored::read(&it)))?;
     let mut script = record.add_saving(script);
     if let Some(mut now) = now.filter(|it| it.cluster_id != manifest.cluster_id) {
@@ -200,10 +212,10 @@ fn take_identity(script: Script, live: &Live, record: &Record, munge_key: &Munge
     keys.iter().for_each(|(_, key, _)| manifest.add_file(key.path()));
     let mut script = stored::save(script, &manifest);
     if let MungeKey::OfNodes(key) = munge_key {
-        script = script.secret_content(key).call("replace_staged", ["munge.key"]);
+        script = script.secret_content(key).call(calls::restore::replace_staged("munge.key"));
     }
     keys.iter().fold(script, |it, (name, key, unit)| {
-        it.call("place_key", [*name, key.path().as_str(), unit])
+        it.call(calls::restore::place_key(*name, key.path().as_str(), unit))
     })
 }
 

@@ -23,14 +23,13 @@ use cluster_playbook::{cluster::Node, slurm::CONTROLLER_PORT};
 
 use super::Destination;
 use crate::{
+    calls,
     session::{Session, installed::host_of},
     store::{
         archive::{Contents, MIN_KEY_BYTES},
         people_copy::PeopleCopy,
     },
 };
-
-pub(super) const SURVEY: &str = include_str!("../../../../host/shell/restore-survey.sh");
 
 /// What the hosts know at one moment.
 #[derive(Default)]
@@ -154,11 +153,10 @@ impl Survey {
         let own_addresses = Vec::from_iter(own_addresses.filter(|_| destination.is_controller()));
         let arguments = [record.spec().homes().to_string(), backup.queue_at.to_string()];
         let script = || {
-            Script::new(SURVEY)
-                .call("show_state", ["manifest"])
-                .call("show_state", ["people-copy"])
-                .call("survey_node", &arguments)
-                .call("ping_controller", &own_addresses)
+            Script::of(calls::common::show_state("manifest"))
+                .call(calls::common::show_state("people-copy"))
+                .call(calls::restore_survey::survey_node(&arguments[0], &arguments[1]))
+                .call(calls::restore_survey::ping_controller(&own_addresses))
         };
         let recorded = record.nodes.iter().filter(|node| !node.has(Role::Controller));
         let mut hosts: Vec<_> = recorded.filter_map(|node| host_of(node, listed)).collect();
@@ -171,7 +169,7 @@ impl Survey {
         let of_nodes = in_parallel(&hosts, async |host| {
             session.connect(host).await?.query(doing, script()).await
         });
-        let own = remote.query(doing, script().run("survey_controller"));
+        let own = remote.query(doing, script().call(calls::restore_survey::survey_controller()));
         let old = old_controller(session, destination, backup);
         let (own, of_nodes, old) = tokio::join!(biased; own, of_nodes, Box::pin(old));
         let own = own?;
@@ -234,8 +232,11 @@ async fn old_controller(
             session.disconnect(&host).await;
             return None;
         };
-        let script = Script::new(SURVEY).call("show_state", ["manifest"]);
-        let answer = remote.query("looking for slurmctld", script.run("show_controller_role"));
+        let script = Script::of(calls::common::show_state("manifest"));
+        let answer = remote.query(
+            "looking for slurmctld",
+            script.call(calls::restore_survey::show_controller_role()),
+        );
         let answer = answer.await.ok()?;
         let manifest = stored::read::<Manifest>(&answer).ok()??;
         let is_it = manifest.cluster_id == backup.record.id && answer.text("boot") != facts.boot_id;
@@ -248,7 +249,9 @@ async fn old_controller(
 }
 
 async fn is_listening(from: &Remote, controller: &Node) -> bool {
-    let place = [controller.address.to_string(), CONTROLLER_PORT.to_string()];
-    let answer = from.query("looking for slurmctld", Script::new(SURVEY).call("try_port", place));
+    let answer = from.query(
+        "looking for slurmctld",
+        Script::of(calls::restore_survey::try_port(&controller.address, &CONTROLLER_PORT)),
+    );
     answer.await.is_ok_and(|it| it.section("open").is_some())
 }

@@ -6,6 +6,8 @@ mod service;
 
 use std::time::Duration;
 
+use crate::calls;
+
 pub use self::{request::ShellRequest, service::JobService};
 use cluster_core::{
     model::{
@@ -29,11 +31,7 @@ use crate::{
     session::{Session, context::Context, report::Report},
 };
 
-const BATCH_SCRIPT: &str = include_str!("../../../../host/shell/shell-job.sh");
-const LOGIN_FUNCTIONS: &str = concat!(
-    include_str!("../../../../host/shell/shell-login.sh"),
-    include_str!("../../../../host/shell/shell-result.sh"),
-);
+const BATCH_SCRIPT: &str = include_str!("../../../shell/shell-job.sh");
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(200);
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -74,7 +72,7 @@ pub enum ShellState {
 }
 
 fn script() -> Script {
-    Script::in_users_environment(LOGIN_FUNCTIONS)
+    Script::in_users_environment()
 }
 
 /// The id and the request of each, the newest first.
@@ -139,8 +137,14 @@ impl<'a> ShellJob<'a> {
         let step_name = format!("cluster-{}", hex::encode(secret::random::<8>()?));
         let (login, session) = (login(context, spec, None).await?, Session::new(context, spec));
         let mut job = Self { login, id: 0, is_new: false, others: Vec::new(), session, step_name };
-        let answer =
-            job.ask("asking Slurm", script().run("show_own_jobs").run("show_partitions")).await?;
+        let answer = job
+            .ask(
+                "asking Slurm",
+                script()
+                    .call(calls::shell_login::show_own_jobs())
+                    .call(calls::shell_login::show_own_partitions()),
+            )
+            .await?;
         let (own, options) = (own_jobs(&answer), request.options(answer.text("partitions")));
         match own
             .iter()
@@ -155,7 +159,7 @@ impl<'a> ShellJob<'a> {
 
     async fn submit(&self, options: Vec<String>) -> Result<u32> {
         let script =
-            script().call("submit_job", [BATCH_SCRIPT.to_owned()].into_iter().chain(options));
+            script().call(calls::shell_login::submit_job(BATCH_SCRIPT.to_owned(), options));
         let answer = self.ask("submitting the job", script).await?;
         let output = answer.text("submitted");
         output
@@ -185,9 +189,10 @@ impl<'a> ShellJob<'a> {
     pub async fn state_within(&self, seconds: u8) -> Result<ShellState> {
         let (id, mut script) = (self.id.to_string(), script());
         if seconds > 0 {
-            script = script.call("await_end", [&id, &seconds.to_string()]);
+            script = script.call(calls::shell_login::await_end(&id, &seconds));
         }
-        let answer = self.ask("asking Slurm", script.call("show_job", [id])).await?;
+        let answer =
+            self.ask("asking Slurm", script.call(calls::shell_login::show_job(id))).await?;
         let fields: Vec<_> = answer.text("job").splitn(6, '|').collect();
         Ok(match fields[..] {
             [_, "RUNNING", node, left, ..] => {
@@ -231,13 +236,15 @@ impl<'a> ShellJob<'a> {
         let script = if words.is_empty() {
             // Only on a login node has the user's own shell set the variables.
             let kind = if self.login.route() == Route::Local { "nested" } else { "login" };
-            script().call("in_job", self.step("--pty", ["use_terminal", "", kind, name]))
+            script().call(calls::shell_login::in_job(
+                self.step("--pty", ["use_terminal", "", kind, name]),
+            ))
         } else {
             let task = ["use_screen", &format!("screen-{name}"), &line(words)];
             script()
-                .call("set", ["-e"])
-                .call("keep_screen", [&self.id.to_string(), name])
-                .call("in_job", self.step("--pty", task))
+                .strictly()
+                .call(calls::shell_result::keep_screen(&self.id, name))
+                .call(calls::shell_login::in_job(self.step("--pty", task)))
         };
         script.into_command_line()
     }
@@ -247,16 +254,18 @@ impl<'a> ShellJob<'a> {
         let line = if words.is_empty() { "exec \"${SHELL:-sh}\"".into() } else { line(words) };
         let mut script = script();
         if self.login.route() != Route::Local {
-            script = script.call("keep_streams", [&self.step_name]);
+            script = script.call(calls::shell_result::keep_streams(&self.step_name));
         }
-        let script = script.call("in_job_for_good", self.step("", ["run_line", &line]));
+        let script =
+            script.call(calls::shell_result::in_job_for_good(self.step("", ["run_line", &line])));
         (script.into_command_line(), format!("{}\n", self.step_name))
     }
 
     /// Shows `text` on each of the job's screens.
     pub async fn tell_screens(&self, text: &str) -> Result<()> {
-        let script =
-            script().call("set", ["-e"]).call("in_job", self.step("", ["tell_screens", text]));
+        let script = script()
+            .strictly()
+            .call(calls::shell_login::in_job(self.step("", ["tell_screens", text])));
         self.ask("writing to the job's screens", script).await.map(drop)
     }
 
@@ -264,7 +273,7 @@ impl<'a> ShellJob<'a> {
     pub async fn end_command(&self) -> Result<()> {
         self.ask(
             "ending the command",
-            script().call("end_step", [&self.id.to_string(), &self.step_name]),
+            script().call(calls::shell_login::end_step(&self.id, &self.step_name)),
         )
         .await
         .map(drop)
@@ -272,7 +281,12 @@ impl<'a> ShellJob<'a> {
 
     /// Ends the job.
     pub async fn end(&self) -> Result<()> {
-        self.ask("ending the job", script().call("end_jobs", [self.id.to_string()])).await.map(drop)
+        self.ask(
+            "ending the job",
+            script().call(calls::shell_login::end_jobs([self.id.to_string()])),
+        )
+        .await
+        .map(drop)
     }
 }
 
@@ -282,8 +296,12 @@ pub async fn end_shell_jobs(context: &Context<'_>, spec: &Spec) -> Report {
         let login = session.or_stop(login(context, spec, None).await)?;
         let host = session.or_stop(session.connect_as(&login, login.host.to_string()).await)?;
         let answer = session.or_stop(
-            host.query_as(Privilege::LoginUser, "asking Slurm", script().run("show_own_jobs"))
-                .await,
+            host.query_as(
+                Privilege::LoginUser,
+                "asking Slurm",
+                script().call(calls::shell_login::show_own_jobs()),
+            )
+            .await,
         )?;
         let ids: Vec<_> = own_jobs(&answer).iter().map(|(id, _)| id.to_string()).collect();
         if ids.is_empty() {
@@ -295,8 +313,12 @@ pub async fn end_shell_jobs(context: &Context<'_>, spec: &Spec) -> Report {
             )
             .await?;
         session.or_stop(
-            host.query_as(Privilege::LoginUser, "ending the jobs", script().call("end_jobs", &ids))
-                .await,
+            host.query_as(
+                Privilege::LoginUser,
+                "ending the jobs",
+                script().call(calls::shell_login::end_jobs(&ids)),
+            )
+            .await,
         )?;
         session.report.changes.extend(
             ids.iter().map(|id| Change::new(&host.label, Action::Stop, format!("job {id}"))),

@@ -5,6 +5,7 @@ use cluster_core::model::finding::{Code, Finding, Result};
 use cluster_host::remote::Answer;
 
 use super::{ShellJob, script};
+use crate::calls;
 
 /// What a command has printed since it was last asked.
 pub struct CommandNews {
@@ -36,7 +37,7 @@ impl ShellJob<'_> {
     pub async fn command_news(&self, positions: &mut [u64; 2]) -> Result<CommandNews> {
         let before = *positions;
         let arguments = [self.step_name.clone(), before[0].to_string(), before[1].to_string()];
-        let script = script().call("show_result", arguments);
+        let script = script().call(calls::shell_result::show_result(arguments));
         let answer = self.ask("asking for the command's output", script).await?;
         let status = match answer.section("state") {
             Some("running") => None,
@@ -58,6 +59,8 @@ impl ShellJob<'_> {
 
     /// Removes what the login node has kept of this run's command.
     pub async fn forget_command(&self) -> Result<()> {
-        self.ask("tidying up", script().call("forget_result", [&self.step_name])).await.map(drop)
+        self.ask("tidying up", script().call(calls::shell_result::forget_result(&self.step_name)))
+            .await
+            .map(drop)
     }
 }

@@ -12,6 +12,7 @@ use cluster_core::{
 };
 
 use super::{ShellJob, script};
+use crate::calls;
 
 /// Jupyter's first start from a share can take minutes.
 const START_DEADLINE: Duration = Duration::from_secs(240);
@@ -39,7 +40,7 @@ impl ShellJob<'_> {
     pub async fn open(&self, service: JobService, environment: Option<&str>) -> Result<JobAccess> {
         let task = ["open_service", service.name(), environment.unwrap_or_default()];
         let (script, doing) = (
-            script().call("open_service", self.step("", task)),
+            script().call(calls::shell_login::open_service(self.step("", task))),
             format!("starting {}", service.name()),
         );
         let answer = self
@@ -80,7 +81,8 @@ impl ShellJob<'_> {
     pub async fn close(&self, service: JobService) -> Result<()> {
         self.ask(
             "stopping it",
-            script().call("in_job", self.step("", ["stop_service", service.name()])),
+            script()
+                .call(calls::shell_login::in_job(self.step("", ["stop_service", service.name()]))),
         )
         .await
         .map(drop)
@@ -89,12 +91,14 @@ impl ShellJob<'_> {
     /// A command line for [`Self::login`] that ends when `service` does.
     pub fn awaiting_command(&self, service: JobService) -> String {
         script()
-            .call("in_job", self.step("", ["await_service", service.name()]))
+            .call(calls::shell_login::in_job(self.step("", ["await_service", service.name()])))
             .into_command_line()
     }
 
     /// A command line for [`Self::login`] that speaks SSH on its standard input and output.
     pub fn sshd_command(&self) -> String {
-        script().call("in_job", self.step("--unbuffered", ["run_sshd"])).into_command_line()
+        script()
+            .call(calls::shell_login::in_job(self.step("--unbuffered", ["run_sshd"])))
+            .into_command_line()
     }
 }

@@ -15,7 +15,7 @@ use cluster_core::{
 };
 use cluster_host::{
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
     stored::{self, Stored},
 };
 use cluster_playbook::{
@@ -27,6 +27,7 @@ use indexmap::IndexMap;
 use self::{cards::CardSources, room::Room};
 use crate::{
     autoscale::unavailable::group_findings,
+    calls,
     session::{
         Session,
         context::Context,
@@ -84,13 +85,18 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     }
     let (controller, record, recorded) = overview(session, hosts).await?;
     let shares = recorded.as_ref().map(|it| it.storage.clone()).unwrap_or_default();
-    let mut script = Script::new(script::STATUS).call("show_shares", shares.keys());
+    let mut script = Script::of(calls::slurm::show_shares(shares.keys()));
     if recorded.as_ref().is_some_and(Spec::is_metered) {
-        script = script.run("show_spending_summary");
+        script = script.call(calls::slurm::show_spending_summary());
     }
-    script = script.run("show_time").run("require_controller").run("show_obstacles");
+    script = script
+        .call(calls::slurm::show_time())
+        .call(calls::slurm::require_controller())
+        .call(calls::scheduling::show_obstacles());
     if record.nodes.iter().any(|node| !node.gpus.is_empty()) {
-        script = script.run("show_partitions").run("describe_jobs_on_gpu_nodes");
+        script = script
+            .call(calls::scheduling::show_partitions())
+            .call(calls::slurm::describe_jobs_on_gpu_nodes());
     }
     let usage = controller.query_as(Privilege::LoginUser, "measuring what is in use", script);
     let (snapshot, usage) =
@@ -181,7 +187,7 @@ pub(super) async fn overview(
         Err(finding) => return Err(finding),
     };
     let host = session.connect(controller_of(hosts)?).await?;
-    let script = Script::new("").call("show_state", [Overview::NAME]);
+    let script = Script::of(calls::common::show_state(Overview::NAME));
     let answer = host.query_as(Privilege::LoginUser, "reading the overview", script).await?;
     Ok((host, stored::read(&answer)?.ok_or(no_record)?, None))
 }

@@ -13,7 +13,7 @@ use cluster_host::{
     engine,
     facts::kernels::Kernels,
     remote::{Answer, Remote},
-    script::{self, Script},
+    script::Script,
 };
 use cluster_playbook::features::driver;
 
@@ -21,7 +21,10 @@ use super::{
     kernel::{KernelPlan, KernelUpdates},
     updates::{Trial, Updates},
 };
-use crate::session::{OrStop, Session};
+use crate::{
+    calls,
+    session::{OrStop, Session},
+};
 
 /// Long enough for a wait on another apt, a year of updates and a driver's build.
 const DEADLINE: Duration = Duration::from_secs(2 * 60 * 60);
@@ -44,17 +47,19 @@ pub(super) async fn await_lock(session: &mut Session<'_>, controller: &Remote) -
 
 /// That of the package slurmctld, which no node's slurmd may pass.
 pub(super) async fn slurm_version(controller: &Remote) -> Result<String> {
-    let script = Script::new(script::UPGRADE).run("show_slurm_version");
+    let script = Script::of(calls::upgrade::show_slurm_version());
     Ok(controller.query("asking for Slurm's version", script).await?.text("slurm-version").into())
 }
 
 pub(super) async fn list(session: &Session<'_>, host: &Remote, slurm: &str) -> Result<Updates> {
-    let script = locked().run("update_lists").call("list_updates", [slurm, ""]);
+    let script =
+        locked().call(calls::upgrade::update_lists()).call(calls::upgrade::list_updates(slurm, ""));
     let mut answer = run(session, host, LOOKING, script).await?;
     let (kernel, errors) =
         (plan_kernel(session, host, &answer).await?, answer.text("update-errors").to_owned());
     if !kernel.kept_back.is_empty() {
-        let script = locked().call("list_updates", [slurm, &join(&kernel.kept_back, " ")]);
+        let script =
+            locked().call(calls::upgrade::list_updates(slurm, join(&kernel.kept_back, " ")));
         answer = run(session, host, LOOKING, script).await?;
     }
     Ok(Updates::parse(&answer, kernel, &errors))
@@ -68,7 +73,8 @@ async fn plan_kernel(session: &Session<'_>, host: &Remote, listed: &Answer) -> R
     loop {
         if !wanted.is_empty() {
             let answer =
-                run(session, host, LOOKING, locked().call("try_packages", &wanted)).await?;
+                run(session, host, LOOKING, locked().call(calls::upgrade::try_packages(&wanted)))
+                    .await?;
             if answer.section("refused").is_some() {
                 // What the trial before it would do may lack what this one was to add.
                 return Ok(KernelUpdates { kernels, upgrade }.plan(Vec::new(), &Trial::default()));
@@ -88,24 +94,31 @@ async fn plan_kernel(session: &Session<'_>, host: &Remote, listed: &Answer) -> R
 /// Returns whether the host needs a reboot now.
 pub(super) async fn upgrade(session: &Session<'_>, host: &Remote, slurm: &str) -> Result<bool> {
     // Since the first look, apt may have fetched new lists.
-    let listed = run(session, host, LOOKING, locked().call("list_updates", [slurm, ""])).await?;
+    let listed =
+        run(session, host, LOOKING, locked().call(calls::upgrade::list_updates(slurm, ""))).await?;
     let KernelPlan { first, effect, kept_back } = plan_kernel(session, host, &listed).await?;
     let mut script = locked();
     if !first.is_empty() {
-        script = script.call("install_first", [join(effect.removed, " ")].into_iter().chain(first));
+        script = script.call(calls::upgrade::install_first(join(effect.removed, " "), first));
     }
-    script = script.call("upgrade_packages", [slurm, driver::PACKAGES, &join(kept_back, " ")]);
+    script = script.call(calls::upgrade::upgrade_packages(
+        slurm,
+        driver::PACKAGES,
+        join(kept_back, " "),
+    ));
     run(session, host, "upgrading packages", script)
         .await
         .map(|it| it.section("reboot-due").is_some())
 }
 
 pub(super) async fn upgrade_slurm(session: &Session<'_>, controller: &Remote) -> Result<()> {
-    run(session, controller, "upgrading Slurm", locked().run("upgrade_slurm")).await.map(drop)
+    run(session, controller, "upgrading Slurm", locked().call(calls::upgrade::upgrade_slurm()))
+        .await
+        .map(drop)
 }
 
 fn locked() -> Script {
-    Script::new(script::UPGRADE).run("lock_host")
+    Script::of(calls::batch::lock_host())
 }
 
 async fn run(session: &Session<'_>, host: &Remote, doing: &str, script: Script) -> Result<Answer> {

@@ -26,6 +26,7 @@ use cluster_playbook::{
 use self::updates::Updates;
 use super::node_work::{FOR_UPGRADE, Subject, describe, for_each, is_own_drain};
 use crate::{
+    calls,
     converge::test_jobs,
     session::{
         OrStop, Session, Stopped,
@@ -374,8 +375,7 @@ async fn try_job(
             session,
             controller,
             "draining",
-            "drain_nodes",
-            [node.name.as_str(), FOR_UPGRADE],
+            calls::slurm::drain_nodes(&node.name, FOR_UPGRADE),
         )
         .await?;
     }
@@ -408,8 +408,7 @@ async fn reopen(
                 session,
                 controller,
                 &format!("resuming {drained}"),
-                "resume_nodes",
-                [&drained],
+                calls::slurm::resume_nodes(&drained),
             )
             .await
         }

@@ -8,22 +8,14 @@ use cluster_host::{
 };
 
 use crate::{
+    calls,
     features::{NodeContext, NodeResources, program, settings_file},
     slurm::{self, job_records::HISTORY_FIELDS},
 };
 
 const SERVER: &str = "/usr/local/sbin/cluster-history";
-const SERVER_FUNCTIONS: &str = concat!(
-    include_str!("../../../../host/shell/job-records.sh"),
-    include_str!("../../../../host/shell/history.sh")
-);
 const SOCKET: &str = "cluster-history.socket";
 const MENDER: &str = "/usr/local/sbin/cluster-mend-history";
-const MENDER_FUNCTIONS: &str = concat!(
-    include_str!("../../../../host/shell/inspect.sh"),
-    include_str!("../../../../host/shell/doctor.sh"),
-    include_str!("../../../../host/shell/mend-history.sh")
-);
 const TIMER: &str = "cluster-mend-history.timer";
 /// Those that `usage` adds up.
 const USAGE_FIELDS: &str = "JobIDRaw,User,Partition,ElapsedRaw,AllocTRES,Start,End,DBIndex";
@@ -51,7 +43,7 @@ pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
          RuntimeMaxSec=120\nNoNewPrivileges=yes\nLogLevelMax=notice\n"
     );
     resources.configure.extend([
-        program(SERVER, Script::new(SERVER_FUNCTIONS).call("serve_history", [public_fields(spec)])),
+        program(SERVER, Script::of(calls::history::serve_history(public_fields(spec)))),
         settings_file("/etc/systemd/system/cluster-history@.service", &service, &[]),
         settings_file(&format!("/etc/systemd/system/{SOCKET}"), &socket, &[SOCKET]),
     ]);
@@ -61,22 +53,24 @@ pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
 pub(super) fn add_mender(context: &NodeContext, resources: &mut NodeResources) {
     let Some(database) = context.database() else { return };
     let spec = &context.cluster.spec;
-    let script = Script::new(MENDER_FUNCTIONS).run("note_jobs");
-    let script = match &database.server {
-        None => script.call("use_own_database", [super::SOCKET]),
-        Some(server) => {
-            let (port, tls) = (server.port.to_string(), server.tls.to_string());
-            let connection = [server.host.as_str(), &port, server.user.as_str(), &tls];
-            script.run("use_stored_password").call("use_database", connection)
-        }
-    };
+    let script = Script::of(calls::mend_history::note_jobs());
+    let script =
+        match &database.server {
+            None => script.call(calls::inspect::use_own_database(super::SOCKET)),
+            Some(server) => {
+                let (port, tls) = (server.port.to_string(), server.tls.to_string());
+                script
+                    .call(calls::inspect::use_stored_password())
+                    .call(calls::inspect::use_database(&server.host, &port, &server.user, &tls))
+            }
+        };
     // Where associations are enforced, a new one would let its owner submit jobs.
     let account = (!spec.has_limits() && !super::site_enforces(spec)).then_some(ACCOUNT);
     let script = script
-        .call("use_history", [database.name.as_str(), spec.name.as_str()])
-        .run("end_lost_jobs")
-        .call("end_restored_jobs", [slurm::state_directory(&spec.name)])
-        .call("give_jobs_to_owners", account);
+        .call(calls::mend_history::use_history(&database.name, &spec.name))
+        .call(calls::mend_history::end_lost_jobs())
+        .call(calls::mend_history::end_restored_jobs(slurm::state_directory(&spec.name)))
+        .call(calls::mend_history::give_jobs_to_owners(account));
     let start = "[Unit]\nDescription=Mends the job history\nStartLimitIntervalSec=0\n\n";
     let service = format!(
         "{start}[Service]\nType=oneshot\nExecStart={MENDER}\nTimeoutStartSec=15min\nNice=10\nLogLevelMax=notice\n"

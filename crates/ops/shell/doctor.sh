@@ -80,11 +80,3 @@ check_pitfalls() {
         has "$program" && ! grep -rqs "$program" /etc/apparmor.d && echo "no-profile-$program"
     done
 } 2>/dev/null
-
-# With what slurmdbd itself has been told.
-use_stored_password() {
-    use_content "$(sed -n 's/^StoragePass=//p' /etc/slurm/slurmdbd.conf |
-        sed 's/^"\(.*\)"$/\1/; s/\\\(.\)/\1/g' | tr -d '\n' | base64 -w0)"
-    # shellcheck disable=SC2034 # It belongs to inspect.sh.
-    [ ! -e /etc/slurm/cluster-database-ca.pem ] || authorities=/etc/slurm/cluster-database-ca.pem
-}

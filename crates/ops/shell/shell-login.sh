@@ -21,7 +21,7 @@ show_own_jobs() {
     SLURM_TIME_FORMAT=%s squeue --all --me --noheader --name cluster-shell --states PENDING,CONFIGURING,RUNNING --format '%A %k' || exit 1
 }
 
-show_partitions() { section partitions; sinfo --noheader --format '%P %a %l %G' || exit 1; }
+show_own_partitions() { section partitions; sinfo --noheader --format '%P %a %l %G' || exit 1; }
 
 # submit_job SCRIPT OPTION...
 submit_job() {
@@ -43,9 +43,9 @@ show_job() {
 }
 
 # await_end ID SECONDS
-await_end() { wait_until "$2" has_ended "$1" || true; }
+await_end() { wait_until "$2" has_left_queue "$1" || true; }
 
-has_ended() { [ -z "$(squeue --all --noheader --jobs "$1" 2>/dev/null)" ]; }
+has_left_queue() { [ -z "$(squeue --all --noheader --jobs "$1" 2>/dev/null)" ]; }
 
 end_jobs() {
     scancel --quiet "$@" || exit 1

@@ -111,3 +111,5 @@ copy_unchanged() {
     rm -rf "$2"
     cp -aHT "$1" "$2" && diff -r --exclude lock.mdb "$1" "$2" >/dev/null
 }
+
+show_backup() { cat "$1"; }

@@ -39,3 +39,6 @@ show_new_logs() {
 }
 
 mark_logs_shipped() { for next in "$SHIPPED"/*.next; do [ ! -e "$next" ] || mv "$next" "${next%.next}"; done; }
+
+# start_resume STARTER NODES: in a process of its own.
+start_resume() { "$1" resume "$2"; }

@@ -3,8 +3,6 @@
 
 authorities=/etc/ssl/certs/ca-certificates.crt
 
-use_content() { content=$1; }
-
 decoded() { printf %s "$content" | base64 -d; }
 
 use_authorities() {
@@ -87,4 +85,12 @@ search() {
     [ -z "$name" ] || set -- "$@" -D "$name" -y /dev/stdin
     decoded | LDAPTLS_CACERT=$authorities LDAPTLS_REQCERT=demand timeout 30 ldapsearch -x -LLL \
         -o nettimeout=10 -E pr=500/noprompt -H "$server" -b "$base" "$@" "$filter" "$attribute" uidNumber
+}
+
+# With what slurmdbd itself has been told.
+use_stored_password() {
+    use_content "$(sed -n 's/^StoragePass=//p' /etc/slurm/slurmdbd.conf |
+        sed 's/^"\(.*\)"$/\1/; s/\\\(.\)/\1/g' | tr -d '\n' | base64 -w0)"
+    # shellcheck disable=SC2034 # It belongs to inspect.sh.
+    [ ! -e /etc/slurm/cluster-database-ca.pem ] || authorities=/etc/slurm/cluster-database-ca.pem
 }

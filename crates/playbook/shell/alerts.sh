@@ -53,7 +53,7 @@ greet_chat() {
     [ -e "$WEBHOOK" ] || return 0
     digest=$(sha256sum <"$WEBHOOK")
     [ "$digest" != "$(cat chat.told 2>/dev/null)" ] || return 0
-    echo "[$cluster] This chat now gets the cluster's alerts." | enqueue chat && echo "$digest" >chat.told && keep_copy chat.told
+    echo "[$cluster] This chat now gets the cluster's alerts." | enqueue chat && echo "$digest" >chat.told && copy_to_disk chat.told
 }
 
 tell_of_budget() {
@@ -61,7 +61,7 @@ tell_of_budget() {
     occasion=$(printf '%s\n' "$alert" | head -n 1)
     ! grep -qsxF "$occasion" budget.told || return 0
     tell "$(printf '%s\n' "$alert" | sed -n 2p)" "$(printf '%s\n' "$alert" | tail -n +3)" || return 0
-    echo "$occasion" >>budget.told && keep_copy budget.told
+    echo "$occasion" >>budget.told && copy_to_disk budget.told
 }
 
 # Once a day at most, while backups go on failing.
@@ -83,7 +83,7 @@ tell_of_slurm() {
         : >slurmctld.silent
     elif [ ! -e slurmctld.told ] && [ $(($(date +%s) - $(stat -c %Y slurmctld.silent))) -ge "$SILENT_SECONDS" ]; then
         tell 'slurmctld is down' 'Running jobs go on, but no job can be submitted or started. `cluster doctor` says what to do.' &&
-            : >slurmctld.told && keep_copy slurmctld.told
+            : >slurmctld.told && copy_to_disk slurmctld.told
     fi
 }
 
@@ -96,7 +96,7 @@ tell_of_nodes() {
         tell_news unwell 'has drained itself' 'have drained themselves' "No new job starts there until the fault has passed. $advice" &&
         tell_news drained 'was taken out of service' 'were taken out of service' "No new job starts there. $advice" &&
         tell_news back 'is back' 'are back' '`cluster status` shows all nodes.' &&
-        sed -n 's/^told //p' news >nodes.told && keep_copy nodes.told
+        sed -n 's/^told //p' news >nodes.told && copy_to_disk nodes.told
 }
 
 # tell_news KIND OF_ONE OF_SEVERAL ADVICE

@@ -20,8 +20,8 @@ open_outbox() {
 
 restore_outbox() { [ -e restored ] || { cp -Ru "$COPY/." . 2>/dev/null; : >restored; }; }
 
-# keep_copy FILE: if the disk has room.
-keep_copy() {
+# copy_to_disk FILE: if the disk has room.
+copy_to_disk() {
     cmp -s "$1" "$COPY/$1" || { cp --parents "$1" "$COPY" && sync "$COPY/$1"; } 2>/dev/null || rm -f "$COPY/$1" 2>/dev/null
     return 0
 }
@@ -37,7 +37,7 @@ enqueue() (
     if [ $# -gt "$MOST_QUEUED" ]; then
         echo "more than $MOST_QUEUED messages were waiting" | give_up "$1"
     fi
-    mv "$message.part" "$message.new" && keep_copy "$message.new"
+    mv "$message.part" "$message.new" && copy_to_disk "$message.new"
     # A sender may have been quicker.
     [ -e "$message.new" ] || [ -e "$message.failed" ] || discard "$message.new"
 )
@@ -45,7 +45,7 @@ enqueue() (
 # give_up MESSAGE: the reason is standard input, and the last few are kept for `doctor`.
 give_up() {
     { cat "${1%/*}/lost" 2>/dev/null; cat; } | tail -n 6 >"${1%/*}/lost.$$" && mv "${1%/*}/lost.$$" "${1%/*}/lost"
-    keep_copy "${1%/*}/lost"
+    copy_to_disk "${1%/*}/lost"
     discard "$1"
 }
 

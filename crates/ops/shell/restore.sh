@@ -113,6 +113,3 @@ place_key() {
     use_content "$(base64 -w0 "$stage/cluster-backup/$1")"
     manage_file "$2" root 400
 }
-
-# What restores have moved aside from PATH.
-remove_replaced_data() { rm -rf --one-file-system "$1".before-restore-* "$1.part"; }
