@@ -4,7 +4,7 @@ use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
     model::names::{ClusterName, NodeName},
-    sites::provider::Testimony,
+    sites::instances::Diagnostics,
 };
 
 use crate::{
@@ -24,8 +24,8 @@ pub(crate) async fn has_ended(api: &Api, cluster: &ClusterName, node: &NodeName)
     Ok(instance.is_some_and(|it| !matches!(state(&it), State::Pending | State::Running)))
 }
 
-pub(crate) async fn of(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<Testimony> {
-    let mut diagnostics = Testimony::default();
+pub(crate) async fn of(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<Diagnostics> {
+    let mut diagnostics = Diagnostics::default();
     let Some(instance) = &newest(api, cluster, node).await? else { return Ok(diagnostics) };
     diagnostics.state = state(instance).to_string();
     diagnostics.reason =

@@ -15,31 +15,26 @@ use cluster_core::{
         change::Change,
         event::Operator,
         finding::{Code, Finding, Result},
-        money::Rate,
-        names::{ClusterId, ClusterName, NodeName},
+        money::{Money, Month, Rate},
+        names::{ClusterId, ClusterName, DiskSerial, MachineId, NodeName},
     },
     sites::{
-        billing::{Bill, Charges, Price, PriceList},
-        on_demand::OnDemand,
-        provider::{
-            Cloud, Data, Inventory, Keyring, Milestone, Proposal, Provider, SpentElsewhere,
-            Testimony,
-        },
+        billing::{Bill, Billing, Charges, Price, PriceList, SpentElsewhere},
+        provider::{Control, Data, Inventory, Keyring, Proposal, Provider, Provisioning},
     },
-    spec::{AwsSpec, Region, Spec, instance::DATA_DIRECTORY},
+    spec::{AwsSpec, GroupName, Life, Region, Spec, instance::DATA_DIRECTORY},
 };
 
 use crate::{
     api::{Api, filter, order, pages},
     bill,
     desired::{Desired, taken},
-    diagnostics,
     error::{self, Error},
-    existing::{Existing, Lustre, describe_file_system, describe_volume},
+    existing::{self, Existing, Lustre, describe_file_system, describe_volume},
     inventory, prices,
     resources::{self, Build, Removal},
     rollback::RollbackPoint,
-    tags::{self, Tagged, Tags},
+    tags::{self, Tagged},
     work::{Memory, Work, lock},
 };
 
@@ -129,6 +124,11 @@ impl Aws {
 
     fn remove_all<'a>(&'a self, work: &'a Work, existing: &'a Existing, data: Data) -> Removal<'a> {
         Removal { api: &self.api, work, name: &self.name, existing, keep: HashSet::new(), data }
+    }
+
+    pub(crate) async fn untag(&self, id: &str, key: &str) -> Result<()> {
+        let request = self.api.ec2.delete_tags().resources(id).tags(tags::key_only(key));
+        Ok(order!(DeleteTags, request).await?)
     }
 
     /// Until AWS shows the instances that it has accepted, so that the bill leaves none out.
@@ -235,13 +235,13 @@ impl Provider for Aws {
         Ok(inventory::machines(spec, section(spec)?, &existing, &Memory::default()))
     }
 
-    fn cloud(&self) -> Option<&dyn Cloud> {
-        Some(self)
+    fn control(&self) -> Control<'_> {
+        Control::Cloud(self)
     }
 }
 
 #[async_trait]
-impl Cloud for Aws {
+impl Provisioning for Aws {
     async fn plan(&self, spec: &Spec) -> Result<Proposal> {
         let (existing, desired) = self.survey(spec).await?;
         let changes = Mutex::default();
@@ -356,14 +356,6 @@ impl Cloud for Aws {
             .await
     }
 
-    async fn testimony(&self, node: &NodeName) -> Result<Testimony> {
-        Ok(diagnostics::of(&self.api, &self.name, node).await?)
-    }
-
-    async fn has_ended(&self, node: &NodeName) -> Result<bool> {
-        Ok(diagnostics::has_ended(&self.api, &self.name, node).await?)
-    }
-
     async fn stop(&self, _: &Spec) -> Result<()> {
         let work = self.work();
         let passes = async {
@@ -401,65 +393,6 @@ impl Cloud for Aws {
         work.finish(passes.await)
     }
 
-    async fn note(&self, milestone: Milestone<'_>) -> Result<()> {
-        let ec2 = &self.api.ec2;
-        let untag = |id: String, key| {
-            order!(DeleteTags, ec2.delete_tags().resources(id).tags(tags::key_only(key)))
-        };
-        Ok(match milestone {
-            Milestone::HostKeyMade(id, key) => {
-                let tag = Tags::none().with(tags::HOST_KEY, key);
-                order!(CreateTags, ec2.create_tags().resources(id.as_str()).set_tags(tag.ec2()))
-                    .await
-            }
-            Milestone::LaunchKeyGone(id) => untag(id.to_string(), tags::LAUNCH_KEY).await,
-            Milestone::DiskUsed(serial) => {
-                untag(serial.as_str().replacen("vol", "vol-", 1), tags::BLANK).await
-            }
-            Milestone::Spent(month, amount) => {
-                spent::tag(&self.api, &self.name, month, amount).await
-            }
-            _ => Ok(()),
-        }?)
-    }
-
-    async fn charges(&self, spec: &Spec) -> Result<Option<Charges>> {
-        Ok(Some(self.existing(spec).await?.charges()))
-    }
-
-    async fn prices(&self, spec: &Spec, names: &BTreeSet<String>) -> PriceList {
-        let Some(aws) = &spec.aws else { return PriceList::default() };
-        let mut listed = names.clone();
-        let prepaid = listed.take(bill::PREPAID);
-        let mut list = prices::prices(&self.api, aws, &listed).await;
-        list.prices.extend(prepaid.map(|name| (name, Price::new(Rate::default(), None))));
-        list
-    }
-
-    async fn spent_elsewhere(&self) -> SpentElsewhere {
-        spent::elsewhere(&self.api, &self.name).await
-    }
-
-    async fn has_only_ledger(&self, spec: &Spec) -> Result<bool> {
-        let existing = self.existing(spec).await?;
-        // No controller's volume is so small. A key pair is the first thing of a new cluster.
-        let has_ledger = (existing.volumes.iter())
-            .any(|it| it.tag(tags::SHARE) == Some(DATA_DIRECTORY) && it.size() == Some(1));
-        Ok(has_ledger && existing.billed().len() == 1 && existing.key_pairs.is_empty())
-    }
-
-    async fn bill(&self) -> Result<Bill> {
-        Ok(bill::bill(&self.api, &self.name).await?)
-    }
-
-    async fn stored_bytes(&self) -> Result<u64> {
-        Ok(bill::stored_bytes(&self.api, &self.name).await?)
-    }
-
-    async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
-        Ok(self.existing(spec).await?.billed())
-    }
-
     async fn plan_routes(&self, spec: &Spec, lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
         let ((existing, desired), changes) = (self.survey(spec).await?, Mutex::default());
         self.build(&Work::dry(&changes), spec, &desired, &existing)?.route_to_lab(lab).await?;
@@ -481,11 +414,116 @@ impl Cloud for Aws {
         work.finish(passes.await)
     }
 
-    fn on_demand(&self) -> Option<&dyn OnDemand> {
-        Some(self)
+    async fn grant_controller_role(&self, spec: &Spec) -> Result<()> {
+        let work = self.work();
+        let passes = async {
+            let (mut existing, desired) = self.survey(spec).await?;
+            loop {
+                self.build(&work, spec, &desired, &existing)?.grant_controller_role().await?;
+                if work.is_settled().await? {
+                    return Ok(());
+                }
+                existing = self.existing(spec).await?;
+            }
+        };
+        work.finish(passes.await)
+    }
+
+    async fn wake(&self, spec: &Spec, wanted: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
+        let work = self.work();
+        work.memory().addresses = wanted.iter().cloned().collect();
+        work.memory().salt = Some(ClusterId::random()?.to_string());
+        let mut nodes = section(spec)?.nodes_that_live(&[Life::Elastic, Life::Template]);
+        nodes.retain(|node| work.memory().addresses.contains_key(&node.name));
+        let passes = async {
+            let (mut existing, desired) = self.survey(spec).await?;
+            loop {
+                let build = self.build(&work, spec, &desired, &existing)?;
+                build.wake(&nodes).await?;
+                if work.is_settled().await? {
+                    return error::Result::Ok(inventory::whole(&build));
+                }
+                existing.instances = Existing::machines(&self.api, &self.name).await?.instances;
+            }
+        };
+        work.finish(passes.await)
+    }
+
+    async fn make_image(
+        &self,
+        spec: &Spec,
+        group: &GroupName,
+        template: &MachineId,
+        recipe: &str,
+    ) -> Result<()> {
+        let (work, nodes) = (self.work(), section(spec)?.nodes_that_live(&[Life::Template]));
+        let Some(node) = nodes.iter().find(|node| node.pool() == group.as_str()) else {
+            return Ok(());
+        };
+        let passes = async {
+            let (mut existing, desired) = self.survey(spec).await?;
+            loop {
+                self.build(&work, spec, &desired, &existing)?
+                    .image(node, template.as_str(), recipe)
+                    .await?;
+                if work.is_settled().await? {
+                    return Ok(());
+                }
+                existing.images = existing::images(&self.api, &self.name).await?;
+            }
+        };
+        work.finish(passes.await)
+    }
+
+    async fn note_disk_used(&self, serial: &DiskSerial) -> Result<()> {
+        self.untag(&serial.as_str().replacen("vol", "vol-", 1), tags::BLANK).await
     }
 
     fn take_changes(&self) -> Vec<Change> {
         std::mem::take(&mut lock(&self.changes))
+    }
+}
+
+#[async_trait]
+impl Billing for Aws {
+    async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
+        Ok(self.existing(spec).await?.billed())
+    }
+
+    async fn charges(&self, spec: &Spec) -> Result<Charges> {
+        Ok(self.existing(spec).await?.charges())
+    }
+
+    async fn prices(&self, spec: &Spec, names: &BTreeSet<String>) -> PriceList {
+        let Some(aws) = &spec.aws else { return PriceList::default() };
+        let mut listed = names.clone();
+        let prepaid = listed.take(bill::PREPAID);
+        let mut list = prices::prices(&self.api, aws, &listed).await;
+        list.prices.extend(prepaid.map(|name| (name, Price::new(Rate::default(), None))));
+        list
+    }
+
+    async fn bill(&self) -> Result<Bill> {
+        Ok(bill::bill(&self.api, &self.name).await?)
+    }
+
+    async fn stored_bytes(&self) -> Result<u64> {
+        Ok(bill::stored_bytes(&self.api, &self.name).await?)
+    }
+
+    async fn note_spent(&self, month: Month, amount: Money) -> Result<()> {
+        Ok(spent::tag(&self.api, &self.name, month, amount).await?)
+    }
+
+    async fn spent_elsewhere(&self) -> SpentElsewhere {
+        spent::elsewhere(&self.api, &self.name).await
+    }
+
+    async fn has_only_ledger(&self, spec: &Spec) -> Result<bool> {
+        let existing = self.existing(spec).await?;
+        // No controller's volume is so small. A key pair is the first thing of a new cluster.
+        let has_ledger = (existing.volumes.iter())
+            .any(|it| it.tag(tags::SHARE) == Some(DATA_DIRECTORY) && it.size() == Some(1));
+        Ok(has_ledger && existing.billed().len() == 1 && existing.key_pairs.is_empty())
     }
 }

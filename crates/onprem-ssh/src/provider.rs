@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use cluster_core::{
     model::finding::{Code, Finding, Result},
-    sites::provider::{Inventory, Provider},
+    sites::provider::{Control, Inventory, Provider},
     spec::Spec,
 };
 
@@ -27,5 +27,9 @@ impl Provider for ExistingMachines {
 
     async fn find(&self, spec: &Spec) -> Result<Inventory> {
         Ok(Inventory::new(spec.ssh.hosts.clone()))
+    }
+
+    fn control(&self) -> Control<'_> {
+        Control::Lab
     }
 }

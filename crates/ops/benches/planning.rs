@@ -17,7 +17,7 @@ use cluster_core::{
         finding::{Finding, Result},
     },
     sites::{
-        provider::{Inventory, Provider},
+        provider::{Control, Inventory, Provider},
         transport::{Connector, Output, Privilege, Shell, Transport},
     },
     spec::{self, Flags, Login, Spec},
@@ -37,6 +37,10 @@ impl Provider for Lab {
 
     async fn find(&self, spec: &Spec) -> Result<Inventory> {
         Ok(Inventory::new(spec.ssh.hosts.clone()))
+    }
+
+    fn control(&self) -> Control<'_> {
+        Control::Lab
     }
 }
 

@@ -9,7 +9,7 @@ use cluster_core::{
         money::{Money, Month},
         names::ClusterName,
     },
-    sites::provider::SpentElsewhere,
+    sites::billing::SpentElsewhere,
     spec::{Region, instance::DATA_DIRECTORY},
 };
 use futures::future::join_all;

@@ -1,18 +1,55 @@
 //! What a cloud says about money: what it charges for, its prices, and the machines on its bill.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
-        finding::Finding,
+        finding::{Finding, Result},
         money::{Money, Month, Rate},
         names::{MachineId, NodeName},
     },
-    spec::{Channel, GroupName},
+    spec::{Channel, GroupName, Spec},
 };
+
+#[async_trait]
+pub trait Billing: Send + Sync {
+    /// Each thing that costs money now, in words.
+    async fn billed(&self, spec: &Spec) -> Result<Vec<String>>;
+
+    /// What it charges for the things that exist now, with those as the standing ones too.
+    async fn charges(&self, spec: &Spec) -> Result<Charges>;
+
+    /// The prices called `names`, as far as they can be had.
+    async fn prices(&self, spec: &Spec, names: &BTreeSet<String>) -> PriceList;
+
+    /// The machines that it bills.
+    async fn bill(&self) -> Result<Bill>;
+
+    /// The size of the cluster's own file systems that grow as they are filled.
+    async fn stored_bytes(&self) -> Result<u64>;
+
+    /// Remembers what the month has cost, as the cluster is switched off.
+    async fn note_spent(&self, month: Month, amount: Money) -> Result<()>;
+
+    /// What the cluster has spent this month in the cloud's other regions, as far as they still know.
+    async fn spent_elsewhere(&self) -> SpentElsewhere;
+
+    /// Whether all that it has of the cluster is the ledger that a gateway has left.
+    async fn has_only_ledger(&self, spec: &Spec) -> Result<bool>;
+}
+
+/// This month's sums that are kept outside the cluster's present region.
+#[derive(Clone, Debug, Default)]
+pub struct SpentElsewhere {
+    /// Each sum, with where it is kept.
+    pub sums: Vec<(Money, String)>,
+    /// The warning about the places that could not be asked.
+    pub failure: Option<Finding>,
+}
 
 /// One thing that costs money for as long as it exists.
 #[derive(Clone, Debug, PartialEq)]

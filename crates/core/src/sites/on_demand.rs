@@ -6,64 +6,15 @@ use std::{
     ops::Range,
 };
 
-use async_trait::async_trait;
 use ipnet::Ipv4Net;
 
-use super::provider::Inventory;
 use crate::{
-    model::{
-        event::Log,
-        finding::Result,
-        names::{MachineId, NodeName},
-        units::Size,
-    },
-    spec::{GroupName, Spec, Zone},
+    model::units::Size,
+    spec::{GroupName, Zone},
 };
 
 /// The steward's directory of locks. Only root can write there, and a boot empties it.
 pub const RUN_DIRECTORY: &str = "/run/cluster";
-
-/// The part of a cloud that launches and ends elastic nodes.
-#[async_trait]
-pub trait OnDemand: Send + Sync {
-    /// Lets the controller launch and end elastic nodes, and store logs.
-    async fn entrust(&self, spec: &Spec) -> Result<()>;
-
-    /// Gives each of `nodes` a running machine at its address, unless it has one. For one that
-    /// can't be had, the inventory has a finding. A group's template is woken like a node.
-    /// One whose last machine is still ending may be left out of both, so that the others need not wait.
-    async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory>;
-
-    /// The machines of elastic nodes that cost money.
-    async fn awake(&self) -> Result<Vec<Awake>>;
-
-    /// Ends a machine, and does not wait until it is gone.
-    async fn end(&self, machine: &MachineId) -> Result<()>;
-
-    /// Makes the disk of `template` the image that the group's nodes start from. `recipe` is stored
-    /// with it.
-    async fn make_image(
-        &self,
-        spec: &Spec,
-        group: &GroupName,
-        template: &MachineId,
-        recipe: &str,
-    ) -> Result<()>;
-
-    /// Appends to what is stored of that log of `machine`.
-    async fn store_log(&self, machine: &MachineId, log: &Log) -> Result<()>;
-}
-
-/// The machine of an elastic node.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Awake {
-    /// The node's name.
-    pub node: NodeName,
-    /// The machine's id.
-    pub machine: MachineId,
-    /// Whether it is stopped, or the node has another.
-    pub is_useless: bool,
-}
 
 /// What is known of elastic nodes without a machine to ask.
 #[derive(Clone, Debug, Default)]
@@ -124,13 +75,6 @@ pub struct Hardware {
     pub memory: Size,
     /// The product name of each NVIDIA card.
     pub gpus: Vec<String>,
-}
-
-impl Awake {
-    /// The machine `machine` of `node`.
-    pub fn new(node: NodeName, machine: MachineId, is_useless: bool) -> Self {
-        Self { node, machine, is_useless }
-    }
 }
 
 impl Hardware {

@@ -11,19 +11,19 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    billing::{Bill, Charges, PriceList},
-    on_demand::{OnDemand, Reserve},
+    billing::{Billing, Charges},
+    instances::{Diagnostics, Instances},
+    on_demand::Reserve,
 };
 use crate::{
     model::{
         change::Change,
         finding::{Code, Finding, Level, Result},
-        money::{Money, Month},
         names::{
             ClusterId, ClusterName, DiskSerial, HostPath, MachineId, NodeName, SshKey, UserName,
         },
     },
-    spec::{Host, LustreLocation, NfsLocation, Role, Spec, Zone},
+    spec::{GroupName, Host, LustreLocation, NfsLocation, Role, Spec, Zone},
 };
 
 /// The directory with a file of keys for each admin. It is out of the way of whatever is mounted on
@@ -41,9 +41,33 @@ pub trait Provider: Send + Sync {
     /// The machines that exist now. Changes nothing.
     async fn find(&self, spec: &Spec) -> Result<Inventory>;
 
-    /// The life cycle of the machines, if this provider creates them.
-    fn cloud(&self) -> Option<&dyn Cloud> {
-        None
+    fn control(&self) -> Control<'_>;
+}
+
+/// What can be done to a site's machines.
+#[derive(Clone, Copy)]
+pub enum Control<'a> {
+    /// Nothing: they were there before the cluster, and stay after it.
+    Lab,
+    Cloud(&'a dyn Cloud),
+    /// What a gateway does for a lab, which has no credentials.
+    ThroughGateway(&'a dyn Instances),
+}
+
+impl<'a> Control<'a> {
+    pub fn cloud(self) -> Option<&'a dyn Cloud> {
+        match self {
+            Self::Cloud(cloud) => Some(cloud),
+            Self::Lab | Self::ThroughGateway(_) => None,
+        }
+    }
+
+    pub fn instances(self) -> Option<&'a dyn Instances> {
+        match self {
+            Self::Lab => None,
+            Self::Cloud(cloud) => Some(cloud),
+            Self::ThroughGateway(gateway) => Some(gateway),
+        }
     }
 }
 
@@ -54,10 +78,14 @@ pub trait Clouds: Send + Sync {
     async fn provider(&self, spec: &Spec) -> Result<Box<dyn Provider>>;
 }
 
-/// The life of machines that exist for the cluster alone. Every method can be cut short and run
-/// again.
+/// A cloud, to whoever has its credentials.
+pub trait Cloud: Provisioning + Instances + Billing {}
+
+impl<T: Provisioning + Instances + Billing> Cloud for T {}
+
+/// Makes and removes what a cluster has in a cloud. Every method can be cut short and run again.
 #[async_trait]
-pub trait Cloud: Send + Sync {
+pub trait Provisioning: Send + Sync {
     /// What [`Self::create`] and [`Self::prune`] would do. Changes nothing.
     async fn plan(&self, spec: &Spec) -> Result<Proposal>;
 
@@ -65,9 +93,7 @@ pub trait Cloud: Send + Sync {
     async fn create(&self, spec: &Spec) -> Result<Inventory>;
 
     /// Makes the storage that [`Self::create`] has left until the nodes have shown that they can mount it.
-    async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
-        self.create(spec).await
-    }
+    async fn finish_storage(&self, spec: &Spec) -> Result<Inventory>;
 
     /// Lets go of what the hosts had to stop using first, such as disks. Keeps all data.
     async fn prune(&self, spec: &Spec) -> Result<()>;
@@ -78,116 +104,47 @@ pub trait Cloud: Send + Sync {
     /// Removes all that the cluster has in the cloud, but for data that is to be kept.
     async fn destroy(&self, spec: &Spec, data: Data) -> Result<()>;
 
+    /// Removes what [`Self::create`] has made through this value, and nothing that was there before.
+    async fn roll_back(&self, spec: &Spec) -> Result<()>;
+
     /// Turns the machines off, and keeps their disks.
     async fn stop(&self, spec: &Spec) -> Result<()>;
 
     /// Turns the machines on.
     async fn start(&self, spec: &Spec) -> Result<Inventory>;
 
-    /// Stores something that the next run must know.
-    async fn note(&self, milestone: Milestone<'_>) -> Result<()>;
-
-    /// Each thing that costs money now, in words.
-    async fn billed(&self, spec: &Spec) -> Result<Vec<String>>;
-
-    /// What it charges for the things that exist now, with those as the standing ones too. `None` if it can't tell.
-    async fn charges(&self, _spec: &Spec) -> Result<Option<Charges>> {
-        Ok(None)
-    }
-
-    /// What the cluster has spent this month in the cloud's other regions, as far as they still know.
-    async fn spent_elsewhere(&self) -> SpentElsewhere {
-        SpentElsewhere::default()
-    }
-
-    /// Whether all that it has of the cluster is the ledger that a gateway has left.
-    async fn has_only_ledger(&self, _spec: &Spec) -> Result<bool> {
-        Ok(false)
-    }
-
-    /// The prices called `names`, as far as they can be had.
-    async fn prices(&self, _spec: &Spec, _names: &BTreeSet<String>) -> PriceList {
-        PriceList::default()
-    }
-
-    /// The machines that it bills.
-    async fn bill(&self) -> Result<Bill> {
-        Err(Finding::error(Code::NotSupportedYet, "this backend does not say what it bills"))
-    }
-
-    /// The size of the cluster's own file systems that grow as they are filled.
-    async fn stored_bytes(&self) -> Result<u64> {
-        Ok(0)
-    }
-
-    /// What the cloud itself can tell of a machine that does not answer.
-    async fn testimony(&self, _node: &NodeName) -> Result<Testimony> {
-        Ok(Testimony::default())
-    }
-
-    /// Whether it has stopped or gone. It is asked often, of every machine that boots.
-    async fn has_ended(&self, node: &NodeName) -> Result<bool> {
-        let state = self.testimony(node).await?.state;
-        Ok(["stopping", "stopped", "shutting-down", "terminated"].contains(&state.as_str()))
-    }
-
-    /// Removes what [`Self::create`] has made through this value, and nothing that was there before.
-    async fn roll_back(&self, _spec: &Spec) -> Result<()> {
-        Err(Finding::error(Code::NotSupportedYet, "this backend can't roll back"))
-    }
-
     /// What [`Self::route_to_lab`] would do. Changes nothing.
-    async fn plan_routes(&self, _spec: &Spec, _lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
-        Ok(Vec::new())
-    }
+    async fn plan_routes(&self, spec: &Spec, lab: &[Ipv4Addr]) -> Result<Vec<Change>>;
 
     /// Leads its machines' packets for the addresses `lab` to the gateway, and lets in what comes from those.
-    async fn route_to_lab(&self, _spec: &Spec, _lab: &[Ipv4Addr]) -> Result<()> {
-        Err(Finding::error(Code::NotSupportedYet, "this backend can't be joined to a lab"))
-    }
+    async fn route_to_lab(&self, spec: &Spec, lab: &[Ipv4Addr]) -> Result<()>;
 
-    /// The launching of elastic nodes, if this cloud has any.
-    fn on_demand(&self) -> Option<&dyn OnDemand> {
-        None
-    }
+    /// Lets the controller launch and end elastic nodes, and store logs.
+    async fn grant_controller_role(&self, spec: &Spec) -> Result<()>;
+
+    /// Gives each of `nodes` a running machine at its address, unless it has one. For one that
+    /// can't be had, the inventory has a finding. A group's template is woken like a node.
+    /// One whose last machine is still ending may be left out of both, so that the others need not wait.
+    async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory>;
+
+    /// Makes the disk of `template` the image that the group's nodes start from. `recipe` is stored
+    /// with it.
+    async fn make_image(
+        &self,
+        spec: &Spec,
+        group: &GroupName,
+        template: &MachineId,
+        recipe: &str,
+    ) -> Result<()>;
+
+    /// Remembers that the disk holds a file system, and must never be taken for blank again.
+    async fn note_disk_used(&self, serial: &DiskSerial) -> Result<()>;
 
     /// The changes made since the last call, also by a method that then failed.
     fn take_changes(&self) -> Vec<Change>;
 }
 
-/// This month's sums that are kept outside the cluster's present region.
-#[derive(Clone, Debug, Default)]
-pub struct SpentElsewhere {
-    /// Each sum, with where it is kept.
-    pub sums: Vec<(Money, String)>,
-    /// The warning about the places that could not be asked.
-    pub failure: Option<Finding>,
-}
-
-/// Something about a machine that its cloud must remember for the next run.
-#[derive(Clone, Copy, Debug)]
-pub enum Milestone<'a> {
-    /// The machine is about to show this host key.
-    HostKeyMade(&'a MachineId, &'a SshKey),
-    /// The machine no longer shows the host key that it was launched with.
-    LaunchKeyGone(&'a MachineId),
-    /// The disk holds a file system, and must never be taken for blank again.
-    DiskUsed(&'a DiskSerial),
-    /// The cluster is being switched off, and the month has cost this much.
-    Spent(Month, Money),
-}
-
-/// A cloud's diagnostics of a node's newest machine, even if that has ended. All is empty if it
-/// never had one.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Testimony {
-    /// The machine's state, such as `running` or `terminated`.
-    pub state: String,
-    /// Why it is in that state, if the cloud says.
-    pub reason: Option<String>,
-    /// The end of what it wrote to its console.
-    pub console: String,
-}
+pub type Testimony = Diagnostics;
 
 /// The operator's SSH keys.
 pub trait Keyring: Send + Sync {
@@ -227,7 +184,7 @@ pub struct Inventory {
     pub file_systems_by_zone: BTreeMap<HostPath, BTreeMap<Zone, NfsLocation>>,
     /// Where the Lustre file systems are.
     pub lustre: BTreeMap<HostPath, LustreLocation>,
-    /// Whether [`Cloud::finish_storage`] has work to do.
+    /// Whether [`Provisioning::finish_storage`] has work to do.
     pub has_unfinished_storage: bool,
     /// The admins' account, if the provider chooses it.
     pub admin: Option<Admin>,

@@ -8,8 +8,9 @@ use std::{net::Ipv4Addr, time::Duration};
 use futures::future::{join_all, try_join_all};
 
 use super::{
-    on_demand::OnDemand,
-    provider::{Cloud, Data, Inventory, Proposal, Provider, Testimony},
+    billing::Billing,
+    instances::{Diagnostics, Instances},
+    provider::{Cloud, Control, Data, Inventory, Proposal, Provider, Provisioning},
 };
 use crate::{
     model::{
@@ -30,14 +31,6 @@ pub struct Topology<'a> {
     providers: Vec<&'a dyn Provider>,
 }
 
-/// The site whose machines come and go with the jobs.
-#[derive(Clone, Copy)]
-pub struct ElasticSite<'a> {
-    id: SiteId,
-    pub cloud: &'a dyn Cloud,
-    pub pools: &'a dyn OnDemand,
-}
-
 impl<'a> Topology<'a> {
     pub fn new(providers: Vec<&'a dyn Provider>) -> Self {
         Self { providers }
@@ -47,37 +40,34 @@ impl<'a> Topology<'a> {
         (0..).map(SiteId).zip(self.providers.iter().copied())
     }
 
-    fn clouds(&self) -> impl Iterator<Item = &'a dyn Cloud> {
-        self.providers.iter().filter_map(|provider| provider.cloud())
+    fn clouds(&self) -> impl Iterator<Item = (SiteId, &'a dyn Cloud)> {
+        self.sites().filter_map(|(id, provider)| Some((id, provider.control().cloud()?)))
     }
 
     pub fn has_cloud(&self) -> bool {
-        self.clouds().next().is_some()
-    }
-
-    /// The cloud that sends the bill.
-    pub fn billing_cloud(&self) -> Option<&'a dyn Cloud> {
-        self.clouds().next()
+        !self.providers.iter().all(|it| matches!(it.control(), Control::Lab))
     }
 
     /// Whether some machines were there before the cluster, and stay after it.
     pub fn has_lab(&self) -> bool {
-        self.clouds().count() < self.providers.len()
+        self.providers.iter().any(|it| matches!(it.control(), Control::Lab))
     }
 
-    /// The cloud that made `host`, if one did.
-    pub fn cloud_of(&self, host: &Host) -> Option<&'a dyn Cloud> {
-        self.providers.get(host.site.0)?.cloud()
+    pub fn provisioning(&self) -> Result<&'a dyn Provisioning> {
+        Ok(self.clouds().next().ok_or_else(no_cloud)?.1)
     }
 
-    pub fn elastic_site(&self) -> Result<ElasticSite<'a>> {
-        let site = self.sites().find_map(|(id, provider)| {
-            let cloud = provider.cloud()?;
-            Some(ElasticSite { id, cloud, pools: cloud.on_demand()? })
-        });
-        site.ok_or_else(|| {
-            Finding::error(Code::NotSupportedYet, "this backend has no elastic nodes")
-        })
+    pub fn billing(&self) -> Result<&'a dyn Billing> {
+        Ok(self.clouds().next().ok_or_else(no_cloud)?.1)
+    }
+
+    pub fn instances(&self) -> Result<&'a dyn Instances> {
+        self.providers.iter().find_map(|it| it.control().instances()).ok_or_else(no_cloud)
+    }
+
+    /// What can be done at the site of `host`.
+    pub fn control_of(&self, host: &Host) -> Control<'a> {
+        self.providers.get(host.site.0).map_or(Control::Lab, |it| it.control())
     }
 
     /// What would keep `up` from working, as far as can be told offline.
@@ -89,7 +79,7 @@ impl<'a> Topology<'a> {
     pub async fn find(&self, spec: &Spec) -> Result<Inventory> {
         let mut all = Inventory::default();
         for (id, provider) in self.sites() {
-            if provider.cloud().is_none() || !self.has_lab() {
+            if matches!(provider.control(), Control::Lab) || !self.has_lab() {
                 all.add(id, provider.find(spec).await?);
                 continue;
             }
@@ -114,7 +104,7 @@ impl<'a> Topology<'a> {
     /// Makes the storage that has waited for its clients. Returns the clouds' part of the inventory.
     pub async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
         let mut all = Inventory::default();
-        for (id, cloud) in self.sites().filter_map(|(id, provider)| Some((id, provider.cloud()?))) {
+        for (id, cloud) in self.clouds() {
             all.add(id, cloud.finish_storage(spec).await?);
         }
         Ok(all)
@@ -130,7 +120,7 @@ impl<'a> Topology<'a> {
         }
         let mut all = Proposal::default();
         for (id, provider) in self.sites() {
-            match provider.cloud() {
+            match provider.control().cloud() {
                 Some(cloud) => all.add(id, cloud.plan(spec).await?),
                 None => all.inventory.add(id, provider.find(spec).await?),
             }
@@ -155,7 +145,7 @@ impl<'a> Topology<'a> {
     ) -> Result<Inventory> {
         let mut all = Inventory::default();
         for (id, provider) in self.sites() {
-            let inventory = match provider.cloud() {
+            let inventory = match provider.control().cloud() {
                 Some(cloud) => change(cloud).await,
                 None => provider.find(spec).await,
             };
@@ -166,7 +156,7 @@ impl<'a> Topology<'a> {
 
     pub async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal> {
         let mut all = Proposal::default();
-        for (id, cloud) in self.sites().filter_map(|(id, it)| Some((id, it.cloud()?))) {
+        for (id, cloud) in self.clouds() {
             all.add(id, cloud.plan_destroy(spec, data).await?);
         }
         Ok(all)
@@ -175,52 +165,53 @@ impl<'a> Topology<'a> {
     // One cloud's failure must not keep another from ending its bill, so these four try them all.
 
     pub async fn destroy(&self, spec: &Spec, data: Data) -> Result<()> {
-        join_all(self.clouds().map(|cloud| cloud.destroy(spec, data))).await.into_iter().collect()
+        join_all(self.clouds().map(|(_, cloud)| cloud.destroy(spec, data)))
+            .await
+            .into_iter()
+            .collect()
     }
 
     pub async fn prune(&self, spec: &Spec) -> Result<()> {
-        join_all(self.clouds().map(|cloud| cloud.prune(spec))).await.into_iter().collect()
+        join_all(self.clouds().map(|(_, cloud)| cloud.prune(spec))).await.into_iter().collect()
     }
 
     pub async fn stop(&self, spec: &Spec) -> Result<()> {
-        join_all(self.clouds().map(|cloud| cloud.stop(spec))).await.into_iter().collect()
+        join_all(self.clouds().map(|(_, cloud)| cloud.stop(spec))).await.into_iter().collect()
     }
 
     pub async fn roll_back(&self, spec: &Spec) -> Result<()> {
-        join_all(self.clouds().map(|cloud| cloud.roll_back(spec))).await.into_iter().collect()
+        join_all(self.clouds().map(|(_, cloud)| cloud.roll_back(spec))).await.into_iter().collect()
     }
 
     /// Each thing that costs money now, in words.
     pub async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
-        Ok(try_join_all(self.clouds().map(|cloud| cloud.billed(spec))).await?.concat())
+        Ok(try_join_all(self.clouds().map(|(_, cloud)| cloud.billed(spec))).await?.concat())
     }
 
     /// The clouds' changes since the last call.
     pub fn take_changes(&self) -> Vec<Change> {
-        self.clouds().flat_map(Cloud::take_changes).collect()
+        self.clouds().flat_map(|(_, cloud)| cloud.take_changes()).collect()
     }
 
     /// What its cloud can tell of a host that does not answer. All is empty for a lab's host.
-    pub async fn diagnostics(&self, host: &Host) -> Result<Testimony> {
-        match self.cloud_of(host).zip(host.name.as_ref()) {
-            Some((cloud, name)) => cloud.testimony(name).await,
-            None => Ok(Testimony::default()),
+    pub async fn diagnostics(&self, host: &Host) -> Result<Diagnostics> {
+        match self.control_of(host).instances().zip(host.name.as_ref()) {
+            Some((cloud, name)) => cloud.diagnostics(name).await,
+            None => Ok(Diagnostics::default()),
         }
+    }
+
+    /// Gives each of `nodes` a machine at its address, and returns the cloud's machines.
+    pub async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
+        let (id, cloud) = self.clouds().next().ok_or_else(no_cloud)?;
+        let mut inventory = Inventory::default();
+        inventory.add(id, cloud.wake(spec, nodes).await?);
+        Ok(inventory)
     }
 }
 
-impl ElasticSite<'_> {
-    /// Gives each of `nodes` a machine at its address, and returns the site's machines.
-    pub async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
-        let mut inventory = Inventory::default();
-        inventory.add(self.id, self.pools.wake(spec, nodes).await?);
-        Ok(inventory)
-    }
-
-    /// Lets the controller launch and end this site's elastic nodes.
-    pub async fn grant_controller_role(&self, spec: &Spec) -> Result<()> {
-        self.pools.entrust(spec).await
-    }
+fn no_cloud() -> Finding {
+    Finding::error(Code::NotSupportedYet, "this backend has no elastic nodes")
 }
 
 impl Inventory {

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer};
 
 use super::{
-    CloudWatchLogs, Elastic, GATEWAY_NAME, Gateway, Host, LocalPath, Login, Role, keywords,
+    CloudWatchLogs, Elastic, GATEWAY_NAME, GatewaySpec, Host, LocalPath, Login, Role, keywords,
 };
 use crate::model::{
     names::{
@@ -123,7 +123,7 @@ pub struct AwsSpec {
     pub network: Ipv4Net,
     /// The instance that a lab's hosts dial. `None` unless the backend is `hybrid`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gateway: Option<Gateway>,
+    pub gateway: Option<GatewaySpec>,
     /// Where SSH may come from.
     pub ssh_allowed_cidrs: Vec<SshSource>,
     /// The private key to log in with. Each admin has their own, so the record leaves it out.

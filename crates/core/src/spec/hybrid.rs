@@ -22,7 +22,7 @@ keywords!(
 
 /// The `aws.gateway` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Gateway {
+pub struct GatewaySpec {
     /// The instance types to try, in order. Never empty.
     pub instance_type: Vec<InstanceType>,
     /// The image, if not the default one.
@@ -70,7 +70,7 @@ impl Spec {
 
     pub fn link(&self) -> Option<Link> {
         let aws = self.aws.as_ref()?;
-        let Gateway { port, mtu, .. } = *aws.gateway.as_ref()?;
+        let GatewaySpec { port, mtu, .. } = *aws.gateway.as_ref()?;
         Some(Link { network: aws.network, port, mtu })
     }
 

@@ -61,7 +61,7 @@ pub use self::{
     },
     elastic::{CloudWatchLogs, Elastic, Retention},
     host::{GpuSelector, GpuTypes, Gpus, Host, Login, PciAddress, Role, Route},
-    hybrid::{GATEWAY_NAME, Gateway, Site},
+    hybrid::{GATEWAY_NAME, GatewaySpec, Site},
     import::{Imported, import},
     keys::{reference, schema},
     lustre::{Lustre, LustreLocation, LustrePath, LustreType, S3Directory, S3Link},

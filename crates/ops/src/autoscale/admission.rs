@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    gateway::{Machines, Order, client::Gateway},
+    gateway::{Machines, Order, client::GatewayClient},
     meter::{Look, count, terms},
 };
 use crate::{
@@ -55,22 +55,22 @@ pub(super) async fn launch_machines(
     wanted: &[&Node],
     jobs: Vec<Request>,
 ) -> Result<Launched<Inventory>> {
-    if let Some(gateway) = Gateway::of(session) {
+    if let Some(gateway) = GatewayClient::of(session) {
         let nodes = wanted.iter().map(|it| it.name.clone()).collect();
         let launched: Launched<Machines> = gateway.ask(&Order::Launch { nodes, jobs }).await?;
         return Ok(launched.try_map(|it| gateway.inventory(session.spec, it)));
     }
-    let (site, mut spec) = (session.sites.elastic_site()?, session.spec.clone());
+    let (sites, mut spec) = (session.sites.clone(), session.spec.clone());
     let deadline = Instant::now() + Duration::from_secs(LAUNCH_WINDOW);
     let mut admission = admit(session, wanted, &jobs).await?;
     spec.scope.paid_for.clone_from(&admission.paid_for);
     let admitted = wanted.iter().filter(|it| !admission.refused.contains(&it.name));
     let admitted = Vec::from_iter(admitted.map(|it| (it.name.clone(), it.address)));
     let machines = match spec.budget {
-        None => site.wake(&spec, &admitted).await,
+        None => sites.wake(&spec, &admitted).await,
         Some(_) if admitted.is_empty() => Ok(Inventory::default()),
         // The ledger has made room only for launches within this time. The timer asks for the rest again.
-        Some(_) => match timeout_at(deadline, site.wake(&spec, &admitted)).await {
+        Some(_) => match timeout_at(deadline, sites.wake(&spec, &admitted)).await {
             Ok(Ok(inventory)) => {
                 let settled = admission.settle(session, &inventory).await;
                 session.found(settled.err());

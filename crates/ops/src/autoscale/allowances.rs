@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::{
     files::StewardFiles,
-    gateway::{Order, client::Gateway},
+    gateway::{Order, client::GatewayClient},
     ledger_files::OpenLedger,
     meter::terms,
 };
@@ -107,7 +107,7 @@ pub(super) async fn note_readings(
     session: &Session<'_>,
     readings: Vec<(MachineId, Sender)>,
 ) -> Result<Vec<(MachineId, Limits)>> {
-    if let Some(gateway) = Gateway::of(session) {
+    if let Some(gateway) = GatewayClient::of(session) {
         return gateway.ask(&Order::Traffic(readings)).await;
     }
     let Some(mut open) = OpenLedger::open(StewardFiles::of(session), true).await? else {

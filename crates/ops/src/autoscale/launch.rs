@@ -8,7 +8,7 @@ use cluster_core::{
         names::{NodeName, join},
         redaction::blot_secrets,
     },
-    sites::provider::{Cloud, Inventory, Milestone},
+    sites::{instances::Instances, provider::Inventory},
     spec::{GroupName, Host, Spec},
 };
 use cluster_host::remote::Remote;
@@ -48,7 +48,7 @@ const LOGS_DEADLINE: Duration = Duration::from_secs(60);
 struct Launch<'a> {
     context: &'a Context<'a>,
     spec: &'a Spec,
-    cloud: &'a dyn Cloud,
+    cloud: &'a dyn Instances,
     controller: Remote,
     /// All that the record has.
     nodes: Vec<Node>,
@@ -58,11 +58,11 @@ struct Launch<'a> {
 /// Launches and sets up the elastic nodes among `names`.
 pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let (context, spec, files) = (session.context, session.spec, StewardFiles::of(session));
-    let (site, digest) = (session.or_stop(session.sites.elastic_site())?, files.set_up_digest());
+    let (cloud, digest) = (session.or_stop(session.sites.instances())?, files.set_up_digest());
     let launch = Launch {
         context,
         spec,
-        cloud: site.cloud,
+        cloud,
         controller: session.or_stop(connect_to_controller(session).await)?,
         nodes: session.or_stop(files.record())?.nodes,
         deadline: Instant::now() + spec.time_to_wake(),
@@ -250,7 +250,7 @@ impl Launch<'_> {
         for (node, host, outcome) in wave.iter_mut().filter(|(_, host, _)| host.is_waking()) {
             let Some(machine) = host.machine_id() else { continue };
             match outcome {
-                Ok(()) => *outcome = self.cloud.note(Milestone::LaunchKeyGone(machine)).await,
+                Ok(()) => *outcome = self.cloud.note_launch_key_gone(machine).await,
                 Err(finding) => drop(self.give_up(&mut session, node, host, finding).await),
             }
             session.found(outcome.clone().err().map(|it| it.on(&node.name)));

@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     connect_to_controller, end_machine,
     files::StewardFiles,
-    gateway::{Order, client::Gateway},
+    gateway::{Order, client::GatewayClient},
     ledger_files::OpenLedger,
     unavailable::set_unavailable,
     waiting_jobs::{Queue, review},
@@ -97,7 +97,7 @@ pub(super) async fn count(session: &Session<'_>) -> Result<Option<OpenLedger>> {
         return Ok(None);
     };
     let late = |_| Finding::error(Code::CloudFailed, "the cloud does not answer");
-    let cloud = session.sites.elastic_site()?.cloud;
+    let cloud = session.sites.billing()?;
     let mut bill = timeout(BILL_DEADLINE, cloud.bill()).await.map_err(late)??;
     if open.tariff.channels.contains_key(&Channel::Files) {
         // Without it, all that was written goes on counting.
@@ -135,7 +135,7 @@ pub(super) async fn look(
     session: &Session<'_>,
     queue: Option<QueueReport>,
 ) -> Result<Option<Look>> {
-    if let Some(gateway) = Gateway::of(session) {
+    if let Some(gateway) = GatewayClient::of(session) {
         return gateway.ask(&Order::Look(queue)).await;
     }
     let began = Instant::now();
@@ -256,7 +256,7 @@ pub(super) async fn note_delivered(
     session: &Session<'_>,
     leases: Vec<(MachineId, u64)>,
 ) -> Result<()> {
-    if let Some(gateway) = Gateway::of(session) {
+    if let Some(gateway) = GatewayClient::of(session) {
         return gateway.ask(&Order::Delivered(leases)).await;
     }
     let Some(mut open) = OpenLedger::open(StewardFiles::of(session), true).await? else {

@@ -103,14 +103,14 @@ pub(crate) async fn is_wanted(session: &Session<'_>, node: &NodeName) -> bool {
 pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     let (files, spec) = (StewardFiles::of(session), session.spec);
     let (cloud, controller) = (
-        session.or_stop(session.sites.elastic_site())?.pools,
+        session.or_stop(session.sites.instances())?,
         session.or_stop(connect_to_controller(session).await)?,
     );
     // Without slurmctld nothing can be told. If that lasts, the nodes end themselves.
     let Some(before) = session.or_stop(Snapshot::take(&controller, Privilege::Root).await)? else {
         return Ok(());
     };
-    let awake = session.or_stop(cloud.awake().await)?;
+    let awake = session.or_stop(cloud.elastic_instances().await)?;
     let (after, nodes) =
         (running_slurm(session, &controller).await?, session.or_stop(files.record())?.nodes);
     let now = seconds_since_1970();

@@ -48,7 +48,7 @@ pub(super) async fn ship_host(session: &Session<'_>, host: &Host) -> Result<()> 
         if session.spec.budget.is_some() {
             count_against_budget(StewardFiles::of(session), &log)?;
         }
-        session.sites.elastic_site()?.pools.store_log(machine, &log).await?;
+        session.sites.instances()?.store_log(machine, &log).await?;
     }
     remote
         .query("marking logs", Script::strict().call(calls::steward::mark_logs_shipped()))

@@ -105,9 +105,9 @@ fn doubts(books: &Books, ledger: &Ledger, spec: &Spec) -> Vec<Finding> {
 
 /// For a cluster with no ledger, all that can be told is what its machines have cost since they were last turned on.
 async fn count_now(session: &mut Session<'_>, spec: &Spec) -> OrStop<(Ledger, Vec<Line>, Tariff)> {
-    let cloud = session.or_stop(session.sites.elastic_site())?.cloud;
+    let cloud = session.or_stop(session.sites.billing())?;
     let (charges, bill) = session.or_stop(tokio::try_join!(cloud.charges(spec), cloud.bill()))?;
-    let (tariff, finding) = tariff_for(session, spec, &charges.unwrap_or_default(), None).await;
+    let (tariff, finding) = tariff_for(session, spec, &charges, None).await;
     let mut ledger = Ledger::default();
     ledger.count(&tariff, &bill, None);
     let note = Finding::info(

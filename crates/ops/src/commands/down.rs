@@ -105,7 +105,7 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
         session.approve(losses.into_iter().chain(ending(&look().await))).await?;
         let jobs = approve_latest_jobs(session, look).await?;
         let jobs = count_tasks(&jobs);
-        let cloud = session.sites.billing_cloud();
+        let cloud = session.sites.billing().ok();
         let gateway = gateway_if_reachable(session, &proposal.inventory).await;
         if let Some(gateway) = &gateway {
             note_switching_off(gateway, cloud, "down").await;

@@ -89,7 +89,7 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     let keeper =
         if is_hybrid { gateway_if_reachable(session, &inventory).await } else { controller };
     if let Some(keeper) = &keeper {
-        note_switching_off(keeper, session.sites.billing_cloud(), "stop").await;
+        note_switching_off(keeper, session.sites.billing().ok(), "stop").await;
     }
     let stopped = session.sites.stop(session.spec).await;
     let_go_of_lock(session).await;

@@ -13,7 +13,7 @@ use crate::{
         end_machine,
         files::StewardFiles,
         gateway::{
-            client::Gateway,
+            client::GatewayClient,
             server::{answer, tend_gateway},
         },
         launch::launch,
@@ -34,7 +34,7 @@ pub fn spec() -> Result<Spec> {
 
 /// The provider for a steward in the lab of a hybrid cluster, which has no credentials. `None` for any other steward.
 pub fn gateway<'a>(connector: &'a dyn Connector, spec: &Spec) -> Option<Box<dyn Provider + 'a>> {
-    Some(Box::new(Gateway::new(connector, StewardFiles("/".as_ref()), spec)?))
+    Some(Box::new(GatewayClient::new(connector, StewardFiles("/".as_ref()), spec)?))
 }
 
 /// On a gateway, carries out one `order` of its lab's. Returns the reply.
@@ -60,11 +60,11 @@ pub async fn resume(context: &Context<'_>, spec: &Spec, names: &[String]) -> Rep
 pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
     let is_named = |name: &str| names.iter().any(|it| it == name);
     Session::run(context, spec, async |session| {
-        let site = session.or_stop(session.sites.elastic_site())?;
+        let instances = session.or_stop(session.sites.instances())?;
         if spec.ships_logs() {
             let _ = tokio::time::timeout(SHIPPING_DEADLINE, ship_hosts(session, is_named)).await;
         }
-        for awake in session.or_stop(site.pools.awake().await)? {
+        for awake in session.or_stop(instances.elastic_instances().await)? {
             // Sending the logs takes time, in which a job can have woken the node again.
             if is_named(awake.node.as_str()) && !is_wanted(session, &awake.node).await {
                 end_machine(session, &awake.node, &awake.machine).await?;

@@ -8,8 +8,8 @@ use cluster_core::{
         money::{Money, Month, Rate, seconds_since_1970},
     },
     sites::{
-        billing::Charges,
-        provider::{Proposal, SpentElsewhere},
+        billing::{Charges, SpentElsewhere},
+        provider::Proposal,
     },
     spec::{AtLimit, Budget, GroupName, Spec},
 };
@@ -131,7 +131,7 @@ async fn earlier_spending(
 ) -> Money {
     let here = charges.spent_when_off.filter(|(month, _)| *month == Month::now());
     let here = here.map_or(Money::ZERO, |(_, amount)| amount);
-    let Some(cloud) = session.sites.billing_cloud().filter(|_| spec.budget.is_some()) else {
+    let Some(cloud) = session.sites.billing().ok().filter(|_| spec.budget.is_some()) else {
         return here;
     };
     let SpentElsewhere { mut sums, failure } = match charges.spent_when_off {

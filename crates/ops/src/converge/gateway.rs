@@ -163,8 +163,8 @@ impl Convergence<'_, '_> {
 
     /// The changes that [`Self::join_cloud`] would make outside the lab.
     pub(super) async fn gateway_changes(&mut self, cluster: &Cluster) -> OrStop<Vec<Change>> {
-        let (Some(link), Some(cloud), Some(_)) =
-            (self.spec.link(), self.session.sites.billing_cloud(), &self.inventory.gateway)
+        let (Some(link), Ok(cloud), Some(_)) =
+            (self.spec.link(), self.session.sites.provisioning(), &self.inventory.gateway)
         else {
             return Ok(Vec::new());
         };
@@ -203,12 +203,12 @@ impl Convergence<'_, '_> {
         let Some((link, mut gateway)) = self.spec.link().zip(self.gateway.take()) else {
             return Ok(target);
         };
-        let (site, remote) =
-            (self.session.or_stop(self.session.sites.elastic_site())?, gateway.live.remote.clone());
+        let (cloud, remote) =
+            (self.session.or_stop(self.session.sites.provisioning())?, gateway.live.remote.clone());
         self.session.stop_if_lock_lost()?;
-        self.session.or_stop(site.grant_controller_role(&self.spec).await)?;
+        self.session.or_stop(cloud.grant_controller_role(&self.spec).await)?;
         self.session
-            .or_stop(site.cloud.route_to_lab(&self.spec, &lab_addresses(&target.cluster)).await)?;
+            .or_stop(cloud.route_to_lab(&self.spec, &lab_addresses(&target.cluster)).await)?;
         // Before its config, which an older one may not read.
         self.install_on_gateway(&remote).await?;
         self.hand_over_prices(&remote, record).await?;

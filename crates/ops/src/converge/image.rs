@@ -145,8 +145,8 @@ async fn make(
     node: &Node,
     group: &GroupName,
 ) -> Result<()> {
-    let (spec, site, context) = (&cluster.spec, session.sites.elastic_site()?, session.context);
-    let inventory = site.wake(spec, &[(node.name.clone(), node.address)]).await?;
+    let (spec, cloud, context) = (&cluster.spec, session.sites.provisioning()?, session.context);
+    let inventory = session.sites.wake(spec, &[(node.name.clone(), node.address)]).await?;
     let host = inventory.hosts.iter().find(|host| host.name.as_ref() == Some(&node.name));
     let Some((host, machine)) = host.and_then(|it| Some((it, it.machine_id()?))) else {
         let unknown = || Finding::error(Code::CloudFailed, "its instance did not start");
@@ -171,8 +171,8 @@ async fn make(
         remote
             .query("cleaning it", Script::strict().call(calls::steward::clean_for_image()))
             .await?;
-        site.pools.make_image(spec, group, machine, &recipe(spec, &cluster.materials)).await
+        cloud.make_image(spec, group, machine, &recipe(spec, &cluster.materials)).await
     };
     let made = made.await;
-    made.and(site.pools.end(machine).await)
+    made.and(session.sites.instances()?.end(machine).await)
 }

@@ -33,8 +33,8 @@ impl Convergence<'_, '_> {
         if !self.spec.has_steward() || self.spec.is_hybrid() {
             return Ok(());
         }
-        let site = self.session.or_stop(self.session.sites.elastic_site())?;
-        self.session.or_stop(site.grant_controller_role(&self.spec).await)
+        let cloud = self.session.or_stop(self.session.sites.provisioning())?;
+        self.session.or_stop(cloud.grant_controller_role(&self.spec).await)
     }
 
     fn is_steward(&self, member: &Member) -> bool {

@@ -34,7 +34,7 @@ use cluster_core::{
         finding::{Code, Finding, Result},
         names::{ClusterId, MachineId, PartitionName},
     },
-    sites::provider::{Inventory, Milestone},
+    sites::provider::Inventory,
     spec::Spec,
 };
 use cluster_host::{facts::Contents, parallel::in_parallel, remote::Remote};
@@ -325,12 +325,14 @@ impl<'a, 'c> Convergence<'a, 'c> {
     /// Before a disk is shared, its cloud learns that it is not blank any more.
     async fn note_used_disks(&mut self) -> OrStop {
         for Machine { host, live, .. } in &self.machines {
-            let Some((live, cloud)) = live.as_ref().zip(self.session.sites.cloud_of(host)) else {
+            let Some((live, cloud)) =
+                live.as_ref().zip(self.session.sites.control_of(host).cloud())
+            else {
                 continue;
             };
             for (disk, contents) in live.facts.storage.disks.values() {
                 if disk.new && matches!(contents, Contents::FileSystem { .. }) {
-                    self.session.or_stop(cloud.note(Milestone::DiskUsed(&disk.serial)).await)?;
+                    self.session.or_stop(cloud.note_disk_used(&disk.serial).await)?;
                 }
             }
         }

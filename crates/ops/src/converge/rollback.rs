@@ -291,8 +291,8 @@ impl RollbackLog {
             let script = Script::strict().call(calls::take_back::take_copy_back(MATERIALS));
             session.or_stop(controller.query("going back to the old config", script).await)?;
         }
-        let site = session.or_stop(session.sites.elastic_site())?;
-        session.or_stop(site.grant_controller_role(&old.spec()).await)
+        let cloud = session.or_stop(session.sites.provisioning())?;
+        session.or_stop(cloud.grant_controller_role(&old.spec()).await)
     }
 }
 

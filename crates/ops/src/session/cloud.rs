@@ -80,7 +80,7 @@ pub(crate) async fn warn_of_costs(session: &mut Session<'_>, remedy: &str) {
 
 /// What a month of all that exists now would cost, if every price is known.
 async fn monthly_cost(session: &mut Session<'_>) -> Option<Money> {
-    let charges = session.sites.billing_cloud()?.charges(session.spec).await.ok()??;
+    let charges = session.sites.billing().ok()?.charges(session.spec).await.ok()?;
     let (tariff, _) = tariff_for(session, session.spec, &charges, None).await;
     let forecast = Forecast::new(session.spec, &charges, &tariff, None);
     let per_month = forecast.per_month;

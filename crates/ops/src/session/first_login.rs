@@ -8,10 +8,7 @@ use cluster_core::{
         finding::{Code, Finding, Result, bad_answer},
         names::{ClusterId, FileSystemUuid, SshKey},
     },
-    sites::{
-        provider::{Cloud, Inventory, Milestone},
-        transport::Privilege,
-    },
+    sites::{instances::Instances, provider::Inventory, transport::Privilege},
     spec::{
         Host, Role, Spec,
         instance::{DATA_DIRECTORY, Disk, Instance},
@@ -108,7 +105,7 @@ pub(crate) async fn first_login(
     host: &Host,
 ) -> Result<Option<SshKey>> {
     let Some((instance @ Instance { id: Some(id), launch_key, .. }, cloud)) =
-        host.instance.as_ref().zip(session.sites.cloud_of(host))
+        host.instance.as_ref().zip(session.sites.control_of(host).instances())
     else {
         return Ok(None);
     };
@@ -136,27 +133,27 @@ pub(crate) async fn first_login(
         let key = key.map_err(|why| bad_answer("new host key", &why).on(host.label()))?;
         // Stored first, so that a run cut short here still knows the host by one of the two.
         if !host.login.host_keys.iter().flatten().any(|known| *known == key) {
-            cloud.note(Milestone::HostKeyMade(id, &key)).await?;
+            cloud.note_host_key(id, &key).await?;
         }
         step("replacing the host key", locked().call(calls::arrival::switch_host_key())).await?;
         new_key = Some(key);
     }
     if let Some((disk, cluster)) = instance.data_disk.as_ref().zip(cluster) {
         step("mounting the data volume", mount_data(locked(), spec, cluster, disk)).await?;
-        if disk.new {
-            cloud.note(Milestone::DiskUsed(&disk.serial)).await?;
+        if let Some(cloud) = session.sites.control_of(host).cloud().filter(|_| disk.new) {
+            cloud.note_disk_used(&disk.serial).await?;
         }
     }
     // Of an elastic node it is noted after the set-up, so that it tells other runs to keep off.
     if launch_key.is_some() && !instance.elastic {
-        cloud.note(Milestone::LaunchKeyGone(id)).await?;
+        cloud.note_launch_key_gone(id).await?;
     }
     session.waiting(&host.label());
     Ok(new_key)
 }
 
 /// A machine that stops as it boots is not worth the whole wait.
-async fn await_end(cloud: &dyn Cloud, host: &Host) -> Finding {
+async fn await_end(cloud: &dyn Instances, host: &Host) -> Finding {
     loop {
         tokio::time::sleep(STATE_INTERVAL).await;
         let Some(name) = &host.name else { continue };

@@ -6,7 +6,7 @@ use cluster_core::{
         names::ClusterId,
         redaction::blot_secrets,
     },
-    sites::provider::Testimony,
+    sites::instances::Diagnostics,
     spec::{Host, Login, Role, Source, Spec},
 };
 use cluster_host::{
@@ -220,7 +220,7 @@ pub(crate) async fn with_diagnostics(
     host: &Host,
     mut finding: Finding,
 ) -> Finding {
-    let Ok(Testimony { state, reason, console }) = session.sites.diagnostics(host).await else {
+    let Ok(Diagnostics { state, reason, console }) = session.sites.diagnostics(host).await else {
         return finding;
     };
     if !state.is_empty() {

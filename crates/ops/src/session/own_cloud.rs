@@ -105,6 +105,7 @@ pub(crate) async fn provider_of(session: &Session<'_>, spec: &Spec) -> Result<Bo
 
 pub(crate) fn cloud_of(provider: &dyn Provider) -> Result<&dyn Cloud> {
     provider
+        .control()
         .cloud()
         .ok_or_else(|| Finding::error(Code::NotSupportedYet, "this backend has no cloud"))
 }

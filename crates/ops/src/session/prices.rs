@@ -23,7 +23,7 @@ pub(crate) async fn tariff_for(
     stored: Option<&Tariff>,
 ) -> (Tariff, Option<Finding>) {
     let names = &wanted_prices(charges) | &price_names(&charges.present);
-    let PriceList { mut prices, failure } = match session.sites.billing_cloud() {
+    let PriceList { mut prices, failure } = match session.sites.billing().ok() {
         Some(cloud) => cloud.prices(spec, &names).await,
         None => PriceList::default(),
     };

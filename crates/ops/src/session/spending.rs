@@ -5,7 +5,7 @@ use cluster_core::{
         finding::{Code, Finding, Level},
         money::{Money, Month},
     },
-    sites::provider::{Cloud, Inventory, Milestone},
+    sites::{billing::Billing, provider::Inventory},
     spec::{Budget, Spec},
 };
 use cluster_host::{
@@ -45,19 +45,23 @@ pub(crate) async fn gateway_if_reachable(
 /// Tells the ledger that the machines are about to go off. The cloud keeps the month's sum, for an `up` that finds no controller.
 ///
 /// Nothing here may keep a bill going, so failures are passed over. The ledger then counts the time as running.
-pub(crate) async fn note_switching_off(keeper: &Remote, cloud: Option<&dyn Cloud>, command: &str) {
+pub(crate) async fn note_switching_off(
+    keeper: &Remote,
+    cloud: Option<&dyn Billing>,
+    command: &str,
+) {
     let Ok(Books { ledger: Ok(Some(ledger)), .. }) = Books::fetch(keeper).await else { return };
     let script = Script::of(calls::spending::note_switching_off(command));
     let _ = keeper.query("telling the ledger", script).await;
     if let Some(cloud) = cloud.filter(|_| ledger.now > 0) {
-        let _ = cloud.note(Milestone::Spent(ledger.month(), ledger.spent(ledger.month()))).await;
+        let _ = cloud.note_spent(ledger.month(), ledger.spent(ledger.month())).await;
     }
 }
 
 /// What this month has cost: by the ledger on `keeper`, or else when the cluster was last switched off.
 pub(crate) async fn month_so_far(
     keeper: Option<&Remote>,
-    cloud: Option<&dyn Cloud>,
+    cloud: Option<&dyn Billing>,
     spec: &Spec,
 ) -> Option<Money> {
     if let Some(keeper) = keeper
@@ -66,7 +70,7 @@ pub(crate) async fn month_so_far(
     {
         return Some(ledger.spent(ledger.month()));
     }
-    let (month, amount) = cloud?.charges(spec).await.ok()??.spent_when_off?;
+    let (month, amount) = cloud?.charges(spec).await.ok()?.spent_when_off?;
     Some(if month == Month::now() { amount } else { Money::ZERO })
 }
 

@@ -7,20 +7,24 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cluster_core::fixtures::SSH_KEY as LAUNCH_KEY;
 use cluster_core::{
+    fixtures::SSH_KEY as LAUNCH_KEY,
     model::{
         change::{Action, Change},
         event::Log,
         finding::{Code, Finding, Result},
-        money::{Money, Rate},
-        names::{MachineId, NodeName, SshKey, fixed},
+        money::{Money, Month, Rate},
+        names::{DiskSerial, MachineId, NodeName, SshKey, fixed},
         units::Size,
     },
     sites::{
-        billing::{Bill, Billed, BilledMachine, Charge, Charges, Price, PriceList, Purpose},
-        on_demand::{Awake, Hardware, OnDemand, Pool, Reserve},
-        provider::{Admin, Cloud, Clouds, Data, Inventory, Milestone, Proposal, Provider},
+        billing::{
+            Bill, Billed, BilledMachine, Billing, Charge, Charges, Price, PriceList, Purpose,
+            SpentElsewhere,
+        },
+        instances::{Diagnostics, ElasticInstance, Instances},
+        on_demand::{Hardware, Pool, Reserve},
+        provider::{Admin, Clouds, Control, Data, Inventory, Proposal, Provider, Provisioning},
     },
     spec::{
         AwsNode, GroupName, Life, Login, Spec,
@@ -79,6 +83,10 @@ impl Provider for FakeLab {
 
     async fn find(&self, spec: &Spec) -> Result<Inventory> {
         Ok(Inventory::new(spec.ssh.hosts.clone()))
+    }
+
+    fn control(&self) -> Control<'_> {
+        Control::Lab
     }
 }
 
@@ -246,16 +254,16 @@ impl Provider for FakeCloud {
         Ok(self.inventory(spec))
     }
 
-    fn cloud(&self) -> Option<&dyn Cloud> {
-        Some(self)
+    fn control(&self) -> Control<'_> {
+        Control::Cloud(self)
     }
 }
 
 #[async_trait]
-impl Cloud for FakeCloud {
+impl Provisioning for FakeCloud {
     async fn plan(&self, spec: &Spec) -> Result<Proposal> {
         let mut proposal = Proposal { inventory: self.inventory(spec), ..Proposal::default() };
-        proposal.charges = self.charges(spec).await?;
+        proposal.charges = Some(self.charges(spec).await?);
         let mut instances = self.instances();
         for node in nodes(spec).into_iter().filter(|node| node.life != Life::Template) {
             let action = match instances.remove(node.name.as_str()) {
@@ -294,6 +302,10 @@ impl Cloud for FakeCloud {
         self.start(spec).await
     }
 
+    async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
+        self.create(spec).await
+    }
+
     async fn prune(&self, _: &Spec) -> Result<()> {
         self.call("prune".into(), |_| ()).await
     }
@@ -306,6 +318,11 @@ impl Cloud for FakeCloud {
 
     async fn destroy(&self, _: &Spec, _: Data) -> Result<()> {
         self.terminate(self.instances().into_keys()).await
+    }
+
+    async fn roll_back(&self, _: &Spec) -> Result<()> {
+        let made = self.made.lock().unwrap().clone();
+        self.terminate(made).await
     }
 
     async fn stop(&self, _: &Spec) -> Result<()> {
@@ -322,23 +339,106 @@ impl Cloud for FakeCloud {
         Ok(self.inventory(spec))
     }
 
-    async fn note(&self, milestone: Milestone<'_>) -> Result<()> {
-        self.call(format!("note {milestone:?}"), |world| match milestone {
-            Milestone::HostKeyMade(id, key) => {
-                world.instance(id).unwrap().1.host_key = Some(key.clone())
+    async fn plan_routes(&self, _: &Spec, lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
+        let is_due = self.shared.run().world.account.routes != lab;
+        Ok(Vec::from_iter(is_due.then(|| Change::new("gateway", Action::Update, "routes"))))
+    }
+
+    async fn route_to_lab(&self, _: &Spec, lab: &[Ipv4Addr]) -> Result<()> {
+        self.call("route to the lab".into(), |world| world.account.routes = lab.into()).await
+    }
+
+    async fn grant_controller_role(&self, _: &Spec) -> Result<()> {
+        self.call("grant the controller's role".into(), |_| ()).await
+    }
+
+    async fn wake(&self, spec: &Spec, wanted: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
+        for node in nodes(spec) {
+            let Some((name, address)) = wanted.iter().find(|it| it.0 == node.name) else {
+                continue;
+            };
+            let may_launch = node.life == Life::Template || spec.may_launch(name);
+            if may_launch && !self.instances().contains_key(name.as_str()) {
+                self.launch(&node, Some(*address)).await?;
             }
-            Milestone::LaunchKeyGone(id) => world.instance(id).unwrap().1.has_launch_key = false,
-            Milestone::DiskUsed(_) => world.account.is_disk_used = true,
-            Milestone::Spent(..) => {}
+        }
+        Ok(self.inventory(spec))
+    }
+
+    async fn make_image(
+        &self,
+        _: &Spec,
+        group: &GroupName,
+        _: &MachineId,
+        recipe: &str,
+    ) -> Result<()> {
+        self.call("make an image".into(), |world| {
+            drop(world.account.images.insert(group.clone(), recipe.into()))
         })
         .await
     }
 
+    async fn note_disk_used(&self, _: &DiskSerial) -> Result<()> {
+        self.call("note the disk".into(), |world| world.account.is_disk_used = true).await
+    }
+
+    fn take_changes(&self) -> Vec<Change> {
+        std::mem::take(&mut self.changes.lock().unwrap())
+    }
+}
+
+#[async_trait]
+impl Instances for FakeCloud {
+    async fn elastic_instances(&self) -> Result<Vec<ElasticInstance>> {
+        let elastic = self.instances().into_iter().filter(|(_, it)| it.life == Life::Elastic);
+        Ok(elastic
+            .map(|(node, it)| ElasticInstance {
+                node: fixed(&node),
+                machine: it.id,
+                is_useless: false,
+            })
+            .collect())
+    }
+
+    async fn end(&self, machine: &MachineId) -> Result<()> {
+        let node = self.shared.run().world.instance(machine).map(|it| it.0.clone());
+        self.terminate(node).await
+    }
+
+    async fn note_host_key(&self, id: &MachineId, key: &SshKey) -> Result<()> {
+        self.call(format!("note the host key of {id}"), |world| {
+            world.instance(id).unwrap().1.host_key = Some(key.clone())
+        })
+        .await
+    }
+
+    async fn note_launch_key_gone(&self, id: &MachineId) -> Result<()> {
+        self.call(format!("note that {id} has lost its launch key"), |world| {
+            world.instance(id).unwrap().1.has_launch_key = false
+        })
+        .await
+    }
+
+    async fn has_ended(&self, _: &NodeName) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn diagnostics(&self, _: &NodeName) -> Result<Diagnostics> {
+        Ok(Diagnostics::default())
+    }
+
+    async fn store_log(&self, _: &MachineId, _: &Log) -> Result<()> {
+        self.call("store a log".into(), |_| ()).await
+    }
+}
+
+#[async_trait]
+impl Billing for FakeCloud {
     async fn billed(&self, _: &Spec) -> Result<Vec<String>> {
         Ok(self.instances().into_keys().collect())
     }
 
-    async fn charges(&self, spec: &Spec) -> Result<Option<Charges>> {
+    async fn charges(&self, spec: &Spec) -> Result<Charges> {
         let machine = |node: &AwsNode| {
             Charge::new(node.pool(), node.machine.instance_type[0].as_str(), 1, Billed::AsMachine)
         };
@@ -351,7 +451,7 @@ impl Cloud for FakeCloud {
                 None => charges.standing.push(machine(&node)),
             }
         }
-        Ok(Some(charges))
+        Ok(charges)
     }
 
     async fn prices(&self, _: &Spec, names: &BTreeSet<String>) -> PriceList {
@@ -379,72 +479,19 @@ impl Cloud for FakeCloud {
         })
     }
 
-    async fn roll_back(&self, _: &Spec) -> Result<()> {
-        let made = self.made.lock().unwrap().clone();
-        self.terminate(made).await
+    async fn stored_bytes(&self) -> Result<u64> {
+        Ok(0)
     }
 
-    async fn plan_routes(&self, _: &Spec, lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
-        let is_due = self.shared.run().world.account.routes != lab;
-        Ok(Vec::from_iter(is_due.then(|| Change::new("gateway", Action::Update, "routes"))))
+    async fn note_spent(&self, _: Month, _: Money) -> Result<()> {
+        self.call("note what is spent".into(), |_| ()).await
     }
 
-    async fn route_to_lab(&self, _: &Spec, lab: &[Ipv4Addr]) -> Result<()> {
-        self.call("route to the lab".into(), |world| world.account.routes = lab.into()).await
+    async fn spent_elsewhere(&self) -> SpentElsewhere {
+        SpentElsewhere::default()
     }
 
-    fn on_demand(&self) -> Option<&dyn OnDemand> {
-        Some(self)
-    }
-
-    fn take_changes(&self) -> Vec<Change> {
-        std::mem::take(&mut self.changes.lock().unwrap())
-    }
-}
-
-#[async_trait]
-impl OnDemand for FakeCloud {
-    async fn entrust(&self, _: &Spec) -> Result<()> {
-        self.call("grant the controller's role".into(), |_| ()).await
-    }
-
-    async fn wake(&self, spec: &Spec, wanted: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
-        for node in nodes(spec) {
-            let Some((name, address)) = wanted.iter().find(|it| it.0 == node.name) else {
-                continue;
-            };
-            let may_launch = node.life == Life::Template || spec.may_launch(name);
-            if may_launch && !self.instances().contains_key(name.as_str()) {
-                self.launch(&node, Some(*address)).await?;
-            }
-        }
-        Ok(self.inventory(spec))
-    }
-
-    async fn awake(&self) -> Result<Vec<Awake>> {
-        let elastic = self.instances().into_iter().filter(|(_, it)| it.life == Life::Elastic);
-        Ok(elastic.map(|(node, it)| Awake::new(fixed(&node), it.id, false)).collect())
-    }
-
-    async fn end(&self, machine: &MachineId) -> Result<()> {
-        let node = self.shared.run().world.instance(machine).map(|it| it.0.clone());
-        self.terminate(node).await
-    }
-
-    async fn make_image(
-        &self,
-        _: &Spec,
-        group: &GroupName,
-        _: &MachineId,
-        recipe: &str,
-    ) -> Result<()> {
-        self.call("make an image".into(), |world| {
-            drop(world.account.images.insert(group.clone(), recipe.into()))
-        })
-        .await
-    }
-
-    async fn store_log(&self, _: &MachineId, _: &Log) -> Result<()> {
-        self.call("store a log".into(), |_| ()).await
+    async fn has_only_ledger(&self, _: &Spec) -> Result<bool> {
+        Ok(false)
     }
 }

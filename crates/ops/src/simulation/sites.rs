@@ -38,7 +38,8 @@ fn a_lab_and_a_cloud_plan_one_cluster() {
 
     // Once the cloud has made its machine, one controller has the nodes of both sites.
     let create_and_plan = async |context: &mut Context<'_>, spec: &Spec| {
-        let mut inventory = context.other_sites[0].cloud().unwrap().create(spec).await.unwrap();
+        let mut inventory =
+            context.other_sites[0].control().cloud().unwrap().create(spec).await.unwrap();
         inventory.hosts.iter_mut().for_each(|host| host.site = SiteId(1));
         assert!(first_logins(&mut Session::new(context, spec), spec, &mut inventory).await.is_ok());
         plan(context, spec).await

@@ -12,7 +12,7 @@ use crate::{
         units::Size,
     },
     spec::{
-        Backing, Controller, GATEWAY_NAME, Gateway, Group, GroupName, MachineSpec, Share, Site,
+        Backing, Controller, GATEWAY_NAME, GatewaySpec, Group, GroupName, MachineSpec, Share, Site,
         Spec,
     },
 };
@@ -27,7 +27,7 @@ const MTUS: std::ops::RangeInclusive<u16> = 576..=1440;
 /// It holds only the ledger.
 const DATA_VOLUME: Size = Size::from_mib(1 << 10);
 
-pub(super) fn gateway(reader: &mut Reader, node: Option<&Node>) -> Gateway {
+pub(super) fn gateway(reader: &mut Reader, node: Option<&Node>) -> GatewaySpec {
     reader.section(node, |reader, keys| {
         let types = Some(reader.list(keys.get("instance_type"))).filter(|it| !it.is_empty());
         let mtu = reader.parse_with(keys.get("mtu"), |text| {
@@ -36,7 +36,7 @@ pub(super) fn gateway(reader: &mut Reader, node: Option<&Node>) -> Gateway {
                 format!("`{text}` is not a number from {} to {}", MTUS.start(), MTUS.end())
             })
         });
-        Gateway {
+        GatewaySpec {
             instance_type: types.unwrap_or_else(|| vec![fixed(USUAL_TYPE)]),
             ami: reader.parse(keys.get("ami")),
             port: reader.parse_as(keys.get("port"), "a port").unwrap_or(USUAL_PORT),
@@ -46,7 +46,7 @@ pub(super) fn gateway(reader: &mut Reader, node: Option<&Node>) -> Gateway {
 }
 
 /// It gets nothing that is set for all instances, such as an image with a GPU driver or rights in S3.
-pub(super) fn in_controllers_place(gateway: &Gateway) -> Controller {
+pub(super) fn in_controllers_place(gateway: &GatewaySpec) -> Controller {
     let machine = MachineSpec {
         instance_type: gateway.instance_type.clone(),
         ami: gateway.ami.clone(),

@@ -5,17 +5,16 @@ use std::{net::Ipv4Addr, num::NonZeroU16, time::Duration};
 use async_trait::async_trait;
 use cluster_core::{
     model::{
-        change::Change,
         event::Log,
         finding::{Code, Finding, Result, bad_answer},
         names::{MachineId, NodeName, SshKey, UserName, fixed},
     },
     sites::{
-        on_demand::{Awake, OnDemand},
-        provider::{Cloud, Data, Inventory, Milestone, Proposal, Provider, Testimony},
+        instances::{Diagnostics, ElasticInstance, Instances},
+        provider::{Control, Inventory, Provider},
         transport::{Connector, Output, Privilege},
     },
-    spec::{GroupName, Host, Login, Role, Spec},
+    spec::{Host, Login, Role, Spec},
 };
 use cluster_playbook::slurm::LINK_DOWN;
 use serde::de::DeserializeOwned;
@@ -30,7 +29,7 @@ const LAUNCH_DEADLINE: Duration = Duration::from_secs(LAUNCH_WINDOW * 3);
 const MAX_REPLY_BYTES: usize = 32 << 20;
 
 /// The way to the gateway, from the lab's controller.
-pub(crate) struct Gateway<'a> {
+pub(crate) struct GatewayClient<'a> {
     connector: &'a dyn Connector,
     files: StewardFiles<'a>,
     login: Login,
@@ -49,7 +48,7 @@ fn link_down(cause: &str) -> Finding {
     Finding::error(Code::LinkDown, LINK_DOWN).log(cause).remedy(remedy)
 }
 
-impl<'a> Gateway<'a> {
+impl<'a> GatewayClient<'a> {
     /// `None` unless `spec` is that of a steward in the lab of a hybrid cluster.
     pub(crate) fn new(
         connector: &'a dyn Connector,
@@ -146,12 +145,8 @@ impl<'a> Gateway<'a> {
     }
 }
 
-fn only_for_admins<T>() -> Result<T> {
-    Err(Finding::error(Code::AccessDenied, "the gateway does not do that for the lab"))
-}
-
 #[async_trait]
-impl Provider for Gateway<'_> {
+impl Provider for GatewayClient<'_> {
     async fn check(&self, _: &Spec) -> Vec<Finding> {
         Vec::new()
     }
@@ -160,96 +155,38 @@ impl Provider for Gateway<'_> {
         self.inventory(spec, self.ask(&Order::Find).await?)
     }
 
-    fn cloud(&self) -> Option<&dyn Cloud> {
-        Some(self)
+    fn control(&self) -> Control<'_> {
+        Control::ThroughGateway(self)
     }
 }
 
 #[async_trait]
-impl Cloud for Gateway<'_> {
-    async fn note(&self, milestone: Milestone<'_>) -> Result<()> {
-        match milestone {
-            Milestone::HostKeyMade(id, key) => {
-                self.ask(&Order::HostKeyMade(id.clone(), key.clone())).await
-            }
-            Milestone::LaunchKeyGone(id) => self.ask(&Order::LaunchKeyGone(id.clone())).await,
-            Milestone::DiskUsed(_) | Milestone::Spent(..) => only_for_admins(),
-        }
-    }
-
-    async fn testimony(&self, node: &NodeName) -> Result<Testimony> {
-        self.ask(&Order::Testimony(node.clone())).await
-    }
-
-    async fn has_ended(&self, node: &NodeName) -> Result<bool> {
-        self.ask(&Order::HasEnded(node.clone())).await
-    }
-
-    fn on_demand(&self) -> Option<&dyn OnDemand> {
-        Some(self)
-    }
-
-    fn take_changes(&self) -> Vec<Change> {
-        Vec::new()
-    }
-
-    async fn plan(&self, _: &Spec) -> Result<Proposal> {
-        only_for_admins()
-    }
-
-    async fn create(&self, _: &Spec) -> Result<Inventory> {
-        only_for_admins()
-    }
-
-    async fn prune(&self, _: &Spec) -> Result<()> {
-        only_for_admins()
-    }
-
-    async fn plan_destroy(&self, _: &Spec, _: Data) -> Result<Proposal> {
-        only_for_admins()
-    }
-
-    async fn destroy(&self, _: &Spec, _: Data) -> Result<()> {
-        only_for_admins()
-    }
-
-    async fn stop(&self, _: &Spec) -> Result<()> {
-        only_for_admins()
-    }
-
-    async fn start(&self, _: &Spec) -> Result<Inventory> {
-        only_for_admins()
-    }
-
-    async fn billed(&self, _: &Spec) -> Result<Vec<String>> {
-        only_for_admins()
-    }
-}
-
-#[async_trait]
-impl OnDemand for Gateway<'_> {
-    async fn awake(&self) -> Result<Vec<Awake>> {
-        self.ask(&Order::Awake).await
+impl Instances for GatewayClient<'_> {
+    async fn elastic_instances(&self) -> Result<Vec<ElasticInstance>> {
+        self.ask(&Order::ElasticInstances).await
     }
 
     async fn end(&self, machine: &MachineId) -> Result<()> {
         self.ask(&Order::End(machine.clone())).await
     }
 
+    async fn note_host_key(&self, id: &MachineId, key: &SshKey) -> Result<()> {
+        self.ask(&Order::HostKeyMade(id.clone(), key.clone())).await
+    }
+
+    async fn note_launch_key_gone(&self, id: &MachineId) -> Result<()> {
+        self.ask(&Order::LaunchKeyGone(id.clone())).await
+    }
+
+    async fn has_ended(&self, node: &NodeName) -> Result<bool> {
+        self.ask(&Order::HasEnded(node.clone())).await
+    }
+
+    async fn diagnostics(&self, node: &NodeName) -> Result<Diagnostics> {
+        self.ask(&Order::Diagnostics(node.clone())).await
+    }
+
     async fn store_log(&self, machine: &MachineId, log: &Log) -> Result<()> {
         self.ask(&Order::StoreLog(machine.clone(), log.clone())).await
-    }
-
-    /// A launch goes with its entry in the ledger, as [`Order::Launch`].
-    async fn wake(&self, _: &Spec, _: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
-        only_for_admins()
-    }
-
-    async fn entrust(&self, _: &Spec) -> Result<()> {
-        only_for_admins()
-    }
-
-    async fn make_image(&self, _: &Spec, _: &GroupName, _: &MachineId, _: &str) -> Result<()> {
-        only_for_admins()
     }
 }

@@ -30,16 +30,21 @@ use crate::{
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Order {
     Look(Option<QueueReport>),
-    Launch { nodes: Vec<NodeName>, jobs: Vec<Request> },
+    Launch {
+        nodes: Vec<NodeName>,
+        jobs: Vec<Request>,
+    },
     Delivered(Vec<(MachineId, u64)>),
     Traffic(Vec<(MachineId, Sender)>),
     Find,
-    Awake,
+    #[serde(rename = "awake")]
+    ElasticInstances,
     End(MachineId),
     HostKeyMade(MachineId, SshKey),
     LaunchKeyGone(MachineId),
     HasEnded(NodeName),
-    Testimony(NodeName),
+    #[serde(rename = "testimony")]
+    Diagnostics(NodeName),
     StoreLog(MachineId, Log),
 }
 

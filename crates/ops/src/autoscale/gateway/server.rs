@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::{MachineId, NodeName},
-    },
-    sites::provider::Milestone,
+use cluster_core::model::{
+    finding::{Code, Finding, Result},
+    names::{MachineId, NodeName},
 };
 use serde_json::{Value, json};
 
@@ -32,7 +29,7 @@ pub(crate) async fn answer(session: &mut Session<'_>, order: &str) -> Result<Val
         Finding::error(Code::Usage, format!("the gateway does not understand the request: {error}"))
     };
     let order: Order = serde_json::from_str(order).map_err(unknown)?;
-    let (site, files) = (session.sites.elastic_site()?, StewardFiles::of(session));
+    let (instances, files) = (session.sites.instances()?, StewardFiles::of(session));
     Ok(match order {
         Order::Look(queue) => {
             let look = look(session, queue).await;
@@ -59,18 +56,18 @@ pub(crate) async fn answer(session: &mut Session<'_>, order: &str) -> Result<Val
         Order::Delivered(leases) => json!(note_delivered(session, leases).await?),
         Order::Traffic(readings) => json!(note_readings(session, readings).await?),
         Order::Find => json!(Machines::from(session.sites.find(session.spec).await?)),
-        Order::Awake => json!(site.pools.awake().await?),
+        Order::ElasticInstances => json!(instances.elastic_instances().await?),
         // The role lets these three touch only the cluster's elastic nodes.
-        Order::End(machine) => json!(site.pools.end(&machine).await?),
+        Order::End(machine) => json!(instances.end(&machine).await?),
         Order::HostKeyMade(machine, key) => {
-            json!(site.cloud.note(Milestone::HostKeyMade(&machine, &key)).await?)
+            json!(instances.note_host_key(&machine, &key).await?)
         }
         Order::LaunchKeyGone(machine) => {
-            json!(site.cloud.note(Milestone::LaunchKeyGone(&machine)).await?)
+            json!(instances.note_launch_key_gone(&machine).await?)
         }
-        Order::HasEnded(node) => json!(site.cloud.has_ended(&node).await?),
-        Order::Testimony(node) => json!(site.cloud.testimony(&node).await?),
-        Order::StoreLog(machine, log) => json!(site.pools.store_log(&machine, &log).await?),
+        Order::HasEnded(node) => json!(instances.has_ended(&node).await?),
+        Order::Diagnostics(node) => json!(instances.diagnostics(&node).await?),
+        Order::StoreLog(machine, log) => json!(instances.store_log(&machine, &log).await?),
     })
 }
 
@@ -95,13 +92,13 @@ pub(crate) async fn tend_gateway(session: &mut Session<'_>) -> OrStop {
     }
     let silence = session.or_stop(files.silence_of_lab())?;
     if silence > AFTER_THE_WATCHDOG {
-        let site = session.or_stop(session.sites.elastic_site())?;
-        for awake in session.or_stop(site.pools.awake().await)? {
-            let group = spec.pool_nodes().find(|it| it.name == awake.node).map(|it| it.group);
+        let instances = session.or_stop(session.sites.instances())?;
+        for instance in session.or_stop(instances.elastic_instances().await)? {
+            let group = spec.pool_nodes().find(|it| it.name == instance.node).map(|it| it.group);
             let patience =
                 group.and_then(|it| spec.elastic_settings(it)).map(|it| it.orphan_timeout.0);
             if silence > patience.unwrap_or_default() + AFTER_THE_WATCHDOG {
-                ending.push((awake.node, awake.machine, "the lab has fallen silent"));
+                ending.push((instance.node, instance.machine, "the lab has fallen silent"));
             }
         }
     }
