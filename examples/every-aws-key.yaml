@@ -1,5 +1,6 @@
 # Every key that only the AWS backend reads. docs/aws.md, elastic.md and storage.md explain them.
 name: robotics
+binary: dist/cluster
 
 aws:
   region: eu-west-1
@@ -22,7 +23,6 @@ aws:
     elastic_ip: true
     data_volume: 200GiB
     instance_profile: lab-front-end
-    binary: dist/cluster
   groups:
     mpi:
       instance_type: c6in.32xlarge

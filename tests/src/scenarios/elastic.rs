@@ -437,12 +437,11 @@ fn a_hundred_at_once(lab: &Lab) {
 /// With no image, and with a `cluster` that is not the operator's own.
 fn shares_reach_a_new_node(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::Vms);
-    let controller = "controller: { instance_type: m7i-flex.large, binary: other }";
     config(
         lab,
-        &[controller],
+        &[],
         "job: { instance_type: t3.micro, max: 1, idle_timeout: 10s }",
-        &format!("{PEOPLE}\nstorage: {{ /shared: {{}}, /efs: {{ efs: {{}} }} }}"),
+        &format!("{PEOPLE}\nbinary: other\nstorage: {{ /shared: {{}}, /efs: {{ efs: {{}} }} }}"),
     );
     lab.write("other", "#!/bin/sh\n");
     cloud.cluster("plan").exited(2).has_errors(&["unfit-binary"]);

@@ -182,9 +182,6 @@ pub struct Controller {
     pub elastic_ip: bool,
     /// The size of the disk for /home, Slurm's state, the record and plain shared directories.
     pub data_volume: Size,
-    /// The `cluster` that it runs, where the operator's own does not fit. Each admin has their own.
-    #[serde(skip)]
-    pub binary: Option<LocalPath>,
     #[serde(skip)]
     pub(super) is_gateway: bool,
 }

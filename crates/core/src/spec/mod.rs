@@ -81,7 +81,7 @@ pub use self::{
 pub use self::{
     host::SiteId,
     hybrid::Link,
-    pools::{PoolNode, ProgramSource},
+    pools::PoolNode,
     read::from_record,
     service_accounts::{ServiceAccount, ServiceIds},
 };

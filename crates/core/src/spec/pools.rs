@@ -22,16 +22,6 @@ pub struct PoolNode<'a> {
     pub partitions: &'a [PartitionName],
 }
 
-/// Where the `cluster` for the controller and the login nodes comes from.
-pub struct ProgramSource<'a> {
-    /// `None` for the operator's own.
-    pub path: Option<&'a LocalPath>,
-    /// The key of the config that names the path, or would.
-    pub key: &'static str,
-    /// The controller's system is the user's choice, and so unknown until it runs.
-    pub has_own_image: bool,
-}
-
 impl Spec {
     /// The elastic nodes and their templates, in the order of the groups.
     pub fn pool_nodes(&self) -> impl Iterator<Item = PoolNode<'_>> {
@@ -109,15 +99,9 @@ impl Spec {
         data.chain(shares).collect()
     }
 
-    pub fn program_source(&self) -> ProgramSource<'_> {
-        let controller = self.aws.as_ref().map(|aws| &aws.controller);
-        let of_controller =
-            controller.and_then(|it| it.binary.as_ref()).filter(|_| self.binary.is_none());
-        ProgramSource {
-            path: self.binary.as_ref().or(of_controller),
-            key: if of_controller.is_some() { "aws.controller.binary" } else { "binary" },
-            has_own_image: controller.is_some_and(|it| it.machine.ami.is_some()),
-        }
+    /// Whether the system of the controller or the gateway is the user's choice, and so unknown until it runs.
+    pub fn steward_has_own_image(&self) -> bool {
+        self.aws.as_ref().is_some_and(|aws| aws.controller.machine.ami.is_some())
     }
 
     /// This recorded config as the steward must see it. It logs in with `identity`.

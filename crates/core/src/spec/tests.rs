@@ -148,8 +148,7 @@ fn the_hosts_flag_adds_to_the_record_and_changes_nothing_else() {
 fn the_record_keeps_the_aws_section_but_for_the_admins_own_files() {
     let mut original = spec(AWS_EXAMPLE);
     let reread = from_record(&serde_json::json!(original)).unwrap();
-    let aws = original.aws.as_mut().unwrap();
-    (aws.identity_file, aws.controller.binary) = (None, None);
+    (original.aws.as_mut().unwrap().identity_file, original.binary) = (None, None);
     assert_eq!(reread, original);
 }
 
@@ -200,6 +199,7 @@ fn aws_mistakes_name_their_cause() {
         ("count: 1", "max: 4, idle_timeout: 10", "invalid-value"),
         ("count: 1", "min: 1, max: 1, spot: true", "invalid-value"),
         ("count: 1", "count: 1, spot: true", "missing-key"),
+        ("controller: {", "controller: { binary: x,", "is now `binary`, at the top"),
         ("job:", "Job:", "not a group name"),
         ("  groups:", "  vpc: vpc-01234567\n  groups:", "needs a `subnet`"),
         ("  groups:", "  tags: {'cluster:id': x}\n  groups:", "not a tag's key"),

@@ -12,7 +12,7 @@ use cluster_core::{
         secret::digest,
     },
     sites::transport::Privilege,
-    spec::{ProgramSource, Spec},
+    spec::Spec,
 };
 use cluster_host::{
     remote::{QUERY_DEADLINE, Remote},
@@ -33,7 +33,6 @@ pub(super) struct Program {
     path: PathBuf,
     /// The config names it, so no other build will do.
     is_named: bool,
-    key: &'static str,
     /// Read only when a host may need it.
     whole: OnceLock<Result<Whole>>,
 }
@@ -46,11 +45,11 @@ struct Whole {
 impl Program {
     /// The one that `spec` names, or else `own`. A steward must have one, so there this program is the last resort.
     pub(super) fn chosen(spec: &Spec, own: Option<&Path>) -> Option<Self> {
-        let ProgramSource { path: named, key, .. } = spec.program_source();
+        let named = spec.binary.as_ref();
         let for_steward =
             || spec.has_steward().then(|| std::env::current_exe().unwrap_or_default());
         let path = named.map(|it| it.resolve()).or(own.map(Path::to_owned)).or_else(for_steward)?;
-        Some(Self { path, is_named: named.is_some(), key, whole: OnceLock::new() })
+        Some(Self { path, is_named: named.is_some(), whole: OnceLock::new() })
     }
 
     /// Says before anything is billed that it can't be a steward. `architecture` is as `uname -m` has it.
@@ -59,8 +58,8 @@ impl Program {
         spec: &Spec,
         architecture: Option<&str>,
     ) -> Option<Finding> {
-        let libc = (!spec.program_source().has_own_image).then_some(USUAL_LIBC);
-        self.require_fit(architecture, libc).err().map(|it| for_steward(it).about(spec, self.key))
+        let libc = (!spec.steward_has_own_image()).then_some(USUAL_LIBC);
+        self.require_fit(architecture, libc).err().map(|it| for_steward(it).about(spec, "binary"))
     }
 
     /// As [`cluster_host::facts::Facts::program_sample`].
@@ -84,8 +83,7 @@ impl Program {
 
     fn unfit(&self, why: &str) -> Finding {
         let remedy = format!(
-            "set `{}` to a Linux build of `cluster` {VERSION} for the host's processor; `cargo xtask dist` makes one",
-            self.key
+            "set `binary` to a Linux build of `cluster` {VERSION} for the host's processor; `cargo xtask dist` makes one"
         );
         Finding::error(Code::UnfitBinary, format!("{} {why}", self.path.display())).remedy(remedy)
     }

@@ -35,8 +35,8 @@ pub(super) fn cloud(directory: &AdminDirectory, groups: &str) -> Spec {
     let is_unlimited = groups.contains("max:") && !groups.contains("budget:");
     let budget = if is_unlimited { "budget: none\n" } else { "" };
     directory.spec(&format!(
-        "name: lab\n{budget}aws:\n  region: us-east-1\n  ssh_allowed_cidrs: [203.0.113.0/24]\n  \
-         controller: {{ instance_type: m7i.large, binary: cluster }}\n  groups: {{ {groups} }}"
+        "name: lab\nbinary: cluster\n{budget}aws:\n  region: us-east-1\n  ssh_allowed_cidrs: [203.0.113.0/24]\n  \
+         controller: {{ instance_type: m7i.large }}\n  groups: {{ {groups} }}"
     ))
 }
 

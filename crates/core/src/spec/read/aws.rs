@@ -281,11 +281,17 @@ pub(super) fn machine(
 }
 
 fn controller(reader: &mut Reader, node: &Node, shared: &Inherited) -> Controller {
-    reader.section(Some(node), |reader, keys| Controller {
-        machine: machine(reader, node, keys, shared),
-        elastic_ip: reader.flag(keys.get("elastic_ip")),
-        data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
-        binary: reader.path(keys.get("binary")),
-        is_gateway: false,
+    reader.section(Some(node), |reader, keys| {
+        if let Some(key) = keys.remove("binary") {
+            let message = "the key `aws.controller.binary` is now `binary`, at the top of the file";
+            let remedy = "move the line to the top level, beside `name`";
+            reader.report(key, Finding::error(Code::UnknownKey, message).remedy(remedy));
+        }
+        Controller {
+            machine: machine(reader, node, keys, shared),
+            elastic_ip: reader.flag(keys.get("elastic_ip")),
+            data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
+            is_gateway: false,
+        }
     })
 }

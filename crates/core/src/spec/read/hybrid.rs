@@ -58,13 +58,7 @@ pub(super) fn in_controllers_place(gateway: &GatewaySpec) -> Controller {
         public_ip: None,
         hyperthreading: true,
     };
-    Controller {
-        machine,
-        elastic_ip: true,
-        data_volume: DATA_VOLUME,
-        binary: None,
-        is_gateway: true,
-    }
+    Controller { machine, elastic_ip: true, data_volume: DATA_VOLUME, is_gateway: true }
 }
 
 pub(super) fn unfit_group(name: &GroupName, group: &Group) -> Option<Finding> {

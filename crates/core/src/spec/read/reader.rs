@@ -48,6 +48,12 @@ impl<'n> Section<'n> {
         self.entry(key).map(|entry| entry.value).filter(|node| !matches!(node.value, Value::Null))
     }
 
+    /// For a key that has an error of its own, and must not be offered. Returns where the key stands.
+    pub(in crate::spec) fn remove(&mut self, key: &str) -> Option<&'n Node> {
+        let index = self.entries.iter().position(|entry| entry.key == key)?;
+        Some(self.entries.remove(index).key_node)
+    }
+
     /// Whether `key` is absent only because it was misspelt, which has its own finding.
     pub(in crate::spec) fn has_slip_for(&self, key: &str) -> bool {
         let unknown = self.entries.iter().filter(|entry| !self.asked.contains(&entry.key));
