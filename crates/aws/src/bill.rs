@@ -110,17 +110,22 @@ pub(crate) async fn bill(api: &Api, name: &ClusterName) -> Result<Bill> {
             Some(InstanceLifecycleType::CapacityBlock) => PREPAID,
             _ => instance.instance_type()?.as_str(),
         };
-        let mut machine = BilledMachine::new(id, node, kind.into(), purpose, launched);
-        (machine.is_on, machine.is_ready) =
-            (is_on(instance), instance.tag(tags::LAUNCH_KEY).is_none());
-        machine.spot_rate = spot_market(instance)
+        let spot_rate = spot_market(instance)
             .and_then(|(kind, zone)| spot.get(&(kind.into(), zone.into())).copied());
-        Some(machine)
+        let (is_on, is_ready) = (is_on(instance), instance.tag(tags::LAUNCH_KEY).is_none());
+        Some(BilledMachine {
+            id,
+            node,
+            kind: kind.into(),
+            purpose,
+            launched,
+            is_on,
+            is_ready,
+            spot_rate,
+        })
     };
-    let mut bill = Bill::default();
-    (bill.now, bill.machines) =
-        (now.secs().unsigned_abs(), instances.iter().filter_map(machine).collect());
-    Ok(bill)
+    let machines = instances.iter().filter_map(machine).collect();
+    Ok(Bill { now: now.secs().unsigned_abs(), machines, stored_bytes: None })
 }
 
 /// The size of the cluster's own EFS file systems.

@@ -24,10 +24,8 @@ fn amount(number: Option<i32>) -> u64 {
 }
 
 fn machine(pool: &str, kinds: Vec<String>) -> Charge {
-    let mut charge =
-        Charge::new(format!("{pool}: {}", kinds.join(" or ")), "", 1, Billed::AsMachine);
-    charge.prices = kinds;
-    charge
+    let what = format!("{pool}: {}", kinds.join(" or "));
+    Charge { what, prices: kinds, quantity: 1, billed: Billed::AsMachine }
 }
 
 fn running(instance: &Instance) -> Charge {
@@ -169,11 +167,8 @@ impl Existing {
             .chain([address(false, public), address(true, self.addresses.len())])
             .chain(images)
             .chain(self.data(|_| false));
-        let mut charges = Charges::default();
-        charges.present = summed(all);
-        charges.standing.clone_from(&charges.present);
-        charges.spent_when_off = self.volumes.iter().find_map(spent::of);
-        charges
+        let (present, spent_when_off) = (summed(all), self.volumes.iter().find_map(spent::of));
+        Charges { standing: present.clone(), present, spent_when_off, ..Charges::default() }
     }
 }
 
@@ -190,7 +185,7 @@ impl Build<'_> {
             machine(node.pool(), kinds)
         };
         let planned_gib = self.desired.launch_settings.get(node.pool()).map(|it| it.root_gib);
-        let has_elastic_ip = node.group.is_none() && self.aws.controller.elastic_ip;
+        let has_elastic_ip = node.group.is_none() && self.aws.first.has_elastic_ip();
         let is_public =
             self.desired.places.choices(node).iter().any(|it| it.gives_public_address(node));
         [
@@ -230,7 +225,7 @@ impl Build<'_> {
         }
         (charges.standing, charges.channels) = (summed(standing), spec.channels());
         let traffic = Charge::new("traffic to the lab", TRAFFIC_PRICE, 1, Billed::WhileOn);
-        charges.traffic = aws.gateway.as_ref().map(|_| traffic);
+        charges.traffic = aws.gateway().map(|_| traffic);
         charges
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn machines(
 }
 
 fn with_gateway_apart(aws: &AwsSpec, mut inventory: Inventory) -> Inventory {
-    inventory.gateway = aws.gateway.as_ref().map(|_| inventory.hosts.remove(0));
+    inventory.gateway = aws.gateway().map(|_| inventory.hosts.remove(0));
     inventory
 }
 
@@ -61,30 +61,26 @@ fn all_as_hosts(spec: &Spec, aws: &AwsSpec, existing: &Existing, memory: &Memory
         }
         hosts.push(host);
     }
-    let mut inventory = Inventory::new(hosts);
-    inventory.cluster_id = existing.cluster_id();
-    inventory.findings = aws
-        .nodes()
-        .iter()
-        .chain(&others)
-        .filter_map(|node| memory.failed.get(&node.name).cloned())
-        .collect();
-    inventory.findings.extend(memory.not_resized.clone());
-    inventory
+    let nodes = aws.nodes().into_iter().chain(others);
+    let failures = nodes.filter_map(|node| memory.failed.get(&node.name).cloned());
+    let findings = failures.chain(memory.not_resized.clone()).collect();
+    Inventory { hosts, cluster_id: existing.cluster_id(), findings, ..Inventory::default() }
 }
 
 fn host(node: &AwsNode, found: Option<&ec2::Instance>, memory: &Memory) -> Host {
     let key = |tag| found?.tag(tag)?.parse().ok();
-    let mut instance = Instance::default();
-    instance.id = found.and_then(|found| found.id().parse().ok());
-    instance.running = found.is_some_and(|found| state(found) == InstanceStateName::Running);
-    instance.kind = found.and_then(|found| found.instance_type()).map(ToString::to_string);
-    instance.state = found.map(|found| state(found).to_string());
-    instance.elastic = node.life != Life::Always;
-    instance.architecture = found.and_then(|it| it.architecture()).map(|it| as_uname(it.as_str()));
-    instance.booting = memory.booting.contains_key(&node.name);
-    instance.launch_key = key(tags::LAUNCH_KEY);
-    instance.public_address = found.and_then(|found| found.public_ip_address()?.parse().ok());
+    let instance = Instance {
+        id: found.and_then(|found| found.id().parse().ok()),
+        running: found.is_some_and(|found| state(found) == InstanceStateName::Running),
+        kind: found.and_then(|found| found.instance_type()).map(ToString::to_string),
+        state: found.map(|found| state(found).to_string()),
+        elastic: node.life != Life::Always,
+        architecture: found.and_then(|it| it.architecture()).map(|it| as_uname(it.as_str())),
+        booting: memory.booting.contains_key(&node.name),
+        launch_key: key(tags::LAUNCH_KEY),
+        public_address: found.and_then(|found| found.public_ip_address()?.parse().ok()),
+        ..Instance::default()
+    };
 
     let address = found.and_then(|found| found.private_ip_address()?.parse().ok());
     let way_in = instance.public_address.filter(|_| node.group.is_none()).or(address);
@@ -116,7 +112,7 @@ pub(crate) fn whole(build: &Build) -> Inventory {
     });
     if let Some(controller) = inventory.hosts.first_mut().and_then(|host| host.instance.as_mut()) {
         let planned =
-            desired.launch_settings.get(aws.first_name()).map(|it| as_uname(&it.architecture));
+            desired.launch_settings.get(aws.first.name()).map(|it| as_uname(&it.architecture));
         controller.architecture = controller.architecture.take().or(planned);
     }
     inventory.reserve =

@@ -194,7 +194,8 @@ pub(crate) async fn prices(api: &Api, aws: &AwsSpec, names: &BTreeSet<String>) -
     let mut list = PriceList::default();
     for (name, answer) in due.iter().zip(join_all(due.iter().map(|it| ask(it))).await) {
         match answer {
-            Ok(rate) => cache.extend(rate.map(|it| ((*name).clone(), Price::new(it, Some(now))))),
+            Ok(rate) => cache
+                .extend(rate.map(|it| ((*name).clone(), Price { rate: it, read_at: Some(now) }))),
             Err(finding) => list.failure = Some(finding),
         }
     }
@@ -202,7 +203,9 @@ pub(crate) async fn prices(api: &Api, aws: &AwsSpec, names: &BTreeSet<String>) -
         // Without a cache, the next command only asks again.
         let _ = write_cache(&api.region, &cache);
     }
-    let own = |name: &String| aws.prices.get(name).map(|it| Price::new(rate_of(name, it.0), None));
+    let own = |name: &String| {
+        aws.prices.get(name).map(|it| Price { rate: rate_of(name, it.0), read_at: None })
+    };
     list.prices = names
         .iter()
         .filter_map(|name| Some((name.clone(), own(name).or(cache.get(name).copied())?)))

@@ -499,7 +499,8 @@ impl Billing for Aws {
         let mut listed = names.clone();
         let prepaid = listed.take(bill::PREPAID);
         let mut list = prices::prices(&self.api, aws, &listed).await;
-        list.prices.extend(prepaid.map(|name| (name, Price::new(Rate::default(), None))));
+        list.prices
+            .extend(prepaid.map(|name| (name, Price { rate: Rate::default(), read_at: None })));
         list
     }
 

@@ -59,7 +59,9 @@ fn large_spec() -> Spec {
          /c: { lustre: { size: 1200GiB, s3: 's3://the-datasets-of-the-vision-lab' } }",
     );
     spec.name = "the-vision-lab".parse().unwrap();
-    spec.aws.as_mut().unwrap().controller.elastic_ip = true;
+    if let FirstInstance::Controller(controller) = &mut spec.aws.as_mut().unwrap().first {
+        controller.elastic_ip = true;
+    }
     spec
 }
 

@@ -77,7 +77,7 @@ impl Desired {
             findings.extend(reservations.check(api, spec, aws, &places));
             findings.extend(machines::check_spot_key(api, aws, existing).await);
         }
-        if spec.has_steward() && aws.controller.machine.instance_profile.is_some() {
+        if spec.has_steward() && aws.first.machine().instance_profile.is_some() {
             let note = Finding::info(
                 Code::OwnProfile,
                 "the controller uses your own `instance_profile`, so `cluster` gives it no rights",

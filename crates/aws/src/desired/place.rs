@@ -121,8 +121,8 @@ impl Place {
 
     pub(super) fn check_routes(&self, aws: &AwsSpec, nodes: &[AwsNode]) -> Option<Finding> {
         let wants_public = nodes.iter().any(|node| node.machine.public_ip == Some(true));
-        let is_public = aws.controller.elastic_ip || self.gives_public_address(&nodes[0]);
-        if (wants_public || aws.controller.elastic_ip) && !self.has_gateway {
+        let is_public = aws.first.has_elastic_ip() || self.gives_public_address(&nodes[0]);
+        if (wants_public || aws.first.has_elastic_ip()) && !self.has_gateway {
             let message = "the subnet has no route to an internet gateway, so a public address would not work";
             let remedy =
                 "use a public subnet; or leave out `elastic_ip` and `public_ip`, and set `jump`";
@@ -177,7 +177,7 @@ impl Place {
 /// A hybrid cluster and one that is all in the cloud can't become each other, and a VPC keeps its addresses.
 fn check_kind_and_network(aws: &AwsSpec, spec: &Spec, existing: &Existing) -> Result<()> {
     let first = existing.first_instance().and_then(|it| it.tag(crate::tags::NODE));
-    if let Some(name) = first.filter(|name| *name != aws.first_name()) {
+    if let Some(name) = first.filter(|name| *name != aws.first.name()) {
         let message = format!(
             "{} has a cluster named `{}` of another backend, with an instance named `{name}`",
             aws.region, spec.name

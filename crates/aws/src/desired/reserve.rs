@@ -72,37 +72,33 @@ impl Desired {
     }
 
     pub(crate) fn reserve(&self, aws: &AwsSpec, existing: &Existing) -> Reserve {
-        let mut reserve = Reserve::default();
         let block = |place| self.places.block(place).parse().unwrap_or_default();
-        reserve.network = block(&self.places.main);
-        reserve.taken.clone_from(&self.taken);
-        for node in aws.nodes_that_live(&[Life::Template]) {
-            let Some(((group, _), pool_settings)) =
-                node.group.zip(self.launch_settings.get(node.pool()))
-            else {
-                continue;
-            };
-            let mut pool = Pool::default();
-            pool.hardware =
-                pool_settings.types.iter().filter_map(|kind| hardware(&node, kind)).collect();
+        let pools = aws.nodes_that_live(&[Life::Template]).into_iter().filter_map(|node| {
+            let ((group, _), settings) = node.group.zip(self.launch_settings.get(node.pool()))?;
             let reaches_internet =
                 |place: &Place| place.reaches_internet(place.gives_public_address(&node));
             let places = self.places.all_of(&node);
-            pool.reaches_internet = places.iter().all(reaches_internet);
-            let networks = places.iter().filter(|_| self.places.has_own(&node));
-            pool.networks = networks
-                .filter_map(|it| {
-                    Some(PoolNetwork::new(block(it), it.zone.parse().ok()?, reaches_internet(it)))
-                })
-                .collect();
-            (pool.window, pool.must_wait_for_image) =
-                (self.reservations.window(&node), !self.reservations.has_room(&node));
-            pool.is_reserved = node.reservation().is_some();
-            pool.image =
-                self.image(&node, existing).and_then(|it| it.tag(tags::RECIPE)).map(str::to_owned);
-            reserve.pools.insert(group.clone(), pool);
+            let networks = places.iter().filter(|_| self.places.has_own(&node)).filter_map(|it| {
+                let zone = it.zone.parse().ok()?;
+                Some(PoolNetwork { block: block(it), zone, reaches_internet: reaches_internet(it) })
+            });
+            let image = self.image(&node, existing).and_then(|it| it.tag(tags::RECIPE));
+            let pool = Pool {
+                hardware: settings.types.iter().filter_map(|kind| hardware(&node, kind)).collect(),
+                reaches_internet: places.iter().all(reaches_internet),
+                image: image.map(str::to_owned),
+                must_wait_for_image: !self.reservations.has_room(&node),
+                is_reserved: node.reservation().is_some(),
+                networks: networks.collect(),
+                window: self.reservations.window(&node),
+            };
+            Some((group.clone(), pool))
+        });
+        Reserve {
+            pools: pools.collect(),
+            network: block(&self.places.main),
+            taken: self.taken.clone(),
         }
-        reserve
     }
 }
 
@@ -117,7 +113,7 @@ fn hardware(node: &AwsNode, kind: &InstanceTypeInfo) -> Option<Hardware> {
         // A fraction of a card is counted as none.
         (0..gpu.count().unwrap_or(1).max(1)).map(|_| gpu.name().unwrap_or_default().to_owned())
     });
-    Some(Hardware::new(cores, threads, memory, gpus.collect()))
+    Some(Hardware { cores, threads_per_core: threads, memory, gpus: gpus.collect() })
 }
 
 #[cfg(test)]

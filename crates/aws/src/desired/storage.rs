@@ -26,9 +26,8 @@ pub(crate) struct Wanted {
 
 /// The controller's data volume, then those of the shares.
 pub(crate) fn volumes(spec: &Spec) -> Vec<Wanted> {
-    let mut data = Ebs::default();
-    data.size = spec.aws.as_ref().map(|aws| aws.controller.data_volume);
-    let first = fixed(spec.aws.as_ref().map_or(CONTROLLER_NAME, |aws| aws.first_name()));
+    let data = Ebs { size: spec.aws.as_ref().map(|aws| aws.first.data_volume()), ..Ebs::default() };
+    let first = fixed(spec.aws.as_ref().map_or(CONTROLLER_NAME, |aws| aws.first.name()));
     let mut volumes = vec![Wanted { path: fixed(DATA_DIRECTORY), ebs: data, server: first }];
     for (path, share) in &spec.storage {
         if let Some(Backing::Ebs(ebs)) = &share.backing {
@@ -44,16 +43,13 @@ impl Wanted {
     pub(crate) fn modification(&self, volume: &Volume) -> Option<Ebs> {
         let exceeds =
             |wanted: &u32, had: Option<i32>| had.is_none_or(|had| *wanted > had.unsigned_abs());
-        let mut change = Ebs::default();
-        change.size =
+        let size =
             self.ebs.size.filter(|it| it.gib() > volume.size().unwrap_or(0).unsigned_abs().into());
-        change.kind = self
-            .ebs
-            .kind
-            .filter(|it| Some(it.to_string()) != volume.volume_type().map(ToString::to_string));
-        change.iops =
-            self.ebs.iops.filter(|it| change.kind.is_some() || exceeds(it, volume.iops()));
-        change.throughput = self.ebs.throughput.filter(|it| exceeds(it, volume.throughput()));
+        let had = volume.volume_type().map(ToString::to_string);
+        let kind = self.ebs.kind.filter(|it| Some(it.to_string()) != had);
+        let iops = self.ebs.iops.filter(|it| kind.is_some() || exceeds(it, volume.iops()));
+        let throughput = self.ebs.throughput.filter(|it| exceeds(it, volume.throughput()));
+        let change = Ebs { size, kind, iops, throughput, ..Ebs::default() };
         (change != Ebs::default()).then_some(change)
     }
 

@@ -26,13 +26,12 @@ pub const MANAGED_POLICY_SIZE: usize = 6144;
 pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
     let Some(aws) = &spec.aws else { return false };
     let mut backings = spec.storage.values().filter_map(|share| share.backing.as_ref());
-    let mut machines =
-        aws.groups.values().map(|group| &group.machine).chain([&aws.controller.machine]);
+    let mut machines = aws.groups.values().map(|group| &group.machine).chain([aws.first.machine()]);
     match need {
         Need::Always => true,
         Need::OwnNetwork => aws.subnet.is_none(),
-        Need::ElasticIp => aws.controller.elastic_ip,
-        Need::Gateway => aws.gateway.is_some(),
+        Need::ElasticIp => aws.first.has_elastic_ip(),
+        Need::Gateway => aws.gateway().is_some(),
         Need::Budget => spec.budget.is_some(),
         Need::Efa => aws.groups.values().any(|group| group.efa),
         Need::Placement => aws.groups.values().any(|group| group.placement_group),
@@ -49,7 +48,7 @@ pub(crate) fn needs(spec: &Spec, need: Need) -> bool {
             needs(spec, Need::Steward) && machines.any(|it| it.instance_profile.is_some())
         }
         Need::ListedPolicy => machines.any(|it| !it.iam_policies.is_empty()),
-        Need::Steward => spec.has_steward() && aws.controller.machine.instance_profile.is_none(),
+        Need::Steward => spec.has_steward() && aws.first.machine().instance_profile.is_none(),
         Need::Elastic => spec.is_elastic(),
         Need::Spot => aws.samples().iter().any(AwsNode::is_spot),
         Need::Logs => spec.ships_logs(),

@@ -17,7 +17,7 @@ fn association(address: &Address) -> Option<&str> {
 impl<'a> Build<'a> {
     /// Of two, the one that is in use.
     pub(super) fn address(&self) -> Option<&'a Address> {
-        let addresses = self.existing.addresses.iter().filter(|_| self.aws.controller.elastic_ip);
+        let addresses = self.existing.addresses.iter().filter(|_| self.aws.first.has_elastic_ip());
         addresses.min_by_key(|address| association(address).is_none())
     }
 
@@ -25,7 +25,7 @@ impl<'a> Build<'a> {
     pub(crate) fn moves_controller(&self) -> bool {
         let is_in_use =
             self.existing.addresses.iter().any(|address| association(address).is_some());
-        is_in_use != self.aws.controller.elastic_ip
+        is_in_use != self.aws.first.has_elastic_ip()
     }
 
     pub(super) async fn elastic_ip(&self) -> Result<()> {
@@ -33,7 +33,7 @@ impl<'a> Build<'a> {
         let controller = self.existing.first_instance();
         let running = controller.filter(|instance| state(instance) == InstanceStateName::Running);
         let shown = running.map(|instance| instance.public_ip_address());
-        if !self.aws.controller.elastic_ip {
+        if !self.aws.first.has_elastic_ip() {
             // After it lost one, it gets an ordinary address again.
             if shown == Some(None)
                 && self.desired.places.main.gives_public_address(&self.aws.nodes()[0])
@@ -46,7 +46,7 @@ impl<'a> Build<'a> {
             let request = ec2.allocate_address().domain(DomainType::Vpc);
             let request = request.tag_specifications(self.tags("").on(ResourceType::ElasticIp));
             self.work
-                .change(change(self.aws.first_name(), Action::Create), self.key_pair_id(), |_| {
+                .change(change(self.aws.first.name(), Action::Create), self.key_pair_id(), |_| {
                     order!(AllocateAddress, request)
                 })
                 .await?;
@@ -64,7 +64,7 @@ impl<'a> Build<'a> {
                 order!(AssociateAddress, request.allocation_id(id).instance_id(instance))
             };
             self.work
-                .change(change(self.aws.first_name(), Action::Attach), needs, associate)
+                .change(change(self.aws.first.name(), Action::Attach), needs, associate)
                 .await?;
         } else if shown != address.map(Address::public_ip) {
             self.work.wait_for("controller's Elastic IP");

@@ -74,7 +74,7 @@ impl Build<'_> {
     }
 
     pub(crate) async fn grant_controller_role(&self) -> Result<()> {
-        let (iam, name) = (&self.api.iam, self.unique_name(self.aws.first_name()));
+        let (iam, name) = (&self.api.iam, self.unique_name(self.aws.first.name()));
         let role = self.existing.roles.iter().find(|role| role.name == name);
         if !needs(self.spec, Need::Steward) {
             return Ok(());
@@ -90,7 +90,7 @@ impl Build<'_> {
         };
         self.work
             .change(
-                self.change(Action::Update, format!("{}'s rights", self.aws.first_name())),
+                self.change(Action::Update, format!("{}'s rights", self.aws.first.name())),
                 self.once_bounded(role),
                 put,
             )

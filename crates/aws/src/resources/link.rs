@@ -53,7 +53,7 @@ fn leads_out(table: &RouteTable) -> bool {
 
 impl<'a> Build<'a> {
     pub(super) fn gateway_subnet(&self) -> Option<&'a str> {
-        let block = self.aws.gateway.as_ref().map(|_| Blocks::of(self.aws).of_gateway())?;
+        let block = self.aws.gateway().map(|_| Blocks::of(self.aws).of_gateway())?;
         let mut subnets = self.existing.subnets.iter();
         subnets
             .find(|it| it.vpc_id() == self.vpc() && it.cidr_block() == Some(&block))
@@ -65,7 +65,7 @@ impl<'a> Build<'a> {
         let tables = self
             .existing
             .own_route_tables()
-            .filter(|it| self.aws.gateway.is_some() && it.vpc_id() == self.vpc());
+            .filter(|it| self.aws.gateway().is_some() && it.vpc_id() == self.vpc());
         tables.min_by_key(|it| it.associations().is_empty())
     }
 

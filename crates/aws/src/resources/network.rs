@@ -31,7 +31,7 @@ pub(crate) struct Blocks {
 impl Blocks {
     pub(crate) fn of(aws: &AwsSpec) -> Self {
         let [first, second, ..] = aws.network.addr().octets();
-        Self { start: [first, second], has_gateway: aws.gateway.is_some() }
+        Self { start: [first, second], has_gateway: aws.gateway().is_some() }
     }
 
     fn address(self, third: u8, fourth: u8) -> Ipv4Addr {

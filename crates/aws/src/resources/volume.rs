@@ -64,7 +64,7 @@ impl Build<'_> {
                 let create = |key_pair_id| self.create_volume(key_pair_id, &wanted);
                 self.work
                     .change(
-                        change(self.aws.first_name(), wanted.path.as_str(), Action::Create, &size),
+                        change(self.aws.first.name(), wanted.path.as_str(), Action::Create, &size),
                         self.key_pair_id(),
                         create,
                     )
@@ -98,7 +98,7 @@ impl Build<'_> {
             new.throughput.map(|it| format!("{it} MiB/s")),
         ];
         let change = change(
-            self.aws.first_name(),
+            self.aws.first.name(),
             wanted.path.as_str(),
             Action::Update,
             &format!(" to {}", join(parts.iter().flatten(), ", ")),
@@ -199,7 +199,7 @@ impl Build<'_> {
             .await
         };
         self.work
-            .change(change(self.aws.first_name(), path.as_str(), Action::Attach, ""), needs, attach)
+            .change(change(self.aws.first.name(), path.as_str(), Action::Attach, ""), needs, attach)
             .await
     }
 }

@@ -165,13 +165,6 @@ impl Charge {
     }
 }
 
-impl Price {
-    /// The price `rate`, as it was read at `read_at`.
-    pub fn new(rate: Rate, read_at: Option<u64>) -> Self {
-        Self { rate, read_at }
-    }
-}
-
 impl BilledMachine {
     /// A machine that is on, and not set up yet.
     pub fn new(

@@ -57,13 +57,6 @@ pub struct PoolNetwork {
     pub reaches_internet: bool,
 }
 
-impl PoolNetwork {
-    /// The network `block` in `zone`.
-    pub fn new(block: Ipv4Net, zone: Zone, reaches_internet: bool) -> Self {
-        Self { block, zone, reaches_internet }
-    }
-}
-
 /// The parts of one kind of machine, as a catalogue lists them.
 #[derive(Clone, Debug)]
 pub struct Hardware {
@@ -75,11 +68,4 @@ pub struct Hardware {
     pub memory: Size,
     /// The product name of each NVIDIA card.
     pub gpus: Vec<String>,
-}
-
-impl Hardware {
-    /// A kind of machine with these parts.
-    pub fn new(cores: u16, threads_per_core: u16, memory: Size, gpus: Vec<String>) -> Self {
-        Self { cores, threads_per_core, memory, gpus }
-    }
 }

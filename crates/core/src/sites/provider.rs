@@ -276,13 +276,6 @@ impl Admin {
     }
 }
 
-impl Listing {
-    /// The line of a cluster with no instances.
-    pub fn new(name: ClusterName, state: &'static str) -> Self {
-        Self { name, state, instances: 0, address: None, billed: Vec::new() }
-    }
-}
-
 /// The refusal of a share that would come from elsewhere.
 pub fn moved_share(path: &HostPath) -> Finding {
     Finding::error(Code::RefusedChange, format!("the config changes where the share {path} comes from"))

@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use indexmap::IndexMap;
 use ipnet::Ipv4Net;
-use serde::{Serialize, Serializer};
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde_json::json;
 
 use super::{
     CloudWatchLogs, Elastic, GATEWAY_NAME, GatewaySpec, Host, LocalPath, Login, Role, keywords,
@@ -22,10 +23,6 @@ pub const CONTROLLER_NAME: &str = "controller";
 /// Out of the way of Docker's networks and of the usual VPCs.
 pub(super) const USUAL_NETWORK: Ipv4Net =
     Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 188, 0, 0), 16);
-
-fn is_usual_network(network: &Ipv4Net) -> bool {
-    *network == USUAL_NETWORK
-}
 
 fn is_id(text: &str, prefix: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit() || ('a'..='f').contains(&c);
@@ -107,49 +104,105 @@ checked_text!(
     |text| { is_tag_text(text, 256) }
 );
 
-/// The `aws` section.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct AwsSpec {
-    /// The region of the cluster.
     pub region: Region,
-    /// Its zone, if the config names one.
     pub zone: Option<Zone>,
-    /// The VPC that `subnet` must be in, if the config names one.
+    /// The VPC that `subnet` must be in.
     pub vpc: Option<VpcId>,
-    /// The subnet to use. `None` gives the cluster a network of its own.
+    /// `None` gives the cluster a network of its own.
     pub subnet: Option<SubnetId>,
     /// The addresses of a network of the cluster's own. Always a /16.
-    #[serde(skip_serializing_if = "is_usual_network")]
     pub network: Ipv4Net,
-    /// The instance that a lab's hosts dial. `None` unless the backend is `hybrid`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gateway: Option<GatewaySpec>,
-    /// Where SSH may come from.
     pub ssh_allowed_cidrs: Vec<SshSource>,
-    /// The private key to log in with. Each admin has their own, so the record leaves it out.
-    #[serde(skip)]
+    /// Each admin has their own, so the record leaves it out.
     pub identity_file: Option<LocalPath>,
-    /// The public keys of further admins.
     pub admin_keys: Vec<KeySource>,
-    /// The jump hosts on the way to the controller.
     pub jump: Option<Jump>,
-    /// The user's own tags, for all that is made.
     pub tags: IndexMap<TagKey, TagValue>,
-    /// How logs are kept in CloudWatch, if they are.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cloudwatch_logs: Option<CloudWatchLogs>,
     /// The prices that stand in place of AWS's list, by instance type or by one of [`super::PRICE_NAMES`].
-    #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub prices: IndexMap<String, super::OwnPrice>,
-    /// The controller's instance. In a hybrid cluster the gateway takes its place, and this describes that.
-    #[serde(skip_serializing_if = "Controller::is_gateway")]
-    pub controller: Controller,
-    /// The groups of compute nodes.
+    pub first: FirstInstance,
     pub groups: IndexMap<GroupName, Group>,
 }
 
+/// The instance that is in no group. It has the data volume, and leads to the others.
+#[derive(Clone, Debug, PartialEq)]
+pub enum FirstInstance {
+    Controller(Controller),
+    /// In a hybrid cluster, whose controller is in the lab.
+    Gateway(GatewaySpec),
+}
+
+impl FirstInstance {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Controller(_) => CONTROLLER_NAME,
+            Self::Gateway(_) => GATEWAY_NAME,
+        }
+    }
+
+    pub fn machine(&self) -> &MachineSpec {
+        match self {
+            Self::Controller(Controller { machine, .. })
+            | Self::Gateway(GatewaySpec { machine, .. }) => machine,
+        }
+    }
+
+    pub fn has_elastic_ip(&self) -> bool {
+        match self {
+            Self::Controller(controller) => controller.elastic_ip,
+            Self::Gateway(_) => true,
+        }
+    }
+
+    pub fn data_volume(&self) -> Size {
+        match self {
+            Self::Controller(controller) => controller.data_volume,
+            // It holds only the ledger.
+            Self::Gateway(_) => Size::from_mib(1 << 10),
+        }
+    }
+}
+
+/// Stored files are compared as text, so `gateway` and `controller` each keep their place among the keys.
+impl Serialize for AwsSpec {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut keys = serializer.serialize_map(None)?;
+        keys.serialize_entry("region", &self.region)?;
+        keys.serialize_entry("zone", &self.zone)?;
+        keys.serialize_entry("vpc", &self.vpc)?;
+        keys.serialize_entry("subnet", &self.subnet)?;
+        if self.network != USUAL_NETWORK {
+            keys.serialize_entry("network", &self.network)?;
+        }
+        if let FirstInstance::Gateway(GatewaySpec { machine, port, mtu }) = &self.first {
+            let MachineSpec { instance_type, ami, .. } = machine;
+            let gateway =
+                json!({ "instance_type": instance_type, "ami": ami, "port": port, "mtu": mtu });
+            keys.serialize_entry("gateway", &gateway)?;
+        }
+        keys.serialize_entry("ssh_allowed_cidrs", &self.ssh_allowed_cidrs)?;
+        keys.serialize_entry("admin_keys", &self.admin_keys)?;
+        keys.serialize_entry("jump", &self.jump)?;
+        keys.serialize_entry("tags", &self.tags)?;
+        if let Some(logs) = &self.cloudwatch_logs {
+            keys.serialize_entry("cloudwatch_logs", logs)?;
+        }
+        if !self.prices.is_empty() {
+            keys.serialize_entry("prices", &self.prices)?;
+        }
+        if let FirstInstance::Controller(controller) = &self.first {
+            keys.serialize_entry("controller", controller)?;
+        }
+        keys.serialize_entry("groups", &self.groups)?;
+        keys.end()
+    }
+}
+
 /// What an instance is launched from. The values set for all of `aws:` are folded in.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct MachineSpec {
     /// The instance types to try, in order. Never empty.
     pub instance_type: Vec<InstanceType>,
@@ -182,14 +235,6 @@ pub struct Controller {
     pub elastic_ip: bool,
     /// The size of the disk for /home, Slurm's state, the record and plain shared directories.
     pub data_volume: Size,
-    #[serde(skip)]
-    pub(super) is_gateway: bool,
-}
-
-impl Controller {
-    fn is_gateway(&self) -> bool {
-        self.is_gateway
-    }
 }
 
 /// One entry of `aws.groups`.
@@ -290,21 +335,23 @@ pub enum Life {
 }
 
 impl AwsSpec {
-    /// The name of the instance that is in no group: the controller, or else the gateway.
-    pub fn first_name(&self) -> &'static str {
-        if self.gateway.is_some() { GATEWAY_NAME } else { CONTROLLER_NAME }
+    pub fn gateway(&self) -> Option<&GatewaySpec> {
+        match &self.first {
+            FirstInstance::Controller(_) => None,
+            FirstInstance::Gateway(gateway) => Some(gateway),
+        }
     }
 
-    /// The nodes that are always on, the controller first.
+    /// The nodes that are always on, beginning with [`Self::first`].
     pub fn nodes(&self) -> Vec<AwsNode<'_>> {
         self.nodes_that_live(&[Life::Always])
     }
 
     /// The nodes that have one of `lives`, in the order of the groups.
     pub fn nodes_that_live(&self, lives: &[Life]) -> Vec<AwsNode<'_>> {
-        let controller = AwsNode {
-            name: fixed(self.first_name()),
-            machine: &self.controller.machine,
+        let first = AwsNode {
+            name: fixed(self.first.name()),
+            machine: self.first.machine(),
             group: None,
             life: Life::Always,
         };
@@ -321,7 +368,7 @@ impl AwsSpec {
                 },
             })
         });
-        let all = std::iter::once(controller).chain(members);
+        let all = std::iter::once(first).chain(members);
         all.filter(|node| lives.contains(&node.life)).collect()
     }
 

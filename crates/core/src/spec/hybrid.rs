@@ -4,12 +4,9 @@ use std::{net::Ipv4Addr, num::NonZeroU16, time::Duration};
 
 use indexmap::IndexSet;
 use ipnet::Ipv4Net;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    Backend, GroupName, ImageId, InstanceType, KeySource, LocalPath, Share, Spec, keywords,
-};
+use super::{Backend, GroupName, KeySource, LocalPath, MachineSpec, Share, Spec, keywords};
 use crate::model::names::{PartitionName, SshKey};
 
 /// The name of the instance that a lab's hosts dial.
@@ -21,12 +18,10 @@ keywords!(
 );
 
 /// The `aws.gateway` section.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GatewaySpec {
-    /// The instance types to try, in order. Never empty.
-    pub instance_type: Vec<InstanceType>,
-    /// The image, if not the default one.
-    pub ami: Option<ImageId>,
+    /// It gets nothing that is set for all instances, such as an image with a GPU driver or rights in S3.
+    pub machine: MachineSpec,
     /// The UDP port of its WireGuard.
     pub port: NonZeroU16,
     /// The largest packet inside the tunnel, in bytes.
@@ -70,7 +65,7 @@ impl Spec {
 
     pub fn link(&self) -> Option<Link> {
         let aws = self.aws.as_ref()?;
-        let GatewaySpec { port, mtu, .. } = *aws.gateway.as_ref()?;
+        let GatewaySpec { port, mtu, .. } = *aws.gateway()?;
         Some(Link { network: aws.network, port, mtu })
     }
 

@@ -50,9 +50,9 @@ pub use self::{
     alerts::{AlertUrl, Alerts, SecretUrl},
     aws::{
         AwsNode, AwsSpec, BucketAccess, BucketPath, CONTROLLER_NAME, CapacityReservation,
-        Controller, FileSystemId, Group, GroupName, ImageId, InstanceType, KeySource, Life,
-        MachineSpec, PolicyArn, PrefixListId, ProfileName, Region, SecurityGroupId, SnapshotId,
-        SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
+        Controller, FileSystemId, FirstInstance, Group, GroupName, ImageId, InstanceType,
+        KeySource, Life, MachineSpec, PolicyArn, PrefixListId, ProfileName, Region,
+        SecurityGroupId, SnapshotId, SshSource, SubnetId, TagKey, TagValue, VolumeId, VpcId, Zone,
     },
     backups::{Backups, Recipient, Schedule},
     budget::{

@@ -91,7 +91,7 @@ impl Spec {
             .aws
             .iter()
             .filter(|_| !self.is_hybrid())
-            .map(|aws| (None, DATA_DIRECTORY, aws.controller.data_volume));
+            .map(|aws| (None, DATA_DIRECTORY, aws.first.data_volume()));
         let shares = self.storage.iter().filter_map(|(path, share)| match &share.backing {
             Some(Backing::Ebs(ebs)) => Some((share.server.as_ref(), path.as_str(), ebs.size?)),
             _ => None,
@@ -101,7 +101,7 @@ impl Spec {
 
     /// Whether the system of the controller or the gateway is the user's choice, and so unknown until it runs.
     pub fn steward_has_own_image(&self) -> bool {
-        self.aws.as_ref().is_some_and(|aws| aws.controller.machine.ami.is_some())
+        self.aws.as_ref().is_some_and(|aws| aws.first.machine().ami.is_some())
     }
 
     /// This recorded config as the steward must see it. It logs in with `identity`.

@@ -223,7 +223,12 @@ impl FakeCloud {
         }
         inventory.gateway = spec.is_hybrid().then(|| inventory.hosts.remove(0));
         let pool = |group: &GroupName| Pool {
-            hardware: vec![Hardware::new(2, 2, Size::from_mib(16_384), Vec::new())],
+            hardware: vec![Hardware {
+                cores: 2,
+                threads_per_core: 2,
+                memory: Size::from_mib(16_384),
+                gpus: Vec::new(),
+            }],
             reaches_internet: true,
             image: account.images.get(group).cloned(),
             ..Pool::default()
@@ -455,7 +460,7 @@ impl Billing for FakeCloud {
     }
 
     async fn prices(&self, _: &Spec, names: &BTreeSet<String>) -> PriceList {
-        let price = Price::new(Rate::hourly(Money::from_micros(100_000)), Some(NOW));
+        let price = Price { rate: Rate::hourly(Money::from_micros(100_000)), read_at: Some(NOW) };
         PriceList { prices: names.iter().map(|it| (it.clone(), price)).collect(), failure: None }
     }
 

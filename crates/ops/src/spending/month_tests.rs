@@ -277,7 +277,7 @@ fn run_cluster(seed: u64, tally: &mut Tally) {
         prices: GROUPS
             .into_iter()
             .chain([("standing", STANDING)])
-            .map(|(name, it)| (name.into(), Price::new(hourly(it), Some(0))))
+            .map(|(name, it)| (name.into(), Price { rate: hourly(it), read_at: Some(0) }))
             .collect(),
         groups: GROUPS
             .map(|(name, it)| {

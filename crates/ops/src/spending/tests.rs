@@ -49,7 +49,7 @@ struct Fixture {
 impl Fixture {
     fn new(budget: &str) -> Self {
         let tariff = Tariff {
-            prices: [("g.1".into(), Price::new(hourly(DEAR), Some(0)))].into(),
+            prices: [("g.1".into(), Price { rate: hourly(DEAR), read_at: Some(0) })].into(),
             groups: [(fixed("gpu"), GroupRates { highest: hourly(DEAR), extras: Rate::default() })]
                 .into(),
             ..Tariff::default()
@@ -263,7 +263,7 @@ fn admins_are_warned_by_what_is_left_for_jobs() {
 #[test]
 fn traffic_counts_once_also_when_its_counter_begins_anew() {
     let mut it = Fixture::new("monthly: 1000");
-    let price = Price::new(Rate::monthly(Money::from_micros(90_000)), None);
+    let price = Price { rate: Rate::monthly(Money::from_micros(90_000)), read_at: None };
     it.tariff.prices.insert(spec::TRAFFIC_PRICE.into(), price);
     let mut read = |counter: &str, bytes| {
         it.ledger.count_traffic(&it.tariff, Sent { counter: counter.into(), bytes });

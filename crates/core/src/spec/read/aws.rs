@@ -16,9 +16,9 @@ use crate::{
         units::Size,
     },
     spec::{
-        AwsSpec, BucketAccess, BucketPath, CloudWatchLogs, Controller, ImageId, MachineSpec,
-        PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue, Zone,
-        aws::USUAL_NETWORK,
+        AwsSpec, BucketAccess, BucketPath, CloudWatchLogs, Controller, FirstInstance, ImageId,
+        MachineSpec, PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue,
+        Zone, aws::USUAL_NETWORK,
     },
 };
 
@@ -98,7 +98,7 @@ pub(super) fn aws(
             ),
         };
         let controller = controller.map(|node| self::controller(reader, node, &shared));
-        let controller = gateway.as_ref().map(hybrid::in_controllers_place).or(controller);
+        let first = gateway.map(FirstInstance::Gateway).or(controller.map(FirstInstance::Controller));
         let example = "groups: { cpu: { instance_type: c7i.xlarge, count: 2 } }";
         let groups = reader.required(node, keys, "groups", example);
         let groups = groups.map(|node| {
@@ -112,7 +112,7 @@ pub(super) fn aws(
             aws_groups::groups(reader, node, &outside)
         });
         let machines = groups.iter().flat_map(IndexMap::values).map(|it| &it.machine);
-        let machines = machines.chain(controller.iter().map(|it| &it.machine));
+        let machines = machines.chain(first.iter().map(FirstInstance::machine));
         let used = Vec::from_iter(machines.flat_map(|it| &it.instance_type));
         let prices = super::budget::prices(reader, keys.get("prices"), &used);
         Some(AwsSpec {
@@ -121,7 +121,6 @@ pub(super) fn aws(
             vpc,
             subnet,
             network,
-            gateway,
             ssh_allowed_cidrs,
             identity_file,
             admin_keys,
@@ -129,7 +128,7 @@ pub(super) fn aws(
             tags,
             cloudwatch_logs,
             prices,
-            controller: controller?,
+            first: first?,
             groups: groups?,
         })
     })
@@ -291,7 +290,6 @@ fn controller(reader: &mut Reader, node: &Node, shared: &Inherited) -> Controlle
             machine: machine(reader, node, keys, shared),
             elastic_ip: reader.flag(keys.get("elastic_ip")),
             data_volume: reader.volume_size(keys.get("data_volume")).unwrap_or(USUAL_DATA_VOLUME),
-            is_gateway: false,
         }
     })
 }

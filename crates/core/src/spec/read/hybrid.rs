@@ -24,8 +24,6 @@ const USUAL_PORT: NonZeroU16 = NonZeroU16::new(51820).unwrap();
 const USUAL_MTU: u16 = 1280;
 /// An internet gateway carries 1500 bytes, of which WireGuard takes 60.
 const MTUS: std::ops::RangeInclusive<u16> = 576..=1440;
-/// It holds only the ledger.
-const DATA_VOLUME: Size = Size::from_mib(1 << 10);
 
 pub(super) fn gateway(reader: &mut Reader, node: Option<&Node>) -> GatewaySpec {
     reader.section(node, |reader, keys| {
@@ -37,28 +35,16 @@ pub(super) fn gateway(reader: &mut Reader, node: Option<&Node>) -> GatewaySpec {
             })
         });
         GatewaySpec {
-            instance_type: types.unwrap_or_else(|| vec![fixed(USUAL_TYPE)]),
-            ami: reader.parse(keys.get("ami")),
+            machine: MachineSpec {
+                instance_type: types.unwrap_or_else(|| vec![fixed(USUAL_TYPE)]),
+                ami: reader.parse(keys.get("ami")),
+                hyperthreading: true,
+                ..MachineSpec::default()
+            },
             port: reader.parse_as(keys.get("port"), "a port").unwrap_or(USUAL_PORT),
             mtu: mtu.unwrap_or(USUAL_MTU),
         }
     })
-}
-
-/// It gets nothing that is set for all instances, such as an image with a GPU driver or rights in S3.
-pub(super) fn in_controllers_place(gateway: &GatewaySpec) -> Controller {
-    let machine = MachineSpec {
-        instance_type: gateway.instance_type.clone(),
-        ami: gateway.ami.clone(),
-        root_volume: None,
-        security_groups: Vec::new(),
-        iam_policies: Vec::new(),
-        buckets: IndexMap::new(),
-        instance_profile: None,
-        public_ip: None,
-        hyperthreading: true,
-    };
-    Controller { machine, elastic_ip: true, data_volume: DATA_VOLUME, is_gateway: true }
 }
 
 pub(super) fn unfit_group(name: &GroupName, group: &Group) -> Option<Finding> {
