@@ -11,7 +11,7 @@ const LOG_LINES: usize = 12;
 const LOG_LINE_CHARS: usize = 400;
 
 /// A value, or the finding that says why there is none.
-pub type Result<T> = std::result::Result<T, Finding>;
+pub type Result<T, E = Finding> = std::result::Result<T, E>;
 
 /// An error, a warning or a note for the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

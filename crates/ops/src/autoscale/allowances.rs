@@ -42,7 +42,7 @@ pub(super) async fn renew(session: &mut Session<'_>, ledger: &Ledger, tariff: &T
     if senders.is_empty() {
         return;
     }
-    let Ok(inventory) = session.or_stop(session.sites.find(session.spec).await) else { return };
+    let Some(inventory) = session.tolerate(session.sites.find(session.spec).await) else { return };
     let hosts = inventory.hosts.iter().filter(|it| !it.is_off() && !it.is_waking());
     let hosts =
         hosts.filter_map(|it| Some((it, it.machine_id().filter(|id| senders.contains_key(id))?)));
@@ -56,7 +56,7 @@ pub(super) async fn renew(session: &mut Session<'_>, ledger: &Ledger, tariff: &T
     let reached = Vec::from_iter(reached.into_iter().flatten());
     let readings = reached.iter().filter_map(|(_, id, _, it)| Some(((*id).clone(), it.clone()?)));
     let renewed = note_readings(session, readings.collect()).await;
-    let Ok(renewed) = session.or_stop(renewed) else { return };
+    let Some(renewed) = session.tolerate(renewed) else { return };
 
     let due = reached.iter().filter_map(|(host, id, remote, sender)| {
         Some((*host, remote, sender.as_ref()?, &renewed.iter().find(|(it, _)| it == *id)?.1))

@@ -58,18 +58,17 @@ struct Launch<'a> {
 /// Launches and sets up the elastic nodes among `names`.
 pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let (context, spec, files) = (session.context, session.spec, StewardFiles::of(session));
-    let (cloud, digest) = (session.or_stop(session.sites.instances())?, files.set_up_digest());
+    let (cloud, digest) = (session.sites.instances()?, files.set_up_digest());
     let launch = Launch {
         context,
         spec,
         cloud,
-        controller: session.or_stop(connect_to_controller(session).await)?,
-        nodes: session.or_stop(files.record())?.nodes,
+        controller: connect_to_controller(session).await?,
+        nodes: files.record()?.nodes,
         deadline: Instant::now() + spec.time_to_wake(),
     };
     let is_named = |node: &&Node| node.elastic.is_some() && names.contains(&node.name.to_string());
-    let mut locks =
-        session.or_stop(lock_nodes(files, launch.nodes.iter().filter(is_named)).await)?;
+    let mut locks = lock_nodes(files, launch.nodes.iter().filter(is_named)).await?;
     if locks.is_empty() {
         return Ok(());
     }
@@ -96,7 +95,8 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
     let refusals = std::mem::take(&mut inventory.findings);
     let refusals: Vec<_> =
         refusals.iter().filter_map(|it| Some((node_of(it.host.as_ref()?)?, it))).collect();
-    let _ = launch.set_refused_unavailable(session, &refusals).await;
+    let result = launch.set_refused_unavailable(session, &refusals).await;
+    session.tolerate(result);
 
     let hosts = inventory.hosts.iter().filter_map(|host| Some((node_of(&host.label())?, host)));
     // What its last machine was set up from says nothing of this one.
@@ -128,8 +128,7 @@ pub(crate) async fn launch(session: &mut Session<'_>, names: &[String]) -> OrSto
         }
     }
     for (group, outcomes) in launches {
-        let must_pause =
-            session.or_stop(files.count_launch(group, outcomes.iter().any(Result::is_ok)))?;
+        let must_pause = files.count_launch(group, outcomes.iter().any(Result::is_ok))?;
         if let Some(Err(finding)) = outcomes.first().filter(|_| must_pause) {
             set_group_unavailable(
                 session,
@@ -169,8 +168,11 @@ fn cause(finding: &Finding) -> String {
 type NodeOutcome<'a> = (&'a Node, &'a Host, Result<()>);
 
 impl Launch<'_> {
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| Err(Finding::error(Code::NodeNotReady, "it was not ready in time"));
+    async fn in_time<T, E: From<Finding>>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let late = |_| Err(Finding::error(Code::NodeNotReady, "it was not ready in time").into());
         timeout_at(self.deadline, work).await.unwrap_or_else(late)
     }
 
@@ -228,16 +230,12 @@ impl Launch<'_> {
             let work = async {
                 let inputs = StewardFiles::of(&session).inputs(self.spec)?;
                 let mut log = RollbackLog::default();
-                let Ok(up) =
-                    Convergence::begin(&mut session, &mut log, spec, inputs, inventory.clone())
-                        .await
-                else {
-                    return Ok(Vec::new());
-                };
-                Ok(up.set_up_elastic_nodes().await.unwrap_or_default())
+                let up =
+                    Convergence::begin(&mut session, &mut log, spec, inputs, inventory.clone());
+                up.await?.set_up_elastic_nodes().await
             };
             let result = self.in_time(Box::pin(work)).await;
-            ready = session.or_stop(result).unwrap_or_default();
+            ready = session.tolerate(result).unwrap_or_default();
         }
         for (node, host, outcome) in &mut wave {
             if outcome.is_ok() && !ready.contains(&node.name) {
@@ -251,7 +249,10 @@ impl Launch<'_> {
             let Some(machine) = host.machine_id() else { continue };
             match outcome {
                 Ok(()) => *outcome = self.cloud.note_launch_key_gone(machine).await,
-                Err(finding) => drop(self.give_up(&mut session, node, host, finding).await),
+                Err(finding) => {
+                    let ended = self.give_up(&mut session, node, host, finding).await;
+                    session.tolerate(ended);
+                }
             }
             session.found(outcome.clone().err().map(|it| it.on(&node.name)));
         }
@@ -278,7 +279,7 @@ impl Launch<'_> {
         if let Some(machine) =
             host.machine_id().filter(|_| states.get(node.name.as_str()).is_none_or(is_out))
         {
-            let _ = set_unavailable(
+            let result = set_unavailable(
                 session,
                 &self.controller,
                 &[&node.name],
@@ -286,6 +287,7 @@ impl Launch<'_> {
                 &cause(finding),
             )
             .await;
+            session.tolerate(result);
             end_machine(session, &node.name, machine).await?;
         }
         Ok(())

@@ -161,9 +161,9 @@ pub(super) async fn look(
 /// One pass of the meter.
 pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
     let (files, spec) = (StewardFiles::of(session), session.spec);
-    let Some(_only_one) = session.or_stop(files.try_lock("meter"))? else { return Ok(()) };
-    let nodes = session.or_stop(files.record())?.nodes;
-    let controller = session.or_stop(connect_to_controller(session).await)?;
+    let Some(_only_one) = files.try_lock("meter")? else { return Ok(()) };
+    let nodes = files.record()?.nodes;
+    let controller = connect_to_controller(session).await?;
     let queue = Queue::fetch(&controller).await.ok().flatten();
     // No later than the ledger's `now`, so no lease comes out too long.
     let (at, report) = (Instant::now(), queue.as_ref().map(|it| QueueReport::new(it, &nodes)));
@@ -186,20 +186,23 @@ pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
     if let Some(terms) = terms {
         let ending: Vec<_> = ledger.out_of_money().collect();
         summary.is_at_limit = ledger.is_short(terms);
-        let _ = end_nodes(session, queue.as_ref().map(|_| &controller), &ending).await;
+        let result = end_nodes(session, queue.as_ref().map(|_| &controller), &ending).await;
+        session.tolerate(result);
         deliver_leases(session, &ledger, at).await;
     }
     if let Some(queue) = &queue {
         // Also with no budget, since jobs can still be waiting for one that has been lifted.
         let room = terms.map(|terms| (terms, ledger.room_for_launches(terms)));
-        summary.waiting = review(session, &controller, queue, &nodes, room).await.unwrap_or(0);
-        let _ = drain_if_short(session, &controller, &nodes, summary.is_at_limit).await;
+        let waiting = review(session, &controller, queue, &nodes, room).await;
+        summary.waiting = session.tolerate(waiting).unwrap_or(0);
+        let result = drain_if_short(session, &controller, &nodes, summary.is_at_limit).await;
+        session.tolerate(result);
     }
     let published = files.publish(&summary, spec.budget);
     if terms.is_some() {
         super::allowances::renew(session, &ledger, &tariff).await;
     }
-    session.or_stop(published)
+    Ok(published?)
 }
 
 /// `controller` is `None` if slurmctld does not answer.
@@ -210,8 +213,9 @@ async fn end_nodes(
 ) -> OrStop {
     let names = Vec::from_iter(machines.iter().map(|it| &it.period.node));
     if let Some(controller) = controller.filter(|_| !names.is_empty()) {
-        let _ =
+        let result =
             set_unavailable(session, controller, &names, Unavailable::OverBudget, USED_UP).await;
+        session.tolerate(result);
     }
     for (node, id) in
         machines.iter().filter_map(|it| Some((&it.period.node, it.period.id.as_ref()?)))
@@ -230,7 +234,7 @@ async fn deliver_leases(session: &mut Session<'_>, ledger: &Ledger, at: Instant)
     if due.is_empty() {
         return;
     }
-    let Ok(inventory) = session.or_stop(session.sites.find(session.spec).await) else { return };
+    let Some(inventory) = session.tolerate(session.sites.find(session.spec).await) else { return };
     let host_of =
         |id: &MachineId| inventory.hosts.iter().find(|host| host.machine_id() == Some(id));
     let hosts = due.iter().filter_map(|(id, end)| Some((host_of(id)?, *id, *end)));

@@ -38,7 +38,7 @@ pub(crate) async fn end_machine(
     node: &NodeName,
     machine: &MachineId,
 ) -> OrStop {
-    match session.or_stop(session.sites.instances())?.end(machine).await {
+    match session.sites.instances()?.end(machine).await {
         Ok(()) => {
             session.working(node.as_str(), "its instance is ended");
             session.report.changes.push(Change::new(node, Action::Remove, "instance"));

@@ -102,19 +102,15 @@ pub(crate) async fn is_wanted(session: &Session<'_>, node: &NodeName) -> bool {
 
 pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     let (files, spec) = (StewardFiles::of(session), session.spec);
-    let (cloud, controller) = (
-        session.or_stop(session.sites.instances())?,
-        session.or_stop(connect_to_controller(session).await)?,
-    );
+    let (cloud, controller) = (session.sites.instances()?, connect_to_controller(session).await?);
     // Without slurmctld nothing can be told. If that lasts, the nodes end themselves.
-    let Some(before) = session.or_stop(Snapshot::take(&controller, Privilege::Root).await)? else {
+    let Some(before) = Snapshot::take(&controller, Privilege::Root).await? else {
         return Ok(());
     };
-    let awake = session.or_stop(cloud.elastic_instances().await)?;
-    let (after, nodes) =
-        (running_slurm(session, &controller).await?, session.or_stop(files.record())?.nodes);
+    let awake = cloud.elastic_instances().await?;
+    let (after, nodes) = (running_slurm(session, &controller).await?, files.record()?.nodes);
     let now = seconds_since_1970();
-    let is_being_changed = session.or_stop(files.try_lock("cluster"))?.is_none();
+    let is_being_changed = files.try_lock("cluster")?.is_none();
 
     let (mut corrections, digest) = (Vec::new(), files.set_up_digest());
     for node in &nodes {
@@ -135,7 +131,7 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
                 _ => is_steady,
             });
         if let Some(correction) = correction
-            && session.or_stop(files.try_lock_node(name))?.is_some()
+            && files.try_lock_node(name)?.is_some()
         {
             corrections.push((name, correction));
         }
@@ -164,7 +160,9 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     }
     for (name, correction) in &corrections {
         if let Correction::SetDown(cause) = correction {
-            let _ = set_unavailable(session, &controller, &[name], Unavailable::Lost, cause).await;
+            let result =
+                set_unavailable(session, &controller, &[name], Unavailable::Lost, cause).await;
+            session.tolerate(result);
         }
     }
     let those = |wanted: &[Correction]| {
@@ -183,7 +181,7 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     let due = those(&[Correction::Resume, Correction::Refresh]);
     if !due.is_empty() {
         let script = Script::strict().call(calls::steward::start_resume(STARTER, &due));
-        session.or_stop(controller.query("resuming nodes", script).await)?;
+        controller.query("resuming nodes", script).await?;
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ pub(crate) async fn ship_hosts(
     session: &mut Session<'_>,
     is_wanted: impl Fn(&str) -> bool,
 ) -> OrStop {
-    let mut hosts = session.or_stop(session.sites.find(session.spec).await)?.hosts;
+    let mut hosts = session.sites.find(session.spec).await?.hosts;
     hosts.retain(|host| !host.is_off() && !host.is_waking() && is_wanted(&host.label()));
     let results = in_parallel(&hosts, async |host| ship_host(session, host).await);
     session.found(results.await.into_iter().filter_map(Result::err));

@@ -89,7 +89,7 @@ pub(super) async fn review(
         script = places.order(script, job, wait.as_ref());
     }
     if !changes.is_empty() {
-        session.or_stop(controller.query("deferring and freeing jobs", script).await)?;
+        controller.query("deferring and freeing jobs", script).await?;
     }
     Ok(waiting)
 }

@@ -59,7 +59,8 @@ async fn await_queue(session: &mut Session<'_>, controller: &Remote) -> Result<Q
     if let Some(queue) = Queue::fetch(controller).await? {
         return Ok(queue);
     }
-    let _ = await_slurm(session, controller).await;
+    let result = await_slurm(session, controller).await;
+    session.tolerate(result);
     Queue::fetch(controller).await?.ok_or_else(|| controller_stopped(controller))
 }
 
@@ -78,7 +79,8 @@ async fn make_refused_wait(
     // First, or Slurm would give the nodes to the next job that is too dear.
     if let Ok(Some(queue)) = Queue::fetch(controller).await {
         let room = Some((terms, look.ledger.room_for_launches(terms)));
-        let _ = review(session, controller, &queue, nodes, room).await;
+        let result = review(session, controller, &queue, nodes, room).await;
+        session.tolerate(result);
     }
     let (places, mut script) = (Places::new(nodes), Script::new());
     for ((job, request), cost) in
@@ -96,12 +98,13 @@ async fn make_refused_wait(
     session.found(held.err());
     let names = hostlist::fold(refused);
     if !names.is_empty() {
-        let _ = order_slurm(
+        let result = order_slurm(
             session,
             controller,
             &format!("powering {names} down"),
             calls::slurm::power_down(&names),
         )
         .await;
+        session.tolerate(result);
     }
 }

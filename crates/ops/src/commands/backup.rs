@@ -23,18 +23,18 @@ pub async fn backup(context: &Context<'_>, spec: &Spec, path: &Path) -> Report {
 async fn make(session: &mut Session<'_>, path: &Path) -> OrStop {
     if path.symlink_metadata().is_ok() {
         let finding = Finding::error(Code::Usage, format!("{} exists already", path.display()));
-        return session.or_stop(Err(finding.remedy("name another file")));
+        return Err(finding.remedy("name another file").into());
     }
     let Installed { controller, record, nodes } = Installed::open_locked(session).await?;
     let (keys, note) = match session.context.options.finds_backup_keys {
         true => {
             let found = default_keys(session.spec, &record.spec(), nodes.first().map(|it| &it.1));
-            session.or_stop(found).map(|(keys, note)| (keys, Some(note)))?
+            found.map(|(keys, note)| (keys, Some(note)))?
         }
         false => (session.context.options.encrypt_to.clone(), None),
     };
     session.working(&controller.label, "making the backup");
-    session.or_stop(download(&controller, &record.name, path, &keys).await)?;
+    download(&controller, &record.name, path, &keys).await?;
     session.finished(&controller.label, true);
     session.found(note);
     if let Some(server) = record.spec().database_server() {

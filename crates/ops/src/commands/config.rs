@@ -52,8 +52,8 @@ pub async fn config(context: &Context<'_>, spec: &Spec, query: &ConfigQuery) -> 
 
 async fn give(session: &mut Session<'_>, query: &ConfigQuery) -> OrStop {
     let Installed { controller, record, nodes } = Installed::open(session).await?;
-    let record = session.or_stop(Record::fetch_with_urls(&controller).await)?.unwrap_or(record);
-    let revisions = session.or_stop(Revisions::fetch(&controller, &record).await)?.revisions;
+    let record = Record::fetch_with_urls(&controller).await?.unwrap_or(record);
+    let revisions = Revisions::fetch(&controller, &record).await?.revisions;
     if query.list {
         session.report.revisions = Some(list(&revisions));
         return Ok(());
@@ -61,9 +61,9 @@ async fn give(session: &mut Session<'_>, query: &ConfigQuery) -> OrStop {
     let number = query.revision.unwrap_or(record.revision);
     let Some(revision) = revisions.iter().find(|it| it.number == number) else {
         let finding = Finding::error(Code::Usage, format!("revision {number} is not kept"));
-        return session.or_stop(Err(
-            finding.remedy("`cluster config --list` shows the revisions that are kept")
-        ));
+        return Err(finding
+            .remedy("`cluster config --list` shows the revisions that are kept")
+            .into());
     };
     let mut config = revision.config.clone();
     if let Some((node, host)) = nodes.first().filter(|(node, _)| node.machine.is_none()) {
@@ -82,9 +82,9 @@ async fn give(session: &mut Session<'_>, query: &ConfigQuery) -> OrStop {
     if query.hides_secrets {
         blot_hook_arguments(&mut config);
     }
-    let text = session.or_stop(text::to_yaml(config))?;
+    let text = text::to_yaml(config)?;
     if let Some(directory) = &query.into {
-        session.or_stop(write_all(directory, &text, &files))?;
+        write_all(directory, &text, &files)?;
     }
     session.report.config = Some(if query.hides_secrets { blot_config(&text) } else { text });
     Ok(())
@@ -152,7 +152,7 @@ async fn gather_files(
         let (here, wanted) =
             (LocalPath::new(&path, "".as_ref()).resolve(), revision.sources.get(&path));
         let bytes = match wanted.filter(|_| takes_files) {
-            Some(wanted) => session.or_stop(fetch_source(controller, wanted).await)?,
+            Some(wanted) => fetch_source(controller, wanted).await?,
             None => None,
         };
         match (bytes, wanted) {

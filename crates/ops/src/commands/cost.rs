@@ -43,34 +43,32 @@ pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Repo
     Session::run(context, spec, async |session| {
         if !session.sites.has_cloud() {
             let finding = Finding::error(Code::Usage, "only cloud machines have a price");
-            return session.or_stop(Err(
-                finding.remedy("`cluster usage` shows the hours that jobs have used")
-            ));
+            return Err(finding
+                .remedy("`cluster usage` shows the hours that jobs have used")
+                .into());
         }
         let Installed { controller, record, .. } = Installed::open(session).await?;
         let spec = record.spec();
         let controller = match spec.is_hybrid() {
-            true => session.or_stop(connect_to_gateway(session).await)?,
+            true => connect_to_gateway(session).await?,
             false => controller,
         };
-        let books = session.or_stop(Books::fetch(&controller).await)?;
-        let (ledger, lines, tariff) = match session.or_stop(books.ledger)? {
+        let books = Books::fetch(&controller).await?;
+        let (ledger, lines, tariff) = match books.ledger? {
             Some(ledger)
                 if ledger.now > 0
                     && (spec.is_metered() || query.month.is_some_and(|it| it < Month::now())) =>
             {
                 let month = query.month.unwrap_or(ledger.month());
-                let (books, lines) =
-                    session.or_stop(Books::fetch_with_month(&controller, month).await)?;
+                let (books, lines) = Books::fetch_with_month(&controller, month).await?;
                 session.found(doubts(&books, &ledger, &spec));
-                let ledger = session.or_stop(books.ledger)?.unwrap_or(ledger);
-                (ledger, session.or_stop(lines)?, books.tariff.unwrap_or_default())
+                let ledger = books.ledger?.unwrap_or(ledger);
+                (ledger, lines?, books.tariff.unwrap_or_default())
             }
-            None if spec.budget.is_some() => return session.or_stop(Err(unusable("is missing"))),
+            None if spec.budget.is_some() => return Err(unusable("is missing").into()),
             _ => count_now(session, &spec).await?,
         };
-        let statement = statement(session, &ledger, &lines, query);
-        let statement = session.or_stop(statement)?;
+        let statement = statement(session, &ledger, &lines, query)?;
         session.report.cost = Some(Cost::Statement(Statement {
             budget: spec.budget.filter(|_| statement.month == ledger.month()).map(|it| it.monthly),
             prices_date: tariff.oldest_price().map(|it| date_of(it).to_string()),
@@ -105,8 +103,8 @@ fn doubts(books: &Books, ledger: &Ledger, spec: &Spec) -> Vec<Finding> {
 
 /// For a cluster with no ledger, all that can be told is what its machines have cost since they were last turned on.
 async fn count_now(session: &mut Session<'_>, spec: &Spec) -> OrStop<(Ledger, Vec<Line>, Tariff)> {
-    let cloud = session.or_stop(session.sites.billing())?;
-    let (charges, bill) = session.or_stop(tokio::try_join!(cloud.charges(spec), cloud.bill()))?;
+    let cloud = session.sites.billing()?;
+    let (charges, bill) = tokio::try_join!(cloud.charges(spec), cloud.bill())?;
     let (tariff, finding) = tariff_for(session, spec, &charges, None).await;
     let mut ledger = Ledger::default();
     ledger.count(&tariff, &bill, None);

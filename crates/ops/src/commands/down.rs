@@ -16,7 +16,7 @@ use crate::{
     calls,
     converge::removal::remove_cluster,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         cloud::{let_go_of_lock, proposal_losses, runs_in_cloud, save_state, warn_of_costs},
         context::Context,
         disruption::{approve_latest_jobs, count_jobs, ending},
@@ -47,13 +47,13 @@ pub async fn down(context: &Context<'_>, spec: &Spec, data: Data) -> Report {
 }
 
 async fn take_off_hosts(session: &mut Session<'_>, data: Data, is_cloud_removed: bool) -> OrStop {
-    let spec = session.or_stop(completed_spec(session).await)?;
-    let mut hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
+    let spec = completed_spec(session).await?;
+    let mut hosts = session.sites.find(&spec).await?.hosts;
     hosts.retain(|host| host.instance.is_none());
     lock_and_connect(session, &hosts).await?;
     let machines = survey(session, &spec, hosts).await;
     if !session.is_locked() {
-        return Err(Stopped);
+        return Err(Stop::Reported);
     }
     session.report_or_stop(cloud_left_behind(&machines).filter(|_| !is_cloud_removed))?;
     if let Some(live) =
@@ -76,7 +76,7 @@ fn cloud_left_behind(machines: &[Machine]) -> Option<Finding> {
 async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
     let spec = session.spec;
     session.report.cluster = Some(spec.name.clone());
-    let proposal = session.or_stop(session.sites.plan_destroy(spec, data).await)?;
+    let proposal = session.sites.plan_destroy(spec, data).await?;
     let controller = match (spec.is_hybrid(), proposal.changes.is_empty()) {
         (true, _) => lock_before_switching_off(session, &spec.ssh.hosts).await?,
         (false, false) => lock_before_switching_off(session, &proposal.inventory.hosts).await?,
@@ -137,12 +137,12 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
     let destroyed = session.sites.destroy(spec, data).await;
     let_go_of_lock(session).await;
     session.report.changes = session.sites.take_changes();
-    let result = session.or_stop(destroyed);
+    let result = session.reported(destroyed);
     let remedy = match result {
         Ok(()) => {
             "`cluster up` attaches the data again, and `cluster down --delete-data` deletes it"
         }
-        Err(Stopped) => "run `cluster down` again",
+        Err(_) => "run `cluster down` again",
     };
     warn_of_costs(session, remedy).await;
     result

@@ -44,14 +44,14 @@ pub async fn resume_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) 
 async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str>) -> OrStop {
     let installed = Installed::open(session).await?;
     let names = &installed.chosen(session, names, |node| node.has(Role::Compute));
-    let (controller, nodes) = (&installed.controller, session.or_stop(installed.recorded(names))?);
+    let (controller, nodes) = (&installed.controller, installed.recorded(names)?);
     let snapshot = running_slurm(session, controller).await?;
     let mut changing = Vec::new();
     for node in &nodes {
         let Some(state) = snapshot.nodes.get(node.name.as_str()) else {
-            return session.or_stop(Err(
-                Finding::error(Code::Usage, "it is not a compute node").on(&node.name)
-            ));
+            return Err(Finding::error(Code::Usage, "it is not a compute node")
+                .on(&node.name)
+                .into());
         };
         session.found(state.health_problem().filter(|_| reason.is_none()).map(|problem| {
             let message = format!(
@@ -63,7 +63,7 @@ async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str
     }
     if reason.is_none() && !changing.is_empty() {
         let states = changing.iter().filter_map(|name| snapshot.nodes.get(name.as_str()));
-        session.or_stop(require_unclaimed(controller, &Vec::from_iter(states)).await)?;
+        require_unclaimed(controller, &Vec::from_iter(states)).await?;
     }
     let list = hostlist::fold(&changing);
     let (action, order) = match reason {

@@ -26,7 +26,7 @@ use super::rotate_key::KeyHolders;
 use crate::{
     calls,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         batches::apply_plans,
         context::Context,
         disruption::{Disruption, drain_and_wait},
@@ -47,17 +47,13 @@ pub async fn forget_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) 
 async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let installed = Installed::open_locked(session).await?;
     let names = &installed.chosen(session, names, |node| !node.has(Role::Controller));
-    let nodes: Vec<_> = session
-        .or_stop(installed.named(names))?
-        .into_iter()
-        .map(|(node, _)| node.clone())
-        .collect();
+    let nodes: Vec<_> = installed.named(names)?.into_iter().map(|(node, _)| node.clone()).collect();
     let mut staying = installed.hosts();
     staying.retain(|host| !names.contains(&host.label()));
     let Installed { controller, mut record, .. } = installed;
     let spec = record.spec();
     let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
-    session.or_stop(record.forget(&names))?;
+    record.forget(&names)?;
     let serves = |name: &_| spec.storage.values().any(|share| share.server.as_ref() == Some(name));
     let refusal = if nodes.iter().any(|node| node.has(Role::Controller)) {
         Some((
@@ -82,11 +78,11 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let refusal = refusal
         .map(|(message, remedy)| Finding::error(Code::RefusedChange, message).remedy(remedy));
     session.report_or_stop(refusal)?;
-    session.or_stop(record.check_config().map_err(|cause| {
+    record.check_config().map_err(|cause| {
         let message = "the cluster's config can't do without these nodes";
         Finding { log: cause.log, ..Finding::error(Code::RefusedChange, message) }
             .remedy("take them out of the config, and run `cluster up` first")
-    }))?;
+    })?;
     let copies =
         spec.backups.as_ref().and_then(|it| it.to.as_ref()).filter(|it| names.contains(it));
     session.found(copies.map(|node| {
@@ -96,7 +92,7 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
         )
         .remedy("name another node in `backups.to`, and run `cluster up`")
     }));
-    let cluster = checks::recorded(record.recorded(), spec).ok_or(Stopped)?;
+    let cluster = checks::recorded(record.recorded(), spec).ok_or(Stop::Reported)?;
 
     let (snapshot, places) =
         (running_slurm(session, &controller).await?, Disruption::removing(&names));
@@ -114,7 +110,7 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
     session.approve(losses).await?;
     session.has_begun = true;
     drain_and_wait(session, &controller, &places).await?;
-    let plan = session.or_stop(serving(&controller, &Config::new(&cluster)).await)?;
+    let plan = serving(&controller, &Config::new(&cluster)).await?;
     let results = apply_plans(
         session,
         &[(&controller, controller.label.clone(), &plan)],
@@ -127,7 +123,7 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
         holders.stage_new_key(session).await?;
         holders.switch_keys(session).await?;
     }
-    session.or_stop(record.save(&controller).await)?;
+    record.save(&controller).await?;
     for node in nodes {
         session.report.changes.push(Change::new(&node.name, Action::Forget, "node"));
         let is_listed =
@@ -168,7 +164,7 @@ async fn key_holders(
                 session.finished(&host.label(), false);
                 None
             }
-            answer => Some(session.or_stop(answer)?),
+            answer => Some(answer?),
         };
         hosts.push((host.label(), live));
     }

@@ -108,7 +108,7 @@ async fn settle_one(
     session.approve(proposal_losses(&proposal)).await?;
     session.stop_if_lock_lost()?;
     session.has_begun = true;
-    let cloud = session.or_stop(cloud_of(&*provider))?;
+    let cloud = cloud_of(&*provider)?;
     let spent = month_so_far(None, Some(cloud), &spec).await;
     session.found(keep_sum_in_lab(Some(controller), &spec, spent).await);
     let destroyed = cloud.destroy(&spec, data).await;

@@ -15,7 +15,7 @@ use cluster_playbook::{
 use crate::{
     calls,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         claims::release_claim,
         first_login::BOOT_DEADLINE,
         hosts::{Live, reach},
@@ -57,7 +57,8 @@ pub(super) async fn for_each<'a>(
         let mut controller = installed.controller.clone();
         controller.label = host.label();
         let mut subject = Subject { installed, node, host, controller };
-        let succeeded = work(&mut own, &mut subject).await.is_ok();
+        let done = work(&mut own, &mut subject).await;
+        let succeeded = own.tolerate(done).is_some();
         release_claim(&subject.controller, node.name.as_str()).await;
         own.finished(&host.label(), succeeded);
         (own.report, succeeded)
@@ -67,7 +68,7 @@ pub(super) async fn for_each<'a>(
         session.report.changes.extend(report.changes);
         session.report.findings.extend(report.findings);
         session.report.losses.extend(report.losses.into_iter().skip(agreed));
-        result = result.and(if succeeded { Ok(()) } else { Err(Stopped) });
+        result = result.and(if succeeded { Ok(()) } else { Err(Stop::Reported) });
     }
     result
 }
@@ -83,7 +84,7 @@ pub(super) async fn describe(session: &mut Session<'_>, nodes: &[(Node, Host)]) 
 
 impl Subject<'_> {
     pub(super) async fn probe(&self, session: &mut Session<'_>) -> OrStop<Live> {
-        session.or_stop(reach(session, &self.installed.record.spec(), self.host).await)
+        Ok(reach(session, &self.installed.record.spec(), self.host).await?)
     }
 
     /// Returns the host as it is afterwards. `reason` is that of its drain.
@@ -95,12 +96,12 @@ impl Subject<'_> {
         let before = self.probe(session).await?;
         let (hosts, controller) = (vec![(self.node, &before.remote)], Some(&self.controller));
         Reboots { hosts, controller, reason, is_asked_for: true }.await_clear(session).await?;
-        session.or_stop(begin_reboot(session, &before.remote).await)?;
+        begin_reboot(session, &before.remote).await?;
         let spec = self.installed.record.spec();
         let after = await_return(session, &spec, self.host, &before.facts.boot_id).await;
         let was_refused = after.as_ref().is_err_and(|it| it.code == Code::StepFailed);
         session.report.changes.extend((!was_refused).then(|| reboot_change(&self.node.name)));
-        let after = session.or_stop(after)?;
+        let after = after?;
         if self.node.has(Role::Controller) {
             self.controller = after.remote.clone();
         }
@@ -128,8 +129,7 @@ impl Subject<'_> {
         let answer = live
             .remote
             .query_within(BOOT_DEADLINE, Privilege::Root, "checking its health", script)
-            .await;
-        let answer = session.or_stop(answer)?;
+            .await?;
         let problem = answer
             .text("problem")
             .lines()
@@ -151,9 +151,8 @@ impl Subject<'_> {
         let doing = format!("waiting for {unit}");
         session.working(&self.controller.label, &doing);
         let script = Script::strict().call(calls::slurm::await_service(unit));
-        session
-            .or_stop(live.remote.query_within(BOOT_DEADLINE, Privilege::Root, &doing, script).await)
-            .map(drop)
+        live.remote.query_within(BOOT_DEADLINE, Privilege::Root, &doing, script).await?;
+        Ok(())
     }
 
     /// Has the node resume itself once `fault` has passed, if its own checks can tell.
@@ -182,10 +181,10 @@ impl Subject<'_> {
             return Ok(false);
         }
         let names = [self.node.name.to_string()];
-        session.or_stop(await_registration(&self.controller, &names).await)?;
+        await_registration(&self.controller, &names).await?;
         let is_resumed = self.end_own_drain(session).await?;
         if is_resumed {
-            session.or_stop(await_registration(&self.controller, &names).await)?;
+            await_registration(&self.controller, &names).await?;
         }
         Ok(is_resumed)
     }

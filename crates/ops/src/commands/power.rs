@@ -52,7 +52,7 @@ async fn switch(
                 Finding::error(Code::Usage, "only cloud machines can be stopped and started");
             let remedy =
                 "turn your own machines off and on as usual; the cluster comes back by itself";
-            return session.or_stop(Err(finding.remedy(remedy)));
+            return Err(finding.remedy(remedy).into());
         }
         let result = work(session).await;
         session.report.changes = session.sites.take_changes();
@@ -62,7 +62,7 @@ async fn switch(
 }
 
 async fn turn_off(session: &mut Session<'_>) -> OrStop {
-    let inventory = session.or_stop(session.sites.find(session.spec).await)?;
+    let inventory = session.sites.find(session.spec).await?;
     session.report_or_stop(inventory.cloud_failure.clone())?;
     let (hosts, is_hybrid) = (&inventory.hosts, session.spec.is_hybrid());
     let controller = lock_before_switching_off(session, hosts).await?;
@@ -93,7 +93,7 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     }
     let stopped = session.sites.stop(session.spec).await;
     let_go_of_lock(session).await;
-    session.or_stop(stopped)?;
+    stopped?;
     let remedy = match is_hybrid {
         true => "the lab keeps running; `cluster start` brings the cloud back",
         false => {
@@ -105,25 +105,23 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
 }
 
 async fn turn_on(session: &mut Session<'_>) -> OrStop {
-    let Inventory { hosts, gateway, findings, .. } =
-        session.or_stop(session.sites.start(session.spec).await)?;
+    let Inventory { hosts, gateway, findings, .. } = session.sites.start(session.spec).await?;
     session.has_begun = true;
     session.found(findings);
-    let first = session.or_stop(controller_of(&hosts))?;
+    let first = controller_of(&hosts)?;
     if let Some((gateway, link)) = gateway.zip(session.spec.link()) {
-        session.or_stop(require_running(&gateway))?;
+        require_running(&gateway)?;
         session.working(&gateway.label(), "booting");
-        session.or_stop(await_login(session, &gateway, true).await)?;
+        await_login(session, &gateway, true).await?;
         session.finished(&gateway.label(), true);
-        let controller = session.or_stop(session.connect(first).await)?;
+        let controller = session.connect(first).await?;
         session.found(try_link(link, [&controller]).await);
         // So that the cloud's nodes are back in service when this ends.
         let _ =
             controller.query("starting the meter", Script::of(calls::spending::run_meter())).await;
-        let described = super::status::describe(session, &hosts).await;
-        return session.or_stop(described);
+        return Ok(super::status::describe(session, &hosts).await?);
     }
-    let controller = session.or_stop(await_boot(session, first).await)?;
+    let controller = await_boot(session, first).await?;
     let others = hosts.iter().filter(|host| *host != first && !host.is_off());
     let mut booted = Vec::new();
     for (host, result) in
@@ -136,7 +134,7 @@ async fn turn_on(session: &mut Session<'_>) -> OrStop {
     }
     let registered = await_registration(&controller, &booted).await;
     let described = super::status::describe(session, &hosts).await;
-    session.or_stop(registered.and(described))
+    Ok(registered.and(described)?)
 }
 
 /// Waits until the host lets us in and has mounted its shares.

@@ -33,7 +33,7 @@ pub async fn reboot_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) 
 async fn reboot_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
     let installed = Installed::open(session).await?;
     let names = installed.chosen(session, names, |node| installed.has_machine(node));
-    let named: Vec<_> = session.or_stop(installed.named(&names))?.into_iter().cloned().collect();
+    let named: Vec<_> = installed.named(&names)?.into_iter().cloned().collect();
     with_claim(session, &installed.controller, "node reboot", &names, async |session| {
         reboot_claimed(session, &installed, &names, &named).await
     })
@@ -69,8 +69,9 @@ async fn reboot_claimed(
     let (last, first): (Vec<_>, Vec<_>) =
         named.iter().partition(|(node, _)| node.has(Role::Controller));
     for group in [first, last] {
-        // Each has reported its own failure, and keeps no other from its reboot.
-        let _ = for_each(session, installed, group, reboot).await;
+        // One that fails keeps no other from its reboot.
+        let result = for_each(session, installed, group, reboot).await;
+        session.tolerate(result);
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use cluster_host::{parallel::in_parallel, script::Script};
 use crate::{
     calls,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         context::Context,
         hosts::{Live, reach, survey},
         installed::Installed,
@@ -49,7 +49,7 @@ pub(super) async fn shut_out_departed(session: &mut Session<'_>) -> OrStop {
     let answers = in_parallel(&hosts, async |host| reach(session, &spec, host).await).await;
     let mut answers = hosts.iter().map(Host::label).zip(answers);
     let controller = answers.next().map(|(name, live)| live.map(|it| (name, Some(it))));
-    let hosts = session.or_stop(controller.transpose())?.into_iter();
+    let hosts = controller.transpose()?.into_iter();
     let hosts = hosts.chain(answers.map(|(name, live)| (name, live.ok())));
     let holders = KeyHolders::new(session, &installed.record, hosts)?;
     if !holders.missed.is_empty() {
@@ -88,13 +88,13 @@ impl KeyHolders {
                 // Whatever answers at a node's address now does not get the key unless it is that node.
                 Some(found) if found.manifest_of(&record.id).is_some() => live.push(found),
                 _ if !live.is_empty() => missed.push(name),
-                None => return Err(Stopped),
+                None => return Err(Stop::Reported),
                 Some(_) => {
                     let message =
                         "the controller has no manifest of this cluster, so no key was changed";
                     let finding = Finding::error(Code::UnfinishedRun, message)
                         .remedy("run `cluster up`, and then this command again");
-                    return session.or_stop(Err(finding.on(name)));
+                    return Err(finding.on(name).into());
                 }
             }
         }
@@ -111,8 +111,7 @@ impl KeyHolders {
 
     /// Copies it to every node, or to none.
     pub(super) async fn stage_new_key(&self, session: &mut Session<'_>) -> OrStop {
-        let (path, key) =
-            (SecretName::MungeKey.path(), session.or_stop(SecretName::MungeKey.generate())?);
+        let (path, key) = (SecretName::MungeKey.path(), SecretName::MungeKey.generate()?);
         let stage = |live: &Live| {
             let mut script = locked();
             if live.manifest.as_ref().is_some_and(|manifest| manifest.found_file(&path)) {
@@ -151,8 +150,7 @@ impl KeyHolders {
         let controller = &live[0].remote;
         let made = controller
             .query("making a munge credential", Script::of(calls::slurm::make_credential()))
-            .await;
-        let made = session.or_stop(made)?;
+            .await?;
         let check =
             |_: &Live| Script::of(calls::slurm::require_credential(made.text("credential")));
         on_each(session, &live, "checking munge", check).await.and(written)?;

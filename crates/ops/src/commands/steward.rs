@@ -60,11 +60,13 @@ pub async fn resume(context: &Context<'_>, spec: &Spec, names: &[String]) -> Rep
 pub async fn suspend(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
     let is_named = |name: &str| names.iter().any(|it| it == name);
     Session::run(context, spec, async |session| {
-        let instances = session.or_stop(session.sites.instances())?;
+        let instances = session.sites.instances()?;
         if spec.ships_logs() {
-            let _ = tokio::time::timeout(SHIPPING_DEADLINE, ship_hosts(session, is_named)).await;
+            let shipped =
+                tokio::time::timeout(SHIPPING_DEADLINE, ship_hosts(session, is_named)).await;
+            session.tolerate(shipped.unwrap_or(Ok(())));
         }
-        for awake in session.or_stop(instances.elastic_instances().await)? {
+        for awake in instances.elastic_instances().await? {
             // Sending the logs takes time, in which a job can have woken the node again.
             if is_named(awake.node.as_str()) && !is_wanted(session, &awake.node).await {
                 end_machine(session, &awake.node, &awake.machine).await?;
@@ -82,6 +84,7 @@ pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {
             return Box::pin(tend_gateway(session)).await;
         }
         let metered = meter(session).await;
+        let metered = session.reported(metered);
         let is_cut_off = session.report.findings.iter().any(|it| it.code == Code::LinkDown);
         if spec.is_elastic() && !is_cut_off {
             reconcile(session).await?;

@@ -38,11 +38,14 @@ pub async fn up(context: &Context<'_>, spec: &Spec) -> Report {
 pub(super) async fn bring_up(session: &mut Session<'_>) -> OrStop {
     let mut log = RollbackLog::default();
     let result = make_changes(session, &mut log).await;
+    let result = session.reported(result);
     session.report.changes.splice(..0, session.sites.take_changes());
     if log.has_unfinished_adoption() {
-        let _ = log.undo_adoption(session).await;
+        let result = log.undo_adoption(session).await;
+        session.tolerate(result);
     } else if session.context.options.roll_back && log.needs_rolling_back(session) {
-        let _ = log.roll_back(session).await;
+        let result = log.roll_back(session).await;
+        session.tolerate(result);
     }
     session.unlock().await;
     if session.has_begun && session.report.findings.iter().any(Finding::is_error) {
@@ -87,7 +90,7 @@ async fn make_changes(session: &mut Session<'_>, log: &mut RollbackLog) -> OrSto
     let must_wait = detaches && session.report.findings.iter().any(is_unfinished);
     if (changes_machines || has_new_image) && !must_wait {
         session.stop_if_lock_lost()?;
-        session.or_stop(session.sites.prune(&spec).await)?;
+        session.sites.prune(&spec).await?;
     }
     Ok(())
 }

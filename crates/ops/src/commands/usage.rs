@@ -42,7 +42,7 @@ pub struct UsageQuery {
 pub async fn usage(context: &Context<'_>, spec: &Spec, query: &UsageQuery) -> Report {
     Session::run(context, spec, async |session| {
         let summed = async { sum(&session.connect_to_slurm().await?, query).await }.await;
-        let (period, rows) = session.or_stop(summed)?;
+        let (period, rows) = summed?;
         (session.report.period, session.report.usage) = (Some(period), Some(rows));
         Ok(())
     })

@@ -24,7 +24,7 @@ use cluster_playbook::{
 use crate::{
     calls,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         batches::apply_plans,
         context::Context,
         hosts::{Live, Machine, completed_spec, controller_of, survey},
@@ -72,12 +72,12 @@ pub async fn align_users(
 
 /// The whole spec and its hosts that are on, the controller first.
 async fn running_hosts(session: &mut Session<'_>) -> OrStop<(Spec, Vec<Host>)> {
-    let spec = session.or_stop(completed_spec(session).await)?;
-    let mut hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
-    if session.or_stop(controller_of(&hosts))?.is_off() {
+    let spec = completed_spec(session).await?;
+    let mut hosts = session.sites.find(&spec).await?.hosts;
+    if controller_of(&hosts)?.is_off() {
         let finding =
             Finding::error(Code::Stopped, "the cluster is stopped").remedy("run `cluster start`");
-        return session.or_stop(Err(finding));
+        return Err(finding.into());
     }
     hosts.retain(|host| !host.is_off() && !host.is_waking());
     hosts.sort_by_key(|host| !host.roles.contains(&Role::Controller));
@@ -98,7 +98,7 @@ async fn survey_permanent(
 
 /// An id that looks free may be someone's on a host that did not answer, so all must.
 fn all_live(machines: &[Machine]) -> OrStop<Vec<&Live>> {
-    machines.iter().map(|machine| machine.live.as_ref().ok_or(Stopped)).collect()
+    machines.iter().map(|machine| machine.live.as_ref().ok_or(Stop::Reported)).collect()
 }
 
 async fn align(
@@ -155,7 +155,7 @@ async fn align(
     } else if !people.is_empty() {
         // First, so that a run which is cut short has the same aim when it is run again.
         people.iter().for_each(|name| ledger.enter(name, &chosen_ids));
-        session.or_stop(save_ledger(&ledger, &live[0].remote).await)?;
+        save_ledger(&ledger, &live[0].remote).await?;
         renumber(session, &live, &moves).await?;
     }
     if !dry_run && !live[0].facts.accounts.shared_uids.is_empty() {
@@ -181,7 +181,7 @@ async fn update_shared_uids(session: &mut Session<'_>, spec: &Spec, hosts: Vec<H
         restarts: Vec::new(),
     });
     let remote = &controller.remote;
-    let plan = session.or_stop(super::forget::adding(remote, manifest, &[file]).await)?;
+    let plan = super::forget::adding(remote, manifest, &[file]).await?;
     let results =
         apply_plans(session, &[(remote, remote.label.clone(), &plan)], &Secrets::default()).await;
     session.report_or_stop(results.into_iter().filter_map(Result::err))
@@ -214,7 +214,7 @@ async fn busy_people(
     let script = || Script::of(calls::slurm::show_busy_uids());
     let answers =
         in_parallel(live, async |live| live.remote.query("listing processes", script()).await);
-    let answers = session.or_stop(answers.await.into_iter().collect::<Result<Vec<_>, _>>())?;
+    let answers = answers.await.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut busy = Vec::new();
     for name in people {
         let hosts: BTreeSet<_> =

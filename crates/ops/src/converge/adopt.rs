@@ -29,7 +29,7 @@ use super::{
 use crate::{
     calls,
     session::{
-        OrStop, Stopped,
+        OrStop, Stop,
         disruption::{Disruption, drain_and_wait},
         slurmctld::Snapshot,
     },
@@ -184,8 +184,7 @@ impl Convergence<'_, '_> {
             let answer = member.remote.query("copying its Slurm's files", script).await?;
             Ok((member.index, (member.remote.clone(), answer.text("copy").to_owned())))
         });
-        let copies = copies.await.into_iter().collect::<Result<BTreeMap<_, _>>>();
-        let copies = self.session.or_stop(copies)?;
+        let copies = copies.await.into_iter().collect::<Result<BTreeMap<_, _>>>()?;
         self.session.found(copies.values().map(|(remote, path)| {
             Finding::info(Code::Kept, format!("a copy of its old Slurm files is in {path}"))
                 .on(&remote.label)
@@ -210,7 +209,7 @@ impl Convergence<'_, '_> {
             member.remote.query("taking it over", script).await
         });
         for (change, result) in adoption.changes().zip(results.await) {
-            self.session.or_stop(result)?;
+            result?;
             self.session.report.changes.push(change);
         }
         self.probe_again(adoption.members.iter().map(|(member, _)| *member)).await?;
@@ -224,7 +223,7 @@ impl Convergence<'_, '_> {
             errors.any(|it| it.host.as_ref() == Some(&remote.label))
         };
         if self.log.old_slurm.copies.iter().any(has_failed) {
-            return Err(Stopped);
+            return Err(Stop::Reported);
         }
         self.log.old_slurm = OldSlurm::default();
         Ok(())
@@ -244,6 +243,7 @@ impl Convergence<'_, '_> {
         let script = Script::strict();
         let script =
             script.call(calls::adopt::move_waiting_jobs(default.chain(cluster.partitions.keys())));
-        self.session.or_stop(controller.query("moving waiting jobs", script).await).map(drop)
+        controller.query("moving waiting jobs", script).await?;
+        Ok(())
     }
 }

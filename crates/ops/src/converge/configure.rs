@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     calls,
-    session::{OrStop, Stopped},
+    session::{OrStop, Stop},
     store::{people_copy::PeopleCopy, record::Record, revisions::Revisions},
 };
 
@@ -35,11 +35,11 @@ impl Convergence<'_, '_> {
             let answer = controller
                 .query("keeping the old config", script.call(calls::take_back::show_kept_config()))
                 .await;
-            self.log.has_old_config = self.session.or_stop(answer)?.section("kept").is_some();
+            self.log.has_old_config = answer?.section("kept").is_some();
         }
         if old.nodes.iter().any(|node| node.elastic.is_some()) && !plan.is_empty() {
             let script = Script::strict().call(calls::take_back::keep_copy(steward::MATERIALS));
-            self.session.or_stop(controller.query("keeping the old config", script).await)?;
+            controller.query("keeping the old config", script).await?;
             self.log.has_old_materials = true;
         }
         if self.apply([&target.controller], Round::Whole).await.is_err() {
@@ -49,18 +49,17 @@ impl Convergence<'_, '_> {
                 self.log.take_steward_back(self.session, controller, &old).await?;
                 self.log.reopen(self.session, controller).await?;
             }
-            return Err(Stopped);
+            return Err(Stop::Reported);
         }
-        self.session.or_stop(record.update(&target.cluster))?;
+        record.update(&target.cluster)?;
         if let Some(file) = &self.session.context.file {
             record.sign(file, &self.session.context.who);
         }
         if record.revision != old.revision || !old.has_stored_revision() {
             let Cluster { spec, materials, .. } = &target.cluster;
-            let earlier = self.session.or_stop(Revisions::fetch(controller, &old).await)?;
+            let earlier = Revisions::fetch(controller, &old).await?;
             let author = self.session.context.author();
-            let added = earlier.add(controller, record.revision, author, spec, materials).await;
-            self.session.or_stop(added)?;
+            earlier.add(controller, record.revision, author, spec, materials).await?;
         }
         self.copy_people(target, record, record.revision != old.revision).await;
         self.save(record, controller).await?;
@@ -105,9 +104,7 @@ impl Convergence<'_, '_> {
             "Slurm would not start with the new config, so the cluster goes on with the old one";
         let finding =
             Finding::error(Code::ConfigRejected, message).about(&self.spec, "slurm.settings");
-        self.session.or_stop(Err(
-            finding.remedy("correct what the log above names, and run the command again")
-        ))
+        Err(finding.remedy("correct what the log above names, and run the command again").into())
     }
 }
 

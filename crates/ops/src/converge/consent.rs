@@ -63,9 +63,9 @@ impl Convergence<'_, '_> {
                 Code::RefusedChange,
                 format!("this change must be applied to {outside} too"),
             );
-            return self.session.or_stop(Err(finding.remedy("run the command without `--limit`")));
+            return Err(finding.remedy("run the command without `--limit`").into());
         }
-        Ok(Some((disruption, self.session.or_stop(snapshot)?)))
+        Ok(Some((disruption, snapshot?)))
     }
 
     /// All that going to `target` takes away, and the places whose jobs can be waited for.

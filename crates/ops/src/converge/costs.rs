@@ -231,8 +231,7 @@ impl Costs {
         controller: &Remote,
         had_budget: bool,
     ) -> OrStop {
-        let Books { tariff: old, ledger, is_restored, .. } =
-            session.or_stop(Books::fetch(controller).await)?;
+        let Books { tariff: old, ledger, is_restored, .. } = Books::fetch(controller).await?;
         let mut tariff = self.tariff.clone();
         // A machine of a type that has left the config may still be running.
         for (name, price) in old
@@ -253,8 +252,7 @@ impl Costs {
             _ => {}
         }
         if old.as_ref() != Some(&tariff) || new_ledger.is_some() || assumed.is_some() {
-            let saved = spending::save(controller, &tariff, new_ledger.as_ref(), assumed).await;
-            session.or_stop(saved)?;
+            spending::save(controller, &tariff, new_ledger.as_ref(), assumed).await?;
         }
         Ok(())
     }
@@ -296,7 +294,7 @@ impl Convergence<'_, '_> {
         if self.spec.budget.is_none() {
             return Ok(());
         }
-        let Books { ledger, is_restored, .. } = self.session.or_stop(Books::fetch(keeper).await)?;
+        let Books { ledger, is_restored, .. } = Books::fetch(keeper).await?;
         let fault = match ledger {
             _ if self.session.context.options.assume_spent.is_some() => None,
             Ok(None) => Some(spending::unusable("is missing")),

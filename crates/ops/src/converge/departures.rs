@@ -114,7 +114,7 @@ pub(super) async fn clean(session: &mut Session<'_>, departures: &[Departure]) -
     let results = apply_plans(session, &work, &Secrets::default()).await;
     let mut cleaned = Vec::new();
     for (departure, result) in departures.iter().zip(results) {
-        let succeeded = session.or_stop(result).is_ok();
+        let succeeded = session.tolerate(result).is_some();
         session.finished(&departure.remote.label, succeeded);
         cleaned.push(succeeded);
     }

@@ -168,8 +168,7 @@ impl Convergence<'_, '_> {
         else {
             return Ok(Vec::new());
         };
-        let mut changes =
-            self.session.or_stop(cloud.plan_routes(&self.spec, &lab_addresses(cluster)).await)?;
+        let mut changes = cloud.plan_routes(&self.spec, &lab_addresses(cluster)).await?;
         if cluster.gateway.is_none() {
             changes.extend(
                 cluster
@@ -182,14 +181,11 @@ impl Convergence<'_, '_> {
             return Ok(changes);
         };
         if let Some(program) = &self.inputs.program
-            && self
-                .session
-                .or_stop(program.is_due(&gateway.live.remote, true).await.map_err(for_steward))?
+            && program.is_due(&gateway.live.remote, true).await.map_err(for_steward)?
         {
             changes.push(Change::new(GATEWAY_NAME, Action::Install, format!("file {PROGRAM}")));
         }
-        changes
-            .extend(self.session.or_stop(gateway.plan(cluster, link).await)?.changes(GATEWAY_NAME));
+        changes.extend(gateway.plan(cluster, link).await?.changes(GATEWAY_NAME));
         self.session.finished(GATEWAY_NAME, true);
         Ok(changes)
     }
@@ -203,27 +199,25 @@ impl Convergence<'_, '_> {
         let Some((link, mut gateway)) = self.spec.link().zip(self.gateway.take()) else {
             return Ok(target);
         };
-        let (cloud, remote) =
-            (self.session.or_stop(self.session.sites.provisioning())?, gateway.live.remote.clone());
+        let (cloud, remote) = (self.session.sites.provisioning()?, gateway.live.remote.clone());
         self.session.stop_if_lock_lost()?;
-        self.session.or_stop(cloud.grant_controller_role(&self.spec).await)?;
-        self.session
-            .or_stop(cloud.route_to_lab(&self.spec, &lab_addresses(&target.cluster)).await)?;
+        cloud.grant_controller_role(&self.spec).await?;
+        cloud.route_to_lab(&self.spec, &lab_addresses(&target.cluster)).await?;
         // Before its config, which an older one may not read.
         self.install_on_gateway(&remote).await?;
         self.hand_over_prices(&remote, record).await?;
-        let plan = self.session.or_stop(gateway.plan(&target.cluster, link).await)?;
+        let plan = gateway.plan(&target.cluster, link).await?;
         let applied = apply_plans(
             self.session,
             &[(&remote, GATEWAY_NAME.into(), &plan)],
             &Secrets::default(),
         )
         .await;
-        self.session.or_stop(applied.into_iter().collect::<Result<()>>())?;
+        applied.into_iter().collect::<Result<()>>()?;
         if !plan.is_empty() {
-            gateway = self.session.or_stop(probe(self.session, &self.spec, &gateway.host).await)?;
+            gateway = probe(self.session, &self.spec, &gateway.host).await?;
         }
-        let unreached = self.session.or_stop(try_directory(&self.spec, &remote).await)?;
+        let unreached = try_directory(&self.spec, &remote).await?;
         self.session.found(unreached);
         self.session.finished(GATEWAY_NAME, true);
         let note = CloudNote {
@@ -233,7 +227,7 @@ impl Convergence<'_, '_> {
         };
         self.gateway = Some(gateway);
         if self.cloud_note.as_ref() != Some(&note) {
-            self.session.or_stop(save_note(&target.controller.remote, &note).await)?;
+            save_note(&target.controller.remote, &note).await?;
         }
         if target.cluster.gateway != note.gateway {
             target = self.target().await?;
@@ -255,10 +249,10 @@ impl Convergence<'_, '_> {
 
     async fn install_on_gateway(&mut self, gateway: &Remote) -> OrStop {
         let Some(program) = &self.inputs.program else { return Ok(()) };
-        if self.session.or_stop(program.is_due(gateway, true).await.map_err(for_steward))? {
+        if program.is_due(gateway, true).await.map_err(for_steward)? {
             let change = Change::new(GATEWAY_NAME, Action::Install, format!("file {PROGRAM}"));
             self.session.working(GATEWAY_NAME, &change.action.activity(&change.resource));
-            self.session.or_stop(program.install(gateway, true).await.map_err(for_steward))?;
+            program.install(gateway, true).await.map_err(for_steward)?;
             self.session.report.changes.push(change);
         }
         Ok(())

@@ -56,7 +56,7 @@ impl Inputs {
     /// Reads and downloads the files and passwords that `spec` refers to.
     pub(super) async fn gather(session: &mut Session<'_>, spec: &Spec) -> OrStop<Self> {
         let (fetcher, stored) = (session.context.fetcher, stored_files(session, spec).await);
-        let stored = session.or_stop(stored)?;
+        let stored = stored?;
         let ((materials, findings), (secrets, more)) = tokio::join!(
             Materials::gather(spec, fetcher, &stored),
             Secrets::supplied(spec, fetcher)

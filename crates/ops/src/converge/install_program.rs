@@ -33,8 +33,8 @@ impl Convergence<'_, '_> {
         if !self.spec.has_steward() || self.spec.is_hybrid() {
             return Ok(());
         }
-        let cloud = self.session.or_stop(self.session.sites.provisioning())?;
-        self.session.or_stop(cloud.grant_controller_role(&self.spec).await)
+        let cloud = self.session.sites.provisioning()?;
+        Ok(cloud.grant_controller_role(&self.spec).await?)
     }
 
     fn is_steward(&self, member: &Member) -> bool {
@@ -83,7 +83,7 @@ impl Convergence<'_, '_> {
                     action.map(|it| Change::new(&member.node.name, it, format!("file {PROGRAM}"))),
                 ),
                 Err(finding) if self.is_steward(member) => {
-                    return self.session.or_stop(Err(for_steward(finding)));
+                    return Err(for_steward(finding).into());
                 }
                 Err(finding)
                     if [Code::UnfitBinary, Code::SourceUnreadable].contains(&finding.code) =>

@@ -40,7 +40,7 @@ pub(super) async fn config_losses(
     if record.has_config(spec, materials) && gone.is_empty() {
         return Ok(Vec::new());
     }
-    let revisions = session.or_stop(Revisions::fetch(controller, record).await)?.revisions;
+    let revisions = Revisions::fetch(controller, record).await?.revisions;
     let as_written = spec;
     let (spec, author) = (&spec.with_inline_keys(materials), session.context.author());
     let is_from_init = session.context.file.as_ref().is_some_and(|it| it.is_from_init);

@@ -72,7 +72,7 @@ async fn ask_slurm(
                 session.working(&controller.label, "waiting for slurmctld");
                 tokio::time::sleep(SLURM_PAUSE).await;
             }
-            other => return session.or_stop(other),
+            other => return Ok(other?),
         }
     }
     Ok(None)
@@ -127,11 +127,11 @@ pub(crate) async fn provision(
     }
     session.has_begun = true;
     if let Some((controller, snapshot)) = controller.as_ref().zip(snapshot.as_ref()) {
-        let outdated = session.or_stop(outdated_powered_down(controller, spec, snapshot).await)?;
+        let outdated = outdated_powered_down(controller, spec, snapshot).await?;
         drain_and_wait(session, controller, &outdated).await?;
         drain_and_wait(session, controller, &ending).await?;
         // Since the plan was made, a job may have woken a node, or another run may have added one.
-        let latest = session.or_stop(session.sites.plan(spec).await)?;
+        let latest = session.sites.plan(spec).await?;
         session.approve(proposal_losses(&latest)).await?;
         drain_and_wait(session, controller, &ending_machines(&latest)).await?;
     }
@@ -145,8 +145,8 @@ pub(crate) async fn provision(
             Finding::error(Code::HostUnreachable, "the controller no longer answers")
                 .remedy("run the command again; the cloud has not been changed")
         };
-        let controller = session.or_stop(controller.as_ref().ok_or_else(silent))?;
-        session.or_stop(super::gateway::note_cloud(controller, spec).await)?;
+        let controller = controller.as_ref().ok_or_else(silent)?;
+        super::gateway::note_cloud(controller, spec).await?;
     }
     session.stop_if_lock_lost()?;
     if let Some(gateway) = &proposal.inventory.gateway {
@@ -171,7 +171,7 @@ pub(crate) async fn provision(
         let name = hostlist::fold(&proposal.restarted);
         session.found(failure.map(|it| it.remedy(format!("the {name} is down; run `cluster up`"))));
     }
-    let mut inventory = session.or_stop(created)?;
+    let mut inventory = created?;
     session.found(inventory.findings.clone());
     inventory.hosts.retain(|host| !host.is_waking());
     Ok(inventory)

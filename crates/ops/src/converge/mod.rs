@@ -49,7 +49,7 @@ use self::{
 };
 use crate::{
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         batches::{apply_plans, unmount_remote},
         disruption::drain_and_wait,
         hosts::{Live, Machine, soften_if_elastic, survey},
@@ -89,8 +89,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         inputs: Inputs,
         mut inventory: Inventory,
     ) -> OrStop<Self> {
-        let new_id =
-            session.or_stop(inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok))?;
+        let new_id = inventory.cluster_id.clone().map_or_else(ClusterId::random, Ok)?;
         let found_cloud = FoundCloud::of(&inventory);
         let gateway = Box::pin(reach_gateway(session, &spec, &mut inventory)).await;
         let mut machines = survey(session, &spec, std::mem::take(&mut inventory.hosts)).await;
@@ -134,7 +133,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         let departures = self.departures(&target.cluster).await;
         self.session.approve(consent::departing_containers(&departures).await).await?;
         let record = self.record.clone().map_or_else(|| Record::new(&target.cluster), Ok);
-        let mut record = self.session.or_stop(record)?;
+        let mut record = record?;
         self.note_touched_hosts(&mut record, &target).await?;
 
         self.log.has_unmounted = target.members().any(|member| member.whole.unmounts());
@@ -151,7 +150,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         let controller = target.controller.remote.clone();
         // Only now, when the homes that an earlier cluster left are in sight.
         if target.cluster.roster.ledger != self.ledger {
-            self.session.or_stop(save_ledger(&target.cluster.roster.ledger, &controller).await)?;
+            save_ledger(&target.cluster.roster.ledger, &controller).await?;
         }
         self.note_used_disks().await?;
         self.session.found(missing_shares(&target.cluster));
@@ -181,6 +180,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         }
         self.free_jobs_of_budget(&target).await?;
         let verified = verify::verify(self.session, &target, &mut record.unverified).await;
+        let verified = self.session.reported(verified);
         self.save(&record, &controller).await?;
         self.finish_hosts(&target);
         verified?;
@@ -201,10 +201,10 @@ impl<'a, 'c> Convergence<'a, 'c> {
         {
             let note = "no new file system is made, and billed, until every node can mount it";
             self.session.found([Finding::info(Code::ShareUnavailable, note)]);
-            return Err(Stopped);
+            return Err(Stop::Reported);
         }
         self.session.stop_if_lock_lost()?;
-        let finished = self.session.or_stop(self.session.sites.finish_storage(&self.spec).await)?;
+        let finished = self.session.sites.finish_storage(&self.spec).await?;
         self.inventory.lustre = finished.lustre;
         let target = self.target().await?;
         self.prepare(target, record).await
@@ -270,7 +270,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
         if machine.live.take().is_some() {
             self.session.finished(&machine.host.label(), false);
         }
-        if machine.is_controller() { Err(Stopped) } else { Ok(()) }
+        if machine.is_controller() { Err(Stop::Reported) } else { Ok(()) }
     }
 
     /// Before any change, notes in the record which hosts will be touched and must be verified.
@@ -296,7 +296,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
     async fn save(&mut self, record: &Record, controller: &Remote) -> OrStop {
         self.session.require_lock()?;
         if self.record.as_ref() != Some(record) {
-            self.session.or_stop(record.save(controller).await)?;
+            record.save(controller).await?;
             self.record = Some(record.clone());
         }
         Ok(())
@@ -332,7 +332,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
             };
             for (disk, contents) in live.facts.storage.disks.values() {
                 if disk.new && matches!(contents, Contents::FileSystem { .. }) {
-                    self.session.or_stop(cloud.note_disk_used(&disk.serial).await)?;
+                    cloud.note_disk_used(&disk.serial).await?;
                 }
             }
         }
@@ -341,9 +341,7 @@ impl<'a, 'c> Convergence<'a, 'c> {
 
     async fn load_secrets(&mut self, target: &Target, round: Round) -> OrStop {
         let (controller, plans) = (&target.controller, target.members().map(|it| it.plan(round)));
-        let loaded =
-            self.inputs.secrets.load(&controller.remote, controller.plan(round), plans).await;
-        self.session.or_stop(loaded)
+        Ok(self.inputs.secrets.load(&controller.remote, controller.plan(round), plans).await?)
     }
 
     /// Applies the plans of `members`, and drops those that fail.

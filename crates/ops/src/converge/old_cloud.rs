@@ -63,8 +63,7 @@ impl Convergence<'_, '_> {
                 .chain(["to change only the lab, keep `backend: hybrid`"]);
             Finding { message, remedy: Some(join(remedy, "; ")), ..cause }
         };
-        let found = found.await.map_err(explain);
-        let found = self.session.or_stop(found)?;
+        let found = found.await.map_err(explain)?;
         self.session.report_or_stop(self.wrong_cloud(FoundCloud::of(&found.proposal.inventory)))?;
         self.old_cloud = Some(found);
         Ok(())
@@ -76,7 +75,7 @@ impl Convergence<'_, '_> {
         else {
             return Ok(());
         };
-        let cloud = self.session.or_stop(cloud_of(&*provider))?;
+        let cloud = cloud_of(&*provider)?;
         self.session.stop_if_lock_lost()?;
         let gateway = gateway_if_reachable(self.session, &proposal.inventory).await;
         if let Some(gateway) = &gateway {
@@ -87,8 +86,8 @@ impl Convergence<'_, '_> {
         let _ = keep_sum_in_lab(Some(controller), &spec, spent).await;
         let destroyed = cloud.destroy(&spec, Data::Keep).await;
         self.session.report.changes.extend(cloud.take_changes());
-        self.session.or_stop(destroyed)?;
-        self.session.or_stop(forget_note(controller).await)?;
+        destroyed?;
+        forget_note(controller).await?;
         let billed = cloud.billed(&spec).await.unwrap_or_default();
         self.session.found((!billed.is_empty()).then(|| {
             let region = join(spec.cloud_region(), "");

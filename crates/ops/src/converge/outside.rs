@@ -52,15 +52,15 @@ pub(super) async fn inspect(
     }
     let inspector = Inspector { controller, spec, inputs };
     if let Some(directory) = spec.users.outside() {
-        let warnings = session.or_stop(inspector.directory(directory).await)?;
+        let warnings = inspector.directory(directory).await?;
         session.report_or_stop(warnings)?;
     }
     let Some(database) = spec.accounting.as_ref().map(|it| &it.database) else {
         return Ok(History::default());
     };
-    let history = session.or_stop(inspector.database(database).await)?;
+    let history = inspector.database(database).await?;
     if history.is_none() && is_prepared {
-        return session.or_stop(Err(database_failure(database, "").on(&controller.label)));
+        return Err(database_failure(database, "").on(&controller.label).into());
     }
     let mut history = history.unwrap_or_default();
     history.start =
@@ -78,7 +78,7 @@ pub(super) async fn add_database(
 ) -> OrStop {
     let Some((database, change)) = absent_database(cluster) else { return Ok(()) };
     let inspector = Inspector { controller, spec: &cluster.spec, inputs };
-    session.or_stop(inspector.ask_database(database, calls::inspect::add_database).await)?;
+    inspector.ask_database(database, calls::inspect::add_database).await?;
     session.report.changes.push(change);
     Ok(())
 }

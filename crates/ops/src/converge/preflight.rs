@@ -8,7 +8,7 @@ use cluster_host::{engine, parallel::in_parallel};
 use cluster_playbook::cluster::Node;
 
 use super::{Convergence, target::Target};
-use crate::session::{OrStop, Stopped, hosts::soften_if_elastic};
+use crate::session::{OrStop, Stop, hosts::soften_if_elastic};
 
 /// The options that name a program, and where Slurm runs it.
 const PROGRAMS: [(&str, Role); 7] = [
@@ -51,7 +51,7 @@ impl Convergence<'_, '_> {
             return Ok(target);
         }
         unfit.into_iter().try_for_each(|index| self.drop_host(index, None))?;
-        if is_blocked { Err(Stopped) } else { self.target().await }
+        if is_blocked { Err(Stop::Reported) } else { self.target().await }
     }
 }
 

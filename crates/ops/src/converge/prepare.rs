@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     session::{
-        OrStop, Stopped,
+        OrStop, Stop,
         disruption::{Disruption, drain_and_wait, reason_of_up},
         hosts::{Machine, reach},
         reboot::{Reboots, await_return, begin_reboot, reboot_change},
@@ -67,9 +67,7 @@ impl Convergence<'_, '_> {
                 );
                 let remedy =
                     "see `cluster plan`; a hook must not make /run/cluster/reboot at every boot";
-                return self
-                    .session
-                    .or_stop(Err(Finding::error(Code::HookFailed, message).remedy(remedy)));
+                return Err(Finding::error(Code::HookFailed, message).remedy(remedy).into());
             }
             self.prepare_once(&target).await?;
             self.try_outside_services(true).await?;
@@ -139,7 +137,7 @@ impl Convergence<'_, '_> {
         let computing = recorded.iter().filter(|node| node.has(Role::Compute));
         let (busy, controller) =
             (Disruption::of(computing.map(|node| &node.name)), &target.controller.remote);
-        let snapshot = self.session.or_stop(Snapshot::take(controller, Privilege::Root).await)?;
+        let snapshot = Snapshot::take(controller, Privilege::Root).await?;
         if !busy.is_empty() {
             let end_jobs = self.session.context.options.end_jobs;
             self.session.approve(busy.losses(snapshot.as_ref(), end_jobs)).await?;
@@ -181,16 +179,15 @@ impl Convergence<'_, '_> {
 
     /// The lock ends with the controller's boot, so it is taken again, and the record must be as it was.
     async fn reboot_controller(&mut self, target: &Target) -> OrStop {
-        let before = self.session.or_stop(Record::fetch(&target.controller.remote).await)?;
+        let before = Record::fetch(&target.controller.remote).await?;
         self.session.unlock().await;
         self.reboot(&[&target.controller]).await?;
-        let controller = self.controller().ok_or(Stopped)?.remote.clone();
-        let locked = self.session.lock(&controller).await;
-        self.session.or_stop(locked)?;
-        if self.session.or_stop(Record::fetch(&controller).await)? != before {
+        let controller = self.controller().ok_or(Stop::Reported)?.remote.clone();
+        self.session.lock(&controller).await?;
+        if Record::fetch(&controller).await? != before {
             let finding =
                 Finding::error(Code::Locked, "another run changed the cluster during its reboot");
-            return self.session.or_stop(Err(finding.remedy("run the command again")));
+            return Err(finding.remedy("run the command again").into());
         }
         let behind = target.others.iter().filter(|it| {
             let login = self.session.routes.in_place_of(&self.machines[it.index].host.login);

@@ -37,7 +37,7 @@ impl Convergence<'_, '_> {
         changes.extend(self.gateway_changes(cluster).await?);
         changes.extend(self.old_cloud.iter().flat_map(|it| it.proposal.changes.clone()));
         for (member, preview) in target.members().zip(previews) {
-            changes.extend(self.session.or_stop(preview)?);
+            changes.extend(preview?);
             let later = cluster.missing_shares();
             changes.extend(
                 later.map(|path| Change::new(&member.node.name, Action::Mount, path.as_str())),

@@ -29,16 +29,17 @@ pub(crate) struct DesiredState {
 /// Gathers the inputs and asks the sites for their plans. Changes nothing.
 pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     session.report_or_stop(session.sites.check(session.spec).await)?;
-    let mut spec = session.or_stop(completed_spec(session).await)?;
+    let mut spec = completed_spec(session).await?;
     spec.scope.adopt = session.context.options.adopt;
     session.report.cluster = Some(spec.name.clone());
     // Before a cloud makes anything that costs money.
     session.report_or_stop(checks::unknown_preempted(&spec))?;
     if let Some(names) = &session.context.options.renew_images {
-        spec.scope.renewed_images = session.or_stop(super::image::chosen_groups(&spec, names))?;
+        spec.scope.renewed_images = super::image::chosen_groups(&spec, names)?;
     }
     let inputs = Inputs::gather(session, &spec).await;
-    let mut proposal = session.or_stop(session.sites.plan(&spec).await)?;
+    let inputs = session.reported(inputs);
+    let mut proposal = session.sites.plan(&spec).await?;
     let architecture = architecture_of_steward(&proposal.inventory);
     let program = Program::chosen(&spec, session.context.own_program.as_deref());
     let steward = program.as_ref().filter(|_| spec.has_steward());
@@ -50,7 +51,7 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
     }
     proposal.inventory.hosts.retain(|host| !host.is_waking());
     if !session.context.options.limit.is_empty() {
-        spec.scope.limit = Some(session.or_stop(limit(session, &spec, &proposal).await)?);
+        spec.scope.limit = Some(limit(session, &spec, &proposal).await?);
         let note = Finding::info(Code::LeftOut, "`--limit` leaves the other nodes as they are");
         session
             .found([note.remedy("run `cluster up` without it soon, so that all have one config")]);

@@ -46,7 +46,7 @@ impl Convergence<'_, '_> {
         let script = Script::of(calls::slurm::require_controller());
         let script = script.call(calls::slurm::hold_jobs_of(uids.iter().map(u32::to_string)));
         let answer = target.controller.remote.query("holding jobs", script).await;
-        let ids = join(self.session.or_stop(answer)?.text("held").lines(), ", ");
+        let ids = join(answer?.text("held").lines(), ", ");
         let message = format!(
             "these jobs could run as someone else who has the same uid, and are held: {ids}"
         );
@@ -72,14 +72,14 @@ impl Convergence<'_, '_> {
         let names_one = |job: &BudgetJob| {
             job.excluded.iter().chain(&job.kept_off).any(|it| departing.contains(it))
         };
-        self.session.or_stop(free_jobs(target, names_one).await)
+        Ok(free_jobs(target, names_one).await?)
     }
 
     /// With no budget, there may be no meter left that would free the jobs that waited for money.
     pub(super) async fn free_jobs_of_budget(&mut self, target: &Target) -> OrStop {
         match self.spec.budget {
             Some(_) => Ok(()),
-            None => self.session.or_stop(free_jobs(target, |_| true).await),
+            None => Ok(free_jobs(target, |_| true).await?),
         }
     }
 
@@ -92,8 +92,7 @@ impl Convergence<'_, '_> {
         if let Some(controller) = controller.filter(|_| !changing.is_empty()) {
             let script = Script::of(calls::slurm::require_controller());
             let script = script.call(calls::slurm::describe_jobs("--states=PENDING"));
-            let answer = controller.remote.query("looking at the queue", script).await;
-            let answer = self.session.or_stop(answer)?;
+            let answer = controller.remote.query("looking at the queue", script).await?;
             let jobs = slurm::parse_details(&answer);
             for (name, cpus) in &changing {
                 let stranded =

@@ -29,7 +29,7 @@ use super::{
 use crate::{
     calls,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         disruption::{approve_latest_jobs, count_jobs, ending},
         hosts::{Live, Machine, absent_hosts, host_failed},
         slurmctld::Snapshot,
@@ -46,14 +46,14 @@ pub(crate) async fn remove_cluster(
 ) -> OrStop {
     machines.sort_by_key(|machine| !machine.is_controller());
     let Some(Machine { live: Some(controller), .. }) = machines.first() else {
-        return Err(Stopped);
+        return Err(Stop::Reported);
     };
     let record = controller.record.as_ref();
     if let Some(record) = record.filter(|record| record.name != spec.name) {
         let message = format!("this host runs the cluster `{}`, not `{}`", record.name, spec.name);
         let finding =
             Finding::error(Code::ForeignCluster, message).remedy("check `name` and the hosts");
-        return session.or_stop(Err(finding.on(&controller.remote.label)));
+        return Err(finding.on(&controller.remote.label).into());
     }
     let other_backend = record.and_then(|record| record.recorded().other_backend(spec));
     // A first `up` with a cloud may have ended before the record had that.
@@ -63,7 +63,7 @@ pub(crate) async fn remove_cluster(
     if let Relation::Clone(original) =
         Relation::of(&machines[0].probed(), record.map(Record::recorded))
     {
-        return session.or_stop(Err(cloned_controller(original).on(&controller.remote.label)));
+        return Err(cloned_controller(original).on(&controller.remote.label).into());
     }
     session.report.cluster = Some(spec.name.clone());
     let data_directories = features::data_directories(&spec.name, &controller.facts);
@@ -71,7 +71,7 @@ pub(crate) async fn remove_cluster(
 
     let mut departures = plan_listed(session, spec, record, &machines, to_delete, data).await;
     if session.report.findings.iter().any(|finding| finding.code == Code::AdminLockout) {
-        return Err(Stopped);
+        return Err(Stop::Reported);
     }
     if let Some(record) = record {
         let unlisted = absent_hosts(record, &machines).into_iter().cloned().collect();
@@ -117,7 +117,7 @@ pub(crate) async fn remove_cluster(
             Some(_) => Script::of(calls::slurm::cancel_jobs()),
             None => Script::of(calls::slurm::cancel_and_wait(jobs.iter().map(|it| &it.status.id))),
         };
-        session.or_stop(controller.remote.query("ending jobs", script).await)?;
+        controller.remote.query("ending jobs", script).await?;
     }
     clean(session, &departures).await;
 
@@ -125,7 +125,7 @@ pub(crate) async fn remove_cluster(
     let unfinished = |finding: &Finding| finding.is_error() || finding.code == Code::HostNotCleaned;
     if record.is_some() && !session.report.findings.iter().any(unfinished) {
         let script = Script::strict().call(calls::batch::forget_record());
-        session.or_stop(controller.remote.query("removing the record", script).await)?;
+        controller.remote.query("removing the record", script).await?;
     }
     let kept_data =
         if record.is_some() && data == Data::Keep { data_directories.as_slice() } else { &[] };

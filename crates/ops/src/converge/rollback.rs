@@ -114,11 +114,11 @@ impl RollbackLog {
     /// Saves the nodes' logs, and then removes what the run created.
     pub(crate) async fn roll_back(&mut self, session: &mut Session<'_>) -> OrStop {
         let (context, Some(spec)) = (session.context, self.spec.take()) else { return Ok(()) };
-        let mut hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
+        let mut hosts = session.sites.find(&spec).await?.hosts;
         hosts.retain(|host| spec.scope.includes(host));
         let (logs, _) = collect_logs(session, &spec, &hosts, &LogQuery::for_bundle()).await;
         // With no evidence saved, nothing is removed.
-        let place = session.or_stop(context.operator.keep_logs(&logs))?;
+        let place = context.operator.keep_logs(&logs)?;
         let mut message = "everything that this run created has been removed";
         match (self.record.take(), self.had_controller) {
             (Some(Some(record)), true) => {
@@ -146,11 +146,11 @@ impl RollbackLog {
         }
         let removed = session.sites.roll_back(&spec).await;
         session.report.changes.extend(session.sites.take_changes());
-        session.or_stop(removed)?;
+        removed?;
         if spec.is_hybrid() && session.sites.billed(&spec).await.is_ok_and(|it| it.is_empty()) {
             let forgotten =
                 async { forget_note(&session.connect(controller_of(&hosts)?).await?).await };
-            session.or_stop(forgotten.await)?;
+            forgotten.await?;
         }
         session.report.nodes.clear();
         session.found([Finding::warning(Code::RolledBack, message)
@@ -167,9 +167,10 @@ impl RollbackLog {
         let OldSlurm { controller, copies } = std::mem::take(&mut self.old_slurm);
         session.require_lock()?;
         if let Some(spec) = self.spec.take().filter(|_| self.record.is_some()) {
-            let hosts = session.or_stop(session.sites.find(&spec).await)?.hosts;
+            let hosts = session.sites.find(&spec).await?.hosts;
             // The hosts that can go back do, whatever becomes of the others.
-            let _ = remove_new_cluster(session, &spec, hosts).await;
+            let result = remove_new_cluster(session, &spec, hosts).await;
+            session.tolerate(result);
         }
         let doing = "going back to the hand-made Slurm";
         let order = async |remote: &Remote, call: calls::adopt::Call| {
@@ -210,7 +211,7 @@ impl RollbackLog {
         mut old: Record,
     ) -> OrStop {
         let Installed { controller, record, nodes } =
-            session.or_stop(Installed::among(session, spec, hosts).await)?;
+            Installed::among(session, spec, hosts).await?;
         let new = Disruption::back_to(&old, &record);
         let old_nodes: Vec<_> =
             nodes.iter().filter(|(_, host)| !new.nodes.contains(&host.label())).collect();
@@ -241,7 +242,7 @@ impl RollbackLog {
         let changed =
             old.nodes.iter().map(|it| &it.name).filter(|it| record.unverified.contains(*it));
         old.unverified.extend(changed.cloned());
-        session.or_stop(old.save(&controller).await)?;
+        old.save(&controller).await?;
         self.take_steward_back(session, &controller, &old).await
     }
 
@@ -260,7 +261,7 @@ impl RollbackLog {
             return Ok(());
         }
         let snapshot = Snapshot::take(controller, Privilege::Root).await;
-        let nodes = session.or_stop(snapshot)?.map(|it| it.nodes).unwrap_or_default();
+        let nodes = snapshot?.map(|it| it.nodes).unwrap_or_default();
         let ours = nodes.values().filter(|it| it.is_held_for_a_change());
         match hostlist::fold(ours.map(|node| &node.name).collect::<BTreeSet<_>>()) {
             nodes if nodes.is_empty() => Ok(()),
@@ -289,10 +290,10 @@ impl RollbackLog {
 
         if self.has_old_materials {
             let script = Script::strict().call(calls::take_back::take_copy_back(MATERIALS));
-            session.or_stop(controller.query("going back to the old config", script).await)?;
+            controller.query("going back to the old config", script).await?;
         }
-        let cloud = session.or_stop(session.sites.provisioning())?;
-        session.or_stop(cloud.grant_controller_role(&old.spec()).await)
+        let cloud = session.sites.provisioning()?;
+        Ok(cloud.grant_controller_role(&old.spec()).await?)
     }
 }
 
@@ -302,6 +303,7 @@ async fn remove_new_cluster(session: &mut Session<'_>, spec: &Spec, hosts: Vec<H
     let machines = survey(session, spec, hosts).await;
     session.may_end_jobs = true;
     let removed = remove_cluster(session, spec, machines, Data::Keep).await;
+    let removed = session.reported(removed);
     session.report.findings.splice(..0, earlier);
     removed
 }

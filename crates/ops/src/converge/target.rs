@@ -16,7 +16,7 @@ use cluster_playbook::{
 use super::Convergence;
 use crate::{
     session::{
-        OrStop, Stopped,
+        OrStop, Stop,
         hosts::{Live, Machine},
     },
     store::record::Record,
@@ -133,7 +133,8 @@ impl Convergence<'_, '_> {
                 results.iter().filter_map(|it| it.as_ref().err().cloned()).collect();
             if failures.is_empty() {
                 let is_controller = |it: &&Observation| it.node.has(Role::Controller);
-                let controller = results.iter().flatten().find(is_controller).ok_or(Stopped)?;
+                let controller =
+                    results.iter().flatten().find(is_controller).ok_or(Stop::Reported)?;
                 let reference_secrets = ReferenceSecrets {
                     controller: &controller.observed,
                     secrets: &self.inputs.secrets,
@@ -179,7 +180,7 @@ impl Convergence<'_, '_> {
             gateway: self.gateway_access(),
             materials,
             history,
-            ..assessment.cluster.ok_or(Stopped)?
+            ..assessment.cluster.ok_or(Stop::Reported)?
         };
         self.session.report_or_stop(cluster.history.refusal(cluster.controller.slurm))?;
         Ok((cluster, nodes))

@@ -117,11 +117,9 @@ async fn verify_munge<'m>(
     members: Vec<&'m Member>,
 ) -> OrStop<Vec<&'m Member>> {
     let script = || Script::new();
-    let made = session.or_stop(
-        controller
-            .query("making a munge credential", script().call(calls::slurm::make_credential()))
-            .await,
-    )?;
+    let made = controller
+        .query("making a munge credential", script().call(calls::slurm::make_credential()))
+        .await?;
     let exchanges = in_parallel(&members, async |member| {
         session.working(&member.remote.label, "verifying");
         let check =
@@ -149,7 +147,7 @@ fn those_that_pass<'m>(
     results: Vec<Result<()>>,
 ) -> Vec<&'m Member> {
     let outcomes = members.into_iter().zip(results);
-    outcomes.filter_map(|(member, result)| session.or_stop(result).ok().map(|()| member)).collect()
+    outcomes.filter_map(|(member, result)| session.tolerate(result).map(|()| member)).collect()
 }
 
 async fn await_registration<'m>(
@@ -176,7 +174,7 @@ async fn await_registration<'m>(
             .collect();
         if !names.is_empty() {
             let script = Script::of(calls::slurm::resume_nodes(hostlist::fold(&names)));
-            session.or_stop(controller.query("resuming nodes", script).await)?;
+            controller.query("resuming nodes", script).await?;
             session
                 .report
                 .changes
@@ -221,8 +219,7 @@ async fn try_jobs<'m>(
         let script = test_jobs::script(batch.iter().map(|member| &member.node));
         let answer = controller
             .query_within(test_jobs::DEADLINE, Privilege::Root, "running test jobs", script)
-            .await;
-        let answer = session.or_stop(answer)?;
+            .await?;
         for member in batch {
             let finding = test_jobs::verdict(&answer, &member.node);
             if !finding.as_ref().is_some_and(Finding::is_error) {

@@ -35,7 +35,7 @@ pub(crate) async fn with_claim<T>(
         return work(session).await;
     }
     let holder = format!("`cluster {command}` of {}", session.context.who);
-    let claim = session.or_stop(take(controller, &holder, nodes).await)?;
+    let claim = take(controller, &holder, nodes).await?;
     let result = Box::pin(work(session)).await;
     claim.release().await;
     result

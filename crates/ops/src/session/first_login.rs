@@ -18,7 +18,7 @@ use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use tokio::time::Instant;
 
 use super::{
-    OrStop, Session, Stopped,
+    OrStop, Session, Stop,
     hosts::{host_failed, with_diagnostics},
 };
 use crate::calls;
@@ -63,7 +63,7 @@ pub(crate) async fn first_logins(
             let finding = with_diagnostics(session, host, finding).await;
             host_failed(session, host, finding);
             if controller {
-                return Err(Stopped);
+                return Err(Stop::Reported);
             }
             host.instance.iter_mut().for_each(|instance| instance.running = false);
         }

@@ -8,7 +8,7 @@ use cluster_core::model::{
 };
 use tokio::time::Instant;
 
-use super::{OrStop, Session, Stopped};
+use super::{OrStop, Session, Stop};
 
 /// No person answers faster.
 const PROMPT_ANSWER: Duration = Duration::from_millis(500);
@@ -19,11 +19,11 @@ impl Session<'_> {
         let new = self.list_losses(losses);
         let mut warnings = self.report.findings.iter().filter(|it| it.code == Code::OutdatedFile);
         if warnings.any(|it| self.context.policy.fails(it)) {
-            return Err(Stopped);
+            return Err(Stop::Reported);
         }
         match new.is_empty() {
             true => Ok(()),
-            false => self.or_stop(self.context.operator.approve(&new).await),
+            false => Ok(self.context.operator.approve(&new).await?),
         }
     }
 

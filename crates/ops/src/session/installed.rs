@@ -28,15 +28,14 @@ pub(crate) struct Installed {
 impl Installed {
     /// Finds the cluster of the session's spec, which must have been finished once.
     pub(crate) async fn open(session: &mut Session<'_>) -> OrStop<Self> {
-        let inventory = session.or_stop(session.sites.find(session.spec).await)?;
+        let inventory = session.sites.find(session.spec).await?;
         session.found(inventory.left_out_warning());
-        let installed =
-            session.or_stop(Self::among(session, session.spec, &inventory.hosts).await)?;
+        let installed = Self::among(session, session.spec, &inventory.hosts).await?;
         session.report.cluster = Some(installed.record.name.clone());
         if installed.nodes.is_empty() {
             let finding =
                 Finding::error(Code::NoCluster, "the cluster's set-up was never finished");
-            return session.or_stop(Err(finding.remedy("run `cluster up`")));
+            return Err(finding.remedy("run `cluster up`").into());
         }
         Ok(installed)
     }
@@ -44,8 +43,7 @@ impl Installed {
     /// Opens the cluster as its one writer.
     pub(crate) async fn open_locked(session: &mut Session<'_>) -> OrStop<Self> {
         let controller = Self::open(session).await?.controller;
-        let locked = session.lock(&controller).await;
-        session.or_stop(locked)?;
+        session.lock(&controller).await?;
         // Another run may have changed the record until now.
         Self::open(session).await
     }
@@ -148,7 +146,7 @@ pub(crate) fn host_of(node: &Node, hosts: &[Host]) -> Option<Host> {
 pub(crate) async fn hosts_named(session: &mut Session<'_>, names: &[String]) -> OrStop<Vec<Host>> {
     let spec = session.spec;
     session.report.cluster = Some(spec.name.clone());
-    let inventory = session.or_stop(session.sites.find(spec).await)?;
+    let inventory = session.sites.find(spec).await?;
     session.found(inventory.left_out_warning());
     let Inventory { hosts: listed, gateway, .. } = inventory;
     let is_wanted = |host: &Host| names.is_empty() || names.contains(&host.label());
@@ -168,9 +166,9 @@ pub(crate) async fn hosts_named(session: &mut Session<'_>, names: &[String]) -> 
     let labels: Vec<_> = hosts.iter().map(Host::label).collect();
     let mut elastic = spec.pool_nodes().map(|node| node.name.to_string());
     if let Some(name) = elastic.find(|name| names.contains(name) && !labels.contains(name)) {
-        return session.or_stop(Err(asleep(&name)));
+        return Err(asleep(&name).into());
     }
-    session.or_stop(require_known(names, &labels))?;
+    require_known(names, &labels)?;
     hosts.retain(is_wanted);
     Ok(hosts)
 }

@@ -116,7 +116,7 @@ async fn hold(mut shell: Box<dyn Shell>, mut released: oneshot::Receiver<()>, wa
 /// soon as nobody else can be changing them. A controller that can't be reached is left unlocked,
 /// for the survey to report.
 pub(crate) async fn lock_and_connect(session: &mut Session<'_>, hosts: &[Host]) -> OrStop {
-    let controller = session.or_stop(controller_of(hosts))?;
+    let controller = controller_of(hosts)?;
     let attempts = in_parallel(hosts.iter().filter(|host| !host.is_off()), async |host| {
         session.working(&host.label(), "connecting");
         let remote = session.connect(host).await.ok()?;
@@ -129,7 +129,7 @@ pub(crate) async fn lock_and_connect(session: &mut Session<'_>, hosts: &[Host]) 
     });
     session.lock = match attempts.await.into_iter().flatten().next().transpose() {
         Err(finding) if finding.code == Code::NoSudo => None,
-        other => session.or_stop(other)?,
+        other => other?,
     };
     Ok(())
 }
@@ -140,8 +140,7 @@ pub(crate) async fn lock_if_reachable(
     session: &mut Session<'_>,
     hosts: &[Host],
 ) -> OrStop<Option<Remote>> {
-    let attempt = try_lock(session, hosts).await;
-    session.or_stop(attempt)
+    Ok(try_lock(session, hosts).await?)
 }
 
 /// As [`lock_if_reachable`]. A controller that answers and can't be locked must not keep a bill going, so the
@@ -158,7 +157,7 @@ pub(crate) async fn lock_before_switching_off(
             );
             session.approve([Loss::serious(LossKind::Jobs, message)]).await.map(|()| None)
         }
-        other => session.or_stop(other),
+        other => Ok(other?),
     }
 }
 

@@ -53,11 +53,22 @@ pub(crate) struct Session<'a> {
     lock_watch: LockWatch,
 }
 
-/// Marks that a command can't go on. A finding in its report says why.
-pub(crate) struct Stopped;
+/// Why a command can't go on.
+pub(crate) enum Stop {
+    /// It has yet to be reported.
+    Error(Finding),
+    /// The report says why.
+    Reported,
+}
+
+impl From<Finding> for Stop {
+    fn from(finding: Finding) -> Self {
+        Self::Error(finding)
+    }
+}
 
 /// A value, unless the command has been stopped.
-pub(crate) type OrStop<T = ()> = std::result::Result<T, Stopped>;
+pub(crate) type OrStop<T = ()> = Result<T, Stop>;
 
 impl<'a> Session<'a> {
     pub(crate) fn new(context: &'a Context<'a>, spec: &'a Spec) -> Self {
@@ -82,6 +93,7 @@ impl<'a> Session<'a> {
     ) -> Report {
         let mut session = Self::new(context, spec);
         let result = command(&mut session).await;
+        let result = session.reported(result);
         session.unlock().await;
         let is_explained = session.report.findings.iter().any(|it| context.policy.fails(it));
         if result.is_err() && !is_explained {
@@ -112,15 +124,22 @@ impl<'a> Session<'a> {
         let findings = Vec::from_iter(findings);
         let is_blocked = findings.iter().any(|finding| self.context.policy.fails(finding));
         self.found(findings);
-        if is_blocked { Err(Stopped) } else { Ok(()) }
+        if is_blocked { Err(Stop::Reported) } else { Ok(()) }
     }
 
-    /// The value of `result`. Its error is reported, and stops the command.
-    pub(crate) fn or_stop<T>(&mut self, result: Result<T>) -> OrStop<T> {
-        result.map_err(|finding| {
-            self.found([finding]);
-            Stopped
+    /// Reports the error in `result` now, for a caller that has more to do before it stops.
+    pub(crate) fn reported<T>(&mut self, result: Result<T, impl Into<Stop>>) -> OrStop<T> {
+        result.map_err(|stop| {
+            if let Stop::Error(finding) = stop.into() {
+                self.found([finding]);
+            }
+            Stop::Reported
         })
+    }
+
+    /// Reports the error in `result`, for a caller that goes on without its value.
+    pub(crate) fn tolerate<T>(&mut self, result: Result<T, impl Into<Stop>>) -> Option<T> {
+        self.reported(result).ok()
     }
 
     pub(crate) fn working(&self, host: &str, activity: &str) {
@@ -198,7 +217,7 @@ impl<'a> Session<'a> {
 
     /// Comes before a change that is not sent to a host. Those that are sent check by themselves.
     pub(crate) fn stop_if_lock_lost(&mut self) -> OrStop {
-        self.or_stop(self.lock_watch.ensure_not_lost())
+        Ok(self.lock_watch.ensure_not_lost()?)
     }
 
     pub(crate) async fn unlock(&mut self) {

@@ -63,7 +63,7 @@ impl Reboots<'_> {
             for (node, remote) in &self.hosts {
                 has_waited |= self.await_interactive_jobs(session, node).await?;
                 has_waited |= await_blockers(session, remote).await?;
-                let loss = session.or_stop(loss_of_gpus(node, remote).await)?;
+                let loss = loss_of_gpus(node, remote).await?;
                 has_waited |= session.approve_now(loss).await?;
             }
             let logins = logins(self.hosts.iter().map(|(_, remote)| *remote)).await;
@@ -90,8 +90,7 @@ impl Reboots<'_> {
         loop {
             await_slurm(session, controller).await?;
             let script = Script::of(calls::slurm::show_interactive_jobs(&node.hostname));
-            let answer =
-                session.or_stop(controller.query("asking Slurm for its jobs", script).await)?;
+            let answer = controller.query("asking Slurm for its jobs", script).await?;
             let jobs: Vec<_> = answer.text("interactive").lines().map(str::trim).collect();
             if jobs.is_empty() {
                 return Ok(has_waited);
@@ -145,7 +144,7 @@ async fn await_blockers(session: &mut Session<'_>, host: &Remote) -> OrStop<bool
     let mut blocked_since = began;
     loop {
         let script = Script::of(calls::bystanders::show_reboot_blockers());
-        let answer = session.or_stop(host.query("looking what blocks a reboot", script).await)?;
+        let answer = host.query("looking what blocks a reboot", script).await?;
         let (blocker, is_too_long) = match answer.section("installing") {
             Some(_) => {
                 blocked_since = Instant::now();
@@ -157,7 +156,7 @@ async fn await_blockers(session: &mut Session<'_>, host: &Remote) -> OrStop<bool
         if is_too_long {
             let finding = Finding::error(Code::StepFailed, format!("{blocker} blocks the reboot"));
             let remedy = "the node stays drained; let that program finish or end it, and run the command again";
-            return session.or_stop(Err(finding.remedy(remedy).on(&host.label)));
+            return Err(finding.remedy(remedy).on(&host.label).into());
         }
         session.working(&host.label, &format!("waiting for {blocker}, which blocks the reboot"));
         has_waited = true;

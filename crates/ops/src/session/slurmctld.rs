@@ -68,9 +68,7 @@ pub(crate) async fn running_slurm(
     controller: &Remote,
 ) -> OrStop<Snapshot> {
     let snapshot = Snapshot::take(controller, Privilege::Root).await;
-    session.or_stop(
-        snapshot.and_then(|snapshot| snapshot.ok_or_else(|| controller_stopped(controller))),
-    )
+    Ok(snapshot.and_then(|snapshot| snapshot.ok_or_else(|| controller_stopped(controller)))?)
 }
 
 /// During a long wait, slurmctld may be restarted by a backup or by another run.
@@ -83,7 +81,7 @@ pub(crate) async fn await_slurm(
         match Snapshot::take(controller, Privilege::Root).await {
             Ok(Some(snapshot)) => return Ok(snapshot),
             Err(finding) if finding.code != Code::StepFailed => {
-                return session.or_stop(Err(finding));
+                return Err(finding.into());
             }
             _ => session.working(&controller.label, "waiting for slurmctld"),
         }
@@ -100,7 +98,8 @@ pub(crate) async fn order_slurm(
 ) -> OrStop {
     session.working(&controller.label, doing);
     let script = Script::strict().call(order);
-    session.or_stop(controller.query(doing, script).await).map(drop)
+    controller.query(doing, script).await?;
+    Ok(())
 }
 
 /// Waits until the slurmd of each of `nodes` has reported to the controller.

@@ -90,10 +90,10 @@ pub(crate) async fn tend_gateway(session: &mut Session<'_>) -> OrStop {
         }
         Err(finding) => session.found([finding]),
     }
-    let silence = session.or_stop(files.silence_of_lab())?;
+    let silence = files.silence_of_lab()?;
     if silence > AFTER_THE_WATCHDOG {
-        let instances = session.or_stop(session.sites.instances())?;
-        for instance in session.or_stop(instances.elastic_instances().await)? {
+        let instances = session.sites.instances()?;
+        for instance in instances.elastic_instances().await? {
             let group = spec.pool_nodes().find(|it| it.name == instance.node).map(|it| it.group);
             let patience =
                 group.and_then(|it| spec.elastic_settings(it)).map(|it| it.orphan_timeout.0);

@@ -35,7 +35,7 @@ use crate::{
     calls,
     converge::outside::try_stored_password,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         context::Context,
         health::self_drain,
         hosts::{Live, Machine, survey, with_diagnostics},
@@ -66,7 +66,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     let installed = Installed::open(session).await?;
     let spec = installed.record.spec();
     let machines = survey(session, &spec, installed.hosts()).await;
-    let controller = &machines[0].live.as_ref().ok_or(Stopped)?.remote;
+    let controller = &machines[0].live.as_ref().ok_or(Stop::Reported)?.remote;
     for Machine { host, .. } in machines.iter().filter(|machine| machine.host.is_off()) {
         let finding = Finding::error(Code::Stopped, "it is not running").remedy("run `cluster up`");
         let finding = with_diagnostics(session, host, finding.on(host.label())).await;
@@ -76,8 +76,8 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     let live: Vec<_> = live
         .filter_map(|((node, host), machine)| Some((node, host, machine.live.as_ref()?)))
         .collect();
-    let made = controller.query("asking munge", Script::of(calls::doctor::try_credential())).await;
-    let made = session.or_stop(made)?;
+    let made =
+        controller.query("asking munge", Script::of(calls::doctor::try_credential())).await?;
     let shared = &*session;
     let (answers, database) = tokio::join!(
         in_parallel(&live, async |(node, _, live)| {
@@ -92,7 +92,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     let snapshot = Snapshot::take(controller, Privilege::Root).await;
     let mut examined = Vec::new();
     for ((node, host, live), answer) in live.into_iter().zip(answers) {
-        match session.or_stop(answer) {
+        match session.reported(answer) {
             Ok((answer, wrong_permissions)) => {
                 let (Live { remote, facts, .. }, manifest) =
                     (live, live.manifest_of(&installed.record.id));
@@ -107,7 +107,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
                 });
             }
             Err(stopped) if examined.is_empty() => return Err(stopped),
-            Err(Stopped) => {}
+            Err(_) => {}
         }
     }
 

@@ -39,8 +39,8 @@ pub async fn change_job(
 }
 
 async fn order(session: &mut Session<'_>, id: &JobId, change: JobChange) -> OrStop {
-    let host = session.or_stop(session.connect_to_slurm().await)?;
-    let job = session.or_stop(find_in_queue(&host, id).await)?.map(|it| it.record);
+    let host = session.connect_to_slurm().await?;
+    let job = find_in_queue(&host, id).await?.map(|it| it.record);
     let Some(job) = job.filter(|it| !it.has_ended) else {
         let message = format!("job {id} is not in the queue");
         return session.report_or_stop([match change {
@@ -59,7 +59,7 @@ async fn order(session: &mut Session<'_>, id: &JobId, change: JobChange) -> OrSt
         JobChange::Hold if job.state != "pending" => {
             let finding =
                 Finding::error(Code::Usage, format!("job {id} has started, so it can't be held"));
-            return session.or_stop(Err(finding));
+            return Err(finding.into());
         }
         JobChange::Hold if !job.is_held => (Action::Hold, ["scontrol", "hold"].as_slice()),
         JobChange::Release if job.is_held => (Action::Release, ["scontrol", "release"].as_slice()),
@@ -74,7 +74,7 @@ async fn order(session: &mut Session<'_>, id: &JobId, change: JobChange) -> OrSt
     if ordered.as_ref().is_err_and(|it| it.code == Code::StepFailed) {
         session.withdraw_losses();
     }
-    session.or_stop(ordered)?;
+    ordered?;
     session.report.changes.push(Change::new(&session.spec.name, action, resource));
     Ok(())
 }

@@ -21,7 +21,7 @@ use crate::{
 /// Checks the newest scheduled backup that any host of `spec` has. Changes nothing.
 pub async fn check_newest_backup(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
-        let hosts = session.or_stop(session.sites.find(spec).await)?.hosts;
+        let hosts = session.sites.find(spec).await?.hosts;
         let keys = source::key_files(session, controller_of(&hosts).ok());
         let opened = source::open_newest(session, &hosts, &keys, Level::Error).await?;
         session.report.cluster = Some(opened.contents.record.name.clone());

@@ -154,7 +154,7 @@ pub(super) async fn report(
 ) -> OrStop {
     let script =
         Script::of(calls::restore_survey::show_restored_jobs(slurm::state_directory(&record.name)));
-    let answer = session.or_stop(controller.query("listing the held jobs", script).await)?;
+    let answer = controller.query("listing the held jobs", script).await?;
     let mut by_owner = BTreeMap::<_, BTreeSet<_>>::new();
     for line in answer.text("restored-jobs").lines() {
         if let [what, jobs, owner] = Vec::from_iter(line.split(' '))[..] {
@@ -184,7 +184,7 @@ pub(super) async fn report(
         session.found([Finding::warning(Code::JobsHeld, message).remedy(remedy)]);
     }
     if !by_owner.is_empty() && (record.spec().mail.is_some() || session.spec.mail.is_some()) {
-        session.or_stop(controller.query("telling the jobs' owners", mails).await)?;
+        controller.query("telling the jobs' owners", mails).await?;
     }
     Ok(())
 }

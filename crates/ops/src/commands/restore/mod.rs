@@ -63,25 +63,22 @@ async fn open_and_place(
     session: &mut Session<'_>,
     path: Option<&Path>,
 ) -> OrStop<(Destination, Choice, Vec<String>)> {
-    let hosts = session.or_stop(session.sites.find(session.spec).await)?.hosts;
-    let host = session.or_stop(controller_of(&hosts))?;
-    let remote = session.or_stop(session.connect(host).await)?;
+    let hosts = session.sites.find(session.spec).await?.hosts;
+    let host = controller_of(&hosts)?;
+    let remote = session.connect(host).await?;
     let keys = source::key_files(session, Some(host));
     let opened = match path {
-        Some(path) => {
-            session.or_stop(source::open_file(path, &keys, session.context.operator).await)?
-        }
+        Some(path) => source::open_file(path, &keys, session.context.operator).await?,
         None => Box::pin(source::open_newest(session, &hosts, &keys, Level::Warning)).await?,
     };
     if session.spec.source == Source::File {
         // What `up` would refuse must be known while the cluster still runs.
         propose(session).await?;
     }
-    let locked = session.lock(&remote).await;
-    session.or_stop(locked)?;
+    session.lock(&remote).await?;
     let saved = &opened.contents.record;
-    let destination = Box::pin(Destination::probe(remote.clone(), session.spec, host, saved)).await;
-    let destination = session.or_stop(destination)?;
+    let destination =
+        Box::pin(Destination::probe(remote.clone(), session.spec, host, saved)).await?;
     session.routes.learn(destination.record().unwrap_or(saved), &host.login, &hosts);
     let placed = Box::pin(check_and_place(session, &hosts, &destination, opened)).await;
     let _ = remote.query("tidying up", Script::of(calls::restore::discard_backup())).await;
@@ -140,10 +137,9 @@ async fn look_and_ask(
     backup: &Contents,
     agreed: &mut BTreeSet<String>,
 ) -> OrStop<(Choice, Survey)> {
-    let survey =
-        session.or_stop(Box::pin(Survey::take(session, hosts, destination, backup)).await)?;
+    let survey = Box::pin(Survey::take(session, hosts, destination, backup)).await?;
     session.report_or_stop(survey.refusal(backup))?;
-    let choice = session.or_stop(Choice::new(destination, backup, &survey))?;
+    let choice = Choice::new(destination, backup, &survey)?;
     let mut ended = jobs::ended(&survey, backup, choice.record.id == backup.record.id);
     ended.retain(|(_, job)| !choice.keeps_queue && agreed.insert(job.clone()));
     let losses = [choice.losses(backup, &survey, session.spec), jobs::losses(&ended)];

@@ -47,7 +47,7 @@ pub(super) fn unless_failed<T>(session: &mut Session<'_>, result: Result<T>) -> 
     if result.is_err() {
         session.withdraw_losses();
     }
-    session.or_stop(result)
+    Ok(result?)
 }
 
 /// Returns the paths to which the controller's own data has been moved.
@@ -119,8 +119,7 @@ pub(super) async fn place(
         script = stored::save(script, &choice.ledger);
     }
     let script = record.add_saving(script).call(calls::restore::commit_restore());
-    let answer = remote.query_within(SILENCE, Privilege::Root, "restoring", script).await;
-    let answer = session.or_stop(answer)?;
+    let answer = remote.query_within(SILENCE, Privilege::Root, "restoring", script).await?;
     let change = Change::new(&remote.label, Action::Restore, format!("backup of {}", backup.made));
     let impact = if choice.keeps_queue { Impact::Live } else { Impact::InterruptsJobs };
     session.report.changes.push(Change { impact, ..change });
@@ -163,8 +162,7 @@ pub(super) async fn take_back(
     let Live { remote, record: Some(record), manifest: Some(manifest), .. } = before else {
         return Ok(false);
     };
-    let locked_again = session.lock(remote).await;
-    session.or_stop(locked_again)?;
+    session.lock(remote).await?;
     if !matches!(Snapshot::take(remote, Privilege::Root).await, Ok(None)) {
         return Ok(false);
     }
@@ -175,14 +173,14 @@ pub(super) async fn take_back(
         .call(calls::restore::take_restore_back(aside))
         .call(calls::services::resume_stateful_services());
     let now = remote.query(doing, Script::of(calls::common::show_state("manifest"))).await;
-    let now: Option<Manifest> = session.or_stop(now.and_then(|it| stored::read(&it)))?;
+    let now: Option<Manifest> = now.and_then(|it| stored::read(&it))?;
     let mut script = record.add_saving(script);
     if let Some(mut now) = now.filter(|it| it.cluster_id != manifest.cluster_id) {
         now.cluster_id = manifest.cluster_id.clone();
         script = stored::save(script, &now);
     }
     let answer = remote.query_within(SILENCE, Privilege::Root, doing, script).await;
-    session.or_stop(answer.map_err(|it| it.remedy("fix this, and run the command again")))?;
+    answer.map_err(|it| it.remedy("fix this, and run the command again"))?;
     session.withdraw_losses();
     let message = "the backup is not restored, and the cluster runs with the queue and the history that it had";
     session.found([Finding::warning(Code::RolledBack, message)

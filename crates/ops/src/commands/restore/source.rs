@@ -86,11 +86,11 @@ pub(super) async fn open_newest(
         let opened = match file {
             Ok(file) => match decrypted(file, keys, session.context.operator).await {
                 // An older one is no answer to a key that was not given.
-                Err(why @ Undecrypted::NoKey(_)) => return session.or_stop(Err(why.finding(path))),
+                Err(why @ Undecrypted::NoKey(_)) => return Err(why.finding(path).into()),
                 Err(why) => Err(why.finding(path)),
                 Ok(file) => Opened::new(file, path.clone()),
             },
-            Err(finding) => return session.or_stop(Err(finding.on(&remote.label))),
+            Err(finding) => return Err(finding.on(&remote.label).into()),
         };
         match opened {
             Ok(opened) => {
@@ -110,7 +110,7 @@ pub(super) async fn open_newest(
                 return Ok(opened);
             }
             Err(finding) if finding.code == Code::NewerFormat => {
-                return session.or_stop(Err(finding));
+                return Err(finding.into());
             }
             Err(finding) => session.found([Finding { level, ..finding }.on(&remote.label)]),
         }
@@ -118,9 +118,9 @@ pub(super) async fn open_newest(
     }
     let what = if candidates.is_empty() { "a scheduled backup" } else { "a whole backup" };
     let finding = Finding::error(Code::SourceUnreadable, format!("none of these hosts has {what}"));
-    session.or_stop(Err(finding.remedy(
+    Err(finding.remedy(
         "name a backup's file; or add the node that gets the copies, as in `--hosts CONTROLLER,NODE`",
-    )))
+    ).into())
 }
 
 /// By the ids that end the names of the two scheduled backups.

@@ -293,16 +293,15 @@ impl<'a> ShellJob<'a> {
 /// Ends all jobs of `shell` that the user has.
 pub async fn end_shell_jobs(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
-        let login = session.or_stop(login(context, spec, None).await)?;
-        let host = session.or_stop(session.connect_as(&login, login.host.to_string()).await)?;
-        let answer = session.or_stop(
-            host.query_as(
+        let login = login(context, spec, None).await?;
+        let host = session.connect_as(&login, login.host.to_string()).await?;
+        let answer = host
+            .query_as(
                 Privilege::LoginUser,
                 "asking Slurm",
                 script().call(calls::shell_login::show_own_jobs()),
             )
-            .await,
-        )?;
+            .await?;
         let ids: Vec<_> = own_jobs(&answer).iter().map(|(id, _)| id.to_string()).collect();
         if ids.is_empty() {
             return Ok(());
@@ -312,14 +311,12 @@ pub async fn end_shell_jobs(context: &Context<'_>, spec: &Spec) -> Report {
                 ids.iter().map(|id| Loss::routine(LossKind::Jobs, format!("ends your job {id}"))),
             )
             .await?;
-        session.or_stop(
-            host.query_as(
-                Privilege::LoginUser,
-                "ending the jobs",
-                script().call(calls::shell_login::end_jobs(&ids)),
-            )
-            .await,
-        )?;
+        host.query_as(
+            Privilege::LoginUser,
+            "ending the jobs",
+            script().call(calls::shell_login::end_jobs(&ids)),
+        )
+        .await?;
         session.report.changes.extend(
             ids.iter().map(|id| Change::new(&host.label, Action::Stop, format!("job {id}"))),
         );

@@ -45,11 +45,11 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// Reports the nodes, jobs and shares of the cluster.
 pub async fn status(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
-        let inventory = session.or_stop(session.sites.find(spec).await)?;
+        let inventory = session.sites.find(spec).await?;
         // It leaves out only the instances' details, so it is no cause for a warning.
         session.found(inventory.left_out_warning().map(|it| Finding { level: Level::Info, ..it }));
         let described = describe(session, &inventory.hosts).await;
-        session.or_stop(described)
+        Ok(described?)
     })
     .await
 }

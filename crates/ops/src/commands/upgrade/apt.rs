@@ -39,7 +39,7 @@ pub(super) async fn await_lock(session: &mut Session<'_>, controller: &Remote) -
             Err(finding) if finding.code == Code::Locked => {
                 session.working(&controller.label, "waiting for another run")
             }
-            other => return session.or_stop(other),
+            other => return Ok(other?),
         }
         tokio::time::sleep(LOCK_INTERVAL).await;
     }

@@ -29,7 +29,7 @@ use crate::{
     calls,
     converge::test_jobs,
     session::{
-        OrStop, Session, Stopped,
+        OrStop, Session, Stop,
         bystanders::{GpuContainers, gpu_containers},
         claims::with_claim,
         context::Context,
@@ -71,6 +71,7 @@ async fn upgrade_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
             upgrade_claimed(session, &installed, pending, &before).await
         });
     let result = result.await;
+    let result = session.reported(result);
     if session.has_begun {
         describe(session, &named).await?;
     }
@@ -87,11 +88,7 @@ async fn upgrade_claimed(
     let mut controller = controller.map(|it| pending.remove(it));
     let names = pending.iter().chain(&controller).map(Pending::name);
     let mut losses = Disruption::of(names).losses(Some(before), session.context.options.end_jobs);
-    losses.extend(
-        session
-            .or_stop(controller.as_ref().map(|it| new_release(installed, it)).transpose())?
-            .flatten(),
-    );
+    losses.extend(controller.as_ref().map(|it| new_release(installed, it)).transpose()?.flatten());
     losses.extend(pending.iter().chain(&controller).flat_map(|it| it.containers.clone()));
     session.approve(losses).await?;
     session.has_begun = true;
@@ -109,6 +106,7 @@ async fn upgrade_claimed(
         }
         untouched.extend(group);
     }
+    let result = session.reported(result);
     session.unlock().await;
     reopen(session, &installed.controller, &untouched).await?;
     result
@@ -141,10 +139,8 @@ fn lasting_nodes(
     names: &[String],
 ) -> OrStop<Vec<(Node, Host)>> {
     let names = installed.chosen(session, names, |_| true);
-    let (elastic, lasting): (Vec<_>, Vec<_>) = session
-        .or_stop(installed.recorded(&names))?
-        .into_iter()
-        .partition(|it| it.elastic.is_some());
+    let (elastic, lasting): (Vec<_>, Vec<_>) =
+        installed.recorded(&names)?.into_iter().partition(|it| it.elastic.is_some());
     session.found((!elastic.is_empty()).then(|| {
         let names = hostlist::fold(elastic.iter().map(|it| &it.name));
         Finding::info(
@@ -153,7 +149,7 @@ fn lasting_nodes(
         )
     }));
     let names: Vec<_> = lasting.iter().map(|it| it.name.to_string()).collect();
-    Ok(session.or_stop(installed.named(&names))?.into_iter().cloned().collect())
+    Ok(installed.named(&names)?.into_iter().cloned().collect())
 }
 
 /// A node with nothing to do is not drained. One that does not answer is reported, and holds no other up.
@@ -163,7 +159,7 @@ async fn find_work<'a>(
     named: &'a [(Node, Host)],
     snapshot: &Snapshot,
 ) -> OrStop<Vec<Pending<'a>>> {
-    let slurm = session.or_stop(apt::slurm_version(&installed.controller).await)?;
+    let slurm = apt::slurm_version(&installed.controller).await?;
     let spec = installed.record.spec();
     let lists = in_parallel(named, async |(_, host)| {
         let remote = reach(session, &spec, host).await?.remote;
@@ -242,7 +238,7 @@ async fn upgrade_slurm(
     } else {
         apt::await_lock(session, &installed.controller).await?;
     }
-    session.or_stop(apt::upgrade_slurm(session, &installed.controller).await)?;
+    apt::upgrade_slurm(session, &installed.controller).await?;
     session.unlock().await;
     let packages = std::mem::take(&mut controller.updates.of_slurm);
     session.report.changes.extend(upgrade_change(
@@ -283,7 +279,7 @@ async fn upgrade_group(
     while !group.is_empty() {
         let names: Vec<_> = group.iter().map(Pending::name).collect();
         let free = lock_with_some_free(session, controller, &names).await?;
-        let slurm = session.or_stop(apt::slurm_version(controller).await)?;
+        let slurm = apt::slurm_version(controller).await?;
         let is_free = |it: &Pending| free.contains(&it.name());
         let hosts = in_parallel(group.iter().filter(|it| is_free(it)), async |it| {
             reach(session, &spec, &it.place.1).await.map(|live| live.remote)
@@ -314,7 +310,7 @@ async fn upgrade_group(
                 }
                 Err(finding) => {
                     host_failed(session, &pending.place.1, finding);
-                    result = Err(Stopped);
+                    result = Err(Stop::Reported);
                 }
             }
         }
@@ -369,7 +365,7 @@ async fn try_job(
     let answer = controller
         .query_within(test_jobs::DEADLINE, Privilege::Root, "running a test job", script)
         .await;
-    let finding = test_jobs::verdict(&session.or_stop(answer)?, node).map(|it| it.on(&node.name));
+    let finding = test_jobs::verdict(&answer?, node).map(|it| it.on(&node.name));
     if finding.as_ref().is_some_and(Finding::is_error) {
         order_slurm(
             session,
