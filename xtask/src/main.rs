@@ -184,7 +184,7 @@ fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
     for nodes in ["500", "5000"] {
         cmd!(
             shell,
-            "cargo bench --quiet --locked --package cluster-core --bench planning -- {nodes}"
+            "cargo bench --quiet --locked --package cluster-ops --bench planning -- {nodes}"
         )
         .quiet()
         .run()?;

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # common.sh sets $content.
 # Files and directories.
 
 # Writes the content to $staged, beside PATH, where only root can read it.

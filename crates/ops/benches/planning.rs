@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 use std::{
+    any::Any,
     collections::VecDeque,
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
@@ -18,10 +19,11 @@ use cluster_core::{
     },
     sites::{
         provider::{Control, Inventory, Provider},
-        transport::{Connector, Output, Privilege, Shell, Transport},
+        transport::{Connector, Input, Output, Privilege, Shell, Transport},
     },
     spec::{self, Flags, Login, Spec},
 };
+use cluster_host::script::SentScript;
 use cluster_ops::{
     commands,
     session::{context::Context, report::Outcome},
@@ -107,9 +109,17 @@ struct Reply(VecDeque<String>);
 
 #[async_trait]
 impl Shell for Reply {
-    async fn send(&mut self, script: &[u8]) -> Result<()> {
-        let mark = script.split(|byte| b"=\n".contains(byte)).nth(1).unwrap();
-        self.0.iter_mut().for_each(|section| section.insert_str(0, str::from_utf8(mark).unwrap()));
+    async fn run(&mut self, input: &dyn Input) -> Result<()> {
+        // A real shell needs the text, so making it is part of what is timed.
+        std::hint::black_box(input.to_bytes());
+        let SentScript { script, mark, .. } = (input as &dyn Any).downcast_ref().unwrap();
+        // Of two sections with one name, the first counts.
+        self.0.extend(script.promised_sections().map(|name| format!("{name}\n\n")));
+        self.0.iter_mut().for_each(|section| section.insert_str(0, mark));
+        Ok(())
+    }
+
+    async fn send(&mut self, _: &[u8]) -> Result<()> {
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154 # common.sh sets $content.
 # Tries a database or a directory. A password is the content, and reaches no process list.
 
 authorities=/etc/ssl/certs/ca-certificates.crt

@@ -1,9 +1,10 @@
 //! The fast tier of tests: whole commands against hosts, a Slurm and a cloud that live in memory.
 //!
 //! The fakes answer the calls of `shell/` as the real functions do, which the scenarios in `tests/`
-//! prove on real hosts. A call that no fake knows fails the test.
+//! prove on real hosts. A call that is not simulated fails the test.
 
 mod budget;
+mod calls;
 mod cloud;
 mod controller;
 mod faults;

@@ -103,10 +103,11 @@ health: false",
 fn trace(text: &mut String, world: &World, spec: &Spec, command: impl Command) -> World {
     let (run, report) = world.run(spec, &command, None);
     writeln!(text, "# {:?}", report.unwrap().outcome).unwrap();
-    for (host, words) in &run.calls {
-        match words[0].as_str() {
-            "use_content" => *text += &shown(&BASE64.decode(&words[1]).unwrap()),
-            "step" | "set" | "hold_lock" => {}
+    for (host, call) in &run.calls {
+        let words = [vec![call.function()], call.arguments()].concat();
+        match words[0] {
+            "use_content" => *text += &shown(&BASE64.decode(words[1]).unwrap()),
+            "step" | "hold_lock" => {}
             _ => {
                 let words = words.iter().map(|it| if it.contains('\n') { "(lines)" } else { it });
                 writeln!(text, "{host}: {}", Vec::from_iter(words).join(" ").trim_end()).unwrap();

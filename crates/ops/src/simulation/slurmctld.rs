@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster_core::model::{hostlist, names::join, secret::digest};
-use cluster_playbook::features::steward::STARTER;
+use cluster_core::model::{hostlist, names::join};
 
 use super::{
     machine::{File, MUNGE_KEY, Machine},
-    shell::Call,
+    shell::Streams,
     world::World,
 };
 
@@ -28,7 +27,7 @@ pub(super) struct Slurm {
     pub(super) waiting_job: Option<u8>,
 }
 
-fn expand(list: &str) -> Vec<String> {
+pub(super) fn expand(list: &str) -> Vec<String> {
     hostlist::split(list).into_iter().flat_map(|it| hostlist::expand(it).unwrap()).collect()
 }
 
@@ -101,100 +100,31 @@ impl World {
         )
     }
 
-    /// Answers a question to munge or Slurm on the machine at `address`. Returns whether `call` is one.
-    pub(super) fn answer_for_slurm(&mut self, address: &str, call: &mut Call) -> bool {
-        let machine = &self.machines[address];
-        let credential = || machine.loaded("munge", MUNGE_KEY).map(|it| digest(&it.bytes));
-        let arguments = call.arguments.clone();
-        match call.function.as_str() {
-            "require_controller" if machine.running.contains_key("slurmctld") => {}
-            "require_controller" => {
-                call.section("stopped", "");
-                call.status = Some(0);
-            }
-            "show_nodes" => call.section(
-                "nodes",
-                join(self.nodes().iter().map(|(name, it)| self.describe_node(name, *it)), ""),
-            ),
-            "show_jobs" => {
-                let Slurm { jobs, out_of_service, .. } = &mut self.slurm;
-                for (node, looks) in jobs.iter_mut() {
-                    call.section(
-                        &format!("job RUNNING|main|{node}|{node}|ada|0:01|1:00|1|1||None"),
-                        "",
-                    );
-                    *looks += u8::from(out_of_service.contains_key(node));
-                }
-                jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);
-            }
-            "list_queue" => {
-                call.section("queue", "");
-                if let Some(priority) = self.slurm.waiting_job {
-                    call.fields(arguments[0].split(' ').map(|name| match name {
-                        "JobArrayID" | "JobID" => "7".into(),
-                        "State" => "PENDING".into(),
-                        "PriorityLong" => priority.to_string(),
-                        _ => String::new(),
-                    }));
-                }
-            }
-            "show_time" => call.section("now", 1),
-            "describe_jobs" | "show_reservations" | "show_obstacles" | "show_partitions" => {}
-            // Only one run goes on at a time, and nobody uses a host outside Slurm.
-            "hold_claim" => call.section("held", ""),
-            "release_claim" | "show_claims" | "show_lock_holder" => {}
-            "show_logins" | "show_reboot_blockers" => {}
-            "require_node" if machine.running.contains_key("slurmd") => {}
-            "require_node" => call.status = Some(0),
-            "make_credential" => match credential() {
-                Some(credential) => call.section("credential", credential),
-                None => call.fail("munged is not running"),
-            },
-            "check_credential" | "require_credential"
-                if credential().as_ref() == arguments.last() => {}
-            "check_credential" => {
-                call.section(&format!("munge {}", arguments[0]), "Invalid credential")
-            }
-            "require_credential" => call.fail("Invalid credential"),
-            "try_jobs" => {
-                for node in arguments[1..].iter().step_by(3).filter(|it| self.is_registered(it)) {
-                    call.section(&format!("srun {node}"), "job-ran");
-                    call.section(&format!("sbatch {node}"), "JobState=COMPLETED");
-                }
-            }
-            _ => return false,
+    pub(super) fn describe_nodes(&self) -> String {
+        join(self.nodes().iter().map(|(name, it)| self.describe_node(name, *it)), "")
+    }
+}
+
+impl Slurm {
+    pub(super) fn show_jobs(&mut self, streams: &mut Streams) {
+        for (node, looks) in &mut self.jobs {
+            streams.section(&format!("job RUNNING|main|{node}|{node}|ada|0:01|1:00|1|1||None"), "");
+            *looks += u8::from(self.out_of_service.contains_key(node));
         }
-        true
+        self.jobs.retain(|_, looks| *looks < LOOKS_UNTIL_END);
     }
 
-    /// Carries out an order to Slurm. Returns whether `call` is one.
-    pub(super) fn order_slurm(&mut self, call: &Call) -> bool {
-        let nodes = || expand(&call.arguments[0]).into_iter();
-        let reason = || call.arguments[1].clone();
-        match call.function.as_str() {
-            "drain_nodes" => {
-                self.slurm.out_of_service.extend(nodes().map(|it| (it, ("DRAIN", reason()))))
-            }
-            "set_nodes_down" => {
-                self.slurm.out_of_service.extend(nodes().map(|it| (it, ("DOWN", reason()))))
-            }
-            "resume_nodes" => nodes().for_each(|it| drop(self.slurm.out_of_service.remove(&it))),
-            "power_down" => nodes().for_each(|it| _ = self.slurm.wanted.remove(&it)),
-            "cancel_jobs" | "cancel_and_wait" => {
-                self.slurm.lost_jobs.extend(std::mem::take(&mut self.slurm.jobs).into_keys())
-            }
-            "change_job" => {
-                self.slurm.waiting_job =
-                    match Vec::from_iter(call.arguments.iter().map(String::as_str))[..] {
-                        ["scancel", "7"] => None,
-                        ["scontrol", "hold", "7"] => Some(0),
-                        ["scontrol", "release", "7"] => Some(1),
-                        ref other => panic!("{other:?}"),
-                    }
-            }
-            STARTER => self.to_resume.extend(expand(&reason())),
-            _ => return false,
+    pub(super) fn take_out(&mut self, nodes: &str, state: &'static str, reason: &str) {
+        self.out_of_service
+            .extend(expand(nodes).into_iter().map(|it| (it, (state, reason.into()))));
+    }
+
+    pub(super) fn change_job(&mut self, command: &[String]) {
+        self.waiting_job = match command.join(" ").as_str() {
+            "scancel 7" => None,
+            "scontrol hold 7" => Some(0),
+            "scontrol release 7" => Some(1),
+            other => panic!("{other}"),
         }
-        true
     }
 }

@@ -5,14 +5,19 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use cluster_host::call::Call;
 use tokio::sync::Notify;
 
 use super::{cloud::Account, machine::Machine, slurmctld::Slurm};
 
-const WRITE_NOTHING: &str = "run_meter drain_nodes set_nodes_down resume_nodes power_down cancel_jobs cancel_and_wait change_job pause_services \
-    pause_stateful_services resume_stateful_services begin_restore commit_restore restart_slurmd reload_service reload_if_due";
-const NEED_NO_ROOM: &str = "remove_file remove_directory restore_original forget_host forget_record forget_hooks stop_service \
-    discard_backup discard_secret place_data take_restore_back take_copy_back move_jobs_back";
+/// What a change does to its host's disk.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DiskUse {
+    None,
+    /// It removes or renames, and so needs no room.
+    Removes,
+    Writes,
+}
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct World {
@@ -60,7 +65,7 @@ pub(super) struct Run {
     /// What each step so far was.
     pub(super) steps: Vec<String>,
     /// Each call that was sent in a run with no fault, with its host's name.
-    pub(super) calls: Vec<(String, Vec<String>)>,
+    pub(super) calls: Vec<(String, Arc<dyn Call>)>,
     /// With the number of its step.
     pub(super) fault: Option<(usize, Fault)>,
     /// The steps at which the lock was held.
@@ -124,17 +129,16 @@ impl Run {
         Err(Failed)
     }
 
-    /// What the disk of the host at `address` says to `function`, the last step, if it refuses that.
-    pub(super) fn disk_error(&mut self, address: &str, function: &str) -> Option<&'static str> {
-        let is_among = |list: &str| list.split(' ').any(|it| it == function);
+    /// What the disk of the host at `address` says to the last step, if it refuses that.
+    pub(super) fn disk_error(&mut self, address: &str, disk: DiskUse) -> Option<&'static str> {
         let number = self.steps.len() - 1;
-        self.writing_steps.extend((!is_among(WRITE_NOTHING)).then_some(number));
-        let (first, fault) = self.fault.filter(|_| !is_among(WRITE_NOTHING))?;
+        self.writing_steps.extend((disk != DiskUse::None).then_some(number));
+        let (first, fault) = self.fault.filter(|_| disk != DiskUse::None)?;
         if first == number {
             self.broken_disk = Some(address.into());
         }
         match (self.broken_disk.as_deref() == Some(address), fault) {
-            (true, Fault::FullDisk) if !is_among(NEED_NO_ROOM) => Some("No space left on device"),
+            (true, Fault::FullDisk) if disk == DiskUse::Writes => Some("No space left on device"),
             (true, Fault::ReadOnlyDisk) => Some("Read-only file system"),
             _ => None,
         }
