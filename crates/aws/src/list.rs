@@ -29,6 +29,29 @@ pub async fn list(region: Option<&Region>) -> Result<Vec<Listing>> {
         .chain(instances.iter().filter(|instance| is_live(instance)).map(name))
         .chain(volumes.iter().map(name))
         .chain(file_systems.iter().map(name));
+    let mut listings = Vec::new();
+    for name in names.flatten().collect::<BTreeSet<_>>() {
+        let existing = Box::pin(Existing::read(&api, &name, None)).await?;
+        listings.push(listing(name, &existing));
+    }
+    Ok(listings)
+}
+
+fn name(resource: &impl Tagged) -> Option<ClusterName> {
+    resource.tag(tags::NAME)?.parse().ok().filter(|name| resource.belongs_to(name))
+}
+
+fn listing(name: ClusterName, existing: &Existing) -> Listing {
+    let controller = existing.first_instance();
+    let all_are = |wanted| existing.live_instances().all(|instance| state(instance) == wanted);
+    let state = match controller {
+        Some(_) if all_are(InstanceStateName::Running) => "running",
+        Some(_) if all_are(InstanceStateName::Stopped) => "stopped",
+        None if existing.key_pairs.is_empty() && existing.live_instances().next().is_none() => {
+            "down"
+        }
+        _ => "partial",
+    };
     Listing {
         name,
         state,

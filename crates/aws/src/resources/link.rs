@@ -77,7 +77,7 @@ impl<'a> Build<'a> {
     }
 
     pub(super) async fn gateway_network(&self) -> Result<()> {
-        let Some(gateway) = &self.aws.gateway else { return Ok(()) };
+        let Some(gateway) = self.aws.gateway() else { return Ok(()) };
         let (ec2, work, tags) = (&self.api.ec2, self.work, self.tags(GATEWAY_NAME));
         let (vpc, subnet, table) =
             (self.key_pair_id().and(self.vpc()), self.gateway_subnet(), self.gateway_table());
