@@ -1,6 +1,6 @@
 //! Rights that AWS's documentation asks for, and that the simulated cloud does not check.
 
-use cluster_core::spec::{self, Flags, Spec};
+use cluster_core::spec::{self, FirstInstance, Flags, Spec};
 use serde_json::Value;
 
 use crate::policy::{UsersRoles, boundary, operator};

@@ -199,7 +199,7 @@ pub(crate) async fn await_return(
         let attempt = async {
             let remote = session.connect(host).await?;
             let answer = remote.query("logging in", Script::of(calls::slurm::show_boot())).await?;
-            Result::Ok(answer)
+            Result::<_>::Ok(answer)
         };
         let Ok(Ok(answer)) = tokio::time::timeout(ATTEMPT_DEADLINE, attempt).await else {
             continue;

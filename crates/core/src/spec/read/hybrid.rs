@@ -2,17 +2,15 @@
 
 use std::num::NonZeroU16;
 
-use indexmap::IndexMap;
 
 use super::{reader::Reader, yaml::Node};
 use crate::{
     model::{
         finding::{Code, Finding},
         names::fixed,
-        units::Size,
     },
     spec::{
-        Backing, Controller, GATEWAY_NAME, GatewaySpec, Group, GroupName, MachineSpec, Share, Site,
+        Backing, GATEWAY_NAME, GatewaySpec, Group, GroupName, MachineSpec, Share, Site,
         Spec,
     },
 };

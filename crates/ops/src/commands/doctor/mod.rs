@@ -85,7 +85,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
             let script = questions(&spec, node, live, made.text("credential"));
             let permissions =
                 wrong_permissions(&installed.record, &spec, node, &live.remote).await?;
-            Ok((live.remote.query("examining", script).await?, permissions))
+            Result::<_>::Ok((live.remote.query("examining", script).await?, permissions))
         }),
         try_stored_password(controller, &spec),
     );
