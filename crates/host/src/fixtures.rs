@@ -136,6 +136,11 @@ pub fn check_shell_file(file: &'static ShellFile, functions: &[&str], sections: 
         // A name of one word may be any other word too.
         let is_missing =
             function.contains('_') && words.contains(function) && !known.contains(function);
-        assert!(!is_missing, "{} calls {function}, and does not name its file", file.name);
+        let is_awk_variable = file.text.contains(&format!(" {function} = "));
+        assert!(
+            !is_missing || is_awk_variable,
+            "{} calls {function}, and does not name its file",
+            file.name
+        );
     }
 }

@@ -2,17 +2,13 @@
 
 use std::num::NonZeroU16;
 
-
 use super::{reader::Reader, yaml::Node};
 use crate::{
     model::{
         finding::{Code, Finding},
         names::fixed,
     },
-    spec::{
-        Backing, GATEWAY_NAME, GatewaySpec, Group, GroupName, MachineSpec, Share, Site,
-        Spec,
-    },
+    spec::{Backing, GATEWAY_NAME, GatewaySpec, Group, GroupName, MachineSpec, Share, Site, Spec},
 };
 
 /// For x86-64, like most labs, so that one build of `cluster` serves both.
