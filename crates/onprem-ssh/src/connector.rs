@@ -40,7 +40,6 @@ struct Purpose {
 
 type Slot = Arc<OnceCell<Result<Arc<Connection>>>>;
 
-/// The [`Connector`] that logs in with SSH.
 pub struct SshConnector {
     config: SshConfig,
     shared: spec::Connection,

@@ -21,7 +21,6 @@ const HEAD_START: Duration = Duration::from_millis(300);
 /// sshd refuses connections while it reloads, as it may for the batch of a run that was just killed.
 const RELOAD_TIME: Duration = Duration::from_secs(1);
 
-/// Bytes in both directions.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 

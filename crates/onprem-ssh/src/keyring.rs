@@ -15,7 +15,6 @@ use russh::keys::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-/// The operator's SSH keys, as files on their machine.
 pub struct KeyFiles;
 
 fn unusable(why: impl std::fmt::Display) -> Finding {

@@ -8,7 +8,6 @@ use tokio::sync::Mutex;
 /// nobody.
 #[async_trait]
 pub trait Prompter: Send + Sync {
-    /// Asks for a password or a passphrase.
     async fn ask_secret(&self, question: &str) -> Option<SecretString>;
 
     /// Asks whether to trust something, such as a new host key.
@@ -18,9 +17,7 @@ pub trait Prompter: Send + Sync {
 /// Passwords that were given before the run began.
 #[derive(Default)]
 pub struct Passwords {
-    /// The password for SSH.
     pub login: Option<SecretString>,
-    /// The password for sudo.
     pub sudo: Option<SecretString>,
 }
 

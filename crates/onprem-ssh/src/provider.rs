@@ -7,7 +7,6 @@ use cluster_core::{
     spec::Spec,
 };
 
-/// The provider of the machines that the config lists under `ssh`.
 pub struct ExistingMachines;
 
 #[async_trait]

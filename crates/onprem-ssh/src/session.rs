@@ -28,9 +28,7 @@ pub struct Terminal {
 /// The size of a terminal, in characters.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowSize {
-    /// Its width.
     pub columns: u16,
-    /// Its height.
     pub rows: u16,
 }
 

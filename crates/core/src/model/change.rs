@@ -7,11 +7,9 @@ use serde::Serialize;
 pub struct Change {
     /// A node's name, a share's path or the cluster's name.
     pub target: String,
-    /// What is done.
     pub action: Action,
     /// What it is done to, as in `file /etc/hosts`.
     pub resource: String,
-    /// What it means for running jobs.
     pub impact: Impact,
     /// Whether it undoes what someone did by hand.
     pub drift: bool,
@@ -25,7 +23,6 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Impact {
-    /// Nothing restarts.
     #[default]
     Live,
     /// A daemon or the controller restarts. Running jobs go on.
@@ -34,67 +31,46 @@ pub enum Impact {
     InterruptsJobs,
 }
 
-/// The verb of a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
-    /// Makes something that is not there.
     Create,
-    /// Changes something of ours.
     Update,
     /// Overwrites a file that is not ours, and keeps the original.
     Replace,
-    /// Installs packages or a program.
     Install,
     /// Gives an account another id.
     Renumber,
-    /// Starts a service or a machine.
     Start,
-    /// Stops a service or a machine, and starts it again.
     Restart,
-    /// Stops a service or a machine.
     Stop,
     /// Puts a node back into service.
     Resume,
-    /// Deletes something of ours.
     Remove,
     /// Puts back an original or a backup.
     Restore,
     /// Has a service read its files again.
     Reload,
-    /// Makes a file system on a blank disk.
     Format,
-    /// Mounts a share.
     Mount,
-    /// Unmounts a share.
     Unmount,
     /// Attaches a disk, an address or a policy.
     Attach,
     /// Detaches a disk, an address or a policy.
     Detach,
-    /// Keeps a person from logging in.
     Lock,
-    /// Lets a person log in again.
     Unlock,
-    /// Runs a hook.
     Run,
-    /// Has a service start at each boot.
     Enable,
     /// Takes over a Slurm or a node that was not ours.
     Adopt,
-    /// Lets no new job start on a node.
     Drain,
-    /// Reboots a node.
     Reboot,
     /// Drops a node without logging in to it.
     Forget,
-    /// Installs newer versions of packages.
     Upgrade,
-    /// Ends a job, or takes it out of the queue.
     Cancel,
-    /// Keeps a waiting job from starting.
     Hold,
-    /// Lets a held job start.
     Release,
 }
 

@@ -10,22 +10,16 @@ pub use super::code::Code;
 const LOG_LINES: usize = 12;
 const LOG_LINE_CHARS: usize = 400;
 
-/// A value, or the finding that says why there is none.
 pub type Result<T, E = Finding> = std::result::Result<T, E>;
 
 /// An error, a warning or a note for the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// How serious it is.
     pub level: Level,
-    /// What kind it is.
     pub code: Code,
-    /// What is the matter.
     pub message: String,
-    /// The host that it is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// What to do next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
     /// The place in the config file that it is about.
@@ -39,17 +33,13 @@ pub struct Finding {
 /// A place in the config file, counted in characters from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
-    /// The line's number.
     pub line: u32,
-    /// The character's number in that line.
     pub column: u32,
 }
 
-/// How serious a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Level {
-    /// Worth knowing.
     Info,
     /// Likely to cause trouble.
     Warning,
@@ -71,49 +61,41 @@ impl FromStr for Level {
 }
 
 impl Finding {
-    /// A finding with no host, remedy or log yet.
     pub fn new(level: Level, code: Code, message: impl Into<String>) -> Self {
         let message = message.into();
         Self { level, code, message, host: None, remedy: None, position: None, log: Vec::new() }
     }
 
-    /// A finding of the level `Error`.
     pub fn error(code: Code, message: impl Into<String>) -> Self {
         Self::new(Level::Error, code, message)
     }
 
-    /// A finding of the level `Warning`.
     pub fn warning(code: Code, message: impl Into<String>) -> Self {
         Self::new(Level::Warning, code, message)
     }
 
-    /// A finding of the level `Info`.
     pub fn info(code: Code, message: impl Into<String>) -> Self {
         Self::new(Level::Info, code, message)
     }
 
-    /// Names the host that it is about.
     #[must_use]
     pub fn on(mut self, host: impl ToString) -> Self {
         self.host = Some(host.to_string());
         self
     }
 
-    /// Points at a place in the config file.
     #[must_use]
     pub fn at(mut self, position: Position) -> Self {
         self.position = Some(position);
         self
     }
 
-    /// Adds what to do next.
     #[must_use]
     pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
         self.remedy = Some(remedy.into());
         self
     }
 
-    /// Attaches the last lines of `output`.
     #[must_use]
     pub fn log(mut self, output: &str) -> Self {
         let lines = output.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
@@ -123,7 +105,6 @@ impl Finding {
         self
     }
 
-    /// Whether its level is `Error`.
     pub fn is_error(&self) -> bool {
         self.level == Level::Error
     }
@@ -146,13 +127,11 @@ impl Policy {
         Self { failure_level, suppressed }
     }
 
-    /// Whether `finding` is reported.
     pub fn keeps(&self, finding: &Finding) -> bool {
         let can_go = !finding.is_error() || finding.code.can_be_overruled();
         !(can_go && self.suppressed.contains(&finding.code))
     }
 
-    /// Whether `finding` stops the command.
     pub fn fails(&self, finding: &Finding) -> bool {
         finding.level >= self.failure_level && self.keeps(finding)
     }

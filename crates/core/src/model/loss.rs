@@ -9,7 +9,6 @@ use super::names::join;
 /// One thing that a command takes away. `plan`, the question and the summary all show the same list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Loss {
-    /// What sort of thing is lost.
     pub kind: LossKind,
     /// What the command does, as in "locks ada".
     pub message: String,
@@ -20,21 +19,14 @@ pub struct Loss {
     covers: BTreeSet<String>,
 }
 
-/// The sorts of thing that can be lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LossKind {
-    /// Jobs that run or wait.
     Jobs,
-    /// Someone's account, key or sudo.
     Login,
-    /// A machine of the cluster.
     Node,
-    /// A partition.
     Partition,
-    /// A limit on jobs or people.
     Limit,
-    /// The history of jobs.
     History,
     /// Files, shares, disks or backups.
     Data,

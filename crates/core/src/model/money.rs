@@ -39,20 +39,16 @@ pub struct Month {
 }
 
 impl Money {
-    /// No money.
     pub const ZERO: Self = Self(0);
 
-    /// So many millionths of a dollar.
     pub const fn from_micros(micros: i64) -> Self {
         Self(micros)
     }
 
-    /// The amount in millionths of a dollar.
     pub const fn micros(self) -> i64 {
         self.0
     }
 
-    /// The amount in dollars, for output only.
     pub fn dollars(self) -> f64 {
         self.0 as f64 / MILLION as f64
     }
@@ -166,22 +162,18 @@ impl Sum for Money {
 }
 
 impl Rate {
-    /// So much for each hour.
     pub fn hourly(hourly: Money) -> Self {
         Self { hourly, ..Self::default() }
     }
 
-    /// So much for each calendar month.
     pub fn monthly(monthly: Money) -> Self {
         Self { monthly, ..Self::default() }
     }
 
-    /// The cost of an hour in a month of 730 hours.
     pub fn per_hour(self) -> Money {
         self.hourly + self.monthly.scaled(1, USUAL_MONTH_HOURS)
     }
 
-    /// The cost of a month of 730 hours.
     pub fn per_month(self) -> Money {
         self.hourly.scaled(USUAL_MONTH_HOURS, 1) + self.monthly
     }
@@ -236,7 +228,6 @@ impl Month {
         Self { start, end: start + date.days_in_month() as u64 * 86_400 }
     }
 
-    /// The month by this machine's clock.
     pub fn now() -> Self {
         Self::of(seconds_since_1970())
     }

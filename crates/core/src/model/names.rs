@@ -15,7 +15,6 @@ macro_rules! checked_text {
         pub struct $name(String);
 
         impl $name {
-            /// The text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -186,7 +185,6 @@ checked_text!(LinkKey, "a WireGuard public key", |text| {
 });
 
 impl ClusterId {
-    /// A new id.
     pub fn random() -> crate::model::finding::Result<Self> {
         Ok(fixed(&hex::encode(crate::model::secret::random::<16>()?)))
     }
@@ -225,7 +223,6 @@ pub fn fixed<T: FromStr<Err = String>>(text: &str) -> T {
     text.parse().unwrap_or_else(|error| panic!("a built-in name is wrong: {error}"))
 }
 
-/// Joins anything printable.
 pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

@@ -10,12 +10,10 @@ use serde::{Deserialize, Serialize};
 pub struct Size(u64);
 
 impl Size {
-    /// A size of so many MiB.
     pub const fn from_mib(mib: u64) -> Self {
         Self(mib)
     }
 
-    /// The size in MiB.
     pub const fn mib(self) -> u64 {
         self.0
     }
@@ -66,9 +64,7 @@ impl fmt::Display for Size {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "String")]
 pub enum TimeLimit {
-    /// A limit of so many minutes.
     Minutes(u32),
-    /// No limit.
     Unlimited,
 }
 

@@ -17,7 +17,6 @@ use crate::{
 
 #[async_trait]
 pub trait Billing: Send + Sync {
-    /// Each thing that costs money now, in words.
     async fn billed(&self, spec: &Spec) -> Result<Vec<String>>;
 
     /// What it charges for the things that exist now, with those as the standing ones too.
@@ -26,7 +25,6 @@ pub trait Billing: Send + Sync {
     /// The prices called `names`, as far as they can be had.
     async fn prices(&self, spec: &Spec, names: &BTreeSet<String>) -> PriceList;
 
-    /// The machines that it bills.
     async fn bill(&self) -> Result<Bill>;
 
     /// The size of the cluster's own file systems that grow as they are filled.
@@ -58,22 +56,17 @@ pub struct Charge {
     pub what: String,
     /// The name of its price. Of several, the dearest counts.
     pub prices: Vec<String>,
-    /// How many of the price's units it has.
     pub quantity: u64,
-    /// For how long it is billed.
     pub billed: Billed,
 }
 
-/// For how long something is billed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Billed {
     /// It is a machine, and so on the cloud's [`Bill`] while it runs.
     AsMachine,
     /// While the cluster's machines are on.
     WhileOn,
-    /// Until `down`.
     UntilDown,
-    /// Until `down --delete-data`.
     UntilDeleted,
 }
 
@@ -99,16 +92,13 @@ pub struct Charges {
 /// The price of one unit of something.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Price {
-    /// What it costs.
     pub rate: Rate,
     /// When it was read from the cloud's list, in seconds since 1970. `None` if the config gives it.
     pub read_at: Option<u64>,
 }
 
-/// The prices that could be had.
 #[derive(Clone, Debug, Default)]
 pub struct PriceList {
-    /// Each price by its name.
     pub prices: BTreeMap<String, Price>,
     /// Why the cloud's list could not be read, if it could not.
     pub failure: Option<Finding>,
@@ -125,28 +115,21 @@ pub struct Bill {
     pub stored_bytes: Option<u64>,
 }
 
-/// One machine on a [`Bill`].
 #[derive(Clone, Debug)]
 pub struct BilledMachine {
-    /// Its id.
     pub id: MachineId,
-    /// Its node's name.
     pub node: NodeName,
     /// The name of its price, such as `g6.xlarge`.
     pub kind: String,
-    /// What it is for.
     pub purpose: Purpose,
     /// When it was last turned on, in seconds since 1970.
     pub launched: u64,
-    /// Whether it is billed now.
     pub is_on: bool,
-    /// Whether it has been set up.
     pub is_ready: bool,
     /// What it costs now, where that is below its list price and changes.
     pub spot_rate: Option<Rate>,
 }
 
-/// What a machine is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Purpose {
@@ -159,7 +142,6 @@ pub enum Purpose {
 }
 
 impl Charge {
-    /// `quantity` units at the price called `price`.
     pub fn new(what: impl Into<String>, price: &str, quantity: u64, billed: Billed) -> Self {
         Self { what: what.into(), prices: vec![price.into()], quantity, billed }
     }

@@ -47,7 +47,6 @@ pub struct ElasticInstance {
 pub struct Diagnostics {
     /// The machine's state, such as `running` or `terminated`.
     pub state: String,
-    /// Why it is in that state, if the cloud says.
     pub reason: Option<String>,
     /// The end of what it wrote to its console.
     pub console: String,

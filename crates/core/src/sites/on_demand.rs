@@ -19,7 +19,6 @@ pub const RUN_DIRECTORY: &str = "/run/cluster";
 /// What is known of elastic nodes without a machine to ask.
 #[derive(Clone, Debug, Default)]
 pub struct Reserve {
-    /// The pool of each elastic group.
     pub pools: BTreeMap<GroupName, Pool>,
     /// The network from which the nodes' addresses are chosen.
     pub network: Ipv4Net,
@@ -30,7 +29,6 @@ pub struct Reserve {
 /// The machines that one elastic group can get.
 #[derive(Clone, Debug, Default)]
 pub struct Pool {
-    /// One for each kind of machine that a node may get.
     pub hardware: Vec<Hardware>,
     /// Whether they reach the internet without the controller.
     pub reaches_internet: bool,
@@ -46,12 +44,9 @@ pub struct Pool {
     pub window: Option<Range<u64>>,
 }
 
-/// One of the networks of an elastic group.
 #[derive(Clone, Debug)]
 pub struct PoolNetwork {
-    /// Its addresses.
     pub block: Ipv4Net,
-    /// The zone that it is in.
     pub zone: Zone,
     /// Whether the group's machines there reach the internet without the controller.
     pub reaches_internet: bool,
@@ -60,9 +55,7 @@ pub struct PoolNetwork {
 /// The parts of one kind of machine, as a catalogue lists them.
 #[derive(Clone, Debug)]
 pub struct Hardware {
-    /// The number of cores.
     pub cores: u16,
-    /// The number of threads on each core.
     pub threads_per_core: u16,
     /// The memory, before the kernel takes its share.
     pub memory: Size,

@@ -74,7 +74,6 @@ impl<'a> Control<'a> {
 /// The maker of a provider for a cloud that a cluster still has, and its new config lacks.
 #[async_trait]
 pub trait Clouds: Send + Sync {
-    /// The provider of the cloud in `spec`.
     async fn provider(&self, spec: &Spec) -> Result<Box<dyn Provider>>;
 }
 
@@ -110,7 +109,6 @@ pub trait Provisioning: Send + Sync {
     /// Turns the machines off, and keeps their disks.
     async fn stop(&self, spec: &Spec) -> Result<()>;
 
-    /// Turns the machines on.
     async fn start(&self, spec: &Spec) -> Result<Inventory>;
 
     /// What [`Self::route_to_lab`] would do. Changes nothing.
@@ -146,7 +144,6 @@ pub trait Provisioning: Send + Sync {
 
 pub type Testimony = Diagnostics;
 
-/// The operator's SSH keys.
 pub trait Keyring: Send + Sync {
     /// Reads the public half of a key. `file` is either half.
     fn public_key(&self, file: &Path) -> Result<SshKey>;
@@ -163,7 +160,6 @@ pub trait Keyring: Send + Sync {
 pub enum Data {
     /// It stays, for a later cluster of the same name.
     Keep,
-    /// It is deleted.
     Delete,
 }
 
@@ -176,13 +172,11 @@ pub struct Inventory {
     pub gateway: Option<Host>,
     /// Why the cloud of a hybrid cluster is missing here, if it is.
     pub cloud_failure: Option<Finding>,
-    /// The id that the machines are tagged with.
     pub cluster_id: Option<ClusterId>,
     /// Where the file systems are that the provider supplies for shares.
     pub file_systems: BTreeMap<HostPath, NfsLocation>,
     /// Where each of those is in the other zones that nodes are in.
     pub file_systems_by_zone: BTreeMap<HostPath, BTreeMap<Zone, NfsLocation>>,
-    /// Where the Lustre file systems are.
     pub lustre: BTreeMap<HostPath, LustreLocation>,
     /// Whether [`Provisioning::finish_storage`] has work to do.
     pub has_unfinished_storage: bool,
@@ -190,16 +184,13 @@ pub struct Inventory {
     pub admin: Option<Admin>,
     /// What is known of the elastic nodes. Those that have a machine now are among the hosts too.
     pub reserve: Option<Reserve>,
-    /// What the provider has to say, such as why a machine is missing.
     pub findings: Vec<Finding>,
 }
 
 /// The account that admins log in to, on machines that came with none of the operator's own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Admin {
-    /// The account's name.
     pub user: UserName,
-    /// The keys that may log in to it.
     pub keys: BTreeSet<SshKey>,
     /// Whether some key could not be read here. Then none that the cluster has may be dropped.
     pub keys_missing: bool,
@@ -210,7 +201,6 @@ pub struct Admin {
 pub struct Proposal {
     /// The machines as they are now.
     pub inventory: Inventory,
-    /// The changes, as `plan` shows them.
     pub changes: Vec<Change>,
     /// Machines that go, and are made anew under the same name.
     pub replaced: Vec<NodeName>,
@@ -229,11 +219,9 @@ pub struct Proposal {
 /// One line of `list`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Listing {
-    /// The cluster's name.
     pub name: ClusterName,
     /// Its state: `running`, `stopped`, `partial` or `down`.
     pub state: &'static str,
-    /// How many instances it has.
     pub instances: usize,
     /// The controller's public address.
     pub address: Option<Ipv4Addr>,
@@ -242,7 +230,6 @@ pub struct Listing {
 }
 
 impl Inventory {
-    /// An inventory of only these hosts.
     pub fn new(hosts: Vec<Host>) -> Self {
         Self { hosts, ..Self::default() }
     }
@@ -253,7 +240,6 @@ impl Inventory {
         (self.gateway, self.reserve, self.cloud_failure) = (None, None, Some(cause));
     }
 
-    /// The warning that goes with [`Self::leave_cloud_out`].
     pub fn left_out_warning(&self) -> Option<Finding> {
         let cause = self.cloud_failure.clone()?;
         let message =
@@ -270,7 +256,6 @@ impl Inventory {
 }
 
 impl Admin {
-    /// The account `user`, with no keys yet.
     pub fn new(user: UserName) -> Self {
         Self { user, keys: BTreeSet::new(), keys_missing: false }
     }

@@ -24,7 +24,6 @@ use crate::{
 /// How long a lab waits to hear from its cloud, before it goes on alone.
 const CLOUD_DEADLINE: Duration = Duration::from_secs(15);
 
-/// All the sites of a cluster.
 #[derive(Clone)]
 pub struct Topology<'a> {
     /// Each is at the place of its [`SiteId`].
@@ -65,12 +64,10 @@ impl<'a> Topology<'a> {
         self.providers.iter().find_map(|it| it.control().instances()).ok_or_else(no_cloud)
     }
 
-    /// What can be done at the site of `host`.
     pub fn control_of(&self, host: &Host) -> Control<'a> {
         self.providers.get(host.site.0).map_or(Control::Lab, |it| it.control())
     }
 
-    /// What would keep `up` from working, as far as can be told offline.
     pub async fn check(&self, spec: &Spec) -> Vec<Finding> {
         join_all(self.providers.iter().map(|provider| provider.check(spec))).await.concat()
     }
@@ -110,7 +107,6 @@ impl<'a> Topology<'a> {
         Ok(all)
     }
 
-    /// What [`Self::create`] and [`Self::prune`] would do.
     pub async fn plan(&self, spec: &Spec) -> Result<Proposal> {
         if spec.is_hybrid() {
             let inventory = self.find(spec).await?;
@@ -183,12 +179,10 @@ impl<'a> Topology<'a> {
         join_all(self.clouds().map(|(_, cloud)| cloud.roll_back(spec))).await.into_iter().collect()
     }
 
-    /// Each thing that costs money now, in words.
     pub async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
         Ok(try_join_all(self.clouds().map(|(_, cloud)| cloud.billed(spec))).await?.concat())
     }
 
-    /// The clouds' changes since the last call.
     pub fn take_changes(&self) -> Vec<Change> {
         self.clouds().flat_map(|(_, cloud)| cloud.take_changes()).collect()
     }

@@ -16,7 +16,6 @@ use crate::{
 /// The line that a transport waits for, before it sends anything to a shell that it has started.
 pub const SHELL_READY: &str = "cluster-ready";
 
-/// The maker of connections to hosts.
 #[async_trait]
 pub trait Connector: Send + Sync {
     /// Connects to a host. Connecting twice with one login gives the same connection.
@@ -26,7 +25,6 @@ pub trait Connector: Send + Sync {
     async fn forget(&self, _login: &Login) {}
 }
 
-/// A connection to one host.
 #[async_trait]
 pub trait Transport: Send + Sync {
     /// Starts a POSIX shell that reads its commands from standard input.
@@ -50,19 +48,16 @@ pub trait Transport: Send + Sync {
 pub enum Privilege {
     /// Root, through sudo if need be.
     Root,
-    /// The user who logged in.
     LoginUser,
 }
 
 /// A shell that runs on a host. Dropping it closes its input.
 #[async_trait]
 pub trait Shell: Send {
-    /// Has it run `script`.
     async fn run(&mut self, script: &dyn Input) -> Result<()> {
         self.send(&script.to_bytes()).await
     }
 
-    /// Writes to its standard input.
     async fn send(&mut self, input: &[u8]) -> Result<()>;
 
     /// Waits for its next output. Cancelling that loses none. A connection that ends with no exit
@@ -77,9 +72,7 @@ pub trait Input: std::any::Any + Sync {
 
 /// What a shell sends back. It has no `Debug`, because it can hold a secret.
 pub enum Output {
-    /// A piece of its standard output.
     Stdout(Vec<u8>),
-    /// A piece of its standard error.
     Stderr(Vec<u8>),
     /// Its exit status, which comes last.
     Exit(u32),
@@ -87,16 +80,12 @@ pub enum Output {
 
 /// What it takes to log in to a job's own sshd.
 pub struct JobAccess {
-    /// The job's owner.
     pub user: UserName,
-    /// The job's working directory.
     pub directory: String,
-    /// The key that sshd shows.
     pub host_key: SshKey,
     /// The private key that it lets in, in OpenSSH's format. It is for this job alone.
     pub user_key: SecretString,
     /// The path of Jupyter's socket. Empty for another service, like the next.
     pub socket: String,
-    /// Jupyter's token.
     pub token: SecretString,
 }

@@ -17,17 +17,13 @@ checked_text!(DatabaseUser, "a database user of letters, digits, `-`, `_`, `.` a
     is_word(text.trim_start_matches('_'), 128, "-_.@")
 });
 
-/// The `accounting` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Accounting {
-    /// Where the history is kept.
     pub database: Database,
 }
 
-/// The database that slurmdbd uses.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Database {
-    /// Its name on the server.
     pub name: DatabaseName,
     /// Its server. `None` is our own MariaDB on the controller.
     #[serde(flatten)]
@@ -37,22 +33,16 @@ pub struct Database {
 /// A MySQL or MariaDB server of the user's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct DatabaseServer {
-    /// Its name or address.
     pub host: HostName,
-    /// Its port.
     pub port: NonZeroU16,
-    /// The user that slurmdbd logs in as.
     pub user: DatabaseUser,
-    /// Where that user's password is found.
     pub password: PasswordSource,
-    /// Whether the connection must use TLS.
     pub tls: bool,
     /// The authorities to trust. `None` trusts what the system does, or for RDS what Amazon
     /// publishes.
     pub ca: Option<Location>,
 }
 
-/// The `limits` section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Limits {
     /// The most GPUs that one person's jobs may hold at once.

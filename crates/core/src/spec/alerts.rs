@@ -7,7 +7,6 @@ use serde::Serialize;
 use super::{PasswordSource, Spec};
 use crate::model::names::is_word;
 
-/// The `alerts` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Alerts {
     /// The chat that gets all that the admins are told.
@@ -18,7 +17,6 @@ pub struct Alerts {
     pub heartbeat: Option<AlertUrl>,
 }
 
-/// A URL of the `alerts` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum AlertUrl {

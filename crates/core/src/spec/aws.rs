@@ -71,7 +71,6 @@ checked_text!(
     }
 );
 keywords!(
-    /// What instances may do in a bucket.
     BucketAccess { Read = "read", Write = "write" }
 );
 checked_text!(InstanceType, "an instance type such as `m7i.large`", |text| {
@@ -206,11 +205,8 @@ impl Serialize for AwsSpec {
 pub struct MachineSpec {
     /// The instance types to try, in order. Never empty.
     pub instance_type: Vec<InstanceType>,
-    /// The image, if not the default one.
     pub ami: Option<ImageId>,
-    /// The size of the root disk, if not the default one.
     pub root_volume: Option<Size>,
-    /// Further security groups.
     pub security_groups: Vec<SecurityGroupId>,
     /// The policies of the role that is made for it.
     pub iam_policies: Vec<PolicyArn>,
@@ -221,14 +217,11 @@ pub struct MachineSpec {
     pub instance_profile: Option<ProfileName>,
     /// Whether it gets a public address. `None` leaves that to the subnet.
     pub public_ip: Option<bool>,
-    /// Whether its cores have their second threads.
     pub hyperthreading: bool,
 }
 
-/// The `aws.controller` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Controller {
-    /// What its instance is launched from.
     #[serde(flatten)]
     pub machine: MachineSpec,
     /// Whether its public address outlives a stop.
@@ -237,24 +230,17 @@ pub struct Controller {
     pub data_volume: Size,
 }
 
-/// One entry of `aws.groups`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Group {
-    /// What its instances are launched from.
     #[serde(flatten)]
     pub machine: MachineSpec,
     /// The number of nodes that are always on.
     pub count: u16,
-    /// The settings of its elastic nodes, if it has any.
     #[serde(flatten)]
     pub elastic: Option<Elastic>,
-    /// Whether its instances get an Elastic Fabric Adapter.
     pub efa: bool,
-    /// Whether its instances are placed close together.
     pub placement_group: bool,
-    /// The partitions that its nodes are in.
     pub partitions: Vec<PartitionName>,
-    /// The Slurm features of its nodes.
     pub features: Vec<Feature>,
     /// The user's subnets that its nodes are spread over. Empty for the cluster's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -265,7 +251,6 @@ pub struct Group {
     /// The only capacity that its instances may use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity_reservation: Option<CapacityReservation>,
-    /// What its nodes do: `compute`, `login` or both.
     #[serde(skip_serializing_if = "only_computes")]
     pub roles: BTreeSet<Role>,
     /// Where its instances' own disks are mounted, if they are.
@@ -294,9 +279,7 @@ impl CapacityReservation {
 /// Where SSH may come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SshSource {
-    /// A range of addresses.
     Network(Ipv4Net),
-    /// A managed prefix list.
     PrefixList(PrefixListId),
 }
 
@@ -304,7 +287,6 @@ pub enum SshSource {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum KeySource {
-    /// The key itself.
     Key(SshKey),
     /// A file of keys on the operator's machine.
     File(LocalPath),
@@ -313,17 +295,13 @@ pub enum KeySource {
 /// One instance that the config asks for.
 #[derive(Clone, Debug)]
 pub struct AwsNode<'a> {
-    /// Its node name.
     pub name: NodeName,
-    /// What it is launched from.
     pub machine: &'a MachineSpec,
     /// Its group. `None` for the controller and the gateway.
     pub group: Option<(&'a GroupName, &'a Group)>,
-    /// When it exists.
     pub life: Life,
 }
 
-/// When an instance exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
     /// As long as the cluster does.
@@ -379,7 +357,6 @@ impl AwsSpec {
 }
 
 impl AwsNode<'_> {
-    /// Whether it is the gateway of a hybrid cluster.
     pub fn is_gateway(&self) -> bool {
         self.name.as_str() == GATEWAY_NAME
     }
@@ -395,18 +372,15 @@ impl AwsNode<'_> {
         number.unwrap_or(0).saturating_sub(1)
     }
 
-    /// The reservation that it must be launched in, if any.
     pub fn reservation(&self) -> Option<&CapacityReservation> {
         self.group?.1.capacity_reservation.as_ref()
     }
 
-    /// Whether it is a spot instance.
     pub fn is_spot(&self) -> bool {
         let elastic_settings = self.group.and_then(|(_, group)| group.elastic.as_ref());
         self.life != Life::Always && elastic_settings.is_some_and(|it| it.spot)
     }
 
-    /// Its entry in an inventory.
     pub fn host(&self, login: Login) -> Host {
         let mut host = Host::new(login, [Role::Controller, Role::Login]);
         host.name = Some(self.name.clone());

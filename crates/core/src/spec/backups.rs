@@ -8,10 +8,8 @@ use crate::model::names::{NodeName, SshKey};
 
 const DAY: u64 = 24 * 60 * 60;
 
-/// The `backups` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Backups {
-    /// The time from one backup to the next.
     pub every: Schedule,
     /// How many are kept, on the controller and on `to`.
     pub keep: NonZeroU16,
@@ -75,7 +73,6 @@ impl FromStr for Recipient {
 }
 
 impl Recipient {
-    /// The key as age reads it.
     pub fn as_str(&self) -> &str {
         &self.0
     }

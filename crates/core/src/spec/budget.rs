@@ -75,7 +75,6 @@ impl Channel {
     }
 }
 
-/// The `budget` section.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Budget {
     /// The most that a calendar month may cost, by UTC.
@@ -83,11 +82,9 @@ pub struct Budget {
     pub monthly: Money,
     /// The percentage of it from which admins are warned.
     pub warn_at: u8,
-    /// What happens to running jobs at the limit.
     pub at_limit: AtLimit,
 }
 
-/// One entry of `aws.prices`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct OwnPrice(#[serde(serialize_with = "as_written")] pub Money);
 

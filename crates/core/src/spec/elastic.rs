@@ -11,7 +11,6 @@ use super::Timeout;
 pub struct Elastic {
     /// The most nodes that the group may have, with those that are always on.
     pub max: u16,
-    /// Whether they are spot instances.
     pub spot: bool,
     /// How long one may be idle before it is ended.
     pub idle_timeout: Timeout,
@@ -21,10 +20,8 @@ pub struct Elastic {
     pub orphan_timeout: Timeout,
 }
 
-/// The `aws.cloudwatch_logs` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CloudWatchLogs {
-    /// How long logs are kept.
     pub retention: Retention,
 }
 
@@ -46,7 +43,6 @@ impl Retention {
         2922, 3288, 3653,
     ];
 
-    /// The period in days.
     pub fn days(self) -> u16 {
         self.0
     }

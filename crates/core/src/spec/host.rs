@@ -22,31 +22,23 @@ use crate::model::{
 };
 
 keywords!(
-    /// What a host does in the cluster.
     Role { Controller = "controller", Compute = "compute", Login = "login" }
 );
 
-/// One machine of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Host {
-    /// The way to it.
     #[serde(flatten)]
     pub login: Login,
-    /// Its node name, if the config gives one.
     pub name: Option<NodeName>,
     /// What the other nodes use to reach it.
     pub address: Option<Ipv4Addr>,
-    /// What it does in the cluster.
     pub roles: BTreeSet<Role>,
-    /// The partitions that it names.
     pub partitions: Vec<PartitionName>,
-    /// Its Slurm features.
     pub features: Vec<Feature>,
     /// The memory that jobs can't have, if not the default amount.
     pub reserved_memory: Option<Size>,
     /// The cores that jobs can't have.
     pub reserved_cores: u16,
-    /// Which of its GPUs jobs can have.
     pub gpus: Gpus,
     /// What its cloud knows of it. `None` for a machine that no cloud made.
     #[serde(skip)]
@@ -66,13 +58,10 @@ pub struct Host {
 pub struct Login {
     /// Its name, its address, or an alias from ~/.ssh/config.
     pub host: HostName,
-    /// The user to log in as.
     pub user: Option<UserName>,
-    /// The port of sshd.
     pub port: Option<NonZeroU16>,
     /// The private key to try first.
     pub identity_file: Option<LocalPath>,
-    /// The jump hosts to go through.
     pub jump: Option<Jump>,
     /// Another host of the cluster to go through, in place of any `jump`.
     #[serde(skip)]
@@ -88,11 +77,9 @@ pub struct Login {
 /// How a host is reached from the machine that this program runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route<'a> {
-    /// It is that machine.
     Local,
     /// By its own login, and any jump host that the user has set.
     Direct,
-    /// Through another host of the cluster.
     Via(&'a Login),
 }
 
@@ -100,17 +87,14 @@ pub enum Route<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SiteId(pub usize);
 
-/// The `gpus` section of a host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Gpus {
-    /// The cards that jobs don't get.
     pub exclude: Vec<GpuSelector>,
     /// What Slurm calls the cards.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<GpuTypes>,
 }
 
-/// The value of `gpus.type`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum GpuTypes {
@@ -120,15 +104,12 @@ pub enum GpuTypes {
     Each(BTreeMap<String, GpuType>),
 }
 
-/// A way to name one card of a host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum GpuSelector {
     /// The place in PCI order, which is nvidia-smi's index while every card works.
     Index(u16),
-    /// Its UUID.
     Uuid(GpuUuid),
-    /// Its address on the PCI bus.
     Pci(PciAddress),
 }
 
@@ -138,7 +119,6 @@ pub enum GpuSelector {
 pub struct PciAddress([u32; 4]);
 
 impl Host {
-    /// A host with these roles, and defaults for all else.
     pub fn new(login: Login, roles: impl IntoIterator<Item = Role>) -> Self {
         Self {
             login,
@@ -202,7 +182,6 @@ impl Host {
 }
 
 impl Login {
-    /// The way to `host`, with nothing else set.
     pub fn new(host: HostName) -> Self {
         Self {
             host,
@@ -221,7 +200,6 @@ impl Login {
         Self { is_local: true, ..Self::new(crate::model::names::fixed("localhost")) }
     }
 
-    /// The way to the host.
     pub fn route(&self) -> Route<'_> {
         match &self.via {
             Some(gateway) => Route::Via(gateway),

@@ -13,16 +13,13 @@ use crate::model::names::{PartitionName, SshKey};
 pub const GATEWAY_NAME: &str = "gateway";
 
 keywords!(
-    /// One of the two places of a hybrid cluster.
     Site { Lab = "lab", Cloud = "cloud" }
 );
 
-/// The `aws.gateway` section.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GatewaySpec {
     /// It gets nothing that is set for all instances, such as an image with a GPU driver or rights in S3.
     pub machine: MachineSpec,
-    /// The UDP port of its WireGuard.
     pub port: NonZeroU16,
     /// The largest packet inside the tunnel, in bytes.
     pub mtu: u16,
@@ -53,7 +50,6 @@ impl Share {
 }
 
 impl Spec {
-    /// Whether the cluster has both a lab and a cloud.
     pub fn is_hybrid(&self) -> bool {
         self.backend() == Backend::Hybrid
     }

@@ -12,9 +12,7 @@ pub const DATA_DIRECTORY: &str = "/var/lib/cluster-data";
 /// What a cloud knows of one host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
-    /// The machine's id. `None` if it does not exist.
     pub id: Option<MachineId>,
-    /// Whether it is on.
     pub running: bool,
     /// Its type, such as `g6.xlarge`.
     pub kind: Option<String>,
@@ -28,7 +26,6 @@ pub struct Instance {
     pub booting: bool,
     /// The host key that it was launched with, until that is replaced. Others may know it.
     pub launch_key: Option<SshKey>,
-    /// Its address on the internet, if it has one.
     pub public_address: Option<Ipv4Addr>,
     /// Whether it reaches the internet without the controller.
     pub reaches_internet: bool,
@@ -43,7 +40,6 @@ pub struct Instance {
 /// A disk that a cloud has attached to a host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Disk {
-    /// The serial by which the host finds it.
     pub serial: DiskSerial,
     /// Whether it was made empty and never used. When encrypted, such a disk need not read as
     /// zeros.
@@ -51,7 +47,6 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// The disk with this serial.
     pub fn new(serial: DiskSerial, new: bool) -> Self {
         Self { serial, new }
     }

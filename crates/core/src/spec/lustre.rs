@@ -36,19 +36,15 @@ checked_text!(
     |text| text.split_once("@tcp:/").is_some_and(|(host, name)| is_word(host, 253, "-.") && is_word(name, 8, "-_"))
 );
 
-/// An FSx for Lustre file system.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Lustre {
     /// A file system that is only borrowed. Then nothing else is set.
     pub id: Option<FileSystemId>,
-    /// The size of a new one.
     pub size: Option<Size>,
-    /// Its type, if not the default one.
     #[serde(rename = "type")]
     pub kind: Option<LustreType>,
     /// For a persistent one, its MB a second for each TiB.
     pub throughput: Option<u16>,
-    /// Whether it compresses what is written.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub compression: bool,
     /// The directories that show what is in S3.
@@ -71,7 +67,6 @@ pub struct S3Link {
 }
 
 impl S3Directory {
-    /// The name of the bucket that it is in.
     pub fn bucket(&self) -> &str {
         self.as_str().split('/').nth(2).unwrap_or_default()
     }

@@ -24,20 +24,14 @@ checked_text!(MailUser, "a user name with no space or quote in it", |text| {
     is_word(text.trim_start_matches('_'), 256, "-_.+@/=\\")
 });
 
-/// The `mail` section.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Mail {
-    /// The SMTP server that takes the controller's mail.
     pub relay: MailRelay,
-    /// The sender.
     pub from: EmailAddress,
     /// Who hears of faults, if the config names them.
     pub admins: Vec<EmailAddress>,
-    /// The name to log in to the relay with, if it asks for one.
     pub user: Option<MailUser>,
-    /// Where the password for that name is found.
     pub password: Option<PasswordSource>,
-    /// Whether the connection must use TLS.
     pub tls: bool,
     /// The authorities to trust. `None` trusts what the system does.
     pub ca: Option<Location>,

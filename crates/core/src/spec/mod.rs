@@ -123,16 +123,13 @@ fn not_one_of(text: &str, words: &[&str]) -> String {
 }
 
 keywords!(
-    /// Where a cluster's machines come from.
     Backend { Ssh = "ssh", Aws = "aws", Hybrid = "hybrid" }
 );
 keywords!(
-    /// How jobs are kept to what they were given.
     #[derive(Default)]
     Isolation { #[default] Cgroup = "cgroup", None = "none" }
 );
 keywords!(
-    /// What is done about a lab's NVIDIA drivers.
     #[derive(Default)]
     GpuDriver { #[default] Existing = "existing", Hold = "hold", Install = "install" }
 );
@@ -144,7 +141,6 @@ keywords!(
 /// A valid config: all that the user asks of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Spec {
-    /// The cluster's name.
     pub name: ClusterName,
     /// Only where the sections alone do not tell.
     #[serde(rename = "backend", skip_serializing_if = "Option::is_none")]
@@ -155,45 +151,31 @@ pub struct Spec {
     /// The `aws` section. `None` if the backend is `ssh`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aws: Option<AwsSpec>,
-    /// The settings of each partition that has some.
     pub partitions: IndexMap<PartitionName, Partition>,
-    /// The `slurm` section.
     pub slurm: SlurmSpec,
-    /// The ids that the user chose for the munge and slurm accounts.
     pub ids: PinnedIds,
-    /// The shared directories, by their path on every node.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub storage: IndexMap<HostPath, Share>,
-    /// Further packages for every node.
     pub packages: Vec<PackageName>,
-    /// The people who use the cluster.
     #[serde(skip_serializing_if = "Users::is_unused")]
     pub users: Users,
-    /// The job history, if it is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accounting: Option<Accounting>,
-    /// The limits that hold for each person.
     #[serde(skip_serializing_if = "Limits::is_unused")]
     pub limits: Limits,
-    /// The files to copy, by their path on the nodes.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub files: IndexMap<HostPath, SiteFile>,
-    /// The scripts to run on the nodes.
     #[serde(skip_serializing_if = "Hooks::is_unused")]
     pub hooks: Hooks,
-    /// The scheduled backups, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backups: Option<Backups>,
     /// Whether the nodes check themselves, and drain while something is wrong.
     #[serde(skip_serializing_if = "Clone::clone")]
     pub health: bool,
-    /// The way out for mail about jobs and faults, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mail: Option<Mail>,
-    /// The chat and the heartbeat.
     #[serde(skip_serializing_if = "Alerts::is_unused")]
     pub alerts: Alerts,
-    /// The limit on what the cloud may cost, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
     /// The word `none`, if the config has that in place of a budget.
@@ -245,7 +227,6 @@ impl Scope {
 /// Where a spec's hosts and settings came from, which decides what the record may add to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// The file alone.
     File,
     /// The file's settings with `--hosts`. Recorded hosts stay in the cluster.
     FileAndHostsFlag,
@@ -259,10 +240,8 @@ pub struct SshSpec {
     /// The login settings for all hosts. Each admin has their own, so the record leaves it out.
     #[serde(skip)]
     pub connection: Connection,
-    /// What is done about the NVIDIA drivers.
     #[serde(skip_serializing_if = "GpuDriver::is_left_alone")]
     pub gpu_driver: GpuDriver,
-    /// The hosts, in the order of the config.
     pub hosts: Vec<Host>,
 }
 
@@ -270,17 +249,12 @@ pub struct SshSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Connection {
-    /// The account to log in to.
     pub user: Option<UserName>,
-    /// sshd's port.
     pub port: Option<std::num::NonZeroU16>,
-    /// The private key.
     pub identity_file: Option<LocalPath>,
     /// The hosts to go through.
     pub jump: Option<Jump>,
-    /// The file of trusted host keys.
     pub known_hosts: Option<LocalPath>,
-    /// What to do about a host key that is not in that file.
     pub host_key_checking: Option<HostKeyChecking>,
 }
 
@@ -304,12 +278,10 @@ impl LocalPath {
     }
 }
 
-/// The settings of one Slurm partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Partition {
     /// Whether jobs that name no partition go here.
     pub default: bool,
-    /// The longest time that a job may ask for.
     pub max_time: Option<TimeLimit>,
     /// The most GPUs that one person's jobs may hold here at once.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -321,10 +293,8 @@ pub struct Partition {
     pub settings: Settings,
 }
 
-/// The settings for Slurm as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct SlurmSpec {
-    /// How jobs are confined.
     pub isolation: Isolation,
     /// Further lines for slurm.conf.
     pub settings: Settings,
@@ -348,7 +318,6 @@ impl Spec {
         self.scope.is_steward
     }
 
-    /// Where the cluster's machines come from.
     pub fn backend(&self) -> Backend {
         self.stated_backend.unwrap_or(if self.aws.is_some() { Backend::Aws } else { Backend::Ssh })
     }
@@ -363,12 +332,10 @@ impl Spec {
         self.aws.iter().flat_map(|aws| aws.groups.values()).any(|group| group.elastic.is_some())
     }
 
-    /// Whether logs are copied to CloudWatch Logs.
     pub fn ships_logs(&self) -> bool {
         self.aws.as_ref().is_some_and(|aws| aws.cloudwatch_logs.is_some())
     }
 
-    /// What holds for the elastic nodes of `group`.
     pub fn elastic_settings(&self, group: &GroupName) -> Option<&Elastic> {
         self.aws.as_ref()?.groups.get(group)?.elastic.as_ref()
     }
@@ -402,7 +369,6 @@ impl Spec {
             .chain(self.alerts.sources())
     }
 
-    /// Whether anyone's GPUs are limited, anywhere.
     pub fn limits_gpus(&self) -> bool {
         self.limits.gpus_per_user.is_some()
             || self.partitions.values().any(|it| it.gpus_per_user.is_some())

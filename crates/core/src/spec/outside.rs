@@ -40,11 +40,8 @@ checked_text!(
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 pub enum Location {
-    /// A file on the operator's machine.
     Path(LocalPath),
-    /// A URL.
     Https(HttpsUrl),
-    /// An object in S3.
     S3(S3Url),
 }
 
@@ -52,15 +49,11 @@ pub enum Location {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PasswordSource {
-    /// An environment variable.
     Env(VariableName),
-    /// A file on the operator's machine.
     File(LocalPath),
-    /// A secret in Secrets Manager.
     SecretArn(SecretArn),
 }
 
-/// The name of an environment variable.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct VariableName(String);
 
@@ -76,21 +69,18 @@ impl FromStr for VariableName {
 }
 
 impl VariableName {
-    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 }
 
 impl S3Url {
-    /// The bucket's name and the object's key.
     pub fn bucket_and_key(&self) -> (&str, &str) {
         self.0.trim_start_matches("s3://").split_once('/').unwrap_or_default()
     }
 }
 
 impl SecretArn {
-    /// The region that the secret is in.
     pub fn region(&self) -> &str {
         self.0.split(':').nth(3).unwrap_or_default()
     }

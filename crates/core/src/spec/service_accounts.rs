@@ -4,12 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The `ids` section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct PinnedIds {
-    /// The id of the account `slurm`.
     pub slurm: Option<AccountId>,
-    /// The id of the account `munge`.
     pub munge: Option<AccountId>,
 }
 

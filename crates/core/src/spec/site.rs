@@ -8,7 +8,6 @@ use super::{Location, Mode, Role, keywords};
 use crate::model::names::PartitionName;
 
 keywords!(
-    /// When a hook runs again.
     #[derive(Default)]
     HookRun { #[default] OnChange = "on_change", EveryBoot = "every_boot" }
 );
@@ -17,18 +16,14 @@ keywords!(
     HookPhase { Start = "on_node_start", Configured = "on_node_configured" }
 );
 
-/// One entry of `files`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SiteFile {
-    /// Where its content comes from.
     pub source: Location,
-    /// Its permissions, if not the default ones.
     pub mode: Option<Mode>,
     /// The roles of the nodes that get it. `None` is every node.
     pub roles: Option<BTreeSet<Role>>,
 }
 
-/// The `hooks` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Hooks {
     /// The hooks that run before anything is installed.
@@ -37,21 +32,16 @@ pub struct Hooks {
     pub on_node_configured: Vec<Hook>,
 }
 
-/// One script of the site's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Hook {
-    /// Where the script comes from.
     pub script: Location,
-    /// Its arguments.
     pub args: Vec<String>,
     /// The roles of the nodes that run it. `None` is every node.
     pub roles: Option<BTreeSet<Role>>,
     /// The partitions of the nodes that run it. Empty for any or none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<PartitionName>,
-    /// When it runs again.
     pub run: HookRun,
-    /// The longest that it may take.
     pub timeout: Timeout,
 }
 

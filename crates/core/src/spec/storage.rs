@@ -12,7 +12,6 @@ use crate::model::{
 };
 
 keywords!(
-    /// The type of an EBS volume.
     #[derive(Default)]
     VolumeType { #[default] Gp3 = "gp3", Gp2 = "gp2", Io2 = "io2", St1 = "st1", Sc1 = "sc1" }
 );
@@ -29,7 +28,6 @@ checked_text!(NfsLocation, "an NFS export such as `nas.example.org:/export/data`
     })
 });
 
-/// One entry of `storage`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Share {
     /// What is behind it. `None` for a plain directory.
@@ -52,37 +50,27 @@ pub struct Share {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backing {
-    /// A disk of its server's.
     Disk(DiskSerial),
-    /// An EBS volume.
     Ebs(Ebs),
-    /// An EFS file system.
     Efs(Efs),
     /// An NFS server outside the cluster.
     Nfs(NfsLocation),
-    /// An FSx for Lustre file system.
     Lustre(Lustre),
 }
 
-/// The `ebs` section of a share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Ebs {
     /// A volume that is only borrowed. Then nothing else is set.
     pub id: Option<VolumeId>,
-    /// The snapshot that a new volume is made from.
     pub snapshot: Option<SnapshotId>,
-    /// The size of a new volume.
     pub size: Option<Size>,
-    /// The type of a new volume.
     #[serde(rename = "type")]
     pub kind: Option<VolumeType>,
-    /// Its operations a second.
     pub iops: Option<u32>,
     /// Its throughput, in MiB a second.
     pub throughput: Option<u32>,
 }
 
-/// The `efs` section of a share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Efs {
     /// A file system that is only borrowed. Then nothing else is set.
@@ -95,7 +83,6 @@ pub struct Efs {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Days(u16);
 
-/// The permissions of a file or a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode(pub u32);
 
@@ -128,7 +115,6 @@ impl Share {
         matches!(self.backing, Some(Backing::Efs(_)))
     }
 
-    /// Its `lustre` section, if it has one.
     pub fn lustre(&self) -> Option<&Lustre> {
         match &self.backing {
             Some(Backing::Lustre(lustre)) => Some(lustre),
@@ -184,7 +170,6 @@ impl Spec {
 }
 
 impl Days {
-    /// The period in days.
     pub fn count(self) -> u16 {
         self.0
     }

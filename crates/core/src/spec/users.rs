@@ -10,7 +10,6 @@ use super::{EmailAddress, HttpsUrl, KeySource, Location, PasswordSource, keyword
 use crate::model::names::{HostPath, checked_text, is_account_name, is_word};
 
 keywords!(
-    /// Who may log in to a compute node.
     #[derive(Default)]
     ComputeLogin { #[default] Any = "any", WithJob = "with-job", InJob = "in-job" }
 );
@@ -64,20 +63,15 @@ fn is_one_line(text: &str) -> bool {
     text.len() < 2048 && text == text.trim() && !text.contains(char::is_control)
 }
 
-/// The `users` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Users {
     /// The directory that holds the homes of new accounts.
     pub home: Option<HostPath>,
-    /// Where accounts are kept.
     pub directory: UserDirectory,
-    /// Who may log in to a compute node.
     pub compute_login: ComputeLogin,
-    /// The people, by their account names.
     pub accounts: IndexMap<AccountName, Person>,
 }
 
-/// Where people's accounts are kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum UserDirectory {
@@ -91,7 +85,6 @@ pub enum UserDirectory {
     Outside(Box<OutsideDirectory>),
 }
 
-/// An LDAP or Active Directory service of the user's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct OutsideDirectory {
     /// Its servers, in the order in which they are tried.
@@ -100,36 +93,28 @@ pub struct OutsideDirectory {
     pub base: DistinguishedName,
     /// The name to log in with, unless anyone may read.
     pub bind_dn: Option<DistinguishedName>,
-    /// Where the password for that name is found.
     pub bind_password: Option<PasswordSource>,
     /// The authorities to trust. `None` trusts what the system does.
     pub ca: Option<Location>,
-    /// The layout of its entries.
     pub schema: LdapSchema,
     /// The filter that a person must match to log in.
     pub access_filter: Option<LdapFilter>,
 }
 
-/// One entry of `users.accounts`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Person {
-    /// Their uid, if the config sets one.
     pub uid: Option<PersonId>,
     /// Their home, if the config sets one. No file moves.
     pub home: Option<HostPath>,
-    /// The keys that they log in with.
     pub ssh_keys: Vec<KeySource>,
     /// The URLs among their `ssh_keys`. Each has one key to a line.
     pub ssh_key_urls: Vec<HttpsUrl>,
-    /// Their further groups.
     pub groups: Vec<AccountName>,
-    /// Whether they may use sudo.
     pub sudo: bool,
     /// Whether they are kept from logging in.
     pub locked: bool,
     /// The most GPUs that their jobs may hold at once, in place of `limits.gpus_per_user`.
     pub max_gpus: Option<u32>,
-    /// Where mail about their jobs goes.
     pub email: Option<EmailAddress>,
 }
 

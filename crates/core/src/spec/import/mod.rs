@@ -50,7 +50,6 @@ const ADVICE: [(&str, &str); 22] = [
 
 /// A ParallelCluster config, translated.
 pub struct Imported {
-    /// The text of the new cluster.yaml.
     pub config: String,
     /// What was left out or changed. Those with a position are about the ParallelCluster file.
     pub findings: Vec<Finding>,

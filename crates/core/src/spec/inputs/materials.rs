@@ -22,7 +22,6 @@ use crate::{
     spec::{HttpsUrl, KeySource, LocalPath, Location, S3Url, SecretArn, Spec},
 };
 
-/// The size limit of one file that a config refers to.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 const DOWNLOADS_AT_ONCE: usize = 8;
@@ -31,13 +30,10 @@ const DOWNLOADS_AT_ONCE: usize = 8;
 /// [`MAX_FILE_BYTES`].
 #[async_trait]
 pub trait Fetcher: Send + Sync {
-    /// Downloads a URL.
     async fn https(&self, url: &HttpsUrl) -> Result<Vec<u8>>;
 
-    /// Downloads an object.
     async fn s3(&self, url: &S3Url) -> Result<Vec<u8>>;
 
-    /// Reads a secret from Secrets Manager.
     async fn secret(&self, arn: &SecretArn) -> Result<SecretString>;
 }
 

@@ -20,13 +20,11 @@ const PREFIX: &str = "CLUSTER_SSH__";
 /// What the caller says, besides `--hosts`.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Flags {
-    /// The value of `--backend`.
     #[serde(skip)]
     pub backend: Option<Backend>,
     /// Whether `files` may not use a path.
     #[serde(skip)]
     pub is_reserved: Option<fn(&HostPath) -> bool>,
-    /// The value of `--host-key-checking`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_key_checking: Option<HostKeyChecking>,
 }

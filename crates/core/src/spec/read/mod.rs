@@ -39,16 +39,13 @@ use crate::model::{
     names::{HostPath, PartitionName, fixed},
 };
 
-/// The size limit of a config file.
 pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 const NO_BUDGET: &str = "none";
 const NAME_WITHOUT_FILE: &str = "cluster";
 
-/// The result of reading a config.
 pub struct Loaded {
     /// The config. `None` if any finding is an error.
     pub spec: Option<Spec>,
-    /// What is wrong with it, or worth knowing.
     pub findings: Vec<Finding>,
 }
 
