@@ -48,7 +48,7 @@ impl Grants {
         };
         for (name, person) in spec.users.accounts.iter().filter(|(_, person)| !person.locked) {
             let account = add("users", Login, LOCKS, name, None);
-            for end in person.ssh_keys.iter().filter_map(end_of_key) {
+            for end in person.local_keys().filter_map(end_of_key) {
                 add(
                     "users",
                     Login,
@@ -66,7 +66,7 @@ impl Grants {
                     Some(&account),
                 );
             }
-            if !person.ssh_key_urls.is_empty() {
+            if person.key_urls().next().is_some() {
                 add("users", Login, "revokes the keys behind the URLs of", name, Some(&account));
             }
             if person.max_gpus.is_some() {

@@ -4,7 +4,10 @@ use std::{fmt, str::FromStr};
 
 use serde::Serialize;
 
-use super::{PasswordSource, Spec};
+use super::{
+    PasswordSource, mask_url_paths, outside,
+    read::{Node, Reader, Value},
+};
 use crate::model::names::is_word;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -72,11 +75,27 @@ impl Alerts {
     }
 }
 
-impl Spec {
-    /// Whether the controller has anything to send: mail, chat messages or a heartbeat.
-    pub fn has_outbox(&self) -> bool {
-        self.mail.is_some() || !self.alerts.is_unused()
+pub(super) fn read(reader: &mut Reader, node: Option<&Node>) -> Alerts {
+    let earlier = reader.findings.len();
+    let alerts = reader.section(node, |reader, keys| Alerts {
+        webhook: url(reader, keys.get("webhook")),
+        heartbeat: url(reader, keys.get("heartbeat")),
+    });
+    // A slip can put a URL where a key belongs.
+    for finding in reader.findings.iter_mut().skip(earlier) {
+        finding.message = mask_url_paths(&finding.message);
     }
+    alerts
+}
+
+fn url(reader: &mut Reader, node: Option<&Node>) -> Option<AlertUrl> {
+    let node = node?;
+    if matches!(node.value, Value::Map(_)) {
+        return outside::source(reader, node, "expected a URL, or where to find the URL")
+            .map(AlertUrl::Elsewhere);
+    }
+    let url = reader.text(node)?.parse();
+    url.map_err(|why| reader.findings.push(outside::unquoted(node, why))).ok().map(AlertUrl::Given)
 }
 
 #[cfg(test)]

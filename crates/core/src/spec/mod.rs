@@ -18,6 +18,7 @@ mod keys;
 mod lustre;
 mod mail;
 mod outside;
+mod partitions;
 mod places;
 mod pools;
 pub mod preemption;
@@ -25,6 +26,7 @@ mod read;
 mod service_accounts;
 mod settings;
 mod site;
+mod ssh;
 mod storage;
 pub mod text;
 mod urls;
@@ -40,9 +42,14 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use self::{
+    places::Places,
+    read::{Node, Reader, Section, Value},
+    settings::{OWNED_BY_CLUSTER, OWNED_IF_ELASTIC},
+};
 use crate::model::{
-    names::{ClusterName, HostPath, Jump, PackageName, PartitionName, UserName, fixed},
-    units::TimeLimit,
+    finding::{Code, Finding},
+    names::{ClusterName, HostPath, PackageName, PartitionName, fixed},
 };
 
 pub use self::{
@@ -60,31 +67,33 @@ pub use self::{
         TRAFFIC_PRICE, ZONE_TRAFFIC_PRICE, rate_of,
     },
     elastic::{CloudWatchLogs, Elastic, Retention},
-    host::{GpuSelector, GpuTypes, Gpus, Host, Login, PciAddress, Role, Route},
-    hybrid::{GATEWAY_NAME, GatewaySpec, Site},
+    host::{GpuSelector, GpuTypes, Gpus, Host, Login, PciAddress, Role, Route, SiteId},
+    hybrid::{GATEWAY_NAME, GatewaySpec, Link, Site},
     import::{Imported, import},
     keys::{reference, schema},
     lustre::{Lustre, LustreLocation, LustrePath, LustreType, S3Directory, S3Link},
-    mail::{EmailAddress, Mail, MailRelay, MailUser},
+    mail::{Contact, EmailAddress, Mail, MailRelay, MailUser},
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
-    read::{Loaded, MAX_CONFIG_BYTES, layers::Flags, load},
-    service_accounts::{AccountId, PinnedIds},
-    settings::Settings,
+    partitions::Partition,
+    pools::PoolNode,
+    read::{Loaded, MAX_CONFIG_BYTES, from_record, layers::Flags, load},
+    service_accounts::{AccountId, PinnedIds, ServiceAccount, ServiceIds},
+    settings::{Settings, SlurmSpec},
     site::{Hook, HookPhase, HookRun, Hooks, SiteFile, Timeout},
+    ssh::{Connection, SshSpec},
     storage::{Backing, Days, Ebs, Efs, Mode, NfsLocation, Owner, Share, VolumeType},
     urls::{mask_url_paths, mask_urls},
     users::{
         AccountName, ComputeLogin, DistinguishedName, LdapFilter, LdapSchema, LdapUri,
-        OutsideDirectory, Person, PersonId, UserDirectory, Users,
+        OutsideDirectory, Person, PersonId, PersonKey, UserDirectory, Users,
     },
 };
-pub use self::{
-    host::SiteId,
-    hybrid::Link,
-    pools::PoolNode,
-    read::from_record,
-    service_accounts::{ServiceAccount, ServiceIds},
-};
+
+/// The sections that can have a URL.
+pub const SECTIONS_WITH_URLS: [&str; 6] =
+    ["alerts", "hooks", "files", "users", "accounting", "mail"];
+const NO_BUDGET: &str = "none";
+const NAME_WITHOUT_FILE: &str = "cluster";
 
 /// Defines an enum whose values are written as fixed words.
 macro_rules! keywords {
@@ -188,7 +197,7 @@ pub struct Spec {
     #[serde(skip)]
     pub source: Source,
     #[serde(skip)]
-    places: places::Places,
+    places: Places,
     #[serde(skip)]
     pub scope: Scope,
 }
@@ -234,30 +243,6 @@ pub enum Source {
     HostsFlag,
 }
 
-/// The machines that exist already, and how to log in to them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct SshSpec {
-    /// The login settings for all hosts. Each admin has their own, so the record leaves it out.
-    #[serde(skip)]
-    pub connection: Connection,
-    #[serde(skip_serializing_if = "GpuDriver::is_left_alone")]
-    pub gpu_driver: GpuDriver,
-    pub hosts: Vec<Host>,
-}
-
-/// How to log in where a host's own entry does not say.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Connection {
-    pub user: Option<UserName>,
-    pub port: Option<std::num::NonZeroU16>,
-    pub identity_file: Option<LocalPath>,
-    /// The hosts to go through.
-    pub jump: Option<Jump>,
-    pub known_hosts: Option<LocalPath>,
-    pub host_key_checking: Option<HostKeyChecking>,
-}
-
 /// A path on the operator's machine. It may begin with `~/`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LocalPath(PathBuf);
@@ -275,40 +260,6 @@ impl LocalPath {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => self.0.clone(),
         }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Partition {
-    /// Whether jobs that name no partition go here.
-    pub default: bool,
-    pub max_time: Option<TimeLimit>,
-    /// The most GPUs that one person's jobs may hold here at once.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gpus_per_user: Option<u32>,
-    /// The partitions whose jobs go back to the queue when one of this partition needs their place.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub preempts: Vec<PartitionName>,
-    /// Further keys for the partition's line in slurm.conf.
-    pub settings: Settings,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct SlurmSpec {
-    pub isolation: Isolation,
-    /// Further lines for slurm.conf.
-    pub settings: Settings,
-}
-
-impl GpuDriver {
-    pub fn is_left_alone(&self) -> bool {
-        *self == Self::Existing
-    }
-}
-
-impl SshSpec {
-    fn is_unused(&self) -> bool {
-        self.hosts.is_empty()
     }
 }
 
@@ -417,4 +368,134 @@ impl Spec {
         (spec.ssh.connection, spec.ssh.hosts) = (self.ssh.connection.clone(), hosts);
         spec
     }
+}
+
+/// Reads the top of the file.
+fn read_sections(
+    reader: &mut Reader,
+    top: &mut Section,
+    root: Option<&Node>,
+    named: &[Login],
+    flag: Option<Backend>,
+) -> Option<Spec> {
+    let name_node = top.get("name");
+    let name = match (root, name_node) {
+        (None, _) => Some(fixed(NAME_WITHOUT_FILE)),
+        (Some(root), None) => {
+            if !top.has_slip_for("name") {
+                let finding = Finding::error(Code::MissingKey, "the cluster has no `name`");
+                reader.report(root, finding.remedy("add a line such as `name: lab`"));
+            }
+            None
+        }
+        (Some(_), Some(_)) => reader.parse(name_node),
+    };
+    let has_accounting = top.entry("accounting").is_some();
+    let partitions = partitions::read(reader, top.get("partitions"), has_accounting);
+
+    // Both sections are checked, and only the chosen one is kept.
+    let backend = read::backend(reader, top, root, named, flag);
+    let mut ssh = ssh::read(reader, top.get("ssh"), &partitions, named);
+    let is_hybrid = backend == Backend::Hybrid;
+    let mut aws = top.get("aws").and_then(|node| {
+        // A lab that has left the cloud may keep the section that it had as a hybrid cluster.
+        let is_set_aside = backend == Backend::Ssh && !node.has_key("controller");
+        aws::read(reader, node, &partitions, is_hybrid || is_set_aside)
+    });
+    let nodes = match backend {
+        Backend::Ssh | Backend::Hybrid => {
+            aws = aws.filter(|_| is_hybrid);
+            named.is_empty().then(|| ssh.hosts.iter().filter_map(Host::node_name).collect())
+        }
+        Backend::Aws => {
+            ssh = SshSpec::default();
+            let names = |aws: &AwsSpec| aws.nodes().into_iter().map(|node| node.name).collect();
+            aws.as_ref().filter(|_| !reader.findings.iter().any(Finding::is_error)).map(names)
+        }
+    };
+    // A host that is given by its address has a name that only the machine knows.
+    let names: Option<Vec<_>> =
+        nodes.clone().filter(|_| ssh.hosts.iter().all(|it| it.node_name().is_some()));
+    let backups = top.entry("backups").map(|entry| entry.value);
+    let backups = backups.map(|node| backups::read(reader, node, names.as_deref()));
+    let mut storage =
+        storage::read(reader, top.get("storage"), &storage::Setting { backend, nodes });
+    let gains_homes =
+        backend == Backend::Aws && !reader.is_record && storage::share_homes(&mut storage);
+    if let Some((aws, node)) = aws.as_ref().zip(top.get("storage").or(top.get("aws"))) {
+        aws::check_scratch(reader, node, aws, &storage);
+    }
+
+    let groups = aws.iter().flat_map(|aws| aws.groups.values());
+    let for_elastic = groups.filter_map(|it| it.elastic.as_ref().map(|_| OWNED_IF_ELASTIC)).next();
+    let owned = [OWNED_BY_CLUSTER, for_elastic.unwrap_or_default()].concat();
+    let slurm = reader.section(top.get("slurm"), |reader, slurm| SlurmSpec {
+        isolation: reader.parse(slurm.get("isolation")).unwrap_or_default(),
+        settings: settings::read(reader, slurm.get("settings"), &owned),
+    });
+    let ids = service_accounts::read(reader, top.get("ids"));
+    let packages = reader.list(top.get("packages"));
+    let mut users = users::read(reader, top.get("users"), slurm.isolation, has_accounting);
+    if gains_homes && storage.contains_key(&fixed::<HostPath>("/shared")) {
+        // People's homes stay where they are without a share of /home.
+        users.home.get_or_insert_with(|| fixed("/shared/home"));
+    }
+    let health = top.get("health").is_none_or(|node| reader.flag(Some(node)));
+    // With nothing after it, it means the same as `accounting: {}`.
+    let accounting = top.entry("accounting").map(|entry| entry.value);
+    let accounting = accounting.map(|node| accounting::read(reader, node, &slurm.settings));
+    let limits = accounting::limits(reader, top.get("limits"), has_accounting);
+    let files = site::files(reader, top.get("files"), &storage);
+    let hooks = site::hooks(reader, top.get("hooks"));
+    let mail = top.get("mail").and_then(|node| mail::read(reader, node));
+    let alerts = alerts::read(reader, top.get("alerts"));
+    let budget_node = top.entry("budget").map(|entry| entry.value);
+    let is_none =
+        |node: &&Node| matches!(&node.value, Value::Text(it) if it.eq_ignore_ascii_case(NO_BUDGET));
+    let no_budget = budget_node.filter(is_none).and(aws.as_ref()).map(|_| NO_BUDGET);
+    let budget_node = budget_node.filter(|it| !is_none(it));
+    let mut budget = budget_node.and_then(|node| budget::read(reader, node));
+    if let Some((node, both)) = budget_node.zip(budget.as_ref().zip(aws.as_ref())) {
+        budget::require_time_limits(reader, node, both, &partitions);
+    } else if let Some(node) = budget_node.filter(|_| top.get("aws").is_none()) {
+        reader.invalid(node, "a `budget` limits what AWS costs, and there is no `aws` section");
+    }
+    // It goes with the section that it is for.
+    budget = budget.filter(|_| aws.is_some());
+    let binary = reader.path(top.get("binary"));
+    let source = match (root, named) {
+        (None, _) => Source::HostsFlag,
+        (Some(_), []) => Source::File,
+        (Some(_), _) => Source::FileAndHostsFlag,
+    };
+    let spec = Spec {
+        name: name?,
+        stated_backend: is_hybrid.then_some(backend),
+        ssh,
+        aws,
+        partitions,
+        slurm,
+        ids,
+        storage,
+        packages,
+        users,
+        accounting,
+        limits,
+        files,
+        hooks,
+        backups,
+        health,
+        mail,
+        alerts,
+        budget,
+        no_budget,
+        binary,
+        source,
+        scope: Scope::default(),
+        places: Places::new(root, std::mem::take(&mut reader.hosts)),
+    };
+    if is_hybrid && !reader.findings.iter().any(Finding::is_error) {
+        reader.findings.extend(hybrid::conflicts(&spec));
+    }
+    Some(spec)
 }

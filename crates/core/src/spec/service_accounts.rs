@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::read::{Node, Reader};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct PinnedIds {
     pub slurm: Option<AccountId>,
@@ -85,4 +87,15 @@ impl PinnedIds {
     pub fn or_usual(self) -> [AccountId; 2] {
         ServiceAccount::ALL.map(|it| self.of(it).unwrap_or(ServiceIds::USUAL.of(it)))
     }
+}
+
+pub(super) fn read(reader: &mut Reader, node: Option<&Node>) -> PinnedIds {
+    let ids = reader.section(node, |reader, ids| PinnedIds {
+        slurm: reader.parse(ids.get("slurm")),
+        munge: reader.parse(ids.get("munge")),
+    });
+    if let Some(node) = node.filter(|_| ids.slurm.is_some() && ids.slurm == ids.munge) {
+        reader.invalid(node, "`slurm` and `munge` need different ids");
+    }
+    ids
 }

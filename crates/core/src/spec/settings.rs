@@ -3,6 +3,11 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::{
+    Isolation,
+    read::{Node, Reader, items},
+};
+
 /// Keys that the rest of what we write depends on, each with what to use instead.
 pub(super) const OWNED_BY_CLUSTER: &[(&str, &str)] = &[
     ("ClusterName", "`name`"),
@@ -87,4 +92,23 @@ impl Settings {
         self.0.insert(key.to_owned(), value);
         Ok(())
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct SlurmSpec {
+    pub isolation: Isolation,
+    /// Further lines for slurm.conf.
+    pub settings: Settings,
+}
+
+pub(super) fn read(reader: &mut Reader, node: Option<&Node>, owned: &[(&str, &str)]) -> Settings {
+    let mut settings = Settings::default();
+    for entry in reader.entries(node) {
+        let parts = items(Some(entry.value)).iter().map(|item| reader.text(item));
+        let Some(parts) = parts.collect::<Option<Vec<_>>>() else { continue };
+        if let Err(message) = settings.insert(entry.key, parts.join(","), owned) {
+            reader.invalid(entry.key_node, message);
+        }
+    }
+    settings
 }

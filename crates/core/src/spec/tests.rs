@@ -304,5 +304,5 @@ fn the_record_keeps_limits_mail_and_the_urls_of_keys() {
         (&reread.users, &reread.mail, &reread.partitions),
         (&original.users, &original.mail, &original.partitions)
     );
-    assert!(reread.mail.unwrap().tls && reread.users.accounts[0].ssh_key_urls.len() == 1);
+    assert!(reread.mail.unwrap().tls && reread.users.accounts[0].key_urls().count() == 1);
 }

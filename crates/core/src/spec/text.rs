@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{KeySource, Spec, from_record, inputs::materials::Materials};
+use super::{KeySource, PersonKey, Spec, from_record, inputs::materials::Materials};
 use crate::model::finding::{Code, Finding, Result};
 
 /// The keys whose values can be paths on an admin's machine.
@@ -21,13 +21,13 @@ impl Spec {
     pub fn with_inline_keys(&self, materials: &Materials) -> Self {
         let mut spec = self.clone();
         for person in spec.users.accounts.values_mut() {
-            let keys = person.ssh_keys.iter().flat_map(|source| materials.keys(source));
-            person.ssh_keys =
-                Vec::from_iter(indexmap::IndexSet::<_>::from_iter(keys.map(|key| key.to_string())))
-                    .iter()
-                    .filter_map(|key| key.parse().ok())
-                    .map(KeySource::Key)
-                    .collect();
+            let local = person.ssh_keys.iter().filter(|it| matches!(it, PersonKey::Local(_)));
+            let keys = local.flat_map(|source| materials.keys(source)).map(|key| key.to_string());
+            let keys = indexmap::IndexSet::<_>::from_iter(keys)
+                .into_iter()
+                .filter_map(|key| key.parse().ok());
+            let keys = keys.map(KeySource::Key).map(PersonKey::Local);
+            person.ssh_keys = keys.chain(person.key_urls().cloned().map(PersonKey::Url)).collect();
         }
         spec
     }

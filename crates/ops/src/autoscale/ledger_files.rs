@@ -197,7 +197,7 @@ impl StewardFiles<'_> {
         serde_json::from_slice(&std::fs::read(self.path(SUMMARY)).ok()?).ok()
     }
 
-    /// Leaves `summary` for `status`, and for the mail to admins.
+    /// Leaves `summary` for `status`, and for the alert to admins.
     pub(super) fn publish(self, summary: &Summary, budget: Option<Budget>) -> Result<()> {
         replace(&self.path(SUMMARY), &serde_json::json!(summary).to_string(), 0o644)
             .map_err(failed)?;

@@ -1,4 +1,4 @@
-//! The month's spending against the budget, as the meter leaves it for `status` and for mail.
+//! The month's spending against the budget, as the meter leaves it for `status` and for alerts.
 
 use cluster_core::{
     model::{
@@ -16,7 +16,7 @@ use super::{
 
 /// In memory, since a full disk is a thing to tell of. Everyone can read it.
 pub(crate) const SUMMARY: &str = "/run/cluster-spending.json";
-/// For the mail to admins: a line by which it is sent only once, the subject, and the text.
+/// For the alert to admins: a line by which it is sent only once, the subject, and the text.
 pub(crate) const ALERT: &str = "/run/cluster-spending-alert";
 /// The meter looks every 15 s, and a look can be held up.
 const STALE_AFTER: u64 = 5 * 60;
@@ -155,7 +155,7 @@ impl Summary {
         Some(Finding::warning(Code::BudgetLow, message).remedy(remedy))
     }
 
-    /// The content of [`ALERT`]. A meter that fails for a moment is not worth a mail.
+    /// The content of [`ALERT`]. A meter that fails for a moment is not worth an alert.
     pub(crate) fn alert(&self, budget: Option<Budget>, now: u64) -> Option<String> {
         let Finding { message, remedy, .. } = self.finding(Some(budget?), now, Level::Warning)?;
         let (month, monthly) = (self.month.map(String::from).unwrap_or_default(), budget?.monthly);

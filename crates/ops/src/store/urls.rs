@@ -3,14 +3,13 @@
 
 use std::collections::BTreeMap;
 
+use cluster_core::spec::SECTIONS_WITH_URLS;
 use cluster_host::stored::Stored;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// No such host can exist.
 const PLACEHOLDER: &str = "https://withheld.invalid/";
-/// The sections that can have a URL.
-const SECTIONS: [&str; 6] = ["alerts", "hooks", "files", "users", "accounting", "mail"];
 
 /// The content of `urls.json`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -74,7 +73,7 @@ fn number(url: &str) -> Option<u64> {
 fn urls_in(config: &mut Value) -> Vec<&mut String> {
     let sections = config.as_object_mut().into_iter().flatten();
     let mut open: Vec<_> = sections
-        .filter(|(key, _)| SECTIONS.contains(&key.as_str()))
+        .filter(|(key, _)| SECTIONS_WITH_URLS.contains(&key.as_str()))
         .map(|(key, value)| (key == "hooks", false, value))
         .collect();
     let is_url = |text: &str| ["https://", "http://"].iter().any(|it| text.starts_with(it));

@@ -321,8 +321,7 @@ pub(super) fn check(
     let loses = [
         (
             "last key",
-            facts.traits.login_key_is_ours
-                && listed.is_none_or(|it| it.ssh_keys.is_empty() && it.ssh_key_urls.is_empty()),
+            facts.traits.login_key_is_ours && listed.is_none_or(|it| it.ssh_keys.is_empty()),
         ),
         ("sudo", facts.traits.login_sudo_is_ours && listed.is_none_or(|it| !it.sudo)),
     ];

@@ -64,7 +64,7 @@ pub(super) fn add_settings(spec: &Spec, script: Script) -> Script {
         .users
         .accounts
         .iter()
-        .filter_map(|(name, it)| Some(format!("{name}={}", it.email.as_ref()?)));
+        .filter_map(|(name, it)| Some(format!("{name}={}", it.contact.email.as_ref()?)));
     let admins = spec.admin_addresses(mail);
     script.call(calls::mail::use_address(addresses)).call(calls::mail::use_mail(&mail.from, admins))
 }

@@ -82,8 +82,6 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     resources.services.extend(homes.filter(|ids| context.makes(&ids.home)).map(Resource::Home));
     for RosterEntry { name, person, .. } in roster.unlocked() {
         let keys = person.ssh_keys.iter().flat_map(|source| cluster.materials.keys(source));
-        let keys =
-            keys.chain(person.ssh_key_urls.iter().flat_map(|url| cluster.materials.keys_at(url)));
         let keys = join(keys.map(|key| format!("{key}\n")), "");
         if !keys.is_empty() {
             resources.services.push(settings_file(

@@ -55,7 +55,7 @@ pub fn after_site_script(spec: &Spec, site: &[u8]) -> Vec<u8> {
 }
 
 fn rules(spec: &Spec) -> String {
-    let people = spec.users.accounts.iter().filter(|(_, person)| person.email.is_some());
+    let people = spec.users.accounts.iter().filter(|(_, person)| person.contact.email.is_some());
     let warns_of_mail = has_submit_script(spec) && spec.slurm.settings.get("MailProg").is_none();
     let lasting = spec.lasting_paths().into_iter().map(|(partition, paths)| {
         format!(

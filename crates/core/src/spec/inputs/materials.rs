@@ -19,7 +19,7 @@ use crate::{
         finding::{Code, Finding, Level, Result},
         names::SshKey,
     },
-    spec::{HttpsUrl, KeySource, LocalPath, Location, S3Url, SecretArn, Spec},
+    spec::{HttpsUrl, KeySource, LocalPath, Location, Person, PersonKey, S3Url, SecretArn, Spec},
 };
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
@@ -131,17 +131,13 @@ impl Materials {
         self.0.get(location).cloned().unwrap_or_default()
     }
 
-    pub fn keys_at(&self, url: &HttpsUrl) -> Vec<SshKey> {
-        keys(&self.get(&Location::Https(url.clone()))).unwrap_or_default()
-    }
-
-    pub fn keys(&self, source: &KeySource) -> Vec<SshKey> {
-        match source {
-            KeySource::Key(key) => vec![key.clone()],
-            KeySource::File(path) => {
-                keys(&self.get(&Location::Path(path.clone()))).unwrap_or_default()
-            }
-        }
+    pub fn keys(&self, source: &PersonKey) -> Vec<SshKey> {
+        let location = match source {
+            PersonKey::Local(KeySource::Key(key)) => return vec![key.clone()],
+            PersonKey::Local(KeySource::File(path)) => Location::Path(path.clone()),
+            PersonKey::Url(url) => Location::Https(url.clone()),
+        };
+        keys(&self.get(&location)).unwrap_or_default()
     }
 }
 
@@ -155,10 +151,10 @@ fn wanted(spec: &Spec) -> IndexMap<Location, BTreeSet<Purpose>> {
     spec.hooks.all().for_each(|hook| want(hook.script.clone(), Purpose::Hook));
     spec.files.values().for_each(|file| want(file.source.clone(), Purpose::File));
     let unlocked = spec.users.accounts.values().filter(|person| !person.locked);
-    for url in unlocked.clone().flat_map(|person| &person.ssh_key_urls) {
+    for url in unlocked.clone().flat_map(Person::key_urls) {
         want(Location::Https(url.clone()), Purpose::Keys);
     }
-    for source in unlocked.flat_map(|person| &person.ssh_keys) {
+    for source in unlocked.flat_map(Person::local_keys) {
         if let KeySource::File(path) = source {
             want(Location::Path(path.clone()), Purpose::Keys);
         }

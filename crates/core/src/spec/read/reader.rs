@@ -14,8 +14,8 @@ use crate::{
 
 pub(in crate::spec) struct Reader<'a> {
     /// A record says what was applied, so it gets no default that a later release has brought.
-    pub(super) is_record: bool,
-    pub(super) is_reserved: Option<fn(&HostPath) -> bool>,
+    pub(in crate::spec) is_record: bool,
+    pub(in crate::spec) is_reserved: Option<fn(&HostPath) -> bool>,
     pub(in crate::spec) findings: Vec<Finding>,
     /// Each host's label, and its entry.
     pub(in crate::spec) hosts: Vec<(String, crate::model::finding::Position)>,

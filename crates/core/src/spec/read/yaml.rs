@@ -23,6 +23,14 @@ pub(in crate::spec) enum Value {
     Map(Vec<(Node, Node)>),
 }
 
+impl Node {
+    pub(in crate::spec) fn has_key(&self, name: &str) -> bool {
+        let is_it =
+            |(key, _): &(Node, Node)| matches!(&key.value, Value::Text(text) if text == name);
+        matches!(&self.value, Value::Map(pairs) if pairs.iter().any(is_it))
+    }
+}
+
 pub(in crate::spec) fn parse(text: &str) -> Result<Node, Finding> {
     let text = text.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! {

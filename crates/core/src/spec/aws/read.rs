@@ -4,11 +4,8 @@ use indexmap::IndexMap;
 use ipnet::Ipv4Net;
 
 use super::{
-    aws_groups::{self, Outside},
-    hosts::Partitions,
-    hybrid, outside,
-    reader::{Reader, Section, items},
-    yaml::{Node, Value},
+    USUAL_NETWORK,
+    read_groups::{self, Outside},
 };
 use crate::{
     model::{
@@ -18,7 +15,9 @@ use crate::{
     spec::{
         AwsSpec, BucketAccess, BucketPath, CloudWatchLogs, Controller, FirstInstance, ImageId,
         MachineSpec, PolicyArn, ProfileName, Region, SecurityGroupId, SshSource, TagKey, TagValue,
-        Zone, aws::USUAL_NETWORK,
+        Zone, hybrid, outside,
+        read::{Node, Reader, Section, Value, items},
+        ssh::Partitions,
     },
 };
 
@@ -41,7 +40,7 @@ pub(super) struct Inherited {
     instance_profile: Option<ProfileName>,
 }
 
-pub(super) fn aws(
+pub(in crate::spec) fn read(
     reader: &mut Reader,
     node: &Node,
     defined: &Partitions,
@@ -109,12 +108,12 @@ pub(super) fn aws(
                 has_subnet: subnet_node.is_some(),
                 is_hybrid,
             };
-            aws_groups::groups(reader, node, &outside)
+            read_groups::groups(reader, node, &outside)
         });
         let machines = groups.iter().flat_map(IndexMap::values).map(|it| &it.machine);
         let machines = machines.chain(first.iter().map(FirstInstance::machine));
         let used = Vec::from_iter(machines.flat_map(|it| &it.instance_type));
-        let prices = super::budget::prices(reader, keys.get("prices"), &used);
+        let prices = crate::spec::budget::prices(reader, keys.get("prices"), &used);
         Some(AwsSpec {
             region: region?,
             zone,
@@ -196,7 +195,7 @@ fn tags(reader: &mut Reader, node: Option<&Node>) -> IndexMap<TagKey, TagValue> 
     if let Some(entry) = entries.get(MAX_TAGS) {
         reader.invalid(entry.key_node, format!("there can be at most {MAX_TAGS} tags"));
     }
-    let tag = |entry: &super::reader::Entry| {
+    let tag = |entry: &crate::spec::read::Entry| {
         reader.parse(Some(entry.key_node)).zip(reader.parse(Some(entry.value)))
     };
     entries.iter().filter_map(tag).collect()
@@ -207,7 +206,7 @@ fn buckets(reader: &mut Reader, node: Option<&Node>) -> Vec<(BucketPath, BucketA
     if let Some(entry) = entries.get(MAX_BUCKETS) {
         reader.invalid(entry.key_node, format!("there can be at most {MAX_BUCKETS} buckets here"));
     }
-    let bucket = |entry: &super::reader::Entry| {
+    let bucket = |entry: &crate::spec::read::Entry| {
         let path = reader
             .parse_with(Some(entry.key_node), |text| text.trim_start_matches("s3://").parse());
         if matches!(entry.value.value, Value::Null) {

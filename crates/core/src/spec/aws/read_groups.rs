@@ -4,20 +4,19 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
-use super::{
-    aws::{Inherited, machine, zone_of},
-    hosts::{Partitions, partitions},
-    reader::{Reader, Section, items},
-    storage,
-    yaml::{Node, Value},
-};
+use super::read::{Inherited, machine, zone_of};
 use crate::{
     model::{
         finding::{Code, Finding},
         hostlist::MAX_HOSTS,
         names::{HostPath, fixed},
     },
-    spec::{AwsSpec, Elastic, Group, GroupName, Region, Role, Share, Zone},
+    spec::{
+        AwsSpec, Elastic, Group, GroupName, Region, Role, Share, Zone,
+        read::{Node, Reader, Section, Value, items},
+        ssh::{Partitions, partitions},
+        storage,
+    },
 };
 
 /// No region has more zones.
@@ -48,7 +47,8 @@ pub(super) fn groups(
         let Some(name) = name else { continue };
         if outside.is_hybrid {
             reader.findings.extend(
-                super::hybrid::unfit_group(&name, &group).map(|it| it.at(entry.key_node.position)),
+                crate::spec::hybrid::unfit_group(&name, &group)
+                    .map(|it| it.at(entry.key_node.position)),
             );
         }
         if group.partitions.is_empty() && group.roles.contains(&Role::Compute) {
@@ -119,7 +119,7 @@ fn scratch(reader: &mut Reader, node: Option<&Node>) -> Option<HostPath> {
 }
 
 /// `node` is the `storage` section.
-pub(super) fn check_scratch(
+pub(in crate::spec) fn check_scratch(
     reader: &mut Reader,
     node: &Node,
     aws: &AwsSpec,

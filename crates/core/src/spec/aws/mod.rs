@@ -1,5 +1,8 @@
 //! The `aws:` section.
 
+mod read;
+mod read_groups;
+
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use indexmap::IndexMap;
@@ -7,6 +10,7 @@ use ipnet::Ipv4Net;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::json;
 
+pub(super) use self::{read::read, read_groups::check_scratch};
 use super::{
     CloudWatchLogs, Elastic, GATEWAY_NAME, GatewaySpec, Host, LocalPath, Login, Role, keywords,
 };
@@ -21,8 +25,7 @@ use crate::model::{
 pub const CONTROLLER_NAME: &str = "controller";
 
 /// Out of the way of Docker's networks and of the usual VPCs.
-pub(super) const USUAL_NETWORK: Ipv4Net =
-    Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 188, 0, 0), 16);
+const USUAL_NETWORK: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 188, 0, 0), 16);
 
 fn is_id(text: &str, prefix: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit() || ('a'..='f').contains(&c);

@@ -1,27 +1,60 @@
-//! The `ssh:` section, and the hosts that `--hosts` puts in place of its own.
+//! The `ssh:` section.
 
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    reader::{Reader, Section, items},
-    yaml::{Node, Value},
+    GpuDriver, GpuSelector, GpuTypes, Gpus, Host, HostKeyChecking, LocalPath, Login, Partition,
+    Role, SiteId,
+    read::{Node, Reader, Section, Value, items},
 };
-use crate::{
-    model::{
-        finding::{Code, Finding},
-        hostlist::MAX_HOSTS,
-        names::{PartitionName, closest},
-    },
-    spec::{
-        Connection, GpuSelector, GpuTypes, Gpus, Host, Login, Partition, Role, SiteId, SshSpec,
-    },
+use crate::model::{
+    finding::{Code, Finding},
+    hostlist::MAX_HOSTS,
+    names::{Jump, PartitionName, UserName, closest},
 };
+
+/// The machines that exist already, and how to log in to them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct SshSpec {
+    /// The login settings for all hosts. Each admin has their own, so the record leaves it out.
+    #[serde(skip)]
+    pub connection: Connection,
+    #[serde(skip_serializing_if = "GpuDriver::is_left_alone")]
+    pub gpu_driver: GpuDriver,
+    pub hosts: Vec<Host>,
+}
+
+/// How to log in where a host's own entry does not say.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Connection {
+    pub user: Option<UserName>,
+    pub port: Option<std::num::NonZeroU16>,
+    pub identity_file: Option<LocalPath>,
+    /// The hosts to go through.
+    pub jump: Option<Jump>,
+    pub known_hosts: Option<LocalPath>,
+    pub host_key_checking: Option<HostKeyChecking>,
+}
+
+impl GpuDriver {
+    pub fn is_left_alone(&self) -> bool {
+        *self == Self::Existing
+    }
+}
+
+impl SshSpec {
+    pub(super) fn is_unused(&self) -> bool {
+        self.hosts.is_empty()
+    }
+}
 
 pub(super) type Partitions = IndexMap<PartitionName, Partition>;
 
-pub(super) fn ssh(
+pub(super) fn read(
     reader: &mut Reader,
     node: Option<&Node>,
     partitions: &Partitions,
