@@ -16,13 +16,13 @@ use cluster_core::{
         event::Operator,
         finding::{Code, Finding, Result},
         money::{Money, Month, Rate},
-        names::{ClusterId, ClusterName, DiskSerial, MachineId, NodeName},
+        names::{ClusterName, DiskSerial, MachineId, NodeName},
     },
     sites::{
         billing::{Bill, Billing, Charges, Price, PriceList, SpentElsewhere},
         provider::{Control, Data, Inventory, Keyring, Proposal, Provider, Provisioning},
     },
-    spec::{AwsSpec, GroupName, Life, Region, Spec, instance::DATA_DIRECTORY},
+    spec::{AwsNode, AwsSpec, GroupName, Life, Region, Spec, instance::DATA_DIRECTORY},
 };
 
 use crate::{
@@ -51,6 +51,18 @@ pub struct Aws {
     changes: Mutex<Vec<Change>>,
     /// As the first `create` found the account.
     rollback_point: Mutex<Option<RollbackPoint>>,
+}
+
+/// What the passes of a [`Build`] work towards.
+#[derive(Clone, Copy)]
+enum Goal<'a> {
+    Machines,
+    Lustre,
+    NothingSpare,
+    Routes(&'a [Ipv4Addr]),
+    ControllerRole,
+    ElasticNodes(&'a [AwsNode<'a>]),
+    Image { node: &'a AwsNode<'a>, template: &'a MachineId, recipe: &'a str },
 }
 
 pub(crate) fn section(spec: &Spec) -> Result<&AwsSpec> {
@@ -96,6 +108,10 @@ impl Aws {
         Box::pin(Existing::read(&self.api, &self.name, Some(spec))).await
     }
 
+    async fn machines(&self) -> error::Result<Existing> {
+        Existing::machines(&self.api, &self.name).await
+    }
+
     pub(crate) async fn survey(&self, spec: &Spec) -> error::Result<(Existing, Desired)> {
         let existing = self.existing(spec).await?;
         let desired =
@@ -122,6 +138,83 @@ impl Aws {
         })
     }
 
+    /// Makes passes until `goal` is reached, and returns what the last one saw.
+    async fn reach(
+        &self,
+        work: &Work<'_>,
+        spec: &Spec,
+        goal: Goal<'_>,
+    ) -> error::Result<(Existing, Desired)> {
+        let pass = |last: Option<(Existing, Desired)>| async move {
+            let (existing, desired) = match last {
+                None => self.begin(spec, goal).await?,
+                Some((existing, desired)) => (self.refresh(existing, spec, goal).await?, desired),
+            };
+            let build = self.build(work, spec, &desired, &existing)?;
+            match goal {
+                Goal::Machines => build.pass().await?,
+                Goal::Lustre => build.lustre().await?,
+                Goal::NothingSpare => build.removal().pass().await?,
+                Goal::Routes(lab) => build.route_to_lab(lab).await?,
+                Goal::ControllerRole => build.grant_controller_role().await?,
+                Goal::ElasticNodes(nodes) => build.wake(nodes).await?,
+                Goal::Image { node, template, recipe } => {
+                    build.image(node, template.as_str(), recipe).await?
+                }
+            }
+            Ok((existing, desired))
+        };
+        work.repeat(pass).await
+    }
+
+    async fn begin(&self, spec: &Spec, goal: Goal<'_>) -> error::Result<(Existing, Desired)> {
+        let (existing, desired) = self.survey(spec).await?;
+        if matches!(goal, Goal::Machines) {
+            // Whether to heed the others was decided with the plan.
+            let is_certain = |it: &&Finding| it.is_error() && !it.code.can_be_overruled();
+            if let Some(finding) = desired.findings.iter().find(is_certain) {
+                return Err(finding.clone().into());
+            }
+            lock(&self.rollback_point).get_or_insert_with(|| RollbackPoint::of(&existing));
+        }
+        Ok((existing, desired))
+    }
+
+    /// Reads again what passes towards `goal` can have changed.
+    async fn refresh(
+        &self,
+        mut old: Existing,
+        spec: &Spec,
+        goal: Goal<'_>,
+    ) -> error::Result<Existing> {
+        match goal {
+            Goal::ElasticNodes(_) => old.instances = self.machines().await?.instances,
+            Goal::Image { .. } => old.images = existing::images(&self.api, &self.name).await?,
+            Goal::Machines
+            | Goal::Lustre
+            | Goal::NothingSpare
+            | Goal::Routes(_)
+            | Goal::ControllerRole => return self.existing(spec).await,
+        }
+        Ok(old)
+    }
+
+    async fn apply(&self, spec: &Spec, goal: Goal<'_>) -> Result<()> {
+        let work = self.work();
+        work.finish(self.reach(&work, spec, goal).await.map(drop))
+    }
+
+    async fn inventory_after(
+        &self,
+        work: Work<'_>,
+        spec: &Spec,
+        goal: Goal<'_>,
+    ) -> Result<Inventory> {
+        work.salt()?;
+        let (existing, desired) = work.finish(self.reach(&work, spec, goal).await)?;
+        Ok(inventory::whole(&self.build(&work, spec, &desired, &existing)?))
+    }
+
     fn remove_all<'a>(&'a self, work: &'a Work, existing: &'a Existing, data: Data) -> Removal<'a> {
         Removal { api: &self.api, work, name: &self.name, existing, keep: HashSet::new(), data }
     }
@@ -135,7 +228,7 @@ impl Aws {
     async fn await_launched(&self, work: &Work<'_>) {
         let launched: Vec<_> = work.memory().booting.values().cloned().collect();
         let shown = async {
-            while let Ok(existing) = Existing::machines(&self.api, &self.name).await
+            while let Ok(existing) = self.machines().await
                 && !launched.iter().all(|id| existing.instances.iter().any(|it| it.id() == id))
             {
                 tokio::time::sleep(SECOND_LOOK / 4).await;
@@ -153,23 +246,23 @@ impl Aws {
         data: Data,
         keep: impl Fn(&Existing) -> HashSet<String>,
     ) -> Result<()> {
-        let work = self.work();
+        let (work, keep) = (&self.work(), &keep);
+        let pass = |last: Option<bool>| async move {
+            let existing = self.existing(spec).await?;
+            let removal =
+                Removal { keep: keep(&existing), ..self.remove_all(work, &existing, data) };
+            match removal.pass().await {
+                Ok(()) => Ok(last.is_none()),
+                Err(error) => Err(self.explain(error, &existing).await),
+            }
+        };
         let passes = async {
-            let mut was_clean = false;
+            work.repeat(pass).await?;
             loop {
-                let existing = self.existing(spec).await?;
-                let removal =
-                    Removal { keep: keep(&existing), ..self.remove_all(&work, &existing, data) };
-                if let Err(error) = removal.pass().await {
-                    return Err(self.explain(error, &existing).await);
-                }
-                match (work.is_settled().await?, was_clean) {
-                    (true, true) => return Ok(()),
-                    (true, false) => {
-                        tokio::time::sleep(SECOND_LOOK).await;
-                        was_clean = true;
-                    }
-                    (false, _) => was_clean = false,
+                tokio::time::sleep(SECOND_LOOK).await;
+                let was_clean_at_once = work.repeat(pass).await?;
+                if was_clean_at_once {
+                    return Ok(());
                 }
             }
         };
@@ -231,7 +324,7 @@ impl Provider for Aws {
     }
 
     async fn find(&self, spec: &Spec) -> Result<Inventory> {
-        let existing = Existing::machines(&self.api, &self.name).await?;
+        let existing = self.machines().await?;
         Ok(inventory::machines(spec, section(spec)?, &existing, &Memory::default()))
     }
 
@@ -277,21 +370,9 @@ impl Provisioning for Aws {
     async fn create(&self, spec: &Spec) -> Result<Inventory> {
         let work = self.work();
         let passes = async {
-            let (mut existing, mut desired) = self.survey(spec).await?;
-            // Whether to heed the others was decided with the plan.
-            let is_certain = |it: &&Finding| it.is_error() && !it.code.can_be_overruled();
-            if let Some(finding) = desired.findings.iter().find(is_certain) {
-                return Err(finding.clone().into());
-            }
-            lock(&self.rollback_point).get_or_insert_with(|| RollbackPoint::of(&existing));
-            loop {
-                self.build(&work, spec, &desired, &existing)?.pass().await?;
-                if work.is_settled().await? {
-                    desired.taken = taken(&self.api, spec, &desired.places, &existing).await?;
-                    return Ok(inventory::whole(&self.build(&work, spec, &desired, &existing)?));
-                }
-                existing = self.existing(spec).await?;
-            }
+            let (existing, mut desired) = self.reach(&work, spec, Goal::Machines).await?;
+            desired.taken = taken(&self.api, spec, &desired.places, &existing).await?;
+            Ok(inventory::whole(&self.build(&work, spec, &desired, &existing)?))
         };
         let result = passes.await;
         if result.is_err() {
@@ -301,35 +382,11 @@ impl Provisioning for Aws {
     }
 
     async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
-        let work = self.work();
-        work.memory().salt = Some(ClusterId::random()?.to_string());
-        let passes = async {
-            let (mut existing, desired) = self.survey(spec).await?;
-            loop {
-                let build = self.build(&work, spec, &desired, &existing)?;
-                build.lustre().await?;
-                if work.is_settled().await? {
-                    return Ok(inventory::whole(&build));
-                }
-                existing = self.existing(spec).await?;
-            }
-        };
-        work.finish(passes.await)
+        self.inventory_after(self.work(), spec, Goal::Lustre).await
     }
 
     async fn prune(&self, spec: &Spec) -> Result<()> {
-        let work = self.work();
-        let passes = async {
-            let (mut existing, desired) = self.survey(spec).await?;
-            loop {
-                self.build(&work, spec, &desired, &existing)?.removal().pass().await?;
-                if work.is_settled().await? {
-                    return Ok(());
-                }
-                existing = self.existing(spec).await?;
-            }
-        };
-        work.finish(passes.await)
+        self.apply(spec, Goal::NothingSpare).await
     }
 
     async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal> {
@@ -357,40 +414,20 @@ impl Provisioning for Aws {
     }
 
     async fn stop(&self, _: &Spec) -> Result<()> {
-        let work = self.work();
-        let passes = async {
-            loop {
-                resources::stop(
-                    &self.api,
-                    &work,
-                    &Existing::machines(&self.api, &self.name).await?,
-                )
-                .await?;
-                if work.is_settled().await? {
-                    return Ok(());
-                }
-            }
-        };
-        work.finish(passes.await)
+        let work = &self.work();
+        let pass =
+            |_| async move { resources::stop(&self.api, work, &self.machines().await?).await };
+        work.finish(work.repeat(pass).await)
     }
 
     async fn start(&self, spec: &Spec) -> Result<Inventory> {
-        let work = self.work();
-        let passes = async {
-            loop {
-                let existing = Existing::machines(&self.api, &self.name).await?;
-                resources::start(&self.api, &work, &existing).await?;
-                if work.is_settled().await? {
-                    return Ok(inventory::machines(
-                        spec,
-                        section(spec)?,
-                        &existing,
-                        &work.memory(),
-                    ));
-                }
-            }
+        let work = &self.work();
+        let pass = |_| async move {
+            let existing = self.machines().await?;
+            resources::start(&self.api, work, &existing).await.map(|()| existing)
         };
-        work.finish(passes.await)
+        let existing = work.finish(work.repeat(pass).await)?;
+        Ok(inventory::machines(spec, section(spec)?, &existing, &work.memory()))
     }
 
     async fn plan_routes(&self, spec: &Spec, lab: &[Ipv4Addr]) -> Result<Vec<Change>> {
@@ -400,53 +437,19 @@ impl Provisioning for Aws {
     }
 
     async fn route_to_lab(&self, spec: &Spec, lab: &[Ipv4Addr]) -> Result<()> {
-        let work = self.work();
-        let passes = async {
-            let (mut existing, desired) = self.survey(spec).await?;
-            loop {
-                self.build(&work, spec, &desired, &existing)?.route_to_lab(lab).await?;
-                if work.is_settled().await? {
-                    return Ok(());
-                }
-                existing = self.existing(spec).await?;
-            }
-        };
-        work.finish(passes.await)
+        self.apply(spec, Goal::Routes(lab)).await
     }
 
     async fn grant_controller_role(&self, spec: &Spec) -> Result<()> {
-        let work = self.work();
-        let passes = async {
-            let (mut existing, desired) = self.survey(spec).await?;
-            loop {
-                self.build(&work, spec, &desired, &existing)?.grant_controller_role().await?;
-                if work.is_settled().await? {
-                    return Ok(());
-                }
-                existing = self.existing(spec).await?;
-            }
-        };
-        work.finish(passes.await)
+        self.apply(spec, Goal::ControllerRole).await
     }
 
     async fn wake(&self, spec: &Spec, wanted: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
         let work = self.work();
         work.memory().addresses = wanted.iter().cloned().collect();
-        work.memory().salt = Some(ClusterId::random()?.to_string());
         let mut nodes = section(spec)?.nodes_that_live(&[Life::Elastic, Life::Template]);
         nodes.retain(|node| work.memory().addresses.contains_key(&node.name));
-        let passes = async {
-            let (mut existing, desired) = self.survey(spec).await?;
-            loop {
-                let build = self.build(&work, spec, &desired, &existing)?;
-                build.wake(&nodes).await?;
-                if work.is_settled().await? {
-                    return error::Result::Ok(inventory::whole(&build));
-                }
-                existing.instances = Existing::machines(&self.api, &self.name).await?.instances;
-            }
-        };
-        work.finish(passes.await)
+        self.inventory_after(work, spec, Goal::ElasticNodes(&nodes)).await
     }
 
     async fn make_image(
@@ -456,23 +459,11 @@ impl Provisioning for Aws {
         template: &MachineId,
         recipe: &str,
     ) -> Result<()> {
-        let (work, nodes) = (self.work(), section(spec)?.nodes_that_live(&[Life::Template]));
-        let Some(node) = nodes.iter().find(|node| node.pool() == group.as_str()) else {
-            return Ok(());
-        };
-        let passes = async {
-            let (mut existing, desired) = self.survey(spec).await?;
-            loop {
-                self.build(&work, spec, &desired, &existing)?
-                    .image(node, template.as_str(), recipe)
-                    .await?;
-                if work.is_settled().await? {
-                    return Ok(());
-                }
-                existing.images = existing::images(&self.api, &self.name).await?;
-            }
-        };
-        work.finish(passes.await)
+        let nodes = section(spec)?.nodes_that_live(&[Life::Template]);
+        match nodes.iter().find(|node| node.pool() == group.as_str()) {
+            Some(node) => self.apply(spec, Goal::Image { node, template, recipe }).await,
+            None => Ok(()),
+        }
     }
 
     async fn note_disk_used(&self, serial: &DiskSerial) -> Result<()> {

@@ -202,8 +202,20 @@ impl<'a> Work<'a> {
         Ok(())
     }
 
+    /// Repeats `pass` until it asks for nothing more. Each gets what the one before has returned.
+    pub(crate) async fn repeat<T, F: Future<Output = Result<T>>>(
+        &self,
+        pass: impl Fn(Option<T>) -> F,
+    ) -> Result<T> {
+        let mut seen = pass(None).await?;
+        while !self.is_settled().await? {
+            seen = pass(Some(seen)).await?;
+        }
+        Ok(seen)
+    }
+
     /// Ends a pass. Unless it was the last, this pauses: the longer, the less is happening.
-    pub(crate) async fn is_settled(&self) -> Result<bool> {
+    async fn is_settled(&self) -> Result<bool> {
         let (awaited, idle) = {
             let mut memory = self.memory();
             (
