@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cluster_core::{
     model::{
-        finding::{Code, Finding, Level, Result},
+        finding::Result,
         names::{MachineId, join},
         secret::digest,
     },
@@ -16,11 +16,11 @@ use cluster_host::{
     script::Script,
 };
 use serde_json::Value;
-use tokio::time::timeout;
 
 use super::{
     files::StewardFiles,
     gateway::{Order, client::GatewayClient},
+    in_time,
     ledger_files::OpenLedger,
     meter::terms,
 };
@@ -36,6 +36,7 @@ use crate::{
 
 /// One machine that hangs must not hold up the traffic of the others.
 const DEADLINE: Duration = Duration::from_secs(10);
+const LATE: &str = "its traffic could not be read in time";
 
 pub(super) async fn renew(session: &mut Session<'_>, ledger: &Ledger, tariff: &Tariff) {
     let senders = &ledger.traffic.senders;
@@ -47,7 +48,7 @@ pub(super) async fn renew(session: &mut Session<'_>, ledger: &Ledger, tariff: &T
     let hosts =
         hosts.filter_map(|it| Some((it, it.machine_id().filter(|id| senders.contains_key(id))?)));
     let reached = in_parallel(hosts, async |(host, id)| {
-        in_time(host, read(session, host, tariff))
+        in_time(host, DEADLINE, LATE, read(session, host, tariff))
             .await
             .map(|(remote, sender)| (host, id, remote, sender))
     });
@@ -65,17 +66,11 @@ pub(super) async fn renew(session: &mut Session<'_>, ledger: &Ledger, tariff: &T
         let script = limits.iter().fold(Script::strict(), |script, (channel, limit)| {
             script.call(calls::traffic::set_limit(sender.counter.clone(), &channel, &limit))
         });
-        in_time(host, remote.query("renewing its allowance of traffic", script)).await
+        in_time(host, DEADLINE, LATE, remote.query("renewing its allowance of traffic", script))
+            .await
     });
     let told = told.await;
     session.found(told.into_iter().filter_map(Result::err));
-}
-
-async fn in_time<T>(host: &Host, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late =
-        |_| Err(Finding::error(Code::HostUnreachable, "its traffic could not be read in time"));
-    let result = timeout(DEADLINE, work).await.unwrap_or_else(late);
-    result.map_err(|it| Finding { level: Level::Warning, ..it }.on(host.label()))
 }
 
 /// The reading is `None` for a machine that does not count yet.
@@ -110,13 +105,8 @@ pub(super) async fn note_readings(
     if let Some(gateway) = GatewayClient::of(session) {
         return gateway.ask(&Order::Traffic(readings)).await;
     }
-    let Some(mut open) = OpenLedger::open(StewardFiles::of(session), true).await? else {
-        return Ok(Vec::new());
+    let renew = |ledger: &mut Ledger, tariff: &Tariff| {
+        terms(session.spec, tariff).map(|it| ledger.renew_allowances(it, readings))
     };
-    let renewed =
-        terms(session.spec, &open.tariff).map(|it| open.ledger.renew_allowances(it, readings));
-    // Only a look at the bill can act on that.
-    open.assumed = None;
-    open.save()?;
-    Ok(renewed.unwrap_or_default())
+    Ok(OpenLedger::amend(StewardFiles::of(session), renew).await?.flatten().unwrap_or_default())
 }

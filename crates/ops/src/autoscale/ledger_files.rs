@@ -78,6 +78,18 @@ impl OpenLedger {
         Ok(Some(Self { ledger, tariff, assumed, directory, _lock: lock }))
     }
 
+    /// Changes the ledger of a budget, without counting.
+    pub(super) async fn amend<T>(
+        files: StewardFiles<'_>,
+        change: impl FnOnce(&mut Ledger, &Tariff) -> T,
+    ) -> Result<Option<T>> {
+        let Some(mut open) = Self::open(files, true).await? else { return Ok(None) };
+        let result = change(&mut open.ledger, &open.tariff);
+        // Only a look at the bill can act on that.
+        open.assumed = None;
+        open.save().map(|()| Some(result))
+    }
+
     /// The word of `stop` or `down`, by the clock of a cloud that says `now`.
     pub(super) fn switched_off(&self, now: u64) -> Option<SwitchedOff> {
         let text = std::fs::read_to_string(self.directory.join("switched-off")).ok()?;

@@ -25,6 +25,7 @@ use super::{
     connect_to_controller, end_machine,
     files::StewardFiles,
     gateway::{Order, client::GatewayClient},
+    in_time,
     ledger_files::OpenLedger,
     unavailable::set_unavailable,
     waiting_jobs::{Queue, review},
@@ -240,13 +241,10 @@ async fn deliver_leases(session: &mut Session<'_>, ledger: &Ledger, at: Instant)
     let hosts = due.iter().filter_map(|(id, end)| Some((host_of(id)?, *id, *end)));
     let results = in_parallel(hosts, async |(host, id, end)| {
         let until = at + Duration::from_secs(end - ledger.now);
-        let late =
-            |_| Err(Finding::error(Code::HostUnreachable, "it did not take its lease in time"));
-        let result =
-            timeout(DELIVERY_DEADLINE, deliver(session, host, until)).await.unwrap_or_else(late);
-        result
+        let late = "it did not take its lease in time";
+        in_time(host, DELIVERY_DEADLINE, late, deliver(session, host, until))
+            .await
             .map(|()| (id, end))
-            .map_err(|it| Finding { level: Level::Warning, ..it }.on(host.label()))
     });
     let results = results.await;
     session.found(results.iter().filter_map(|it| it.clone().err()));
@@ -263,13 +261,10 @@ pub(super) async fn note_delivered(
     if let Some(gateway) = GatewayClient::of(session) {
         return gateway.ask(&Order::Delivered(leases)).await;
     }
-    let Some(mut open) = OpenLedger::open(StewardFiles::of(session), true).await? else {
-        return Ok(());
+    let note = |ledger: &mut Ledger, _: &Tariff| {
+        leases.iter().for_each(|(id, end)| ledger.note_delivered(id, *end))
     };
-    leases.iter().for_each(|(id, end)| open.ledger.note_delivered(id, *end));
-    // Only a look at the bill can act on that.
-    open.assumed = None;
-    open.save()
+    OpenLedger::amend(StewardFiles::of(session), note).await.map(drop)
 }
 
 async fn deliver(session: &Session<'_>, host: &Host, until: Instant) -> Result<()> {

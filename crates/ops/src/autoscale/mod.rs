@@ -16,13 +16,15 @@ pub(crate) mod unavailable;
 mod waiting_jobs;
 mod waking;
 
+use std::time::Duration;
+
 use cluster_core::{
     model::{
         change::{Action, Change},
-        finding::Result,
+        finding::{Code, Finding, Level, Result},
         names::{MachineId, NodeName},
     },
-    spec::{CONTROLLER_NAME, Login},
+    spec::{CONTROLLER_NAME, Host, Login},
 };
 use cluster_host::remote::Remote;
 
@@ -46,4 +48,16 @@ pub(crate) async fn end_machine(
         Err(finding) => session.found([finding.on(node)]),
     }
     Ok(())
+}
+
+/// Gives up on a host that hangs, with the words `late`. Any failure is only a warning.
+async fn in_time<T>(
+    host: &Host,
+    deadline: Duration,
+    late: &str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let result = tokio::time::timeout(deadline, work).await;
+    let result = result.unwrap_or_else(|_| Err(Finding::error(Code::HostUnreachable, late)));
+    result.map_err(|it| Finding { level: Level::Warning, ..it }.on(host.label()))
 }

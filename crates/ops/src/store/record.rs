@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use cluster_core::{
     model::{
         finding::{Code, Finding, Result},
+        money::seconds_since_1970,
         names::{ClusterId, ClusterName, NodeName, PartitionName},
         secret::digest,
     },
@@ -27,7 +28,7 @@ use serde_json::Value;
 use super::{config::RecordedConfig, urls::WithheldUrls};
 use crate::calls;
 
-const REVISIONS_KEPT: usize = 20;
+const SIGNATURES_KEPT: usize = 20;
 
 /// The content of `record.json`. `C` is plain JSON until [`Record::open`] has read the config.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,12 +59,13 @@ pub(crate) struct Record<C = RecordedConfig> {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     retired_partitions: BTreeSet<PartitionName>,
     /// The last few that came from a file, the newest last.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    revisions: Vec<Revision>,
+    #[serde(rename = "revisions", default, skip_serializing_if = "Vec::is_empty")]
+    signatures: Vec<Signature>,
 }
 
+/// Who applied a revision, and from which text. Unlike `revisions.json`, anyone can read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Revision {
+struct Signature {
     number: u64,
     /// Seconds since 1970, by its author's clock.
     at: u64,
@@ -125,7 +127,7 @@ impl Record<Value> {
             first_job_id: self.first_job_id,
             cpus_per_gpu: self.cpus_per_gpu,
             retired_partitions: self.retired_partitions,
-            revisions: self.revisions,
+            signatures: self.signatures,
         })
     }
 }
@@ -147,7 +149,7 @@ impl Record {
             first_job_id: None,
             cpus_per_gpu: CpusPerGpu::new(),
             retired_partitions: BTreeSet::new(),
-            revisions: Vec::new(),
+            signatures: Vec::new(),
         })
     }
 
@@ -192,7 +194,7 @@ impl Record {
 
     /// When and by whom the present revision was applied, if it came from a file.
     pub(crate) fn signature(&self) -> Option<(u64, String)> {
-        self.revisions
+        self.signatures
             .last()
             .filter(|it| it.number == self.revision)
             .map(|it| (it.at, it.by.clone()))
@@ -200,22 +202,21 @@ impl Record {
 
     /// Notes where the present revision came from.
     pub(crate) fn sign(&mut self, file: &ConfigFile, by: &str) {
-        if self.revisions.last().is_none_or(|last| last.number != self.revision) {
-            let at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        if self.signatures.last().is_none_or(|last| last.number != self.revision) {
+            let at = seconds_since_1970();
             let (number, by, digest) = (self.revision, by.to_owned(), file.digest.clone());
-            self.revisions.push(Revision { number, at, by, digest });
-            self.revisions.drain(..self.revisions.len().saturating_sub(REVISIONS_KEPT));
+            self.signatures.push(Signature { number, at, by, digest });
+            self.signatures.drain(..self.signatures.len().saturating_sub(SIGNATURES_KEPT));
         }
     }
 
     /// The warning, if `file` would undo what someone has applied since it was saved.
     pub(crate) fn outdates(&self, file: &ConfigFile, spec: &Spec) -> Option<Finding> {
-        let (Revision { number, at, by, digest }, earlier) = self.revisions.split_last()?;
+        let (Signature { number, at, by, digest }, earlier) = self.signatures.split_last()?;
         if *digest == file.digest || self.config.equals(spec) {
             return None;
         }
-        // Past the year 9999 it could not be printed.
-        let at = SystemTime::UNIX_EPOCH + Duration::from_secs((*at).min(u32::MAX.into()));
+        let at = super::revisions::moment(*at);
         let age = match earlier.iter().rfind(|old| old.digest == file.digest) {
             Some(old) => format!("is the older revision {}", old.number),
             None if file.modified < at => "was saved before that".into(),

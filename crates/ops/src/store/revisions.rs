@@ -10,6 +10,7 @@ use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
     model::{
         finding::{Code, Result, bad_answer},
+        money::seconds_since_1970,
         secret::digest,
     },
     spec::{self, LocalPath, Location, Spec, inputs::materials::Materials},
@@ -89,11 +90,13 @@ impl Revision {
     }
 
     pub(crate) fn time(&self) -> Option<String> {
-        // Past the year 9999 it could not be printed.
-        let at =
-            SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(self.at?.min(u32::MAX.into()));
-        Some(humantime::format_rfc3339_seconds(at).to_string())
+        Some(humantime::format_rfc3339_seconds(moment(self.at?)).to_string())
     }
+}
+
+/// A stored time, kept within the years that can be printed.
+pub(super) fn moment(seconds: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds.min(u32::MAX.into()))
 }
 
 pub(crate) fn source_name(path: &LocalPath) -> String {
@@ -150,10 +153,9 @@ impl Revisions {
                 script = script.content(&bytes).call(calls::batch::save_source(digest(&bytes)));
             }
         }
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         self.revisions.push(Revision {
             number,
-            at: same.as_ref().and_then(|it| it.at).or(Some(now)),
+            at: same.as_ref().and_then(|it| it.at).or(Some(seconds_since_1970())),
             by: same.and_then(|it| it.by).or(Some(by)),
             config: json!(spec.with_inline_keys(materials)),
             sources: sources(spec, materials),
