@@ -5,7 +5,7 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 
 use super::{
     billing::Billing,
@@ -39,8 +39,27 @@ impl<'a> Topology<'a> {
         (0..).map(SiteId).zip(self.providers.iter().copied())
     }
 
-    fn clouds(&self) -> impl Iterator<Item = (SiteId, &'a dyn Cloud)> {
-        self.sites().filter_map(|(id, provider)| Some((id, provider.control().cloud()?)))
+    /// A cluster has at most one.
+    fn cloud(&self) -> Option<(SiteId, &'a dyn Cloud)> {
+        self.sites().find_map(|(id, provider)| Some((id, provider.control().cloud()?)))
+    }
+
+    /// Gives the default for a cluster with no cloud.
+    async fn ask_cloud<T: Default, F: Future<Output = Result<T>>>(
+        &self,
+        ask: impl FnOnce(&'a dyn Cloud) -> F,
+    ) -> Result<T> {
+        match self.cloud() {
+            Some((_, cloud)) => ask(cloud).await,
+            None => Ok(T::default()),
+        }
+    }
+
+    /// Notes in each host of the cloud's `inventory` where it is.
+    fn placed(&self, inventory: Inventory) -> Inventory {
+        let mut placed = Inventory::default();
+        placed.add(self.cloud().map(|(id, _)| id).unwrap_or_default(), inventory);
+        placed
     }
 
     pub fn has_cloud(&self) -> bool {
@@ -53,11 +72,11 @@ impl<'a> Topology<'a> {
     }
 
     pub fn provisioning(&self) -> Result<&'a dyn Provisioning> {
-        Ok(self.clouds().next().ok_or_else(no_cloud)?.1)
+        Ok(self.cloud().ok_or_else(no_cloud)?.1)
     }
 
     pub fn billing(&self) -> Result<&'a dyn Billing> {
-        Ok(self.clouds().next().ok_or_else(no_cloud)?.1)
+        Ok(self.cloud().ok_or_else(no_cloud)?.1)
     }
 
     pub fn instances(&self) -> Result<&'a dyn Instances> {
@@ -98,13 +117,9 @@ impl<'a> Topology<'a> {
         Ok(all)
     }
 
-    /// Makes the storage that has waited for its clients. Returns the clouds' part of the inventory.
+    /// Makes the storage that has waited for its clients. Returns the cloud's part of the inventory.
     pub async fn finish_storage(&self, spec: &Spec) -> Result<Inventory> {
-        let mut all = Inventory::default();
-        for (id, cloud) in self.clouds() {
-            all.add(id, cloud.finish_storage(spec).await?);
-        }
-        Ok(all)
+        Ok(self.placed(self.ask_cloud(|cloud| cloud.finish_storage(spec)).await?))
     }
 
     pub async fn plan(&self, spec: &Spec) -> Result<Proposal> {
@@ -114,77 +129,59 @@ impl<'a> Topology<'a> {
                 return Ok(Proposal { inventory, ..Proposal::default() });
             }
         }
-        let mut all = Proposal::default();
+        let mut proposal = self.ask_cloud(|cloud| cloud.plan(spec)).await?;
+        proposal.inventory = self.with_lab(spec, proposal.inventory).await?;
+        Ok(proposal)
+    }
+
+    /// Has the cloud make the machines of `spec`, and returns those of all sites.
+    pub async fn create(&self, spec: &Spec) -> Result<Inventory> {
+        self.with_lab(spec, self.ask_cloud(|cloud| cloud.create(spec)).await?).await
+    }
+
+    /// Turns the cloud's machines on, and returns those of all sites.
+    pub async fn start(&self, spec: &Spec) -> Result<Inventory> {
+        self.with_lab(spec, self.ask_cloud(|cloud| cloud.start(spec)).await?).await
+    }
+
+    async fn with_lab(&self, spec: &Spec, mut of_cloud: Inventory) -> Result<Inventory> {
+        let mut all = Inventory::default();
         for (id, provider) in self.sites() {
             match provider.control().cloud() {
-                Some(cloud) => all.add(id, cloud.plan(spec).await?),
-                None => all.inventory.add(id, provider.find(spec).await?),
+                Some(_) => all.add(id, std::mem::take(&mut of_cloud)),
+                None => all.add(id, provider.find(spec).await?),
             }
         }
         Ok(all)
     }
 
-    /// Has the clouds make the machines of `spec`, and returns those of all sites.
-    pub async fn create(&self, spec: &Spec) -> Result<Inventory> {
-        self.inventory_after(spec, async |cloud| cloud.create(spec).await).await
-    }
-
-    /// Turns the clouds' machines on, and returns those of all sites.
-    pub async fn start(&self, spec: &Spec) -> Result<Inventory> {
-        self.inventory_after(spec, async |cloud| cloud.start(spec).await).await
-    }
-
-    async fn inventory_after(
-        &self,
-        spec: &Spec,
-        change: impl AsyncFn(&'a dyn Cloud) -> Result<Inventory>,
-    ) -> Result<Inventory> {
-        let mut all = Inventory::default();
-        for (id, provider) in self.sites() {
-            let inventory = match provider.control().cloud() {
-                Some(cloud) => change(cloud).await,
-                None => provider.find(spec).await,
-            };
-            all.add(id, inventory?);
-        }
-        Ok(all)
-    }
-
     pub async fn plan_destroy(&self, spec: &Spec, data: Data) -> Result<Proposal> {
-        let mut all = Proposal::default();
-        for (id, cloud) in self.clouds() {
-            all.add(id, cloud.plan_destroy(spec, data).await?);
-        }
-        Ok(all)
+        let proposal = self.ask_cloud(|cloud| cloud.plan_destroy(spec, data)).await?;
+        Ok(Proposal { inventory: self.placed(proposal.inventory), ..proposal })
     }
-
-    // One cloud's failure must not keep another from ending its bill, so these four try them all.
 
     pub async fn destroy(&self, spec: &Spec, data: Data) -> Result<()> {
-        join_all(self.clouds().map(|(_, cloud)| cloud.destroy(spec, data)))
-            .await
-            .into_iter()
-            .collect()
+        self.ask_cloud(|cloud| cloud.destroy(spec, data)).await
     }
 
     pub async fn prune(&self, spec: &Spec) -> Result<()> {
-        join_all(self.clouds().map(|(_, cloud)| cloud.prune(spec))).await.into_iter().collect()
+        self.ask_cloud(|cloud| cloud.prune(spec)).await
     }
 
     pub async fn stop(&self, spec: &Spec) -> Result<()> {
-        join_all(self.clouds().map(|(_, cloud)| cloud.stop(spec))).await.into_iter().collect()
+        self.ask_cloud(|cloud| cloud.stop(spec)).await
     }
 
     pub async fn roll_back(&self, spec: &Spec) -> Result<()> {
-        join_all(self.clouds().map(|(_, cloud)| cloud.roll_back(spec))).await.into_iter().collect()
+        self.ask_cloud(|cloud| cloud.roll_back(spec)).await
     }
 
     pub async fn billed(&self, spec: &Spec) -> Result<Vec<String>> {
-        Ok(try_join_all(self.clouds().map(|(_, cloud)| cloud.billed(spec))).await?.concat())
+        self.ask_cloud(|cloud| cloud.billed(spec)).await
     }
 
     pub fn take_changes(&self) -> Vec<Change> {
-        self.clouds().flat_map(|(_, cloud)| cloud.take_changes()).collect()
+        self.cloud().map(|(_, cloud)| cloud.take_changes()).unwrap_or_default()
     }
 
     /// What its cloud can tell of a host that does not answer. All is empty for a lab's host.
@@ -197,10 +194,7 @@ impl<'a> Topology<'a> {
 
     /// Gives each of `nodes` a machine at its address, and returns the cloud's machines.
     pub async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
-        let (id, cloud) = self.clouds().next().ok_or_else(no_cloud)?;
-        let mut inventory = Inventory::default();
-        inventory.add(id, cloud.wake(spec, nodes).await?);
-        Ok(inventory)
+        Ok(self.placed(self.provisioning()?.wake(spec, nodes).await?))
     }
 }
 
@@ -235,28 +229,5 @@ impl Inventory {
         self.admin = self.admin.take().or(admin);
         self.reserve = self.reserve.take().or(reserve);
         self.findings.extend(findings);
-    }
-}
-
-impl Proposal {
-    fn add(&mut self, site: SiteId, other: Self) {
-        let Self {
-            inventory,
-            changes,
-            replaced,
-            surplus,
-            restarted,
-            losses,
-            moves_controller,
-            charges,
-        } = other;
-        self.inventory.add(site, inventory);
-        self.changes.extend(changes);
-        self.replaced.extend(replaced);
-        self.surplus.extend(surplus);
-        self.restarted.extend(restarted);
-        self.losses.extend(losses);
-        self.moves_controller |= moves_controller;
-        self.charges = self.charges.take().or(charges);
     }
 }
