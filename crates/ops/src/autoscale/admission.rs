@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    gateway::{Machines, Order, client::GatewayClient},
-    meter::{Look, count, terms},
+    gateway::{CloudInventory, Order, client::GatewayClient},
+    meter::{Counted, count, terms},
 };
 use crate::{
     session::Session,
@@ -33,7 +33,7 @@ pub(super) struct Admission {
     /// The jobs that do not fit, each by its place among those that asked, with what it could cost.
     pub(super) too_dear: Vec<(usize, Money)>,
     /// The ledger with its new entries. `None` if nothing had to be paid for.
-    pub(super) look: Option<Look>,
+    pub(super) look: Option<Counted>,
 }
 
 /// The outcome of [`launch_machines`]. The nodes that the budget has refused are not among the machines.
@@ -57,7 +57,8 @@ pub(super) async fn launch_machines(
 ) -> Result<Launched<Inventory>> {
     if let Some(gateway) = GatewayClient::of(session) {
         let nodes = wanted.iter().map(|it| it.name.clone()).collect();
-        let launched: Launched<Machines> = gateway.ask(&Order::Launch { nodes, jobs }).await?;
+        let launched: Launched<CloudInventory> =
+            gateway.ask(&Order::Launch { nodes, jobs }).await?;
         return Ok(launched.try_map(|it| gateway.inventory(session.spec, it)));
     }
     let (sites, mut spec) = (session.sites.clone(), session.spec.clone());
@@ -118,7 +119,7 @@ async fn admit(session: &Session<'_>, wanted: &[&Node], jobs: &[Request]) -> Res
     open.save()?;
     let names = new.iter().map(|it| it.name.clone());
     admission.refused = names.filter(|it| !admission.paid_for.contains(it)).collect();
-    admission.look = Some(Look::new(open, session.spec));
+    admission.look = Some(Counted::new(open, session.spec));
     Ok(admission)
 }
 
@@ -146,7 +147,7 @@ impl Admission {
             }
         }
         open.save()?;
-        self.look = Some(Look::new(open, session.spec));
+        self.look = Some(Counted::new(open, session.spec));
         Ok(())
     }
 }

@@ -28,7 +28,7 @@ use super::{
     in_time,
     ledger_files::OpenLedger,
     unavailable::set_unavailable,
-    waiting_jobs::{Queue, review},
+    waiting_jobs::{QueuedJobs, review},
 };
 use crate::{
     calls,
@@ -39,7 +39,7 @@ use crate::{
     spending::{
         budget::Terms,
         job_runs::{SeenJob, seen_jobs},
-        ledger::{Ledger, Machine},
+        ledger::{Ledger, MeteredMachine},
         summary::Summary,
         tariff::Tariff,
     },
@@ -53,14 +53,14 @@ const USED_UP: &str = "this month's budget is used up";
 
 /// The ledger as one look has left it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Look {
+pub(super) struct Counted {
     pub(super) ledger: Ledger,
     pub(super) tariff: Tariff,
     /// Whether it was under a budget. During an `up`, the gateway has a new config before the lab.
     has_leases: bool,
 }
 
-impl Look {
+impl Counted {
     pub(super) fn new(open: OpenLedger, spec: &Spec) -> Self {
         Self { ledger: open.ledger, tariff: open.tariff, has_leases: spec.budget.is_some() }
     }
@@ -77,7 +77,7 @@ pub(super) struct QueueReport {
 }
 
 impl QueueReport {
-    fn new(queue: &Queue, nodes: &[Node]) -> Self {
+    fn new(queue: &QueuedJobs, nodes: &[Node]) -> Self {
         Self {
             jobs: seen_jobs(queue.jobs.iter().map(|it| &it.record), nodes),
             taken_at: queue.now,
@@ -135,7 +135,7 @@ pub(super) async fn count(session: &Session<'_>) -> Result<Option<OpenLedger>> {
 pub(super) async fn look(
     session: &Session<'_>,
     queue: Option<QueueReport>,
-) -> Result<Option<Look>> {
+) -> Result<Option<Counted>> {
     if let Some(gateway) = GatewayClient::of(session) {
         return gateway.ask(&Order::Look(queue)).await;
     }
@@ -156,7 +156,7 @@ pub(super) async fn look(
         None => ledger.drop_leases(),
     }
     open.save()?;
-    Ok(Some(Look::new(open, session.spec)))
+    Ok(Some(Counted::new(open, session.spec)))
 }
 
 /// One pass of the meter.
@@ -165,10 +165,10 @@ pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
     let Some(_only_one) = files.try_lock("meter")? else { return Ok(()) };
     let nodes = files.record()?.nodes;
     let controller = connect_to_controller(session).await?;
-    let queue = Queue::fetch(&controller).await.ok().flatten();
+    let queue = QueuedJobs::fetch(&controller).await.ok().flatten();
     // No later than the ledger's `now`, so no lease comes out too long.
     let (at, report) = (Instant::now(), queue.as_ref().map(|it| QueueReport::new(it, &nodes)));
-    let Look { ledger, tariff, has_leases } = match look(session, report).await {
+    let Counted { ledger, tariff, has_leases } = match look(session, report).await {
         Ok(Some(look)) => look,
         Ok(None) => return Ok(()),
         Err(finding) => {
@@ -210,7 +210,7 @@ pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
 async fn end_nodes(
     session: &mut Session<'_>,
     controller: Option<&Remote>,
-    machines: &[&Machine],
+    machines: &[&MeteredMachine],
 ) -> OrStop {
     let names = Vec::from_iter(machines.iter().map(|it| &it.period.node));
     if let Some(controller) = controller.filter(|_| !names.is_empty()) {

@@ -26,14 +26,14 @@ const QUEUE_DEADLINE: Duration = Duration::from_secs(20);
 /// The rest wait for the next look.
 const MOST_CHANGES: usize = 300;
 
-pub(super) struct Queue {
+pub(super) struct QueuedJobs {
     /// By the controller's clock.
     pub(super) now: u64,
     pub(super) taken: Instant,
     pub(super) jobs: Vec<BudgetJob>,
 }
 
-impl Queue {
+impl QueuedJobs {
     /// `None` if slurmctld is not running.
     pub(super) async fn fetch(controller: &Remote) -> Result<Option<Self>> {
         let script = budget_jobs::question();
@@ -71,7 +71,7 @@ impl Queue {
 pub(super) async fn review(
     session: &mut Session<'_>,
     controller: &Remote,
-    queue: &Queue,
+    queue: &QueuedJobs,
     nodes: &[Node],
     room: Option<(Terms<'_>, Room)>,
 ) -> OrStop<usize> {

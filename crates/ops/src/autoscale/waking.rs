@@ -15,7 +15,7 @@ use cluster_playbook::{
 use super::{
     admission::{Admission, Launched, launch_machines, place},
     meter::terms,
-    waiting_jobs::{Queue, review},
+    waiting_jobs::{QueuedJobs, review},
 };
 use crate::{
     calls,
@@ -38,7 +38,7 @@ pub(super) async fn wake(
         Some(_) => Some(await_queue(session, controller).await?),
         None => None,
     };
-    let mut placed = Vec::from_iter(queue.iter().flat_map(Queue::placed));
+    let mut placed = Vec::from_iter(queue.iter().flat_map(QueuedJobs::placed));
     placed.sort_by_key(|it| (Reverse(it.record.priority), it.record.number));
     let asking = placed.into_iter().filter_map(|job| {
         let names = Vec::from_iter(expand_nodes(&job.record.nodes));
@@ -55,13 +55,13 @@ pub(super) async fn wake(
 }
 
 /// slurmctld may be restarting.
-async fn await_queue(session: &mut Session<'_>, controller: &Remote) -> Result<Queue> {
-    if let Some(queue) = Queue::fetch(controller).await? {
+async fn await_queue(session: &mut Session<'_>, controller: &Remote) -> Result<QueuedJobs> {
+    if let Some(queue) = QueuedJobs::fetch(controller).await? {
         return Ok(queue);
     }
     let result = await_slurm(session, controller).await;
     session.tolerate(result);
-    Queue::fetch(controller).await?.ok_or_else(|| controller_stopped(controller))
+    QueuedJobs::fetch(controller).await?.ok_or_else(|| controller_stopped(controller))
 }
 
 async fn make_refused_wait(
@@ -77,7 +77,7 @@ async fn make_refused_wait(
         return;
     };
     // First, or Slurm would give the nodes to the next job that is too dear.
-    if let Ok(Some(queue)) = Queue::fetch(controller).await {
+    if let Ok(Some(queue)) = QueuedJobs::fetch(controller).await {
         let room = Some((terms, look.ledger.room_for_launches(terms)));
         let result = review(session, controller, &queue, nodes, room).await;
         session.tolerate(result);

@@ -15,7 +15,7 @@ use cluster_core::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ledger::{Launch, Ledger, Machine},
+    ledger::{Launch, Ledger, MeteredMachine},
     tariff::Tariff,
 };
 
@@ -76,7 +76,7 @@ impl Launch {
     }
 }
 
-impl Machine {
+impl MeteredMachine {
     fn leased_until(&self) -> u64 {
         self.lease.end.max(self.lease.latest_end.unwrap_or(0))
     }
@@ -154,8 +154,8 @@ impl Terms<'_> {
     }
 
     /// The lease that `machine` gets if money is no object.
-    fn wanted_lease(&self, machine: &Machine, now: u64) -> u64 {
-        let Machine { period, lease, .. } = machine;
+    fn wanted_lease(&self, machine: &MeteredMachine, now: u64) -> u64 {
+        let MeteredMachine { period, lease, .. } = machine;
         let Some(settings) = self.settings(period.group()).filter(|_| period.ready.is_some())
         else {
             return lease
@@ -201,7 +201,7 @@ impl Ledger {
     pub(crate) fn room_after_leases(&self, terms: Terms) -> Room {
         self.less_all(
             self.room_for_jobs(terms),
-            self.machines.iter().map(Machine::leased_until),
+            self.machines.iter().map(MeteredMachine::leased_until),
             false,
         )
     }
@@ -265,7 +265,7 @@ impl Ledger {
         terms: Terms,
         seconds_left: impl Fn(&NodeName) -> Option<u64>,
     ) {
-        for Machine { period, needed_until, .. } in &mut self.machines {
+        for MeteredMachine { period, needed_until, .. } in &mut self.machines {
             *needed_until =
                 self.now + terms.time_needed(period.group(), seconds_left(&period.node));
         }
@@ -279,7 +279,7 @@ impl Ledger {
         let longer =
             |limit: u64| wanted.iter().map(move |(it, end)| it.lease.end.max(limit).min(*end));
         let shorter = |limit: u64| {
-            let limit_of = move |it: &Machine| {
+            let limit_of = move |it: &MeteredMachine| {
                 if it.period.purpose == Purpose::Image { u64::MAX } else { limit }
             };
             wanted.iter().map(move |(it, end)| it.lease.end.min(limit_of(it)).min(*end))
@@ -300,7 +300,7 @@ impl Ledger {
             let fits = |limit| self.less_all(room, shorter(limit), false).is_enough();
             shorter(latest_that(self.now, last, fits)).collect()
         };
-        for (Machine { lease, .. }, end) in self.machines.iter_mut().zip(ends) {
+        for (MeteredMachine { lease, .. }, end) in self.machines.iter_mut().zip(ends) {
             lease.is_delivered &= lease.end == end;
             (lease.end, lease.latest_end) = (end, lease.latest_end.map(|it| it.max(end)));
         }
@@ -314,19 +314,19 @@ impl Ledger {
     }
 
     /// The nodes that the steward must end now.
-    pub(crate) fn out_of_money(&self) -> impl Iterator<Item = &Machine> {
+    pub(crate) fn out_of_money(&self) -> impl Iterator<Item = &MeteredMachine> {
         let for_jobs = self.machines.iter().filter(|it| it.period.purpose == Purpose::Jobs);
         for_jobs.filter(|it| it.lease.end <= self.now + ENDED_EARLY)
     }
 
     /// The nodes that should have ended by now.
-    pub(crate) fn overdue(&self) -> impl Iterator<Item = &Machine> {
+    pub(crate) fn overdue(&self) -> impl Iterator<Item = &MeteredMachine> {
         self.out_of_money().filter(|it| it.lease.end <= self.now)
     }
 
     /// The nodes that have yet to be told of their lease.
-    pub(crate) fn undelivered(&self) -> impl Iterator<Item = &Machine> {
-        self.machines.iter().filter(|Machine { period, lease, .. }| {
+    pub(crate) fn undelivered(&self) -> impl Iterator<Item = &MeteredMachine> {
+        self.machines.iter().filter(|MeteredMachine { period, lease, .. }| {
             period.purpose == Purpose::Jobs
                 && period.ready.is_some()
                 && !lease.is_delivered

@@ -44,7 +44,7 @@ pub(crate) struct Ledger {
     /// What the machines that are always on cost at the last look.
     pub(crate) standing_machines: Rate,
     pub(crate) launches: Vec<Launch>,
-    pub(crate) machines: Vec<Machine>,
+    pub(crate) machines: Vec<MeteredMachine>,
     /// Those that have been counted to their end, and are still on the bill.
     ended: BTreeSet<MachineId>,
     pub(crate) jobs: Vec<JobRun>,
@@ -100,7 +100,7 @@ pub(crate) struct Launch {
 
 /// A machine that was on at the last look.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Machine {
+pub(crate) struct MeteredMachine {
     /// The part of its life that is not in a month's file yet.
     pub(crate) period: Period,
     /// The most that it can come to cost. A spot price can rise up to the list price.
@@ -286,7 +286,7 @@ impl Ledger {
         period.start = period.start.max(end);
     }
 
-    fn go_on(&mut self, mut machine: Machine, listed: &BilledMachine, tariff: &Tariff) {
+    fn go_on(&mut self, mut machine: MeteredMachine, listed: &BilledMachine, tariff: &Tariff) {
         let period = &mut machine.period;
         if let Some((rate, highest)) = rates(listed, period, tariff) {
             if rate != period.rate {
@@ -304,7 +304,11 @@ impl Ledger {
     }
 
     /// Counts a machine that has ended some time before `latest`.
-    fn end(&mut self, Machine { mut period, lease, highest, .. }: Machine, latest: u64) {
+    fn end(
+        &mut self,
+        MeteredMachine { mut period, lease, highest, .. }: MeteredMachine,
+        latest: u64,
+    ) {
         let end = lease.latest_end.map_or(latest, |it| latest.min(it + SHUTDOWN)).max(period.end);
         if end > period.end + LAG {
             let seen = period.end;
@@ -352,7 +356,7 @@ impl Ledger {
         let latest_end = life.map(|it| listed.launched + BOOT + it);
         let planned = launch.as_ref().map(|it| it.rate).unwrap_or_default();
         let (rate, highest) = rates(listed, &period, tariff).unwrap_or((planned, planned));
-        let machine = Machine {
+        let machine = MeteredMachine {
             period: Period { rate, ..period },
             highest,
             lease: Lease { end: latest_end.unwrap_or(self.now), latest_end, is_delivered: false },

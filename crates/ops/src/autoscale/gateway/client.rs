@@ -20,7 +20,7 @@ use cluster_playbook::slurm::LINK_DOWN;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::{Machine, Machines, Order};
+use super::{CloudHost, CloudInventory, Order};
 use crate::{autoscale::files::StewardFiles, session::Session, spending::budget::LAUNCH_WINDOW};
 
 const LOGIN_DEADLINE: Duration = Duration::from_secs(20);
@@ -120,7 +120,7 @@ impl<'a> GatewayClient<'a> {
     pub(in crate::autoscale) fn inventory(
         &self,
         spec: &Spec,
-        Machines { machines, admin, findings }: Machines,
+        CloudInventory { machines, admin, findings }: CloudInventory,
     ) -> Result<Inventory> {
         let recorded = self.files.record()?.nodes.into_iter().find(|it| it.has(Role::Controller));
         let listed = spec.ssh.hosts.iter().find(|it| it.roles.contains(&Role::Controller));
@@ -131,7 +131,7 @@ impl<'a> GatewayClient<'a> {
             host
         });
         let nodes =
-            machines.into_iter().map(|Machine { name, address, user, host_keys, instance }| {
+            machines.into_iter().map(|CloudHost { name, address, user, host_keys, instance }| {
                 let mut host = Host::new(login(address, user, host_keys), [Role::Compute]);
                 (host.name, host.address, host.instance) =
                     (Some(name), Some(address), Some(instance));

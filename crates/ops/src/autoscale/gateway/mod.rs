@@ -50,14 +50,14 @@ pub(super) enum Order {
 
 /// The cloud's part of an inventory.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Machines {
-    machines: Vec<Machine>,
+pub(super) struct CloudInventory {
+    machines: Vec<CloudHost>,
     admin: Option<Admin>,
     findings: Vec<Finding>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Machine {
+struct CloudHost {
     name: NodeName,
     address: Ipv4Addr,
     user: Option<UserName>,
@@ -65,10 +65,10 @@ struct Machine {
     instance: Instance,
 }
 
-impl From<Inventory> for Machines {
+impl From<Inventory> for CloudInventory {
     fn from(Inventory { hosts, admin, findings, .. }: Inventory) -> Self {
         let machines = hosts.into_iter().filter_map(|host| {
-            Some(Machine {
+            Some(CloudHost {
                 name: host.name?,
                 address: host.address?,
                 user: host.login.user,

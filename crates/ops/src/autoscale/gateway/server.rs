@@ -8,7 +8,7 @@ use cluster_core::model::{
 };
 use serde_json::{Value, json};
 
-use super::{Machines, Order};
+use super::{CloudInventory, Order};
 use crate::{
     autoscale::{
         admission::launch_machines,
@@ -50,12 +50,14 @@ pub(crate) async fn answer(session: &mut Session<'_>, order: &str) -> Result<Val
                 group.clone_from(listed(name)?.group().ok_or_else(|| unlisted(name))?);
             }
             json!(
-                launch_machines(session, &wanted, jobs).await?.try_map(|it| Ok(Machines::from(it)))
+                launch_machines(session, &wanted, jobs)
+                    .await?
+                    .try_map(|it| Ok(CloudInventory::from(it)))
             )
         }
         Order::Delivered(leases) => json!(note_delivered(session, leases).await?),
         Order::Traffic(readings) => json!(note_readings(session, readings).await?),
-        Order::Find => json!(Machines::from(session.sites.find(session.spec).await?)),
+        Order::Find => json!(CloudInventory::from(session.sites.find(session.spec).await?)),
         Order::ElasticInstances => json!(instances.elastic_instances().await?),
         // The role lets these three touch only the cluster's elastic nodes.
         Order::End(machine) => json!(instances.end(&machine).await?),
