@@ -86,7 +86,6 @@ macro_rules! calls {
             pub(crate) const ALL: &[(Self, Scope, Need)] =
                 &[$($($($((Self::$name, Scope::$scope, Need::$need),)+)+)+)+];
 
-            /// As a policy names it.
             pub(crate) fn action(self) -> &'static str {
                 match self { $($($($(Self::$name => concat!($service, ":", first_name!($($wire)? $name)),)+)+)+)+ }
             }

@@ -129,7 +129,6 @@ pub async fn object(url: &S3Url, region: Option<&spec::Region>) -> Result<Vec<u8
     Ok(bytes)
 }
 
-/// Reads a secret from Secrets Manager.
 pub async fn secret(arn: &SecretArn) -> Result<SecretString> {
     let client = aws_sdk_secretsmanager::Client::new(&settings(Some(arn.region())).await);
     let reply = call!(GetSecretValue, client.get_secret_value().secret_id(arn.as_str())).await?;

@@ -42,7 +42,6 @@ use crate::{
 const SECOND_LOOK: Duration = Duration::from_secs(2);
 const LAUNCH_SHOWS_WITHIN: Duration = Duration::from_secs(20);
 
-/// The provider of one cluster's machines on EC2.
 pub struct Aws {
     pub(crate) api: Api,
     pub(crate) name: ClusterName,

@@ -106,7 +106,6 @@ impl Tagged for aws_sdk_fsx::types::FileSystem {
     }
 }
 
-/// The tags for one new resource.
 #[derive(Clone)]
 pub(crate) struct Tags(Vec<(String, String)>);
 

@@ -127,7 +127,6 @@ pub(super) async fn start_one(api: &Api, work: &Work<'_>, instance: &Instance) -
     .await
 }
 
-/// One pass of `start`.
 pub(crate) async fn start(api: &Api, work: &Work<'_>, existing: &Existing) -> Result<()> {
     let mut instances: Vec<_> = existing.live_instances().filter(|it| !is_elastic(it)).collect();
     // If there is no room for the controller, nothing else should cost money.
@@ -147,7 +146,6 @@ fn serves(instance: &Instance) -> bool {
     FIRST_NAMES.contains(&node_of(instance)) || instance.block_device_mappings().len() > 1
 }
 
-/// One pass of `stop`.
 pub(crate) async fn stop(api: &Api, work: &Work<'_>, existing: &Existing) -> Result<()> {
     let awake: Vec<_> =
         existing.live_instances().filter(|instance| state(instance) != State::Stopped).collect();

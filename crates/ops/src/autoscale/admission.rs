@@ -26,9 +26,7 @@ use crate::{
 /// What the budget has said to a launch.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Admission {
-    /// The nodes that may get a machine.
     paid_for: Vec<NodeName>,
-    /// Those that may not.
     pub(super) refused: Vec<NodeName>,
     /// The jobs that do not fit, each by its place among those that asked, with what it could cost.
     pub(super) too_dear: Vec<(usize, Money)>,

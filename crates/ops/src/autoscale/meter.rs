@@ -159,7 +159,6 @@ pub(super) async fn look(
     Ok(Some(Counted::new(open, session.spec)))
 }
 
-/// One pass of the meter.
 pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
     let (files, spec) = (StewardFiles::of(session), session.spec);
     let Some(_only_one) = files.try_lock("meter")? else { return Ok(()) };

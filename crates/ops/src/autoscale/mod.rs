@@ -34,7 +34,6 @@ async fn connect_to_controller(session: &Session<'_>) -> Result<Remote> {
     session.connect_as(&Login::local(), CONTROLLER_NAME.into()).await
 }
 
-/// Ends the machine of `node`, and reports that.
 pub(crate) async fn end_machine(
     session: &mut Session<'_>,
     node: &NodeName,

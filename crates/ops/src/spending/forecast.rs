@@ -23,12 +23,10 @@ pub struct Forecast {
     pub added_per_month: Option<Money>,
     /// The parts of the standing cost.
     pub items: Vec<ItemCost>,
-    /// The elastic groups.
     pub groups: Vec<GroupCost>,
     /// What each GiB costs that cloud nodes send to the lab, in a hybrid cluster.
     #[serde(serialize_with = "Money::in_report", skip_serializing_if = "Option::is_none")]
     pub traffic_per_gib: Option<Money>,
-    /// The budget, if there is one.
     #[serde(serialize_with = "Money::in_report")]
     pub budget: Option<Money>,
     /// What the budget leaves for elastic nodes in the rest of this month.
@@ -38,23 +36,17 @@ pub struct Forecast {
     pub prices_date: Option<String>,
 }
 
-/// One part of the standing cost.
 #[derive(Clone, Debug, Serialize)]
 pub struct ItemCost {
-    /// What it is.
     pub name: String,
-    /// Its cost in an hour.
     #[serde(serialize_with = "Money::in_report")]
     pub per_hour: Option<Money>,
-    /// Its cost in a month.
     #[serde(serialize_with = "Money::in_report")]
     pub per_month: Option<Money>,
 }
 
-/// What the elastic nodes of one group cost while they run.
 #[derive(Clone, Debug, Serialize)]
 pub struct GroupCost {
-    /// The group's name.
     pub name: GroupName,
     /// How many of its nodes are elastic.
     pub nodes: usize,

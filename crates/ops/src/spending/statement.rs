@@ -16,11 +16,9 @@ use super::{
     ledger::{Ledger, Line, Period},
 };
 
-/// What a row of `cost` stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CostGroup {
-    /// The jobs' owner.
     #[default]
     User,
     /// One job, with all its runs.
@@ -29,7 +27,6 @@ pub enum CostGroup {
     Group,
 }
 
-/// What money went on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CostKind {
@@ -52,11 +49,9 @@ pub enum CostKind {
 /// What one month has cost, at list prices.
 #[derive(Clone, Debug, Serialize)]
 pub struct Statement {
-    /// The month.
     pub month: Month,
     /// What the rows of jobs stand for.
     pub by: CostGroup,
-    /// The sum of the rows.
     #[serde(serialize_with = "Money::in_report")]
     pub total: Money,
     /// The part of the total for time that the meter did not see. The true cost of that time can be lower.
@@ -71,17 +66,14 @@ pub struct Statement {
     pub rows: Vec<CostRow>,
 }
 
-/// One row of a [`Statement`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CostRow {
     /// The person, job or group. For another kind than `jobs`, the kind's own name.
     pub name: String,
-    /// What the money went on.
     pub kind: CostKind,
     /// The owner, in a row of one job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
-    /// The amount.
     #[serde(serialize_with = "Money::in_report")]
     pub usd: Money,
 }

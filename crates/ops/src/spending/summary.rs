@@ -45,18 +45,14 @@ pub(crate) struct Summary {
 /// A month's spending so far, at list prices.
 #[derive(Clone, Debug, Serialize)]
 pub struct Spending {
-    /// The present month, by UTC.
     pub month: Month,
-    /// What it has cost.
     #[serde(serialize_with = "Money::in_report")]
     pub spent: Money,
-    /// The budget, if there is one.
     #[serde(serialize_with = "Money::in_report")]
     pub budget: Option<Money>,
     /// What the budget leaves for elastic nodes, once the standing cost is paid to the month's end.
     #[serde(serialize_with = "Money::in_report")]
     pub left: Option<Money>,
-    /// How many jobs wait for money.
     pub jobs_waiting: usize,
     /// Whether the meter works, so that these figures are new.
     pub is_counting: bool,

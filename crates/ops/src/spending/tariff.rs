@@ -72,7 +72,6 @@ impl StandingRates {
     }
 }
 
-/// The names of the prices of `charges`.
 pub(crate) fn price_names<'a>(charges: impl IntoIterator<Item = &'a Charge>) -> BTreeSet<String> {
     let counted = charges.into_iter().filter(|it| it.quantity > 0);
     counted.flat_map(|it| it.prices.clone()).collect()

@@ -38,7 +38,6 @@ pub(crate) struct Sender {
     pub(crate) allowances: BTreeMap<Channel, Allowance>,
 }
 
-/// The ledger's part for all this.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Traffic {
     pub(crate) senders: BTreeMap<MachineId, Sender>,

@@ -52,7 +52,6 @@ pub(crate) struct Author {
     /// As in `ada on laptop`.
     pub(crate) name: String,
     pub(crate) home: Option<String>,
-    /// The config file's path.
     pub(crate) file: Option<String>,
 }
 
