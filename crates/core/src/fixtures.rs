@@ -2,7 +2,11 @@
 
 use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
-use crate::spec::{self, Flags, Spec};
+use crate::{
+    model::names::{MachineId, NodeName},
+    sites::billing::{BilledMachine, Purpose},
+    spec::{self, Flags, Spec},
+};
 
 pub const SSH_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHVaIBKwxJi/MDJG4iyU5MjgBFnW8Y2XeCqrUtJ2ziGT";
@@ -23,5 +27,25 @@ pub fn cases(cases: u32) -> ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Default::default()
+    }
+}
+
+/// A machine that is on, and not set up yet.
+pub fn billed_machine(
+    id: MachineId,
+    node: NodeName,
+    kind: String,
+    purpose: Purpose,
+    launched: u64,
+) -> BilledMachine {
+    BilledMachine {
+        id,
+        node,
+        kind,
+        purpose,
+        launched,
+        is_on: true,
+        is_ready: false,
+        spot_rate: None,
     }
 }

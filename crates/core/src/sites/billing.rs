@@ -146,16 +146,3 @@ impl Charge {
         Self { what: what.into(), prices: vec![price.into()], quantity, billed }
     }
 }
-
-impl BilledMachine {
-    /// A machine that is on, and not set up yet.
-    pub fn new(
-        id: MachineId,
-        node: NodeName,
-        kind: String,
-        purpose: Purpose,
-        launched: u64,
-    ) -> Self {
-        Self { id, node, kind, purpose, launched, is_on: true, is_ready: false, spot_rate: None }
-    }
-}

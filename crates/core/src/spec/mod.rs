@@ -102,7 +102,7 @@ macro_rules! keywords {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         #[derive(serde::Serialize, serde::Deserialize)]
         pub enum $name {
-            $(#[doc = concat!("Written `", $word, "` in the config.")] $(#[$variant_meta])* #[serde(rename = $word)] $variant),+
+            $($(#[$variant_meta])* #[serde(rename = $word)] $variant),+
         }
 
         impl std::str::FromStr for $name {

@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use cluster_core::{
-    fixtures::SSH_KEY as LAUNCH_KEY,
+    fixtures::{SSH_KEY as LAUNCH_KEY, billed_machine},
     model::{
         change::{Action, Change},
         event::Log,
@@ -474,7 +474,7 @@ impl Billing for FakeCloud {
             };
             BilledMachine {
                 is_ready: !it.has_launch_key,
-                ..BilledMachine::new(it.id, fixed(&node), it.kind, purpose, NOW)
+                ..billed_machine(it.id, fixed(&node), it.kind, purpose, NOW)
             }
         };
         Ok(Bill {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cluster_core::{
+    fixtures::billed_machine,
     model::{
         money::{Money, Month, Rate},
         names::{MachineId, NodeName, fixed},
@@ -119,7 +120,7 @@ impl Cloud {
             is_ready: it.ready_at <= self.now,
             ..it.listed.clone()
         };
-        let controller = BilledMachine::new(
+        let controller = billed_machine(
             fixed("i-c"),
             fixed("controller"),
             "standing".into(),
@@ -142,7 +143,7 @@ impl Cloud {
         let launched = self.now + self.random.u64(0..=LAUNCH_WINDOW);
         let id = fixed(&format!("i-{}", self.random.u64(..)));
         self.instances.push(Instance {
-            listed: BilledMachine::new(id, node.clone(), group.into(), Purpose::Jobs, launched),
+            listed: billed_machine(id, node.clone(), group.into(), Purpose::Jobs, launched),
             price,
             shown_from: launched + self.random.u64(0..100),
             ready_at: launched + self.random.u64(30..2500),

@@ -1,6 +1,7 @@
 use std::time::Instant;
 
 use cluster_core::{
+    fixtures::billed_machine,
     model::{
         finding::Level,
         money::{Money, Month, Rate},
@@ -74,7 +75,7 @@ impl Fixture {
 
     fn launch(&mut self, number: u32, at: u64) -> &mut BilledMachine {
         let (id, node) = (fixed(&format!("i-{at}-{number}")), fixed(&format!("gpu-{number}")));
-        self.bill.machines.push(BilledMachine::new(
+        self.bill.machines.push(billed_machine(
             id,
             node,
             "g.1".into(),
