@@ -9,7 +9,7 @@ use cluster_core::{
     model::finding::{Code, Finding, Result},
     spec::{self, Backend, Flags, Loaded, Login, MAX_CONFIG_BYTES},
 };
-use cluster_playbook::features::reserved::is_reserved;
+use cluster_playbook::features::is_reserved;
 
 use crate::{args::Global, output::Console};
 

@@ -54,11 +54,12 @@ save_revisions() {
     done
 }
 
+# forget_host LEFTOVER...
 forget_host() {
     remove_program
     rm -f "$STATE/people-copy.json" "$STATE/after-restore"
     rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json" \
-        "$STATE/previous" "$STATE"/*-unfinished "$WRITTEN" /run/cluster-health /run/cluster-strays /run/cluster-mail
+        "$STATE/previous" "$STATE"/*-unfinished "$WRITTEN" "$@"
     remove_state_directory
 }
 

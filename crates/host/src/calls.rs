@@ -17,7 +17,7 @@ crate::calls! {
         save_urls();
         save_source(digest);
         save_revisions(; digests);
-        forget_host();
+        forget_host(; leftovers);
         forget_record();
         allow_peer(address);
         forget_peer(address);

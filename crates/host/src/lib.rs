@@ -10,6 +10,7 @@ pub mod remote;
 pub mod resource;
 pub mod script;
 pub mod stored;
+pub mod system;
 
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;

@@ -305,10 +305,4 @@ impl Access {
 
 /// How the playbook refers to a password that the operator supplies, without holding it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum PasswordName {
-    Database,
-    Directory,
-    Mail,
-    Webhook,
-    Heartbeat,
-}
+pub struct PasswordName(pub &'static str);

@@ -70,6 +70,11 @@ impl Script {
         self
     }
 
+    #[must_use]
+    pub fn call_each(self, calls: impl IntoIterator<Item: Call>) -> Self {
+        calls.into_iter().fold(self, Self::call)
+    }
+
     /// Adds the calls of `other`.
     #[must_use]
     pub fn then(mut self, other: Self) -> Self {

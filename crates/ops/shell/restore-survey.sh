@@ -89,6 +89,3 @@ show_restored_jobs() {
 }
 
 has_no_completing_jobs() { [ -z "$(squeue --all --noheader --states COMPLETING)" ]; }
-
-# mail_owner PROGRAM USER SUBJECT: as slurmctld would.
-mail_owner() { timeout 20 setpriv --reuid slurm --regid slurm --init-groups "$1" -s "$3" "$2" >/dev/null 2>&1; }

@@ -1,6 +1,12 @@
 //! The shell functions that only commands call, and all those of the playbook.
 
-pub use cluster_playbook::calls::*;
+pub use cluster_playbook::{
+    calls::*,
+    features::{
+        backups::calls::*, driver::calls::*, gpu_history::calls::*, health::calls::*,
+        traffic::calls::*,
+    },
+};
 
 cluster_host::calls! {
     adopt in "../shell/adopt.sh" needs [services] {
@@ -52,7 +58,6 @@ cluster_host::calls! {
         check_files() -> "key" "edited";
         check_mounts();
         check_disks(; paths) -> "disks";
-        check_backups() -> "backup-times";
         check_pitfalls() -> "munge-versions" "docker-users" "shared-memory" "pitfalls";
     }
     exec in "../shell/exec.sh" {
@@ -61,11 +66,6 @@ cluster_host::calls! {
     lock in "../shell/lock.sh" {
         hold_lock(holder, seconds);
     }
-    logs in "../shell/logs.sh" {
-        show_logs(; lines_and_logs);
-        follow_logs(; lines_and_logs);
-        show_secrets() -> "secrets";
-    }
     restore_survey in "../shell/restore-survey.sh" {
         survey_controller() -> "directory-made";
         survey_node(homes, seconds) -> "name" "munge-key" "homes" "locked";
@@ -73,7 +73,6 @@ cluster_host::calls! {
         try_port(address, port);
         show_controller_role() -> "boot";
         show_restored_jobs(state);
-        mail_owner(program, owner, subject);
     }
     restore in "../shell/restore.sh" needs [backup, batch, files, services] {
         list_backups() -> "backups";

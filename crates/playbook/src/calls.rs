@@ -1,16 +1,8 @@
-//! The shell functions that talk to Slurm, and all those of a host.
+//! The shell functions that belong to no one feature, and all those of a host.
 
 pub use cluster_host::calls::*;
 
 cluster_host::calls! {
-    alert_urls in "../shell/alert-urls.sh" {}
-    alerts in "../shell/alerts.sh" needs [outbox, mail, alert_urls] {
-        do_task(cluster);
-    }
-    backup in "../shell/backup.sh" needs [batch, services] {
-        make_backup(format, state);
-        show_backup(path);
-    }
     budget in "../shell/budget.sh" {
         show_clocks() -> "clocks";
         save_lease(boot, uptime, time);
@@ -18,41 +10,6 @@ cluster_host::calls! {
         replace_hold(job, begin);
         take_job_back(job, may_requeue);
         refuse_job(job, reason);
-    }
-    cloud_storage in "../shell/cloud-storage.sh" needs [disks] {
-        grow_volume(path, gib);
-        mount_scratch(path, model);
-        unmount_scratch();
-        install_lustre_client();
-    }
-    doctor_outbox in "../shell/doctor-outbox.sh" {
-        check_outbox();
-    }
-    gpu_history in "../shell/gpu-history.sh" needs [slurm] {
-        record_gpu_history();
-        show_job_cards(job);
-        show_samples(since, until, most; nodes);
-    }
-    health_gpus in "../shell/health-gpus.sh" needs [health] {
-        check_xids(; cards);
-        look_at_driver();
-        look_at_card(index, uuid, address);
-        look_at_processes();
-        look_at_updates(program);
-        publish_samples();
-    }
-    health in "../shell/health.sh" needs [disks] {
-        begin_pass(node, controller);
-        check_disk(kind, path);
-        report_health();
-    }
-    held_updates in "../shell/held-updates.sh" {
-        held_updates(pattern);
-        show_held_updates(pattern) -> "held-updates";
-        show_exposed_driver(pattern);
-    }
-    history in "../shell/history.sh" needs [job_records] {
-        serve_history(fields);
     }
     inspect in "../shell/inspect.sh" {
         use_authorities();
@@ -72,26 +29,12 @@ cluster_host::calls! {
         show_viewer() -> "user" "level";
         show_uid() -> "uid";
     }
-    lost_jobs in "../shell/lost-jobs.sh" {
-        mend_lost_jobs();
-        show_lost_jobs(node) -> "lost-jobs";
-    }
-    mail in "../shell/mail.sh" needs [outbox] {
-        use_mail(sender; admins);
-        use_address(; addresses);
-    }
-    mend_history in "../shell/mend-history.sh" needs [inspect] {
-        note_jobs() or_exit;
-        use_history(database, cluster) or_exit;
-        end_lost_jobs();
-        end_restored_jobs(state);
-        give_jobs_to_owners(; account);
-    }
-    outbox in "../shell/outbox.sh" needs [alert_urls, mail] {}
-    scheduled_backup in "../shell/scheduled-backup.sh" needs [backup] {
-        take_backup(format, state, cluster, id, keep; keys);
-        copy_backup(address, port);
-        receive_backup(keep);
+    logs in "../shell/logs.sh" {
+        show_log_of(name, lines, kind; places);
+        follow_log(name, lines, kind; places);
+        await_hangup();
+        show_secrets() -> "secrets";
+        show_password(path, prefix);
     }
     slurm in "../shell/slurm.sh" needs [disks] {
         require_controller() or_exit;
@@ -125,18 +68,5 @@ cluster_host::calls! {
         show_log(daemon) -> "log";
         show_shares(; paths);
         show_busy_uids() -> "processes" "job-owners";
-    }
-    spot_notice in "../shell/spot-notice.sh" {
-        warn_jobs(node, reason);
-    }
-    traffic in "../shell/traffic.sh" {
-        count_traffic(rules);
-        stop_counting();
-        show_traffic(digest, networks);
-        set_limit(counter, channel, limit);
-    }
-    windows in "../shell/windows.sh" {
-        forget_windows();
-        keep_window(group, nodes, start, end);
     }
 }

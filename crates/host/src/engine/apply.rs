@@ -87,7 +87,7 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     Ok(match &plan.manifest_update {
         ManifestUpdate::Nothing => script,
         ManifestUpdate::Save(manifest) => stored::save(script, manifest),
-        ManifestUpdate::ForgetHost => script.call(calls::batch::forget_host()),
+        ManifestUpdate::ForgetHost(paths) => script.call(calls::batch::forget_host(paths)),
     })
 }
 

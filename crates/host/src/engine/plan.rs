@@ -48,7 +48,8 @@ pub(super) enum ManifestUpdate {
     Nothing,
     /// Without the entries that the steps took back.
     Save(Manifest),
-    ForgetHost,
+    /// With the paths that programs have left behind.
+    ForgetHost(Vec<HostPath>),
 }
 
 /// One change as the user is told of it, with the operations that make it.
@@ -184,11 +185,17 @@ impl Plan {
         self
     }
 
-    /// Takes back everything, the manifest too, and deletes the directories `data`.
-    pub fn removing(manifest: &Manifest, observed: &Observed, data: &[HostPath]) -> Self {
+    /// Takes back everything, the manifest too, and deletes the directories `data`. The
+    /// `leftovers` go too, and are not shown as changes.
+    pub fn removing(
+        manifest: &Manifest,
+        observed: &Observed,
+        data: &[HostPath],
+        leftovers: Vec<HostPath>,
+    ) -> Self {
         let mut steps = revert::steps(&manifest.entries, observed);
         steps.extend(data.iter().map(revert::remove_directory));
-        Self { manifest_update: ManifestUpdate::ForgetHost, ..Self::of(steps) }
+        Self { manifest_update: ManifestUpdate::ForgetHost(leftovers), ..Self::of(steps) }
     }
 
     /// Deletes the directories `data` from a host that has no manifest.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use cluster_core::model::{
     change::Action,
-    names::{HostPath, Unit, fixed, join},
+    names::{HostPath, Unit, join},
     secret::digest,
 };
 
@@ -22,6 +22,7 @@ use crate::{
         Access, Account, Content, Directory, File, HostNames, OneTimeTask, Permissions, Resource,
         Service, ServiceState,
     },
+    system::units::{SLURMCTLD, SLURMDBD},
 };
 
 pub(super) struct Planner<'a> {
@@ -66,12 +67,12 @@ impl<'a> Planner<'a> {
             Resource::Homes(path) => people::homes(path, observed),
             Resource::DirectoryEntry(entry) => people::entry(entry, observed),
             Resource::Associations(wanted) => {
-                people::associations(wanted, observed, self.restarts.contains(&fixed("slurmdbd")))
+                people::associations(wanted, observed, self.restarts.contains(&SLURMDBD.into()))
                     .inspect(|_| self.associating = true)
             }
             Resource::GpuLimit(limit) => people::gpu_limit(limit, observed, self.associating),
             Resource::QosLimit(limit) => {
-                people::qos_limit(limit, observed, self.restarts.contains(&fixed("slurmdbd")))
+                people::qos_limit(limit, observed, self.restarts.contains(&SLURMDBD.into()))
             }
             Resource::OneTimeTask(one_time_task) => Some(self.one_time_task(one_time_task)),
             // A file that is not there has no place for the block, and must not be made of it alone.
@@ -156,7 +157,7 @@ impl<'a> Planner<'a> {
                 Step::new(Action::Install, "key for sending backups", [Operation::MakeBackupKey])
             }
             OneTimeTask::MakeLinkKey(address) => {
-                let mark = self.mark(&[fixed(LINK_UNIT)]);
+                let mark = self.mark(&[LINK_UNIT.into()]);
                 let operations = mark.into_iter().chain([Operation::MakeLinkKey(*address)]);
                 Step::new(Action::Install, "key for the link", operations)
             }
@@ -169,7 +170,7 @@ impl<'a> Planner<'a> {
                 action: Action::Remove,
                 resource: format!("file {path}"),
                 operations: self
-                    .mark(&[fixed("slurmctld")])
+                    .mark(&[SLURMCTLD.into()])
                     .into_iter()
                     .chain([Operation::RemoveFile(path.clone())])
                     .collect(),

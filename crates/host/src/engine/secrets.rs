@@ -4,15 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result, bad_answer},
-        secret::{Secret, SecretName},
-    },
-    spec::{
-        Spec,
-        inputs::{materials::Fetcher, passwords},
-    },
+use cluster_core::model::{
+    finding::{Code, Finding, Result, bad_answer},
+    secret::{Secret, SecretName},
 };
 
 use super::{
@@ -29,52 +23,13 @@ pub struct Secrets {
 
 struct Password {
     plain: Secret,
-    /// As the file that holds it needs it.
     written: Secret,
 }
 
 impl Secrets {
-    /// Reads the passwords that `spec` refers to.
-    pub async fn supplied(spec: &Spec, fetcher: Option<&dyn Fetcher>) -> (Self, Vec<Finding>) {
-        type Write = fn(&Secret) -> Result<Secret>;
-        let as_it_is: Write = |it| Ok(Secret::new(it.expose()));
-        let database = spec.database_server().map(|server| &server.password);
-        let directory = spec.users.outside().and_then(|it| it.bind_password.as_ref());
-        let mail = spec.mail.as_ref().and_then(|it| it.password.as_ref());
-        let sources = [
-            (PasswordName::Database, database, "the database's", passwords::for_slurm as Write),
-            (PasswordName::Directory, directory, "the directory's", passwords::for_sssd),
-            (PasswordName::Mail, mail, "the mail relay's", as_it_is),
-        ];
-        let urls = [
-            (PasswordName::Webhook, &spec.alerts.webhook, "alerts.webhook"),
-            (PasswordName::Heartbeat, &spec.alerts.heartbeat, "alerts.heartbeat"),
-        ];
-        let (mut secrets, mut findings) = (Self::default(), Vec::new());
-        let mut keep = |name, plain: Result<Secret>, write: Write| match plain
-            .and_then(|plain| Ok(Password { written: write(&plain)?, plain }))
-        {
-            Ok(password) => secrets.passwords.extend([(name, password)]),
-            Err(finding) => findings.push(finding),
-        };
-        for (name, source, whose, write) in sources {
-            let Some(source) = source else { continue };
-            keep(name, passwords::read(whose, source, fetcher).await, write);
-        }
-        for (name, url, key) in urls {
-            let Some(url) = url else { continue };
-            keep(name, passwords::read_url(key, url, fetcher).await, as_it_is);
-        }
-        (secrets, findings)
-    }
-
-    /// With only the directory's password, as the file that holds it needs it.
-    pub fn with_written_password(written: Option<&[u8]>) -> Self {
-        let password = |bytes: &[u8]| {
-            let secret = || Secret::new(bytes.strip_suffix(b"\n").unwrap_or(bytes).to_vec());
-            (PasswordName::Directory, Password { plain: secret(), written: secret() })
-        };
-        Self { passwords: written.map(password).into_iter().collect(), ..Self::default() }
+    /// `written` is the password as the file that holds it needs it.
+    pub fn add_password(&mut self, name: PasswordName, plain: Secret, written: Secret) {
+        self.passwords.insert(name, Password { plain, written });
     }
 
     /// Reads those that `plans` copy, first making and storing any that the controller lacks.

@@ -90,7 +90,7 @@ fn an_identical_file_that_was_there_first_is_never_deleted() {
     let settled = host("new", "644", "");
     let manifest = plan(&resources(), &blank(), &settled).opening_manifest.unwrap();
     assert_eq!(
-        functions(&Plan::removing(&manifest, &settled, &[])),
+        functions(&Plan::removing(&manifest, &settled, &[], Vec::new())),
         ["stop_service", "restore_original"]
     );
 }

@@ -113,7 +113,7 @@ impl<'a> StewardFiles<'a> {
         let password = std::fs::read(self.path(DIRECTORY_PASSWORD)).ok();
         Ok(Inputs::new(
             materials.ok_or_else(unfinished)?,
-            Secrets::with_written_password(password.as_deref()),
+            cluster_playbook::features::passwords::of_steward(password.as_deref()),
         ))
     }
 

@@ -38,7 +38,8 @@ pub(super) async fn ship_host(session: &Session<'_>, host: &Host) -> Result<()> 
     let lock = StewardFiles::of(session).try_lock(&format!("logs-{}", host.label()))?;
     let (Some(machine), Some(_lock)) = (host.machine_id(), lock) else { return Ok(()) };
     let remote = session.connect(host).await?;
-    let script = Script::of(calls::steward::show_new_logs()).call(calls::logs::show_secrets());
+    let script = Script::of(calls::steward::show_new_logs())
+        .then(cluster_playbook::features::logs::show_secrets());
     let answer = remote.query("reading logs", script).await?;
     let secrets = stored_secrets(&answer);
     for (name, text) in answer.sections() {

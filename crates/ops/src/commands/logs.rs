@@ -9,17 +9,14 @@ use cluster_core::{
     sites::transport::{Output, Privilege},
     spec::{Host, Spec},
 };
-use cluster_host::script::Script;
+use cluster_playbook::features::logs;
 
-use crate::{
-    calls,
-    session::{
-        OrStop, Session,
-        context::Context,
-        installed::hosts_named,
-        logs::{LogQuery, ask_for_logs, collect_logs, stored_secrets, supplied_secrets},
-        report::Report,
-    },
+use crate::session::{
+    OrStop, Session,
+    context::Context,
+    installed::hosts_named,
+    logs::{LogQuery, ask_for_logs, collect_logs, stored_secrets, supplied_secrets},
+    report::Report,
 };
 
 const MAX_LINE_BYTES: usize = 16 << 10;
@@ -50,13 +47,10 @@ async fn follow(
     query: &LogQuery,
     mut secrets: Vec<String>,
 ) -> Result<()> {
-    secrets.extend(stored_secrets(
-        &ask_for_logs(session, host, Script::of(calls::logs::show_secrets())).await?,
-    ));
+    secrets.extend(stored_secrets(&ask_for_logs(session, host, logs::show_secrets()).await?));
     let remote = session.connect(host).await?;
-    let mut shell = remote
-        .start(Privilege::Root, Script::of(calls::logs::follow_logs(query.arguments())))
-        .await?;
+    let mut shell =
+        remote.start(Privilege::Root, logs::follow(&query.names(), query.lines)).await?;
     let mut line = Vec::new();
     loop {
         let bytes = match shell.receive().await {

@@ -18,7 +18,7 @@ use cluster_host::{
 };
 use cluster_playbook::{
     cluster::{Cluster, Node},
-    slurm::{self, Config, Difference, Handmade, mail},
+    slurm::{self, Config, Difference, Handmade},
 };
 
 use super::{
@@ -79,7 +79,12 @@ impl Adoption<'_> {
     }
 
     fn differences(&self, cluster: &Cluster) -> Vec<Difference> {
-        let ours = || mail::without_submit_script(&cluster.spec, Config::new(cluster).slurm);
+        let ours = || {
+            cluster_playbook::features::submit_script::without_submit_script(
+                &cluster.spec,
+                Config::new(cluster).slurm,
+            )
+        };
         self.conf.iter().flat_map(|conf| conf.differences(&ours())).collect()
     }
 

@@ -39,7 +39,7 @@ pub(super) async fn removal_plan(
     data: &[HostPath],
 ) -> Result<Plan> {
     let observed: Observed = engine::observe(remote, [].iter(), manifest).await?;
-    Ok(Plan::removing(manifest, &observed, data))
+    Ok(Plan::removing(manifest, &observed, data, cluster_playbook::features::leftovers()))
 }
 
 pub(super) fn departure(

@@ -59,7 +59,7 @@ impl Inputs {
         let stored = stored?;
         let ((materials, findings), (secrets, more)) = tokio::join!(
             Materials::gather(spec, fetcher, &stored),
-            Secrets::supplied(spec, fetcher)
+            cluster_playbook::features::passwords::read(spec, fetcher)
         );
         session.report_or_stop([findings, more].concat())?;
         Ok(Self::new(materials, secrets))

@@ -148,7 +148,7 @@ impl Inspector<'_> {
         let script = match &database.server {
             None => Script::new(),
             Some(server) => {
-                self.script(server.authorities().as_ref(), Some(PasswordName::Database))?
+                self.script(server.authorities().as_ref(), Some(features::DATABASE_PASSWORD))?
             }
         };
         ask(self.controller, self.spec, database, script, question).await
@@ -162,7 +162,7 @@ impl Inspector<'_> {
 
     /// Passes while the controller lacks the client.
     async fn directory(&self, directory: &OutsideDirectory) -> Result<Vec<Finding>> {
-        let password = directory.bind_password.as_ref().map(|_| PasswordName::Directory);
+        let password = directory.bind_password.as_ref().map(|_| features::DIRECTORY_PASSWORD);
         let key = if directory.schema == LdapSchema::Ad { "sAMAccountName" } else { "uid" };
         let unlocked = self.spec.users.accounts.iter().filter(|(_, person)| !person.locked);
         let wanted: Vec<_> = unlocked.map(|(name, _)| name).collect();

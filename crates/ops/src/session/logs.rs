@@ -10,28 +10,13 @@ use cluster_core::{
     spec::{Host, Spec, inputs::passwords},
 };
 use cluster_host::{parallel::in_parallel, remote::Answer, script::Script};
+use cluster_playbook::features::logs;
 
 use super::Session;
-use crate::calls;
 
-/// The logs that any node can have.
-pub const LOG_SERVICES: [&str; 11] = [
-    "console",
-    "cloud-init",
-    "apt",
-    "hooks",
-    "munge",
-    "slurmctld",
-    "slurmd",
-    "slurmdbd",
-    "database",
-    "directory",
-    "config",
-];
-
-/// The names of all logs: [`LOG_SERVICES`], and those that only a controller with a steward has.
+/// The names of all logs. Only a cloud can show the first.
 pub fn log_services() -> impl Iterator<Item = &'static str> {
-    LOG_SERVICES.into_iter().chain(["steward", "failed-nodes"])
+    ["console"].into_iter().chain(logs::names())
 }
 
 /// Which logs to read.
@@ -58,10 +43,12 @@ impl LogQuery {
         }
     }
 
-    pub(crate) fn arguments(&self) -> Vec<String> {
-        let usual = log_services().filter(|it| self.services.is_empty() && *it != "config");
-        let services = self.services.iter().cloned().chain(usual.map(String::from));
-        [self.lines.to_string()].into_iter().chain(services).collect()
+    pub(crate) fn names(&self) -> Vec<&str> {
+        let mut names = Vec::from_iter(self.services.iter().map(String::as_str));
+        if names.is_empty() {
+            names.extend(Vec::from_iter(log_services().filter(|it| *it != "config")));
+        }
+        names
     }
 }
 
@@ -85,8 +72,7 @@ pub(crate) async fn collect_logs(
 ) -> (Vec<Log>, Vec<Finding>) {
     let wants_console = query.services.iter().any(|it| it == "console");
     let answers = in_parallel(hosts, async |host| {
-        let script =
-            Script::of(calls::logs::show_logs(query.arguments())).call(calls::logs::show_secrets());
+        let script = logs::show(&query.names(), query.lines).then(logs::show_secrets());
         let answer = match query.services == ["console"] {
             true => Ok(Answer::default()),
             false => ask_for_logs(session, host, script).await,

@@ -86,7 +86,8 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
 
 /// The site's own settings can keep Slurm from applying our rules to new jobs.
 fn rules_not_in_force(spec: &Spec, accounts: &AccountsOnHosts) -> Vec<Finding> {
-    let (runs_rules, mut findings) = (slurm::mail::runs_our_rules(spec), Vec::new());
+    let (runs_rules, mut findings) =
+        (crate::features::submit_script::runs_our_rules(spec), Vec::new());
     let unguarded = [
         (
             spec.limits_gpus(),

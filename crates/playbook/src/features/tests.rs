@@ -113,7 +113,7 @@ fn equal_inventories_from_the_two_providers_give_equal_resources() {
     // Only a cloud's nodes lose their disks.
     for node in in_lab_resources.iter_mut().chain(&mut on_aws_resources) {
         node.configure.retain_mut(|resource| match resource {
-            Resource::File(file) => file.path.as_str() != crate::slurm::mail::SUBMIT_SCRIPT,
+            Resource::File(file) => file.path.as_str() != submit_script::SUBMIT_SCRIPT,
             Resource::Mount(mount) => {
                 mount.gathers_files = false;
                 true
@@ -201,7 +201,7 @@ fn every_server_lets_in_each_address_that_a_node_sends_from() {
 #[test]
 fn a_sites_file_may_not_replace_one_of_ours() {
     let text = "name: a\nssh: {hosts: [{host: a, roles: [controller, compute]}]}\nfiles: {/etc/slurm/slurm.conf: {source: a}}";
-    let flags = Flags { is_reserved: Some(reserved::is_reserved), ..Flags::default() };
+    let flags = Flags { is_reserved: Some(is_reserved), ..Flags::default() };
     let findings = spec::load(Some(text), "/".as_ref(), &[], &flags).findings;
     assert!(
         findings.len() == 1 && findings[0].message.contains("`cluster` writes"),

@@ -7,10 +7,10 @@ use cluster_core::{
         secret::digest,
         slurm_version::Version,
     },
-    spec::{ComputeLogin, Isolation, Partition, Settings},
+    spec::{Isolation, Partition, Settings},
 };
 
-use super::{defaults, gres, limits, mail, power};
+use super::{defaults, gres, limits, power};
 use crate::cluster::{Cluster, NameTable, Node};
 
 pub const CONTROLLER_PORT: u16 = 6817;
@@ -69,9 +69,10 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub(crate) fn with_options(cluster: &Cluster, add_features: impl Fn(&mut Options)) -> Self {
+        let general = general(cluster, add_features);
         let (slurm, cgroup, gres) =
-            (slurm_conf(cluster), cgroup_conf(cluster), gres::conf(cluster));
+            (slurm_conf(cluster, &general), cgroup_conf(cluster), gres::conf(cluster));
         let site = cluster.spec.files.iter().filter(|(path, _)| is_config(path));
         let site = join(site.map(|(_, file)| digest(cluster.materials.get(&file.source))), "");
         let topology = super::topology::conf(cluster);
@@ -93,10 +94,10 @@ impl Config {
 
 /// Keys with values, in order.
 #[derive(Default)]
-pub(super) struct Options(Vec<(String, String)>);
+pub(crate) struct Options(Vec<(String, String)>);
 
 impl Options {
-    pub(super) fn set(&mut self, key: &str, value: impl ToString) {
+    pub(crate) fn set(&mut self, key: &str, value: impl ToString) {
         match self.0.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(key)) {
             Some((_, old)) => *old = value.to_string(),
             None => self.0.push((key.to_owned(), value.to_string())),
@@ -104,7 +105,7 @@ impl Options {
     }
 
     /// As [`Self::set`], but a list keeps the items that it has.
-    pub(super) fn add(&mut self, key: &str, value: &str) {
+    pub(crate) fn add(&mut self, key: &str, value: &str) {
         let is_list = LISTS.iter().any(|list| list.eq_ignore_ascii_case(key));
         let ours = self.0.iter().find(|(known, _)| is_list && known.eq_ignore_ascii_case(key));
         let value = ours.map_or_else(|| value.to_owned(), |(_, ours)| merge(ours, value));
@@ -140,7 +141,7 @@ fn merge(ours: &str, theirs: &str) -> String {
     join(ours.split(',').filter(|item| !is_overridden(item)).chain(theirs.iter().copied()), ",")
 }
 
-fn slurm_conf(cluster: &Cluster) -> String {
+fn slurm_conf(cluster: &Cluster, general: &Options) -> String {
     let nodes: String = cluster.compute_nodes().map(|node| node_line(cluster, node)).collect();
     let partitions = cluster.partitions.iter();
     let partitions: String =
@@ -148,10 +149,10 @@ fn slurm_conf(cluster: &Cluster) -> String {
     let retired = cluster.retired_partitions.iter();
     let retired =
         join(retired.map(|name| format!("PartitionName={name} State=INACTIVE Hidden=YES\n")), "");
-    format!("{HEADER}{}\n{nodes}\n{partitions}{retired}", general(cluster).render("\n"))
+    format!("{HEADER}{}\n{nodes}\n{partitions}{retired}", general.render("\n"))
 }
 
-fn general(cluster: &Cluster) -> Options {
+fn general(cluster: &Cluster, add_features: impl Fn(&mut Options)) -> Options {
     let Cluster { spec, controller, .. } = cluster;
     let mut options = Options::default();
     options.set("ClusterName", &spec.name);
@@ -188,17 +189,7 @@ fn general(cluster: &Cluster) -> Options {
     options.set("TaskPlugin", tasks);
     // With or without accounting, because it can't be changed while jobs run.
     options.set("JobAcctGatherType", "jobacct_gather/linux");
-    if spec.users.accounts.values().any(|person| !person.groups.is_empty()) {
-        // Otherwise a job gets the gids that its groups have on the controller.
-        options.set("LaunchParameters", "disable_send_gids");
-    }
-    if spec.users.compute_login == ComputeLogin::InJob {
-        // Gives each job the step that SSH sessions join.
-        options.set("PrologFlags", "contain");
-    }
-    accounting(cluster, &mut options);
-    limits::add_general(cluster, &mut options);
-    mail::add(spec, &mut options);
+    add_features(&mut options);
     power::add_general(cluster, &mut options);
     defaults::add(cluster, &mut options);
     options.apply(&spec.slurm.settings);
@@ -208,42 +199,6 @@ fn general(cluster: &Cluster) -> Options {
         options.set("TaskProlog", TASK_PROLOG);
     }
     options
-}
-
-/// Past those in the database, and past those that a restore has forgotten.
-fn first_job_id(cluster: &Cluster) -> Option<u32> {
-    let of_database = cluster.history.start.as_ref().map(|start| start.first_job_id);
-    of_database.max(cluster.first_job_id).filter(|first| *first > 1)
-}
-
-fn accounting(cluster: &Cluster, options: &mut Options) {
-    let Cluster { spec, controller, .. } = cluster;
-    if spec.accounting.is_none() {
-        cluster.first_job_id.inspect(|first| options.set("FirstJobId", first));
-        // With no database, the main scheduler of these releases takes every account for invalid.
-        // Only backfill starts queued jobs, and by itself it looks every 30 s.
-        if (Version(23, 11)..Version(24, 11)).contains(&controller.slurm) {
-            options.set("SchedulerParameters", "bf_interval=2");
-        }
-        return;
-    }
-    options.set("AccountingStorageType", "accounting_storage/slurmdbd");
-    options.set("AccountingStorageHost", controller.address);
-    let kinds: std::collections::BTreeSet<_> =
-        cluster.compute_nodes().flat_map(Node::usable_gpus).map(|gpu| &gpu.kind).collect();
-    let kinds = join(kinds.iter().map(|kind| format!(",gres/gpu:{kind}")), "");
-    options.set("AccountingStorageTRES", format!("gres/gpu{kinds}"));
-    if let Some(first) = first_job_id(cluster) {
-        options.set("FirstJobId", first);
-    }
-    if spec.has_limits() {
-        options.set("AccountingStorageEnforce", "associations,limits");
-    }
-    if spec.limits.fairshare {
-        options.set("PriorityType", "priority/multifactor");
-        options.set("PriorityWeightFairshare", 10_000);
-        options.set("PriorityWeightAge", 1000);
-    }
 }
 
 fn node_line(cluster: &Cluster, node: &Node) -> String {

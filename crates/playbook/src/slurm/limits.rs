@@ -76,7 +76,7 @@ pub fn partition_qos(cluster: &Cluster, name: &PartitionName) -> Option<String> 
         .then(|| format!("{}-{name}", cluster.spec.name).to_lowercase())
 }
 
-pub(super) fn add_general(cluster: &Cluster, options: &mut Options) {
+pub(crate) fn add_general(cluster: &Cluster, options: &mut Options) {
     if !preemptible(&cluster.partitions).is_empty() {
         options.set("PreemptType", "preempt/partition_prio");
         options.set("PreemptMode", "REQUEUE");

@@ -11,7 +11,6 @@ mod job_id;
 pub mod job_records;
 mod jobs;
 pub mod limits;
-pub mod mail;
 mod output_path;
 mod partitions;
 mod power;
@@ -27,6 +26,7 @@ mod free_text_tests;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::conf::Options;
 pub use self::{
     conf::{
         CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,

@@ -19,6 +19,7 @@ use cluster_host::{
 use cluster_playbook::{
     checks::{self, broken_gpus},
     cluster::Node,
+    features::CheckedNode,
 };
 
 use super::pitfalls;
@@ -87,6 +88,10 @@ pub(super) fn of_all(
 }
 
 impl ExaminedNode<'_> {
+    pub(super) fn checked<'a>(&'a self, spec: &'a Spec) -> CheckedNode<'a> {
+        CheckedNode { spec, node: self.node, host: self.host, facts: self.facts }
+    }
+
     /// Whether it is the node that the record has, at the address that the record has.
     pub(super) fn is_in_place(&self) -> bool {
         self.manifest.is_some() && self.address().is_none()

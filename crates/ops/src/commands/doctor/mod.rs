@@ -1,8 +1,6 @@
 //! `doctor`: looks at a running cluster, names causes rather than symptoms, and changes nothing.
 
-mod backups;
 mod faults;
-mod mail;
 mod paths;
 mod pitfalls;
 mod users;
@@ -24,7 +22,7 @@ use cluster_host::{
 use cluster_playbook::{
     checks,
     cluster::Node,
-    features,
+    features::{self, CheckedNode, CheckedOn},
     slurm::{self, LOG_DIRECTORY, NodeState, Unavailable},
 };
 
@@ -80,9 +78,13 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
         controller.query("asking munge", Script::of(calls::doctor::try_credential())).await?;
     let shared = &*session;
     let (answers, database) = tokio::join!(
-        in_parallel(&live, async |(node, _, live)| {
+        in_parallel(&live, async |(node, host, live)| {
             shared.working(&live.remote.label, "examining");
-            let script = questions(&spec, node, live, made.text("credential"));
+            let script = questions(
+                &CheckedNode { spec: &spec, node, host, facts: &live.facts },
+                live,
+                made.text("credential"),
+            );
             let permissions =
                 wrong_permissions(&installed.record, &spec, node, &live.remote).await?;
             Result::<_>::Ok((live.remote.query("examining", script).await?, permissions))
@@ -114,10 +116,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     let mut findings = faults::of_all(&installed.record, &spec, &examined, database.err());
     findings.extend(try_paths(&spec, &examined).await);
     findings.extend(try_as_users(&spec, &examined, &findings).await);
-    if let Some(wanted) = &spec.backups {
-        findings.extend(backups::check(controller, wanted).await);
-    }
-    findings.extend(mail::check(controller, &spec).await);
+    findings.extend(check_controller(&spec, &examined[0]).await);
     let mut link_faults = Vec::new();
     if let Some(link) = spec.link() {
         let lab = examined.iter().filter(|it| it.node.elastic.is_none());
@@ -162,6 +161,21 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
         session.finished(&host.label(), is_well);
     }
     Ok(())
+}
+
+async fn check_controller(spec: &Spec, controller: &ExaminedNode<'_>) -> Vec<Finding> {
+    let (subject, remote, mut findings) = (controller.checked(spec), controller.remote, Vec::new());
+    for check in Vec::from_iter(features::checks()) {
+        let CheckedOn::Controller(activity) = check.on else { continue };
+        let Some(script) = (check.ask)(&subject) else { continue };
+        match remote.query(activity, script).await {
+            Ok(answer) => findings.extend(
+                (check.judge)(&subject, &answer).into_iter().map(|it| it.on(&remote.label)),
+            ),
+            Err(finding) => findings.push(finding),
+        }
+    }
+    findings
 }
 
 fn occupied_cards(nodes: &[Node], snapshot: &Snapshot, controller: &ExaminedNode) -> Vec<Finding> {
@@ -221,7 +235,11 @@ async fn try_as_users(
     tries.await.concat()
 }
 
-fn questions(spec: &Spec, node: &Node, live: &Live, credential: &str) -> Script {
+fn questions(
+    subject @ CheckedNode { spec, node, .. }: &CheckedNode,
+    live: &Live,
+    credential: &str,
+) -> Script {
     let services = live.manifest.iter().flat_map(|manifest| manifest.services());
     // These two end when their work is done, and what they fail at is found by itself.
     let services =
@@ -238,15 +256,11 @@ fn questions(spec: &Spec, node: &Node, live: &Live, credential: &str) -> Script 
         .call(calls::doctor::check_pitfalls())
         .call(calls::doctor::check_disks(places.into_iter().chain(shares)))
         .call(calls::slurm::check_credential("controller", credential));
-    if let Some(held) = features::driver::held_packages(spec, node, &live.facts) {
-        script = script.call(calls::held_updates::show_held_updates(held));
-    }
     if node.has(Role::Compute) {
         script = script.call(calls::lost_jobs::show_lost_jobs(&node.name));
     }
-    if node.usable_gpus().next().is_some() {
-        script = script.call(calls::held_updates::show_exposed_driver(features::driver::PACKAGES));
-    }
+    let checks = features::checks().filter(|it| it.on == CheckedOn::EveryNode);
+    script = checks.filter_map(|it| (it.ask)(subject)).fold(script, Script::then);
     paths::listen(script, spec, node, &live.facts)
 }
 

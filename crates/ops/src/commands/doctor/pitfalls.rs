@@ -10,17 +10,20 @@ use cluster_core::{
     },
     spec::{Role, Spec},
 };
-use cluster_playbook::slurm;
+use cluster_playbook::{
+    features::{self, CheckedOn},
+    slurm,
+};
 
 use super::faults::ExaminedNode;
-use crate::{session::health::waiting_updates, store::record::Record};
+use crate::store::record::Record;
 
 pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Finding> {
     let ExaminedNode { node, facts, answer, .. } = subject;
     let mut found = Vec::from_iter(pmix(record, spec, subject));
-    found.extend(noexec_spool(subject).into_iter().chain(exposed_driver(subject)));
-    let held: Vec<_> = answer.text("held-updates").split(',').collect();
-    found.extend(waiting_updates(node.name.as_str(), &held));
+    found.extend(noexec_spool(subject));
+    let checks = features::checks().filter(|it| it.on == CheckedOn::EveryNode);
+    found.extend(checks.flat_map(|it| (it.judge)(&subject.checked(spec), answer)));
     let mut warn = |code, message: &str, remedy: &str| {
         found.push(Finding::warning(code, message).remedy(remedy));
     };
@@ -88,20 +91,6 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
         }
     }
     found
-}
-
-fn exposed_driver(ExaminedNode { host, answer, .. }: &ExaminedNode) -> Option<Finding> {
-    let package = answer.text("exposed-driver").lines().next()?;
-    let remedy = match host.instance {
-        None => "set `ssh.gpu_driver: hold`, and run `cluster up`",
-        Some(_) => {
-            "add a file for /etc/apt/apt.conf.d to `files`, with `Unattended-Upgrade::Package-Blacklist:: \".*nvidia\";`"
-        }
-    };
-    let message = format!(
-        "automatic updates can replace its NVIDIA driver ({package}), and then every new GPU job fails"
-    );
-    Some(Finding::warning(Code::DriverNotHeld, message).remedy(remedy))
 }
 
 fn noexec_spool(ExaminedNode { node, answer, .. }: &ExaminedNode) -> Option<Finding> {

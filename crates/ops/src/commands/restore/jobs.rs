@@ -11,7 +11,7 @@ use cluster_core::{
     spec::Role,
 };
 use cluster_host::{remote::Remote, script::Script};
-use cluster_playbook::slurm;
+use cluster_playbook::{features::alerts, slurm};
 
 use super::survey::{Hold, Survey};
 use crate::{
@@ -161,7 +161,7 @@ pub(super) async fn report(
             by_owner.entry((owner, what)).or_default().insert(fold_tasks(jobs));
         }
     }
-    let mut mails = Script::new();
+    let mut notices = Script::new();
     for ((owner, what), jobs) in &by_owner {
         let jobs = some_of(&Vec::from_iter(jobs));
         let (message, remedy) = match *what {
@@ -179,12 +179,13 @@ pub(super) async fn report(
             ),
         };
         let subject = format!("Slurm: after a restore, {message}");
-        mails =
-            mails.call(calls::restore_survey::mail_owner(slurm::mail::PROGRAM, owner, &subject));
+        notices = notices.then(alerts::tell_person(owner, &subject));
         session.found([Finding::warning(Code::JobsHeld, message).remedy(remedy)]);
     }
-    if !by_owner.is_empty() && (record.spec().mail.is_some() || session.spec.mail.is_some()) {
-        controller.query("telling the jobs' owners", mails).await?;
+    if !by_owner.is_empty()
+        && (alerts::reaches_people(&record.spec()) || alerts::reaches_people(session.spec))
+    {
+        controller.query("telling the jobs' owners", notices).await?;
     }
     Ok(())
 }

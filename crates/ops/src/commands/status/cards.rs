@@ -7,16 +7,14 @@ use cluster_core::model::{
     hostlist,
     names::join,
 };
+use cluster_playbook::features::driver::waiting_updates;
 use cluster_playbook::{
     cluster::{Gpu, Node},
     slurm::{self, Holder, Job, Samples},
 };
 
 use super::room::Room;
-use crate::session::{
-    health::waiting_updates,
-    report::{CardStatus, NodeStatus, StrayProcess},
-};
+use crate::session::report::{CardStatus, NodeStatus, StrayProcess};
 
 const IDLE_SECONDS: u64 = 30 * 60;
 /// A browser or a remote desktop has less than this, and a process that trains has more.

@@ -1,22 +1,14 @@
 //! What goes with a private history: the public part of it for everyone, and the repair of lost records.
 
-use cluster_core::{model::names::fixed, spec::Spec};
-use cluster_host::{
-    names::ACCOUNT,
-    resource::{Access, Directory, Resource, ServiceState},
-    script::Script,
-};
+use cluster_host::names::ACCOUNT;
 
-use crate::{
-    calls,
-    features::{NodeContext, NodeResources, program, settings_file},
-    slurm::{self, job_records::HISTORY_FIELDS},
-};
+use super::calls;
+use crate::{features::prelude::*, slurm::job_records::HISTORY_FIELDS};
 
-const SERVER: &str = "/usr/local/sbin/cluster-history";
-const SOCKET: &str = "cluster-history.socket";
-const MENDER: &str = "/usr/local/sbin/cluster-mend-history";
-const TIMER: &str = "cluster-mend-history.timer";
+pub(super) const SERVER: &str = "/usr/local/sbin/cluster-history";
+const SOCKET: UnitName = UnitName("cluster-history.socket");
+pub(super) const MENDER: &str = "/usr/local/sbin/cluster-mend-history";
+pub(super) const NOTES: &str = "/var/lib/cluster-history";
 /// Those that `usage` adds up.
 const USAGE_FIELDS: &str = "JobIDRaw,User,Partition,ElapsedRaw,AllocTRES,Start,End,DBIndex";
 
@@ -31,7 +23,7 @@ fn public_fields(spec: &Spec) -> String {
 
 /// On every node, so that `usage` is right wherever it runs. The socket is a file, and has no port.
 pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
-    let spec = &context.cluster.spec;
+    let spec = context.spec;
     let socket = format!(
         "[Unit]\nDescription=The public part of the job history\n\n\
          [Socket]\nListenStream=/run/{SOCKET}\nAccept=yes\nRemoveOnStop=yes\nMaxConnectionsPerSource=16\n\
@@ -43,16 +35,16 @@ pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
          RuntimeMaxSec=120\nNoNewPrivileges=yes\nLogLevelMax=notice\n"
     );
     resources.configure.extend([
-        program(SERVER, Script::of(calls::history::serve_history(public_fields(spec)))),
+        program(SERVER, Script::of(calls::history::serve_history(public_fields(spec))), &[]),
         settings_file("/etc/systemd/system/cluster-history@.service", &service, &[]),
-        settings_file(&format!("/etc/systemd/system/{SOCKET}"), &socket, &[SOCKET]),
+        unit_file(SOCKET, &socket),
     ]);
-    resources.service(fixed(SOCKET), ServiceState::Running);
+    resources.service(SOCKET, ServiceState::Running);
 }
 
 pub(super) fn add_mender(context: &NodeContext, resources: &mut NodeResources) {
     let Some(database) = context.database() else { return };
-    let spec = &context.cluster.spec;
+    let spec = context.spec;
     let script = Script::of(calls::mend_history::note_jobs());
     let script =
         match &database.server {
@@ -71,22 +63,19 @@ pub(super) fn add_mender(context: &NodeContext, resources: &mut NodeResources) {
         .call(calls::mend_history::end_lost_jobs())
         .call(calls::mend_history::end_restored_jobs(slurm::state_directory(&spec.name)))
         .call(calls::mend_history::give_jobs_to_owners(account));
-    let start = "[Unit]\nDescription=Mends the job history\nStartLimitIntervalSec=0\n\n";
-    let service = format!(
-        "{start}[Service]\nType=oneshot\nExecStart={MENDER}\nTimeoutStartSec=15min\nNice=10\nLogLevelMax=notice\n"
-    );
-    let timer = format!(
-        "{start}[Timer]\nOnActiveSec=10\nOnUnitInactiveSec=30\nAccuracySec=1\n\n[Install]\nWantedBy=timers.target\n"
-    );
-    resources.configure.extend([
-        Resource::Directory(Directory {
-            path: fixed("/var/lib/cluster-history"),
-            access: Access { owner: "root", mode: 0o700 },
-            disposable: true,
-        }),
-        program(MENDER, script),
-        settings_file("/etc/systemd/system/cluster-mend-history.service", &service, &[]),
-        settings_file(&format!("/etc/systemd/system/{TIMER}"), &timer, &[TIMER]),
-    ]);
-    resources.service(fixed(TIMER), ServiceState::Running);
+    resources
+        .configure
+        .extend([disposable_directory(NOTES, "root", 0o700), program(MENDER, script, &[])]);
+    let service =
+        format!("ExecStart={MENDER}\nTimeoutStartSec=15min\nNice=10\nLogLevelMax=notice\n");
+    let timer = Timer {
+        unit: UnitName("cluster-mend-history.timer"),
+        description: "Mends the job history",
+        has_start_limit: false,
+        order: "",
+        service: &service,
+        first_after_seconds: 10,
+        repeat: Repeat::SecondsAfterEnd(30),
+    };
+    timer.add_to(resources);
 }

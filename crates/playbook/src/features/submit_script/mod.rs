@@ -1,0 +1,66 @@
+//! The script that Slurm calls for each new job.
+
+use super::{FEATURES, prelude::*};
+
+/// Slurm allows no other name.
+pub const SUBMIT_SCRIPT: &str = "/etc/slurm/job_submit.lua";
+
+pub(super) const FEATURE: Feature = Feature {
+    resources: &[(Stage::Base, add)],
+    slurm_options: |cluster, options| {
+        if has_submit_script(&cluster.spec) {
+            options.set("JobSubmitPlugins", "lua");
+        }
+    },
+    ..Feature::NONE
+};
+
+/// Not where the site has its own script.
+pub(super) fn has_submit_script(spec: &Spec) -> bool {
+    !names_lua(spec) && !spec.files.contains_key(&fixed::<HostPath>(SUBMIT_SCRIPT))
+}
+
+fn names_lua(spec: &Spec) -> bool {
+    spec.slurm.settings.get("JobSubmitPlugins").is_some_and(|it| it.contains("lua"))
+}
+
+/// Whether Slurm runs our rules: alone, or after a script that the config's `files` bring.
+pub fn runs_our_rules(spec: &Spec) -> bool {
+    names_lua(spec) == spec.files.contains_key(&fixed::<HostPath>(SUBMIT_SCRIPT))
+}
+
+/// `conf` as it is to be compared with a hand-made one, whose `lua` means another script than ours.
+pub fn without_submit_script(spec: &Spec, conf: String) -> String {
+    if has_submit_script(spec) {
+        conf.replace("JobSubmitPlugins=lua", "JobSubmitPlugins=")
+    } else {
+        conf
+    }
+}
+
+/// slurmctld reads it again whenever it changes.
+fn add(NodeContext { spec, node, .. }: &NodeContext, resources: &mut NodeResources) {
+    if has_submit_script(spec) && node.has(Role::Controller) {
+        let script = Content::Text(rules(spec));
+        resources.configure.push(file(SUBMIT_SCRIPT, script, Access::ROOT_FILE, &[]));
+    }
+}
+
+/// The site's own script, and then ours. The site's keeps its line numbers, and may end in a `return`.
+pub fn after_site_script(spec: &Spec, site: &[u8]) -> Vec<u8> {
+    let start = if site.starts_with(b"#") { "(function(...) --" } else { "(function(...) " };
+    [start.as_bytes(), site, b"\nend)()\n", rules(spec).as_bytes()].concat()
+}
+
+fn rules(spec: &Spec) -> String {
+    let warnings = FEATURES.iter().filter_map(|it| (it.submit_warning)(spec));
+    let lasting = spec.lasting_paths().into_iter().map(|(partition, paths)| {
+        format!(
+            "[\"{partition}\"] = {{ {} }}",
+            join(paths.iter().map(|it| format!("\"{it}\"")), ", ")
+        )
+    });
+    include_str!("job-submit.lua")
+        .replace("-- WARNINGS\n", &join(warnings, ""))
+        .replace("{ LASTING_PATHS }", &format!("{{ {} }}", join(lasting, ", ")))
+}
