@@ -177,8 +177,8 @@ impl Gauges {
             )?;
         }
         for job in report.jobs.iter().flatten() {
-            let labels =
-                [("user", job.user.as_str()), ("partition", &job.partition), ("state", &job.state)];
+            let state = job.state.to_string();
+let labels = [("user", job.user.as_str()), ("partition", &job.partition), ("state", &state)];
             self.add(
                 "jobs",
                 "The jobs in the queue, by owner, partition and state.",

@@ -179,7 +179,7 @@ fn queue(jobs: &[JobStatus], rows: usize) -> Vec<String> {
     let row = |job: &&JobStatus| {
         let place =
             job.reason.as_ref().map_or_else(|| job.nodes.clone(), |reason| format!("({reason})"));
-        [&job.id, &job.user, &job.partition, &job.state, &job.time, &place]
+        [&job.id, &job.user, &job.partition, &job.state.to_string(), &job.time, &place]
             .map(|text| printable(text))
     };
     let text = columns(

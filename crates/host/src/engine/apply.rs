@@ -2,21 +2,13 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        event::{Event, Operator},
-        finding::{Code, Finding, Result},
-    },
-    sites::transport::Privilege,
-};
+use cluster_core::{model::{event::{Event, Operator}, finding::{Code, Finding, Result}}, sites::transport::Privilege};
 
-use super::{
-    apt, bulk,
-    operation::Operation,
-    plan::{ManifestUpdate, Plan, Step},
-    secrets::Secrets,
-};
-use crate::{calls, remote::Remote, script::Script, stored};
+use crate::{calls, remote::Remote, script::Script, stored, system::units::{SLURMCTLD, SLURMD}};
+use super::{apt, bulk, operation::Operation, plan::{ManifestUpdate, Plan, Step}, secrets::Secrets};
+
+
+
 
 /// Long enough for a wait on another apt and then large packages over a slow line.
 const BATCH_DEADLINE: Duration = Duration::from_secs(60 * 60);
@@ -121,7 +113,7 @@ fn failure(steps: &[Step], words: &str) -> Finding {
     } else {
         "fix what the log names, then run the command again; it goes on from here"
     };
-    let is_slurms = unit.is_some_and(|unit| ["slurmctld", "slurmd"].contains(&unit.as_str()));
+    let is_slurms = unit.is_some_and(|unit| *unit == SLURMCTLD || *unit == SLURMD);
     let code = if is_slurms { Code::DaemonFailed } else { Code::StepFailed };
     Finding::error(code, format!("{doing} failed")).remedy(remedy)
 }

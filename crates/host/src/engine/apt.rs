@@ -1,11 +1,10 @@
 //! What apt's words mean for the user, before an installation and after one that failed.
 
-use cluster_core::model::{
-    finding::{Code, Finding},
-    names::join,
-};
+use cluster_core::model::{finding::{Code, Finding}, names::join};
 
-use crate::remote::Answer;
+use crate::{remote::Answer, system::packages};
+
+
 
 const FIX_BROKEN: &str =
     "there, run `sudo apt-get --fix-broken install`, and read what it would remove";
@@ -21,7 +20,7 @@ fn unknown_packages(text: &str) -> Vec<&str> {
 }
 
 fn unknown_remedy(unknown: &[&str]) -> &'static str {
-    match unknown.iter().any(|name| ["munge", "slurm-wlm"].contains(name)) {
+    match unknown.iter().any(|name| packages::SLURM.has(name)) {
         true => {
             "check that `sudo apt-get update` works there; on Ubuntu, Slurm needs `sudo add-apt-repository universe`"
         }

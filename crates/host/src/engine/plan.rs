@@ -1,29 +1,17 @@
 //! The difference between what is wanted and what was observed, as steps. Does no I/O.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::{HashMap, HashSet}, time::Duration};
 
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        identity::Identity,
-        names::{HostPath, PackageName, Unit},
-    },
-    spec::AccountName,
-};
+use cluster_core::{model::{change::{Action, Change, Impact}, identity::Identity, names::{HostPath, PackageName, Unit}}, spec::AccountName};
 
-use super::{
-    manifest::{Entry, Item, Manifest},
-    observe::Observed,
-    operation::{Operation, Payload},
-    people,
-    planner::Planner,
-    revert,
-    secrets::Secrets,
-};
-use crate::{facts::Move, names::OPTIONS_FILE, resource::Resource};
+use crate::{facts::Move, names::OPTIONS_FILE, resource::Resource, system::{UnitName, units::SLURMD}};
+use super::{manifest::{Entry, Item, Manifest}, observe::Observed, operation::{Operation, Payload}, people, planner::Planner, revert, secrets::Secrets};
+
+
+
+
+
+
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -262,13 +250,13 @@ impl Plan {
         self.steps.iter().any(|step| step.action == Action::Unmount)
     }
 
-    pub fn starts(&self, unit: &str) -> bool {
-        self.steps.iter().filter_map(Step::started_unit).any(|it| it.as_str() == unit)
+    pub fn starts(&self, unit: UnitName) -> bool {
+        self.steps.iter().filter_map(Step::started_unit).any(|it| *it == unit)
     }
 
     /// Whether it changes a file that `unit` reads.
-    pub fn reconfigures(&self, unit: &str) -> bool {
-        self.steps.iter().flat_map(Step::marked_units).any(|it| it.as_str() == unit)
+    pub fn reconfigures(&self, unit: UnitName) -> bool {
+        self.steps.iter().flat_map(Step::marked_units).any(|it| *it == unit)
     }
 
     /// Whether it does no more than change the names and the firewall's peers, and have slurmd fetch
@@ -277,7 +265,7 @@ impl Plan {
         let is_for_peers = |step: &Step| match step.operations.last() {
             Some(Operation::AllowPeer(_) | Operation::ForgetPeer(_)) => true,
             Some(Operation::StartService(unit)) => {
-                step.action == Action::Restart && unit.as_str() == "slurmd"
+                step.action == Action::Restart && *unit == SLURMD
             }
             Some(Operation::ManageFile(path, _)) => {
                 path.as_str() == OPTIONS_FILE && step.edited_file().is_none()

@@ -1,23 +1,13 @@
 //! Finds what would make a plan fail halfway, or harm something, before its first change.
 
-use cluster_core::model::{
-    change::Action,
-    finding::{Code, Finding, Level, Result},
-    names::PackageName,
-};
+use cluster_core::model::{change::Action, finding::{Code, Finding, Level, Result}, names::PackageName};
 
-use super::{
-    Plan, apply, apt,
-    operation::{Operation, Payload},
-    plan::Step,
-};
-use crate::{
-    calls,
-    remote::{Answer, Remote},
-    script::Script,
-};
+use crate::{calls, remote::{Answer, Remote}, script::Script, system::{UnitName, units::{MUNGE, SLURMCTLD, SLURMD, SLURMDBD}}};
+use super::{Plan, apply, apt, operation::{Operation, Payload}, plan::Step};
 
-const PORTS: [(&str, &str); 3] = [("slurmctld", "6817"), ("slurmd", "6818"), ("slurmdbd", "6819")];
+
+
+const PORTS: [(UnitName, &str); 3] = [(SLURMCTLD, "6817"), (SLURMD, "6818"), (SLURMDBD, "6819")];
 
 /// `programs` are those that the config has Slurm run on this host. A plan with nothing to do
 /// costs no round trip.
@@ -37,10 +27,10 @@ fn script(plan: &Plan, programs: &[&str]) -> Script {
     if !started.is_empty() {
         script = script.call(calls::preflight::check_masks(started));
     }
-    for (unit, port) in PORTS.into_iter().filter(|(unit, _)| plan.starts(unit)) {
+    for (unit, port) in PORTS.into_iter().filter(|(unit, _)| plan.starts(*unit)) {
         script = script.call(calls::preflight::check_port(unit, port));
     }
-    if plan.starts("slurmctld") {
+    if plan.starts(SLURMCTLD) {
         script = script.call(calls::preflight::check_state_disk());
     }
     if let Some(packages) = unprepared_install(plan) {
@@ -73,7 +63,7 @@ fn unprepared_install(plan: &Plan) -> Option<&[PackageName]> {
 fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {
     let lines = |section| indexmap::IndexSet::<_>::from_iter(answer.text(section).lines());
     let mut found =
-        check_parents(answer, if plan.starts("munge") { Level::Error } else { Level::Warning });
+        check_parents(answer, if plan.starts(MUNGE) { Level::Error } else { Level::Warning });
     if answer.section("apt-is-busy").is_none() {
         found.extend(apt::forecast(answer));
     }

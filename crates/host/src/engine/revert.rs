@@ -1,19 +1,11 @@
 //! The steps that take manifest entries back.
 
-use cluster_core::model::{
-    change::Action,
-    names::{HostPath, Unit},
-};
+use cluster_core::model::{change::Action, names::{HostPath, Unit}};
 
-use super::{
-    block,
-    manifest::{Entry, Item},
-    observe::Observed,
-    operation::Operation,
-    people,
-    plan::Step,
-    planner::edit_block,
-};
+use crate::system::units::{SLURMCTLD, SLURMD};
+use super::{block, manifest::{Entry, Item}, observe::Observed, operation::Operation, people, plan::Step, planner::edit_block};
+
+
 
 /// Services stop first, so that none sees its files go, and Slurm's before what they write to.
 /// Mounts go next, before the keys that they hide lose their copies. Otherwise the last made goes
@@ -21,7 +13,7 @@ use super::{
 pub(super) fn steps(entries: &[Entry], observed: &Observed) -> Vec<Step> {
     let mut entries: Vec<&Entry> = entries.iter().rev().collect();
     entries.sort_by_key(|entry| match &entry.item {
-        Item::Service(unit) if ["slurmd", "slurmctld"].contains(&unit.as_str()) => 0,
+        Item::Service(unit) if *unit == SLURMD || *unit == SLURMCTLD => 0,
         Item::Service(_) => 1,
         Item::Mount(_) => 2,
         _ => 3,

@@ -4,20 +4,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level, Result, bad_answer},
-        hostlist,
-        money::seconds_since_1970,
-        names::{MachineId, NodeName, join},
-    },
-    spec::{Channel, Host, Spec},
-};
+use cluster_core::{model::{finding::{Code, Finding, Level, Result, bad_answer}, hostlist, money::seconds_since_1970, names::{MachineId, NodeName, join}}, spec::{Channel, Host, Spec}};
 use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{BUDGET_REASON, NodeState, Unavailable},
-};
+use cluster_playbook::{cluster::Node, slurm::{BUDGET_REASON, NodeFlag, NodeState, Unavailable}};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
@@ -296,8 +285,8 @@ async fn drain_if_short(
 ) -> OrStop {
     let states = running_slurm(session, controller).await?.nodes;
     let is_due = |state: &NodeState| match is_short {
-        true => !state.is_out_of_service() && !state.is_asleep() && !state.is("powering_up"),
-        false => state.is_drained_for_money() && !state.is("power_down"),
+        true => !state.is_out_of_service() && !state.is_asleep() && !state.is(NodeFlag::PoweringUp),
+        false => state.is_drained_for_money() && !state.is(NodeFlag::PowerDown),
     };
     let elastic = nodes.iter().filter(|it| it.elastic.is_some()).map(|it| &it.name);
     let names = hostlist::fold(

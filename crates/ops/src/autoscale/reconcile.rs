@@ -3,26 +3,15 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{hostlist, money::seconds_since_1970, names::NodeName},
-    sites::transport::Privilege,
-};
+use cluster_core::{model::{hostlist, money::seconds_since_1970, names::NodeName}, sites::transport::Privilege};
 use cluster_host::script::Script;
-use cluster_playbook::{
-    features::steward::STARTER,
-    slurm::{LINK_DOWN, NodeState, Unavailable},
-};
+use cluster_playbook::{features::steward::STARTER, slurm::{LINK_DOWN, NodeFlag, NodeState, Unavailable}};
 
-use super::{
-    connect_to_controller, end_machine, files::StewardFiles, unavailable::set_unavailable,
-};
-use crate::{
-    calls,
-    session::{
-        OrStop, Session,
-        slurmctld::{Snapshot, order_slurm, running_slurm},
-    },
-};
+use crate::{calls, session::{OrStop, Session, slurmctld::{Snapshot, order_slurm, running_slurm}}};
+use super::{connect_to_controller, end_machine, files::StewardFiles, unavailable::set_unavailable};
+
+
+
 
 /// What one node needs, so that Slurm and the cloud agree on it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,15 +47,15 @@ fn correction(
 ) -> Option<Correction> {
     let unavailable = Unavailable::of(state).map(|(why, _)| why);
     let is_for = |start: &str| state.reason.as_deref().is_some_and(|it| it.starts_with(start));
-    let is_given_up = |start| state.is("down") && is_for(start);
+    let is_given_up = |start| state.is(NodeFlag::Down) && is_for(start);
     let is_unheard =
-        state.is("powered_down") && state.is("not_responding") && !state.is_out_of_service();
+        state.is(NodeFlag::PoweredDown) && state.is(NodeFlag::NotResponding) && !state.is_out_of_service();
     let is_unwell = state.health_problem().is_some() || state.is_drained_for_money();
     let has_rested =
         state.reason_time.is_none_or(|at| now.saturating_sub(at) >= retry_after.as_secs());
     match unavailable {
         _ if has_machine && (state.is_asleep() || unavailable.is_some()) => Some(Correction::End),
-        _ if state.is("power_down") && !has_machine => None,
+        _ if state.is(NodeFlag::PowerDown) && !has_machine => None,
         Some(_) if !state.is_asleep() => Some(Correction::PowerDown),
         Some(Unavailable::Paused) => None,
         // The cloud has just answered.
@@ -82,11 +71,11 @@ fn correction(
         None if state.is_asleep() && FAULTS.into_iter().any(is_for) => Some(Correction::PutBack),
         // Its trouble goes with its machine, so that need not be paid for until the idle time is up.
         None if is_unwell && state.is_asleep() => Some(Correction::PutBack),
-        None if is_unwell && state.state == ["idle", "cloud", "drain"] => Some(Correction::Reset),
+        None if is_unwell && state.state == [NodeFlag::Idle, NodeFlag::Cloud, NodeFlag::Drain] => Some(Correction::Reset),
         None if is_unheard => Some(Correction::Reset),
         // The rest of those that are down are so by an admin's word.
-        None if state.is_asleep() || state.is("down") => None,
-        None if state.is("powering_up") => Some(Correction::Resume),
+        None if state.is_asleep() || state.is(NodeFlag::Down) => None,
+        None if state.is(NodeFlag::PoweringUp) => Some(Correction::Resume),
         None if has_machine => Some(Correction::Refresh),
         None => Some(Correction::SetDown("its instance is gone")),
     }
@@ -122,7 +111,7 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
             continue;
         };
         // The list of machines may be older than a change of power.
-        let power = |it: &NodeState| (it.is_asleep(), it.is("powering_up"));
+        let power = |it: &NodeState| (it.is_asleep(), it.is(NodeFlag::PoweringUp));
         let is_steady = before.nodes.get(name.as_str()).map(power) == Some(power(state));
         let has_machine = awake.iter().any(|it| it.node == *name && !it.is_useless);
         let correction = correction(state, has_machine, elastic_settings.retry_after.0, now)

@@ -2,25 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level},
-        hostlist,
-        names::NodeName,
-    },
-    spec::GroupName,
-};
+use cluster_core::{model::{finding::{Code, Finding, Level}, hostlist, names::NodeName}, spec::GroupName};
 use cluster_host::remote::Remote;
-use cluster_playbook::{cluster::Node, slurm::Unavailable};
+use cluster_playbook::{cluster::Node, slurm::{NodeFlag, Unavailable}};
 
+use crate::{calls, session::{OrStop, Session, slurmctld::{Snapshot, order_slurm, running_slurm}}};
 use super::files::FAILURES_ALLOWED;
-use crate::{
-    calls,
-    session::{
-        OrStop, Session,
-        slurmctld::{Snapshot, order_slurm, running_slurm},
-    },
-};
+
+
+
 
 /// Sets the nodes down. Their jobs go back to the queue at once, and look for other nodes.
 pub(super) async fn set_unavailable(
@@ -37,7 +27,7 @@ pub(super) async fn set_unavailable(
     for name in names {
         // A drain is someone's word, and keeps its reason.
         let drained =
-            snapshot.nodes.get(name.as_str()).filter(|it| it.is("drain") && !it.may_get_jobs());
+            snapshot.nodes.get(name.as_str()).filter(|it| it.is(NodeFlag::Drain) && !it.may_get_jobs());
         let reason = drained.and_then(|it| it.reason.clone());
         by_reason.entry(reason.unwrap_or_else(|| why.reason(cause))).or_default().push(name);
     }
@@ -73,7 +63,7 @@ pub(super) async fn set_group_unavailable(
     let is_free = |node: &&Node| {
         snapshot.nodes.get(node.name.as_str()).is_some_and(|state| match Unavailable::of(state) {
             Some((earlier, _)) => earlier != Unavailable::Paused,
-            None => state.is("idle") && state.is_asleep() && !state.is_out_of_service(),
+            None => state.is(NodeFlag::Idle) && state.is_asleep() && !state.is_out_of_service(),
         })
     };
     let names = nodes.filter(|it| it.group() == Some(group)).filter(is_free);

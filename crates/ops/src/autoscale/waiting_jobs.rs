@@ -4,22 +4,13 @@ use std::{collections::HashMap, time::Duration};
 
 use cluster_core::{model::finding::Result, sites::transport::Privilege};
 use cluster_host::{remote::Remote, script::Script};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{
-        budget_jobs::{self, BudgetJob},
-        expand_nodes,
-    },
-};
+use cluster_playbook::{cluster::Node, slurm::{JobState, budget_jobs::{BudgetJob, self}, expand_nodes}};
 use tokio::time::Instant;
 
-use crate::{
-    session::{OrStop, Session},
-    spending::{
-        budget::{Room, Terms},
-        waiting::Places,
-    },
-};
+use crate::{session::{OrStop, Session}, spending::{budget::{Room, Terms}, waiting::Places}};
+
+
+
 
 /// A slurmctld that hangs must not cost the nodes their leases.
 const QUEUE_DEADLINE: Duration = Duration::from_secs(20);
@@ -46,16 +37,16 @@ impl QueuedJobs {
 
     /// The jobs that have been given nodes.
     pub(super) fn placed(&self) -> impl Iterator<Item = &BudgetJob> {
-        self.jobs.iter().filter(|it| !it.record.has_ended && it.record.state != "pending")
+        self.jobs.iter().filter(|it| !it.record.has_ended && it.record.state != JobState::Pending)
     }
 
     /// For each node with jobs, how long they may yet run. `None` if one of them has no limit.
     pub(super) fn seconds_left(&self) -> HashMap<String, Option<u64>> {
         let mut left = HashMap::new();
         for job in self.placed().map(|it| &it.record) {
-            let seconds = match job.state.as_str() {
-                "configuring" => job.seconds_allowed,
-                "completing" => Some(0),
+            let seconds = match job.state {
+                JobState::Configuring => job.seconds_allowed,
+                JobState::Completing => Some(0),
                 _ => job.seconds_allowed.map(|_| job.seconds_left.unwrap_or(0)),
             };
             for node in expand_nodes(&job.nodes) {
@@ -78,7 +69,7 @@ pub(super) async fn review(
     let places = Places::new(nodes);
     let changes = places.changes(&queue.jobs, queue.now, room);
     let waiting =
-        queue.jobs.iter().filter(|it| it.record.state == "pending" && it.waits_for_money());
+        queue.jobs.iter().filter(|it| it.record.state == JobState::Pending && it.waits_for_money());
     let mut waiting: usize = waiting.map(|it| it.record.tasks).sum();
     let mut script = Script::new();
     for (job, wait) in changes.iter().take(MOST_CHANGES) {

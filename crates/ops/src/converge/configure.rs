@@ -1,21 +1,13 @@
 //! The second round, and the taking back of a config that Slurm will not run with.
 
-use cluster_core::{
-    model::finding::{Code, Finding, Level},
-    spec::Role,
-};
-use cluster_host::{parallel::in_parallel, script::Script};
+use cluster_core::{model::finding::{Code, Finding, Level}, spec::Role};
+use cluster_host::{parallel::in_parallel, script::Script, system::units::SLURMCTLD};
 use cluster_playbook::{cluster::Cluster, features::steward};
 
-use super::{
-    Convergence,
-    target::{Member, Round, Target},
-};
-use crate::{
-    calls,
-    session::{OrStop, Stop},
-    store::{people_copy::PeopleCopy, record::Record, revisions::Revisions},
-};
+use crate::{calls, session::{OrStop, Stop}, store::{people_copy::PeopleCopy, record::Record, revisions::Revisions}};
+use super::{Convergence, target::{Member, Round, Target}};
+
+
 
 impl Convergence<'_, '_> {
     /// The controller goes first, since the others fetch their config from it as they start.
@@ -26,10 +18,10 @@ impl Convergence<'_, '_> {
         let (logins, nodes): (Vec<_>, Vec<_>) = target.others.iter().partition(only_logs_in);
         let (controller, plan, old) =
             (&target.controller.remote, &target.controller.whole, record.clone());
-        if !old.nodes.is_empty() && plan.starts("slurmctld") {
+        if !old.nodes.is_empty() && plan.starts(SLURMCTLD) {
             // A run that was killed may have made the change, and the copy.
             let mut script = Script::strict();
-            if plan.reconfigures("slurmctld") {
+            if plan.reconfigures(SLURMCTLD) {
                 script = script.call(calls::take_back::keep_slurm_config());
             }
             let answer = controller

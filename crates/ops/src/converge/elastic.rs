@@ -2,30 +2,16 @@
 
 use std::time::Duration;
 
-use cluster_core::model::{
-    change::{Action, Change},
-    hostlist,
-    names::NodeName,
-};
+use cluster_core::model::{change::{Action, Change}, hostlist, names::NodeName};
 use cluster_host::remote::Remote;
-use cluster_playbook::{
-    cluster::Cluster,
-    slurm::{NodeState, Unavailable},
-};
+use cluster_playbook::{cluster::Cluster, slurm::{NodeFlag, NodeState, Unavailable}};
 use tokio::time::Instant;
 
-use super::{
-    Convergence, missing_shares,
-    target::{Member, Round, Target},
-    verify::not_ready,
-};
-use crate::{
-    calls,
-    session::{
-        OrStop,
-        slurmctld::{await_slurm, order_slurm, running_slurm},
-    },
-};
+use crate::{calls, session::{OrStop, slurmctld::{await_slurm, order_slurm, running_slurm}}};
+use super::{Convergence, missing_shares, target::{Member, Round, Target}, verify::not_ready};
+
+
+
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -51,7 +37,7 @@ impl Convergence<'_, '_> {
             // slurmctld may be restarting.
             let states = await_slurm(self.session, controller).await?.nodes;
             let state = |member: &Member| states.get(member.node.name.as_str());
-            let is_late = |it: &NodeState| it.is("powering_up") || it.is("invalid_reg");
+            let is_late = |it: &NodeState| it.is(NodeFlag::PoweringUp) || it.is(NodeFlag::InvalidReg);
             let (late, ready): (Vec<&Member>, Vec<_>) =
                 live.iter().partition(|member| state(member).is_none_or(is_late));
             if late.is_empty() || Instant::now() > deadline {
@@ -95,7 +81,7 @@ impl Convergence<'_, '_> {
             elastic.filter(|name| states.get(name.as_str()).is_some_and(is_due)).collect();
         // Slurm would give jobs to one whose machine this run has ended.
         let is_ended = |name: &&&NodeName| {
-            states.get(name.as_str()).is_some_and(|it| it.is("idle") && !it.is_asleep())
+            states.get(name.as_str()).is_some_and(|it| it.is(NodeFlag::Idle) && !it.is_asleep())
                 && self.machines.iter().all(|it| it.host.name.as_ref() != Some(name))
         };
         let ended = hostlist::fold(due.iter().filter(is_ended));

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use cluster_core::model::{money::Month, names::NodeName, units::Size};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{JobRecord, expand_nodes},
-};
+use cluster_playbook::{cluster::Node, slurm::{JobRecord, JobState, expand_nodes}};
 use serde::{Deserialize, Serialize};
 
 use super::ledger::{Ledger, Line};
+
+
+
 
 /// A whole node, in the unit of [`JobRun::shares`].
 pub(super) const WHOLE: u64 = 1_000_000;
@@ -62,7 +62,7 @@ pub(crate) fn seen_jobs<'a>(
 ) -> Vec<SeenJob> {
     let elastic = nodes.iter().filter(|it| it.elastic.is_some());
     let elastic = elastic.map(|it| (it.name.as_str(), it)).collect();
-    let seen = queue.filter(|it| it.state != "configuring").filter_map(|job| {
+    let seen = queue.filter(|it| it.state != JobState::Configuring).filter_map(|job| {
         let shares =
             Some(shares(job, &elastic)).filter(|it| !it.is_empty() || job.nodes.is_empty());
         let (id, user) = (job.id.to_string(), job.user.clone());

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use cluster_core::{model::money::Money, spec::GroupName};
 use cluster_host::script::Script;
-use cluster_playbook::{
-    cluster::Node,
-    slurm::budget_jobs::{BudgetJob, Wait},
-};
+use cluster_playbook::{cluster::Node, slurm::{JobState, budget_jobs::{BudgetJob, Wait}}};
 
 use super::budget::{Room, Terms};
+
+
+
 
 /// A group of elastic nodes, or with `None` the nodes that are always on.
 type Place<'a> = Option<&'a GroupName>;
@@ -93,7 +93,7 @@ impl<'a> Places<'a> {
         room: Option<(Terms, Room)>,
     ) -> Vec<(&'j BudgetJob, Option<Wait>)> {
         let may_start = |job: &BudgetJob| !job.record.is_held && !job.is_years_off(now);
-        let pending = jobs.iter().filter(|it| it.record.state == "pending");
+        let pending = jobs.iter().filter(|it| it.record.state == JobState::Pending);
         let mut pending =
             Vec::from_iter(pending.filter(|it| it.waits_for_money() || may_start(it)));
         pending.sort_by_key(|it| it.record.number);

@@ -6,18 +6,14 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::{hostlist, money::Money},
-    spec::GroupName,
-};
+use cluster_core::{model::{hostlist, money::Money}, spec::GroupName};
 use cluster_host::{remote::Answer, script::Script};
 
-use super::{
-    BUDGET_REASON, JobRecord, expand_nodes,
-    job_records::{Fields, QUEUE_FIELDS, given, queued, rows},
-    waits::Obstacles,
-};
 use crate::calls;
+use super::{BUDGET_REASON, JobRecord, JobState, expand_nodes, job_records::{Fields, QUEUE_FIELDS, given, queued, rows}, waits::Obstacles};
+
+
+
 
 /// What is asked of each job, after [`QUEUE_FIELDS`]. `EligibleTime` is its begin time.
 const MORE_FIELDS: &str = "BatchFlag Requeue EligibleTime ReqNodes ExcNodes admin_comment";
@@ -134,7 +130,7 @@ impl BudgetJob {
     ) -> Script {
         let id = self.record.id.for_order();
         let begin = |offset: u64| format!("StartTime=uts{}", self.begin + offset);
-        match (wait.filter(|_| self.record.state != "pending"), self.is_batch) {
+        match (wait.filter(|_| self.record.state != JobState::Pending), self.is_batch) {
             (None, _) => {}
             (Some(_), true) => {
                 script = script.call(calls::budget::take_job_back(&id, &self.may_requeue));

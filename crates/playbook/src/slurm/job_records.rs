@@ -5,12 +5,10 @@ use std::collections::HashMap;
 use cluster_host::remote::Answer;
 use serde::Serialize;
 
-use super::{
-    JobId,
-    jobs::{seconds, tasks_in},
-    output_path::OutputNames,
-    waits::{self, Obstacles},
-};
+use super::{JobId, JobState, jobs::{seconds, tasks_in}, output_path::OutputNames, waits::{Obstacles, self}};
+
+
+
 
 pub const QUEUE_FIELDS: &str = "JobArrayID JobID UserName State Partition NodeList SubmitTime StartTime \
     EndTime TimeUsed TimeLimit TimeLeft PriorityLong NumNodes NumCPUs NumTasks tres-alloc tres-per-job \
@@ -20,17 +18,6 @@ pub const DETAIL_FIELDS: &str =
     "BatchFlag BatchHost Account QOS Feature Dependency Comment Command WorkDir STDOUT STDERR";
 /// Each job's line begins with its end's time, and these follow.
 pub const HISTORY_FIELDS: &str = "JobID,JobIDRaw,User,State,Partition,NodeList,ElapsedRaw,Timelimit,AllocTRES,ReqTRES,ExitCode,JobName";
-const ENDED_STATES: [&str; 9] = [
-    "boot_fail",
-    "cancelled",
-    "completed",
-    "deadline",
-    "failed",
-    "node_fail",
-    "out_of_memory",
-    "preempted",
-    "timeout",
-];
 
 /// One job that waits, runs or has ended. Its times are in seconds since 1970.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -43,8 +30,7 @@ pub struct JobRecord {
     pub name: String,
     /// Its owner.
     pub user: String,
-    /// Its state in Slurm, in lower case.
-    pub state: String,
+    pub state: JobState,
     /// Whether that state is a final one.
     pub has_ended: bool,
     /// Whether it waits until someone releases it.
@@ -151,8 +137,8 @@ pub(super) fn rows<'a>(answer: &'a Answer, names: &'a [&'a str]) -> Vec<Fields<'
 pub(super) fn queued(fields: &Fields, now: u64, obstacles: &Obstacles) -> Option<JobRecord> {
     let text = |name: &str| fields.get(name).copied().unwrap_or_default();
     let number = |name: &str| text(name).split('-').next()?.parse::<u64>().ok();
-    let (id, state) = (text("JobArrayID").trim(), text("State").to_lowercase());
-    let (waits, has_ended) = (state == "pending", ENDED_STATES.contains(&state.as_str()));
+    let (id, state) = (text("JobArrayID").trim(), JobState::of(text("State")));
+    let (waits, has_ended) = (state == JobState::Pending, state.is_final());
     let nodes = given(text("NodeList")).unwrap_or_default();
     let times = |field, count| gpus_asked(text(field)).saturating_mul(number(count).unwrap_or(1));
     let asked = [
@@ -190,11 +176,11 @@ pub(super) fn queued(fields: &Fields, now: u64, obstacles: &Obstacles) -> Option
 }
 
 /// `code` is `STATUS:SIGNAL`, or from an older squeue as wait(2) gives it.
-fn exit_status(state: &str, code: &str) -> Option<u32> {
+fn exit_status(state: &JobState, code: &str) -> Option<u32> {
     let from_wait =
         || code.parse::<u32>().ok().filter(|it| it & 0x7f == 0).map(|it| it >> 8 & 0xff);
     let status = code.strip_suffix(":0").and_then(|it| it.parse().ok()).or_else(from_wait);
-    status.filter(|_| ["completed", "failed"].contains(&state))
+    status.filter(|_| matches!(state, JobState::Completed | JobState::Failed))
 }
 
 /// Reads what `list_queue` prints for [`QUEUE_FIELDS`], after `show_time`.
@@ -251,7 +237,7 @@ pub fn parse_history(answer: &Answer) -> Vec<JobRecord> {
             name,
         ] = Vec::from_iter(fields).try_into().ok()?;
         // As in `CANCELLED by 1000`.
-        let state = state.split(' ').next()?.to_lowercase();
+        let state = JobState::of(state.split(' ').next()?);
         let (ended, seconds_run): (u64, u64) = (end.parse().ok()?, run.parse().ok()?);
         let resources = if held.is_empty() { asked } else { held };
         Some(JobRecord {
@@ -375,8 +361,8 @@ mod tests {
         let jobs =
             parse_history(&Answer::marked(&format!("@history\nrest of a name\n{line}{line}"), "@"));
         let seen =
-            jobs.iter().map(|it| (&*it.state, &*it.name, it.gpus, it.started, it.exit_status));
-        assert_eq!(Vec::from_iter(seen), [("cancelled", FORGERY, 1, None, None); 2]);
+            jobs.iter().map(|it| (&it.state, &*it.name, it.gpus, it.started, it.exit_status));
+        assert_eq!(Vec::from_iter(seen), [(&JobState::Cancelled, FORGERY, 1, None, None); 2]);
     }
 
     #[test]

@@ -7,6 +7,10 @@ use cluster_core::model::hostlist;
 use cluster_host::remote::Answer;
 use serde::Serialize;
 
+use super::JobState;
+
+
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub pending: bool,
@@ -26,8 +30,7 @@ pub struct JobStatus {
     pub id: String,
     /// Its owner.
     pub user: String,
-    /// Its state in Slurm, in lower case.
-    pub state: String,
+    pub state: JobState,
     /// Its partition, or several with commas while it waits.
     pub partition: String,
     /// Its nodes, folded into ranges.
@@ -116,7 +119,8 @@ pub fn parse_jobs(answer: &Answer) -> Vec<Job> {
         let fields = first_line.strip_prefix("job ")?.splitn(11, '|').map(str::to_owned);
         let [state, partition, nodes, id, user, time, left, start, priority, required, reason] =
             Vec::from_iter(fields).try_into().ok()?;
-        let (pending, state) = (state == "PENDING", state.to_lowercase());
+        let state = JobState::of(&state);
+let pending = state == JobState::Pending;
         let reason = pending.then(|| more.lines().fold(reason, |reason, line| reason + " " + line));
         let status = JobStatus {
             explanation: reason.as_deref().map(super::waits::explain),

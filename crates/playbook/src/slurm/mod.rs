@@ -18,6 +18,7 @@ mod reasons;
 mod reservations;
 mod samples;
 mod state;
+mod state_names;
 mod topology;
 pub mod waits;
 
@@ -33,26 +34,22 @@ pub use self::{
         state_directory,
     },
     defaults::{cpus_per_gpu, uses_pmix, would_block},
-    gpu_history::card_history,
+    gpu_history::{CardHistory, card_history},
     gpu_types::{handmade_type, jobs_asking_for},
     gres::{cuda_indexes, slurm_order},
     handmade::{Difference, Handmade},
     jobs::{
-        Holder, Job, JobDetails, cards_in, count_tasks, expand as expand_nodes, holders,
+        Holder, Job, JobDetails, JobStatus, cards_in, count_tasks, expand as expand_nodes, holders,
         parse_details, parse_jobs, seconds,
     },
     limits::partition_qos,
     partitions::{DefaultMemory, PartitionState, parse_partitions},
     power::{AWAIT_NODES, LINK_DOWN, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes},
     reasons::explain_drain,
-    reservations::parse_reservations,
+    reservations::{Reservation, parse_reservations},
     samples::Samples,
     state::{BUDGET_REASON, HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
-};
-pub use self::{
-    gpu_history::CardHistory,
+    state_names::{JobState, NodeFlag},
     job_id::JobId,
     job_records::{JobDescription, JobRecord},
-    jobs::JobStatus,
-    reservations::Reservation,
 };

@@ -1,12 +1,11 @@
 //! Slurm's power saving, which is how elastic nodes come and go.
 
-use cluster_core::{
-    model::{hostlist, slurm_version::Version},
-    spec::Spec,
-};
+use cluster_core::{model::{hostlist, slurm_version::Version}, spec::Spec};
 
-use super::{NodeState, conf::Options, defaults::turn_off_relays};
 use crate::cluster::{Cluster, Node};
+use super::{NodeFlag, NodeState, conf::Options, defaults::turn_off_relays};
+
+
 
 pub const RESUME_PROGRAM: &str = "/etc/slurm/cluster-resume";
 pub const SUSPEND_PROGRAM: &str = "/etc/slurm/cluster-suspend";
@@ -51,7 +50,7 @@ impl Unavailable {
 
     /// With the cause.
     pub fn of(state: &NodeState) -> Option<(Self, &str)> {
-        let reason = state.reason.as_deref().filter(|_| state.is("down"))?;
+        let reason = state.reason.as_deref().filter(|_| state.is(NodeFlag::Down))?;
         Self::ALL.into_iter().find_map(|it| Some((it, reason.strip_prefix(it.prefix())?)))
     }
 }
@@ -59,7 +58,7 @@ impl Unavailable {
 impl NodeState {
     /// Slurm expects no machine there.
     pub fn is_asleep(&self) -> bool {
-        self.is("powered_down") || self.is("powering_down")
+        self.is(NodeFlag::PoweredDown) || self.is(NodeFlag::PoweringDown)
     }
 }
 

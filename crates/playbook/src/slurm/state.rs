@@ -2,7 +2,9 @@
 
 use cluster_core::model::names::join;
 
-use super::{jobs::card_numbers, samples::Samples};
+use super::{NodeFlag, jobs::card_numbers, samples::Samples};
+
+
 
 /// The starts of the reasons that Slurm, or a run of ours, gives for taking a node out of
 /// service, and that a good registration settles. Any other reason is someone's decision.
@@ -27,8 +29,8 @@ pub const BUDGET_REASON: &str = "budget: ";
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeState {
     pub name: String,
-    /// The base state, then flags, in lower case.
-    pub state: Vec<String>,
+    /// The base state, then flags.
+    pub state: Vec<NodeFlag>,
     pub reason: Option<String>,
     /// When that was given, in seconds since 1970.
     pub reason_time: Option<u64>,
@@ -54,7 +56,7 @@ pub enum Health {
 
 impl NodeState {
     pub fn is_out_of_service(&self) -> bool {
-        self.is("down") || self.is("drain") || self.is("fail")
+        self.is(NodeFlag::Down) || self.is(NodeFlag::Drain) || self.is(NodeFlag::Fail)
     }
 
     pub fn is_held_for_a_change(&self) -> bool {
@@ -78,29 +80,32 @@ impl NodeState {
     /// Whether anyone's ordinary job could start there now, given room.
     pub fn takes_jobs(&self) -> bool {
         let closed =
-            ["not_responding", "reserved", "maintenance", "invalid_reg", "unknown", "future"];
-        !self.is_out_of_service() && !closed.iter().any(|it| self.is(it))
+            [NodeFlag::NotResponding, NodeFlag::Reserved, NodeFlag::Maintenance, NodeFlag::InvalidReg, NodeFlag::Unknown, NodeFlag::Future];
+        !self.is_out_of_service() && !closed.into_iter().any(|it| self.is(it))
     }
 
-    pub fn is(&self, word: &str) -> bool {
-        self.state.iter().any(|part| part == word)
+    pub fn is(&self, flag: NodeFlag) -> bool {
+        self.state.contains(&flag)
     }
+
+/// As in `idle+drain`.
+pub fn words(&self) -> String { join(&self.state, "+") }
 
     pub fn health(&self) -> Health {
         let automatic =
             |reason: &str| AUTOMATIC_REASONS.iter().any(|start| reason.starts_with(start));
         let out_of_service = self.is_out_of_service();
         if !self.has_registered
-            || self.is("not_responding")
-            || self.is("invalid_reg")
-            || self.is("unknown")
+            || self.is(NodeFlag::NotResponding)
+            || self.is(NodeFlag::InvalidReg)
+            || self.is(NodeFlag::Unknown)
         {
             Health::NotReady
         } else if out_of_service && self.reason.as_deref().is_some_and(automatic) {
             Health::Resumable
         } else if out_of_service {
             Health::Held
-        } else if self.state == ["idle"] {
+        } else if self.state == [NodeFlag::Idle] {
             Health::Free
         } else {
             Health::Busy
@@ -120,14 +125,13 @@ pub fn parse_nodes(text: &str) -> Vec<NodeState> {
         };
         let value = |key: &str| fields.split_whitespace().find_map(|word| word.strip_prefix(key));
         let state = value("State=")?.to_lowercase().replace('*', "+not_responding");
+let flags = Vec::from_iter(state.split('+').map(NodeFlag::of));
         // With no accounting, a resume leaves the reason behind.
-        let is_current = state.split('+').any(|it| {
-            ["down", "drain", "fail", "invalid_reg"].contains(&it) || it.starts_with("reboot")
-        });
+let is_current = state.contains("reboot") || flags.iter().any(|it| matches!(it, NodeFlag::Down | NodeFlag::Drain | NodeFlag::Fail | NodeFlag::InvalidReg));
         let (reason, reason_time) = reason.filter(|_| is_current).unzip();
         Some(NodeState {
             name: fields.trim_start().strip_prefix("NodeName=")?.split_whitespace().next()?.into(),
-            state: state.split('+').map(str::to_owned).collect(),
+            state: flags,
             reason,
             reason_time: reason_time.flatten(),
             cpus_in_use: value("CPUAlloc=")?.parse().ok()?,

@@ -1,21 +1,13 @@
 //! Cancelling, holding and releasing one job.
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        loss::{Loss, LossKind},
-    },
-    spec::Spec,
-};
+use cluster_core::{model::{change::{Action, Change}, finding::{Code, Finding}, loss::{Loss, LossKind}}, spec::Spec};
 use cluster_host::script::Script;
-use cluster_playbook::slurm::JobId;
+use cluster_playbook::slurm::{JobId, JobState};
 
+use crate::{calls, session::{OrStop, Session, context::Context, report::Report}};
 use super::find_in_queue;
-use crate::{
-    calls,
-    session::{OrStop, Session, context::Context, report::Report},
-};
+
+
 
 /// What can be done to a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +48,7 @@ async fn order(session: &mut Session<'_>, id: &JobId, change: JobChange) -> OrSt
             session.approve([loss]).await?;
             (Action::Cancel, ["scancel"].as_slice())
         }
-        JobChange::Hold if job.state != "pending" => {
+        JobChange::Hold if job.state != JobState::Pending => {
             let finding =
                 Finding::error(Code::Usage, format!("job {id} has started, so it can't be held"));
             return Err(finding.into());

@@ -1,9 +1,7 @@
 //! How many more default jobs, of one GPU each, would start on a node now. Does no I/O.
 
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{self, DefaultMemory, NodeState, PartitionState, Reservation},
-};
+use cluster_playbook::{cluster::Node, slurm::{DefaultMemory, NodeFlag, NodeState, PartitionState, Reservation, self}};
+
 
 /// The number of jobs, and what one more would lack.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +41,7 @@ impl Room {
             let lasts_beyond = |left: u64| partition.default_seconds.is_none_or(|it| it > left);
             if reserved_in.is_some_and(lasts_beyond) {
                 Self::none("only a job whose --time ends before a reservation would start")
-            } else if state.is("planned") && lasts_beyond(next_start_in) {
+            } else if state.is(NodeFlag::Planned) && lasts_beyond(next_start_in) {
                 Self::none("the node is kept for a job that waits; a short --time may fit")
             } else {
                 Self::within(partition, node, state)

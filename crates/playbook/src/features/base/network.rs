@@ -3,7 +3,7 @@
 use crate::features::prelude::*;
 
 pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
-    let NodeContext { cluster, config, node, facts } = context;
+    let NodeContext { cluster, config, node, facts, .. } = context;
     let host_names = HostNames {
         path: fixed("/etc/hosts"),
         common_lines: config.names.lines.clone(),
