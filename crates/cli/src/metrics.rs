@@ -178,7 +178,8 @@ impl Gauges {
         }
         for job in report.jobs.iter().flatten() {
             let state = job.state.to_string();
-let labels = [("user", job.user.as_str()), ("partition", &job.partition), ("state", &state)];
+            let labels =
+                [("user", job.user.as_str()), ("partition", &job.partition), ("state", &state)];
             self.add(
                 "jobs",
                 "The jobs in the queue, by owner, partition and state.",

@@ -1,7 +1,10 @@
 //! Made-up clusters for unit tests, put through the real checks.
 
 use cluster_core::{
-    model::{finding::Policy, names::fixed},
+    model::{
+        finding::Policy,
+        names::{HostPath, fixed},
+    },
     sites::provider::Inventory,
     spec::Spec,
 };
@@ -10,6 +13,7 @@ use cluster_host::facts::Facts;
 use crate::{
     checks::{self, Assessment, ProbedHost},
     cluster::{Cluster, Recorded},
+    features::{is_reserved, submit_script},
 };
 
 /// `facts` has one item for each host; `None` is a host that is off.
@@ -50,4 +54,10 @@ pub fn assess_inventory(
 pub fn cluster_of(spec: &Spec, facts: &[Option<Facts>]) -> Cluster {
     let assessment = assess(spec, facts, None);
     assessment.cluster.unwrap_or_else(|| panic!("{:?}", assessment.findings))
+}
+
+/// Whether a site's file could take the place of ours at `path`, and is not meant to.
+pub fn lacks_reservation(path: &HostPath) -> bool {
+    let sites_own = [submit_script::SUBMIT_SCRIPT, "/etc/slurm/topology.conf"];
+    !is_reserved(path) && !sites_own.contains(&path.as_str())
 }

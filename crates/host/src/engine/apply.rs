@@ -2,13 +2,27 @@
 
 use std::time::Duration;
 
-use cluster_core::{model::{event::{Event, Operator}, finding::{Code, Finding, Result}}, sites::transport::Privilege};
+use cluster_core::{
+    model::{
+        event::{Event, Operator},
+        finding::{Code, Finding, Result},
+    },
+    sites::transport::Privilege,
+};
 
-use crate::{calls, remote::Remote, script::Script, stored, system::units::{SLURMCTLD, SLURMD}};
-use super::{apt, bulk, operation::Operation, plan::{ManifestUpdate, Plan, Step}, secrets::Secrets};
-
-
-
+use super::{
+    apt, bulk,
+    operation::Operation,
+    plan::{ManifestUpdate, Plan, Step},
+    secrets::Secrets,
+};
+use crate::{
+    calls,
+    remote::Remote,
+    script::Script,
+    stored,
+    system::units::{SLURMCTLD, SLURMD},
+};
 
 /// Long enough for a wait on another apt and then large packages over a slow line.
 const BATCH_DEADLINE: Duration = Duration::from_secs(60 * 60);

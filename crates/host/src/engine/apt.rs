@@ -1,10 +1,11 @@
 //! What apt's words mean for the user, before an installation and after one that failed.
 
-use cluster_core::model::{finding::{Code, Finding}, names::join};
+use cluster_core::model::{
+    finding::{Code, Finding},
+    names::join,
+};
 
 use crate::{remote::Answer, system::packages};
-
-
 
 const FIX_BROKEN: &str =
     "there, run `sudo apt-get --fix-broken install`, and read what it would remove";

@@ -1,17 +1,34 @@
 //! The difference between what is wanted and what was observed, as steps. Does no I/O.
 
-use std::{collections::{HashMap, HashSet}, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
-use cluster_core::{model::{change::{Action, Change, Impact}, identity::Identity, names::{HostPath, PackageName, Unit}}, spec::AccountName};
+use cluster_core::{
+    model::{
+        change::{Action, Change, Impact},
+        identity::Identity,
+        names::{HostPath, PackageName, Unit},
+    },
+    spec::AccountName,
+};
 
-use crate::{facts::Move, names::OPTIONS_FILE, resource::Resource, system::{UnitName, units::SLURMD}};
-use super::{manifest::{Entry, Item, Manifest}, observe::Observed, operation::{Operation, Payload}, people, planner::Planner, revert, secrets::Secrets};
-
-
-
-
-
-
+use super::{
+    manifest::{Entry, Item, Manifest},
+    observe::Observed,
+    operation::{Operation, Payload},
+    people,
+    planner::Planner,
+    revert,
+    secrets::Secrets,
+};
+use crate::{
+    facts::Move,
+    names::OPTIONS_FILE,
+    resource::Resource,
+    system::{UnitName, units::SLURMD},
+};
 
 #[derive(Debug, Default)]
 pub struct Plan {

@@ -1,11 +1,25 @@
 //! Finds what would make a plan fail halfway, or harm something, before its first change.
 
-use cluster_core::model::{change::Action, finding::{Code, Finding, Level, Result}, names::PackageName};
+use cluster_core::model::{
+    change::Action,
+    finding::{Code, Finding, Level, Result},
+    names::PackageName,
+};
 
-use crate::{calls, remote::{Answer, Remote}, script::Script, system::{UnitName, units::{MUNGE, SLURMCTLD, SLURMD, SLURMDBD}}};
-use super::{Plan, apply, apt, operation::{Operation, Payload}, plan::Step};
-
-
+use super::{
+    Plan, apply, apt,
+    operation::{Operation, Payload},
+    plan::Step,
+};
+use crate::{
+    calls,
+    remote::{Answer, Remote},
+    script::Script,
+    system::{
+        UnitName,
+        units::{MUNGE, SLURMCTLD, SLURMD, SLURMDBD},
+    },
+};
 
 const PORTS: [(UnitName, &str); 3] = [(SLURMCTLD, "6817"), (SLURMD, "6818"), (SLURMDBD, "6819")];
 

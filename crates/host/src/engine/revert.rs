@@ -1,11 +1,20 @@
 //! The steps that take manifest entries back.
 
-use cluster_core::model::{change::Action, names::{HostPath, Unit}};
+use cluster_core::model::{
+    change::Action,
+    names::{HostPath, Unit},
+};
 
+use super::{
+    block,
+    manifest::{Entry, Item},
+    observe::Observed,
+    operation::Operation,
+    people,
+    plan::Step,
+    planner::edit_block,
+};
 use crate::system::units::{SLURMCTLD, SLURMD};
-use super::{block, manifest::{Entry, Item}, observe::Observed, operation::Operation, people, plan::Step, planner::edit_block};
-
-
 
 /// Services stop first, so that none sees its files go, and Slurm's before what they write to.
 /// Mounts go next, before the keys that they hide lose their copies. Otherwise the last made goes

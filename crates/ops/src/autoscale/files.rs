@@ -17,7 +17,7 @@ use cluster_core::{
     sites::on_demand::RUN_DIRECTORY,
     spec::{GroupName, Spec, inputs::materials::Materials},
 };
-use cluster_host::{engine::Secrets, stored};
+use cluster_host::stored;
 use cluster_playbook::{
     cluster::link::{CloudNote, GatewayCopy, cloud_spec},
     features::{

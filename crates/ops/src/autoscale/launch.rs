@@ -2,17 +2,41 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cluster_core::{model::{finding::{Code, Finding, Result}, names::{NodeName, join}, redaction::blot_secrets}, sites::{instances::Instances, provider::Inventory}, spec::{GroupName, Host, Spec}};
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Result},
+        names::{NodeName, join},
+        redaction::blot_secrets,
+    },
+    sites::{instances::Instances, provider::Inventory},
+    spec::{GroupName, Host, Spec},
+};
 use cluster_host::remote::Remote;
-use cluster_playbook::{cluster::Node, slurm::{NodeFlag, NodeState, Unavailable}};
+use cluster_playbook::{
+    cluster::Node,
+    slurm::{NodeFlag, NodeState, Unavailable},
+};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{converge::{Convergence, rollback::RollbackLog}, session::{OrStop, Session, context::Context, first_login::first_login, logs::{LogQuery, collect_logs}, report::Report, slurmctld::{await_slurm, running_slurm}}};
-use super::{connect_to_controller, end_machine, files::{FileLock, StewardFiles}, ship::ship_host, unavailable::{set_group_unavailable, set_unavailable}, waking::wake};
-
-
-
+use super::{
+    connect_to_controller, end_machine,
+    files::{FileLock, StewardFiles},
+    ship::ship_host,
+    unavailable::{set_group_unavailable, set_unavailable},
+    waking::wake,
+};
+use crate::{
+    converge::{Convergence, rollback::RollbackLog},
+    session::{
+        OrStop, Session,
+        context::Context,
+        first_login::first_login,
+        logs::{LogQuery, collect_logs},
+        report::Report,
+        slurmctld::{await_slurm, running_slurm},
+    },
+};
 
 /// The timer holds a lock for a moment, to see whether it is free.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
@@ -185,7 +209,9 @@ impl Launch<'_> {
             }
             // One that runs, and was only to be brought up to date, keeps its jobs.
             let states = running_slurm(session, &self.controller).await?.nodes;
-            names.retain(|name| states.get(name.as_str()).is_some_and(|it| it.is(NodeFlag::PoweringUp)));
+            names.retain(|name| {
+                states.get(name.as_str()).is_some_and(|it| it.is(NodeFlag::PoweringUp))
+            });
             set_unavailable(session, &self.controller, &names, Unavailable::NotLaunched, cause)
                 .await?;
         }
@@ -250,7 +276,10 @@ impl Launch<'_> {
         // One that has come into service keeps its jobs, whatever else went wrong.
         let states = await_slurm(session, &self.controller).await?.nodes;
         let is_out = |it: &NodeState| {
-            it.is(NodeFlag::PoweringUp) || it.is(NodeFlag::InvalidReg) || it.is(NodeFlag::Down) || it.is_asleep()
+            it.is(NodeFlag::PoweringUp)
+                || it.is(NodeFlag::InvalidReg)
+                || it.is(NodeFlag::Down)
+                || it.is_asleep()
         };
         if let Some(machine) =
             host.machine_id().filter(|_| states.get(node.name.as_str()).is_none_or(is_out))

@@ -4,9 +4,20 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use cluster_core::{model::{finding::{Code, Finding, Level, Result, bad_answer}, hostlist, money::seconds_since_1970, names::{MachineId, NodeName, join}}, spec::{Channel, Host, Spec}};
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Level, Result, bad_answer},
+        hostlist,
+        money::seconds_since_1970,
+        names::{MachineId, NodeName, join},
+    },
+    spec::{Channel, Host, Spec},
+};
 use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
-use cluster_playbook::{cluster::Node, slurm::{BUDGET_REASON, NodeFlag, NodeState, Unavailable}};
+use cluster_playbook::{
+    cluster::Node,
+    slurm::{BUDGET_REASON, NodeFlag, NodeState, Unavailable},
+};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 

@@ -3,15 +3,26 @@
 
 use std::time::Duration;
 
-use cluster_core::{model::{hostlist, money::seconds_since_1970, names::NodeName}, sites::transport::Privilege};
+use cluster_core::{
+    model::{hostlist, money::seconds_since_1970, names::NodeName},
+    sites::transport::Privilege,
+};
 use cluster_host::script::Script;
-use cluster_playbook::{features::steward::STARTER, slurm::{LINK_DOWN, NodeFlag, NodeState, Unavailable}};
+use cluster_playbook::{
+    features::steward::STARTER,
+    slurm::{LINK_DOWN, NodeFlag, NodeState, Unavailable},
+};
 
-use crate::{calls, session::{OrStop, Session, slurmctld::{Snapshot, order_slurm, running_slurm}}};
-use super::{connect_to_controller, end_machine, files::StewardFiles, unavailable::set_unavailable};
-
-
-
+use super::{
+    connect_to_controller, end_machine, files::StewardFiles, unavailable::set_unavailable,
+};
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        slurmctld::{Snapshot, order_slurm, running_slurm},
+    },
+};
 
 /// What one node needs, so that Slurm and the cloud agree on it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,8 +59,9 @@ fn correction(
     let unavailable = Unavailable::of(state).map(|(why, _)| why);
     let is_for = |start: &str| state.reason.as_deref().is_some_and(|it| it.starts_with(start));
     let is_given_up = |start| state.is(NodeFlag::Down) && is_for(start);
-    let is_unheard =
-        state.is(NodeFlag::PoweredDown) && state.is(NodeFlag::NotResponding) && !state.is_out_of_service();
+    let is_unheard = state.is(NodeFlag::PoweredDown)
+        && state.is(NodeFlag::NotResponding)
+        && !state.is_out_of_service();
     let is_unwell = state.health_problem().is_some() || state.is_drained_for_money();
     let has_rested =
         state.reason_time.is_none_or(|at| now.saturating_sub(at) >= retry_after.as_secs());
@@ -71,7 +83,9 @@ fn correction(
         None if state.is_asleep() && FAULTS.into_iter().any(is_for) => Some(Correction::PutBack),
         // Its trouble goes with its machine, so that need not be paid for until the idle time is up.
         None if is_unwell && state.is_asleep() => Some(Correction::PutBack),
-        None if is_unwell && state.state == [NodeFlag::Idle, NodeFlag::Cloud, NodeFlag::Drain] => Some(Correction::Reset),
+        None if is_unwell && state.state == [NodeFlag::Idle, NodeFlag::Cloud, NodeFlag::Drain] => {
+            Some(Correction::Reset)
+        }
         None if is_unheard => Some(Correction::Reset),
         // The rest of those that are down are so by an admin's word.
         None if state.is_asleep() || state.is(NodeFlag::Down) => None,

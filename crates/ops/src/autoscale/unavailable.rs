@@ -2,15 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use cluster_core::{model::{finding::{Code, Finding, Level}, hostlist, names::NodeName}, spec::GroupName};
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Level},
+        hostlist,
+        names::NodeName,
+    },
+    spec::GroupName,
+};
 use cluster_host::remote::Remote;
-use cluster_playbook::{cluster::Node, slurm::{NodeFlag, Unavailable}};
+use cluster_playbook::{
+    cluster::Node,
+    slurm::{NodeFlag, Unavailable},
+};
 
-use crate::{calls, session::{OrStop, Session, slurmctld::{Snapshot, order_slurm, running_slurm}}};
 use super::files::FAILURES_ALLOWED;
-
-
-
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        slurmctld::{Snapshot, order_slurm, running_slurm},
+    },
+};
 
 /// Sets the nodes down. Their jobs go back to the queue at once, and look for other nodes.
 pub(super) async fn set_unavailable(
@@ -26,8 +39,10 @@ pub(super) async fn set_unavailable(
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for name in names {
         // A drain is someone's word, and keeps its reason.
-        let drained =
-            snapshot.nodes.get(name.as_str()).filter(|it| it.is(NodeFlag::Drain) && !it.may_get_jobs());
+        let drained = snapshot
+            .nodes
+            .get(name.as_str())
+            .filter(|it| it.is(NodeFlag::Drain) && !it.may_get_jobs());
         let reason = drained.and_then(|it| it.reason.clone());
         by_reason.entry(reason.unwrap_or_else(|| why.reason(cause))).or_default().push(name);
     }

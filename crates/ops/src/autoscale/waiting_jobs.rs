@@ -4,13 +4,23 @@ use std::{collections::HashMap, time::Duration};
 
 use cluster_core::{model::finding::Result, sites::transport::Privilege};
 use cluster_host::{remote::Remote, script::Script};
-use cluster_playbook::{cluster::Node, slurm::{JobState, budget_jobs::{BudgetJob, self}, expand_nodes}};
+use cluster_playbook::{
+    cluster::Node,
+    slurm::{
+        JobState,
+        budget_jobs::{self, BudgetJob},
+        expand_nodes,
+    },
+};
 use tokio::time::Instant;
 
-use crate::{session::{OrStop, Session}, spending::{budget::{Room, Terms}, waiting::Places}};
-
-
-
+use crate::{
+    session::{OrStop, Session},
+    spending::{
+        budget::{Room, Terms},
+        waiting::Places,
+    },
+};
 
 /// A slurmctld that hangs must not cost the nodes their leases.
 const QUEUE_DEADLINE: Duration = Duration::from_secs(20);

@@ -1,13 +1,21 @@
 //! The second round, and the taking back of a config that Slurm will not run with.
 
-use cluster_core::{model::finding::{Code, Finding, Level}, spec::Role};
+use cluster_core::{
+    model::finding::{Code, Finding, Level},
+    spec::Role,
+};
 use cluster_host::{parallel::in_parallel, script::Script, system::units::SLURMCTLD};
 use cluster_playbook::{cluster::Cluster, features::steward};
 
-use crate::{calls, session::{OrStop, Stop}, store::{people_copy::PeopleCopy, record::Record, revisions::Revisions}};
-use super::{Convergence, target::{Member, Round, Target}};
-
-
+use super::{
+    Convergence,
+    target::{Member, Round, Target},
+};
+use crate::{
+    calls,
+    session::{OrStop, Stop},
+    store::{people_copy::PeopleCopy, record::Record, revisions::Revisions},
+};
 
 impl Convergence<'_, '_> {
     /// The controller goes first, since the others fetch their config from it as they start.

@@ -2,16 +2,30 @@
 
 use std::time::Duration;
 
-use cluster_core::model::{change::{Action, Change}, hostlist, names::NodeName};
+use cluster_core::model::{
+    change::{Action, Change},
+    hostlist,
+    names::NodeName,
+};
 use cluster_host::remote::Remote;
-use cluster_playbook::{cluster::Cluster, slurm::{NodeFlag, NodeState, Unavailable}};
+use cluster_playbook::{
+    cluster::Cluster,
+    slurm::{NodeFlag, NodeState, Unavailable},
+};
 use tokio::time::Instant;
 
-use crate::{calls, session::{OrStop, slurmctld::{await_slurm, order_slurm, running_slurm}}};
-use super::{Convergence, missing_shares, target::{Member, Round, Target}, verify::not_ready};
-
-
-
+use super::{
+    Convergence, missing_shares,
+    target::{Member, Round, Target},
+    verify::not_ready,
+};
+use crate::{
+    calls,
+    session::{
+        OrStop,
+        slurmctld::{await_slurm, order_slurm, running_slurm},
+    },
+};
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -37,7 +51,8 @@ impl Convergence<'_, '_> {
             // slurmctld may be restarting.
             let states = await_slurm(self.session, controller).await?.nodes;
             let state = |member: &Member| states.get(member.node.name.as_str());
-            let is_late = |it: &NodeState| it.is(NodeFlag::PoweringUp) || it.is(NodeFlag::InvalidReg);
+            let is_late =
+                |it: &NodeState| it.is(NodeFlag::PoweringUp) || it.is(NodeFlag::InvalidReg);
             let (late, ready): (Vec<&Member>, Vec<_>) =
                 live.iter().partition(|member| state(member).is_none_or(is_late));
             if late.is_empty() || Instant::now() > deadline {

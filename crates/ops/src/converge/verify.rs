@@ -2,16 +2,32 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use cluster_core::{model::{change::{Action, Change}, finding::{Code, Finding, Level, Result}, hostlist, names::NodeName}, sites::transport::Privilege, spec::Role};
+use cluster_core::{
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding, Level, Result},
+        hostlist,
+        names::NodeName,
+    },
+    sites::transport::Privilege,
+    spec::Role,
+};
 use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use cluster_playbook::slurm::{Health, NodeFlag, NodeState};
 use tokio::time::Instant;
 
-use crate::{calls, session::{OrStop, Session, health::self_drain, slurmctld::{Snapshot, order_slurm, running_slurm}}};
-use super::{target::{Member, Target}, test_jobs};
-
-
-
+use super::{
+    target::{Member, Target},
+    test_jobs,
+};
+use crate::{
+    calls,
+    session::{
+        OrStop, Session,
+        health::self_drain,
+        slurmctld::{Snapshot, order_slurm, running_slurm},
+    },
+};
 
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(45);
 /// For a slurmd that has just been started.
@@ -180,7 +196,8 @@ async fn await_registration<'m>(
 /// slurmctld takes minutes to try a silent node again, but slurmd reports as it starts. Jobs
 /// outlive that, and if it fails the node is reported as not ready.
 async fn prompt_silent(session: &Session<'_>, members: &[&Member], snapshot: &Snapshot) {
-    let is_silent = |it: &&&Member| state(snapshot, it).is_some_and(|it| it.is(NodeFlag::NotResponding));
+    let is_silent =
+        |it: &&&Member| state(snapshot, it).is_some_and(|it| it.is(NodeFlag::NotResponding));
     let restarts = in_parallel(members.iter().filter(is_silent), async |member| {
         session.working(&member.remote.label, "restarting slurmd");
         let script = Script::strict().call(calls::slurm::restart_slurmd());

@@ -1,17 +1,32 @@
 //! Which jobs a change would end, and the wait that spares them.
 
-use std::{collections::{BTreeSet, HashMap}, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
-use cluster_core::{model::{change::{Action, Change, Impact}, finding::{Code, Finding}, hostlist, loss::{Loss, LossKind}, names::{HostPath, join}}, spec::{Role, Share}};
+use cluster_core::{
+    model::{
+        change::{Action, Change, Impact},
+        finding::{Code, Finding},
+        hostlist,
+        loss::{Loss, LossKind},
+        names::{HostPath, join},
+    },
+    spec::{Role, Share},
+};
 use cluster_host::remote::Remote;
-use cluster_playbook::{cluster::{Cluster, Node}, slurm::{Job, JobState, NodeFlag, NodeState, OUR_REASON, count_tasks}};
+use cluster_playbook::{
+    cluster::{Cluster, Node},
+    slurm::{Job, JobState, NodeFlag, NodeState, OUR_REASON, count_tasks},
+};
 use tokio::time::Instant;
 
+use super::{
+    OrStop, Session,
+    slurmctld::{Snapshot, await_slurm, order_slurm},
+};
 use crate::{calls, store::record::Record};
-use super::{OrStop, Session, slurmctld::{Snapshot, await_slurm, order_slurm}};
-
-
-
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// A job that has ended, and whose process can't be killed, can stay so for ever. So can one on a silent node.
@@ -113,8 +128,9 @@ impl Disruption {
     /// The running jobs that are in the way. One on a node that is off would never be seen to end.
     fn obstacles<'s>(&self, snapshot: &'s Snapshot) -> Vec<&'s Job> {
         let nodes: BTreeSet<_> = self.nodes.iter().collect();
-        let answers =
-            |node: &String| snapshot.nodes.get(node).is_some_and(|it| !it.is(NodeFlag::NotResponding));
+        let answers = |node: &String| {
+            snapshot.nodes.get(node).is_some_and(|it| !it.is(NodeFlag::NotResponding))
+        };
         let is_in_the_way = |job: &&Job| {
             job.nodes
                 .iter()
@@ -258,7 +274,8 @@ async fn drain_until(
         let ends_jobs = session.context.options.end_jobs && !is_over;
         let mut losses = Vec::new();
         if is_stuck || ends_jobs {
-            let ended = awaited.iter().copied().filter(|job| job.status.state != JobState::Completing);
+            let ended =
+                awaited.iter().copied().filter(|job| job.status.state != JobState::Completing);
             losses.extend(unlisted_jobs(session, ended, false));
         }
         if is_over {
@@ -304,7 +321,8 @@ pub(crate) async fn drain_and_wait(
 
 /// Whether `node` takes no jobs, and runs none that the operator has not given up.
 pub(crate) fn is_emptied(session: &Session<'_>, snapshot: &Snapshot, node: &str) -> bool {
-    let is_given_up = |job: &&Job| job.status.state == JobState::Completing || is_listed(session, job);
+    let is_given_up =
+        |job: &&Job| job.status.state == JobState::Completing || is_listed(session, job);
     !snapshot.nodes.get(node).is_some_and(NodeState::may_get_jobs)
         && Disruption::of([node]).running(snapshot).iter().all(is_given_up)
 }

@@ -1,9 +1,6 @@
 //! What admins are told of a node's own checks and of the updates that wait on it.
 
-use cluster_core::model::{
-    finding::{Code, Finding, Level},
-    names::join,
-};
+use cluster_core::model::finding::{Code, Finding, Level};
 use cluster_playbook::slurm::NodeState;
 
 /// For a node that has drained itself.

@@ -1,17 +1,33 @@
 //! What a command returns.
 
-use std::{collections::{BTreeSet, HashMap}, net::Ipv4Addr};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::Ipv4Addr,
+};
 
-use cluster_core::{model::{change::Change, event::Log, finding::{Finding, Policy}, loss::Loss, names::{ClusterName, Feature, GpuType, HostPath, MachineId, NodeName, PartitionName}}, sites::provider::Listing, spec::{Host, Role}};
-use cluster_playbook::{cluster::{Node, people::Mismatch}, slurm::{JobStatus, Reservation, count_tasks, explain_drain}};
+use cluster_core::{
+    model::{
+        change::Change,
+        event::Log,
+        finding::{Finding, Policy},
+        loss::Loss,
+        names::{ClusterName, Feature, GpuType, HostPath, MachineId, NodeName, PartitionName},
+    },
+    sites::provider::Listing,
+    spec::{Host, Role},
+};
+use cluster_playbook::{
+    cluster::{Node, people::Mismatch},
+    slurm::{JobStatus, Reservation, count_tasks, explain_drain},
+};
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::{
+    results::{CommandResult, Period, UsageRow},
+    slurmctld::Snapshot,
+};
 use crate::spending::{forecast::Forecast, statement::Statement, summary::Spending};
-use super::{results::{CommandResult, Period, UsageRow}, slurmctld::Snapshot};
-
-
-
 
 /// What a command found and did. `--json` prints it.
 #[derive(Debug, Default, Serialize)]

@@ -13,7 +13,7 @@ const CONFIG: &str = "/etc/cluster-link/wireguard.conf";
 impl Machine {
     fn knows_peer(&self, peer: &Self) -> bool {
         let key = peer.files.get(PUBLIC_KEY).and_then(|it| it.text().split(' ').next());
-        let config = self.files.get(CONFIG).filter(|_| self.running.contains_key(UNIT));
+        let config = self.files.get(CONFIG).filter(|_| self.running.contains_key(UNIT.0));
         !self.is_off && config.zip(key).is_some_and(|(config, key)| config.text().contains(key))
     }
 

@@ -5,6 +5,7 @@ use std::fmt::Write as _;
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
     fixtures::{SSH_KEY, spec_with},
+    model::names::{HostPath, fixed},
     spec::Spec,
 };
 use cluster_host::{
@@ -12,7 +13,11 @@ use cluster_host::{
     resource::{Content, File, Resource},
     script::CALLS,
 };
-use cluster_playbook::{features::resources_of, fixtures::assess, slurm::Config};
+use cluster_playbook::{
+    features::resources_of,
+    fixtures::{assess, lacks_reservation},
+    slurm::Config,
+};
 use expect_test::expect_file;
 use regex_lite::Regex;
 
@@ -67,7 +72,9 @@ fn pin_resources(name: &str, more: &str) {
                 Content::Text(it) | Content::SlurmConf(it) => shown(it.as_bytes()),
                 Content::Bytes(bytes) => shown(bytes),
                 Content::Secret(name) => format!("  {name:?}\n"),
-                Content::WithPassword(it, name) => format!("{}  {name:?}\n", shown(it.as_bytes())),
+                Content::WithPassword(it, name) => {
+                    format!("{}  {}\n", shown(it.as_bytes()), name.0)
+                }
             };
         }
     }
@@ -105,6 +112,14 @@ fn trace(text: &mut String, world: &World, spec: &Spec, command: impl Command) -
     writeln!(text, "# {:?}", report.unwrap().outcome).unwrap();
     for (host, call) in &run.calls {
         let words = [vec![call.function()], call.arguments()].concat();
+        // The gateway gets none of a site's files.
+        if words[0] == "manage_file" && host != "gateway" {
+            let path: HostPath = fixed(words[1]);
+            assert!(
+                spec.files.contains_key(&path) || !lacks_reservation(&path),
+                "no feature has {path} in `paths`"
+            );
+        }
         match words[0] {
             "use_content" => *text += &shown(&BASE64.decode(words[1]).unwrap()),
             "step" | "hold_lock" => {}

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use cluster_core::{model::money::Money, spec::GroupName};
 use cluster_host::script::Script;
-use cluster_playbook::{cluster::Node, slurm::{JobState, budget_jobs::{BudgetJob, Wait}}};
+use cluster_playbook::{
+    cluster::Node,
+    slurm::{
+        JobState,
+        budget_jobs::{BudgetJob, Wait},
+    },
+};
 
 use super::budget::{Room, Terms};
-
-
-
 
 /// A group of elastic nodes, or with `None` the nodes that are always on.
 type Place<'a> = Option<&'a GroupName>;

@@ -208,3 +208,57 @@ fn a_sites_file_may_not_replace_one_of_ours() {
         "{findings:?}"
     );
 }
+
+/// The snapshots of crates/ops check the same for elastic nodes and for a hybrid cluster.
+#[test]
+fn every_path_that_a_feature_writes_is_reserved() {
+    let lab = spec_with(
+        "box2, {host: box3, roles: login}",
+        "storage: { /home: {}, /nas: { nfs: 'nas:/x' } }
+users: { directory: ldap, compute_login: in-job, accounts: { ada: { sudo: true } } }
+accounting: {}
+limits: { gpus_per_user: 1 }
+backups: { to: box3 }
+mail: { relay: smtp.example.org, from: lab@example.org, user: lab, password: { env: P } }
+alerts: { webhook: { env: W }, heartbeat: { env: H } }",
+    );
+    let cards = nvidia_report(&[(1, "NVIDIA A100", 0)]);
+    let traits = "systemd apt sshd-drop-ins needrestart cloud-init-hosts";
+    let sections = [("nvidia-smi", &*cards), ("traits", traits), ("key-files", "/keys/%u")];
+    let mut nodes = all_resources(&lab, &Inventory::new(lab.ssh.hosts.clone()), &sections);
+
+    let text = "name: lab
+storage: { /fsx: { lustre: { size: 1200GiB } }, /big: { ebs: { size: 1GiB } } }
+aws: { region: us-east-1, ssh_allowed_cidrs: 192.0.2.1, controller: { instance_type: a.b },
+  groups: { job: { instance_type: a.b, count: 1, scratch: true } } }";
+    let cloud = spec::load(Some(text), "/".as_ref(), &[], &Flags::default()).spec.unwrap();
+    let hosts = cloud.aws.as_ref().unwrap().nodes().into_iter().map(|node| {
+        let mut host = node.host("198.51.100.1".parse().unwrap());
+        host.instance = Some(Instance {
+            running: true,
+            reaches_internet: node.group.is_none(),
+            ..Instance::default()
+        });
+        host
+    });
+    let mut inventory = Inventory::new(hosts.collect());
+    inventory.lustre.insert(fixed("/fsx"), fixed("10.0.0.5@tcp:/abcdefgh"));
+    nodes.extend(all_resources(&cloud, &inventory, &[]));
+
+    let written = nodes.iter().flat_map(NodeResources::all).filter_map(|it| match it {
+        Resource::File(File { path, .. })
+        | Resource::Block(Block { path, .. })
+        | Resource::HostNames(HostNames { path, .. })
+        | Resource::Directory(Directory { path, disposable: true, .. }) => Some(path),
+        _ => None,
+    });
+    assert_eq!(join(written.filter(|it| lacks_reservation(it)), " "), "");
+}
+
+#[test]
+fn logs_are_shown_in_the_order_of_a_nodes_life() {
+    assert_eq!(
+        join(logs::names(), " "),
+        "cloud-init apt hooks munge slurmctld slurmd slurmdbd database directory config steward failed-nodes"
+    );
+}

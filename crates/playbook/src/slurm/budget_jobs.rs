@@ -6,14 +6,18 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::{model::{hostlist, money::Money}, spec::GroupName};
+use cluster_core::{
+    model::{hostlist, money::Money},
+    spec::GroupName,
+};
 use cluster_host::{remote::Answer, script::Script};
 
+use super::{
+    BUDGET_REASON, JobRecord, JobState, expand_nodes,
+    job_records::{Fields, QUEUE_FIELDS, given, queued, rows},
+    waits::Obstacles,
+};
 use crate::calls;
-use super::{BUDGET_REASON, JobRecord, JobState, expand_nodes, job_records::{Fields, QUEUE_FIELDS, given, queued, rows}, waits::Obstacles};
-
-
-
 
 /// What is asked of each job, after [`QUEUE_FIELDS`]. `EligibleTime` is its begin time.
 const MORE_FIELDS: &str = "BatchFlag Requeue EligibleTime ReqNodes ExcNodes admin_comment";

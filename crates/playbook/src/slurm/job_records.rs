@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use cluster_host::remote::Answer;
 use serde::Serialize;
 
-use super::{JobId, JobState, jobs::{seconds, tasks_in}, output_path::OutputNames, waits::{Obstacles, self}};
-
-
-
+use super::{
+    JobId, JobState,
+    jobs::{seconds, tasks_in},
+    output_path::OutputNames,
+    waits::{self, Obstacles},
+};
 
 pub const QUEUE_FIELDS: &str = "JobArrayID JobID UserName State Partition NodeList SubmitTime StartTime \
     EndTime TimeUsed TimeLimit TimeLeft PriorityLong NumNodes NumCPUs NumTasks tres-alloc tres-per-job \
@@ -341,7 +343,7 @@ mod tests {
 
     #[test]
     fn a_signal_is_no_exit_status() {
-        let statuses = ["3:0", "768", "0:9", "9"].map(|code| exit_status("failed", code));
+        let statuses = ["3:0", "768", "0:9", "9"].map(|code| exit_status(&JobState::Failed, code));
         assert_eq!(statuses, [Some(3), Some(3), None, None]);
     }
 

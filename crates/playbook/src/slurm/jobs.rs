@@ -9,8 +9,6 @@ use serde::Serialize;
 
 use super::JobState;
 
-
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub pending: bool,
@@ -120,7 +118,7 @@ pub fn parse_jobs(answer: &Answer) -> Vec<Job> {
         let [state, partition, nodes, id, user, time, left, start, priority, required, reason] =
             Vec::from_iter(fields).try_into().ok()?;
         let state = JobState::of(&state);
-let pending = state == JobState::Pending;
+        let pending = state == JobState::Pending;
         let reason = pending.then(|| more.lines().fold(reason, |reason, line| reason + " " + line));
         let status = JobStatus {
             explanation: reason.as_deref().map(super::waits::explain),

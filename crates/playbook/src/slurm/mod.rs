@@ -38,6 +38,8 @@ pub use self::{
     gpu_types::{handmade_type, jobs_asking_for},
     gres::{cuda_indexes, slurm_order},
     handmade::{Difference, Handmade},
+    job_id::JobId,
+    job_records::{JobDescription, JobRecord},
     jobs::{
         Holder, Job, JobDetails, JobStatus, cards_in, count_tasks, expand as expand_nodes, holders,
         parse_details, parse_jobs, seconds,
@@ -50,6 +52,4 @@ pub use self::{
     samples::Samples,
     state::{BUDGET_REASON, HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
     state_names::{JobState, NodeFlag},
-    job_id::JobId,
-    job_records::{JobDescription, JobRecord},
 };

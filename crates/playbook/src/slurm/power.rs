@@ -1,11 +1,12 @@
 //! Slurm's power saving, which is how elastic nodes come and go.
 
-use cluster_core::{model::{hostlist, slurm_version::Version}, spec::Spec};
+use cluster_core::{
+    model::{hostlist, slurm_version::Version},
+    spec::Spec,
+};
 
-use crate::cluster::{Cluster, Node};
 use super::{NodeFlag, NodeState, conf::Options, defaults::turn_off_relays};
-
-
+use crate::cluster::{Cluster, Node};
 
 pub const RESUME_PROGRAM: &str = "/etc/slurm/cluster-resume";
 pub const SUSPEND_PROGRAM: &str = "/etc/slurm/cluster-suspend";

@@ -4,8 +4,6 @@ use cluster_core::model::names::join;
 
 use super::{NodeFlag, jobs::card_numbers, samples::Samples};
 
-
-
 /// The starts of the reasons that Slurm, or a run of ours, gives for taking a node out of
 /// service, and that a good registration settles. Any other reason is someone's decision.
 const AUTOMATIC_REASONS: [&str; 9] = [
@@ -79,8 +77,14 @@ impl NodeState {
 
     /// Whether anyone's ordinary job could start there now, given room.
     pub fn takes_jobs(&self) -> bool {
-        let closed =
-            [NodeFlag::NotResponding, NodeFlag::Reserved, NodeFlag::Maintenance, NodeFlag::InvalidReg, NodeFlag::Unknown, NodeFlag::Future];
+        let closed = [
+            NodeFlag::NotResponding,
+            NodeFlag::Reserved,
+            NodeFlag::Maintenance,
+            NodeFlag::InvalidReg,
+            NodeFlag::Unknown,
+            NodeFlag::Future,
+        ];
         !self.is_out_of_service() && !closed.into_iter().any(|it| self.is(it))
     }
 
@@ -88,8 +92,10 @@ impl NodeState {
         self.state.contains(&flag)
     }
 
-/// As in `idle+drain`.
-pub fn words(&self) -> String { join(&self.state, "+") }
+    /// As in `idle+drain`.
+    pub fn words(&self) -> String {
+        join(&self.state, "+")
+    }
 
     pub fn health(&self) -> Health {
         let automatic =
@@ -125,9 +131,15 @@ pub fn parse_nodes(text: &str) -> Vec<NodeState> {
         };
         let value = |key: &str| fields.split_whitespace().find_map(|word| word.strip_prefix(key));
         let state = value("State=")?.to_lowercase().replace('*', "+not_responding");
-let flags = Vec::from_iter(state.split('+').map(NodeFlag::of));
+        let flags = Vec::from_iter(state.split('+').map(NodeFlag::of));
         // With no accounting, a resume leaves the reason behind.
-let is_current = state.contains("reboot") || flags.iter().any(|it| matches!(it, NodeFlag::Down | NodeFlag::Drain | NodeFlag::Fail | NodeFlag::InvalidReg));
+        let is_current = state.contains("reboot")
+            || flags.iter().any(|it| {
+                matches!(
+                    it,
+                    NodeFlag::Down | NodeFlag::Drain | NodeFlag::Fail | NodeFlag::InvalidReg
+                )
+            });
         let (reason, reason_time) = reason.filter(|_| is_current).unzip();
         Some(NodeState {
             name: fields.trim_start().strip_prefix("NodeName=")?.split_whitespace().next()?.into(),

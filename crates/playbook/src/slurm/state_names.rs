@@ -53,7 +53,8 @@ pub enum JobState {
 
 fn from_word<T: for<'a> Deserialize<'a>>(word: &str, other: fn(String) -> T) -> T {
     let word = word.to_lowercase();
-    T::deserialize(value::StrDeserializer::<value::Error>::new(&word)).unwrap_or_else(|_| other(word))
+    T::deserialize(value::StrDeserializer::<value::Error>::new(&word))
+        .unwrap_or_else(|_| other(word))
 }
 
 impl NodeFlag {
@@ -70,7 +71,8 @@ impl JobState {
     pub(super) fn is_final(&self) -> bool {
         use JobState::*;
         match self {
-            BootFail | Cancelled | Completed | Deadline | Failed | NodeFail | OutOfMemory | Preempted | Timeout => true,
+            BootFail | Cancelled | Completed | Deadline | Failed | NodeFail | OutOfMemory
+            | Preempted | Timeout => true,
             Pending | Configuring | Running | Suspended | Completing | Other(_) => false,
         }
     }

@@ -5,15 +5,47 @@ mod paths;
 mod pitfalls;
 mod users;
 
-use cluster_core::{model::{change::Change, finding::{Code, Finding, Level, Result, self}}, sites::transport::Privilege, spec::{Role, Spec}};
-use cluster_host::{engine::{Manifest, Plan, ReferenceSecrets, Secrets, self}, parallel::in_parallel, remote::Remote, script::Script};
-use cluster_playbook::{checks, cluster::Node, features::{CheckedNode, CheckedOn, self}, slurm::{LOG_DIRECTORY, NodeFlag, NodeState, Unavailable, self}};
+use cluster_core::{
+    model::{
+        change::Change,
+        finding::{self, Code, Finding, Level, Result},
+    },
+    sites::transport::Privilege,
+    spec::{Role, Spec},
+};
+use cluster_host::{
+    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
+    parallel::in_parallel,
+    remote::Remote,
+    script::Script,
+};
+use cluster_playbook::{
+    checks,
+    cluster::Node,
+    features::{self, CheckedNode, CheckedOn},
+    slurm::{self, LOG_DIRECTORY, NodeFlag, NodeState, Unavailable},
+};
 
-use crate::{autoscale::unavailable::group_findings, calls, converge::outside::try_stored_password, session::{OrStop, Session, Stop, context::Context, health::self_drain, hosts::{Live, Machine, survey, with_diagnostics}, installed::Installed, link::try_link, people::PeopleIds, report::{Outcome, Report}, slurmctld::Snapshot, spending::read_summary}, store::record::Record};
 use self::faults::ExaminedNode;
 use super::status;
-
-
+use crate::{
+    autoscale::unavailable::group_findings,
+    calls,
+    converge::outside::try_stored_password,
+    session::{
+        OrStop, Session, Stop,
+        context::Context,
+        health::self_drain,
+        hosts::{Live, Machine, survey, with_diagnostics},
+        installed::Installed,
+        link::try_link,
+        people::PeopleIds,
+        report::{Outcome, Report},
+        slurmctld::Snapshot,
+        spending::read_summary,
+    },
+    store::record::Record,
+};
 
 /// Looks for what is wrong with a running cluster. Changes nothing.
 pub async fn doctor(context: &Context<'_>, spec: &Spec) -> Report {

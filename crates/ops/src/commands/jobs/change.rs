@@ -1,13 +1,21 @@
 //! Cancelling, holding and releasing one job.
 
-use cluster_core::{model::{change::{Action, Change}, finding::{Code, Finding}, loss::{Loss, LossKind}}, spec::Spec};
+use cluster_core::{
+    model::{
+        change::{Action, Change},
+        finding::{Code, Finding},
+        loss::{Loss, LossKind},
+    },
+    spec::Spec,
+};
 use cluster_host::script::Script;
 use cluster_playbook::slurm::{JobId, JobState};
 
-use crate::{calls, session::{OrStop, Session, context::Context, report::Report}};
 use super::find_in_queue;
-
-
+use crate::{
+    calls,
+    session::{OrStop, Session, context::Context, report::Report},
+};
 
 /// What can be done to a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

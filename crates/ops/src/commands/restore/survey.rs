@@ -3,15 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::{model::{finding::{Code, Finding, Result}, names::ClusterId, secret::Secret}, spec::{Host, Role}};
-use cluster_host::{engine::Manifest, facts::parse_entries, parallel::in_parallel, remote::{Answer, Remote}, script::Script, stored};
-use cluster_playbook::{cluster::Node, slurm::{CONTROLLER_PORT, JobState}};
+use cluster_core::{
+    model::{
+        finding::{Code, Finding, Result},
+        names::ClusterId,
+        secret::Secret,
+    },
+    spec::{Host, Role},
+};
+use cluster_host::{
+    engine::Manifest,
+    facts::parse_entries,
+    parallel::in_parallel,
+    remote::{Answer, Remote},
+    script::Script,
+    stored,
+};
+use cluster_playbook::{
+    cluster::Node,
+    slurm::{CONTROLLER_PORT, JobState},
+};
 
-use crate::{calls, session::{Session, installed::host_of}, store::{archive::{Contents, MIN_KEY_BYTES}, people_copy::PeopleCopy}};
 use super::Destination;
-
-
-
+use crate::{
+    calls,
+    session::{Session, installed::host_of},
+    store::{
+        archive::{Contents, MIN_KEY_BYTES},
+        people_copy::PeopleCopy,
+    },
+};
 
 /// What the hosts know at one moment.
 #[derive(Default)]
@@ -78,7 +99,8 @@ impl QueuedJob {
             name: name.into(),
             id,
             submitted_as: array.parse().unwrap_or(id),
-            start: (JobState::of(state) != JobState::Pending).then(|| start.parse().unwrap_or(u64::MAX)),
+            start: (JobState::of(state) != JobState::Pending)
+                .then(|| start.parse().unwrap_or(u64::MAX)),
             hold: (priority == "0")
                 .then(|| if reason.trim() == "JobHeldAdmin" { Hold::Admin } else { Hold::Owner }),
         })

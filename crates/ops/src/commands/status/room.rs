@@ -1,7 +1,9 @@
 //! How many more default jobs, of one GPU each, would start on a node now. Does no I/O.
 
-use cluster_playbook::{cluster::Node, slurm::{DefaultMemory, NodeFlag, NodeState, PartitionState, Reservation, self}};
-
+use cluster_playbook::{
+    cluster::Node,
+    slurm::{self, DefaultMemory, NodeFlag, NodeState, PartitionState, Reservation},
+};
 
 /// The number of jobs, and what one more would lack.
 #[derive(Clone, Copy, Debug, PartialEq)]

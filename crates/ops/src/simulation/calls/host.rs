@@ -60,7 +60,7 @@ fn batch(host: &mut Host<'_>, call: &calls::batch::Call) -> Result<(), Stop> {
         }
         C::SaveSource { .. } => _ = host.write()?,
         C::SaveRevisions { .. } => host.save(REVISIONS, "root", "600")?,
-        C::ForgetHost {} => {
+        C::ForgetHost { .. } => {
             let machine = host.remove()?;
             machine.files.remove("/var/lib/cluster/manifest.json");
             machine.files.remove(PROGRAM);

@@ -118,8 +118,8 @@ fn lock(host: &mut Host<'_>, call: &calls::lock::Call) -> Result<(), Stop> {
 fn logs(host: &mut Host<'_>, call: &calls::logs::Call) -> Result<(), Stop> {
     use calls::logs::Call as C;
     match call {
-        C::ShowLogs { .. } | C::ShowSecrets {} => {}
-        C::FollowLogs { .. } => host.not_simulated(),
+        C::ShowLogOf { .. } | C::ShowPassword { .. } | C::ShowSecrets {} => {}
+        C::FollowLog { .. } | C::AwaitHangup {} => host.not_simulated(),
     }
     Ok(())
 }
@@ -142,7 +142,6 @@ fn restore_survey(host: &mut Host<'_>, call: &calls::restore_survey::Call) -> Re
         | C::PingController { .. }
         | C::TryPort { .. }
         | C::ShowRestoredJobs { .. } => {}
-        C::MailOwner { .. } => host.not_simulated(),
     }
     Ok(())
 }
