@@ -4,10 +4,6 @@ crate::calls! {
     accounts in "../shell/accounts.sh" {
         ensure_account(name, id; directories);
     }
-    backup_accounts in "../shell/backup-accounts.sh" {
-        make_backup_key();
-        create_backup_account();
-    }
     batch in "../shell/batch.sh" needs [files, program] {
         begin_batch();
         lock_host();
@@ -60,13 +56,6 @@ crate::calls! {
     kernels in "../shell/kernels.sh" {
         show_kernels() -> "running-kernel" "kernels" "kernels-with-module" "kernel-packages";
     }
-    link_checks in "../shell/link-checks.sh" {
-        make_link_key(address);
-        show_gateway_copy();
-        forget_cloud();
-        try_servers(; servers);
-        try_link(address, mtu, seconds) -> "link";
-    }
     mounts in "../shell/mounts.sh" needs [disks, files, services] {
         format_disk(serial, is_new, uuid);
         mount_share(source, path, kind, options);
@@ -115,7 +104,6 @@ crate::calls! {
         set_associations(cluster, account, allowed, barred);
         set_gpu_limit(cluster, account, gpus, person, qos);
         set_qos_limit(qos, gpus);
-        create_database(path);
     }
     preflight in "../shell/preflight.sh" needs [services] {
         try_install(; packages);

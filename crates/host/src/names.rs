@@ -5,16 +5,12 @@ use cluster_core::{
     spec::AccountName,
 };
 
-use crate::system::UnitName;
-
 /// The Slurm account that everyone's association is in.
 pub const ACCOUNT: &str = "people";
 /// slurmd's options.
 pub const OPTIONS_FILE: &str = "/etc/slurm/cluster-slurmd.env";
 /// Begins a line of that file.
 pub const OWN_DIGEST: &str = "# This node's part is";
-/// The unit of a hybrid cluster's tunnel.
-pub const LINK_UNIT: UnitName = UnitName("cluster-link");
 
 /// The QOS that holds the limit of `person` across Slurm accounts, or with `None` that of everyone else.
 pub fn personal_qos(cluster: &ClusterName, person: Option<&AccountName>) -> String {

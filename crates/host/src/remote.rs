@@ -247,7 +247,6 @@ impl Answer {
         Self { stdout: text.collect(), ..Self::default() }
     }
 
-    /// Each section's name and text.
     pub fn sections(&self) -> impl Iterator<Item = (&str, &str)> {
         let sections = self.stdout.split(SECTION_MARK).skip(1);
         sections.filter_map(|text| text.split_once('\n')).map(|(name, text)| (name, text.trim()))

@@ -9,6 +9,7 @@ use std::{
 
 use cluster_core::{
     model::{
+        change::Action,
         names::{ClusterName, FileSystemUuid, HostPath, PackageName, Unit},
         secret::{SecretName, digest},
     },
@@ -17,13 +18,15 @@ use cluster_core::{
     },
 };
 
-use crate::facts::PersonIds;
+use crate::{facts::PersonIds, script::Script};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Resource {
     Account(Account),
     /// Installed together, and never removed.
     Packages(Vec<PackageName>),
+    /// The packages of NVIDIA's driver, while the host lacks it.
+    Driver(Vec<PackageName>),
     Directory(Directory),
     File(File),
     Permissions(Permissions),
@@ -266,15 +269,12 @@ pub struct Hook {
 
 /// The playbook asks for one only while the facts call for it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum OneTimeTask {
-    CreateDatabase(HostPath),
-    /// The file in which slurmctld has saved it.
-    ForgetClusterId(HostPath),
-    InstallDriver(Vec<PackageName>),
-    MakeBackupKey,
-    /// For the host with this address.
-    MakeLinkKey(Ipv4Addr),
-    CreateBackupAccount,
+pub struct OneTimeTask {
+    /// After an installation, the facts are read again.
+    pub action: Action,
+    pub description: String,
+    pub restarts: Vec<Unit>,
+    pub script: Script,
 }
 
 impl Hook {

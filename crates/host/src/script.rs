@@ -22,7 +22,6 @@ pub fn quote(text: &str) -> String {
     shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
 }
 
-/// Has no `Debug`, because it can hold a secret.
 #[derive(Clone, Default)]
 pub struct Script {
     calls: Vec<Arc<dyn Call>>,
@@ -75,7 +74,6 @@ impl Script {
         calls.into_iter().fold(self, Self::call)
     }
 
-    /// Adds the calls of `other`.
     #[must_use]
     pub fn then(mut self, other: Self) -> Self {
         self.calls.extend(other.calls);
@@ -108,6 +106,10 @@ impl Script {
         promises.flatten().copied()
     }
 
+    fn words(&self) -> impl Iterator<Item = (&str, Vec<&str>)> {
+        self.calls.iter().map(|call| (call.function(), call.arguments()))
+    }
+
     fn text(&self, common: &str) -> String {
         let mut files = vec![&calls::common::FILE];
         self.calls.iter().for_each(|call| call.file().add_to(&mut files));
@@ -115,9 +117,9 @@ impl Script {
         let mut text = [environment, common].concat();
         text.extend(files[1..].iter().map(|file| file.text));
         text.extend([CALLS].into_iter().chain(self.is_strict.then_some("set -e\n")));
-        for call in &self.calls {
-            text += call.function();
-            text.extend(call.arguments().into_iter().flat_map(|it| [" ".into(), quote(it)]));
+        for (function, arguments) in self.words() {
+            text += function;
+            text.extend(arguments.into_iter().flat_map(|it| [" ".into(), quote(it)]));
             text.push('\n');
         }
         text
@@ -132,6 +134,19 @@ impl Script {
     /// command can swallow the rest. The real standard input stays open as descriptor 3.
     pub fn to_bytes(&self) -> Vec<u8> {
         format!("{{\n{}exit 0\n}} 3<&0 </dev/null\n", self.text(calls::common::FILE.text)).into()
+    }
+}
+
+impl PartialEq for Script {
+    fn eq(&self, other: &Self) -> bool {
+        self.words().eq(other.words())
+    }
+}
+
+/// Leaves out the arguments, which can hold a secret.
+impl std::fmt::Debug for Script {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.calls.iter().map(|it| it.function())).finish()
     }
 }
 

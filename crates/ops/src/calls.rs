@@ -4,7 +4,7 @@ pub use cluster_playbook::{
     calls::*,
     features::{
         backups::calls::*, driver::calls::*, gpu_history::calls::*, health::calls::*,
-        traffic::calls::*,
+        link::calls::*, traffic::calls::*,
     },
 };
 

@@ -108,7 +108,7 @@ fn failure(steps: &[Step], words: &str) -> Finding {
             "make room (`df -h` and `df -i` there show which), then run the command again",
         );
     }
-    if has(|it| matches!(it, Operation::RunHook { .. })) {
+    if has(|it| matches!(it, Operation::RunHook(_))) {
         let remedy = "fix the script, and run the command again. It gets no input, so whatever \
             asks a question needs a flag, as in `apt-get install -y`; a slow one needs a `timeout`";
         return Finding::error(Code::HookFailed, format!("{doing} failed")).remedy(remedy);

@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 
 use cluster_core::model::change::Action;
 
-use super::{operation::Operation, plan::Step};
+use super::{
+    operation::{Operation, call},
+    plan::Step,
+};
 use crate::{
+    calls,
     remote::Answer,
     resource::{Hook, Hooks},
+    script::Script,
 };
 
 /// The hooks that a host knows, by "phase/fingerprint".
@@ -41,8 +46,8 @@ pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &StoredH
         |id: &String| id.starts_with(&phase.to_string()) && hooks.iter().all(|hook| hook.id != *id);
     let mut stale: Vec<_> = known.0.iter().filter(|(id, _)| is_stale(id)).collect();
     // All go first, so that a hook which comes back after a failed run is not taken for done.
-    let mut forget = (!stale.is_empty())
-        .then(|| Operation::ForgetHooks(stale.iter().map(|it| it.0.clone()).collect()));
+    let mut forget =
+        (!stale.is_empty()).then(|| call(calls::hooks::forget_hooks(stale.iter().map(|it| it.0))));
     let mut steps = Vec::new();
     for hook in hooks {
         let earlier = |found: &(&String, &StoredHook)| found.1.name == hook.name;
@@ -58,17 +63,20 @@ pub(super) fn steps(Hooks { phase, hooks, environment }: &Hooks, known: &StoredH
                 None => "",
             },
         };
-        let run = Operation::RunHook { hook: hook.clone(), environment: environment.clone() };
+        let run = Script::of(calls::hooks::use_hook_environment(environment))
+            .content(&hook.script)
+            .call(calls::hooks::store_hook(&hook.id, &hook.name))
+            .call(calls::hooks::run_hook(&hook.id, hook.timeout.as_secs(), &hook.args));
         steps.push(Step {
             action: Action::Run,
             resource: format!("hook {phase} {}{why}", hook.name),
-            operations: forget.take().into_iter().chain([run]).collect(),
+            operations: forget.take().into_iter().chain([Operation::RunHook(run)]).collect(),
         });
     }
     let removals = stale.iter().map(|(id, found)| Step {
         action: Action::Remove,
         resource: format!("hook {phase} {}", found.name),
-        operations: vec![Operation::ForgetHooks(vec![(*id).clone()])],
+        operations: vec![call(calls::hooks::forget_hooks([id]))],
     });
     removals.chain(steps).collect()
 }

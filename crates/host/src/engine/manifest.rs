@@ -92,6 +92,7 @@ impl Item {
         match resource {
             Resource::Account(_)
             | Resource::Packages(_)
+            | Resource::Driver(_)
             | Resource::Permissions(_)
             | Resource::TreePermissions(_)
             | Resource::Format(_)

@@ -133,7 +133,7 @@ fn script<'a>(resources: impl Iterator<Item = &'a Resource>, manifest: &Manifest
             Resource::HostNames(names) => ask(Topic::Contents, names.path.as_str()),
             Resource::FirewallPeer(_) => ask(Topic::Firewall, ""),
             Resource::Service(service) => ask(Topic::Services, service.unit.as_str()),
-            Resource::Format(_) | Resource::OneTimeTask(_) => {}
+            Resource::Format(_) | Resource::Driver(_) | Resource::OneTimeTask(_) => {}
             Resource::GpuLimit(_) => ask(Topic::Qos, ""),
             Resource::Person(person) if person.locked => {
                 ask(Topic::People, "");

@@ -10,18 +10,20 @@ use cluster_core::{
 
 use super::{
     observe::Observed,
-    operation::{LOCKED, NewPerson, Operation},
+    operation::{LOCKED, NewPerson, Operation, call, expiry},
     plan::Step,
 };
 use crate::{
+    calls::{self, people as shell},
     facts::{Move, PersonIds},
-    names::personal_qos,
+    names::{ACCOUNT, personal_qos},
     resource::{Associations, DirectoryEntry, GpuLimit, Group, Membership, Person, QosLimit},
+    script::Script,
 };
 
 pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     let Person { name, new, home, locked } = person;
-    let step = |action, operation| Step::new(action, format!("account {name}"), [operation]);
+
     // After the lock, so that no new one can begin.
     let sessions = (*locked && observed.people.sessions.contains(name.as_str())).then(|| {
         let end = Operation::EndSessions(name.clone());
@@ -42,11 +44,15 @@ pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     // Any other date is the admin's, and stays.
     if *locked != (found.expiry == LOCKED) {
         let action = if *locked { Action::Lock } else { Action::Unlock };
-        steps.push(step(action, Operation::SetLocked(name.clone(), *locked)));
+        steps.push(Step::of(
+            action,
+            format!("account {name}"),
+            shell::set_expiry(name, expiry(*locked)),
+        ));
     }
     if let Some(home) = home.as_ref().filter(|home| home.as_str() != found.home) {
-        let step = step(Action::Update, Operation::SetHome(name.clone(), home.clone()));
-        steps.push(Step { resource: format!("account {name}: home {home}"), ..step });
+        let resource = format!("account {name}: home {home}");
+        steps.push(Step::of(Action::Update, resource, shell::set_home(name, home)));
     }
     steps.extend(sessions);
     steps
@@ -56,39 +62,33 @@ pub(super) fn group(
     Group { name, gid, known_person }: &Group,
     observed: &Observed,
 ) -> Option<Step> {
-    let wait = known_person.iter().cloned().map(Operation::AwaitDirectory);
-    (!observed.people.groups.contains_key(name.as_str())).then(|| Step {
-        action: Action::Create,
-        resource: format!("group {name}"),
-        operations: wait.chain([Operation::CreateGroup(name.clone(), *gid)]).collect(),
-    })
+    let script = || {
+        Script::new()
+            .call_each(known_person.iter().map(shell::await_directory))
+            .call(shell::create_group(name, gid))
+    };
+    let is_missing = !observed.people.groups.contains_key(name.as_str());
+    is_missing.then(|| Step::of(Action::Create, format!("group {name}"), script()))
 }
 
 pub(super) fn membership(membership: &Membership, action: Action) -> Step {
     let Membership { person, group } = membership;
-    let operation =
-        if action == Action::Remove { Operation::LeaveGroup } else { Operation::JoinGroup };
-    Step::new(action, format!("membership of {person} in {group}"), [operation(membership.clone())])
+    let operation = match action {
+        Action::Remove => call(shell::leave_group(person, group)),
+        _ => Operation::JoinGroup(membership.clone()),
+    };
+    Step::new(action, format!("membership of {person} in {group}"), [operation])
 }
 
 /// One that is someone else's gets a step too, which fails and says so.
-pub(super) fn home(
-    ids @ PersonIds { uid, home, .. }: &PersonIds,
-    observed: &Observed,
-) -> Option<Step> {
-    (observed.people.home_owners.get(home.as_str()) != Some(&uid.0)).then(|| Step {
-        action: Action::Create,
-        resource: format!("home {home}"),
-        operations: vec![Operation::MakeHome(ids.clone())],
-    })
+pub(super) fn home(PersonIds { uid, gid, home }: &PersonIds, observed: &Observed) -> Option<Step> {
+    (observed.people.home_owners.get(home.as_str()) != Some(&uid.0))
+        .then(|| Step::of(Action::Create, format!("home {home}"), shell::make_home(home, uid, gid)))
 }
 
 pub(super) fn homes(path: &HostPath, observed: &Observed) -> Option<Step> {
-    (observed.people.home_owners.get(path.as_str()) != Some(&0)).then(|| Step {
-        action: Action::Create,
-        resource: format!("directory {path}"),
-        operations: vec![Operation::MakeHomes(path.clone())],
-    })
+    (observed.people.home_owners.get(path.as_str()) != Some(&0))
+        .then(|| Step::of(Action::Create, format!("directory {path}"), shell::make_homes(path)))
 }
 
 /// Every value is a checked name, number or path, so none needs LDIF's escapes.
@@ -106,11 +106,8 @@ pub(super) fn entry(entry: &DirectoryEntry, observed: &Observed) -> Option<Step>
     );
     let replacements = attributes.iter().map(|it| format!("replace: {}\n{}\n-\n", it.0, line(it)));
     let modify = format!("dn: {name}\nchangetype: modify\n{}", join(replacements, ""));
-    Some(Step {
-        action: if found.is_some() { Action::Update } else { Action::Create },
-        resource: format!("LDAP entry {name}"),
-        operations: vec![Operation::PutEntry { add, modify }],
-    })
+    let action = if found.is_some() { Action::Update } else { Action::Create };
+    Some(Step::of(action, format!("LDAP entry {name}"), shell::put_entry(add, modify)))
 }
 
 /// `is_stale` if slurmdbd is about to restart, perhaps with another database.
@@ -121,22 +118,13 @@ pub(super) fn associations(
 ) -> Option<Step> {
     let Associations { cluster, allowed, barred } = wanted;
     let found = |name: &str| observed.people.associations.get(name).filter(|_| !is_stale);
-    let allow: Vec<_> = allowed
-        .iter()
-        .filter(|name| found(name.as_str()).is_none_or(|it| it.barred))
-        .cloned()
-        .collect();
-    let bar: Vec<_> = barred
-        .iter()
-        .filter(|name| is_stale || observed.people.submitters.contains(name.as_str()))
-        .cloned()
-        .collect();
-    let names = join(allow.iter().chain(&bar), ", ");
-    (!names.is_empty()).then(|| Step {
-        action: Action::Update,
-        resource: format!("associations of {names}"),
-        operations: vec![Operation::SetAssociations { cluster: cluster.clone(), allow, bar }],
-    })
+    let is_shut_out = |name: &&AccountName| found(name.as_str()).is_none_or(|it| it.barred);
+    let can_submit =
+        |name: &&AccountName| is_stale || observed.people.submitters.contains(name.as_str());
+    let (allow, bar) = (allowed.iter().filter(is_shut_out), barred.iter().filter(can_submit));
+    let names = join(allow.clone().chain(bar.clone()), ", ");
+    let set = shell::set_associations(cluster, ACCOUNT, join(allow, ","), join(bar, ","));
+    (!names.is_empty()).then(|| Step::of(Action::Update, format!("associations of {names}"), set))
 }
 
 /// `is_stale` if the associations are about to change.
@@ -160,11 +148,10 @@ pub(super) fn gpu_limit(limit: &GpuLimit, observed: &Observed, is_stale: bool) -
         .iter()
         .filter(|(name, gpus)| is_wrong(name, **gpus) || has_wrong_qos(Some(*name), Some(**gpus)));
     let wrong: Vec<_> = wrong.collect();
-    let set = |person, gpus| Operation::SetGpuLimit {
-        cluster: cluster.clone(),
-        qos: qos(person, gpus),
-        person: person.cloned(),
-        gpus,
+    // With no person, it is for everyone.
+    let set = |person: Option<_>, gpus| {
+        let (name, qos) = (join(person, ""), join(qos(person, gpus), ""));
+        call(shell::set_gpu_limit(cluster, ACCOUNT, or_unlimited(gpus), name, qos))
     };
     let operations = sets_all.then(|| set(None, *gpus)).into_iter();
     let operations: Vec<_> =
@@ -188,12 +175,15 @@ pub(super) fn qos_limit(limit: &QosLimit, observed: &Observed, is_stale: bool) -
             Some(gpus) => (Action::Update, format!("GPU limit {gpus} in the QOS {qos}")),
             None => (Action::Remove, format!("GPU limit in the QOS {qos}")),
         };
-        Step::new(action, resource, [Operation::SetQosLimit(limit.clone())])
+        Step::of(action, resource, shell::set_qos_limit(qos, or_unlimited(*gpus_per_user)))
     })
 }
 
-pub(super) fn renumbering(wanted: &Move) -> Step {
-    let Move { kind, name, from, to } = wanted;
+fn or_unlimited(gpus: Option<u32>) -> i64 {
+    gpus.map_or(-1, i64::from)
+}
+
+pub(super) fn renumbering(Move { kind, name, from, to }: &Move) -> Step {
     let resource = format!("{} {name} from {from} to {to}", kind.noun());
-    Step::new(Action::Renumber, resource, [Operation::Renumber(wanted.clone())])
+    Step::of(Action::Renumber, resource, calls::renumber::renumber(kind.noun(), name, from, to))
 }

@@ -24,9 +24,11 @@ use super::{
     secrets::Secrets,
 };
 use crate::{
+    calls,
     facts::Move,
     names::OPTIONS_FILE,
     resource::Resource,
+    script::Script,
     system::{UnitName, units::SLURMD},
 };
 
@@ -74,7 +76,10 @@ impl Step {
         Self { action, resource: resource.to_string(), operations: Vec::from_iter(operations) }
     }
 
-    /// The units that it marks for a restart.
+    pub(super) fn of(action: Action, resource: impl ToString, script: impl Into<Script>) -> Self {
+        Self::new(action, resource, [Operation::Other(script.into())])
+    }
+
     fn marked_units(&self) -> impl Iterator<Item = &Unit> {
         self.operations.iter().flat_map(|it| match it {
             Operation::MarkRestart(units) => units.as_slice(),
@@ -127,7 +132,6 @@ impl Plan {
         Self { extra_time, ..Self::of(moves.iter().map(people::renumbering).collect()) }
     }
 
-    /// Adds `resources` to the host.
     pub fn adding<'a>(
         resources: impl Iterator<Item = &'a Resource>,
         manifest: &Manifest,
@@ -213,14 +217,13 @@ impl Plan {
     pub fn remote_unmounts(&self) -> Self {
         let steps = self.operations().filter_map(|it| match it {
             Operation::Unmount(path) => {
-                Some(Step::new(Action::Unmount, path, [Operation::UnmountIfRemote(path.clone())]))
+                Some(Step::of(Action::Unmount, path, calls::mounts::unmount_if_remote(path)))
             }
             _ => None,
         });
         Self::of(steps.collect())
     }
 
-    /// The people whose sessions it ends.
     pub fn ended_sessions(&self) -> impl Iterator<Item = &AccountName> {
         self.operations().filter_map(|it| match it {
             Operation::EndSessions(name) => Some(name),

@@ -11,18 +11,18 @@ use cluster_core::model::{
 use super::{
     block, hooks,
     observe::Observed,
-    operation::{Operation, Payload},
+    operation::{Operation, Payload, call},
     people,
     plan::{ReferenceSecrets, Step},
     revert, storage,
 };
 use crate::{
-    names::LINK_UNIT,
+    calls::{self, files},
     resource::{
         Access, Account, Content, Directory, File, HostNames, OneTimeTask, Permissions, Resource,
-        Service, ServiceState,
+        Service, ServiceState, TreePermissions,
     },
-    system::units::{SLURMCTLD, SLURMDBD},
+    system::units::SLURMDBD,
 };
 
 pub(super) struct Planner<'a> {
@@ -74,7 +74,19 @@ impl<'a> Planner<'a> {
             Resource::QosLimit(limit) => {
                 people::qos_limit(limit, observed, self.restarts.contains(&SLURMDBD.into()))
             }
-            Resource::OneTimeTask(one_time_task) => Some(self.one_time_task(one_time_task)),
+            Resource::OneTimeTask(OneTimeTask { action, description, restarts, script }) => {
+                let operations =
+                    self.mark(restarts).into_iter().chain([Operation::Other(script.clone())]);
+                Some(Step::new(*action, description, operations))
+            }
+            Resource::Driver(names) => {
+                let resource = format!("NVIDIA driver: {}", join(names, ", "));
+                Some(Step::new(
+                    Action::Install,
+                    resource,
+                    [Operation::InstallDriver(names.clone())],
+                ))
+            }
             // A file that is not there has no place for the block, and must not be made of it alone.
             Resource::Block(wanted) => observed.content(&wanted.path).and_then(|old| {
                 let new = block::with_first_lines(old, &wanted.lines);
@@ -82,30 +94,29 @@ impl<'a> Planner<'a> {
             }),
             Resource::Account(account) => self.account(account),
             Resource::Packages(names) => {
-                let missing: Vec<_> = names
-                    .iter()
-                    .filter(|name| !self.observed.packages.contains(name.as_str()))
-                    .cloned()
-                    .collect();
-                (!missing.is_empty()).then(|| Step {
-                    action: Action::Install,
-                    resource: format!("packages {}", join(&missing, ", ")),
-                    operations: vec![Operation::InstallPackages(missing)],
+                let missing = names.iter().filter(|it| !observed.packages.contains(it.as_str()));
+                let missing = Vec::from_iter(missing.cloned());
+                let resource = format!("packages {}", join(&missing, ", "));
+                (!missing.is_empty()).then(|| {
+                    Step::new(Action::Install, resource, [Operation::InstallPackages(missing)])
                 })
             }
-            Resource::Directory(Directory { path, access, .. }) => (!self
-                .observed
-                .has_access(path, *access))
-            .then(|| Step {
-                action: if self.observed.exists(path) { Action::Update } else { Action::Create },
-                resource: format!("directory {path}"),
-                operations: vec![Operation::MakeDirectory(path.clone(), *access)],
-            }),
-            Resource::Permissions(Permissions { path, access }) => (observed.exists(path)
-                && !observed.has_access(path, *access))
-            .then(|| permissions(path, Operation::SetAccess(path.clone(), *access))),
-            Resource::TreePermissions(tree) => (observed.wrong_trees.contains(tree.path.as_str()))
-                .then(|| permissions(&tree.path, Operation::SetTreeAccess(tree.clone()))),
+            Resource::Directory(Directory { path, access, .. }) => {
+                let action = if observed.exists(path) { Action::Update } else { Action::Create };
+                let make = || files::make_directory(path, access.owner, access.octal());
+                (!observed.has_access(path, *access))
+                    .then(|| Step::of(action, format!("directory {path}"), make()))
+            }
+            Resource::Permissions(Permissions { path, access }) => {
+                let is_wrong = observed.exists(path) && !observed.has_access(path, *access);
+                is_wrong.then(|| {
+                    permissions(path, files::set_access(path, access.owner, access.octal()))
+                })
+            }
+            Resource::TreePermissions(TreePermissions { path, owner, needed, read_only_for }) => {
+                let set = || files::set_tree_access(path, owner, needed, read_only_for);
+                observed.wrong_trees.contains(path.as_str()).then(|| permissions(path, set()))
+            }
             Resource::File(file) => self.file(file, listed, existed),
             Resource::HostNames(names) => self.host_names(names),
             Resource::FirewallPeer(address) => (!self.is_there(resource)).then(|| Step {
@@ -140,44 +151,6 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn one_time_task(&mut self, one_time_task: &OneTimeTask) -> Step {
-        match one_time_task {
-            OneTimeTask::CreateDatabase(path) => Step {
-                action: Action::Create,
-                resource: format!("directory {path}"),
-                operations: vec![Operation::CreateDatabase(path.clone())],
-            },
-            OneTimeTask::InstallDriver(names) => Step::new(
-                Action::Install,
-                format!("NVIDIA driver: {}", join(names, ", ")),
-                [Operation::InstallDriver(names.clone())],
-            ),
-            // As an installation, so that the facts are read again.
-            OneTimeTask::MakeBackupKey => {
-                Step::new(Action::Install, "key for sending backups", [Operation::MakeBackupKey])
-            }
-            OneTimeTask::MakeLinkKey(address) => {
-                let mark = self.mark(&[LINK_UNIT.into()]);
-                let operations = mark.into_iter().chain([Operation::MakeLinkKey(*address)]);
-                Step::new(Action::Install, "key for the link", operations)
-            }
-            OneTimeTask::CreateBackupAccount => Step::new(
-                Action::Create,
-                "account cluster-backup",
-                [Operation::CreateBackupAccount],
-            ),
-            OneTimeTask::ForgetClusterId(path) => Step {
-                action: Action::Remove,
-                resource: format!("file {path}"),
-                operations: self
-                    .mark(&[SLURMCTLD.into()])
-                    .into_iter()
-                    .chain([Operation::RemoveFile(path.clone())])
-                    .collect(),
-            },
-        }
-    }
-
     fn mark(&mut self, units: &[Unit]) -> Option<Operation> {
         self.restarts.extend(units.iter().cloned());
         (!units.is_empty()).then(|| Operation::MarkRestart(units.to_vec()))
@@ -191,12 +164,16 @@ impl<'a> Planner<'a> {
             Some(ids) if ids == [account.id.map(|id| id.0); 3] => return None,
             Some(_) => {
                 operations.extend(self.mark(&account.services));
-                operations.push(Operation::PauseServices(account.services.clone()));
+                operations.push(call(calls::services::pause_services(&account.services)));
                 Action::Renumber
             }
         };
-        let id = account.id.map(|id| id.to_string()).unwrap_or_default();
-        operations.push(Operation::EnsureAccount(account.clone()));
+        let id = join(account.id, "");
+        operations.push(call(calls::accounts::ensure_account(
+            account.name.name(),
+            &id,
+            &account.directories,
+        )));
         let resource = format!("account {} {id}", account.name).trim_end().to_owned();
         Some(Step { action, resource, operations })
     }
@@ -228,12 +205,12 @@ impl<'a> Planner<'a> {
         operations
             .extend(matches!(content, Content::SlurmConf(_)).then_some(Operation::CheckSlurmConf));
         operations.extend(
-            matches!(content, Content::Bytes(_)).then(|| Operation::RequireSafePlace(path.clone())),
+            matches!(content, Content::Bytes(_)).then(|| call(files::require_safe_place(path))),
         );
         if !same_content {
             operations.extend(self.mark(restarts));
         }
-        operations.extend(existed.then(|| Operation::KeepOriginal(path.clone())));
+        operations.extend(existed.then(|| call(files::keep_original(path))));
         operations.extend(is_edited.then(|| Operation::KeepEdited(path.clone())));
         operations.push(Operation::ManageFile(path.clone(), *access));
         let action = match self.observed.exists(path) {
@@ -259,16 +236,16 @@ impl<'a> Planner<'a> {
             _ => return None,
         };
         let operation = match action {
-            Action::Reload => Operation::ReloadService,
-            Action::Enable => Operation::EnableService,
-            _ => Operation::StartService,
+            Action::Reload => call(calls::services::reload_service(unit)),
+            Action::Enable => Operation::EnableService(unit.clone()),
+            _ => Operation::StartService(unit.clone()),
         };
-        Some(Step::new(action, format!("service {unit}"), [operation(unit.clone())]))
+        Some(Step::new(action, format!("service {unit}"), [operation]))
     }
 }
 
-fn permissions(path: &HostPath, operation: Operation) -> Step {
-    Step::new(Action::Update, format!("owner and mode of {path}"), [operation])
+fn permissions(path: &HostPath, set: files::Call) -> Step {
+    Step::of(Action::Update, format!("owner and mode of {path}"), set)
 }
 
 pub(super) fn edit_block(

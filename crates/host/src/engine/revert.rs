@@ -14,7 +14,10 @@ use super::{
     plan::Step,
     planner::edit_block,
 };
-use crate::system::units::{SLURMCTLD, SLURMD};
+use crate::{
+    calls,
+    system::units::{SLURMCTLD, SLURMD},
+};
 
 /// Services stop first, so that none sees its files go, and Slurm's before what they write to.
 /// Mounts go next, before the keys that they hide lose their copies. Otherwise the last made goes
@@ -70,9 +73,5 @@ pub(super) fn stop_service(unit: &Unit) -> Step {
 }
 
 pub(super) fn remove_directory(path: &HostPath) -> Step {
-    Step::new(
-        Action::Remove,
-        format!("directory {path}"),
-        [Operation::RemoveDirectory(path.clone())],
-    )
+    Step::of(Action::Remove, format!("directory {path}"), calls::files::remove_directory(path))
 }

@@ -2,15 +2,21 @@
 
 use std::net::Ipv4Addr;
 
-use cluster_core::model::change::Action;
+use cluster_core::model::{change::Action, names::join};
 
 use super::{observe::Observed, operation::Operation, plan::Step};
-use crate::resource::{Format, Mount, ShareRoot};
+use crate::{
+    calls,
+    resource::{Format, Mount, ShareRoot},
+};
 
-/// The step that formats a disk. The playbook asks for it only while the disk is blank.
-pub(super) fn format(format: &Format) -> Step {
-    let resource = format!("blank disk {}", format.disk.serial);
-    Step::new(Action::Format, resource, [Operation::FormatDisk(format.clone())])
+/// The mode of a new share: anyone may make files there, and remove only their own.
+const OPEN_MODE: &str = "1777";
+
+/// The playbook asks for it only while the disk is blank.
+pub(super) fn format(Format { disk, uuid }: &Format) -> Step {
+    let resource = format!("blank disk {}", disk.serial);
+    Step::of(Action::Format, resource, calls::mounts::format_disk(&disk.serial, disk.new, uuid))
 }
 
 pub(super) fn mount(mount: &Mount, observed: &Observed) -> Option<Step> {
@@ -18,11 +24,8 @@ pub(super) fn mount(mount: &Mount, observed: &Observed) -> Option<Step> {
     let rest = format!(" {path} {kind} {options},x-cluster 0 0");
     let mut sources = observed.fstab.iter().filter_map(|line| line.strip_suffix(&rest));
     let is_listed = sources.any(|had| had == source || is_dns_name_for(had, source));
-    (!is_listed || !observed.mounted.contains(path.as_str())).then(|| Step {
-        action: Action::Mount,
-        resource: path.to_string(),
-        operations: vec![Operation::Mount(mount.clone())],
-    })
+    (!is_listed || !observed.mounted.contains(path.as_str()))
+        .then(|| Step::new(Action::Mount, path, [Operation::Mount(mount.clone())]))
 }
 
 /// Whether `had` is the Lustre file system `wanted`, by its DNS name. To mount it again would cut jobs off from it.
@@ -37,8 +40,7 @@ fn is_dns_name_for(had: &str, wanted: &str) -> bool {
 /// What was observed does not count if the plan mounts something there.
 pub(super) fn root(root: &ShareRoot, observed: &Observed, is_remounted: bool) -> Option<Step> {
     let ShareRoot { path, mode, owner, open_if_new, open_if_imported } = root;
-    let mode = mode.map(|mode| mode.to_string()).unwrap_or_default();
-    let owner = owner.as_ref().map(ToString::to_string).unwrap_or_default();
+    let (mode, owner) = (join(mode, ""), join(owner, ""));
     let is_right = match observed.roots.get(path.as_str()) {
         _ if is_remounted => {
             mode.is_empty() && owner.is_empty() && !open_if_new && !open_if_imported
@@ -57,9 +59,15 @@ pub(super) fn root(root: &ShareRoot, observed: &Observed, is_remounted: bool) ->
         None => observed.mounted.contains(path.as_str()),
     };
     let exists = is_remounted || observed.roots.contains_key(path.as_str());
-    (!is_right).then(|| Step {
-        action: if exists { Action::Update } else { Action::Create },
-        resource: format!("directory {path}"),
-        operations: vec![Operation::SetShareRoot(root.clone())],
-    })
+    let action = if exists { Action::Update } else { Action::Create };
+    let set = match open_if_imported {
+        true => calls::mounts::open_imported_directory(path, OPEN_MODE),
+        false => calls::mounts::set_share_root(
+            path,
+            mode,
+            owner,
+            if *open_if_new { OPEN_MODE } else { "" },
+        ),
+    };
+    (!is_right).then(|| Step::of(action, format!("directory {path}"), set))
 }

@@ -23,7 +23,6 @@ pub struct Questions {
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     pub places: BTreeMap<HostPath, Place>,
-    /// By share.
     pub disks: BTreeMap<HostPath, (Disk, Contents)>,
     /// Where sshd looks for keys, apart from our own files.
     /// `None` if sshd did not say.

@@ -50,7 +50,6 @@ pub use self::{
     system::{clock, may_suspend},
 };
 
-/// A host of the inventory.
 #[derive(Clone, Copy)]
 pub struct ProbedHost<'a> {
     pub host: &'a Host,

@@ -46,7 +46,6 @@ type AddResources = fn(&NodeContext, &mut NodeResources);
 /// What a feature decides a node's resources from.
 pub(super) struct NodeContext<'a> {
     pub cluster: &'a Cluster,
-    /// The cluster's.
     pub spec: &'a Spec,
     pub config: &'a Config,
     pub node: &'a Node,

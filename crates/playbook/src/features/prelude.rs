@@ -2,6 +2,7 @@
 
 pub(super) use cluster_core::{
     model::{
+        change::Action,
         finding::{Code, Finding, Result},
         loss::LossKind,
         names::{HostPath, fixed, join},

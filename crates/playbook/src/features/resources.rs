@@ -98,6 +98,18 @@ pub(super) fn disposable_directory(path: &str, owner: &'static str, mode: u32) -
     Resource::Directory(Directory { path: fixed(path), access, disposable: true })
 }
 
+/// For as long as the facts call for it.
+pub(super) fn one_time_task(
+    action: Action,
+    description: &str,
+    call: impl Into<Script>,
+    restarts: &[UnitName],
+) -> Resource {
+    let (description, restarts) =
+        (description.into(), restarts.iter().copied().map(Unit::from).collect());
+    Resource::OneTimeTask(OneTimeTask { action, description, restarts, script: call.into() })
+}
+
 /// Makes `unit` come back whenever it fails, however late the network or the controller is.
 pub(super) fn drop_in(unit: UnitName, unit_lines: &str, service_lines: &str) -> Resource {
     let text = format!(

@@ -9,20 +9,16 @@ use crate::cluster::Node;
 /// The samples of one card while a job held it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CardHistory {
-    /// The node that it is in.
     pub node: NodeName,
     /// Its number in nvidia-smi.
     pub index: usize,
-    /// Its type in Slurm.
     #[serde(rename = "type")]
     pub kind: GpuType,
     /// When each sample was taken, in seconds since 1970 and in order.
     pub times: Vec<u64>,
-    /// How busy it was at each of those times.
     pub use_percent: Vec<u8>,
     /// How much of its memory was in use at each. Empty if the card does not report its memory.
     pub memory_used_mib: Vec<u64>,
-    /// How much memory it has, if there is a sample.
     pub memory_mib: Option<u64>,
 }
 

@@ -24,16 +24,13 @@ pub const HISTORY_FIELDS: &str = "JobID,JobIDRaw,User,State,Partition,NodeList,E
 /// One job that waits, runs or has ended. Its times are in seconds since 1970.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobRecord {
-    /// Its id, as `squeue` shows it.
     pub id: JobId,
     /// Its own number, which differs for a task of an array.
     pub number: u64,
     /// Its name, which is any text that its owner chose.
     pub name: String,
-    /// Its owner.
     pub user: String,
     pub state: JobState,
-    /// Whether that state is a final one.
     pub has_ended: bool,
     /// Whether it waits until someone releases it.
     pub is_held: bool,
@@ -55,13 +52,10 @@ pub struct JobRecord {
     pub memory: Option<String>,
     /// When it was submitted, while it is in the queue.
     pub submitted: Option<u64>,
-    /// When it started.
     pub started: Option<u64>,
-    /// When it ended.
     pub ended: Option<u64>,
     /// How far off Slurm expects its start to be, while it waits.
     pub starts_in_seconds: Option<u64>,
-    /// How long it has run.
     pub seconds_run: u64,
     /// How long it may run. `None` if it has no limit.
     pub seconds_allowed: Option<u64>,
@@ -74,28 +68,21 @@ pub struct JobRecord {
 /// One job with all that it asked for. Slurm's history keeps only some of the fields.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobDescription {
-    /// What lists of jobs have of it.
     #[serde(flatten)]
     pub record: JobRecord,
-    /// Its Slurm account.
     pub account: Option<String>,
-    /// Its quality of service.
     pub qos: Option<String>,
     /// Its `--constraint`.
     pub features: Option<String>,
-    /// The jobs that it waits for.
     pub dependency: Option<String>,
-    /// Its `--comment`.
     pub comment: Option<String>,
     /// Its script, or the line that submitted it.
     pub command: Option<String>,
-    /// Its working directory.
     pub directory: Option<String>,
     /// The file of its standard output. `None` for a job that is no batch job, or has not started.
     pub stdout: Option<String>,
     /// The file of its standard error, if that is another one.
     pub stderr: Option<String>,
-    /// The node on which its script runs.
     pub script_node: Option<String>,
 }
 

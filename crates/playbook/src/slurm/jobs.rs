@@ -21,12 +21,9 @@ pub struct Job {
     pub status: JobStatus,
 }
 
-/// One job in the queue.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobStatus {
-    /// Its id, as `squeue` shows it.
     pub id: String,
-    /// Its owner.
     pub user: String,
     pub state: JobState,
     /// Its partition, or several with commas while it waits.
@@ -35,7 +32,6 @@ pub struct JobStatus {
     pub nodes: String,
     /// How long it has run, as `squeue` shows it.
     pub time: String,
-    /// Why it waits.
     pub reason: Option<String>,
     /// That reason in plain words.
     pub explanation: Option<String>,
@@ -81,7 +77,6 @@ pub fn seconds(time: &str) -> Option<u64> {
 }
 
 impl JobStatus {
-    /// Sets how far off its start is.
     pub fn count_from(&mut self, now: u64) {
         self.starts_in_seconds =
             self.expected_start.and_then(|at| super::waits::seconds_until(at, now));

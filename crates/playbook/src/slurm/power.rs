@@ -49,7 +49,6 @@ impl Unavailable {
         format!("{}{}", self.prefix(), cause.chars().filter(is_plain).take(300).collect::<String>())
     }
 
-    /// With the cause.
     pub fn of(state: &NodeState) -> Option<(Self, &str)> {
         let reason = state.reason.as_deref().filter(|_| state.is(NodeFlag::Down))?;
         Self::ALL.into_iter().find_map(|it| Some((it, reason.strip_prefix(it.prefix())?)))

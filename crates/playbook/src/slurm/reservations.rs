@@ -5,7 +5,6 @@ use serde::Serialize;
 /// Nodes that are kept for some people, or for maintenance, for a time.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Reservation {
-    /// Its name, for `sbatch --reservation`.
     pub name: String,
     /// Its nodes, folded into ranges.
     pub nodes: String,
@@ -13,11 +12,9 @@ pub struct Reservation {
     pub users: String,
     /// When it begins, in seconds since 1970.
     pub start: u64,
-    /// When it ends.
     pub end: u64,
     /// How far off its start is: 0 once it has begun.
     pub starts_in_seconds: u64,
-    /// How far off its end is.
     pub ends_in_seconds: u64,
 }
 

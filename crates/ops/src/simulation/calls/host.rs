@@ -298,8 +298,7 @@ fn people(host: &mut Host<'_>, call: &calls::people::Call) -> Result<(), Stop> {
         | C::PutEntry { .. }
         | C::SetAssociations { .. }
         | C::SetGpuLimit { .. }
-        | C::SetQosLimit { .. }
-        | C::CreateDatabase { .. } => host.not_simulated(),
+        | C::SetQosLimit { .. } => host.not_simulated(),
     }
     Ok(())
 }

@@ -140,7 +140,8 @@ fn add_server(context: &NodeContext, resources: &mut NodeResources) {
          [Install]\nWantedBy=multi-user.target\n"
     );
     if !context.facts.traits.accounting_data {
-        resources.prepare.push(Resource::OneTimeTask(OneTimeTask::CreateDatabase(fixed(DATA))));
+        let (what, create) = (format!("directory {DATA}"), calls::database::create_database(DATA));
+        resources.prepare.push(one_time_task(Action::Create, &what, create, &[]));
     }
     resources.prepare.extend([
         settings_file(SERVER_CONFIG, &config, &[SERVER]),
@@ -181,7 +182,8 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
     ]);
     if cluster.history.has_stale_cluster_id {
         let path = format!("{}/clustername", state_directory(&cluster.spec.name));
-        resources.configure.push(Resource::OneTimeTask(OneTimeTask::ForgetClusterId(fixed(&path))));
+        let (what, remove) = (format!("file {path}"), calls::files::remove_file(&path));
+        resources.configure.push(one_time_task(Action::Remove, &what, remove, &[units::SLURMCTLD]));
     }
     resources.service(UNIT, ServiceState::Running);
 
@@ -276,10 +278,13 @@ fn config(context: &NodeContext, database: &Database) -> Resource {
     PASSWORD.file(&text, "slurm", &[UNIT])
 }
 
-pub mod calls {
+pub(super) mod calls {
     pub(super) use crate::calls::*;
 
     cluster_host::calls! {
+        database in "database.sh" {
+            create_database(path);
+        }
         history in "history.sh" needs [job_records] {
             serve_history(fields);
         }

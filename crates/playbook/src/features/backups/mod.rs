@@ -74,7 +74,13 @@ fn add_key(context: &NodeContext, resources: &mut NodeResources) {
     if context.takes_backups().is_some_and(|it| it.to.is_some())
         && context.facts.backup_key.is_none()
     {
-        resources.prepare.push(Resource::OneTimeTask(OneTimeTask::MakeBackupKey));
+        let make = calls::backup_accounts::make_backup_key();
+        resources.prepare.push(one_time_task(
+            Action::Install,
+            "key for sending backups",
+            make,
+            &[],
+        ));
     }
 }
 
@@ -122,7 +128,13 @@ fn add_receiver(context: &NodeContext, resources: &mut NodeResources) {
         return;
     };
     if !context.facts.traits.backup_account {
-        resources.configure.push(Resource::OneTimeTask(OneTimeTask::CreateBackupAccount));
+        let create = calls::backup_accounts::create_backup_account();
+        resources.configure.push(one_time_task(
+            Action::Create,
+            "account cluster-backup",
+            create,
+            &[],
+        ));
     }
     let from = join(cluster.controller.source_addresses(), ",");
     let line = |key| format!("restrict,from=\"{from}\",command=\"{PROGRAM}\" {key}\n");
@@ -155,6 +167,10 @@ pub mod calls {
         backup in "backup.sh" needs [batch, services] {
             make_backup(format, state);
             show_backup(path);
+        }
+        backup_accounts in "backup-accounts.sh" {
+            make_backup_key();
+            create_backup_account();
         }
         doctor_backups in "doctor-backups.sh" {
             check_backups() -> "backup-times";

@@ -16,7 +16,6 @@ pub(super) const FEATURE: Feature = Feature {
         "/usr/local/sbin/cluster-windows-stop",
         "/usr/local/sbin/cluster-spot-notice",
     ],
-
     ..Feature::NONE
 };
 
@@ -67,7 +66,7 @@ fn add_spot_notice(NodeContext { cluster, node, .. }: &NodeContext, resources: &
     resources.service(NOTICE, ServiceState::Running);
 }
 
-pub mod calls {
+pub(super) mod calls {
     cluster_host::calls! {
         spot_notice in "spot-notice.sh" {
             warn_jobs(node, reason);

@@ -18,7 +18,6 @@ pub(super) const FEATURE: Feature = Feature {
         "/usr/local/sbin/cluster-scratch",
         "/usr/local/sbin/cluster-scratch-stop",
     ],
-
     ..Feature::NONE
 };
 
@@ -91,7 +90,7 @@ fn add_growth(NodeContext { cluster, node, .. }: &NodeContext, resources: &mut N
     task.add_to(resources);
 }
 
-pub mod calls {
+pub(super) mod calls {
     use crate::calls::*;
 
     cluster_host::calls! {

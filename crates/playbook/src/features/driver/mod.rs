@@ -74,9 +74,7 @@ fn add(NodeContext { cluster, node, facts, .. }: &NodeContext, resources: &mut N
     {
         resources.prepare.push(settings_file(SOURCES, &sources, &[]));
     }
-    resources
-        .prepare
-        .extend(new.cloned().map(|it| Resource::OneTimeTask(OneTimeTask::InstallDriver(it))));
+    resources.prepare.extend(new.cloned().map(Resource::Driver));
 }
 
 fn ask(CheckedNode { spec, node, facts, .. }: &CheckedNode) -> Option<Script> {

@@ -8,7 +8,6 @@ const DIRECTORY: &str = "/var/lib/cluster-gpu-history";
 pub(super) const FEATURE: Feature = Feature {
     resources: &[(Stage::AfterCompute, add)],
     paths: &[PROGRAM, DIRECTORY],
-
     ..Feature::NONE
 };
 

@@ -10,7 +10,6 @@ pub(super) const FEATURE: Feature = Feature {
     resources: &[(Stage::Compute, add)],
     packages,
     paths: &["/etc/tmpfiles.d/cluster.conf", "/etc/systemd/logind.conf.d/00-cluster.conf"],
-
     ..Feature::NONE
 };
 

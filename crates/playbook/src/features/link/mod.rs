@@ -11,14 +11,13 @@ use super::prelude::*;
 /// As in link.sh, like the next.
 pub const DEVICE: &str = "cluster0";
 pub(super) const DIRECTORY: &str = "/etc/cluster-link";
-pub const UNIT: UnitName = cluster_host::names::LINK_UNIT;
+pub const UNIT: UnitName = UnitName("cluster-link");
 const PROGRAM: &str = "/usr/local/sbin/cluster-link";
 
 pub(super) const FEATURE: Feature = Feature {
     resources: &[(Stage::Tools, add)],
     packages: |context| needed([(packages::WIREGUARD, context.link().is_some())]),
     paths: &[DIRECTORY, PROGRAM],
-
     ..Feature::NONE
 };
 
@@ -42,10 +41,10 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
 }
 
 pub(super) fn key(facts: &Facts, address: Ipv4Addr) -> impl Iterator<Item = Resource> {
-    let task = facts.link_key_for(address).is_none().then_some(OneTimeTask::MakeLinkKey(address));
-    [disposable_directory(DIRECTORY, "root", 0o700)]
-        .into_iter()
-        .chain(task.map(Resource::OneTimeTask))
+    let make = calls::link_checks::make_link_key(address);
+    let task = one_time_task(Action::Install, "key for the link", make, &[UNIT]);
+    let is_missing = facts.link_key_for(address).is_none();
+    [disposable_directory(DIRECTORY, "root", 0o700)].into_iter().chain(is_missing.then_some(task))
 }
 
 /// One end of the link. `more` goes on from the `[Interface]` section of WireGuard's config.
@@ -76,4 +75,16 @@ pub(super) fn tunnel(link: Link, address: Ipv4Addr, more: &str) -> [Resource; 6]
         service(UNIT, ServiceState::Reloaded),
         service(UNIT, ServiceState::Running),
     ]
+}
+
+pub mod calls {
+    cluster_host::calls! {
+        link_checks in "link-checks.sh" {
+            make_link_key(address);
+            show_gateway_copy();
+            forget_cloud();
+            try_servers(; servers);
+            try_link(address, mtu, seconds) -> "link";
+        }
+    }
 }

@@ -135,7 +135,7 @@ fn client_files(context: &NodeContext, mail: &Mail) -> Vec<Resource> {
     files
 }
 
-pub mod calls {
+pub(super) mod calls {
     use crate::features::alerts::calls::outbox;
 
     cluster_host::calls! {

@@ -11,7 +11,6 @@ pub(super) const FEATURE: Feature = Feature {
     resources: &[(Stage::Start, add_client), (Stage::Servers, add_server)],
     packages: |context| needed([(packages::TINYPROXY, context.is_proxy())]),
     paths: &[CONFIG, APT_CONFIG],
-
     ..Feature::NONE
 };
 

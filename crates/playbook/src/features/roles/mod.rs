@@ -28,6 +28,5 @@ pub(super) const FEATURE: Feature = Feature {
         Log { rank: 60, name: "slurmd", source: LogSource::Daemon(units::SLURMD) },
         Log { rank: 100, name: "config", source: LogSource::Whole(&CONFIG) },
     ],
-
     ..Feature::NONE
 };

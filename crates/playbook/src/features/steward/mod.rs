@@ -39,7 +39,6 @@ pub(super) const FEATURE: Feature = Feature {
             source: LogSource::Directory("/var/log/cluster-failed"),
         },
     ],
-
     ..Feature::NONE
 };
 

@@ -18,7 +18,6 @@ pub(super) const FEATURE: Feature = Feature {
     resources: &[(Stage::AfterController, add)],
     packages: |context| needed([(packages::NFTABLES, context.counts_traffic())]),
     paths: &["/usr/local/sbin/cluster-traffic", "/usr/local/sbin/cluster-traffic-stop"],
-
     ..Feature::NONE
 };
 
