@@ -9,19 +9,12 @@ use serde::{Deserialize, Serialize, de::IntoDeserializer};
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
     // The command line and the file.
-    /// A wrong flag, argument or node name.
     Usage,
-    /// The file is missing, too large or not UTF-8.
     ConfigUnreadable,
-    /// It is not valid YAML.
     ConfigSyntax,
-    /// The config has a key that this release does not know.
     UnknownKey,
-    /// The config lacks a key that it needs.
     MissingKey,
-    /// A value in the config can't be used.
     InvalidValue,
-    /// A key or a feature that this build does not have.
     NotSupportedYet,
     /// A host names a partition that looks like a slip for a defined one, or a hook one that does
     /// not exist.
@@ -32,7 +25,6 @@ pub enum Code {
     PlainDirectory,
     /// The change ends jobs, loses something, or removes the cluster. Answer, or pass `--yes`.
     ConfirmationNeeded,
-    /// A hook's argument has typographic quotes.
     CurlyQuotes,
     /// The database's password is one that RDS changes weekly.
     RotatingPassword,
@@ -43,18 +35,14 @@ pub enum Code {
     // What the file refers to.
     /// A file or a variable that the config names is not there.
     SourceUnreadable,
-    /// A URL or an object in S3 can't be fetched.
     DownloadFailed,
     /// A script, key, certificate or password can't be used as it is, as with CRLF line ends.
     UnfitContent,
     // A cloud.
     /// There are none, or they have expired or are not accepted.
     Credentials,
-    /// You are not allowed the action that is named.
     AccessDenied,
-    /// AWS has no room for the instance type in the cluster's zone just now.
     NoCapacity,
-    /// A limit of the account is reached.
     Quota,
     /// Any other refusal, in AWS's words, or no answer.
     CloudFailed,
@@ -70,15 +58,10 @@ pub enum Code {
     EfaUnused,
     /// The subnet has no route to the internet.
     NoWayOut,
-    /// The instance type is not sold in the region.
     UnknownInstanceType,
-    /// The instance type is not sold in the cluster's zone.
     NotSoldInZone,
-    /// The image is for another processor than the instance type.
     WrongArchitecture,
-    /// The image does not fit the root volume.
     RootTooSmall,
-    /// `efa` is on for an instance type that lacks it.
     EfaUnsupported,
     /// The cluster alone needs more than the account's Standard, G or P quota. Checked only if you
     /// may read quotas.
@@ -87,22 +70,15 @@ pub enum Code {
     Reservation,
     /// Spot instances may lack the right to use the account's EBS key.
     SpotKey,
-    /// AWS has no Lustre client for the nodes' system.
     NoLustreClient,
     // Reaching a host.
     /// `~/.ssh/config`, known_hosts or `identity_file` can't be used.
     SshSettings,
-    /// No answer, or the connection was lost.
     HostUnreachable,
-    /// The host's key is not on file.
     HostKeyUnknown,
-    /// The host's key differs from the one on file.
     HostKeyChanged,
-    /// The host's key is revoked.
     HostKeyRevoked,
-    /// No key or password was accepted.
     LoginRefused,
-    /// sudo is missing, not allowed, or needs a password.
     NoSudo,
     // What a host is like.
     /// Not Ubuntu 24.04 (or built on it), Debian 12 or Debian 13. An `ami` is judged by its name
@@ -122,17 +98,13 @@ pub enum Code {
     IdCollision,
     /// A service account gets another id than its usual one.
     IdChosen,
-    /// A service account is given the cluster's id.
     AccountRenumbered,
     /// An account must be renumbered, but runs processes or comes from a directory service.
     AccountInUse,
     /// A card is on the bus and `nvidia-smi` does not report it.
     GpuDriver,
-    /// The node has fewer cards than it had.
     GpuMissing,
-    /// A card is split with MIG.
     GpuMig,
-    /// An item of `gpus.exclude` matches no card.
     GpuExclusionUnused,
     /// Slurm counts fewer CPUs than the system, as it does with efficiency cores.
     CpusLeftOut,
@@ -143,11 +115,8 @@ pub enum Code {
     NoAddress,
     /// Its host name can't be a node name, or another host has it.
     NodeName,
-    /// Two entries lead to one machine.
     DuplicateHost,
-    /// The host belongs to another cluster.
     ForeignCluster,
-    /// The host has a Slurm that was set up by other means.
     ExistingSlurm,
     /// A key that can't change differs from what the cluster was made with.
     RefusedChange,
@@ -156,9 +125,7 @@ pub enum Code {
     /// `plan` can't look at a machine that does not run, or know the CPU layout before Slurm is
     /// installed.
     NotMeasuredYet,
-    /// A share's disk is not there.
     DiskMissing,
-    /// A share's disk holds something that can't be used.
     DiskNotBlank,
     /// Files, a link or another mount are where a share would go.
     MountHidesFiles,
@@ -172,7 +139,6 @@ pub enum Code {
     /// A person's ids differ between hosts, or two people have one id. An error for a listed
     /// person.
     UidMismatch,
-    /// A person's home is not on a share.
     HomeNotShared,
     /// A home is elsewhere than `users.home`, and is not moved.
     HomeKept,
@@ -182,22 +148,15 @@ pub enum Code {
     LoginRestricted,
     /// SSSD or slapd is in use on the host already.
     ExistingDirectory,
-    /// The controller can't use the outside directory.
     DirectoryFailed,
-    /// The controller can't use the accounting database.
     DatabaseFailed,
     // Running.
     /// Another run is changing the cluster.
     Locked,
-    /// The controller has no cluster of this name.
     NoCluster,
-    /// A newer `cluster` wrote the record or a manifest.
     NewerFormat,
-    /// A host's output can't be read.
     BadAnswer,
-    /// A change failed; the host's last lines are shown.
     StepFailed,
-    /// A hook failed or ran out of time; its last lines are shown.
     HookFailed,
     /// munge, registration or the test job failed, or slurmctld is not running.
     NodeNotReady,
@@ -209,17 +168,13 @@ pub enum Code {
     HostNotCleaned,
     /// What `down`, `restore` or `--adopt` left in place.
     Kept,
-    /// The node is not running.
     Stopped,
     /// A share is left out, because its server has failed.
     ShareUnavailable,
-    /// Ctrl-C.
     Interrupted,
-    /// Jobs are in the way of a change.
     WaitingForJobs,
     /// What `--limit` does not touch, or a backup does not hold.
     LeftOut,
-    /// slurmctld or slurmd would not start.
     DaemonFailed,
     /// Slurm can't use the new config, and goes on with the old one.
     ConfigRejected,
@@ -230,19 +185,12 @@ pub enum Code {
     Drift,
     /// A node has another munge key than the controller.
     MungeKey,
-    /// One node can't reach a port of another.
     PortBlocked,
-    /// A node has another address than the record says.
     AddressChanged,
-    /// A node has less memory, or fewer CPUs or GPUs, than it should.
     LessHardware,
-    /// A share is stale, not mounted or silent.
     MountBroken,
-    /// A change failed for lack of room.
     DiskFull,
-    /// A daemon of the cluster is not running.
     DaemonStopped,
-    /// An earlier run did not finish.
     UnfinishedRun,
     /// An update of munge is out.
     UpdateWaiting,
@@ -259,14 +207,12 @@ pub enum Code {
     UnfitBinary,
     /// AWS had no room to make a group's image, so its nodes start slowly.
     NoImage,
-    /// An elastic group launches nothing for a while.
     GroupResting,
     /// An elastic group launches nothing until the next `up`.
     GroupPaused,
     /// The controller's instance profile is the user's, who must give it the steward's rights.
     OwnProfile,
     // Importing.
-    /// `import` has no equivalent for a key.
     NotImported,
     /// `import` has changed something that costs money or lets someone in.
     ImportDiffers,
@@ -277,20 +223,15 @@ pub enum Code {
     DefaultDeferred,
     /// `settings` has an option that the controller's Slurm does not know, as with a typing slip.
     UnknownOption,
-    /// A service that must start is masked in systemd.
     ServiceMasked,
-    /// Another program listens on a port of Slurm's.
     PortInUse,
-    /// A file that must change is immutable, or on a read-only disk.
     NotWritable,
     /// A system directory such as `/etc` or `/var/log` has an owner or mode under which munge
     /// refuses to start.
     UnsafeDirectory,
-    /// A setting such as `Prolog` names a program that the host lacks.
     MissingProgram,
     /// apt would remove a package, such as MySQL for MariaDB. `cluster` never lets it.
     PackageConflict,
-    /// apt does not know a package that is to be installed.
     UnknownPackage,
     /// A package lacks what it depends on, which stops apt; or one could not be set up earlier,
     /// which does not.
@@ -298,7 +239,6 @@ pub enum Code {
     /// The change makes systemd reload, which takes the GPUs from running Docker containers that
     /// use its cgroup driver.
     ContainersLoseGpus,
-    /// A file of munge's or Slurm's has the wrong owner or mode.
     WrongOwner,
     /// An ordinary user can't do something that jobs need.
     UserBlocked,
@@ -306,7 +246,6 @@ pub enum Code {
     SharedMemoryRemoved,
     /// Jobs get too little shared or locked memory.
     LowLimit,
-    /// Full packets do not get from one node to another.
     LargePacketsLost,
     /// A node's name leads to another address than its own.
     WrongAddress,
@@ -318,19 +257,13 @@ pub enum Code {
     LostController,
     /// The cluster of the backup still has a controller on another machine.
     ControllerAlive,
-    /// A backup opens and is whole.
     BackupChecked,
     /// `restore` has held or cancelled jobs that may have run already.
     JobsHeld,
-    /// The newest scheduled backup is old, or has not been copied.
     OldBackup,
-    /// The relay has not taken the controller's mail.
     MailNotSent,
-    /// The chat has not taken an alert, or the heartbeat's URL does not answer.
     AlertNotSent,
-    /// The command of `exec` failed on some nodes.
     CommandFailed,
-    /// The job of `shell` was refused, or has ended.
     JobFailed,
     /// `usage` needs accounting, and the cluster has none.
     NoHistory,
@@ -346,12 +279,10 @@ pub enum Code {
     DriverNotHeld,
     /// The kernel is held with the driver, and gets no automatic updates.
     KernelHeld,
-    /// Standard output can't be written, as on a full disk.
     OutputFailed,
     // Money.
     /// `up` is about to make something that costs money.
     CostAdded,
-    /// The price of something is not known.
     NoPrice,
     /// The budget does not cover what is always on, or what the config adds.
     OverBudget,
@@ -359,15 +290,10 @@ pub enum Code {
     BudgetLow,
     /// Spending is not being counted. With a budget, no node is launched.
     MeterFailed,
-    /// The cost that is shown leaves something out, or rests on a guess.
     CostIncomplete,
-    /// The cloud's network has addresses that the lab uses.
     NetworkOverlap,
-    /// A lab host's WireGuard packets get no answer from the gateway.
     UdpBlocked,
-    /// The gateway does not answer through the link.
     LinkDown,
-    /// The cloud could not be asked, so the command deals with the lab alone.
     CloudLeftOut,
     /// The account and region do not have the lab's cloud, or have another lab's.
     WrongCloud,
