@@ -283,7 +283,7 @@ impl Hook {
         format!("{phase}/{}-{}", &digest(script)[..24], &args[..24])
     }
 
-    pub fn has_same_script(id: &str, other: &str) -> bool {
+    pub(crate) fn has_same_script(id: &str, other: &str) -> bool {
         id.split('-').next() == other.split('-').next()
     }
 }

@@ -21,7 +21,7 @@ pub fn assess(spec: &Spec, facts: &[Option<Facts>], before: Option<&Cluster>) ->
     assess_inventory(spec, &Inventory::new(spec.ssh.hosts.clone()), facts, before)
 }
 
-pub fn assess_inventory(
+pub(crate) fn assess_inventory(
     spec: &Spec,
     inventory: &Inventory,
     facts: &[Option<Facts>],

@@ -11,7 +11,7 @@ pub struct Cpus {
 
 impl Cpus {
     /// Reads the node line of `slurmd -C`, which is what Slurm will check a config against.
-    pub fn from_slurmd(output: &str) -> Option<Self> {
+    pub(crate) fn from_slurmd(output: &str) -> Option<Self> {
         let number = |key| slurmd_number(output, key);
         Some(Self {
             sockets: number("Boards=")?.checked_mul(number("SocketsPerBoard=")?)?,
@@ -22,7 +22,7 @@ impl Cpus {
 
     /// The layout with the efficiency cores, if `slurmd -C` has left any out. It has no switch to
     /// show that, so this follows its arithmetic from the kernel's counts.
-    pub fn with_efficiency_cores(output: &str, online: u32, cores: usize) -> Option<Self> {
+    pub(crate) fn with_efficiency_cores(output: &str, online: u32, cores: usize) -> Option<Self> {
         let (seen, online) = (Self::from_slurmd(output)?, u16::try_from(online).ok()?);
         // Efficiency cores never have a second thread.
         let cores = if seen.threads_per_core == 1 { online } else { u16::try_from(cores).ok()? };

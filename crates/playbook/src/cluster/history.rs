@@ -32,9 +32,9 @@ pub struct History {
     pub start: Option<Start>,
     /// The server has no database of that name.
     pub is_absent: bool,
-    pub other_clusters: BTreeSet<ClusterName>,
+    pub(crate) other_clusters: BTreeSet<ClusterName>,
     /// From 24.11, slurmctld will not start if it has saved another id than the database has.
-    pub has_stale_cluster_id: bool,
+    pub(crate) has_stale_cluster_id: bool,
     /// The newest with which any cluster has used it.
     protocol: Option<u32>,
 }

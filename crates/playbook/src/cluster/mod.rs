@@ -107,7 +107,7 @@ impl Cluster {
     }
 
     /// Whether `node` is in the cloud of a hybrid cluster.
-    pub fn is_beyond_link(&self, node: &Node) -> bool {
+    pub(crate) fn is_beyond_link(&self, node: &Node) -> bool {
         self.spec.is_hybrid() && node.elastic.is_some()
     }
 
@@ -122,7 +122,7 @@ impl Cluster {
     }
 
     /// The config files must suit it.
-    pub fn oldest_slurm(&self) -> Version {
+    pub(crate) fn oldest_slurm(&self) -> Version {
         self.nodes.iter().map(|node| node.slurm).fold(self.controller.slurm, Version::min)
     }
 }

@@ -42,7 +42,7 @@ impl NameTable {
 
     /// slurmctld stalls for seconds on a host name that does not resolve. So an ambiguous one still
     /// leads somewhere: to `node`, if that is one of those that have it.
-    pub fn further_lines(&self, node: &Node) -> Vec<String> {
+    pub(crate) fn further_lines(&self, node: &Node) -> Vec<String> {
         let line = |(first, name): &(Ipv4Addr, String)| {
             let is_own = name.eq_ignore_ascii_case(node.hostname.as_str());
             format!("{} {name}", if is_own { node.address } else { *first })

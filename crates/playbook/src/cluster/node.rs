@@ -58,7 +58,7 @@ pub struct Node {
     pub reserved_memory: Size,
     /// What `sbatch --tmp` can ask for. `None` for one that no run has reached since format 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tmp_disk: Option<Size>,
+    pub(crate) tmp_disk: Option<Size>,
     pub reserved_cores: u16,
     /// The working cards in PCI order, excluded ones too.
     pub gpus: Vec<Gpu>,
@@ -96,7 +96,7 @@ impl Node {
     }
 
     /// All that a server must let in.
-    pub fn source_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+    pub(crate) fn source_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
         std::iter::once(self.address).chain(self.other_addresses.iter().copied())
     }
 
@@ -106,7 +106,7 @@ impl Node {
     }
 
     /// The name of its group in a cloud, elastic or not. A lab's host has none, whatever it is called.
-    pub fn cloud_group(&self) -> Option<&str> {
+    pub(crate) fn cloud_group(&self) -> Option<&str> {
         let of_machine = || Some(self.machine.as_ref().and(self.name.as_str().rsplit_once('-'))?.0);
         self.group().map(GroupName::as_str).or_else(of_machine)
     }

@@ -47,7 +47,7 @@ pub struct BudgetJob {
     /// Something other than money and free nodes keeps it from starting now.
     pub is_blocked: bool,
     /// What its note says that it could cost. `None` if it has no note.
-    pub noted_cost: Option<Money>,
+    pub(crate) noted_cost: Option<Money>,
     /// Release 0.2.0 held jobs with `scontrol hold`.
     is_held_by_0_2: bool,
     has_note_of_0_2: bool,

@@ -15,8 +15,8 @@ use crate::cluster::{Cluster, NameTable, Node};
 
 pub const CONTROLLER_PORT: u16 = 6817;
 pub const LOG_DIRECTORY: &str = "/var/log/slurm";
-pub const SPOOL_DIRECTORY: &str = "/var/spool/cluster-slurmd";
-pub const TASK_PROLOG: &str = "/etc/slurm/cluster-task-prolog";
+pub(crate) const SPOOL_DIRECTORY: &str = "/var/spool/cluster-slurmd";
+pub(crate) const TASK_PROLOG: &str = "/etc/slurm/cluster-task-prolog";
 pub(super) const HEADER: &str =
     "# Written by `cluster up`, which undoes edits. Change cluster.yaml instead.\n";
 

@@ -21,7 +21,7 @@ pub(super) fn gpu_entries(gres: &str) -> impl Iterator<Item = (Option<&str>, usi
 
 /// The type that a hand-made Slurm gives `card`. `gres` is the `Gres=` of its node, and `place` its place
 /// among the node's device files.
-pub fn handmade_type(
+pub(crate) fn handmade_type(
     gres_conf: &Handmade,
     gres: &str,
     node: &str,

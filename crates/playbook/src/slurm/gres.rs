@@ -75,7 +75,7 @@ pub(super) fn renumbers_cards(cluster: &Cluster) -> bool {
 
 /// nvidia-smi's index for each of Slurm's numbers. Empty where a job sees only its own cards, or
 /// there is nothing to mix up.
-pub fn cuda_indexes(cluster: &Cluster, node: &Node) -> Vec<usize> {
+pub(crate) fn cuda_indexes(cluster: &Cluster, node: &Node) -> Vec<usize> {
     let cards = slurm_order(node).into_iter().filter(|_| renumbers_cards(cluster));
     cards.filter_map(|gpu| node.gpus.iter().position(|other| other == gpu)).collect()
 }

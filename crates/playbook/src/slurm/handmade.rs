@@ -65,7 +65,7 @@ impl Handmade {
     }
 
     /// The `Gres=` of each node that has one.
-    pub fn gres_by_node(&self) -> HashMap<String, String> {
+    pub(crate) fn gres_by_node(&self) -> HashMap<String, String> {
         let gres = self.settings().into_iter().filter(|((_, key), _)| is_among(key, "Gres"));
         gres.filter_map(|((of, _), it)| Some((of.strip_prefix("node ")?.to_owned(), it))).collect()
     }

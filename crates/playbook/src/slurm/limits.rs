@@ -24,10 +24,10 @@ fn can_give_grace(cluster: &Cluster) -> bool {
 }
 
 /// job-submit.lua has it too.
-pub const TABLE: &str = "/etc/slurm/cluster-gpu-limits";
+pub(crate) const TABLE: &str = "/etc/slurm/cluster-gpu-limits";
 
 /// Not where the site says who may use which QOS, since Slurm would refuse a job that has ours.
-pub fn has_personal_qos(spec: &Spec) -> bool {
+pub(crate) fn has_personal_qos(spec: &Spec) -> bool {
     let enforced = spec.slurm.settings.get("AccountingStorageEnforce").unwrap_or_default();
     !["qos", "all"].iter().any(|word| enforced.to_lowercase().contains(word))
         && spec.partitions.values().all(|it| it.settings.get("AllowQos").is_none())
@@ -69,7 +69,7 @@ pub fn table(cluster: &Cluster) -> Option<String> {
 
 /// The QOS that holds a partition's limit. Its flag `DenyOnLimit` also has Slurm refuse a job that is
 /// over its owner's own limit, so with any GPU limit each partition gets one, unless it has the site's.
-pub fn partition_qos(cluster: &Cluster, name: &PartitionName) -> Option<String> {
+pub(crate) fn partition_qos(cluster: &Cluster, name: &PartitionName) -> Option<String> {
     let has_own = cluster.partitions.get(name).is_some_and(|it| it.settings.get("QOS").is_some());
     // All clusters in a database share these names, and Slurm keeps them in lower case.
     (cluster.spec.limits_gpus() && !has_own)

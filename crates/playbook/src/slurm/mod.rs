@@ -29,14 +29,11 @@ mod tests;
 
 pub(crate) use self::conf::Options;
 pub use self::{
-    conf::{
-        CONTROLLER_PORT, Config, LOG_DIRECTORY, SPOOL_DIRECTORY, TASK_PROLOG, is_config,
-        state_directory,
-    },
+    conf::{CONTROLLER_PORT, Config, LOG_DIRECTORY, is_config, state_directory},
     defaults::{cpus_per_gpu, uses_pmix, would_block},
     gpu_history::{CardHistory, card_history},
-    gpu_types::{handmade_type, jobs_asking_for},
-    gres::{cuda_indexes, slurm_order},
+    gpu_types::jobs_asking_for,
+    gres::slurm_order,
     handmade::{Difference, Handmade},
     job_id::JobId,
     job_records::{JobDescription, JobRecord},
@@ -44,12 +41,18 @@ pub use self::{
         Holder, Job, JobDetails, JobStatus, cards_in, count_tasks, expand as expand_nodes, holders,
         parse_details, parse_jobs, seconds,
     },
-    limits::partition_qos,
     partitions::{DefaultMemory, PartitionState, parse_partitions},
-    power::{AWAIT_NODES, LINK_DOWN, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable, awaits_nodes},
+    power::{LINK_DOWN, Unavailable},
     reasons::explain_drain,
     reservations::{Reservation, parse_reservations},
     samples::Samples,
     state::{BUDGET_REASON, HEALTH_REASON, Health, NodeState, OUR_REASON, parse_nodes},
     state_names::{JobState, NodeFlag},
+};
+pub(crate) use self::{
+    conf::{SPOOL_DIRECTORY, TASK_PROLOG},
+    gpu_types::handmade_type,
+    gres::cuda_indexes,
+    limits::partition_qos,
+    power::{AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, awaits_nodes},
 };

@@ -8,9 +8,9 @@ use cluster_core::{
 use super::{NodeFlag, NodeState, conf::Options, defaults::turn_off_relays};
 use crate::cluster::{Cluster, Node};
 
-pub const RESUME_PROGRAM: &str = "/etc/slurm/cluster-resume";
-pub const SUSPEND_PROGRAM: &str = "/etc/slurm/cluster-suspend";
-pub const AWAIT_NODES: &str = "/etc/slurm/cluster-await-nodes";
+pub(crate) const RESUME_PROGRAM: &str = "/etc/slurm/cluster-resume";
+pub(crate) const SUSPEND_PROGRAM: &str = "/etc/slurm/cluster-suspend";
+pub(crate) const AWAIT_NODES: &str = "/etc/slurm/cluster-await-nodes";
 
 /// Why no node is launched while a hybrid cluster's lab is cut off.
 pub const LINK_DOWN: &str = "the link to the cloud is down";
@@ -63,7 +63,7 @@ impl NodeState {
 }
 
 /// A site's own prolog takes its place, and a time limit on prologs would fail the jobs that wait.
-pub fn awaits_nodes(spec: &Spec) -> bool {
+pub(crate) fn awaits_nodes(spec: &Spec) -> bool {
     let theirs = ["PrologSlurmctld", "PrologEpilogTimeout", "PrologTimeout"];
     spec.is_elastic() && theirs.iter().all(|key| spec.slurm.settings.get(key).is_none())
 }

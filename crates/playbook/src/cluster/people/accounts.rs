@@ -22,7 +22,7 @@ pub struct HostAccount<'a> {
     pub name: &'a str,
     pub id: u32,
     /// A person's local account, or their own group.
-    pub movable: bool,
+    pub(crate) movable: bool,
 }
 
 pub struct AccountsOnHosts<'a> {
@@ -102,14 +102,17 @@ impl<'a> AccountsOnHosts<'a> {
     }
 
     /// Of those that answered.
-    pub fn hosts_without<'s>(&'s self, name: &'s AccountName) -> impl Iterator<Item = &'s String> {
+    pub(crate) fn hosts_without<'s>(
+        &'s self,
+        name: &'s AccountName,
+    ) -> impl Iterator<Item = &'s String> {
         let has_it = |host| self.named(Kind::User, name).iter().any(|seen| seen.host == host);
         let lacking = (0..self.labels.len())
             .filter(move |host| self.facts[*host].is_some() && !has_it(*host));
         lacking.map(|host| &self.labels[host])
     }
 
-    pub fn uids_with_several_names(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn uids_with_several_names(&self) -> impl Iterator<Item = u32> {
         let users = self
             .by_id
             .iter()

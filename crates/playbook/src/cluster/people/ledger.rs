@@ -25,13 +25,13 @@ pub struct Ledger {
     pub uids: BTreeMap<AccountName, PersonId>,
     pub gids: BTreeMap<AccountName, PersonId>,
     /// Once someone's uid, before they were renumbered.
-    pub retired: BTreeSet<PersonId>,
+    pub(crate) retired: BTreeSet<PersonId>,
     pub(super) homes: BTreeMap<AccountName, HostPath>,
     /// The last cluster whose config had them.
     pub(super) listed_by: BTreeMap<AccountName, ClusterId>,
     /// No new id is lower, since people whom a restored backup lacks may have had those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub first_new_id: Option<u32>,
+    pub(crate) first_new_id: Option<u32>,
 }
 
 impl Stored for Ledger {

@@ -17,7 +17,7 @@ pub struct Roster {
     /// For a host that does not have the group.
     pub gids: BTreeMap<AccountName, PersonId>,
     /// Everyone with a local account on some node. The checks report those whose name does not fit.
-    pub locals: BTreeSet<AccountName>,
+    pub(crate) locals: BTreeSet<AccountName>,
     pub shared_uids: SharedUids,
     /// With this run's choices.
     pub ledger: Ledger,

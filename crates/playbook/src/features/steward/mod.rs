@@ -5,7 +5,7 @@ use crate::slurm::{AWAIT_NODES, RESUME_PROGRAM, SUSPEND_PROGRAM, Unavailable};
 
 pub const PROGRAM: &str = "/usr/local/lib/cluster/cluster";
 pub const STARTER: &str = "/usr/local/sbin/cluster-steward";
-pub const LOG: &str = "/var/log/cluster-steward.log";
+pub(crate) const LOG: &str = "/var/log/cluster-steward.log";
 pub const DIRECTORY: &str = "/var/lib/cluster/steward";
 pub const MATERIALS: &str = "/var/lib/cluster/steward/materials.json";
 pub const DIRECTORY_PASSWORD: &str = "/var/lib/cluster/steward/directory-password";

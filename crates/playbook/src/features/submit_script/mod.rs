@@ -3,7 +3,7 @@
 use super::{FEATURES, prelude::*};
 
 /// Slurm allows no other name.
-pub const SUBMIT_SCRIPT: &str = "/etc/slurm/job_submit.lua";
+pub(crate) const SUBMIT_SCRIPT: &str = "/etc/slurm/job_submit.lua";
 
 pub(super) const FEATURE: Feature = Feature {
     resources: &[(Stage::Base, add)],
@@ -25,7 +25,7 @@ fn names_lua(spec: &Spec) -> bool {
 }
 
 /// Whether Slurm runs our rules: alone, or after a script that the config's `files` bring.
-pub fn runs_our_rules(spec: &Spec) -> bool {
+pub(crate) fn runs_our_rules(spec: &Spec) -> bool {
     names_lua(spec) == spec.files.contains_key(&fixed::<HostPath>(SUBMIT_SCRIPT))
 }
 
@@ -47,7 +47,7 @@ fn add(NodeContext { spec, node, .. }: &NodeContext, resources: &mut NodeResourc
 }
 
 /// The site's own script, and then ours. The site's keeps its line numbers, and may end in a `return`.
-pub fn after_site_script(spec: &Spec, site: &[u8]) -> Vec<u8> {
+pub(crate) fn after_site_script(spec: &Spec, site: &[u8]) -> Vec<u8> {
     let start = if site.starts_with(b"#") { "(function(...) --" } else { "(function(...) " };
     [start.as_bytes(), site, b"\nend)()\n", rules(spec).as_bytes()].concat()
 }
