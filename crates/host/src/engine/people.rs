@@ -23,7 +23,6 @@ use crate::{
 
 pub(super) fn person(person: &Person, observed: &Observed) -> Vec<Step> {
     let Person { name, new, home, locked } = person;
-
     // After the lock, so that no new one can begin.
     let sessions = (*locked && observed.people.sessions.contains(name.as_str())).then(|| {
         let end = Operation::EndSessions(name.clone());

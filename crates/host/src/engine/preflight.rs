@@ -94,11 +94,8 @@ fn findings(plan: &Plan, answer: &Answer) -> Vec<Finding> {
     let ports =
         answer.sections().filter_map(|(name, _)| name.strip_prefix("port ")?.split_once(' '));
     found.extend(ports.map(|(port, unit)| {
-        Finding::error(
-            Code::PortInUse,
-            format!("another program listens on port {port}, which {unit} needs"),
-        )
-        .remedy(format!(
+        let message = format!("another program listens on port {port}, which {unit} needs");
+        Finding::error(Code::PortInUse, message).remedy(format!(
             "there, `sudo ss -ltnp sport = {port}` shows the program; stop that program"
         ))
     }));

@@ -121,10 +121,8 @@ fn choose_one(
         if own.contains(&address) || address.is_loopback() {
             return Ok(address);
         }
-        let finding = Finding::error(
-            Code::NoAddress,
-            format!("`address` is {address}, which this host does not have"),
-        );
+        let message = format!("`address` is {address}, which this host does not have");
+        let finding = Finding::error(Code::NoAddress, message);
         return Err(finding.remedy(format!("use one of {}, or remove `address`", join(own, ", "))));
     }
     let candidates = probed.facts.iter().flat_map(|facts| &facts.addresses);

@@ -73,11 +73,9 @@ pub(super) fn select(
         }
     }
     found.extend(unused.into_iter().map(|selector| {
-        Finding::warning(
-            Code::GpuExclusionUnused,
-            format!("`gpus.exclude` lists {selector}, but there is no such card"),
-        )
-        .remedy("`nvidia-smi -L` lists the cards; remove the entry if its card is gone")
+        let message = format!("`gpus.exclude` lists {selector}, but there is no such card");
+        Finding::warning(Code::GpuExclusionUnused, message)
+            .remedy("`nvidia-smi -L` lists the cards; remove the entry if its card is gone")
     }));
     (gpus, dead)
 }

@@ -56,12 +56,10 @@ fn choose_first(
     if let Some(id) = spec.ids.of(account) {
         let before = found.len();
         found.extend(owners(id).map(|(host, owner)| {
-            Finding::error(
-                Code::IdCollision,
-                format!("`ids.{account}` is {id}, but {owner} already has that id"),
-            )
-            .remedy(format!("remove `ids.{account}` and `cluster` chooses a free id"))
-            .on(host)
+            let message = format!("`ids.{account}` is {id}, but {owner} already has that id");
+            Finding::error(Code::IdCollision, message)
+                .remedy(format!("remove `ids.{account}` and `cluster` chooses a free id"))
+                .on(host)
         }));
         return (found.len() == before).then_some(id);
     }
@@ -109,17 +107,12 @@ fn renumbering(facts: &Facts, account: ServiceAccount, old: u32, id: AccountId) 
     let change = format!("`{account}` must change from uid {old} to {id}");
     let pin = format!("set `ids: {{ {account}: {old} }}`");
     if !facts.accounts.is_local(account) {
-        Finding::error(
-            Code::AccountInUse,
-            format!("{change}, but the account comes from a directory service"),
-        )
-        .remedy(pin)
+        let message = format!("{change}, but the account comes from a directory service");
+        Finding::error(Code::AccountInUse, message).remedy(pin)
     } else if let Some(process) = facts.accounts.foreign_process(account) {
-        Finding::error(
-            Code::AccountInUse,
-            format!("{change}, but the account is running `{process}`"),
-        )
-        .remedy(format!("end the account's processes, or {pin}"))
+        let message = format!("{change}, but the account is running `{process}`");
+        Finding::error(Code::AccountInUse, message)
+            .remedy(format!("end the account's processes, or {pin}"))
     } else {
         let message = format!(
             "{change}; its files in its home and in {account}'s directories get the new uid too"

@@ -241,10 +241,9 @@ pub fn assess(
     }
     let in_hooks = spec.hooks.all().flat_map(|hook| &hook.partitions);
     findings.extend(in_hooks.filter(|name| !partitions.contains_key(*name)).map(|name| {
-        Finding::warning(
-            Code::UndefinedPartition,
-            format!("a hook is for the partition `{name}`, but there is no such partition"),
-        )
+        let message =
+            format!("a hook is for the partition `{name}`, but there is no such partition");
+        Finding::warning(Code::UndefinedPartition, message)
     }));
     let mut admin = inventory.admin.clone();
     if let Some((admin, facts)) = admin.as_mut().zip(reference.controller) {

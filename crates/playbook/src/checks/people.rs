@@ -53,10 +53,8 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
         if let Some((new, old)) =
             person.uid.zip(ledger.uids.get(name)).filter(|(new, old)| new != *old)
         {
-            let finding = Finding::error(
-                Code::RefusedChange,
-                format!("`{name}` has uid {old}, not {new} as the config says"),
-            );
+            let message = format!("`{name}` has uid {old}, not {new} as the config says");
+            let finding = Finding::error(Code::RefusedChange, message);
             findings.push(
                 finding.remedy(format!("remove `uid`; or, to renumber a local account, {ALIGN}")),
             );
@@ -239,10 +237,8 @@ fn differing_groups(spec: &Spec, accounts: &AccountsOnHosts) -> Vec<Finding> {
             && probed.windows(2).any(|two| two[0].id != two[1].id)
     };
     let finding = |name| {
-        Finding::warning(
-            Code::UidMismatch,
-            format!("the group {}", accounts.describe(Kind::Group, name)),
-        )
+        let message = format!("the group {}", accounts.describe(Kind::Group, name));
+        Finding::warning(Code::UidMismatch, message)
         .remedy("if the group owns shared files, give it the same gid on every host with `groupmod` and `chgrp`")
     };
     groups.into_iter().filter(differs).map(finding).collect()
@@ -362,10 +358,8 @@ pub(super) fn check(
         Some(_) => facts.traits.sshd_allow_list.then_some("sshd has `AllowUsers` or `AllowGroups`"),
     };
     found.extend(limit.filter(|_| has_people).map(|limit| {
-        Finding::warning(
-            Code::LoginRestricted,
-            format!("{limit}, so people may be unable to log in"),
-        )
-        .remedy("see /etc/ssh/sshd_config on that host")
+        let message = format!("{limit}, so people may be unable to log in");
+        Finding::warning(Code::LoginRestricted, message)
+            .remedy("see /etc/ssh/sshd_config on that host")
     }));
 }

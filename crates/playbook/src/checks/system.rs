@@ -102,11 +102,9 @@ fn other_owner(
 }
 
 pub fn may_suspend() -> Finding {
-    Finding::warning(
-        Code::MaySuspend,
-        "this host is a desktop that may suspend when idle, even while jobs run",
-    )
-    .remedy("on that host, run `sudo systemctl mask sleep.target suspend.target`")
+    let message = "this host is a desktop that may suspend when idle, even while jobs run";
+    Finding::warning(Code::MaySuspend, message)
+        .remedy("on that host, run `sudo systemctl mask sleep.target suspend.target`")
 }
 
 fn unused_gpus(host: &Host, facts: &Facts) -> Option<Finding> {
@@ -148,15 +146,11 @@ fn isolation(reference: &Reference, host: &Host, facts: &Facts) -> Option<Findin
 fn slurm_version(controller: &Facts, facts: &Facts) -> Option<Finding> {
     let (theirs, ours) = controller.slurm.zip(facts.slurm).filter(|(a, b)| a != b)?;
     let finding = if theirs.accepts(ours) {
-        Finding::warning(
-            Code::SlurmVersion,
-            format!("this host has Slurm {ours}, and the controller has {theirs}"),
-        )
+        let message = format!("this host has Slurm {ours}, and the controller has {theirs}");
+        Finding::warning(Code::SlurmVersion, message)
     } else {
-        Finding::error(
-            Code::SlurmVersion,
-            format!("this host's Slurm {ours} can't talk to the controller's {theirs}"),
-        )
+        let message = format!("this host's Slurm {ours} can't talk to the controller's {theirs}");
+        Finding::error(Code::SlurmVersion, message)
     };
     Some(finding.remedy(format!(
         "run the controller's operating system, {}, on every host",

@@ -70,7 +70,12 @@ pub(super) fn file(
 
 /// A file of root's in which `#` begins a comment.
 pub(super) fn settings_file(path: &str, text: &str, restarts: &[UnitName]) -> Resource {
-    file(path, Content::Text(format!("{HEADER}{text}")), Access::ROOT_FILE, restarts)
+    plain_file(path, Content::Text(format!("{HEADER}{text}")), restarts)
+}
+
+/// One that everyone may read, and that has no header.
+pub(super) fn plain_file(path: &str, content: Content, restarts: &[UnitName]) -> Resource {
+    file(path, content, Access::ROOT_FILE, restarts)
 }
 
 /// A unit that restarts when its text changes.
@@ -83,8 +88,8 @@ pub(super) fn executable(path: &str, text: impl Into<String>, restarts: &[UnitNa
 }
 
 /// A program of root's that makes the calls of `script`.
-pub(super) fn program(path: &str, script: Script, restarts: &[UnitName]) -> Resource {
-    let bytes = [b"#!/bin/sh\n", HEADER.as_bytes(), &script.to_bytes()].concat();
+pub(super) fn program(path: &str, script: impl Into<Script>, restarts: &[UnitName]) -> Resource {
+    let bytes = [b"#!/bin/sh\n", HEADER.as_bytes(), &script.into().to_bytes()].concat();
     file(path, Content::Bytes(bytes.into()), Access::ROOT_EXECUTABLE, restarts)
 }
 

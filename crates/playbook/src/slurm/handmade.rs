@@ -12,7 +12,7 @@ use cluster_core::{
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::gpu_types::gpu_entries;
+use super::{gpu_types::gpu_entries, jobs::expand};
 
 /// Where things are and who runs them. Ours differ, and nobody will miss theirs.
 const PLUMBING: &str = "ClusterName ControlMachine ControlAddr SlurmUser SlurmdUser \
@@ -85,12 +85,6 @@ impl Handmade {
 
     /// Each setting by its place. A node or a partition itself has an empty key.
     fn settings(&self) -> IndexMap<Place, String> {
-        let expand = |list: &str| {
-            hostlist::split(list)
-                .into_iter()
-                .flat_map(|it| hostlist::expand(it).unwrap_or_default())
-                .collect::<Vec<_>>()
-        };
         let (mut all, mut defaults, mut nodes, mut controllers) =
             (IndexMap::new(), IndexMap::<_, Vec<_>>::new(), BTreeSet::new(), 0);
         for pairs in &self.0 {
@@ -171,10 +165,7 @@ impl Handmade {
     pub fn added_to(&self, spec: &Spec, names: &[String]) -> Value {
         let mut config = json!(spec);
         let hosts_of = |list: &str| {
-            let nodes: Vec<_> = hostlist::split(list)
-                .into_iter()
-                .flat_map(|it| hostlist::expand(it).unwrap_or_default())
-                .collect();
+            let nodes: Vec<_> = expand(list).collect();
             (0..names.len()).filter(|it| nodes.contains(&names[*it])).collect::<Vec<_>>()
         };
         for ((of, key), value) in self.settings() {

@@ -51,10 +51,8 @@ pub(super) fn of_all(
     let mut all = Vec::new();
     for subject in examined {
         if subject.manifest.is_none() {
-            let finding = Finding::error(
-                Code::ForeignCluster,
-                "the machine at its address is not set up as this node",
-            );
+            let message = "the machine at its address is not set up as this node";
+            let finding = Finding::error(Code::ForeignCluster, message);
             all.push(
                 finding
                     .remedy(format!("if the machine was reinstalled, {UP}"))
@@ -232,17 +230,13 @@ impl ExaminedNode<'_> {
             let finding = if !seen.insert(place.clone()) {
                 return None;
             } else if inodes > 0 && inodes_left == 0 {
-                Finding::error(
-                    Code::DiskFull,
-                    format!("the disk of {place} can hold no more files"),
-                )
+                let message = format!("the disk of {place} can hold no more files");
+                Finding::error(Code::DiskFull, message)
             } else if room < 16 && room < size / 50 + 1 {
                 Finding::error(Code::DiskFull, format!("the disk of {place} is full"))
             } else if room < 1024 && room < size / 20 {
-                Finding::warning(
-                    Code::DiskFull,
-                    format!("the disk of {place} has only {room} MiB left"),
-                )
+                let message = format!("the disk of {place} has only {room} MiB left");
+                Finding::warning(Code::DiskFull, message)
             } else {
                 return None;
             };
@@ -299,11 +293,8 @@ impl ExaminedNode<'_> {
         });
         let due = join(due, ", ");
         found.extend((!due.is_empty()).then(|| {
-            Finding::warning(
-                Code::UnfinishedRun,
-                format!("an unfinished run has not restarted {due} yet"),
-            )
-            .remedy(UP)
+            let message = format!("an unfinished run has not restarted {due} yet");
+            Finding::warning(Code::UnfinishedRun, message).remedy(UP)
         }));
         found
     }

@@ -35,7 +35,7 @@ pub(super) fn add_server(context: &NodeContext, resources: &mut NodeResources) {
          RuntimeMaxSec=120\nNoNewPrivileges=yes\nLogLevelMax=notice\n"
     );
     resources.configure.extend([
-        program(SERVER, Script::of(calls::history::serve_history(public_fields(spec))), &[]),
+        program(SERVER, calls::history::serve_history(public_fields(spec)), &[]),
         settings_file("/etc/systemd/system/cluster-history@.service", &service, &[]),
         unit_file(SOCKET, &socket),
     ]);
@@ -46,16 +46,12 @@ pub(super) fn add_mender(context: &NodeContext, resources: &mut NodeResources) {
     let Some(database) = context.database() else { return };
     let spec = context.spec;
     let script = Script::of(calls::mend_history::note_jobs());
-    let script =
-        match &database.server {
-            None => script.call(calls::inspect::use_own_database(super::SOCKET)),
-            Some(server) => {
-                let (port, tls) = (server.port.to_string(), server.tls.to_string());
-                script
-                    .call(calls::inspect::use_stored_password())
-                    .call(calls::inspect::use_database(&server.host, &port, &server.user, &tls))
-            }
-        };
+    let script = match &database.server {
+        None => script.call(calls::inspect::use_own_database(super::SOCKET)),
+        Some(it) => script
+            .call(calls::inspect::use_stored_password())
+            .call(calls::inspect::use_database(&it.host, it.port, &it.user, it.tls)),
+    };
     // Where associations are enforced, a new one would let its owner submit jobs.
     let account = (!spec.has_limits() && !super::site_enforces(spec)).then_some(ACCOUNT);
     let script = script

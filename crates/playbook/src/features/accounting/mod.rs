@@ -118,8 +118,8 @@ fn packages(context: &NodeContext) -> Vec<Package> {
     needed([(packages::SLURMDBD, true), (packages::MARIADB_CLIENT, !has_client), (storage, true)])
 }
 
-/// It is a server of its own, so that a MariaDB which the host has
-/// already is left alone. It has no port and no password: only root and `slurm` get in.
+/// It is a server of its own, so that a MariaDB which the host has already is left alone. It has no
+/// port and no password: only root and `slurm` get in.
 fn add_server(context: &NodeContext, resources: &mut NodeResources) {
     if context.database().is_none_or(|database| database.server.is_some()) {
         return;
@@ -168,12 +168,7 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
     let after = format!("After={SERVER}.service nss-user-lookup.target\n");
     let authorities = database.server.as_ref().and_then(|server| server.authorities());
     resources.configure.extend(authorities.map(|location| {
-        file(
-            AUTHORITIES,
-            Content::Bytes(cluster.materials.get(&location)),
-            Access::ROOT_FILE,
-            &[UNIT],
-        )
+        plain_file(AUTHORITIES, Content::Bytes(cluster.materials.get(&location)), &[UNIT])
     }));
     resources.configure.extend([
         drop_in(UNIT, &after, &format!("PIDFile=\nRuntimeDirectory={UNIT}\n{environment}")),
@@ -235,7 +230,7 @@ fn add_limits(context: &NodeContext, resources: &mut NodeResources) {
     }));
     // Last, since Slurm refuses a job whose QOS is not there yet.
     let table = limits::table(cluster).map(Content::Text);
-    resources.services.extend(table.map(|it| file(limits::TABLE, it, Access::ROOT_FILE, &[])));
+    resources.services.extend(table.map(|it| plain_file(limits::TABLE, it, &[])));
 }
 
 /// The lines for slurmctld's unit. It does not start without a partition's QOS, which a new or a
@@ -266,7 +261,7 @@ fn config(context: &NodeContext, database: &Database) -> Resource {
     };
     let tls = match server.authorities() {
         Some(_) => format!("StorageParameters=SSL_CA={AUTHORITIES}\n"),
-        None if server.tls => format!("StorageParameters=SSL_CA={}\n", SYSTEM_AUTHORITIES),
+        None if server.tls => format!("StorageParameters=SSL_CA={SYSTEM_AUTHORITIES}\n"),
         None => String::new(),
     };
     // To MariaDB's library, `localhost` means a socket and no port.

@@ -60,7 +60,7 @@ fn add_spot_notice(NodeContext { cluster, node, .. }: &NodeContext, resources: &
          [Service]\nExecStart={path}\nRemainAfterExit=yes\nRestart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
     );
     resources.configure.extend([
-        program(&path, Script::of(calls::spot_notice::warn_jobs(&node.name, &reason)), &[]),
+        program(&path, calls::spot_notice::warn_jobs(&node.name, &reason), &[]),
         unit_file(NOTICE, &unit),
     ]);
     resources.service(NOTICE, ServiceState::Running);

@@ -55,7 +55,6 @@ pub(super) fn exporting_directories(
 fn add_scratch(NodeContext { cluster, node, .. }: &NodeContext, resources: &mut NodeResources) {
     let scratch = node.cloud_group().and_then(|group| cluster.spec.scratch_of(group));
     let Some((path, model)) = scratch else { return };
-
     let task = BootTask {
         unit: UnitName("cluster-scratch"),
         description: "Mounts the machine's own disks as scratch",
@@ -66,7 +65,7 @@ fn add_scratch(NodeContext { cluster, node, .. }: &NodeContext, resources: &mut 
     task.add_to(resources);
     if node.has(Role::Compute) {
         // A job would fill the root disk.
-        resources.configure.push(require_mounts("cluster-scratch", &[path.clone()]));
+        resources.configure.push(require_mounts("cluster-scratch", std::slice::from_ref(path)));
     }
 }
 

@@ -174,9 +174,9 @@ fn add_client(context: &NodeContext, resources: &mut NodeResources) {
         ),
     };
     let trusted = if authorities.is_some() { AUTHORITIES } else { SYSTEM_AUTHORITIES };
-    resources.configure.extend(
-        authorities.map(|pem| file(AUTHORITIES, Content::Bytes(pem), Access::ROOT_FILE, &[CLIENT])),
-    );
+    resources
+        .configure
+        .extend(authorities.map(|pem| plain_file(AUTHORITIES, Content::Bytes(pem), &[CLIENT])));
     // SSSD has a cache for each name of a domain, and another directory must not find this one's.
     let domain = format!("cluster-{}", &digest(source.lines().take(2).collect::<String>())[..8]);
     // An account that was looked for in vain must be found once it is made.

@@ -62,7 +62,7 @@ fn add(NodeContext { cluster, node, facts, .. }: &NodeContext, resources: &mut N
     );
     resources.configure.extend([
         settings_file(HOLD, &rules, &[]),
-        program(LIST_UPDATES, Script::of(calls::held_updates::held_updates(held)), &[]),
+        program(LIST_UPDATES, calls::held_updates::held_updates(held), &[]),
     ]);
     let new = cluster.new_drivers.get(&node.name).filter(|it| !it.is_empty());
     let is_ours = new.is_some() || facts.driver.has_our_sources;

@@ -23,7 +23,7 @@ fn add(NodeContext { cluster, config, node, .. }: &NodeContext, resources: &mut 
     });
     resources.configure.extend([
         disposable_directory(DIRECTORY, "root", if is_private { 0o700 } else { 0o755 }),
-        program(PROGRAM, Script::of(calls::gpu_history::record_gpu_history()), &[]),
+        program(PROGRAM, calls::gpu_history::record_gpu_history(), &[]),
     ]);
     let service =
         format!("ExecStart={PROGRAM}\nTimeoutStartSec=120\nNice=10\nLogLevelMax=notice\n");

@@ -30,7 +30,6 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
         return;
     }
     // In the first round, so that every node has it before slurm.conf names it.
-
     resources.prepare.push(executable(TASK_PROLOG, task_prolog(context), &[]));
 
     // A power cut leaves PMIx's files of a step behind, and Slurm may then give the job's id out

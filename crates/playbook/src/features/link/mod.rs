@@ -61,7 +61,6 @@ pub(super) fn tunnel(link: Link, address: Ipv4Addr, more: &str) -> [Resource; 6]
          ExecStart={PROGRAM} run\nExecReload={PROGRAM} apply\nExecStopPost=-{PROGRAM} stop\n\
          Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n"
     );
-
     [
         executable(PROGRAM, include_str!("link.sh"), &[UNIT]),
         settings_file(&format!("{DIRECTORY}/settings"), &settings, &[UNIT]),

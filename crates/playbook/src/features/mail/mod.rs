@@ -120,10 +120,9 @@ fn client_files(context: &NodeContext, mail: &Mail) -> Vec<Resource> {
         settings += &format!("tls on\ntls_starttls {starttls}\ntls_trust_file {trusted}\n");
     }
     if let Some(location) = &mail.ca {
-        files.push(file(
+        files.push(plain_file(
             AUTHORITIES,
             Content::Bytes(context.cluster.materials.get(location)),
-            Access::ROOT_FILE,
             &[],
         ));
     }

@@ -89,9 +89,9 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
     let NodeContext { cluster, facts, .. } = context;
     let roster = &cluster.roster;
     let shared = context.shared_uids();
-    resources.configure.extend(
-        shared.map(|list| file(SharedUids::PATH, Content::Text(list), Access::ROOT_FILE, &[])),
-    );
+    resources
+        .configure
+        .extend(shared.map(|list| plain_file(SharedUids::PATH, Content::Text(list), &[])));
     let is_local = cluster.spec.users.directory == UserDirectory::Files;
     let taken = facts.taken_accounts();
     for member @ RosterEntry { name, person, ids } in &roster.members {

@@ -35,7 +35,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
 }
 
 pub fn served_files(config: &Config) -> Vec<Resource> {
-    let served = |path, content| file(path, content, Access::ROOT_FILE, &[UNIT]);
+    let served = |path, content| plain_file(path, content, &[UNIT]);
     let mut files = vec![
         // First, so that nothing that Slurm reads has changed if it is rejected.
         served("/etc/slurm/slurm.conf", Content::SlurmConf(config.slurm.clone())),

@@ -12,16 +12,11 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
             nodes: cluster.nodes.clone(),
         });
         let content = Content::Bytes(overview.into_bytes().into());
-        resources.configure.push(file(
-            "/var/lib/cluster/overview.json",
-            content,
-            Access::ROOT_FILE,
-            &[],
-        ));
+        resources.configure.push(plain_file("/var/lib/cluster/overview.json", content, &[]));
     }
     // The other roles bring the config with them. Here a copy would hide the one that is served.
     if context.node.roles.iter().all(|role| *role == Role::Login) {
         let copy = Content::Text(context.config.slurm.clone());
-        resources.configure.push(file("/etc/slurm/slurm.conf", copy, Access::ROOT_FILE, &[]));
+        resources.configure.push(plain_file("/etc/slurm/slurm.conf", copy, &[]));
     }
 }

@@ -116,7 +116,6 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
     let through_sudo =
         |task| format!("#!/bin/sh\n{HEADER}exec /usr/bin/sudo -n {STARTER} {task} \"$1\"\n");
     let rule = Content::Text(format!("{HEADER}slurm ALL=(root) NOPASSWD: {STARTER}\n"));
-
     resources.configure.extend([
         disposable_directory(DIRECTORY, "root", 0o700),
         private(MATERIALS, Content::Bytes(context.cluster.materials.stored(spec).into())),

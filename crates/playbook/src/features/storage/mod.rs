@@ -218,7 +218,6 @@ fn add_client(context: &NodeContext, resources: &mut NodeResources) {
          [Install]\nWantedBy=multi-user.target\n",
         join(&paths, " ")
     );
-
     resources.configure.push(unit_file(RETRIES, &unit));
     resources.service(RETRIES, ServiceState::Running);
 

@@ -42,7 +42,7 @@ pub fn without_submit_script(spec: &Spec, conf: String) -> String {
 fn add(NodeContext { spec, node, .. }: &NodeContext, resources: &mut NodeResources) {
     if has_submit_script(spec) && node.has(Role::Controller) {
         let script = Content::Text(rules(spec));
-        resources.configure.push(file(SUBMIT_SCRIPT, script, Access::ROOT_FILE, &[]));
+        resources.configure.push(plain_file(SUBMIT_SCRIPT, script, &[]));
     }
 }
 
