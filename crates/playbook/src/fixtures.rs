@@ -35,7 +35,7 @@ pub(crate) fn assess_inventory(
             answered_at: None,
             tried: &untried,
             owner: None,
-            ledger: None,
+            given_ids: None,
         })
         .collect();
     let recorded = before.map(|it| Recorded {

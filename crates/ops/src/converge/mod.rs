@@ -38,7 +38,7 @@ use cluster_core::{
     spec::Spec,
 };
 use cluster_host::{facts::Contents, parallel::in_parallel, remote::Remote};
-use cluster_playbook::cluster::{Cluster, History, link::CloudNote, people::Ledger};
+use cluster_playbook::cluster::{Cluster, History, link::CloudNote, people::GivenIds};
 
 use self::{
     gateway::{LiveGateway, reach_gateway},
@@ -71,7 +71,7 @@ pub(crate) struct Convergence<'a, 'c> {
     old_cloud: Option<Box<OldCloud>>,
     /// As it is on the controller, like the next two.
     record: Option<Record>,
-    ledger: Ledger,
+    ledger: GivenIds,
     cloud_note: Option<CloudNote>,
     /// The cluster's id, if it has no record yet.
     new_id: ClusterId,
@@ -149,8 +149,8 @@ impl<'a, 'c> Convergence<'a, 'c> {
         }
         let controller = target.controller.remote.clone();
         // Only now, when the homes that an earlier cluster left are in sight.
-        if target.cluster.roster.ledger != self.ledger {
-            save_ledger(&target.cluster.roster.ledger, &controller).await?;
+        if target.cluster.roster.given_ids != self.ledger {
+            save_ledger(&target.cluster.roster.given_ids, &controller).await?;
         }
         self.note_used_disks().await?;
         self.session.found(missing_shares(&target.cluster));

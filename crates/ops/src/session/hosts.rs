@@ -18,7 +18,7 @@ use cluster_host::{
 };
 use cluster_playbook::{
     checks::{HostOwner, ProbedHost, Relation, TriedAddresses},
-    cluster::{link::CloudNote, people::Ledger},
+    cluster::{link::CloudNote, people::GivenIds},
 };
 
 use super::Session;
@@ -38,7 +38,7 @@ pub(crate) struct Live {
     pub(crate) manifest: Option<Manifest>,
     /// Only a controller has this and the next two.
     pub(crate) record: Option<Record>,
-    pub(crate) ledger: Option<Ledger>,
+    pub(crate) ledger: Option<GivenIds>,
     pub(crate) cloud: Option<CloudNote>,
 }
 
@@ -66,7 +66,7 @@ impl Machine {
             answered_at: live.and_then(|it| it.remote.address()),
             tried: &self.tried,
             owner,
-            ledger: live.and_then(|it| it.ledger.as_ref()),
+            given_ids: live.and_then(|it| it.ledger.as_ref()),
         }
     }
 }

@@ -1,14 +1,14 @@
 //! People's ids across the hosts that answered.
 
 use cluster_core::spec::Spec;
-use cluster_playbook::cluster::people::{self, AccountsOnHosts, ChosenIds, Ledger};
+use cluster_playbook::cluster::people::{self, AccountsOnHosts, ChosenIds, GivenIds};
 
 use super::hosts::Machine;
 
 /// The ids that people have on the hosts, and those that they should have.
 pub(crate) struct PeopleIds<'a> {
     pub(crate) accounts: AccountsOnHosts<'a>,
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: GivenIds,
     pub(crate) chosen_ids: ChosenIds,
 }
 

@@ -15,7 +15,7 @@ use cluster_core::{
     spec::UserDirectory,
 };
 use cluster_host::stored::{self, Stored};
-use cluster_playbook::{cluster::people::Ledger, features};
+use cluster_playbook::{cluster::people::GivenIds, features};
 use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,7 @@ pub(crate) struct Contents {
     pub(crate) queue_at: u64,
     pub(crate) last_job_id: u32,
     pub(crate) record: Record,
-    pub(crate) ledger: Option<Ledger>,
+    pub(crate) ledger: Option<GivenIds>,
     pub(crate) munge_key: Secret,
     pub(crate) has_history: bool,
     pub(crate) has_passwords: bool,

@@ -13,7 +13,7 @@ use cluster_host::{
     script::Script,
     stored::{self, Stored},
 };
-use cluster_playbook::cluster::{Cluster, people::Ledger};
+use cluster_playbook::cluster::{Cluster, people::GivenIds};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub(crate) struct PeopleCopy {
     pub(crate) revision: u64,
     /// `users.accounts`, with people's keys in place of their files.
     accounts: Value,
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: GivenIds,
     /// The compute nodes.
     pub(crate) nodes: Vec<NodeName>,
 }
@@ -40,7 +40,7 @@ impl Stored for PeopleCopy {
 impl PeopleCopy {
     pub(crate) fn new(cluster: &Cluster, revision: u64) -> Self {
         let accounts = json!(cluster.spec.with_inline_keys(&cluster.materials).users.accounts);
-        let (cluster_id, ledger) = (cluster.id.clone(), cluster.roster.ledger.clone());
+        let (cluster_id, ledger) = (cluster.id.clone(), cluster.roster.given_ids.clone());
         let nodes = cluster.compute_nodes().map(|node| node.name.clone()).collect();
         Self { cluster_id, revision, accounts, ledger, nodes }
     }

@@ -2,7 +2,7 @@ use cluster_core::model::finding::Code;
 use cluster_host::{engine::Manifest, stored};
 use cluster_playbook::cluster::{
     link::{CloudNote, GatewayCopy, cloud_spec},
-    people::Ledger,
+    people::GivenIds,
 };
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ fn every_released_format_opens_whole() {
     let copy = stored::parse::<GatewayCopy>(&text).unwrap();
     assert!(value(&stored::text(&copy)) == value(&text) && cloud_spec(&copy.config).is_ok());
     for text in ["1/people", "2/people"].map(sample) {
-        assert_eq!(stored::text(&stored::parse::<Ledger>(&text).unwrap()), text);
+        assert_eq!(stored::text(&stored::parse::<GivenIds>(&text).unwrap()), text);
     }
     let text = sample("1/people-copy");
     let copy = stored::parse::<super::people_copy::PeopleCopy>(&text).unwrap();
@@ -92,7 +92,8 @@ fn a_key_of_a_later_release_is_never_dropped() {
     let record: Reader = |it| Ok(stored::text(&Record::parse(it, None).map_err(|it| it.code)?));
     let manifest: Reader =
         |it| Ok(stored::text(&stored::parse::<Manifest>(it).map_err(|it| it.code)?));
-    let ledger: Reader = |it| Ok(stored::text(&stored::parse::<Ledger>(it).map_err(|it| it.code)?));
+    let ledger: Reader =
+        |it| Ok(stored::text(&stored::parse::<GivenIds>(it).map_err(|it| it.code)?));
     for (name, read) in [
         ("1/site-record", record),
         ("1/elastic-record", record),

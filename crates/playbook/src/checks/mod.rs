@@ -38,7 +38,7 @@ use cluster_core::{
 use cluster_host::facts::Facts;
 
 use crate::{
-    cluster::{Cluster, History, Node, Recorded, people::Ledger},
+    cluster::{Cluster, History, Node, Recorded, people::GivenIds},
     slurm,
 };
 
@@ -59,7 +59,7 @@ pub struct ProbedHost<'a> {
     pub tried: &'a TriedAddresses,
     pub owner: Option<HostOwner<'a>>,
     /// Only the controller's counts.
-    pub ledger: Option<&'a Ledger>,
+    pub given_ids: Option<&'a GivenIds>,
 }
 
 /// The cluster that a host belongs to, by its manifest.

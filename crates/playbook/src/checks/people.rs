@@ -16,7 +16,7 @@ use cluster_host::facts::{Facts, Kind};
 use super::ProbedHost;
 use crate::{
     cluster::people::{
-        AccountsOnHosts, ChosenIds, HostIds, Ledger, Mismatch, Roster, SharedUids, choose_ids,
+        AccountsOnHosts, ChosenIds, GivenIds, HostIds, Mismatch, Roster, SharedUids, choose_ids,
     },
     slurm,
 };
@@ -33,15 +33,15 @@ pub(super) struct PeopleChecks {
 pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> PeopleChecks {
     let mut hosts = hosts.to_vec();
     hosts.sort_by_key(|probed| !probed.host.roles.contains(&Role::Controller));
-    let ledger = hosts.first().and_then(|probed| probed.ledger.cloned()).unwrap_or_default();
+    let given_ids = hosts.first().and_then(|probed| probed.given_ids.cloned()).unwrap_or_default();
     let users = &spec.users;
     let accounts = AccountsOnHosts::new(
         users,
         hosts.iter().map(|probed| (probed.host.label(), probed.facts)).collect(),
     );
-    let chosen_ids = choose_ids(users, &ledger, &accounts);
+    let chosen_ids = choose_ids(users, &given_ids, &accounts);
 
-    let mut findings = reused_uids(spec, &ledger);
+    let mut findings = reused_uids(spec, &given_ids);
     let mut errors = BTreeMap::<_, Vec<_>>::new();
     let is_managed =
         |name: &AccountName| users.outside().is_none() && users.accounts.contains_key(name);
@@ -51,7 +51,7 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
     );
     for (name, person) in users.accounts.iter().filter(|(name, _)| is_managed(name)) {
         if let Some((new, old)) =
-            person.uid.zip(ledger.uids.get(name)).filter(|(new, old)| new != *old)
+            person.uid.zip(given_ids.uids.get(name)).filter(|(new, old)| new != *old)
         {
             let message = format!("`{name}` has uid {old}, not {new} as the config says");
             let finding = Finding::error(Code::RefusedChange, message);
@@ -65,11 +65,11 @@ pub(super) fn judge(spec: &Spec, id: &ClusterId, hosts: &[ProbedHost]) -> People
         }
     }
     findings.extend(differing_groups(spec, &accounts));
-    findings.extend(names::check(spec, &ledger, &accounts));
+    findings.extend(names::check(spec, &given_ids, &accounts));
     findings.extend(rules_not_in_force(spec, &accounts));
     let logins = hosts.iter().map(|probed| probed.host.recorded_login());
     let shared_uids = SharedUids::new(&accounts, logins);
-    let roster = Roster { shared_uids, ..Roster::new(spec, id, ledger, &accounts, &chosen_ids) };
+    let roster = Roster { shared_uids, ..Roster::new(spec, id, given_ids, &accounts, &chosen_ids) };
     findings.extend(homes(spec, &roster, &hosts));
     findings.extend(users.outside().and_then(|directory| {
         let message = match directory.access_filter {
@@ -140,15 +140,15 @@ fn explanation(
     }
 }
 
-/// Pinned uids that the ledger has given to someone else.
-pub fn reused_uids(spec: &Spec, ledger: &Ledger) -> Vec<Finding> {
-    let holders: BTreeMap<_, _> = ledger.uids.iter().map(|(name, uid)| (uid, name)).collect();
+/// Pinned uids that were given to someone else.
+pub fn reused_uids(spec: &Spec, given_ids: &GivenIds) -> Vec<Finding> {
+    let holders: BTreeMap<_, _> = given_ids.uids.iter().map(|(name, uid)| (uid, name)).collect();
     let reused = spec.users.accounts.iter().filter_map(|(name, person)| {
         let uid = person.uid?;
         let holder = match holders.get(&uid) {
             Some(holder) if *holder == name => return None,
             Some(holder) => format!("`{holder}`"),
-            None => ledger.retired.contains(&uid).then(|| "someone".to_owned())?,
+            None => given_ids.retired.contains(&uid).then(|| "someone".to_owned())?,
         };
         let message = format!(
             "`{name}` can't have uid {uid}: that uid was given to {holder}, who may still own files"

@@ -7,7 +7,7 @@ use cluster_core::{
     },
     spec::{Role, Source, Spec},
 };
-use cluster_playbook::cluster::people::Ledger;
+use cluster_playbook::cluster::people::GivenIds;
 
 use crate::{session::hosts::Live, store::record::Record};
 
@@ -46,7 +46,7 @@ pub(super) fn refusal(
 }
 
 /// Jobs and files know people by their uids, so no uid may mean two people.
-pub(super) fn other_uids(saved: &Ledger, present: &Ledger) -> Option<Finding> {
+pub(super) fn other_uids(saved: &GivenIds, present: &GivenIds) -> Option<Finding> {
     let is_other = |(name, uid): &(_, _)| {
         present.uids.iter().any(|(other, its)| (other == *name) != (its == *uid))
     };

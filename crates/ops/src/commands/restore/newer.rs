@@ -9,7 +9,7 @@ use cluster_core::{
     },
     spec::{AccountName, Source, Spec},
 };
-use cluster_playbook::cluster::people::Ledger;
+use cluster_playbook::cluster::people::GivenIds;
 
 use super::{Destination, survey::Survey};
 use crate::store::{archive::Contents, people_copy::PeopleCopy, record::Record};
@@ -17,7 +17,7 @@ use crate::store::{archive::Contents, people_copy::PeopleCopy, record::Record};
 /// What the controller is to have.
 pub(super) struct Choice {
     pub(super) record: Record,
-    pub(super) ledger: Ledger,
+    pub(super) ledger: GivenIds,
     /// Only the record is damaged, so no daemon stops.
     pub(super) keeps_queue: bool,
     /// Drains and reservations.
@@ -186,11 +186,11 @@ fn choose_ledger(
     backup: &Contents,
     survey: &Survey,
     copy: Option<&PeopleCopy>,
-) -> Ledger {
+) -> GivenIds {
     let copy = copy.filter(|it| it.revision >= backup.record.revision);
     let newer_copy = copy.filter(|it| it.revision > backup.record.revision);
     let own = destination.live.ledger.as_ref();
-    let mut ledger = Ledger::default();
+    let mut ledger = GivenIds::default();
     let newest_first =
         [own, newer_copy.map(|it| &it.ledger), backup.ledger.as_ref(), copy.map(|it| &it.ledger)];
     newest_first.into_iter().flatten().for_each(|older| ledger.add_missing(older));

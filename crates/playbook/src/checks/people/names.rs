@@ -11,20 +11,20 @@ use cluster_core::{
 };
 use cluster_host::facts::Kind;
 
-use crate::cluster::people::{AccountsOnHosts, Ledger};
+use crate::cluster::people::{AccountsOnHosts, GivenIds};
 
 /// The most bytes in a name that `useradd` takes.
 const LONGEST_NEW_NAME: usize = 32;
 const RENAME: &str =
     "on each host, `usermod --login NEW OLD` renames an account, and keeps its uid and its files";
 
-pub(super) fn check(spec: &Spec, ledger: &Ledger, accounts: &AccountsOnHosts) -> Vec<Finding> {
+pub(super) fn check(spec: &Spec, given_ids: &GivenIds, accounts: &AccountsOnHosts) -> Vec<Finding> {
     let logins = accounts.logins();
     let listed = spec.users.accounts.keys().filter(|_| spec.users.outside().is_none());
     let mut spellings = BTreeMap::<_, BTreeSet<&str>>::new();
     for name in listed
         .clone()
-        .chain(ledger.uids.keys())
+        .chain(given_ids.uids.keys())
         .map(AccountName::as_str)
         .chain(logins.iter().copied())
     {
@@ -33,12 +33,13 @@ pub(super) fn check(spec: &Spec, ledger: &Ledger, accounts: &AccountsOnHosts) ->
     let mut findings = Vec::new();
     for name in listed {
         let twin = spellings[&name.without_case()].iter().find(|it| **it != name.as_str());
-        findings.extend(twin.and_then(|twin| second_spelling(spec, ledger, accounts, name, twin)));
+        findings
+            .extend(twin.and_then(|twin| second_spelling(spec, given_ids, accounts, name, twin)));
         findings.extend(too_long(spec, accounts, name));
     }
     let is_locked = |name: &AccountName| match spec.users.accounts.get(name) {
         Some(person) => person.locked,
-        None => ledger.uids.contains_key(name),
+        None => given_ids.uids.contains_key(name),
     };
     for names in spellings.values().filter(|names| names.len() > 1 && spec.accounting.is_some()) {
         let active = names
@@ -69,16 +70,16 @@ pub(super) fn check(spec: &Spec, ledger: &Ledger, accounts: &AccountsOnHosts) ->
 /// Refuses to make an account, or an LDAP entry, whose name differs from `twin` only in case.
 fn second_spelling(
     spec: &Spec,
-    ledger: &Ledger,
+    given_ids: &GivenIds,
     accounts: &AccountsOnHosts,
     name: &AccountName,
     twin: &str,
 ) -> Option<Finding> {
-    if ledger.uids.contains_key(name) {
+    if given_ids.uids.contains_key(name) {
         return None;
     }
     let has_entry = spec.users.directory == UserDirectory::Ldap
-        && ledger.uids.keys().any(|it| it.as_str() == twin);
+        && given_ids.uids.keys().any(|it| it.as_str() == twin);
     let (message, remedy) = if accounts.named(Kind::User, name).is_empty() {
         (
             format!("`{name}` would be a second account beside `{twin}`"),

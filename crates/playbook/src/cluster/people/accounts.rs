@@ -193,7 +193,7 @@ fn host_accounts<'a>(users: &Users, host: usize, facts: &'a Facts) -> Vec<HostAc
         own_groups.extend(user.group.filter(|_| movable).map(|gid| (user.name.as_str(), gid)));
         seen.entry((Kind::User, user.name.as_str())).or_insert((user.id, movable));
     }
-    // What our own SSSD says is only what the ledger says.
+    // What our own SSSD says is only what we have given out.
     for user in accounts.asked_users.iter().filter(|_| !facts.traits.our_sssd) {
         seen.entry((Kind::User, user.name.as_str())).or_insert((user.id, false));
     }

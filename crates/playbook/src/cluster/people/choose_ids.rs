@@ -1,4 +1,4 @@
-//! Chooses each person's ids: the config's, else the ledger's, else one that they have already,
+//! Chooses each person's ids: the config's, else the one given before, else one that they have already,
 //! else a new one.
 
 use std::{
@@ -9,7 +9,7 @@ use std::{
 use cluster_core::spec::{AccountName, PersonId, Users};
 use cluster_host::facts::Kind;
 
-use super::{AccountsOnHosts, Ledger};
+use super::{AccountsOnHosts, GivenIds};
 
 /// Well above what a host hands out by itself, so that a host added later has them free.
 const FIRST_NEW_ID: u32 = 10_001;
@@ -24,15 +24,15 @@ pub struct ChosenIds {
     taken: HashSet<(Kind, PersonId)>,
 }
 
-/// For everyone who is listed, in the ledger or on a host, and for the groups that are listed.
-pub fn choose_ids(users: &Users, ledger: &Ledger, accounts: &AccountsOnHosts) -> ChosenIds {
+/// For everyone who is listed, was given an id or is on a host, and for the groups that are listed.
+pub fn choose_ids(users: &Users, given_ids: &GivenIds, accounts: &AccountsOnHosts) -> ChosenIds {
     let mut chosen_ids = ChosenIds::default();
     let pinned = users.accounts.iter().filter_map(|(name, person)| Some((name, person.uid?)));
-    for (name, uid) in pinned.chain(ledger.uids.iter().map(|(name, uid)| (name, *uid))) {
+    for (name, uid) in pinned.chain(given_ids.uids.iter().map(|(name, uid)| (name, *uid))) {
         chosen_ids.give(Kind::User, name, uid);
     }
-    ledger.gids.iter().for_each(|(name, gid)| chosen_ids.give(Kind::Group, name, *gid));
-    chosen_ids.taken.extend(ledger.retired.iter().map(|uid| (Kind::User, *uid)));
+    given_ids.gids.iter().for_each(|(name, gid)| chosen_ids.give(Kind::Group, name, *gid));
+    chosen_ids.taken.extend(given_ids.retired.iter().map(|uid| (Kind::User, *uid)));
 
     // An outside directory gives the listed people their ids.
     let listed = users.accounts.keys().filter(|_| users.outside().is_none()).cloned();
@@ -61,7 +61,7 @@ pub fn choose_ids(users: &Users, ledger: &Ledger, accounts: &AccountsOnHosts) ->
 
     let has_directory = accounts.facts.iter().flatten().any(|facts| facts.traits.other_directory);
     let first = if has_directory { FIRST_NEW_ID_BESIDE_A_DIRECTORY } else { FIRST_NEW_ID };
-    let first = first.max(ledger.first_new_id.unwrap_or(first));
+    let first = first.max(given_ids.first_new_id.unwrap_or(first));
     let mut unused = (first..).filter_map(PersonId::new);
     let mut give_new = |chosen_ids: &mut ChosenIds, kind, name: &AccountName| {
         if chosen_ids.of(kind, name).is_none() {

@@ -2,7 +2,7 @@
 
 mod accounts;
 mod choose_ids;
-mod ledger;
+mod given_ids;
 mod moves;
 mod roster;
 mod shared_uids;
@@ -14,7 +14,7 @@ pub use self::accounts::{HostIds, Mismatch};
 pub use self::{
     accounts::AccountsOnHosts,
     choose_ids::{ChosenIds, choose_ids},
-    ledger::Ledger,
+    given_ids::GivenIds,
     moves::moves,
     roster::{Roster, RosterEntry},
     shared_uids::SharedUids,

@@ -8,7 +8,7 @@ use cluster_core::{
 };
 use cluster_host::facts::{Kind, PersonIds};
 
-use super::{AccountsOnHosts, ChosenIds, Ledger, SharedUids};
+use super::{AccountsOnHosts, ChosenIds, GivenIds, SharedUids};
 
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
@@ -20,7 +20,7 @@ pub struct Roster {
     pub(crate) locals: BTreeSet<AccountName>,
     pub shared_uids: SharedUids,
     /// With this run's choices.
-    pub ledger: Ledger,
+    pub given_ids: GivenIds,
 }
 
 #[derive(Clone, Debug)]
@@ -36,19 +36,20 @@ impl Roster {
     pub fn new(
         spec: &Spec,
         id: &ClusterId,
-        mut ledger: Ledger,
+        mut given_ids: GivenIds,
         accounts: &AccountsOnHosts,
         chosen_ids: &ChosenIds,
     ) -> Self {
         let users = &spec.users;
         for (name, person) in &users.accounts {
-            ledger.listed_by.insert(name.clone(), id.clone());
-            person.groups.iter().for_each(|group| ledger.enter(group, chosen_ids));
+            given_ids.listed_by.insert(name.clone(), id.clone());
+            person.groups.iter().for_each(|group| given_ids.enter(group, chosen_ids));
             if users.outside().is_none() {
-                ledger.enter(name, chosen_ids);
+                given_ids.enter(name, chosen_ids);
                 let usual = || format!("{}/{name}", spec.homes()).parse().ok();
-                let home = person.home.clone().or(ledger.homes.get(name).cloned()).or_else(usual);
-                ledger.homes.extend(home.map(|home| (name.clone(), home)));
+                let home =
+                    person.home.clone().or(given_ids.homes.get(name).cloned()).or_else(usual);
+                given_ids.homes.extend(home.map(|home| (name.clone(), home)));
             }
         }
         // The directory outlives a cluster, with the passwords of an earlier one's people.
@@ -57,7 +58,7 @@ impl Roster {
             let ids = || {
                 let (uid, gid) =
                     (chosen_ids.of(Kind::User, name)?, chosen_ids.of(Kind::Group, name)?);
-                Some(PersonIds { uid, gid, home: ledger.homes.get(name)?.clone() })
+                Some(PersonIds { uid, gid, home: given_ids.homes.get(name)?.clone() })
             };
             let gone = || Person { locked: true, ..Person::default() };
             RosterEntry {
@@ -66,15 +67,15 @@ impl Roster {
                 ids: ids().filter(|_| users.outside().is_none()),
             }
         };
-        let names = ledger.listed_by.iter().filter(|(_, by)| is_ours(by));
+        let names = given_ids.listed_by.iter().filter(|(_, by)| is_ours(by));
         let members = names.map(|(name, _)| member(name)).collect();
         let locals = accounts.logins().into_iter().filter_map(|name| name.parse().ok()).collect();
         Self {
             members,
-            gids: ledger.gids.clone(),
+            gids: given_ids.gids.clone(),
             locals,
             shared_uids: SharedUids::default(),
-            ledger,
+            given_ids,
         }
     }
 

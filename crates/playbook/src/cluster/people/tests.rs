@@ -25,13 +25,13 @@ fn host(number: u8, people: &[&str], more: &[(&str, &str)]) -> Facts {
 }
 
 /// Everyone's uid, and each host's moves of uids.
-fn outcome(accounts: &str, ledger: &Ledger, hosts: &[Facts]) -> (String, Vec<String>) {
+fn outcome(accounts: &str, given_ids: &GivenIds, hosts: &[Facts]) -> (String, Vec<String>) {
     let spec = spec_with("", &format!("users: {{ accounts: {{ {accounts} }} }}"));
     let accounts = AccountsOnHosts::new(
         &spec.users,
         hosts.iter().map(|it| (it.hostname.to_string(), Some(it))).collect(),
     );
-    let chosen_ids = choose_ids(&spec.users, ledger, &accounts);
+    let chosen_ids = choose_ids(&spec.users, given_ids, &accounts);
     let on = |host| match moves(&accounts, &chosen_ids, &accounts.people(), host) {
         Ok(moves) => {
             let moves = moves.iter().filter(|it| it.kind == Kind::User);
@@ -47,40 +47,43 @@ fn outcome(accounts: &str, ledger: &Ledger, hosts: &[Facts]) -> (String, Vec<Str
 fn the_id_on_most_hosts_wins_unless_it_is_the_admins_own() {
     let mut hosts =
         [host(1, &["bob 1001"], &[]), host(2, &["bob 1002"], &[]), host(3, &["bob 1002"], &[])];
-    assert_eq!(outcome("", &Ledger::default(), &hosts).1, ["bob 1001>1002", "", ""]);
+    assert_eq!(outcome("", &GivenIds::default(), &hosts).1, ["bob 1001>1002", "", ""]);
     hosts[0].accounts.login = "bob".into();
-    assert_eq!(outcome("", &Ledger::default(), &hosts).0, "bob 1001");
+    assert_eq!(outcome("", &GivenIds::default(), &hosts).0, "bob 1001");
 }
 
 #[test]
 fn two_people_with_one_uid_are_parted_and_a_service_never_moves() {
     let hosts =
         [host(1, &["ann 1000", "cy 1001"], &[]), host(2, &["bob 1000", "build! 1001"], &[])];
-    let (uids, moves) = outcome("", &Ledger::default(), &hosts);
+    let (uids, moves) = outcome("", &GivenIds::default(), &hosts);
     assert_eq!(
         (&*uids, &*moves),
         ("ann 1000, bob 10001, cy 10002", &["cy 1001>10002".into(), "bob 1000>10001".into()][..])
     );
-    assert_eq!(outcome("bob: { uid: 1001 }", &Ledger::default(), &hosts).1[1], "build blocks bob");
+    assert_eq!(
+        outcome("bob: { uid: 1001 }", &GivenIds::default(), &hosts).1[1],
+        "build blocks bob"
+    );
 }
 
 #[test]
 fn a_swap_goes_through_a_spare_id() {
     let hosts = [host(1, &["ann 1001", "bob 1002"], &[]), host(2, &["ann 1002", "bob 1001"], &[])];
     assert_eq!(
-        outcome("", &Ledger::default(), &hosts).1[1],
+        outcome("", &GivenIds::default(), &hosts).1[1],
         "ann 1002>59999, bob 1001>1002, ann 59999>1001"
     );
 }
 
 #[test]
 fn a_new_uid_is_none_that_anyone_has_had() {
-    let mut ledger = Ledger::default();
-    ledger.uids.insert(fixed("gone"), fixed("10001"));
-    ledger.retired.insert(fixed("10002"));
+    let mut given_ids = GivenIds::default();
+    given_ids.uids.insert(fixed("gone"), fixed("10001"));
+    given_ids.retired.insert(fixed("10002"));
     let hosts = [host(1, &["local 10004"], &[("homes", "old:10003:10003\nback:10007:10007")])];
     assert_eq!(
-        outcome("new: {}, back: {}", &ledger, &hosts).0,
+        outcome("new: {}, back: {}", &given_ids, &hosts).0,
         "back 10007, gone 10001, local 10004, new 10005"
     );
 }
@@ -111,5 +114,5 @@ fn a_listed_person_is_never_made_over_someone_else() {
 #[test]
 fn new_ids_keep_clear_of_a_hosts_own_directory() {
     let hosts = [host(1, &[], &[]), host(2, &[], &[("traits", "name-service")])];
-    assert_eq!(outcome("new: {}", &Ledger::default(), &hosts).0, "new 2100000001");
+    assert_eq!(outcome("new: {}", &GivenIds::default(), &hosts).0, "new 2100000001");
 }

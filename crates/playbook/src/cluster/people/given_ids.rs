@@ -1,4 +1,4 @@
-//! The ledger: every id that a person was given. It is kept on the controller, and outlives the
+//! Every id that a person was given. The list is kept on the controller, and outlives the
 //! cluster, because people's files do.
 
 use std::{
@@ -21,7 +21,7 @@ const GIVEN_OUT: [Range<u32>; 2] = [10_001..58_000, 2_100_000_001..2_140_000_000
 const SKIPPED_IDS: u32 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct GivenIds {
     pub uids: BTreeMap<AccountName, PersonId>,
     pub gids: BTreeMap<AccountName, PersonId>,
     /// Once someone's uid, before they were renumbered.
@@ -34,7 +34,7 @@ pub struct Ledger {
     pub(crate) first_new_id: Option<u32>,
 }
 
-impl Stored for Ledger {
+impl Stored for GivenIds {
     const NAME: &'static str = "people";
     const FORMAT: u32 = 2;
 
@@ -43,7 +43,7 @@ impl Stored for Ledger {
     }
 }
 
-impl Ledger {
+impl GivenIds {
     /// Notes the ids of the person or group `name`.
     pub fn enter(&mut self, name: &AccountName, chosen_ids: &ChosenIds) {
         if let Some(&uid) = chosen_ids.uids.get(name) {
@@ -113,7 +113,7 @@ mod tests {
 
     use super::*;
 
-    fn ledger(uids: serde_json::Value) -> Ledger {
+    fn given_ids(uids: serde_json::Value) -> GivenIds {
         let text =
             json!({ "uids": uids, "gids": uids, "retired": [], "homes": {}, "listed_by": {} });
         serde_json::from_value(text).unwrap()
@@ -121,8 +121,8 @@ mod tests {
 
     #[test]
     fn an_older_ledger_never_gives_an_id_a_second_owner() {
-        let mut newer = ledger(json!({ "ada": 10001, "bob": 10005 }));
-        newer.add_missing(&ledger(json!({ "bob": 10002, "cy": 10003, "eve": 10001 })));
+        let mut newer = given_ids(json!({ "ada": 10001, "bob": 10005 }));
+        newer.add_missing(&given_ids(json!({ "bob": 10002, "cy": 10003, "eve": 10001 })));
         newer.add_owner_of_home("dan", 10004, Some(10004));
         newer.add_owner_of_home("bob.old", 10002, None);
         newer.add_owner_of_home("admin", 1000, Some(1000));
@@ -135,10 +135,10 @@ mod tests {
 
     #[test]
     fn each_blind_restore_leaves_a_gap() {
-        let mut ledger = ledger(json!({ "ada": 10999, "admin": 1000 }));
-        ledger.skip_unknown_ids();
-        assert_eq!(ledger.first_new_id, Some(12_001));
-        ledger.skip_unknown_ids();
-        assert_eq!(ledger.first_new_id, Some(14_001));
+        let mut given_ids = given_ids(json!({ "ada": 10999, "admin": 1000 }));
+        given_ids.skip_unknown_ids();
+        assert_eq!(given_ids.first_new_id, Some(12_001));
+        given_ids.skip_unknown_ids();
+        assert_eq!(given_ids.first_new_id, Some(14_001));
     }
 }
