@@ -52,7 +52,7 @@ fn all_as_hosts(spec: &Spec, aws: &AwsSpec, existing: &Existing, memory: &Memory
         match hosts.first() {
             // Then only the controller need be open to the operator, and one login is asked for.
             Some(controller) => host.login.via = Some(Box::new(controller.login.clone())),
-            None if spec.is_on_controller() => host.login = Login::local(),
+            None if spec.is_for_steward => host.login = Login::local(),
             // Not the lab's jump host.
             None if node.is_gateway() => {
                 host.login.jump = aws.jump.clone().or_else(|| "none".parse().ok())

@@ -1,5 +1,6 @@
 //! `cluster list`.
 
+use crate::policy::boundary::name;
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::InstanceStateName;

@@ -60,7 +60,7 @@ enum Goal<'a> {
     NothingSpare,
     Routes(&'a [Ipv4Addr]),
     ControllerRole,
-    ElasticNodes(&'a [AwsNode<'a>]),
+    ElasticNodes { nodes: &'a [AwsNode<'a>], paid_for: &'a [NodeName] },
     Image { node: &'a AwsNode<'a>, template: &'a MachineId, recipe: &'a str },
 }
 
@@ -156,7 +156,7 @@ impl Aws {
                 Goal::NothingSpare => build.removal().pass().await?,
                 Goal::Routes(lab) => build.route_to_lab(lab).await?,
                 Goal::ControllerRole => build.grant_controller_role().await?,
-                Goal::ElasticNodes(nodes) => build.wake(nodes).await?,
+                Goal::ElasticNodes { nodes, paid_for } => build.wake(nodes, paid_for).await?,
                 Goal::Image { node, template, recipe } => {
                     build.image(node, template.as_str(), recipe).await?
                 }
@@ -187,7 +187,7 @@ impl Aws {
         goal: Goal<'_>,
     ) -> error::Result<Existing> {
         match goal {
-            Goal::ElasticNodes(_) => old.instances = self.machines().await?.instances,
+            Goal::ElasticNodes { .. } => old.instances = self.machines().await?.instances,
             Goal::Image { .. } => old.images = existing::images(&self.api, &self.name).await?,
             Goal::Machines
             | Goal::Lustre
@@ -443,12 +443,17 @@ impl Provisioning for Aws {
         self.apply(spec, Goal::ControllerRole).await
     }
 
-    async fn wake(&self, spec: &Spec, wanted: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
+    async fn wake(
+        &self,
+        spec: &Spec,
+        wanted: &[(NodeName, Ipv4Addr)],
+        paid_for: &[NodeName],
+    ) -> Result<Inventory> {
         let work = self.work();
         work.memory().addresses = wanted.iter().cloned().collect();
         let mut nodes = section(spec)?.nodes_that_live(&[Life::Elastic, Life::Template]);
         nodes.retain(|node| work.memory().addresses.contains_key(&node.name));
-        self.inventory_after(work, spec, Goal::ElasticNodes(&nodes)).await
+        self.inventory_after(work, spec, Goal::ElasticNodes { nodes: &nodes, paid_for }).await
     }
 
     async fn make_image(

@@ -1,5 +1,6 @@
 //! The `cluster` command: arguments, wiring and all printing.
 
+mod account;
 mod args;
 mod backend;
 mod bundle;
@@ -19,6 +20,7 @@ mod ssh;
 mod steward;
 mod terminal;
 mod web;
+mod wiring;
 
 use std::process::ExitCode;
 

@@ -2,6 +2,7 @@
 //!
 //! No label holds a job's id or name, since each new value is a new series for ever.
 
+use cluster_ops::commands::status::Status;
 use std::{collections::HashMap, io::Write, os::unix::fs::PermissionsExt, path::Path};
 
 use cluster_core::{
@@ -159,8 +160,8 @@ impl Gauges {
         self.add("meter_up", "Whether spending is being counted.", &[], f64::from(it.is_counting))
     }
 
-    fn add_report(&mut self, report: &Report) -> prometheus::Result<()> {
-        report.spending.iter().try_for_each(|it| self.add_spending(it))?;
+    fn add_report(&mut self, report: &Report<Status>) -> prometheus::Result<()> {
+        report.result.spending.iter().try_for_each(|it| self.add_spending(it))?;
         self.add(
             "slurm_up",
             "Whether slurmctld answered.",
@@ -176,7 +177,7 @@ impl Gauges {
                 count as f64,
             )?;
         }
-        for job in report.jobs.iter().flatten() {
+        for job in report.result.jobs.iter().flatten() {
             let state = job.state.to_string();
             let labels =
                 [("user", job.user.as_str()), ("partition", &job.partition), ("state", &state)];
@@ -187,7 +188,7 @@ impl Gauges {
                 job.tasks as f64,
             )?;
         }
-        for share in &report.storage {
+        for share in &report.result.storage {
             let labels = [("path", share.path.as_str())];
             self.add(
                 "share_up",
@@ -216,7 +217,7 @@ fn bytes(mib: Option<u64>) -> Option<f64> {
     mib.map(|it| it as f64 * MIB as f64)
 }
 
-pub(crate) fn text(report: &Report) -> Result<String> {
+pub(crate) fn text(report: &Report<Status>) -> Result<String> {
     let mut gauges = Gauges::default();
     let text = gauges
         .add_report(report)

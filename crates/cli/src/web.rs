@@ -50,8 +50,7 @@ pub(crate) async fn run(
     flags: &Flags,
     console: &Console,
 ) -> Result<u8> {
-    let mut settings = Settings::default();
-    (settings.port, settings.allows_changes) = (flags.port, flags.allow_changes);
+    let settings = Settings { port: flags.port, allows_changes: flags.allow_changes };
     let is_in_cluster = spec.ssh.hosts.first().is_some_and(|it| it.login.route() == Route::Local);
     let terminal = Terminal { console, flags, cluster: &spec.name, is_in_cluster };
     tokio::select! {
@@ -95,7 +94,7 @@ impl Launcher for Terminal<'_> {
         let journal = Journal::begin(self.cluster, &command);
         Box::new(move |report| {
             journal.inspect(|journal| journal.end_with(report));
-            let error = report.findings.iter().find(|it| it.is_error());
+            let error = report.errors().next();
             let outcome = error.map_or("done", |it| &it.message);
             self.console.note(&printable(&format!("{command}: {outcome}")));
         })

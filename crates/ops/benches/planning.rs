@@ -50,7 +50,7 @@ impl Provider for Lab {
 impl Operator for Lab {
     fn tell(&self, _: Event) {}
 
-    async fn confirm(&self, _: &str) -> Result<()> {
+    async fn approve(&self, _: &[Loss]) -> Result<()> {
         Ok(())
     }
 }
@@ -136,7 +136,8 @@ async fn main() {
     );
     let began = Instant::now();
     let spec = spec::load(Some(&text), "/".as_ref(), &[], &Flags::default()).spec.unwrap();
-    let report = commands::plan::plan(&Context::new(&Lab, &Lab, &Lab), &spec).await;
+    let report =
+        commands::plan::plan(&Context::new(&Lab, &Lab, &Lab), &spec, &Default::default()).await;
     let seconds = began.elapsed().as_secs_f64();
     assert!(
         report.outcome == Outcome::Done && report.changes.len() > count,

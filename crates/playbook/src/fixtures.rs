@@ -1,5 +1,6 @@
 //! Made-up clusters for unit tests, put through the real checks.
 
+use cluster_core::sites::scope::Scope;
 use cluster_core::{
     model::{
         finding::Policy,
@@ -48,7 +49,15 @@ pub(crate) fn assess_inventory(
         cpus_per_gpu: &it.cpus_per_gpu,
         retired_partitions: &it.retired_partitions,
     });
-    checks::assess(spec, inventory, &seen, recorded, &fixed(&"a".repeat(32)), &Policy::default())
+    checks::assess(
+        spec,
+        &Scope::default(),
+        inventory,
+        &seen,
+        recorded,
+        &fixed(&"a".repeat(32)),
+        &Policy::default(),
+    )
 }
 
 pub fn cluster_of(spec: &Spec, facts: &[Option<Facts>]) -> Cluster {

@@ -51,17 +51,15 @@ impl Change {
     }
 
     async fn make(&self, context: &Context<'_>, spec: &Spec) -> Report {
+        let named = |node: &NodeName| NodeChoice::Named(vec![node.to_string()]);
         match self {
             Self::Job(id, change) => {
                 commands::jobs::change::change_job(context, spec, id, *change).await
             }
             Self::Drain(node, reason) => {
-                commands::drain::drain_nodes(context, spec, &[node.to_string()], reason.as_deref())
-                    .await
+                commands::drain::drain_nodes(context, spec, &named(node), reason.as_deref()).await
             }
-            Self::Resume(node) => {
-                commands::drain::resume_nodes(context, spec, &[node.to_string()]).await
-            }
+            Self::Resume(node) => commands::drain::resume_nodes(context, spec, &named(node)).await,
         }
     }
 }

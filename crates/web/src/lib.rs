@@ -94,7 +94,7 @@ struct PageOperator;
 impl Operator for PageOperator {
     fn tell(&self, _: Event) {}
 
-    async fn confirm(&self, _: &str) -> Result<()> {
+    async fn approve(&self, _: &[Loss]) -> Result<()> {
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What the page can ask, and which of core's commands answers it.
 
+use cluster_ops::commands::usage::UsageGroup;
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -11,7 +12,7 @@ use cluster_ops::{
     commands::{
         self, config::ConfigQuery, cost::CostQuery, jobs::output::JobStream, usage::UsageQuery,
     },
-    session::{context::Context, logs::LogQuery, report::Outcome, results::UsageGroup},
+    session::{context::Context, logs::LogQuery, report::Outcome},
     spending::statement::CostGroup,
 };
 use cluster_playbook::slurm::JobId;
@@ -87,19 +88,17 @@ impl Question {
                 Reply::of(commands::jobs::output::job_output(context, spec, id, *stream).await)
             }
             Self::Usage(by, days) => {
-                let mut query = UsageQuery::default();
-                (query.by, query.since) = (*by, format!("{days}d").parse().ok());
+                let query =
+                    UsageQuery { by: *by, since: format!("{days}d").parse().ok(), until: None };
                 Reply::of_report(&commands::usage::usage(context, spec, &query).await)
             }
             Self::Cost(by, month) => {
-                let mut query = CostQuery::default();
-                (query.by, query.month) = (*by, *month);
+                let query = CostQuery { by: *by, month: *month };
                 Reply::of_report(&commands::cost::cost(context, spec, &query).await)
             }
             Self::Log(node, service) => {
-                let mut query = LogQuery::default();
-                (query.nodes, query.services, query.lines) =
-                    (vec![node.to_string()], vec![(*service).into()], LOG_LINES);
+                let (nodes, services) = (vec![node.to_string()], vec![(*service).into()]);
+                let query = LogQuery { nodes, services, lines: LOG_LINES, follow: false };
                 Reply::of_report(&commands::logs::logs(context, spec, &query).await)
             }
             Self::Doctor => match commands::doctor::doctor(context, spec).await {

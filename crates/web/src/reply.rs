@@ -32,10 +32,10 @@ impl Reply {
         Self { status, ..Self::of_report(&Report::of(vec![finding], &Policy::default())) }
     }
 
-    pub(crate) fn of_report(report: &Report) -> Self {
-        let first_error = report.findings.iter().find(|it| it.is_error()).cloned();
+    pub(crate) fn of_report(report: &Report<impl Serialize>) -> Self {
+        let first_error = report.errors().next().cloned();
         let status = match first_error.as_ref().map(|it| it.code) {
-            _ if report.outcome == Outcome::Done => StatusCode::OK,
+            _ if report.is_done() => StatusCode::OK,
             Some(Code::Usage | Code::NoHistory) => StatusCode::UNPROCESSABLE_ENTITY,
             _ => StatusCode::BAD_GATEWAY,
         };

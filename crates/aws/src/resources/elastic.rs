@@ -61,7 +61,7 @@ impl<'a> Build<'a> {
     }
 
     /// One pass towards a running instance for each of `nodes`.
-    pub(crate) async fn wake(&self, nodes: &[AwsNode<'_>]) -> Result<()> {
+    pub(crate) async fn wake(&self, nodes: &[AwsNode<'_>], paid_for: &[NodeName]) -> Result<()> {
         // An instance with GPUs can take minutes to end, and the others must not wait for that.
         let can_go_on =
             self.api.is_steward && nodes.iter().any(|it| !self.awaits_last_instance(it));
@@ -71,7 +71,7 @@ impl<'a> Build<'a> {
             {
                 continue;
             }
-            if let Err(error) = self.wake_one(node).await {
+            if let Err(error) = self.wake_one(node, paid_for).await {
                 give_up(self.work, &node.name, error)?;
             }
             // What AWS has refused one node, it would refuse the rest of its group in that zone.
@@ -115,11 +115,12 @@ impl<'a> Build<'a> {
             && !self.work.memory().booting.contains_key(&node.name)
     }
 
-    async fn wake_one(&self, node: &AwsNode<'_>) -> Result<()> {
+    async fn wake_one(&self, node: &AwsNode<'_>, paid_for: &[NodeName]) -> Result<()> {
         let name = &node.name;
         let Some(instance) = self.existing.instance(name) else {
             // Its instance has ended since the ledger was asked. The timer comes back to it.
-            if node.life == Life::Elastic && !self.spec.may_launch(name) {
+            if node.life == Life::Elastic && self.spec.budget.is_some() && !paid_for.contains(name)
+            {
                 return Ok(());
             }
             let address = self.work.memory().addresses.get(name).copied();

@@ -4,6 +4,8 @@ mod examples;
 mod global;
 mod lists;
 
+use cluster_ops::commands::up::UpFlags;
+use cluster_ops::commands::usage::UsageGroup;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
@@ -16,7 +18,7 @@ use cluster_core::{
     spec::{AccountName, Recipient, Region},
 };
 use cluster_ops::{
-    session::{context::Options, logs::log_services, results::UsageGroup},
+    session::{context::NodeChoice, logs::log_services},
     spending::statement::CostGroup,
 };
 
@@ -336,7 +338,7 @@ pub(crate) struct Nodes {
 pub(crate) struct JobFlags {
     /// Cancel the jobs that block the change, instead of waiting for them
     #[arg(long)]
-    end_jobs: bool,
+    pub(crate) end_jobs: bool,
 }
 
 #[derive(clap::Args)]
@@ -384,6 +386,19 @@ pub(crate) struct Checks {
     suppress: Vec<Code>,
 }
 
+impl Nodes {
+    pub(crate) fn choice(&self) -> NodeChoice {
+        if self.all { NodeChoice::All } else { NodeChoice::Named(Names::all(&self.names)) }
+    }
+}
+
+impl ScopeFlags {
+    pub(crate) fn for_up(&self) -> UpFlags {
+        let (limit, renew_images) = (Names::all(&self.limit), self.renew_images.clone());
+        UpFlags { limit, adopt: self.adopt, renew_images, ..UpFlags::default() }
+    }
+}
+
 impl Command {
     pub(crate) fn policy(&self) -> Policy {
         match self {
@@ -395,41 +410,6 @@ impl Command {
             }
             _ => Policy::default(),
         }
-    }
-
-    pub(crate) fn options(&self) -> Options {
-        let mut options = Options::default();
-        if let Self::Plan { scope_flags, .. } | Self::Up { scope_flags, .. } = self {
-            (options.limit, options.adopt) = (Names::all(&scope_flags.limit), scope_flags.adopt);
-            options.renew_images.clone_from(&scope_flags.renew_images);
-        }
-        if let Self::Up { job_flags, .. }
-        | Self::Node(
-            Node::Reboot { job_flags, .. }
-            | Node::Upgrade { job_flags, .. }
-            | Node::Forget { job_flags, .. },
-        ) = self
-        {
-            options.end_jobs = job_flags.end_jobs;
-        }
-        match self {
-            Self::Backup { encrypt, encrypt_to, no_encrypt, .. } => {
-                options.encrypt_to.clone_from(encrypt_to);
-                options.finds_backup_keys = !encrypt && encrypt_to.is_empty() && !no_encrypt;
-            }
-            Self::Up { assume_spent, .. } => options.assume_spent = *assume_spent,
-            Self::Restore { identity, .. } => options.identities.clone_from(identity),
-            Self::Node(
-                Node::Drain { nodes, .. }
-                | Node::Resume { nodes }
-                | Node::Reboot { nodes, .. }
-                | Node::Upgrade { nodes, .. }
-                | Node::Forget { nodes, .. },
-            ) => options.all_nodes = nodes.all,
-            _ => {}
-        }
-        options.roll_back = matches!(self, Self::Up { rollback_on_failure: true, .. });
-        options
     }
 
     /// Anyone may run it on a login node, with no config.

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::{
     duration, printable,
     status::{cut, short},
-    summary::{columns, gib},
+    tables::{columns, gib},
 };
 
 /// The cards that a job holds or a process uses.

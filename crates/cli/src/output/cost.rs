@@ -2,17 +2,17 @@
 
 use cluster_core::model::money::Money;
 use cluster_ops::{
-    session::report::{Cost, Report},
+    session::report::Report,
     spending::{
         forecast::{Forecast, GroupCost},
         statement::{CostGroup, CostKind, CostRow, Statement},
-        summary::Spending,
+        tables::Spending,
     },
 };
 
 use super::{
     printable,
-    summary::{columns, count},
+    tables::{columns, count},
 };
 
 const UNKNOWN: &str = "unknown";
@@ -40,14 +40,10 @@ fn caveat(prices_date: Option<&String>, has_budget: bool) -> String {
 }
 
 /// Ends with a blank line. It is empty if the report has no cost, or no price at all.
-pub(super) fn render(report: &Report) -> String {
-    match &report.cost {
-        Some(Cost::Forecast(it)) if it.items.iter().any(|it| it.per_hour.is_some()) => {
-            forecast(it) + "\n"
-        }
-        Some(Cost::Statement(it)) => statement(it),
-        _ => String::new(),
-    }
+pub(super) fn forecast_of<T>(report: &Report<T>) -> String {
+    let priced =
+        report.forecast.iter().filter(|it| it.items.iter().any(|it| it.per_hour.is_some()));
+    priced.map(|it| forecast(it) + "\n").collect()
 }
 
 fn forecast(cost: &Forecast) -> String {
@@ -107,7 +103,7 @@ fn label(row: &CostRow) -> String {
     }
 }
 
-fn statement(cost: &Statement) -> String {
+pub(super) fn statement(cost: &Statement) -> String {
     let amounts = Money::in_cents(&Vec::from_iter(cost.rows.iter().map(|it| it.usd)));
     let row = |(row, usd): (&CostRow, Money)| {
         [label(row), monthly(Some(usd)), printable(row.user.as_deref().unwrap_or_default())]

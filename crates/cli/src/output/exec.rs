@@ -1,7 +1,7 @@
 //! The result of `exec`: nodes that did the same are shown once.
 
 use cluster_core::model::{hostlist, names::join};
-use cluster_ops::session::results::CommandResult;
+use cluster_ops::commands::exec::CommandResult;
 use console::style;
 use indexmap::IndexMap;
 

@@ -10,11 +10,13 @@ mod prompt;
 mod status;
 mod stdout;
 mod steward_log;
-mod summary;
+pub(crate) mod summary;
+mod tables;
 mod timeline;
 mod usage;
 mod watch;
 
+use serde::Serialize;
 use std::{
     ffi::OsString,
     io::{IsTerminal, Write, stderr},
@@ -97,7 +99,7 @@ pub(crate) fn escaped(json: &str) -> String {
     json.chars().map(escape).collect()
 }
 
-fn print_json(report: &Report) {
+fn print_json(report: &Report<impl Serialize>) {
     print_result(&escaped(&format!("{:#}\n", serde_json::json!(report))));
 }
 
@@ -178,7 +180,11 @@ impl Console {
     }
 
     /// Prints the result, and returns the exit status.
-    pub(crate) fn finish(&self, report: &Report, summary: Summary) -> u8 {
+    pub(crate) fn finish<T: Serialize, S: Into<Summary>>(
+        &self,
+        report: &Report<T>,
+        summary: impl FnOnce(&Report<T>) -> S,
+    ) -> u8 {
         self.0.progress.end();
         report.findings.iter().for_each(|finding| self.show_finding(finding));
         tracing::info!(outcome = ?report.outcome, changes = report.changes.len());
@@ -186,12 +192,12 @@ impl Console {
         if self.0.json {
             print_json(report);
         } else {
-            print_result(&summary::render(report, summary));
+            print_result(&summary(report).into().render(report));
         }
         match report.outcome {
             Outcome::Done => 0,
             Outcome::Refused => 2,
-            _ => 1,
+            Outcome::Failed => 1,
         }
     }
 
@@ -239,10 +245,15 @@ impl Console {
         0
     }
 
+    /// Whether the user agrees to `consequence`, which is a sentence.
+    pub(crate) async fn agrees_to(&self, consequence: &str) -> bool {
+        self.0.yes || self.yes_or_no("", &format!("{consequence} Go on?")).await == Some(true)
+    }
+
     pub(crate) fn fail(&self, finding: Finding) -> u8 {
         let mut findings = self.0.shown.lock().unwrap_or_else(PoisonError::into_inner).clone();
         findings.push(finding);
-        self.finish(&Report::of(findings, &Policy::default()), Summary::Nothing)
+        self.finish(&Report::of(findings, &Policy::default()), summary::nothing)
     }
 }
 
@@ -284,7 +295,7 @@ impl Operator for Console {
         if self.0.yes {
             return Ok(());
         }
-        match self.yes_or_no(&summary::losses("What this takes away", losses), "Go on?").await {
+        match self.yes_or_no(&tables::losses("What this takes away", losses), "Go on?").await {
             Some(true) => Ok(()),
             Some(false) => Err(Finding::error(Code::ConfirmationNeeded, "stopped, as you asked")),
             None if losses.iter().all(|loss| !loss.needs_yes) => Ok(()),
@@ -295,20 +306,6 @@ impl Operator for Console {
 
     async fn ask_passphrase(&self, question: &str) -> Option<secrecy::SecretString> {
         cluster_onprem_ssh::Prompter::ask_secret(self, question).await
-    }
-
-    async fn confirm(&self, consequence: &str) -> Result<()> {
-        if self.0.yes {
-            return Ok(());
-        }
-        let mut sentence = consequence.to_owned();
-        sentence.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
-        match self.yes_or_no("", &format!("{sentence}. Go on?")).await {
-            Some(true) => Ok(()),
-            Some(false) => Err(Finding::error(Code::ConfirmationNeeded, "stopped, as you asked")),
-            None => Err(Finding::error(Code::ConfirmationNeeded, consequence)
-                .remedy("pass `--yes` to agree")),
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The result of `status`. Each table that does not fit the screen is summed up, and then cut.
 
+use cluster_ops::commands::status::Status;
 use std::cmp::Reverse;
 
 use cluster_core::{
@@ -13,7 +14,7 @@ use indexmap::IndexMap;
 
 use super::{
     cards, cost, duration, printable,
-    summary::{columns, count, storage, table},
+    tables::{columns, count, storage, table},
 };
 
 /// For output that goes to no terminal.
@@ -28,16 +29,17 @@ struct Section<'a> {
     summed: Box<dyn Fn(usize) -> String + 'a>,
 }
 
-pub(super) fn render(report: &Report, all: bool) -> String {
+pub(super) fn render(report: &Report<Status>, all: bool) -> String {
     let screen = Term::stdout().size_checked().map_or(USUAL_ROWS, |(rows, _)| rows.max(LEAST_ROWS));
     within(report, if all { usize::MAX } else { screen.into() })
 }
 
-fn within(report: &Report, lines: usize) -> String {
+fn within(report: &Report<Status>, lines: usize) -> String {
     let mut waiting: Vec<_> =
-        report.jobs.iter().flatten().filter(|it| it.reason.is_some()).collect();
+        report.result.jobs.iter().flatten().filter(|it| it.reason.is_some()).collect();
     waiting.sort_by_key(|it| Reverse(it.priority));
-    let (nodes, reserved) = (&report.nodes, report.reservations.as_deref().unwrap_or_default());
+    let (nodes, reserved) =
+        (&report.nodes, report.result.reservations.as_deref().unwrap_or_default());
     let mut sections = vec![
         Section {
             rows: nodes.len(),
@@ -60,14 +62,14 @@ fn within(report: &Report, lines: usize) -> String {
             summed: Box::new(|most| reservations(reserved, most)),
         },
         Section {
-            rows: report.storage.len(),
-            whole: Box::new(|| storage(&report.storage, usize::MAX)),
-            summed: Box::new(|most| storage(&report.storage, most)),
+            rows: report.result.storage.len(),
+            whole: Box::new(|| storage(&report.result.storage, usize::MAX)),
+            summed: Box::new(|most| storage(&report.result.storage, most)),
         },
     ];
     sections.retain(|it| it.rows > 0);
     // Each has a heading and a blank line. Then come the totals, a hint and the prompt.
-    let more_totals = usize::from(report.spending.is_some()) + unavailable(report).len();
+    let more_totals = usize::from(report.result.spending.is_some()) + unavailable(report).len();
     let room = lines.saturating_sub(sections.len() * 2 + 3 + more_totals);
     let fits = |most: &usize| sections.iter().map(|it| it.rows.min(*most)).sum::<usize>() <= room;
     let longest = sections.iter().map(|it| it.rows).max().unwrap_or(0);
@@ -78,7 +80,7 @@ fn within(report: &Report, lines: usize) -> String {
     join(texts.chain(totals(report)), "\n") + hint
 }
 
-fn totals(report: &Report) -> Option<String> {
+fn totals(report: &Report<Status>) -> Option<String> {
     let queue = report.queue?;
     let cards = || report.nodes.iter().flat_map(|it| &it.cards);
     let free = cards().filter(|it| it.free).count();
@@ -87,12 +89,12 @@ fn totals(report: &Report) -> Option<String> {
         0 => String::new(),
         all => format!(" GPUs: {free} of {all} free.{lacks}"),
     };
-    let spending = report.spending.as_ref().map(cost::spending).unwrap_or_default();
+    let spending = report.result.spending.as_ref().map(cost::spending).unwrap_or_default();
     Some(format!("Jobs: {} running, {} pending.{gpus}\n{spending}", queue.running, queue.pending))
 }
 
 /// A line for each reason why cards that no job holds are not free.
-fn unavailable(report: &Report) -> Vec<String> {
+fn unavailable(report: &Report<Status>) -> Vec<String> {
     let mut reasons = IndexMap::<_, Vec<_>>::new();
     // The table of nodes shows those that are out of service.
     for node in report.nodes.iter().filter(|it| it.takes_jobs) {

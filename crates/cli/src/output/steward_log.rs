@@ -41,7 +41,10 @@ impl Operator for StewardLog {
         }
     }
 
-    async fn confirm(&self, consequence: &str) -> Result<()> {
-        Err(Finding::error(Code::ConfirmationNeeded, consequence))
+    async fn approve(&self, losses: &[Loss]) -> Result<()> {
+        match losses.iter().any(|loss| loss.needs_yes) {
+            true => Err(Finding::error(Code::ConfirmationNeeded, Loss::sentence(losses))),
+            false => Ok(()),
+        }
     }
 }

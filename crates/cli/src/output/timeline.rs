@@ -1,6 +1,6 @@
 //! Past runs as text.
 
-use super::{printable, summary::columns};
+use super::{printable, tables::columns};
 use crate::journal::{Entry, Timeline};
 
 fn span(seconds: f64) -> String {

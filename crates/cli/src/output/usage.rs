@@ -1,11 +1,11 @@
 //! The result of `usage`, as a table or as CSV.
 
+use cluster_ops::commands::usage::{Period, UsageGroup, UsageRow};
 use std::sync::LazyLock;
 
-use cluster_ops::session::results::{Period, UsageGroup, UsageRow};
 use regex_lite::Regex;
 
-use super::{printable, summary::columns};
+use super::{printable, tables::columns};
 
 pub(super) fn table(period: &Period, by: UsageGroup, rows: &[UsageRow]) -> String {
     let minute = |time: &str| printable(&time.get(..16).unwrap_or(time).replace('T', " "));

@@ -1,5 +1,6 @@
 //! `status --watch`: one screen with the nodes, who holds each GPU, and the queue.
 
+use cluster_ops::commands::status::Status;
 use std::io::{IsTerminal, stdout};
 
 use cluster_core::{model::names::join, spec::Role};
@@ -10,7 +11,7 @@ use indexmap::IndexMap;
 
 use super::{
     print_result, printable,
-    summary::{columns, count},
+    tables::{columns, count},
 };
 
 const LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -25,7 +26,7 @@ pub(crate) struct Screen {
 }
 
 impl Screen {
-    pub(crate) fn show(&mut self, report: &Report) {
+    pub(crate) fn show(&mut self, report: &Report<Status>) {
         let (rows, width) = Term::stdout().size_checked().unwrap_or((u16::MAX, 80));
         let lines = screen_lines(report, rows.into(), width.into());
         let text = match stdout().is_terminal() {
@@ -55,10 +56,10 @@ impl Drop for Screen {
     }
 }
 
-fn screen_lines(report: &Report, rows: usize, width: usize) -> Vec<String> {
+fn screen_lines(report: &Report<Status>, rows: usize, width: usize) -> Vec<String> {
     let nodes: Vec<_> =
         report.nodes.iter().filter(|node| node.roles.contains(&Role::Compute)).collect();
-    let jobs = report.jobs.as_deref().unwrap_or_default();
+    let jobs = report.result.jobs.as_deref().unwrap_or_default();
     let mut lines = vec![style(heading(report, &nodes)).bold().to_string()];
     lines.extend(report.findings.iter().map(|it| style(printable(&it.message)).red().to_string()));
     let room = rows.saturating_sub(lines.len() + QUEUE_ROWS);
@@ -81,7 +82,7 @@ fn screen_lines(report: &Report, rows: usize, width: usize) -> Vec<String> {
     lines.into_iter().map(cut).collect()
 }
 
-fn heading(report: &Report, nodes: &[&NodeStatus]) -> String {
+fn heading(report: &Report<Status>, nodes: &[&NodeStatus]) -> String {
     let cards = || nodes.iter().flat_map(|node| &node.cards);
     let cpus = |part: fn(&&NodeStatus) -> u64| nodes.iter().map(part).sum::<u64>();
     let mut parts = Vec::from_iter(report.cluster.as_ref().map(ToString::to_string));

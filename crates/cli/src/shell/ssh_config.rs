@@ -73,10 +73,9 @@ pub(super) async fn include(console: &Console) -> Result<bool> {
         return Ok(true);
     }
     if !old.is_empty()
-        && console
-            .confirm(&format!("this puts the line `{INCLUDE}` at the top of ~/.ssh/config"))
+        && !console
+            .agrees_to(&format!("This puts the line `{INCLUDE}` at the top of ~/.ssh/config."))
             .await
-            .is_err()
     {
         console.note(&format!("Put the line `{INCLUDE}` at the top of ~/.ssh/config, or pass `--yes` to let `cluster` add it."));
         return Ok(false);

@@ -53,17 +53,8 @@ pub trait Operator: Send + Sync {
     /// Shows an event.
     fn tell(&self, event: Event);
 
-    /// Whether to go on with something that destroys data or interrupts jobs.
-    async fn confirm(&self, consequence: &str) -> Result<()>;
-
-    /// Whether to go on with a change that takes `losses` away. By default it asks
-    /// [`Self::confirm`] about those that need an answer.
-    async fn approve(&self, losses: &[Loss]) -> Result<()> {
-        match losses.iter().any(|loss| loss.needs_yes) {
-            true => self.confirm(&Loss::sentence(losses)).await,
-            false => Ok(()),
-        }
-    }
+    /// Fails unless the run may go on with a change that takes `losses` away.
+    async fn approve(&self, losses: &[Loss]) -> Result<()>;
 
     /// Asks for the passphrase of a key. `None` if nobody can be asked.
     async fn ask_passphrase(&self, _question: &str) -> Option<secrecy::SecretString> {

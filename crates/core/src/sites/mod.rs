@@ -4,5 +4,6 @@ pub mod billing;
 pub mod instances;
 pub mod on_demand;
 pub mod provider;
+pub mod scope;
 pub mod topology;
 pub mod transport;

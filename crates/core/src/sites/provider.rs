@@ -123,7 +123,13 @@ pub trait Provisioning: Send + Sync {
     /// Gives each of `nodes` a running machine at its address, unless it has one. For one that
     /// can't be had, the inventory has a finding. A group's template is woken like a node.
     /// One whose last machine is still ending may be left out of both, so that the others need not wait.
-    async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory>;
+    /// Under a budget, an elastic node gets a new machine only if it is among `paid_for`.
+    async fn wake(
+        &self,
+        spec: &Spec,
+        nodes: &[(NodeName, Ipv4Addr)],
+        paid_for: &[NodeName],
+    ) -> Result<Inventory>;
 
     /// Makes the disk of `template` the image that the group's nodes start from. `recipe` is stored
     /// with it.

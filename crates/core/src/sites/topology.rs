@@ -193,8 +193,13 @@ impl<'a> Topology<'a> {
     }
 
     /// Gives each of `nodes` a machine at its address, and returns the cloud's machines.
-    pub async fn wake(&self, spec: &Spec, nodes: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
-        Ok(self.placed(self.provisioning()?.wake(spec, nodes).await?))
+    pub async fn wake(
+        &self,
+        spec: &Spec,
+        nodes: &[(NodeName, Ipv4Addr)],
+        paid_for: &[NodeName],
+    ) -> Result<Inventory> {
+        Ok(self.placed(self.provisioning()?.wake(spec, nodes, paid_for).await?))
     }
 }
 

@@ -146,17 +146,13 @@ impl Spec {
     }
 
     pub fn time_for_hooks(&self) -> Duration {
-        self.scope.on_gateway.unwrap_or_else(|| self.hooks.all().map(|hook| hook.timeout.0).sum())
+        self.time_for_hooks_on_gateway
+            .unwrap_or_else(|| self.hooks.all().map(|hook| hook.timeout.0).sum())
     }
 
     /// How long a new elastic node may run under a budget, before the steward has given it a lease.
     pub fn first_lease(&self) -> Duration {
         self.time_to_wake() + AFTER_THE_STEWARD
-    }
-
-    /// Whether the budget, if there is one, lets this run launch a machine for the elastic node `name`.
-    pub fn may_launch(&self, name: &NodeName) -> bool {
-        self.budget.is_none() || self.scope.paid_for.contains(name)
     }
 }
 

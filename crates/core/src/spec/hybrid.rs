@@ -62,7 +62,7 @@ impl Spec {
 
     /// Whether this is the gateway's copy of the config, as the gateway's own `cluster` reads it.
     pub fn is_on_gateway(&self) -> bool {
-        self.scope.on_gateway.is_some()
+        self.time_for_hooks_on_gateway.is_some()
     }
 
     pub fn link(&self) -> Option<Link> {
@@ -134,7 +134,7 @@ impl Spec {
         if let Some(aws) = &mut self.aws {
             aws.admin_keys = admins.iter().cloned().map(KeySource::Key).collect();
         }
-        self.scope.on_gateway = Some(time_for_hooks);
+        self.time_for_hooks_on_gateway = Some(time_for_hooks);
         self
     }
 }

@@ -198,39 +198,12 @@ pub struct Spec {
     pub source: Source,
     #[serde(skip)]
     places: Places,
+    /// It is the recorded config, as the controller's or the gateway's own `cluster` reads it.
     #[serde(skip)]
-    pub scope: Scope,
-}
-
-/// How far one run may go, which the checks must know.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scope {
-    pub adopt: bool,
-    /// The elastic groups that get a new image, even if theirs is not old.
-    pub renewed_images: Vec<GroupName>,
-    /// Those that get none, since the budget does not cover that.
-    pub unaffordable_images: Vec<GroupName>,
-    /// It runs on the controller, from the record.
-    pub is_steward: bool,
-    /// It runs on the gateway, whose config has no hooks. This is for how long they may run.
-    pub on_gateway: Option<std::time::Duration>,
-    /// The cloud has yet to be changed, so a gateway that does not answer may do so afterwards.
-    pub is_preview: bool,
-    /// Each name and label of the hosts that it is limited to.
-    pub limit: Option<std::collections::BTreeSet<String>>,
-    /// The elastic nodes whose launch the ledger has made room for.
-    pub paid_for: Vec<crate::model::names::NodeName>,
-}
-
-impl Scope {
-    pub fn covers(&self, name: &str) -> bool {
-        self.limit.as_ref().is_none_or(|names| names.contains(name))
-    }
-
-    /// Every change involves the controller.
-    pub fn includes(&self, host: &Host) -> bool {
-        host.roles.contains(&Role::Controller) || self.covers(&host.label())
-    }
+    pub is_for_steward: bool,
+    /// Only on the gateway, whose config has no hooks: how long they may run.
+    #[serde(skip)]
+    time_for_hooks_on_gateway: Option<std::time::Duration>,
 }
 
 /// Where a spec's hosts and settings came from, which decides what the record may add to it.
@@ -264,11 +237,6 @@ impl LocalPath {
 }
 
 impl Spec {
-    /// Whether this is the recorded config, as the controller's own `cluster` reads it.
-    pub fn is_on_controller(&self) -> bool {
-        self.scope.is_steward
-    }
-
     pub fn backend(&self) -> Backend {
         self.stated_backend.unwrap_or(if self.aws.is_some() { Backend::Aws } else { Backend::Ssh })
     }
@@ -491,7 +459,8 @@ fn read_sections(
         no_budget,
         binary,
         source,
-        scope: Scope::default(),
+        is_for_steward: false,
+        time_for_hooks_on_gateway: None,
         places: Places::new(root, std::mem::take(&mut reader.hosts)),
     };
     if is_hybrid && !reader.findings.iter().any(Finding::is_error) {

@@ -111,7 +111,7 @@ impl Spec {
             // These are paths on an admin's machine. Here a user could make a file at one.
             aws.admin_keys.clear();
         }
-        self.scope.is_steward = true;
+        self.is_for_steward = true;
         self
     }
 }

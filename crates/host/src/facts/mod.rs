@@ -9,6 +9,7 @@ mod network;
 mod sshd;
 mod storage;
 
+use cluster_core::sites::scope::Scope;
 use std::{collections::HashSet, net::Ipv4Addr, time::SystemTime};
 
 use cluster_core::{
@@ -138,7 +139,12 @@ pub struct Traits {
 }
 
 /// Reads the facts of a host. The answer also holds the files that a cluster has stored there.
-pub async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<(Facts, Answer)> {
+pub async fn probe(
+    remote: &Remote,
+    spec: &Spec,
+    scope: &Scope,
+    host: &Host,
+) -> Result<(Facts, Answer)> {
     let ids = spec.ids.or_usual().into_iter().map(|id| id.to_string());
     // With a directory of our setting up, the answer would only be what we put there.
     let listed =
@@ -156,7 +162,7 @@ pub async fn probe(remote: &Remote, spec: &Spec, host: &Host) -> Result<(Facts, 
     if spec.ssh.gpu_driver == GpuDriver::Install {
         script = script.call(calls::probe_driver::probe_driver_choices());
     }
-    if spec.scope.adopt {
+    if scope.adopt {
         script = script.call(calls::probe_driver::probe_handmade_gpus());
     }
     let questions = Questions::new(spec, host);

@@ -59,24 +59,25 @@ pub(super) async fn launch_machines(
             gateway.ask(&Order::Launch { nodes, jobs }).await?;
         return Ok(launched.try_map(|it| gateway.inventory(session.spec, it)));
     }
-    let (sites, mut spec) = (session.sites.clone(), session.spec.clone());
+    let (sites, spec) = (session.sites.clone(), session.spec);
     let deadline = Instant::now() + Duration::from_secs(LAUNCH_WINDOW);
     let mut admission = admit(session, wanted, &jobs).await?;
-    spec.scope.paid_for.clone_from(&admission.paid_for);
     let admitted = wanted.iter().filter(|it| !admission.refused.contains(&it.name));
     let admitted = Vec::from_iter(admitted.map(|it| (it.name.clone(), it.address)));
     let machines = match spec.budget {
-        None => sites.wake(&spec, &admitted).await,
+        None => sites.wake(spec, &admitted, &admission.paid_for).await,
         Some(_) if admitted.is_empty() => Ok(Inventory::default()),
         // The ledger has made room only for launches within this time. The timer asks for the rest again.
-        Some(_) => match timeout_at(deadline, sites.wake(&spec, &admitted)).await {
-            Ok(Ok(inventory)) => {
-                let settled = admission.settle(session, &inventory).await;
-                session.found(settled.err());
-                Ok(inventory)
+        Some(_) => {
+            match timeout_at(deadline, sites.wake(spec, &admitted, &admission.paid_for)).await {
+                Ok(Ok(inventory)) => {
+                    let settled = admission.settle(session, &inventory).await;
+                    session.found(settled.err());
+                    Ok(inventory)
+                }
+                other => other.unwrap_or_else(|_| Ok(Inventory::default())),
             }
-            other => other.unwrap_or_else(|_| Ok(Inventory::default())),
-        },
+        }
     };
     Ok(Launched { admission, machines })
 }

@@ -27,7 +27,7 @@ use super::{
     waking::wake,
 };
 use crate::{
-    converge::{Convergence, rollback::RollbackLog},
+    converge::elastic::set_up_elastic_nodes,
     session::{
         OrStop, Session,
         context::Context,
@@ -225,23 +225,19 @@ impl Launch<'_> {
     ) -> (Report, Vec<NodeOutcome<'h>>) {
         let mut session = Session::new(self.context, self.spec);
         let arrived = wave.iter().filter(|(.., outcome)| outcome.is_ok());
-        let mut spec = self.spec.clone();
-        spec.scope.limit = Some(arrived.map(|(node, ..)| node.name.to_string()).collect());
+        session.scope.limit = Some(arrived.map(|(node, ..)| node.name.to_string()).collect());
         let mut ready = Vec::new();
         if wave.iter().any(|(.., outcome)| outcome.is_ok()) {
             let work = async {
-                let inputs = StewardFiles::of(&session).inputs(self.spec)?;
-                let mut log = RollbackLog::default();
-                let up =
-                    Convergence::begin(&mut session, &mut log, spec, inputs, inventory.clone());
-                up.await?.set_up_elastic_nodes().await
+                let mut inputs = StewardFiles::of(&session).inputs(self.spec)?;
+                set_up_elastic_nodes(&mut session, &mut inputs, inventory.clone()).await
             };
             let result = self.in_time(Box::pin(work)).await;
             ready = session.tolerate(result).unwrap_or_default();
         }
         for (node, host, outcome) in &mut wave {
             if outcome.is_ok() && !ready.contains(&node.name) {
-                let errors = || session.report.findings.iter().filter(|it| it.is_error());
+                let errors = || session.report.errors();
                 let own = errors().find(|it| it.host == Some(host.label()));
                 let unknown = || Finding::error(Code::StepFailed, "its set-up did not finish");
                 *outcome = Err(own.or_else(|| errors().next()).cloned().unwrap_or_else(unknown));

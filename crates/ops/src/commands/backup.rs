@@ -15,23 +15,37 @@ use crate::{
     store::{backup::download, encryption::public_half, own_keys},
 };
 
-/// Writes the controller's record, keys, job state and history to `path`, which must not exist.
-pub async fn backup(context: &Context<'_>, spec: &Spec, path: &Path) -> Report {
-    Session::run(context, spec, async |session| make(session, path).await).await
+/// Whose keys open a backup.
+pub enum Encryption {
+    None,
+    To(Vec<Recipient>),
+    /// The operator's own and the config's. It fails if there are none.
+    ToUsualKeys,
 }
 
-async fn make(session: &mut Session<'_>, path: &Path) -> OrStop {
+/// Writes the controller's record, keys, job state and history to `path`, which must not exist.
+pub async fn backup(
+    context: &Context<'_>,
+    spec: &Spec,
+    path: &Path,
+    encryption: Encryption,
+) -> Report {
+    Session::run(context, spec, async |session| make(session, path, encryption).await).await
+}
+
+async fn make(session: &mut Session<'_>, path: &Path, encryption: Encryption) -> OrStop {
     if path.symlink_metadata().is_ok() {
         let finding = Finding::error(Code::Usage, format!("{} exists already", path.display()));
         return Err(finding.remedy("name another file").into());
     }
     let Installed { controller, record, nodes } = Installed::open_locked(session).await?;
-    let (keys, note) = match session.context.options.finds_backup_keys {
-        true => {
+    let (keys, note) = match encryption {
+        Encryption::ToUsualKeys => {
             let found = default_keys(session.spec, &record.spec(), nodes.first().map(|it| &it.1));
             found.map(|(keys, note)| (keys, Some(note)))?
         }
-        false => (session.context.options.encrypt_to.clone(), None),
+        Encryption::To(keys) => (keys, None),
+        Encryption::None => (Vec::new(), None),
     };
     session.working(&controller.label, "making the backup");
     download(&controller, &record.name, path, &keys).await?;

@@ -1,5 +1,6 @@
 //! `config`: gives the cluster's config back.
 
+use serde::Serialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Write,
@@ -20,12 +21,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use serde_json::{Value, json};
 
 use crate::{
-    session::{
-        OrStop, Session,
-        context::Context,
-        installed::Installed,
-        report::{Report, RevisionStatus},
-    },
+    session::{OrStop, Session, context::Context, installed::Installed, report::Report},
     store::{
         record::Record,
         revisions::{Revision, Revisions, fetch_source},
@@ -45,18 +41,41 @@ pub struct ConfigQuery {
     pub hides_secrets: bool,
 }
 
-/// Reports the cluster's config as a file, or the configs that it has had. Changes nothing there.
-pub async fn config(context: &Context<'_>, spec: &Spec, query: &ConfigQuery) -> Report {
-    Session::run(context, spec, async |session| give(session, query).await).await
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stored {
+    /// The text of a config file.
+    Config(String),
+    /// The newest is last.
+    Revisions(Vec<RevisionStatus>),
 }
 
-async fn give(session: &mut Session<'_>, query: &ConfigQuery) -> OrStop {
+/// One config that a cluster has had.
+#[derive(Clone, Debug, Serialize)]
+pub struct RevisionStatus {
+    pub number: u64,
+    /// In the form of RFC 3339.
+    pub at: Option<String>,
+    pub by: Option<String>,
+    /// The sections in which it differs from the one before.
+    pub changed: Vec<String>,
+}
+
+/// Reports the cluster's config as a file, or the configs that it has had. Changes nothing there.
+pub async fn config(
+    context: &Context<'_>,
+    spec: &Spec,
+    query: &ConfigQuery,
+) -> Report<Option<Stored>> {
+    Session::run(context, spec, async |session| give(session, query).await.map(Some)).await
+}
+
+async fn give(session: &mut Session<'_>, query: &ConfigQuery) -> OrStop<Stored> {
     let Installed { controller, record, nodes } = Installed::open(session).await?;
     let record = Record::fetch_with_urls(&controller).await?.unwrap_or(record);
     let revisions = Revisions::fetch(&controller, &record).await?.revisions;
     if query.list {
-        session.report.revisions = Some(list(&revisions));
-        return Ok(());
+        return Ok(Stored::Revisions(list(&revisions)));
     }
     let number = query.revision.unwrap_or(record.revision);
     let Some(revision) = revisions.iter().find(|it| it.number == number) else {
@@ -86,8 +105,7 @@ async fn give(session: &mut Session<'_>, query: &ConfigQuery) -> OrStop {
     if let Some(directory) = &query.into {
         write_all(directory, &text, &files)?;
     }
-    session.report.config = Some(if query.hides_secrets { blot_config(&text) } else { text });
-    Ok(())
+    Ok(Stored::Config(if query.hides_secrets { blot_config(&text) } else { text }))
 }
 
 fn list(revisions: &[Revision]) -> Vec<RevisionStatus> {

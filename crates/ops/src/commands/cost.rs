@@ -9,6 +9,7 @@ use cluster_core::{
     spec::Spec,
 };
 use cluster_host::remote::Remote;
+use serde::Serialize;
 
 use crate::{
     session::{
@@ -16,7 +17,7 @@ use crate::{
         context::Context,
         installed::{Installed, require_running},
         prices::tariff_for,
-        report::{Cost, Report},
+        report::Report,
     },
     spending::{
         ledger::{Ledger, Line},
@@ -38,8 +39,13 @@ pub struct CostQuery {
     pub by: CostGroup,
 }
 
+#[derive(Debug, Serialize)]
+pub struct Cost {
+    pub cost: Statement,
+}
+
 /// Reports what a month has cost, as an estimate at list prices.
-pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Report {
+pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Report<Option<Cost>> {
     Session::run(context, spec, async |session| {
         if !session.sites.has_cloud() {
             let finding = Finding::error(Code::Usage, "only cloud machines have a price");
@@ -69,12 +75,16 @@ pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Repo
             _ => count_now(session, &spec).await?,
         };
         let statement = statement(session, &ledger, &lines, query)?;
-        session.report.cost = Some(Cost::Statement(Statement {
-            budget: spec.budget.filter(|_| statement.month == ledger.month()).map(|it| it.monthly),
-            prices_date: tariff.oldest_price().map(|it| date_of(it).to_string()),
-            ..statement
-        }));
-        Ok(())
+        Ok(Some(Cost {
+            cost: Statement {
+                budget: spec
+                    .budget
+                    .filter(|_| statement.month == ledger.month())
+                    .map(|it| it.monthly),
+                prices_date: tariff.oldest_price().map(|it| date_of(it).to_string()),
+                ..statement
+            },
+        }))
     })
     .await
 }

@@ -83,6 +83,7 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
         (false, true) => None,
     };
     require_own_cloud(session, controller.as_ref(), &proposal.inventory).await?;
+    let mut consent = session.approve(None).await?;
     if !proposal.changes.is_empty() {
         let look = async || {
             let snapshot = Snapshot::if_available(controller.as_ref()).await;
@@ -102,7 +103,7 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
             let message = "deletes the ledger of costs, so a new cluster's budget will not count this month's spending";
             losses.push(Loss::serious(LossKind::Limit, message));
         }
-        session.approve(losses.into_iter().chain(ending(&look().await))).await?;
+        consent = session.approve(losses.into_iter().chain(ending(&look().await))).await?;
         let jobs = approve_latest_jobs(session, look).await?;
         let jobs = count_tasks(&jobs);
         let cloud = session.sites.billing().ok();
@@ -133,7 +134,7 @@ async fn destroy_machines(session: &mut Session<'_>, data: Data) -> OrStop {
         }
     }
     // Even if the lock is lost by now: a controller's trouble must not keep a bill going.
-    session.has_begun = true;
+    session.begin(consent);
     let destroyed = session.sites.destroy(spec, data).await;
     let_go_of_lock(session).await;
     session.report.changes = session.sites.take_changes();

@@ -14,7 +14,7 @@ use crate::{
     session::{
         OrStop, Session,
         claims::require_unclaimed,
-        context::Context,
+        context::{Context, NodeChoice},
         installed::Installed,
         report::Report,
         slurmctld::{order_slurm, running_slurm},
@@ -25,25 +25,25 @@ use crate::{
 pub async fn drain_nodes(
     context: &Context<'_>,
     spec: &Spec,
-    names: &[String],
+    nodes: &NodeChoice,
     reason: Option<&str>,
 ) -> Report {
     // Who did it comes first, so that no reason can pass for one of Slurm's own.
     let reason =
         format!("by {}{}", context.who, reason.map(|it| format!(": {it}")).unwrap_or_default());
     let reason = reason.replace(char::is_control, " ");
-    Session::run(context, spec, async |session| switch(session, names, Some(&reason)).await).await
+    Session::run(context, spec, async |session| switch(session, nodes, Some(&reason)).await).await
 }
 
 /// Puts the nodes back into service, unless another run needs one of them empty.
-pub async fn resume_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
-    Session::run(context, spec, async |session| switch(session, names, None).await).await
+pub async fn resume_nodes(context: &Context<'_>, spec: &Spec, nodes: &NodeChoice) -> Report {
+    Session::run(context, spec, async |session| switch(session, nodes, None).await).await
 }
 
 /// Drains if there is a `reason`, and otherwise resumes.
-async fn switch(session: &mut Session<'_>, names: &[String], reason: Option<&str>) -> OrStop {
+async fn switch(session: &mut Session<'_>, nodes: &NodeChoice, reason: Option<&str>) -> OrStop {
     let installed = Installed::open(session).await?;
-    let names = &installed.chosen(session, names, |node| node.has(Role::Compute));
+    let names = &installed.chosen(nodes, |node| node.has(Role::Compute));
     let (controller, nodes) = (&installed.controller, installed.recorded(names)?);
     let snapshot = running_slurm(session, controller).await?;
     let mut changing = Vec::new();

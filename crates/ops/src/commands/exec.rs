@@ -1,5 +1,6 @@
 //! `exec`. What it runs is the admin's own, so it takes no lock.
 
+use serde::Serialize;
 use std::time::Duration;
 
 use cluster_core::{
@@ -20,7 +21,6 @@ use crate::{
         hosts::soften_if_elastic,
         installed::{hosts_named, require_running},
         report::Report,
-        results::CommandResult,
     },
 };
 
@@ -39,12 +39,35 @@ pub struct ExecQuery {
     pub timeout: Option<Duration>,
 }
 
-/// Runs a command on several nodes at once.
-pub async fn exec(context: &Context<'_>, spec: &Spec, query: &ExecQuery) -> Report {
-    Session::run(context, spec, async |session| on_all(session, query).await).await
+#[derive(Debug, Serialize)]
+pub struct Results {
+    /// One for each node that was reached.
+    pub results: Vec<CommandResult>,
 }
 
-async fn on_all(session: &mut Session<'_>, query: &ExecQuery) -> OrStop {
+/// What the command did on one node.
+#[derive(Clone, Debug, Serialize)]
+pub struct CommandResult {
+    /// The node's name.
+    pub node: String,
+    /// Its exit status. `None` if it was not seen to end.
+    pub status: Option<u32>,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+/// Runs a command on several nodes at once.
+pub async fn exec(
+    context: &Context<'_>,
+    spec: &Spec,
+    query: &ExecQuery,
+) -> Report<Option<Results>> {
+    Session::run(context, spec, async |session| on_all(session, query).await.map(Some)).await
+}
+
+async fn on_all(session: &mut Session<'_>, query: &ExecQuery) -> OrStop<Results> {
     let mut hosts = hosts_named(session, &query.nodes).await?;
     if query.nodes.is_empty() && hosts.iter().any(|host| !host.is_off()) {
         hosts.retain(|host| !host.is_off());
@@ -64,8 +87,7 @@ async fn on_all(session: &mut Session<'_>, query: &ExecQuery) -> OrStop {
             .findings
             .push(Finding::error(Code::CommandFailed, format!("the command failed on {failed}")));
     }
-    session.report.results = Some(results);
-    Ok(())
+    Ok(Results { results })
 }
 
 /// With what it had printed, even if it was not seen to end.

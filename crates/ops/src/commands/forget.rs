@@ -28,7 +28,7 @@ use crate::{
     session::{
         OrStop, Session, Stop,
         batches::apply_plans,
-        context::Context,
+        context::{Context, NodeChoice},
         disruption::{Disruption, drain_and_wait},
         hosts::reach,
         installed::Installed,
@@ -40,13 +40,19 @@ use crate::{
 
 /// Drops nodes from Slurm and from the record, without logging in to them. They keep the munge key, so
 /// the other nodes get a new one.
-pub async fn forget_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
-    Session::run(context, spec, async |session| forget(session, names).await).await
+pub async fn forget_nodes(
+    context: &Context<'_>,
+    spec: &Spec,
+    choice: &NodeChoice,
+    end_jobs: bool,
+) -> Report {
+    Session::run(context, spec, async |session| forget(session, choice, end_jobs).await).await
 }
 
-async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
+async fn forget(session: &mut Session<'_>, choice: &NodeChoice, end_jobs: bool) -> OrStop {
+    session.ends_jobs = end_jobs;
     let installed = Installed::open_locked(session).await?;
-    let names = &installed.chosen(session, names, |node| !node.has(Role::Controller));
+    let names = &installed.chosen(choice, |node| !node.has(Role::Controller));
     let nodes: Vec<_> = installed.named(names)?.into_iter().map(|(node, _)| node.clone()).collect();
     let mut staying = installed.hosts();
     staying.retain(|host| !names.contains(&host.label()));
@@ -96,19 +102,19 @@ async fn forget(session: &mut Session<'_>, names: &[String]) -> OrStop {
 
     let (snapshot, places) =
         (running_slurm(session, &controller).await?, Disruption::removing(&names));
-    let mut losses = places.losses(Some(&snapshot), session.context.options.end_jobs);
+    let mut losses = places.losses(Some(&snapshot), session.ends_jobs);
     if !names.is_empty() {
         let message = format!("forgets {}", hostlist::fold(&names));
         // A script that names its nodes outright means them.
-        losses.push(Loss::new(LossKind::Node, message, session.context.options.all_nodes));
+        losses.push(Loss::new(LossKind::Node, message, *choice == NodeChoice::All));
     }
     let holders = match names.is_empty() {
         true => None,
         false => Some(key_holders(session, &record, &staying, &snapshot).await?),
     };
     losses.extend(holders.as_ref().and_then(KeyHolders::loss));
-    session.approve(losses).await?;
-    session.has_begun = true;
+    let consent = session.approve(losses).await?;
+    session.begin(consent);
     drain_and_wait(session, &controller, &places).await?;
     let plan = serving(&controller, &Config::new(&cluster)).await?;
     let results = apply_plans(

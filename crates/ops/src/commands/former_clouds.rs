@@ -105,9 +105,9 @@ async fn settle_one(
         }]);
         return Ok(Ok(()));
     };
-    session.approve(proposal_losses(&proposal)).await?;
+    let consent = session.approve(proposal_losses(&proposal)).await?;
     session.stop_if_lock_lost()?;
-    session.has_begun = true;
+    session.begin(consent);
     let cloud = cloud_of(&*provider)?;
     let spent = month_so_far(None, Some(cloud), &spec).await;
     session.found(keep_sum_in_lab(Some(controller), &spec, spent).await);

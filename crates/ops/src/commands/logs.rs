@@ -10,6 +10,8 @@ use cluster_core::{
     spec::{Host, Spec},
 };
 use cluster_playbook::features::logs;
+use cluster_host::script::Script;
+use serde::Serialize;
 
 use crate::session::{
     OrStop, Session,
@@ -21,24 +23,28 @@ use crate::session::{
 
 const MAX_LINE_BYTES: usize = 16 << 10;
 
+#[derive(Debug, Serialize)]
+pub struct Logs {
+    pub logs: Vec<Log>,
+}
+
 /// Reads the logs that `query` asks for.
-pub async fn logs(context: &Context<'_>, spec: &Spec, query: &LogQuery) -> Report {
+pub async fn logs(context: &Context<'_>, spec: &Spec, query: &LogQuery) -> Report<Option<Logs>> {
     Session::run(context, spec, async |session| read(session, query).await).await
 }
 
-async fn read(session: &mut Session<'_>, query: &LogQuery) -> OrStop {
+async fn read(session: &mut Session<'_>, query: &LogQuery) -> OrStop<Option<Logs>> {
     let spec = session.spec;
     let hosts = hosts_named(session, &query.nodes).await?;
     if query.follow {
         let secrets = supplied_secrets(session, spec).await;
         let streams = hosts.iter().map(|host| follow(session, host, query, secrets.clone()));
         session.found(futures::future::join_all(streams).await.into_iter().filter_map(Result::err));
-    } else {
-        let (logs, failures) = collect_logs(session, spec, &hosts, query).await;
-        session.report.logs = Some(logs);
-        session.found(failures);
+        return Ok(None);
     }
-    Ok(())
+    let (logs, failures) = collect_logs(session, spec, &hosts, query).await;
+    session.found(failures);
+    Ok(Some(Logs { logs }))
 }
 
 async fn follow(

@@ -51,9 +51,7 @@ pub(super) async fn for_each<'a>(
 ) -> OrStop {
     let agreed = session.report.losses.len();
     let runs = nodes.into_iter().map(async |(node, host)| {
-        let mut own = Session::new(session.context, session.spec);
-        own.routes = session.routes.clone();
-        own.report.losses.clone_from(&session.report.losses);
+        let mut own = session.fork();
         let mut controller = installed.controller.clone();
         controller.label = host.label();
         let mut subject = Subject { installed, node, host, controller };

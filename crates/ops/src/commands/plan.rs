@@ -1,5 +1,6 @@
 //! `plan`, which is `up` as far as the first change.
 
+use super::up::UpFlags;
 use cluster_core::{
     model::{
         change::{Action, Change},
@@ -8,11 +9,14 @@ use cluster_core::{
     },
     spec::{Host, Role, Spec},
 };
+use serde::Serialize;
 
 use crate::{
     converge::{
-        Convergence, image,
+        hosts::{CloudState, Hosts},
+        image,
         machines::ending_machines,
+        preview::preview,
         proposal::{DesiredState, propose},
         rollback::RollbackLog,
     },
@@ -20,20 +24,25 @@ use crate::{
 };
 
 /// Checks the hosts and reports what `up` would change. Writes nothing.
-pub async fn plan(context: &Context<'_>, spec: &Spec) -> Report {
-    Session::run(context, spec, preview).await
+pub async fn plan(context: &Context<'_>, spec: &Spec, flags: &UpFlags) -> Report<Option<Offer>> {
+    Session::run(context, spec, async |session| show_changes(session, flags).await).await
 }
 
-async fn preview(session: &mut Session<'_>) -> OrStop {
-    let DesiredState { mut spec, inputs, proposal } = propose(session).await?;
-    spec.scope.is_preview = !proposal.changes.is_empty();
+/// A config that keeps as much as possible of a hand-made cluster.
+#[derive(Debug, Serialize)]
+pub struct Offer {
+    pub config: String,
+}
+
+async fn show_changes(session: &mut Session<'_>, flags: &UpFlags) -> OrStop<Option<Offer>> {
+    let DesiredState { spec, mut inputs, proposal } = propose(session, flags).await?;
     session.report.changes.clone_from(&proposal.changes);
     ending_machines(&proposal).mark(&mut session.report.changes);
     session.foresee(proposal_losses(&proposal));
 
     let mut inventory = proposal.inventory.clone();
-    let images = image::wanted(&spec, &inputs.materials, &inventory);
-    session.report.changes.extend(images.into_iter().map(image::change));
+    let images = inputs.wanted_images(&spec, &inventory);
+    session.report.changes.extend(images.iter().map(image::change));
     let mut unseen = Vec::new();
     for Host { name, instance, .. } in &mut inventory.hosts {
         let Some((name, instance)) = name.as_ref().zip(instance.as_mut()) else { continue };
@@ -55,10 +64,10 @@ async fn preview(session: &mut Session<'_>) -> OrStop {
     }
     let has_running = |role| inventory.hosts.iter().any(|h| h.roles.contains(&role) && !h.is_off());
     if !has_running(Role::Controller) || !(has_running(Role::Compute) || spec.is_elastic()) {
-        return Ok(());
+        return Ok(None);
     }
-    Convergence::begin(session, &mut RollbackLog::default(), spec, inputs, inventory)
-        .await?
-        .preview()
-        .await
+    let cloud =
+        if proposal.changes.is_empty() { CloudState::Ready } else { CloudState::AboutToChange };
+    let mut hosts = Hosts::reach(session, &spec, &mut inputs, inventory, cloud).await?;
+    Ok(preview(session, &mut hosts).await?.map(|config| Offer { config }))
 }

@@ -1,5 +1,6 @@
 //! `stop` and `start`.
 
+use super::status::{Status, describe};
 use cluster_core::{
     model::{
         finding::{Code, Finding, Result},
@@ -36,15 +37,21 @@ pub async fn stop(context: &Context<'_>, spec: &Spec) -> Report {
 }
 
 /// Turns a cloud's machines on, and waits until they can run jobs.
-pub async fn start(context: &Context<'_>, spec: &Spec) -> Report {
-    switch(context, spec, turn_on).await
+pub async fn start(context: &Context<'_>, spec: &Spec) -> Report<Status> {
+    switch(context, spec, async |session| {
+        let mut status = Status::default();
+        let started = turn_on(session, &mut status).await;
+        session.tolerate(started);
+        Ok(status)
+    })
+    .await
 }
 
-async fn switch(
+async fn switch<T: Default>(
     context: &Context<'_>,
     spec: &Spec,
-    work: impl AsyncFnOnce(&mut Session<'_>) -> OrStop,
-) -> Report {
+    work: impl AsyncFnOnce(&mut Session<'_>) -> OrStop<T>,
+) -> Report<T> {
     Session::run(context, spec, async |session| {
         session.report.cluster = Some(spec.name.clone());
         if !session.sites.has_cloud() {
@@ -82,7 +89,7 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
                 )
             }),
         };
-        if !session.approve_now(loss).await? {
+        if !session.approve(loss).await?.is_stale() {
             break;
         }
     }
@@ -104,9 +111,10 @@ async fn turn_off(session: &mut Session<'_>) -> OrStop {
     Ok(())
 }
 
-async fn turn_on(session: &mut Session<'_>) -> OrStop {
+async fn turn_on(session: &mut Session<'_>, status: &mut Status) -> OrStop {
     let Inventory { hosts, gateway, findings, .. } = session.sites.start(session.spec).await?;
-    session.has_begun = true;
+    let consent = session.approve(None).await?;
+    session.begin(consent);
     session.found(findings);
     let first = controller_of(&hosts)?;
     if let Some((gateway, link)) = gateway.zip(session.spec.link()) {
@@ -119,7 +127,7 @@ async fn turn_on(session: &mut Session<'_>) -> OrStop {
         // So that the cloud's nodes are back in service when this ends.
         let _ =
             controller.query("starting the meter", Script::of(calls::spending::run_meter())).await;
-        return Ok(super::status::describe(session, &hosts).await?);
+        return Ok(describe(session, &hosts, status).await?);
     }
     let controller = await_boot(session, first).await?;
     let others = hosts.iter().filter(|host| *host != first && !host.is_off());
@@ -129,11 +137,11 @@ async fn turn_on(session: &mut Session<'_>) -> OrStop {
     {
         match result {
             Ok(_) => booted.push(host.label()),
-            Err(finding) => host_failed(session, host, finding),
+            Err(finding) => _ = host_failed(session, host, finding),
         }
     }
     let registered = await_registration(&controller, &booted).await;
-    let described = super::status::describe(session, &hosts).await;
+    let described = describe(session, &hosts, status).await;
     Ok(registered.and(described)?)
 }
 

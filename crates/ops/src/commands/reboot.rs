@@ -15,7 +15,7 @@ use crate::{
     session::{
         OrStop, Session,
         claims::with_claim,
-        context::Context,
+        context::{Context, NodeChoice},
         disruption::{Disruption, drain_with_reason},
         installed::Installed,
         report::Report,
@@ -26,13 +26,19 @@ use crate::{
 /// Drains and reboots the nodes. One that someone had taken out of service stays so.
 ///
 /// It claims the nodes and takes no lock, since the wait can be days.
-pub async fn reboot_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
-    Session::run(context, spec, async |session| reboot_all(session, names).await).await
+pub async fn reboot_nodes(
+    context: &Context<'_>,
+    spec: &Spec,
+    choice: &NodeChoice,
+    end_jobs: bool,
+) -> Report {
+    Session::run(context, spec, async |session| reboot_all(session, choice, end_jobs).await).await
 }
 
-async fn reboot_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
+async fn reboot_all(session: &mut Session<'_>, choice: &NodeChoice, end_jobs: bool) -> OrStop {
+    session.ends_jobs = end_jobs;
     let installed = Installed::open(session).await?;
-    let names = installed.chosen(session, names, |node| installed.has_machine(node));
+    let names = installed.chosen(choice, |node| installed.has_machine(node));
     let named: Vec<_> = installed.named(&names)?.into_iter().cloned().collect();
     with_claim(session, &installed.controller, "node reboot", &names, async |session| {
         reboot_claimed(session, &installed, &names, &named).await
@@ -48,11 +54,12 @@ async fn reboot_claimed(
     named: &[(Node, Host)],
 ) -> OrStop {
     let mut snapshot = running_slurm(session, &installed.controller).await?;
-    let losses = Disruption::of(names).losses(Some(&snapshot), session.context.options.end_jobs);
-    if session.approve_now(losses).await? {
+    let losses = Disruption::of(names).losses(Some(&snapshot), session.ends_jobs);
+    let consent = session.approve(losses).await?;
+    if consent.is_stale() {
         snapshot = running_slurm(session, &installed.controller).await?;
     }
-    session.has_begun = true;
+    session.begin(consent);
     let is_open = |name: &&String| snapshot.nodes.get(*name).is_some_and(NodeState::may_get_jobs);
     let open = hostlist::fold(names.iter().filter(is_open));
     if !open.is_empty() {

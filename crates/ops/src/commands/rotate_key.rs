@@ -34,10 +34,8 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
     let machines = survey(session, &installed.record.spec(), installed.hosts()).await;
     let hosts = machines.into_iter().map(|it| (it.host.label(), it.live));
     let holders = KeyHolders::new(session, &installed.record, hosts)?;
-    if let Some(loss) = holders.loss() {
-        session.approve([loss]).await?;
-    }
-    session.has_begun = true;
+    let consent = session.approve(holders.loss()).await?;
+    session.begin(consent);
     holders.stage_new_key(session).await.inspect_err(|_| session.withdraw_losses())?;
     holders.switch_keys(session).await
 }

@@ -1,5 +1,6 @@
 //! `users audit` and `users align`.
 
+use serde::Serialize;
 use std::collections::BTreeSet;
 
 use cluster_core::{
@@ -35,8 +36,14 @@ use crate::{
     store::ledger::save_ledger,
 };
 
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    /// Those whose ids differ.
+    pub people: Vec<Mismatch>,
+}
+
 /// Reports the people whose ids differ between hosts. Changes nothing.
-pub async fn audit_users(context: &Context<'_>, spec: &Spec) -> Report {
+pub async fn audit_users(context: &Context<'_>, spec: &Spec) -> Report<Option<Audit>> {
     Session::run(context, spec, async |session| {
         let (spec, hosts) = running_hosts(session).await?;
         let machines = survey(session, &spec, hosts).await;
@@ -46,9 +53,8 @@ pub async fn audit_users(context: &Context<'_>, spec: &Spec) -> Report {
         let mismatches: Vec<_> = mismatches.collect();
         session
             .found(mismatches.iter().map(|mismatch| checks::mismatch_warning(&accounts, mismatch)));
-        session.report.people = Some(mismatches);
         finish_machines(session, &machines);
-        Ok(())
+        Ok(Some(Audit { people: mismatches }))
     })
     .await
 }
@@ -252,7 +258,8 @@ async fn busy_people(
 
 async fn renumber(session: &mut Session<'_>, live: &[&Live], moves: &[Vec<Move>]) -> OrStop {
     session.require_lock()?;
-    session.has_begun = true;
+    let consent = session.approve(None).await?;
+    session.begin(consent);
     let plans: Vec<_> = moves.iter().map(|moves| Plan::renumbering(moves)).collect();
     let work =
         live.iter().zip(&plans).map(|(it, plan)| (&it.remote, it.remote.label.clone(), plan));

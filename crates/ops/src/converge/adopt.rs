@@ -1,5 +1,8 @@
 //! `--adopt`: makes hosts with another Slurm, or another cluster's mark, like any other.
 
+use crate::converge::RollbackLog;
+use super::hosts::Hosts;
+use crate::session::Session;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster_core::{
@@ -22,7 +25,6 @@ use cluster_playbook::{
 };
 
 use super::{
-    Convergence,
     rollback::OldSlurm,
     target::{Member, Target},
 };
@@ -147,108 +149,114 @@ fn types_of(node: &Node) -> Option<GpuTypes> {
     })
 }
 
-impl Convergence<'_, '_> {
-    pub(super) fn adoption<'t>(&self, target: &'t Target) -> Adoption<'t> {
-        let (cluster, mut adoption) = (&target.cluster, Adoption::default());
-        for member in target.members().filter(|_| self.spec.scope.adopt) {
-            let Some(live) = self.live(member) else { continue };
-            let foreign = live.manifest.clone().filter(|it| it.cluster_id != cluster.id);
-            if live.facts.has_handmade_slurm() && member.node.has(Role::Controller) {
-                adoption.conf = Some(Handmade::parse(&live.facts.slurm_conf));
+pub(super) fn find_adoption<'t>(
+    session: &Session<'_>,
+    hosts: &Hosts<'_>,
+    target: &'t Target,
+) -> Adoption<'t> {
+    let (cluster, mut adoption) = (&target.cluster, Adoption::default());
+    for member in target.members().filter(|_| session.scope.adopt) {
+        let Some(live) = hosts.live(member) else { continue };
+        let foreign = live.manifest.clone().filter(|it| it.cluster_id != cluster.id);
+        if live.facts.has_handmade_slurm() && member.node.has(Role::Controller) {
+            adoption.conf = Some(Handmade::parse(&live.facts.slurm_conf));
+        }
+        if foreign.is_some() || live.facts.has_handmade_slurm() {
+            adoption.members.push((member, foreign));
+        }
+    }
+    adoption
+}
+
+/// Returns whether there was anything to adopt.
+pub(super) async fn adopt(
+    session: &mut Session<'_>,
+    hosts: &mut Hosts<'_>,
+    log: &mut RollbackLog,
+    target: &Target,
+) -> OrStop<bool> {
+    let adoption = find_adoption(session, hosts, target);
+    if adoption.members.is_empty() {
+        return Ok(false);
+    }
+    let cluster = &target.cluster;
+    // A node that joins a running cluster has no cluster of its own to go back to.
+    let is_new = hosts.record.is_none();
+    if adoption.conf.is_some() {
+        log.old_slurm.controller = Some(target.controller.remote.clone());
+        empty_old_cluster(session, target).await?;
+    }
+    let old_state = adoption.conf.as_ref().and_then(Handmade::state_directory);
+    let state_of = |member: &Member| {
+        old_state.as_ref().filter(|_| member.node.has(Role::Controller)).map(HostPath::as_str)
+    };
+    let locked = || Script::of(calls::batch::lock_host());
+    let handmade = adoption.members.iter().filter(|(_, manifest)| manifest.is_none());
+    let copies = in_parallel(handmade, async |(member, _)| -> Result<_> {
+        session.working(&member.remote.label, "copying its Slurm's files");
+        let script = locked().call(calls::adopt::copy_slurm(state_of(member)));
+        let answer = member.remote.query("copying its Slurm's files", script).await?;
+        Ok((member.index, (member.remote.clone(), answer.text("copy").to_owned())))
+    });
+    let copies = copies.await.into_iter().collect::<Result<BTreeMap<_, _>>>()?;
+    session.found(copies.values().map(|(remote, path)| {
+        Finding::info(Code::Kept, format!("a copy of its old Slurm files is in {path}"))
+            .on(&remote.label)
+    }));
+    log.old_slurm.copies.extend(copies.values().filter(|_| is_new).cloned());
+
+    let new_state = slurm::state_directory(&cluster.spec.name);
+    let results = in_parallel(&adoption.members, async |(member, manifest)| {
+        session.working(&member.remote.label, "taking it over");
+        let script = match manifest.clone() {
+            Some(mut manifest) => {
+                (manifest.cluster_id, manifest.cluster_name) =
+                    (cluster.id.clone(), cluster.spec.name.clone());
+                stored::save(locked().call(calls::services::stop_service("slurmd")), &manifest)
             }
-            if foreign.is_some() || live.facts.has_handmade_slurm() {
-                adoption.members.push((member, foreign));
+            None => {
+                let states = state_of(member).into_iter().flat_map(|old| [old, &new_state]);
+                let copy = copies[&member.index].1.as_str();
+                locked().call(calls::adopt::retire_slurm(copy, states))
             }
-        }
-        adoption
-    }
-
-    /// Returns whether there was anything to adopt.
-    pub(super) async fn adopt(&mut self, target: &Target) -> OrStop<bool> {
-        let adoption = self.adoption(target);
-        if adoption.members.is_empty() {
-            return Ok(false);
-        }
-        self.session.has_begun = true;
-        let cluster = &target.cluster;
-        // A node that joins a running cluster has no cluster of its own to go back to.
-        let is_new = self.record.is_none();
-        if adoption.conf.is_some() {
-            self.log.old_slurm.controller = Some(target.controller.remote.clone());
-            self.empty_old_cluster(target).await?;
-        }
-        let old_state = adoption.conf.as_ref().and_then(Handmade::state_directory);
-        let state_of = |member: &Member| {
-            old_state.as_ref().filter(|_| member.node.has(Role::Controller)).map(HostPath::as_str)
         };
-        let locked = || Script::of(calls::batch::lock_host());
-        let handmade = adoption.members.iter().filter(|(_, manifest)| manifest.is_none());
-        let copies = in_parallel(handmade, async |(member, _)| -> Result<_> {
-            self.session.working(&member.remote.label, "copying its Slurm's files");
-            let script = locked().call(calls::adopt::copy_slurm(state_of(member)));
-            let answer = member.remote.query("copying its Slurm's files", script).await?;
-            Ok((member.index, (member.remote.clone(), answer.text("copy").to_owned())))
-        });
-        let copies = copies.await.into_iter().collect::<Result<BTreeMap<_, _>>>()?;
-        self.session.found(copies.values().map(|(remote, path)| {
-            Finding::info(Code::Kept, format!("a copy of its old Slurm files is in {path}"))
-                .on(&remote.label)
-        }));
-        self.log.old_slurm.copies.extend(copies.values().filter(|_| is_new).cloned());
-
-        let new_state = slurm::state_directory(&cluster.spec.name);
-        let results = in_parallel(&adoption.members, async |(member, manifest)| {
-            self.session.working(&member.remote.label, "taking it over");
-            let script = match manifest.clone() {
-                Some(mut manifest) => {
-                    (manifest.cluster_id, manifest.cluster_name) =
-                        (cluster.id.clone(), cluster.spec.name.clone());
-                    stored::save(locked().call(calls::services::stop_service("slurmd")), &manifest)
-                }
-                None => {
-                    let states = state_of(member).into_iter().flat_map(|old| [old, &new_state]);
-                    let copy = copies[&member.index].1.as_str();
-                    locked().call(calls::adopt::retire_slurm(copy, states))
-                }
-            };
-            member.remote.query("taking it over", script).await
-        });
-        for (change, result) in adoption.changes().zip(results.await) {
-            result?;
-            self.session.report.changes.push(change);
-        }
-        self.probe_again(adoption.members.iter().map(|(member, _)| *member)).await?;
-        Ok(true)
+        member.remote.query("taking it over", script).await
+    });
+    for (change, result) in adoption.changes().zip(results.await) {
+        result?;
+        session.report.changes.push(change);
     }
+    hosts.probe_again(session, adoption.members.iter().map(|(member, _)| *member)).await?;
+    Ok(true)
+}
 
-    /// Until now no job has run in the new cluster, so the old one can come back whole.
-    pub(super) fn commit_adoption(&mut self) -> OrStop {
-        let has_failed = |(remote, _): &(Remote, String)| {
-            let mut errors = self.session.report.findings.iter().filter(|it| it.is_error());
-            errors.any(|it| it.host.as_ref() == Some(&remote.label))
-        };
-        if self.log.old_slurm.copies.iter().any(has_failed) {
-            return Err(Stop::Reported);
-        }
-        self.log.old_slurm = OldSlurm::default();
-        Ok(())
+/// Until now no job has run in the new cluster, so the old one can come back whole.
+pub(super) fn commit_adoption(session: &Session<'_>, log: &mut RollbackLog) -> OrStop {
+    let has_failed = |(remote, _): &(Remote, String)| session.report.has_error_on(&remote.label);
+    if log.old_slurm.copies.iter().any(has_failed) {
+        return Err(Stop::Reported);
     }
+    log.old_slurm = OldSlurm::default();
+    Ok(())
+}
 
-    /// Running jobs would not survive the new spool directory, plugins and ids. Waiting ones do.
-    async fn empty_old_cluster(&mut self, Target { cluster, controller, .. }: &Target) -> OrStop {
-        let controller = &controller.remote;
-        // A half-finished one may run, and yet not answer.
-        let Ok(Some(snapshot)) = Snapshot::take(controller, Privilege::Root).await else {
-            let message = "ends any job that still runs, because the old slurmctld does not answer";
-            return self.session.approve([Loss::serious(LossKind::Jobs, message)]).await;
-        };
-        let nodes: BTreeSet<_> = snapshot.nodes.keys().collect();
-        drain_and_wait(self.session, controller, &Disruption::of(nodes)).await?;
-        let default = cluster.partitions.iter().filter(|(_, it)| it.default).map(|(name, _)| name);
-        let script = Script::strict();
-        let script =
-            script.call(calls::adopt::move_waiting_jobs(default.chain(cluster.partitions.keys())));
-        controller.query("moving waiting jobs", script).await?;
-        Ok(())
-    }
+/// Running jobs would not survive the new spool directory, plugins and ids. Waiting ones do.
+async fn empty_old_cluster(
+    session: &mut Session<'_>,
+    Target { cluster, controller, .. }: &Target,
+) -> OrStop {
+    let controller = &controller.remote;
+    // A half-finished one may run, and yet not answer.
+    let Ok(Some(snapshot)) = Snapshot::take(controller, Privilege::Root).await else {
+        let message = "ends any job that still runs, because the old slurmctld does not answer";
+        return session.approve([Loss::serious(LossKind::Jobs, message)]).await.map(drop);
+    };
+    let nodes: BTreeSet<_> = snapshot.nodes.keys().collect();
+    drain_and_wait(session, controller, &Disruption::of(nodes)).await?;
+    let default = cluster.partitions.iter().filter(|(_, it)| it.default).map(|(name, _)| name);
+    let script = Script::strict();
+    let script =
+        script.call(calls::adopt::move_waiting_jobs(default.chain(cluster.partitions.keys())));
+    controller.query("moving waiting jobs", script).await?;
+    Ok(())
 }

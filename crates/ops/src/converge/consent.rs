@@ -1,5 +1,16 @@
 //! What `up` asks before it goes on.
 
+use crate::converge::RollbackLog;
+use crate::converge::adopt::adopt;
+use crate::converge::adopt::find_adoption;
+use crate::converge::preflight::checked_target;
+use crate::converge::prepare::due_for_reboot;
+use crate::converge::preview::undone_edits;
+use crate::converge::target::find_target;
+use crate::session::disruption::drain_and_wait;
+use crate::session::gate::Consent;
+use super::hosts::Hosts;
+use crate::session::Session;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster_core::{
@@ -18,7 +29,7 @@ use cluster_playbook::{
     slurm,
 };
 
-use super::{Convergence, departures::Departure, losses::config_losses, target::Target};
+use super::{departures::Departure, losses::config_losses, target::Target};
 use crate::{
     calls,
     session::{
@@ -31,164 +42,191 @@ use crate::{
     store::record::Record,
 };
 
-impl Convergence<'_, '_> {
-    /// What going from the record to `cluster` does to jobs, with Slurm's state if that matters.
-    async fn disruption(
-        &mut self,
-        target: &Target,
-    ) -> OrStop<Option<(Disruption, Option<Snapshot>)>> {
-        let cluster = &target.cluster;
-        let disruption = self.record.as_ref().map(|record| {
-            let mut disruption = Disruption::between(record, cluster);
-            // A run that failed can have mounted what the record never had.
-            let unmounting =
-                target.members().filter(|it| it.node.has(Role::Compute) && it.whole.unmounts());
-            let unmounting = unmounting.map(|member| member.node.name.to_string());
-            let more: Vec<_> = unmounting.filter(|name| !disruption.nodes.contains(name)).collect();
-            disruption.nodes.extend(more);
-            disruption
-        });
-        let (Some(disruption), Some(controller)) =
-            (disruption.filter(|it| !it.is_empty()), self.controller())
-        else {
-            return Ok(None);
-        };
-        let snapshot = Snapshot::take(&controller.remote, Privilege::Root).await;
-        let is_outside = |name: &&String| {
-            !self.spec.scope.covers(name) && cluster.controller.name.as_str() != *name
-        };
-        let outside = hostlist::fold(disruption.nodes.iter().filter(is_outside));
-        if !outside.is_empty() {
-            let finding = Finding::error(
-                Code::RefusedChange,
-                format!("this change must be applied to {outside} too"),
-            );
-            return Err(finding.remedy("run the command without `--limit`").into());
-        }
-        Ok(Some((disruption, snapshot?)))
-    }
-
-    /// All that going to `target` takes away, and the places whose jobs can be waited for.
-    pub(super) async fn losses(
-        &mut self,
-        target: &Target,
-    ) -> OrStop<(Vec<Loss>, Option<(Disruption, Snapshot)>)> {
-        let (cluster, mut losses, mut wait) = (&target.cluster, Vec::new(), None);
-        if let Some((disruption, snapshot)) = self.disruption(target).await? {
-            if !self.session.may_end_jobs {
-                losses.extend(
-                    disruption.losses(snapshot.as_ref(), self.session.context.options.end_jobs),
-                );
-            }
-            wait = snapshot.map(|snapshot| (disruption, snapshot));
-        }
-        if let Some(record) = &self.record {
-            let is_gone = |node: &&Node| {
-                node.machine.is_none()
-                    && node.elastic.is_none()
-                    && (cluster.replaced.contains(&node.name)
-                        || cluster.nodes.iter().all(|it| it.name != node.name))
-            };
-            let gone: Vec<_> = record.nodes.iter().filter(is_gone).collect();
-            losses.extend(lost_roles(record, cluster));
-            losses.extend(unlisted_people(record, cluster));
-            losses.extend(self.inputs.losses(record, &self.spec));
-            let controller = &target.controller.remote;
-            losses.extend(
-                config_losses(
-                    self.session,
-                    controller,
-                    record,
-                    &self.spec,
-                    &cluster.materials,
-                    &gone,
-                )
-                .await?,
-            );
-        }
-        if losses.iter().any(|loss| loss.kind == LossKind::Login) {
-            let snapshot = Snapshot::if_available(Some(&target.controller.remote)).await;
-            self.session.found(snapshot.iter().flat_map(|it| jobs_of_locked_people(cluster, it)));
-        }
-        losses.extend(ended_sessions(target).into_iter().filter(|_| !self.session.has_begun));
-        let mut edited = BTreeMap::<_, Vec<_>>::new();
-        for member in target.members() {
-            member
-                .whole
-                .edited_files()
-                .for_each(|path| edited.entry(path).or_default().push(&member.node.name));
-        }
-        losses.extend(edited.into_iter().map(|(path, nodes)| {
-            Loss::routine(
-                LossKind::Edit,
-                format!("undoes what was done by hand to {path} on {}", hostlist::fold(nodes)),
-            )
-        }));
-        let rebooted = hostlist::fold(cluster.new_drivers.keys());
-        // Once only, though the list shrinks from pass to pass.
-        losses.extend((!rebooted.is_empty() && !self.session.has_begun).then(|| {
-            Loss::routine(
-                LossKind::Login,
-                format!("ends the sessions on {rebooted}, if the new driver needs a reboot"),
-            )
-        }));
-        losses.extend(self.bystanders(target).await?);
-        losses.extend(self.stranded_gpu_jobs(target).await);
-        losses.extend(self.old_cloud.iter().flat_map(|it| it.losses()));
-        losses.extend(self.adoption(target).losses(cluster));
-        losses.extend(conversion(cluster));
-        Ok((losses, wait))
-    }
-
-    /// The queued jobs that ask for a type of GPU which no node will have.
-    async fn stranded_gpu_jobs(&self, target: &Target) -> Option<Loss> {
-        let types = |nodes: &[Node]| -> BTreeSet<_> {
-            nodes.iter().flat_map(Node::usable_gpus).map(|gpu| gpu.kind.to_string()).collect()
-        };
-        let mut old = self.adoption(target).gpu_types();
-        old.extend(self.record.iter().flat_map(|it| types(&it.nodes)));
-        let gone = &old - &types(&target.cluster.nodes);
-        if gone.is_empty() {
-            return None;
-        }
-        let script =
-            Script::of(calls::slurm::require_controller()).call(calls::slurm::show_gpu_requests());
-        let answer = target.controller.remote.query("looking at the queue", script).await.ok()?;
-        let jobs = slurm::jobs_asking_for(answer.text("gpu-requests"), &gone);
-        let count = jobs.iter().map(|it| it.tasks).sum();
-        let asked = join(jobs.iter().map(|it| it.kind).collect::<BTreeSet<_>>(), ", ");
-        let message = format!(
-            "takes away the GPU type {asked}, without which {} in the queue can never start",
-            count_jobs(count)
+/// What going from the record to `cluster` does to jobs, with Slurm's state if that matters.
+async fn find_disruption(
+    session: &Session<'_>,
+    hosts: &Hosts<'_>,
+    target: &Target,
+) -> OrStop<Option<(Disruption, Option<Snapshot>)>> {
+    let cluster = &target.cluster;
+    let disruption = hosts.record.as_ref().map(|record| {
+        let mut disruption = Disruption::between(record, cluster);
+        // A run that failed can have mounted what the record never had.
+        let unmounting =
+            target.members().filter(|it| it.node.has(Role::Compute) && it.whole.unmounts());
+        let unmounting = unmounting.map(|member| member.node.name.to_string());
+        let more: Vec<_> = unmounting.filter(|name| !disruption.nodes.contains(name)).collect();
+        disruption.nodes.extend(more);
+        disruption
+    });
+    let (Some(disruption), Some(controller)) =
+        (disruption.filter(|it| !it.is_empty()), hosts.controller())
+    else {
+        return Ok(None);
+    };
+    let snapshot = Snapshot::take(&controller.remote, Privilege::Root).await;
+    let is_outside =
+        |name: &&String| !session.scope.covers(name) && cluster.controller.name.as_str() != *name;
+    let outside = hostlist::fold(disruption.nodes.iter().filter(is_outside));
+    if !outside.is_empty() {
+        let finding = Finding::error(
+            Code::RefusedChange,
+            format!("this change must be applied to {outside} too"),
         );
-        let names = jobs.iter().map(|it| format!("request of {} for {}", it.id, it.kind));
-        (count > 0).then(|| Loss::serious(LossKind::Jobs, message).covering(names))
+        return Err(finding.remedy("run the command without `--limit`").into());
     }
+    Ok(Some((disruption, snapshot?)))
+}
 
-    /// The losses of those who use the hosts outside Slurm.
-    pub(super) async fn bystanders(&mut self, target: &Target) -> OrStop<Vec<Loss>> {
-        let reloading = target.members().filter(|it| it.whole.reloads_systemd());
-        let containers = gpu_containers(reloading.map(|it| &it.remote)).await;
-        self.session.report_or_stop(containers.iter().map(GpuContainers::warning))?;
-        let mut losses = Vec::from_iter(containers.iter().map(GpuContainers::loss));
-        let due = self.due_for_reboot(target);
-        let of_due = logins(due.iter().map(|it| &it.remote)).await;
-        losses.extend(of_due.iter().map(|it| it.loss(BY_REBOOT, true)));
-        let drivers = &target.cluster.new_drivers;
-        let installing = target.members().filter(|it| drivers.contains_key(&it.node.name));
-        let of_installing = logins(installing.map(|it| &it.remote)).await;
+/// All that going to `target` takes away, and the places whose jobs can be waited for.
+pub(super) async fn list_losses(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    target: &Target,
+) -> OrStop<(Vec<Loss>, Option<(Disruption, Snapshot)>)> {
+    let (cluster, mut losses, mut wait) = (&target.cluster, Vec::new(), None);
+    if let Some((disruption, snapshot)) = find_disruption(session, hosts, target).await? {
+        if !session.may_end_jobs {
+            losses.extend(disruption.losses(snapshot.as_ref(), session.ends_jobs));
+        }
+        wait = snapshot.map(|snapshot| (disruption, snapshot));
+    }
+    if let Some(record) = &hosts.record {
+        let is_gone = |node: &&Node| {
+            node.machine.is_none()
+                && node.elastic.is_none()
+                && (cluster.replaced.contains(&node.name)
+                    || cluster.nodes.iter().all(|it| it.name != node.name))
+        };
+        let gone: Vec<_> = record.nodes.iter().filter(is_gone).collect();
+        losses.extend(lost_roles(record, cluster));
+        losses.extend(unlisted_people(record, cluster));
+        losses.extend(hosts.inputs.losses(record, hosts.spec));
+        let controller = &target.controller.remote;
         losses.extend(
-            of_installing.iter().map(|it| it.loss("if the new driver needs a reboot", true)),
+            config_losses(session, controller, record, hosts.spec, &cluster.materials, &gone)
+                .await?,
         );
-        Ok(losses)
     }
+    if losses.iter().any(|loss| loss.kind == LossKind::Login) {
+        let snapshot = Snapshot::if_available(Some(&target.controller.remote)).await;
+        session.found(snapshot.iter().flat_map(|it| jobs_of_locked_people(cluster, it)));
+    }
+    losses.extend(ended_sessions(target).into_iter().filter(|_| !session.has_begun()));
+    let mut edited = BTreeMap::<_, Vec<_>>::new();
+    for member in target.members() {
+        member
+            .whole
+            .edited_files()
+            .for_each(|path| edited.entry(path).or_default().push(&member.node.name));
+    }
+    losses.extend(edited.into_iter().map(|(path, nodes)| {
+        Loss::routine(
+            LossKind::Edit,
+            format!("undoes what was done by hand to {path} on {}", hostlist::fold(nodes)),
+        )
+    }));
+    let rebooted = hostlist::fold(cluster.new_drivers.keys());
+    // Once only, though the list shrinks from pass to pass.
+    losses.extend((!rebooted.is_empty() && !session.has_begun()).then(|| {
+        Loss::routine(
+            LossKind::Login,
+            format!("ends the sessions on {rebooted}, if the new driver needs a reboot"),
+        )
+    }));
+    losses.extend(losses_of_bystanders(session, hosts, target).await?);
+    losses.extend(stranded_gpu_jobs(session, hosts, target).await);
+    losses.extend(hosts.old_cloud.iter().flat_map(|it| it.losses()));
+    losses.extend(find_adoption(session, hosts, target).losses(cluster));
+    losses.extend(conversion(cluster));
+    Ok((losses, wait))
+}
 
-    /// Asks about the losses, and returns what can be waited for.
-    pub(super) async fn approve_losses(&mut self, target: &Target) -> OrStop<Disruption> {
-        let (losses, wait) = Box::pin(self.losses(target)).await?;
-        self.session.approve(losses).await?;
-        Ok(wait.map(|(disruption, _)| disruption).unwrap_or_default())
+/// The queued jobs that ask for a type of GPU which no node will have.
+async fn stranded_gpu_jobs(
+    session: &Session<'_>,
+    hosts: &Hosts<'_>,
+    target: &Target,
+) -> Option<Loss> {
+    let types = |nodes: &[Node]| -> BTreeSet<_> {
+        nodes.iter().flat_map(Node::usable_gpus).map(|gpu| gpu.kind.to_string()).collect()
+    };
+    let mut old = find_adoption(session, hosts, target).gpu_types();
+    old.extend(hosts.record.iter().flat_map(|it| types(&it.nodes)));
+    let gone = &old - &types(&target.cluster.nodes);
+    if gone.is_empty() {
+        return None;
     }
+    let script =
+        Script::of(calls::slurm::require_controller()).call(calls::slurm::show_gpu_requests());
+    let answer = target.controller.remote.query("looking at the queue", script).await.ok()?;
+    let jobs = slurm::jobs_asking_for(answer.text("gpu-requests"), &gone);
+    let count = jobs.iter().map(|it| it.tasks).sum();
+    let asked = join(jobs.iter().map(|it| it.kind).collect::<BTreeSet<_>>(), ", ");
+    let message = format!(
+        "takes away the GPU type {asked}, without which {} in the queue can never start",
+        count_jobs(count)
+    );
+    let names = jobs.iter().map(|it| format!("request of {} for {}", it.id, it.kind));
+    (count > 0).then(|| Loss::serious(LossKind::Jobs, message).covering(names))
+}
+
+/// The losses of those who use the hosts outside Slurm.
+pub(super) async fn losses_of_bystanders(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    target: &Target,
+) -> OrStop<Vec<Loss>> {
+    let reloading = target.members().filter(|it| it.whole.reloads_systemd());
+    let containers = gpu_containers(reloading.map(|it| &it.remote)).await;
+    session.report_or_stop(containers.iter().map(GpuContainers::warning))?;
+    let mut losses = Vec::from_iter(containers.iter().map(GpuContainers::loss));
+    let due = due_for_reboot(hosts, target);
+    let of_due = logins(due.iter().map(|it| &it.remote)).await;
+    losses.extend(of_due.iter().map(|it| it.loss(BY_REBOOT, true)));
+    let drivers = &target.cluster.new_drivers;
+    let installing = target.members().filter(|it| drivers.contains_key(&it.node.name));
+    let of_installing = logins(installing.map(|it| &it.remote)).await;
+    losses.extend(of_installing.iter().map(|it| it.loss("if the new driver needs a reboot", true)));
+    Ok(losses)
+}
+
+/// Checks the hosts, asks about the losses, and waits for the jobs that are in the way.
+pub(super) async fn approved_target(
+    session: &mut Session<'_>,
+    hosts: &mut Hosts<'_>,
+    log: &mut RollbackLog,
+) -> OrStop<Target> {
+    let mut target = checked_target(session, hosts).await?;
+    session.require_lock()?;
+    session.report_or_stop(undone_edits(session, hosts, &target))?;
+    let (consent, disruption) = approve_losses(session, hosts, &target).await?;
+    session.begin(consent);
+    if adopt(session, hosts, log, &target).await? {
+        target = find_target(session, hosts).await?;
+    }
+    log.record = Some(hosts.record.clone());
+    if disruption.is_empty() {
+        return Ok(target);
+    }
+    drain_and_wait(session, &target.controller.remote, &disruption).await?;
+    // The wait may have taken days.
+    hosts.probe_again(session, target.members()).await?;
+    let target = find_target(session, hosts).await?;
+    let losses = losses_of_bystanders(session, hosts, &target).await?;
+    session.approve(losses).await?;
+    Ok(target)
+}
+
+/// Asks about the losses, and returns what can be waited for.
+pub(super) async fn approve_losses(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    target: &Target,
+) -> OrStop<(Consent, Disruption)> {
+    let (losses, wait) = Box::pin(list_losses(session, hosts, target)).await?;
+    let consent = session.approve(losses).await?;
+    Ok((consent, wait.map(|(disruption, _)| disruption).unwrap_or_default()))
 }
 
 /// The Docker containers that lose their GPUs as these hosts are cleaned.

@@ -1,5 +1,6 @@
 //! What `up` and `plan` do about money: they show the cost, keep to the budget, and give the meter its prices.
 
+use super::hosts::Hosts;
 use cluster_core::{
     model::{
         change::{Action, Change},
@@ -15,15 +16,9 @@ use cluster_core::{
 };
 use cluster_host::{remote::Remote, script::Script};
 
-use super::Convergence;
 use crate::{
     calls,
-    session::{
-        OrStop, Session,
-        hosts::controller_of,
-        prices::tariff_for,
-        report::{Cost, Report},
-    },
+    session::{OrStop, Session, hosts::controller_of, prices::tariff_for, report::Report},
     spending::{
         budget::{IMAGE_LIFE, Room, Terms},
         forecast::Forecast,
@@ -45,6 +40,8 @@ pub(crate) struct Costs {
     books: Option<Books>,
     /// What the month has cost under an earlier ledger.
     carried: Money,
+    /// What `--assume-spent` says.
+    assumed: Option<Money>,
     pub(super) losses: Vec<Loss>,
     /// The groups whose image the budget does not cover.
     pub(super) without_image: Vec<GroupName>,
@@ -56,8 +53,9 @@ pub(super) async fn price(
     spec: &Spec,
     proposal: &Proposal,
     images: Vec<GroupName>,
+    assumed: Option<Money>,
 ) -> OrStop<Option<Costs>> {
-    if session.context.options.assume_spent.is_some() && !spec.is_metered() {
+    if assumed.is_some() && !spec.is_metered() {
         let message = "`--assume-spent` is for a cluster with a budget or an elastic group";
         session.report_or_stop([Finding::error(Code::Usage, message)])?;
     }
@@ -79,14 +77,14 @@ pub(super) async fn price(
             (ledger, carried)
         }
     };
-    session.context.options.assume_spent.iter().for_each(|amount| ledger.assume_spent(*amount));
+    assumed.iter().for_each(|amount| ledger.assume_spent(*amount));
     // Those that are always on are about to be the config's.
     ledger.standing_machines = Default::default();
     let terms = spec.budget.map(|budget| Terms { budget, tariff: &tariff, spec });
     let left = terms
         .filter(|_| tariff.unpriced.is_empty())
         .map(|it| ledger.room_for_jobs(it).this_month());
-    session.report.cost = Some(Cost::Forecast(Forecast::new(spec, &charges, &tariff, left)));
+    session.report.forecast = Some(Forecast::new(spec, &charges, &tariff, left));
     session.report_or_stop(finding.map(|it| it.about(spec, "budget")))?;
 
     let (mut losses, mut without_image) = (Vec::new(), Vec::new());
@@ -104,12 +102,12 @@ pub(super) async fn price(
             (has_jobs && ledger.is_short(terms)).then(|| Loss::serious(LossKind::Jobs, message)),
         );
     }
-    Ok(Some(Costs { tariff, books, carried, losses, without_image }))
+    Ok(Some(Costs { tariff, books, carried, assumed, losses, without_image }))
 }
 
 /// The note that `up` gives before it makes anything that costs more.
 pub(super) fn addition(report: &Report) -> Option<Finding> {
-    let Some(Cost::Forecast(forecast)) = &report.cost else { return None };
+    let forecast = report.forecast.as_ref()?;
     let added = forecast.added_per_month.filter(|it| *it > Money::ZERO)?;
     let (hour, month) = (forecast.per_hour?.precise(), forecast.per_month?);
     let message = format!(
@@ -241,7 +239,7 @@ impl Costs {
         {
             tariff.prices.entry(name.clone()).or_insert(*price);
         }
-        let (mut new_ledger, mut assumed) = (None, session.context.options.assume_spent);
+        let (mut new_ledger, mut assumed) = (None, self.assumed);
         match ledger {
             _ if had_budget => {}
             Ok(None) => new_ledger = Some(first_ledger(self.carried)),
@@ -258,54 +256,60 @@ impl Costs {
     }
 }
 
-impl Convergence<'_, '_> {
-    /// Leaves the prices on `keeper`, the machine that has the ledger.
-    pub(super) async fn hand_over_prices(&mut self, keeper: &Remote, record: &Record) -> OrStop {
-        let Some(costs) = self.inputs.costs.as_ref().filter(|_| self.spec.is_metered()) else {
-            return Ok(());
-        };
-        let had_budget = record.has_stored_revision() && record.spec().budget.is_some();
-        costs.hand_over(self.session, keeper, had_budget).await?;
-        let change = self.budget_change(record);
-        self.session.report.changes.extend(change);
-        Ok(())
-    }
+/// Leaves the prices on `keeper`, the machine that has the ledger.
+pub(super) async fn hand_over_prices(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    keeper: &Remote,
+    record: &Record,
+) -> OrStop {
+    let Some(costs) = hosts.inputs.costs.as_ref().filter(|_| hosts.spec.is_metered()) else {
+        return Ok(());
+    };
+    let had_budget = record.has_stored_revision() && record.spec().budget.is_some();
+    costs.hand_over(session, keeper, had_budget).await?;
+    let change = budget_change(hosts, record);
+    session.report.changes.extend(change);
+    Ok(())
+}
 
-    /// Only the record holds the amount, so no file on a host shows that it changes.
-    pub(super) fn budget_change(&self, record: &Record) -> Option<Change> {
-        let old = record.has_stored_revision().then(|| record.spec().budget)??;
-        let new = self.spec.budget.filter(|it| *it != old)?;
-        let what = match new.monthly == old.monthly {
-            true => "settings of the budget".into(),
-            false => format!("budget, from {} to {} a month", old.monthly, new.monthly),
-        };
-        Some(Change::new(&self.spec.name, Action::Update, what))
-    }
+/// Only the record holds the amount, so no file on a host shows that it changes.
+pub(super) fn budget_change(hosts: &Hosts<'_>, record: &Record) -> Option<Change> {
+    let old = record.has_stored_revision().then(|| record.spec().budget)??;
+    let new = hosts.spec.budget.filter(|it| *it != old)?;
+    let what = match new.monthly == old.monthly {
+        true => "settings of the budget".into(),
+        false => format!("budget, from {} to {} a month", old.monthly, new.monthly),
+    };
+    Some(Change::new(&hosts.spec.name, Action::Update, what))
+}
 
-    /// Has the meter look now, so that a higher budget frees the queue at once. Reports a ledger that it can't use.
-    pub(super) async fn start_meter(&mut self, controller: &Remote) -> OrStop {
-        let gateway = self.gateway.as_ref().map(|it| &it.live.remote);
-        let Some(keeper) = gateway.or(Some(controller).filter(|_| !self.spec.is_hybrid())) else {
-            return Ok(());
-        };
-        // A new role can take AWS a minute, and the timer tries again.
-        let _ =
-            controller.query("starting the meter", Script::of(calls::spending::run_meter())).await;
-        if self.spec.budget.is_none() {
-            return Ok(());
-        }
-        let Books { ledger, is_restored, .. } = Books::fetch(keeper).await?;
-        let fault = match ledger {
-            _ if self.session.context.options.assume_spent.is_some() => None,
-            Ok(None) => Some(spending::unusable("is missing")),
-            Ok(Some(_)) => is_restored.then(spending::restored),
-            Err(finding) => Some(finding),
-        };
-        self.session.found(fault.map(|it| Finding {
-            level: Level::Warning,
-            message: format!("no node is launched, since {}", it.message),
-            ..it
-        }));
-        Ok(())
+/// Has the meter look now, so that a higher budget frees the queue at once. Reports a ledger that it can't use.
+pub(super) async fn start_meter(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    controller: &Remote,
+) -> OrStop {
+    let gateway = hosts.gateway.as_ref().map(|it| &it.live.remote);
+    let Some(keeper) = gateway.or(Some(controller).filter(|_| !hosts.spec.is_hybrid())) else {
+        return Ok(());
+    };
+    // A new role can take AWS a minute, and the timer tries again.
+    let _ = controller.query("starting the meter", Script::of(calls::spending::run_meter())).await;
+    if hosts.spec.budget.is_none() {
+        return Ok(());
     }
+    let Books { ledger, is_restored, .. } = Books::fetch(keeper).await?;
+    let fault = match ledger {
+        _ if hosts.inputs.costs.as_ref().is_some_and(|it| it.assumed.is_some()) => None,
+        Ok(None) => Some(spending::unusable("is missing")),
+        Ok(Some(_)) => is_restored.then(spending::restored),
+        Err(finding) => Some(finding),
+    };
+    session.found(fault.map(|it| Finding {
+        level: Level::Warning,
+        message: format!("no node is launched, since {}", it.message),
+        ..it
+    }));
+    Ok(())
 }

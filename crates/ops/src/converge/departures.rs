@@ -1,5 +1,6 @@
 //! The cleaning of hosts that leave the cluster.
 
+use super::hosts::Hosts;
 use cluster_core::{
     model::{
         finding::{Code, Finding, Result},
@@ -14,7 +15,6 @@ use cluster_host::{
 };
 use cluster_playbook::cluster::{Cluster, Node};
 
-use super::Convergence;
 use crate::{
     session::{
         Session,
@@ -95,6 +95,7 @@ pub(super) async fn plan_departures(
                 "it has left the config, but still has the files of `cluster`: {}",
                 cause.message
             );
+            session.has_unclean_host = true;
             let remedy = format!("if it comes back, run `cluster down --hosts {}`", host.login);
             host_failed(
                 session,
@@ -121,55 +122,55 @@ pub(super) async fn clean(session: &mut Session<'_>, departures: &[Departure]) -
     cleaned
 }
 
-impl Convergence<'_, '_> {
-    /// The hosts that hold something of ours and have left the config.
-    pub(super) async fn departures(&mut self, cluster: &Cluster) -> Vec<Departure> {
-        let Some(record) = &self.record else { return Vec::new() };
-        let is_member = |node: &Node| {
-            self.machines.iter().any(|m| m.live.is_some() && m.host.login == node.login)
-        };
-        let has_left = |login: &&Login| {
-            let was = record.nodes.iter().find(|node| node.login.is_same_place(login));
-            let successor =
-                was.and_then(|was| cluster.nodes.iter().find(|node| node.name == was.name));
-            // A node that is kept as recorded may be this very machine, at an address that is off.
-            self.spec.scope.covers(was.map_or(login.host.as_str(), |was| was.name.as_str()))
-                && successor.is_none_or(is_member)
-        };
-        let mut left: Vec<_> =
-            absent_hosts(record, &self.machines).into_iter().filter(has_left).cloned().collect();
-        // A replaced machine whose login now leads to its successor still has its address.
-        let gateway = self.machines.iter().find(|it| it.is_controller()).map(|it| &it.host.login);
-        let replaced = record.nodes.iter().filter(|it| cluster.replaced.contains(&it.name));
-        let is_taken = |node: &Node| cluster.nodes.iter().any(|it| it.address == node.address);
-        let hidden: Vec<_> =
-            replaced.filter(|node| !left.contains(&node.login) && !is_taken(node)).collect();
-        left.extend(hidden.into_iter().filter_map(|node| tunnel(node, gateway?)));
-        let staying = self
-            .machines
-            .iter()
-            .filter_map(|machine| Some(machine.live.as_ref()?.facts.boot_id.as_str()));
-        plan_departures(self.session, &self.spec, record, left, &staying.collect::<Vec<_>>()).await
-    }
+/// The hosts that hold something of ours and have left the config.
+pub(super) async fn find_departures(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    cluster: &Cluster,
+) -> Vec<Departure> {
+    let Some(record) = &hosts.record else { return Vec::new() };
+    let is_member =
+        |node: &Node| hosts.machines.iter().any(|m| m.live.is_some() && m.host.login == node.login);
+    let has_left = |login: &&Login| {
+        let was = record.nodes.iter().find(|node| node.login.is_same_place(login));
+        let successor = was.and_then(|was| cluster.nodes.iter().find(|node| node.name == was.name));
+        // A node that is kept as recorded may be this very machine, at an address that is off.
+        session.scope.covers(was.map_or(login.host.as_str(), |was| was.name.as_str()))
+            && successor.is_none_or(is_member)
+    };
+    let mut left: Vec<_> =
+        absent_hosts(record, &hosts.machines).into_iter().filter(has_left).cloned().collect();
+    // A replaced machine whose login now leads to its successor still has its address.
+    let gateway = hosts.machines.iter().find(|it| it.is_controller()).map(|it| &it.host.login);
+    let replaced = record.nodes.iter().filter(|it| cluster.replaced.contains(&it.name));
+    let is_taken = |node: &Node| cluster.nodes.iter().any(|it| it.address == node.address);
+    let hidden: Vec<_> =
+        replaced.filter(|node| !left.contains(&node.login) && !is_taken(node)).collect();
+    left.extend(hidden.into_iter().filter_map(|node| tunnel(node, gateway?)));
+    let staying = hosts
+        .machines
+        .iter()
+        .filter_map(|machine| Some(machine.live.as_ref()?.facts.boot_id.as_str()));
+    plan_departures(session, hosts.spec, record, left, &staying.collect::<Vec<_>>()).await
+}
 
-    /// Cleans them, and takes each host that holds nothing of ours any more out of `record`.
-    pub(super) async fn clean_departed(
-        &mut self,
-        departures: &[Departure],
-        cluster: &Cluster,
-        record: &mut Record,
-    ) {
-        let cleaned = clean(self.session, departures).await;
-        let is_listed =
-            |login: &_| self.machines.iter().any(|machine| machine.host.login.is_same_place(login));
-        let is_kept = |login: &_| cluster.nodes.iter().any(|node| node.login.is_same_place(login));
-        let is_unclean =
-            |login: &_| departures.iter().zip(&cleaned).any(|(d, done)| !done && d.login == *login);
-        let is_outside = |login: &_| {
-            self.spec.scope.limit.is_some() && departures.iter().all(|it| it.login != *login)
-        };
-        record.hosts.retain(|login| {
-            is_listed(login) || is_kept(login) || is_unclean(login) || is_outside(login)
-        });
-    }
+/// Cleans them, and takes each host that holds nothing of ours any more out of `record`.
+pub(super) async fn clean_departed(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    departures: &[Departure],
+    cluster: &Cluster,
+    record: &mut Record,
+) {
+    let cleaned = clean(session, departures).await;
+    let is_listed =
+        |login: &_| hosts.machines.iter().any(|machine| machine.host.login.is_same_place(login));
+    let is_kept = |login: &_| cluster.nodes.iter().any(|node| node.login.is_same_place(login));
+    let is_unclean =
+        |login: &_| departures.iter().zip(&cleaned).any(|(d, done)| !done && d.login == *login);
+    let is_outside =
+        |login: &_| session.scope.limit.is_some() && departures.iter().all(|it| it.login != *login);
+    record.hosts.retain(|login| {
+        is_listed(login) || is_kept(login) || is_unclean(login) || is_outside(login)
+    });
 }

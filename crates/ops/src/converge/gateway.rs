@@ -1,5 +1,11 @@
 //! The gateway of a hybrid cluster, and the link from the lab to it.
 
+use crate::converge::costs::hand_over_prices;
+use crate::converge::hosts::CloudState;
+use crate::converge::preflight::checked_target;
+use crate::converge::prepare::prepare;
+use crate::converge::target::find_target;
+use super::hosts::Hosts;
 use std::net::Ipv4Addr;
 
 use cluster_core::{
@@ -25,9 +31,7 @@ use cluster_playbook::{
     features::{self, steward::PROGRAM},
 };
 
-use super::{
-    Convergence, inputs::Inputs, program::for_steward, rollback::RollbackLog, target::Target,
-};
+use super::{inputs::Inputs, program::for_steward, rollback::RollbackLog, target::Target};
 use crate::{
     calls,
     session::{
@@ -62,13 +66,12 @@ pub(super) async fn reach_gateway(
     session: &Session<'_>,
     spec: &Spec,
     inventory: &mut Inventory,
+    cloud: CloudState,
 ) -> Option<Box<LiveGateway>> {
+    let is_preview = cloud == CloudState::AboutToChange;
     let is_ready = |it: &Host| {
         !it.is_off()
-            && it
-                .instance
-                .as_ref()
-                .is_some_and(|it| it.launch_key.is_none() || !spec.scope.is_preview)
+            && it.instance.as_ref().is_some_and(|it| it.launch_key.is_none() || !is_preview)
     };
     let host = inventory.gateway.clone().filter(is_ready)?;
     match probe(session, spec, &host).await {
@@ -78,7 +81,7 @@ pub(super) async fn reach_gateway(
             }
             return Some(gateway);
         }
-        Err(_) if spec.scope.is_preview => inventory.hosts.retain(|it| it.instance.is_none()),
+        Err(_) if is_preview => inventory.hosts.retain(|it| it.instance.is_none()),
         Err(finding) => inventory.leave_cloud_out(with_diagnostics(session, &host, finding).await),
     }
     session.finished(&host.label(), false);
@@ -89,15 +92,12 @@ pub(super) async fn reach_gateway(
 pub(crate) async fn check_lab_first(
     session: &mut Session<'_>,
     spec: &Spec,
-    inputs: Inputs,
-    inventory: &Inventory,
-) -> OrStop<Inputs> {
-    let (mut spec, mut lab, mut log) = (spec.clone(), inventory.clone(), RollbackLog::default());
-    spec.scope.is_preview = true;
+    inputs: &mut Inputs,
+    mut lab: Inventory,
+) -> OrStop {
     lab.hosts.retain(|host| host.instance.is_none());
-    let mut convergence = Convergence::begin(session, &mut log, spec, inputs, lab).await?;
-    convergence.checked_target().await?;
-    Ok(convergence.inputs)
+    let mut hosts = Hosts::reach(session, spec, inputs, lab, CloudState::AboutToChange).await?;
+    checked_target(session, &mut hosts).await.map(drop)
 }
 
 /// Leaves word on the controller that the cluster is about to have a cloud.
@@ -136,125 +136,129 @@ impl LiveGateway {
     }
 }
 
-impl Convergence<'_, '_> {
-    /// The way to the gateway as it is now, or else as the controller last heard.
-    pub(super) fn gateway_access(&self) -> Option<GatewayAccess> {
-        let link = self.spec.link()?;
-        let present = self.gateway.as_ref().and_then(|it| it.access(link));
-        present.or_else(|| self.cloud_note.as_ref()?.gateway.clone())
-    }
+/// The way to the gateway as it is now, or else as the controller last heard.
+pub(super) fn gateway_access(hosts: &Hosts<'_>) -> Option<GatewayAccess> {
+    let link = hosts.spec.link()?;
+    let present = hosts.gateway.as_ref().and_then(|it| it.access(link));
+    present.or_else(|| hosts.cloud_note.as_ref()?.gateway.clone())
+}
 
-    pub(super) fn wrong_cloud(&self, found: Option<FoundCloud>) -> Option<Finding> {
-        let found = found.filter(|_| self.controller().is_some() && !self.spec.scope.is_steward)?;
-        found.mismatch(self.cloud_note.as_ref(), self.record.as_ref())
-    }
+pub(super) fn wrong_cloud(hosts: &Hosts<'_>, found: Option<FoundCloud>) -> Option<Finding> {
+    let found = found.filter(|_| hosts.controller().is_some() && !hosts.spec.is_for_steward)?;
+    found.mismatch(hosts.cloud_note.as_ref(), hosts.record.as_ref())
+}
 
-    /// Two labs with one name, in one account and region, would take each other's gateway.
-    pub(super) fn foreign_gateway(&self) -> Option<Finding> {
-        let ours = self.record.as_ref().map_or(&self.new_id, |it| &it.id);
-        let theirs =
-            self.gateway.as_ref()?.serves.as_ref().filter(|_| self.controller().is_some())?;
-        (ours != theirs && !self.spec.scope.adopt).then(|| {
-            let message = format!("it serves another cluster that is also named `{}`", self.spec.name);
-            let remedy = "give this cluster another `name`; if the other cluster is gone, take its cloud over with `--adopt`";
-            Finding::error(Code::ForeignCluster, message).remedy(remedy).on(GATEWAY_NAME)
-        })
-    }
+/// Two labs with one name, in one account and region, would take each other's gateway.
+pub(super) fn foreign_gateway(session: &Session<'_>, hosts: &Hosts<'_>) -> Option<Finding> {
+    let ours = hosts.record.as_ref().map_or(&hosts.new_id, |it| &it.id);
+    let theirs =
+        hosts.gateway.as_ref()?.serves.as_ref().filter(|_| hosts.controller().is_some())?;
+    (ours != theirs && !session.scope.adopt).then(|| {
+        let message = format!("it serves another cluster that is also named `{}`", hosts.spec.name);
+        let remedy = "give this cluster another `name`; if the other cluster is gone, take its cloud over with `--adopt`";
+        Finding::error(Code::ForeignCluster, message).remedy(remedy).on(GATEWAY_NAME)
+    })
+}
 
-    /// The changes that [`Self::join_cloud`] would make outside the lab.
-    pub(super) async fn gateway_changes(&mut self, cluster: &Cluster) -> OrStop<Vec<Change>> {
-        let (Some(link), Ok(cloud), Some(_)) =
-            (self.spec.link(), self.session.sites.provisioning(), &self.inventory.gateway)
-        else {
-            return Ok(Vec::new());
-        };
-        let mut changes = cloud.plan_routes(&self.spec, &lab_addresses(cluster)).await?;
-        if cluster.gateway.is_none() {
-            changes.extend(
-                cluster
-                    .linked_nodes()
-                    .map(|it| Change::new(&it.name, Action::Start, "service cluster-link")),
-            );
-        }
-        let Some(gateway) = &self.gateway else {
-            changes.push(Change::new(GATEWAY_NAME, Action::Install, "the gateway's software"));
-            return Ok(changes);
-        };
-        if let Some(program) = &self.inputs.program
-            && program.is_due(&gateway.live.remote, true).await.map_err(for_steward)?
-        {
-            changes.push(Change::new(GATEWAY_NAME, Action::Install, format!("file {PROGRAM}")));
-        }
-        changes.extend(gateway.plan(cluster, link).await?.changes(GATEWAY_NAME));
-        self.session.finished(GATEWAY_NAME, true);
-        Ok(changes)
+/// The changes that [`join_cloud`] would make outside the lab.
+pub(super) async fn gateway_changes(
+    session: &Session<'_>,
+    hosts: &Hosts<'_>,
+    cluster: &Cluster,
+) -> OrStop<Vec<Change>> {
+    let (Some(link), Ok(cloud), Some(_)) =
+        (hosts.spec.link(), session.sites.provisioning(), &hosts.inventory.gateway)
+    else {
+        return Ok(Vec::new());
+    };
+    let mut changes = cloud.plan_routes(hosts.spec, &lab_addresses(cluster)).await?;
+    if cluster.gateway.is_none() {
+        changes.extend(
+            cluster
+                .linked_nodes()
+                .map(|it| Change::new(&it.name, Action::Start, "service cluster-link")),
+        );
     }
+    let Some(gateway) = &hosts.gateway else {
+        changes.push(Change::new(GATEWAY_NAME, Action::Install, "the gateway's software"));
+        return Ok(changes);
+    };
+    if let Some(program) = &hosts.inputs.program
+        && program.is_due(&gateway.live.remote, true).await.map_err(for_steward)?
+    {
+        changes.push(Change::new(GATEWAY_NAME, Action::Install, format!("file {PROGRAM}")));
+    }
+    changes.extend(gateway.plan(cluster, link).await?.changes(GATEWAY_NAME));
+    session.finished(GATEWAY_NAME, true);
+    Ok(changes)
+}
 
-    /// Sets the gateway up for the lab's hosts, which have their keys by now, and has them dial it.
-    pub(super) async fn join_cloud(
-        &mut self,
-        mut target: Target,
-        record: &mut Record,
-    ) -> OrStop<Target> {
-        let Some((link, mut gateway)) = self.spec.link().zip(self.gateway.take()) else {
-            return Ok(target);
-        };
-        let (cloud, remote) = (self.session.sites.provisioning()?, gateway.live.remote.clone());
-        self.session.stop_if_lock_lost()?;
-        cloud.grant_controller_role(&self.spec).await?;
-        cloud.route_to_lab(&self.spec, &lab_addresses(&target.cluster)).await?;
-        // Before its config, which an older one may not read.
-        self.install_on_gateway(&remote).await?;
-        self.hand_over_prices(&remote, record).await?;
-        let plan = gateway.plan(&target.cluster, link).await?;
-        let applied = apply_plans(
-            self.session,
-            &[(&remote, GATEWAY_NAME.into(), &plan)],
-            &Secrets::default(),
-        )
-        .await;
-        applied.into_iter().collect::<Result<()>>()?;
-        if !plan.is_empty() {
-            gateway = probe(self.session, &self.spec, &gateway.host).await?;
-        }
-        let unreached = try_directory(&self.spec, &remote).await?;
-        self.session.found(unreached);
-        self.session.finished(GATEWAY_NAME, true);
-        let note = CloudNote {
-            config: self.spec.cloud_config(),
-            gateway: gateway.access(link),
-            id: self.inventory.cluster_id.clone(),
-        };
-        self.gateway = Some(gateway);
-        if self.cloud_note.as_ref() != Some(&note) {
-            save_note(&target.controller.remote, &note).await?;
-        }
-        if target.cluster.gateway != note.gateway {
-            target = self.target().await?;
-            target = self.prepare(target, record).await?;
-        }
-        let lab = target.members().filter(|it| it.node.elastic.is_none() && self.is_live(it));
-        let faults = try_link(link, lab.map(|it| &it.remote)).await;
-        if !faults.is_empty() {
-            // An image takes an instance of the group, and would be of no use.
-            self.inventory
-                .reserve
-                .iter_mut()
-                .flat_map(|it| it.pools.values_mut())
-                .for_each(|it| it.must_wait_for_image = true);
-        }
-        self.session.found(faults);
-        Ok(target)
+/// Sets the gateway up for the lab's hosts, which have their keys by now, and has them dial it.
+pub(super) async fn join_cloud(
+    session: &mut Session<'_>,
+    hosts: &mut Hosts<'_>,
+    mut target: Target,
+    record: &mut Record,
+) -> OrStop<Target> {
+    let Some((link, mut gateway)) = hosts.spec.link().zip(hosts.gateway.take()) else {
+        return Ok(target);
+    };
+    let (cloud, remote) = (session.sites.provisioning()?, gateway.live.remote.clone());
+    session.stop_if_lock_lost()?;
+    cloud.grant_controller_role(hosts.spec).await?;
+    cloud.route_to_lab(hosts.spec, &lab_addresses(&target.cluster)).await?;
+    // Before its config, which an older one may not read.
+    install_on_gateway(session, hosts, &remote).await?;
+    hand_over_prices(session, hosts, &remote, record).await?;
+    let plan = gateway.plan(&target.cluster, link).await?;
+    let applied =
+        apply_plans(session, &[(&remote, GATEWAY_NAME.into(), &plan)], &Secrets::default()).await;
+    applied.into_iter().collect::<Result<()>>()?;
+    if !plan.is_empty() {
+        gateway = probe(session, hosts.spec, &gateway.host).await?;
     }
+    let unreached = try_directory(hosts.spec, &remote).await?;
+    session.found(unreached);
+    session.finished(GATEWAY_NAME, true);
+    let note = CloudNote {
+        config: hosts.spec.cloud_config(),
+        gateway: gateway.access(link),
+        id: hosts.inventory.cluster_id.clone(),
+    };
+    hosts.gateway = Some(gateway);
+    if hosts.cloud_note.as_ref() != Some(&note) {
+        save_note(&target.controller.remote, &note).await?;
+    }
+    if target.cluster.gateway != note.gateway {
+        target = find_target(session, hosts).await?;
+        target = prepare(session, hosts, target, record).await?;
+    }
+    let lab = target.members().filter(|it| it.node.elastic.is_none() && hosts.is_live(it));
+    let faults = try_link(link, lab.map(|it| &it.remote)).await;
+    if !faults.is_empty() {
+        // An image takes an instance of the group, and would be of no use.
+        hosts
+            .inventory
+            .reserve
+            .iter_mut()
+            .flat_map(|it| it.pools.values_mut())
+            .for_each(|it| it.must_wait_for_image = true);
+    }
+    session.found(faults);
+    Ok(target)
+}
 
-    async fn install_on_gateway(&mut self, gateway: &Remote) -> OrStop {
-        let Some(program) = &self.inputs.program else { return Ok(()) };
-        if program.is_due(gateway, true).await.map_err(for_steward)? {
-            let change = Change::new(GATEWAY_NAME, Action::Install, format!("file {PROGRAM}"));
-            self.session.working(GATEWAY_NAME, &change.action.activity(&change.resource));
-            program.install(gateway, true).await.map_err(for_steward)?;
-            self.session.report.changes.push(change);
-        }
-        Ok(())
+async fn install_on_gateway(
+    session: &mut Session<'_>,
+    hosts: &Hosts<'_>,
+    gateway: &Remote,
+) -> OrStop {
+    let Some(program) = &hosts.inputs.program else { return Ok(()) };
+    if program.is_due(gateway, true).await.map_err(for_steward)? {
+        let change = Change::new(GATEWAY_NAME, Action::Install, format!("file {PROGRAM}"));
+        session.working(GATEWAY_NAME, &change.action.activity(&change.resource));
+        program.install(gateway, true).await.map_err(for_steward)?;
+        session.report.changes.push(change);
     }
+    Ok(())
 }

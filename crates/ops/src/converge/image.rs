@@ -3,6 +3,7 @@
 //! It is made from a machine that gets the first round of the playbook and no secret. Stopped
 //! instances would start as fast, but each costs a disk all the time, and none can be a spot instance.
 
+use super::{hosts::Hosts, proposal::UpFlags};
 use cluster_core::{
     model::{
         change::{Action, Change},
@@ -56,7 +57,7 @@ fn recipe(spec: &Spec, materials: &Materials) -> String {
 }
 
 /// The groups that `--renew-images` means: those in `names`, or with none all that are elastic.
-pub(super) fn chosen_groups(spec: &Spec, names: &[String]) -> Result<Vec<GroupName>> {
+fn chosen_groups(spec: &Spec, names: &[String]) -> Result<Vec<GroupName>> {
     let elastic: Vec<_> =
         spec.pool_nodes().filter(|it| it.is_template).map(|it| it.group.clone()).collect();
     let unknown = names.iter().find(|name| elastic.iter().all(|it| it.as_str() != *name));
@@ -84,20 +85,41 @@ pub(crate) fn change(group: &GroupName) -> Change {
     Change::new(group, Action::Create, "image for its elastic nodes")
 }
 
-/// The groups whose image is missing or old.
-pub(crate) fn wanted<'a>(
-    spec: &Spec,
-    materials: &Materials,
-    inventory: &'a Inventory,
-) -> Vec<&'a GroupName> {
-    let recipe = recipe(spec, materials);
-    let pools = inventory.reserve.iter().flat_map(|reserve| &reserve.pools);
-    let stale = pools.filter(|(group, pool)| {
-        spec.scope.renewed_images.contains(group)
-            || (pool.image.as_ref() != Some(&recipe) && !pool.must_wait_for_image)
-    });
-    let stale = stale.filter(|_| spec.scope.limit.is_none()).map(|(group, _)| group);
-    stale.filter(|group| !spec.scope.unaffordable_images.contains(group)).collect()
+/// Which groups get a new image.
+#[derive(Default)]
+pub(super) struct ImageChoice {
+    /// These do, even if theirs is not old.
+    renewed: Vec<GroupName>,
+    /// These don't, because of `--limit` or the budget.
+    pub(super) left_out: Vec<GroupName>,
+}
+
+impl ImageChoice {
+    pub(super) fn new(spec: &Spec, flags: &UpFlags) -> Result<Self> {
+        let renewed =
+            flags.renew_images.as_ref().map(|names| chosen_groups(spec, names)).transpose()?;
+        let left_out = spec.pool_nodes().filter(|it| it.is_template && !flags.limit.is_empty());
+        Ok(Self {
+            renewed: renewed.unwrap_or_default(),
+            left_out: left_out.map(|it| it.group.clone()).collect(),
+        })
+    }
+
+    /// The groups whose image is missing, old, or to be renewed.
+    pub(super) fn wanted(
+        &self,
+        spec: &Spec,
+        materials: &Materials,
+        inventory: &Inventory,
+    ) -> Vec<GroupName> {
+        let recipe = recipe(spec, materials);
+        let pools = inventory.reserve.iter().flat_map(|reserve| &reserve.pools);
+        let stale = pools.filter(|(group, pool)| {
+            self.renewed.contains(group)
+                || (pool.image.as_ref() != Some(&recipe) && !pool.must_wait_for_image)
+        });
+        stale.map(|(group, _)| group.clone()).filter(|it| !self.left_out.contains(it)).collect()
+    }
 }
 
 /// Whether images come before Slurm is configured: to show that new storage can be mounted, or so that no job finds its reserved place taken.
@@ -106,12 +128,8 @@ pub(super) fn are_needed_early(inventory: &Inventory) -> bool {
     inventory.has_unfinished_storage || pools.any(|pool| pool.is_reserved)
 }
 
-pub(super) async fn make_images(
-    session: &mut Session<'_>,
-    cluster: &Cluster,
-    inventory: &Inventory,
-) {
-    let groups = wanted(&cluster.spec, &cluster.materials, inventory);
+pub(super) async fn make_images(session: &mut Session<'_>, hosts: &Hosts<'_>, cluster: &Cluster) {
+    let groups = hosts.inputs.wanted_images(hosts.spec, &hosts.inventory);
     let templates = cluster.templates.iter().filter_map(|node| Some((node, node.group()?)));
     let shared = &*session;
     let work = templates.filter(|(_, group)| groups.contains(group)).map(async |(node, group)| {
@@ -121,9 +139,7 @@ pub(super) async fn make_images(
         session.finished(node.name.as_str(), result.is_ok());
         let Err(finding) = result else { continue };
         session.found([match finding.code {
-            Code::NoCapacity | Code::Quota
-                if !cluster.spec.scope.renewed_images.contains(group) =>
-            {
+            Code::NoCapacity | Code::Quota if !hosts.inputs.images.renewed.contains(group) => {
                 Finding {
                     level: Level::Warning,
                     code: Code::NoImage,
@@ -146,7 +162,7 @@ async fn make(
     group: &GroupName,
 ) -> Result<()> {
     let (spec, cloud, context) = (&cluster.spec, session.sites.provisioning()?, session.context);
-    let inventory = session.sites.wake(spec, &[(node.name.clone(), node.address)]).await?;
+    let inventory = session.sites.wake(spec, &[(node.name.clone(), node.address)], &[]).await?;
     let host = inventory.hosts.iter().find(|host| host.name.as_ref() == Some(&node.name));
     let Some((host, machine)) = host.and_then(|it| Some((it, it.machine_id()?))) else {
         let unknown = || Finding::error(Code::CloudFailed, "its instance did not start");
@@ -155,7 +171,7 @@ async fn make(
     let made = async {
         first_login(session, spec, None, host).await?;
         let Live { remote, facts, .. } = reach(session, spec, host).await?;
-        if let Some(finding) = checks::of_template(cluster, node, host, &facts)
+        if let Some(finding) = checks::of_template(cluster, &session.scope, node, host, &facts)
             .into_iter()
             .find(|it| context.policy.fails(it))
         {

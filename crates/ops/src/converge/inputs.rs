@@ -1,5 +1,6 @@
 //! What a run needs from outside the cluster.
 
+use super::image::ImageChoice;
 use std::sync::Arc;
 
 use cluster_core::{
@@ -28,11 +29,23 @@ pub(crate) struct Inputs {
     pub(super) program: Option<Program>,
     /// `None` unless a cloud has said what it charges.
     pub(super) costs: Option<Costs>,
+    pub(super) images: ImageChoice,
 }
 
 impl Inputs {
     pub(crate) fn new(materials: Materials, secrets: Secrets) -> Self {
-        Self { materials: Arc::new(materials), secrets, program: None, costs: None }
+        Self {
+            materials: Arc::new(materials),
+            secrets,
+            program: None,
+            costs: None,
+            images: ImageChoice::default(),
+        }
+    }
+
+    /// The elastic groups that are to get a new image.
+    pub(crate) fn wanted_images(&self, spec: &Spec, inventory: &Inventory) -> Vec<GroupName> {
+        self.images.wanted(spec, &self.materials, inventory)
     }
 
     /// What the budget of `spec` takes away, if it is not that of `record`.

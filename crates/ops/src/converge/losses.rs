@@ -47,7 +47,7 @@ pub(super) async fn config_losses(
     let (losses, warning) = compare(&revisions, spec, gone, &author, is_from_init);
     let by_age = || record.outdates(session.context.file.as_ref()?, as_written);
     let is_own_edit = revisions.last().is_some_and(|it| it.came_from(&author));
-    session.found(warning.or_else(|| by_age().filter(|_| !is_own_edit)));
+    session.object(warning.or_else(|| by_age().filter(|_| !is_own_edit)));
     Ok(losses)
 }
 

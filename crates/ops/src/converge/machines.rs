@@ -85,7 +85,7 @@ fn job_losses(
     snapshot: Option<&Snapshot>,
 ) -> Vec<Loss> {
     match snapshot {
-        Some(_) => ending.losses(snapshot, session.context.options.end_jobs),
+        Some(_) => ending.losses(snapshot, session.ends_jobs),
         None if ending.is_empty() => Vec::new(),
         None => {
             vec![Loss::serious(
@@ -118,14 +118,15 @@ pub(crate) async fn provision(
         }
     }
     session.found(super::costs::addition(&session.report));
-    if session.approve_now(losses).await? && snapshot.is_none() {
+    let consent = session.approve(losses).await?;
+    if consent.is_stale() && snapshot.is_none() {
         // It may have come back while the question stood.
         if controller.is_none() {
             controller = lock_if_reachable(session, &proposal.inventory.hosts).await?;
         }
         snapshot = ask_slurm(session, controller.as_ref()).await?;
     }
-    session.has_begun = true;
+    session.begin(consent);
     if let Some((controller, snapshot)) = controller.as_ref().zip(snapshot.as_ref()) {
         let outdated = outdated_powered_down(controller, spec, snapshot).await?;
         drain_and_wait(session, controller, &outdated).await?;

@@ -1,5 +1,6 @@
 //! Tries the database and an outside directory from the controller, before anything is told to use them.
 
+use super::hosts::Hosts;
 use std::collections::BTreeMap;
 
 use cluster_core::{
@@ -36,7 +37,7 @@ struct Inspector<'a> {
 }
 
 /// Until the controller `is_prepared`, it may lack the programs that can ask.
-pub(super) async fn inspect(
+async fn inspect(
     session: &mut Session<'_>,
     controller: &Remote,
     spec: &Spec,
@@ -45,7 +46,7 @@ pub(super) async fn inspect(
     is_prepared: bool,
 ) -> OrStop<History> {
     // The steward has neither the passwords, nor any business with the database.
-    if spec.scope.is_steward {
+    if spec.is_for_steward {
         let mut history = History::default();
         history.start = recorded.cloned();
         return Ok(history);
@@ -285,4 +286,20 @@ fn directory_failure(directory: &OutsideDirectory, words: &str) -> Finding {
     };
     let message = format!("the directory at {} can't be used: {cause}", join(&directory.uri, ", "));
     Finding::error(Code::DirectoryFailed, message).log(words).remedy(remedy)
+}
+
+/// Tries the database and an outside directory from the controller.
+pub(super) async fn try_outside_services(
+    session: &mut Session<'_>,
+    hosts: &mut Hosts<'_>,
+    is_prepared: bool,
+) -> OrStop {
+    let Some(controller) = hosts.controller().map(|live| live.remote.clone()) else {
+        return Ok(());
+    };
+    let recorded = hosts.record.as_ref().and_then(|record| record.accounting.as_ref());
+    hosts.history =
+        outside::inspect(session, &controller, hosts.spec, hosts.inputs, recorded, is_prepared)
+            .await?;
+    Ok(())
 }

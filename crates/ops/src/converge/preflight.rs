@@ -1,5 +1,8 @@
 //! Leaves out, before any change, the hosts on which the changes would fail.
 
+use crate::converge::target::find_target;
+use super::hosts::Hosts;
+use crate::session::Session;
 use cluster_core::{
     model::finding::Code,
     spec::{Role, Spec},
@@ -7,7 +10,7 @@ use cluster_core::{
 use cluster_host::{engine, parallel::in_parallel};
 use cluster_playbook::cluster::Node;
 
-use super::{Convergence, target::Target};
+use super::target::Target;
 use crate::session::{OrStop, Stop, hosts::soften_if_elastic};
 
 /// The options that name a program, and where Slurm runs it.
@@ -21,38 +24,38 @@ const PROGRAMS: [(&str, Role); 7] = [
     ("EpilogSlurmctld", Role::Controller),
 ];
 
-impl Convergence<'_, '_> {
-    pub(super) async fn checked_target(&mut self) -> OrStop<Target> {
-        let target = self.target().await?;
-        let checks = in_parallel(target.members(), async |member| {
-            engine::preflight(&member.remote, &member.whole, &programs(&self.spec, &member.node))
-                .await
+pub(super) async fn checked_target(
+    session: &mut Session<'_>,
+    hosts: &mut Hosts<'_>,
+) -> OrStop<Target> {
+    let target = find_target(session, hosts).await?;
+    let checks = in_parallel(target.members(), async |member| {
+        engine::preflight(&member.remote, &member.whole, &programs(hosts.spec, &member.node)).await
+    });
+    let checks = checks.await;
+    let (mut unfit, mut is_blocked) = (Vec::new(), false);
+    for (member, result) in target.members().zip(checks) {
+        let findings = result.unwrap_or_else(|finding| {
+            unfit.push(member.index);
+            vec![soften_if_elastic(session, &hosts.machines[member.index].host, finding)]
         });
-        let checks = checks.await;
-        let (mut unfit, mut is_blocked) = (Vec::new(), false);
-        for (member, result) in target.members().zip(checks) {
-            let findings = result.unwrap_or_else(|finding| {
+        for mut finding in findings {
+            if session.context.policy.fails(&finding) {
                 unfit.push(member.index);
-                vec![soften_if_elastic(self.session, &self.machines[member.index].host, finding)]
-            });
-            for mut finding in findings {
-                if self.session.context.policy.fails(&finding) {
-                    unfit.push(member.index);
-                    // Whoever lowers the failure level wants nothing done while such a finding stands.
-                    is_blocked |= !finding.is_error();
-                }
-                if finding.code == Code::ConfigRejected {
-                    finding = finding.about(&self.spec, "slurm.settings");
-                }
-                self.session.found([finding]);
+                // Whoever lowers the failure level wants nothing done while such a finding stands.
+                is_blocked |= !finding.is_error();
             }
+            if finding.code == Code::ConfigRejected {
+                finding = finding.about(hosts.spec, "slurm.settings");
+            }
+            session.found([finding]);
         }
-        if unfit.is_empty() {
-            return Ok(target);
-        }
-        unfit.into_iter().try_for_each(|index| self.drop_host(index, None))?;
-        if is_blocked { Err(Stop::Reported) } else { self.target().await }
     }
+    if unfit.is_empty() {
+        return Ok(target);
+    }
+    unfit.into_iter().try_for_each(|index| hosts.drop_host(session, index, None))?;
+    if is_blocked { Err(Stop::Reported) } else { find_target(session, hosts).await }
 }
 
 fn programs<'a>(spec: &'a Spec, node: &Node) -> Vec<&'a str> {

@@ -1,5 +1,7 @@
 //! What `up` and `plan` work out before they touch a host.
 
+use super::{costs, image::ImageChoice};
+use cluster_core::model::money::Money;
 use std::collections::BTreeSet;
 
 use cluster_core::{
@@ -19,6 +21,21 @@ use crate::session::{
     installed::{Installed, require_known},
 };
 
+/// The flags of `up`, and those of them that `plan` has.
+#[derive(Clone, Debug, Default)]
+pub struct UpFlags {
+    /// The only nodes that are touched, besides the controller. Empty for all.
+    pub limit: Vec<String>,
+    pub adopt: bool,
+    /// The elastic groups that get a new image, even if theirs is not old. Empty for all.
+    pub renew_images: Option<Vec<String>>,
+    /// Whether a run that fails removes what it created.
+    pub roll_back: bool,
+    pub end_jobs: bool,
+    /// The least that this month is taken to have cost. It mends a ledger that is lost or damaged.
+    pub assume_spent: Option<Money>,
+}
+
 /// The spec that a run aims at, and what its sites would do for that.
 pub(crate) struct DesiredState {
     pub(crate) spec: Spec,
@@ -27,16 +44,14 @@ pub(crate) struct DesiredState {
 }
 
 /// Gathers the inputs and asks the sites for their plans. Changes nothing.
-pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
+pub(crate) async fn propose(session: &mut Session<'_>, flags: &UpFlags) -> OrStop<DesiredState> {
     session.report_or_stop(session.sites.check(session.spec).await)?;
-    let mut spec = completed_spec(session).await?;
-    spec.scope.adopt = session.context.options.adopt;
+    let spec = completed_spec(session).await?;
+    (session.scope.adopt, session.ends_jobs) = (flags.adopt, flags.end_jobs);
     session.report.cluster = Some(spec.name.clone());
     // Before a cloud makes anything that costs money.
     session.report_or_stop(checks::unknown_preempted(&spec))?;
-    if let Some(names) = &session.context.options.renew_images {
-        spec.scope.renewed_images = super::image::chosen_groups(&spec, names)?;
-    }
+    let mut images = ImageChoice::new(&spec, flags)?;
     let inputs = Inputs::gather(session, &spec).await;
     let inputs = session.reported(inputs);
     let mut proposal = session.sites.plan(&spec).await?;
@@ -50,19 +65,17 @@ pub(crate) async fn propose(session: &mut Session<'_>) -> OrStop<DesiredState> {
         session.report_or_stop(checks::unreadable_settings(&spec))?;
     }
     proposal.inventory.hosts.retain(|host| !host.is_waking());
-    if !session.context.options.limit.is_empty() {
-        spec.scope.limit = Some(limit(session, &spec, &proposal).await?);
+    if !flags.limit.is_empty() {
+        session.scope.limit = Some(limit(session, &spec, &proposal, &flags.limit).await?);
         let note = Finding::info(Code::LeftOut, "`--limit` leaves the other nodes as they are");
         session
             .found([note.remedy("run `cluster up` without it soon, so that all have one config")]);
     }
     let inputs = inputs?;
-    let images = super::image::wanted(&spec, &inputs.materials, &proposal.inventory);
-    let costs =
-        super::costs::price(session, &spec, &proposal, images.into_iter().cloned().collect())
-            .await?;
-    spec.scope.unaffordable_images = costs.iter().flat_map(|it| it.without_image.clone()).collect();
-    Ok(DesiredState { spec, inputs: Inputs { program, costs, ..inputs }, proposal })
+    let wanted = images.wanted(&spec, &inputs.materials, &proposal.inventory);
+    let costs = costs::price(session, &spec, &proposal, wanted, flags.assume_spent).await?;
+    images.left_out.extend(costs.iter().flat_map(|it| it.without_image.clone()));
+    Ok(DesiredState { spec, inputs: Inputs { program, costs, images, ..inputs }, proposal })
 }
 
 fn architecture_of_steward(inventory: &Inventory) -> Option<&str> {
@@ -75,8 +88,9 @@ async fn limit(
     session: &Session<'_>,
     spec: &Spec,
     proposal: &Proposal,
+    wanted: &[String],
 ) -> Result<BTreeSet<String>> {
-    let (wanted, hosts) = (&session.context.options.limit, &proposal.inventory.hosts);
+    let hosts = &proposal.inventory.hosts;
     let recorded =
         Installed::among(session, spec, hosts).await.map(|it| it.hosts()).unwrap_or_default();
     let aliases = |host: &Host| {

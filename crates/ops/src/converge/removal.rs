@@ -69,10 +69,12 @@ pub(crate) async fn remove_cluster(
     let data_directories = features::data_directories(&spec.name, &controller.facts);
     let to_delete = if data == Data::Delete { data_directories.as_slice() } else { &[] };
 
-    let mut departures = plan_listed(session, spec, record, &machines, to_delete, data).await;
-    if session.report.findings.iter().any(|finding| finding.code == Code::AdminLockout) {
+    let (mut departures, mut failures) =
+        plan_listed(session, spec, record, &machines, to_delete, data).await;
+    if failures.contains(&Code::AdminLockout) {
         return Err(Stop::Reported);
     }
+    failures.extend(machines.iter().filter_map(|it| it.failure));
     if let Some(record) = record {
         let unlisted = absent_hosts(record, &machines).into_iter().cloned().collect();
         let listed: Vec<_> =
@@ -100,14 +102,15 @@ pub(crate) async fn remove_cluster(
     let copies: Vec<_> = live
         .filter_map(|it| Some(format!("{} on {}", received_copies(&it.facts)?, it.remote.label)))
         .collect();
+    let mut consent = session.approve(None).await?;
     if !session.may_end_jobs {
         let copies = copies.iter().filter(|_| data == Data::Delete).cloned();
         let deleted: Vec<_> = to_delete.iter().map(ToString::to_string).chain(copies).collect();
         let losses = losses(&departures, &jobs, &deleted);
-        session.approve(losses.into_iter().chain(containers)).await?;
+        consent = session.approve(losses.into_iter().chain(containers)).await?;
         jobs = approve_latest_jobs(session, look).await?;
     }
-    session.has_begun = true;
+    session.begin(consent);
     if !jobs.is_empty() {
         session.working(
             &controller.remote.label,
@@ -119,11 +122,11 @@ pub(crate) async fn remove_cluster(
         };
         controller.remote.query("ending jobs", script).await?;
     }
-    clean(session, &departures).await;
+    let cleaned = clean(session, &departures).await;
 
     // While any host may hold the key, the record is how the next `down` knows it for ours.
-    let unfinished = |finding: &Finding| finding.is_error() || finding.code == Code::HostNotCleaned;
-    if record.is_some() && !session.report.findings.iter().any(unfinished) {
+    let is_finished = failures.is_empty() && !cleaned.contains(&false) && !session.has_unclean_host;
+    if record.is_some() && is_finished {
         let script = Script::strict().call(calls::batch::forget_record());
         controller.remote.query("removing the record", script).await?;
     }
@@ -142,6 +145,7 @@ pub(crate) async fn remove_cluster(
     Ok(())
 }
 
+/// Also returns why the others can't be cleaned.
 async fn plan_listed(
     session: &mut Session<'_>,
     spec: &Spec,
@@ -149,7 +153,7 @@ async fn plan_listed(
     machines: &[Machine],
     of_controller: &[HostPath],
     data: Data,
-) -> Vec<Departure> {
+) -> (Vec<Departure>, Vec<Code>) {
     let is_ours = |manifest: &Manifest| match record {
         Some(record) => manifest.cluster_id == record.id,
         // The controller is gone or clean. A host that is named outright may be of any cluster.
@@ -185,15 +189,15 @@ async fn plan_listed(
         };
         (host, plan.map(|plan| plan.map(|plan| departure(host, record, live, plan))))
     });
-    let mut departures = Vec::new();
+    let (mut departures, mut failures) = (Vec::new(), Vec::new());
     for (host, result) in plans.await {
         match result {
             Ok(Some(departure)) => departures.push(departure),
             Ok(None) => session.finished(&host.label(), true),
-            Err(finding) => host_failed(session, host, finding),
+            Err(finding) => failures.extend(host_failed(session, host, finding)),
         }
     }
-    departures
+    (departures, failures)
 }
 
 fn losses(departures: &[Departure], jobs: &[Job], to_delete: &[String]) -> Vec<Loss> {

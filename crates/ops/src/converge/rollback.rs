@@ -105,17 +105,15 @@ impl RollbackLog {
             it.code == Code::HostUnreachable && it.host.as_ref().is_some_and(was_node)
         };
         // Then another run is at work on what this one has made.
-        let is_shared = session.report.findings.iter().any(|it| it.code == Code::Locked);
-        session.has_begun
-            && !is_shared
-            && session.report.findings.iter().any(|it| it.is_error() && !is_off(it))
+        let is_shared = session.report.errors().any(|it| it.code == Code::Locked);
+        session.has_begun() && !is_shared && session.report.errors().any(|it| !is_off(it))
     }
 
     /// Saves the nodes' logs, and then removes what the run created.
     pub(crate) async fn roll_back(&mut self, session: &mut Session<'_>) -> OrStop {
         let (context, Some(spec)) = (session.context, self.spec.take()) else { return Ok(()) };
         let mut hosts = session.sites.find(&spec).await?.hosts;
-        hosts.retain(|host| spec.scope.includes(host));
+        hosts.retain(|host| session.scope.includes(host));
         let (logs, _) = collect_logs(session, &spec, &hosts, &LogQuery::for_bundle()).await;
         // With no evidence saved, nothing is removed.
         let place = context.operator.keep_logs(&logs)?;
@@ -220,7 +218,7 @@ impl RollbackLog {
         }
         if self.has_old_config {
             let computing = old_nodes.iter().filter(|(node, host)| {
-                node.has(Role::Compute) && !host.is_off() && spec.scope.includes(host)
+                node.has(Role::Compute) && !host.is_off() && session.scope.includes(host)
             });
             let remotes = in_parallel(computing, async |(_, host)| session.connect(host).await);
             self.take_config_back(
@@ -298,12 +296,7 @@ impl RollbackLog {
 }
 
 async fn remove_new_cluster(session: &mut Session<'_>, spec: &Spec, hosts: Vec<Host>) -> OrStop {
-    // Or `down` would take the run's failure for its own, and keep the record.
-    let earlier = std::mem::take(&mut session.report.findings);
     let machines = survey(session, spec, hosts).await;
     session.may_end_jobs = true;
-    let removed = remove_cluster(session, spec, machines, Data::Keep).await;
-    let removed = session.reported(removed);
-    session.report.findings.splice(..0, earlier);
-    removed
+    remove_cluster(session, spec, machines, Data::Keep).await
 }

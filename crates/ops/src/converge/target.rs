@@ -1,5 +1,9 @@
 //! From the hosts' facts to the cluster that they can form, and each host's plans.
 
+use crate::converge::gateway::gateway_access;
+use crate::converge::queue::spare_queued_jobs;
+use super::hosts::Hosts;
+use crate::session::Session;
 use cluster_core::spec::Role;
 use cluster_host::{
     engine::{self, Manifest, Observed, Plan, ReferenceSecrets},
@@ -13,7 +17,6 @@ use cluster_playbook::{
     slurm::Config,
 };
 
-use super::Convergence;
 use crate::{
     session::{
         OrStop, Stop,
@@ -67,6 +70,13 @@ impl Target {
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> + Clone {
         std::iter::once(&self.controller).chain(&self.others)
     }
+
+    /// Tells the operator how the run has gone on each member.
+    pub(super) fn finish(&self, session: &Session<'_>) {
+        for Member { remote, .. } in self.members() {
+            session.finished(&remote.label, !session.report.has_error_on(&remote.label));
+        }
+    }
 }
 
 impl Member {
@@ -109,80 +119,82 @@ impl Observation<'_> {
     }
 }
 
-impl Convergence<'_, '_> {
-    /// Checks, observes and compares. A host that fails on the way changes the cluster, so the
-    /// others are looked at again.
-    pub(super) async fn target(&mut self) -> OrStop<Target> {
-        loop {
-            let (mut cluster, nodes) = self.assess()?;
-            self.spare_queued_jobs(&mut cluster).await?;
-            let config = Config::new(&cluster);
-            let live = nodes.into_iter().filter_map(|(index, node)| {
-                Some((index, node, self.machines[index].live.as_ref()?))
+/// Checks, observes and compares. A host that fails on the way changes the cluster, so the
+/// others are looked at again.
+pub(super) async fn find_target(
+    session: &mut Session<'_>,
+    hosts: &mut Hosts<'_>,
+) -> OrStop<Target> {
+    loop {
+        let (mut cluster, nodes) = assess(session, hosts)?;
+        spare_queued_jobs(session, hosts, &mut cluster).await?;
+        let config = Config::new(&cluster);
+        let live = nodes
+            .into_iter()
+            .filter_map(|(index, node)| Some((index, node, hosts.machines[index].live.as_ref()?)));
+        let results = in_parallel(live, async |(index, node, live)| {
+            let resources = features::resources_of(&cluster, &config, &node, &live.facts);
+            let blank = || Manifest::new(cluster.id.clone(), cluster.spec.name.clone());
+            let manifest = live.manifest.clone().unwrap_or_else(blank);
+            let observed = engine::observe(&live.remote, resources.all(), &manifest).await;
+            let observed = observed.map_err(|finding| (index, finding))?;
+            Ok(Observation { index, node, live, resources, manifest, observed })
+        });
+        let results = results.await;
+        let failures: Vec<_> = results.iter().filter_map(|it| it.as_ref().err().cloned()).collect();
+        if failures.is_empty() {
+            let is_controller = |it: &&Observation| it.node.has(Role::Controller);
+            let controller = results.iter().flatten().find(is_controller).ok_or(Stop::Reported)?;
+            let reference_secrets = ReferenceSecrets {
+                controller: &controller.observed,
+                secrets: &hosts.inputs.secrets,
+            };
+            let others = results.iter().flatten().filter(|it| !is_controller(it));
+            let others = others.map(|it| it.member(&cluster, &config, reference_secrets)).collect();
+            return Ok(Target {
+                controller: controller.member(&cluster, &config, reference_secrets),
+                others,
+                cluster,
             });
-            let results = in_parallel(live, async |(index, node, live)| {
-                let resources = features::resources_of(&cluster, &config, &node, &live.facts);
-                let blank = || Manifest::new(cluster.id.clone(), cluster.spec.name.clone());
-                let manifest = live.manifest.clone().unwrap_or_else(blank);
-                let observed = engine::observe(&live.remote, resources.all(), &manifest).await;
-                let observed = observed.map_err(|finding| (index, finding))?;
-                Ok(Observation { index, node, live, resources, manifest, observed })
-            });
-            let results = results.await;
-            let failures: Vec<_> =
-                results.iter().filter_map(|it| it.as_ref().err().cloned()).collect();
-            if failures.is_empty() {
-                let is_controller = |it: &&Observation| it.node.has(Role::Controller);
-                let controller =
-                    results.iter().flatten().find(is_controller).ok_or(Stop::Reported)?;
-                let reference_secrets = ReferenceSecrets {
-                    controller: &controller.observed,
-                    secrets: &self.inputs.secrets,
-                };
-                let others = results.iter().flatten().filter(|it| !is_controller(it));
-                let others =
-                    others.map(|it| it.member(&cluster, &config, reference_secrets)).collect();
-                return Ok(Target {
-                    controller: controller.member(&cluster, &config, reference_secrets),
-                    others,
-                    cluster,
-                });
-            }
-            for (index, finding) in failures {
-                self.drop_host(index, Some(finding))?;
-            }
+        }
+        for (index, finding) in failures {
+            hosts.drop_host(session, index, Some(finding))?;
         }
     }
+}
 
-    /// Runs the checks. Returns the cluster, and each fit host's place and node.
-    fn assess(&mut self) -> OrStop<(Cluster, Vec<(usize, Node)>)> {
-        let probed: Vec<_> = self.machines.iter().map(Machine::probed).collect();
-        let policy = &self.session.context.policy;
-        let assessment = checks::assess(
-            &self.spec,
-            &self.inventory,
-            &probed,
-            self.record.as_ref().map(Record::recorded),
-            &self.new_id,
-            policy,
-        );
-        self.session.found(assessment.findings);
-        let mut nodes = Vec::new();
-        for (index, node) in assessment.members.into_iter().enumerate() {
-            match node {
-                Some(node) => nodes.push((index, node)),
-                // With the controller out there is no cluster either.
-                None => drop(self.drop_host(index, None)),
-            }
+/// Runs the checks. Returns the cluster, and each fit host's place and node.
+fn assess(
+    session: &mut Session<'_>,
+    hosts: &mut Hosts<'_>,
+) -> OrStop<(Cluster, Vec<(usize, Node)>)> {
+    let probed: Vec<_> = hosts.machines.iter().map(Machine::probed).collect();
+    let policy = &session.context.policy;
+    let assessment = checks::assess(
+        hosts.spec,
+        &session.scope,
+        &hosts.inventory,
+        &probed,
+        hosts.record.as_ref().map(Record::recorded),
+        &hosts.new_id,
+        policy,
+    );
+    session.found(assessment.findings);
+    let mut nodes = Vec::new();
+    for (index, node) in assessment.members.into_iter().enumerate() {
+        match node {
+            Some(node) => nodes.push((index, node)),
+            // With the controller out there is no cluster either.
+            None => drop(hosts.drop_host(session, index, None)),
         }
-        let (materials, history) = (self.inputs.materials.clone(), self.history.clone());
-        let cluster = Cluster {
-            gateway: self.gateway_access(),
-            materials,
-            history,
-            ..assessment.cluster.ok_or(Stop::Reported)?
-        };
-        self.session.report_or_stop(cluster.history.refusal(cluster.controller.slurm))?;
-        Ok((cluster, nodes))
     }
+    let (materials, history) = (hosts.inputs.materials.clone(), hosts.history.clone());
+    let cluster = Cluster {
+        gateway: gateway_access(hosts),
+        materials,
+        history,
+        ..assessment.cluster.ok_or(Stop::Reported)?
+    };
+    session.report_or_stop(cluster.history.refusal(cluster.controller.slurm))?;
+    Ok((cluster, nodes))
 }

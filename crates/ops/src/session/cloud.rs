@@ -84,6 +84,6 @@ async fn monthly_cost(session: &mut Session<'_>) -> Option<Money> {
     let (tariff, _) = tariff_for(session, session.spec, &charges, None).await;
     let forecast = Forecast::new(session.spec, &charges, &tariff, None);
     let per_month = forecast.per_month;
-    session.report.cost = Some(Cost::Forecast(forecast));
+    session.report.forecast = Some(forecast);
     per_month
 }

@@ -28,8 +28,6 @@ pub struct Context<'a> {
     pub policy: Policy,
     /// The name of whoever runs the command, for others who find the cluster locked.
     pub who: String,
-    /// The command's flags.
-    pub options: Options,
     /// The config file, if the spec came from one.
     pub file: Option<ConfigFile>,
     /// The `cluster` that `up` puts on the controller and the login nodes, unless the config names one.
@@ -42,29 +40,11 @@ pub struct Context<'a> {
     pub(crate) controller_root: PathBuf,
 }
 
-/// The flags of the commands that change a cluster.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// The only nodes that `up` touches, besides the controller. Empty for all.
-    pub limit: Vec<String>,
-    /// Whether to take over a Slurm that was set up by other means, and other clusters' nodes.
-    pub adopt: bool,
-    /// The elastic groups that `up` makes a new image for, even if theirs is not old. Empty for all.
-    pub renew_images: Option<Vec<String>>,
-    /// Whether a run that fails removes what it created.
-    pub roll_back: bool,
-    /// Whether to cancel the jobs that would otherwise be waited for.
-    pub end_jobs: bool,
-    /// Whether a `node` command is for all nodes that it can be for, in place of named ones.
-    pub all_nodes: bool,
-    /// The keys that `backup` encrypts to. With none it does not encrypt.
-    pub encrypt_to: Vec<Recipient>,
-    /// Whether `backup` uses the operator's own keys and the config's in place of those, and fails if there are none.
-    pub finds_backup_keys: bool,
-    /// The private keys that `restore` tries on an encrypted backup, before the usual ones.
-    pub identities: Vec<PathBuf>,
-    /// What `up` is to take this month to have cost at least. It mends a ledger that is lost or damaged.
-    pub assume_spent: Option<Money>,
+/// The nodes that a `node` command is for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeChoice {
+    All,
+    Named(Vec<String>),
 }
 
 impl<'a> Context<'a> {
@@ -74,7 +54,6 @@ impl<'a> Context<'a> {
         Author { name: self.who.clone(), home, file }
     }
 
-    /// A context with the default policy and options.
     pub fn new(
         provider: &'a dyn Provider,
         connector: &'a dyn Connector,
@@ -87,7 +66,6 @@ impl<'a> Context<'a> {
             fetcher: None,
             policy: Policy::default(),
             who: "someone".into(),
-            options: Options::default(),
             file: None,
             own_program: None,
             other_sites: Vec::new(),

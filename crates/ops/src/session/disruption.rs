@@ -271,7 +271,7 @@ async fn drain_until(
         let is_enough = is_enough(&awaited);
         let is_stuck = !is_enough && last_ran.elapsed() > LONGEST_COMPLETION;
         let is_over = is_enough || is_stuck || awaited.is_empty();
-        let ends_jobs = session.context.options.end_jobs && !is_over;
+        let ends_jobs = session.ends_jobs && !is_over;
         let mut losses = Vec::new();
         if is_stuck || ends_jobs {
             let ended =
@@ -282,7 +282,7 @@ async fn drain_until(
             let queued = places.queued(&snapshot).concat();
             losses.extend(unlisted_jobs(session, queued, !session.may_end_jobs));
         }
-        if session.approve_now(losses).await? {
+        if session.approve(losses).await?.is_stale() {
             has_waited = true;
             continue;
         } else if is_over {
@@ -397,7 +397,7 @@ pub(crate) async fn approve_latest_jobs(
 ) -> OrStop<Vec<Job>> {
     loop {
         let jobs = look().await;
-        if !session.approve_now(unlisted_jobs(session, &jobs, true)).await? {
+        if !session.approve(unlisted_jobs(session, &jobs, true)).await?.is_stale() {
             return Ok(jobs);
         }
     }

@@ -46,7 +46,7 @@ pub(crate) async fn first_logins(
             .filter(|host| {
                 host.roles.contains(&Role::Controller) == controller
                     && !host.is_off()
-                    && spec.scope.includes(host)
+                    && session.scope.includes(host)
             })
             .collect();
         let logins =

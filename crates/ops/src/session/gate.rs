@@ -13,28 +13,47 @@ use super::{OrStop, Session, Stop};
 /// No person answers faster.
 const PROMPT_ANSWER: Duration = Duration::from_millis(500);
 
+/// Proof that the operator has agreed to the losses that were listed. Only the gate makes one.
+pub(crate) struct Consent {
+    waited: Duration,
+}
+
+impl Consent {
+    /// Whether the answer took so long that the caller must look again.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.waited > PROMPT_ANSWER
+    }
+}
+
 impl Session<'_> {
     /// Lists `losses` in the report, and stops unless the operator agrees to those that are new.
-    pub(crate) async fn approve(&mut self, losses: impl IntoIterator<Item = Loss>) -> OrStop {
-        let new = self.list_losses(losses);
-        let mut warnings = self.report.findings.iter().filter(|it| it.code == Code::OutdatedFile);
-        if warnings.any(|it| self.context.policy.fails(it)) {
-            return Err(Stop::Reported);
-        }
-        match new.is_empty() {
-            true => Ok(()),
-            false => Ok(self.context.operator.approve(&new).await?),
-        }
-    }
-
-    /// As [`Self::approve`]. Returns whether the answer took so long that the caller must look again.
-    pub(crate) async fn approve_now(
+    pub(crate) async fn approve(
         &mut self,
         losses: impl IntoIterator<Item = Loss>,
-    ) -> OrStop<bool> {
-        let asked = Instant::now();
-        self.approve(losses).await?;
-        Ok(asked.elapsed() > PROMPT_ANSWER)
+    ) -> OrStop<Consent> {
+        let (asked, new) = (Instant::now(), self.list_losses(losses));
+        if self.has_objection {
+            return Err(Stop::Reported);
+        }
+        if !new.is_empty() {
+            self.context.operator.approve(&new).await?;
+        }
+        Ok(Consent { waited: asked.elapsed() })
+    }
+
+    /// Reports `finding`. If it is at the failure level, the gate lists the losses and then stops.
+    pub(crate) fn object(&mut self, finding: Option<Finding>) {
+        self.has_objection |= finding.as_ref().is_some_and(|it| self.context.policy.fails(it));
+        self.found(finding);
+    }
+
+    /// Comes before the first change. An error from here on is a failure, and not a refusal.
+    pub(crate) fn begin(&mut self, _: Consent) {
+        self.has_begun = true;
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.has_begun
     }
 
     /// What `plan` does in place of [`Self::approve`].

@@ -1,5 +1,6 @@
 //! The hosts of one run. One that fails drops out, and the others go on.
 
+use cluster_core::sites::scope::Scope;
 use cluster_core::{
     model::{
         finding::{Code, Finding, Result},
@@ -28,6 +29,8 @@ pub(crate) struct Machine {
     pub(crate) host: Host,
     /// `None` once it has failed.
     pub(crate) live: Option<Live>,
+    /// Why it has dropped out, if that was an error.
+    pub(crate) failure: Option<Code>,
     pub(crate) tried: TriedAddresses,
 }
 
@@ -72,8 +75,13 @@ impl Machine {
 }
 
 impl Live {
-    pub(crate) async fn probe(remote: Remote, spec: &Spec, host: &Host) -> Result<Self> {
-        let (facts, answer) = facts::probe(&remote, spec, host).await?;
+    pub(crate) async fn probe(
+        remote: Remote,
+        spec: &Spec,
+        scope: &Scope,
+        host: &Host,
+    ) -> Result<Self> {
+        let (facts, answer) = facts::probe(&remote, spec, scope, host).await?;
         let read = || {
             Ok((
                 stored::read(&answer)?,
@@ -150,7 +158,7 @@ pub(crate) async fn reach(session: &Session<'_>, spec: &Spec, host: &Host) -> Re
     session.working(&host.label(), "connecting");
     let remote = session.connect(host).await?;
     session.working(&host.label(), "checking");
-    let mut live = Live::probe(remote, spec, host).await?;
+    let mut live = Live::probe(remote, spec, &session.scope, host).await?;
     // The same alias can mean another machine to each admin.
     if let Some(expected) = host
         .expected
@@ -159,7 +167,7 @@ pub(crate) async fn reach(session: &Session<'_>, spec: &Spec, host: &Host) -> Re
     {
         let own = live.manifest.as_ref().and_then(|it| it.identity.as_ref());
         match session.connect_through_controller(&host.login, host.label()).await {
-            Some(remote) => live = Live::probe(remote, spec, host).await?,
+            Some(remote) => live = Live::probe(remote, spec, &session.scope, host).await?,
             None if own.is_some_and(|own| own.id == expected.id) => {}
             None => return Err(wrong_machine(host, &live)),
         }
@@ -184,7 +192,7 @@ pub(crate) async fn survey(
 ) -> Vec<Machine> {
     // Why a host is off has been said already.
     let results =
-        in_parallel(&hosts, async |host| match host.is_off() || !spec.scope.includes(host) {
+        in_parallel(&hosts, async |host| match host.is_off() || !session.scope.includes(host) {
             true => None,
             false => Some(reach(session, spec, host).await),
         });
@@ -207,9 +215,11 @@ pub(crate) async fn survey(
     }
     let mut machines = Vec::new();
     for (host, result) in hosts.into_iter().zip(results) {
-        let live =
-            result.and_then(|live| live.map_err(|why| host_failed(session, &host, why)).ok());
-        machines.push(Machine { host, live, tried: TriedAddresses::default() });
+        let (live, failure) = match result.transpose() {
+            Ok(live) => (live, None),
+            Err(why) => (None, host_failed(session, &host, why)),
+        };
+        machines.push(Machine { host, live, failure, tried: TriedAddresses::default() });
     }
     machines
 }
@@ -233,15 +243,22 @@ pub(crate) async fn with_diagnostics(
     }
 }
 
-pub(crate) fn host_failed(session: &mut Session<'_>, host: &Host, finding: Finding) {
-    session.found([soften_if_elastic(session, host, finding)]);
+/// Reports `finding`. Returns its code, if it counts as an error.
+pub(crate) fn host_failed(
+    session: &mut Session<'_>,
+    host: &Host,
+    finding: Finding,
+) -> Option<Code> {
+    let finding = soften_if_elastic(session, host, finding);
+    let failure = finding.is_error().then_some(finding.code);
+    session.found([finding]);
     session.finished(&host.label(), false);
+    failure
 }
 
 /// An elastic node may be ended at any moment, which is no failure of an operator's run.
 pub(crate) fn soften_if_elastic(session: &Session<'_>, host: &Host, finding: Finding) -> Finding {
-    if !host.is_elastic() || session.spec.scope.is_steward || finding.code != Code::HostUnreachable
-    {
+    if !host.is_elastic() || session.spec.is_for_steward || finding.code != Code::HostUnreachable {
         return finding;
     }
     let note = Finding::info(

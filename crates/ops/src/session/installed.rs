@@ -1,5 +1,6 @@
 //! A cluster that exists, as the commands that look after it find it.
 
+use crate::session::context::NodeChoice;
 use std::collections::HashSet;
 
 use cluster_core::{
@@ -84,22 +85,12 @@ impl Installed {
         self.nodes.iter().map(|(_, host)| host.clone()).collect()
     }
 
-    /// `names`, or with `--all` those of the nodes that `fits`.
-    pub(crate) fn chosen(
-        &self,
-        session: &Session<'_>,
-        names: &[String],
-        fits: impl Fn(&Node) -> bool,
-    ) -> Vec<String> {
-        match session.context.options.all_nodes {
-            true => self
-                .record
-                .nodes
-                .iter()
-                .filter(|it| fits(it))
-                .map(|it| it.name.to_string())
-                .collect(),
-            false => names.to_vec(),
+    /// The names of the chosen nodes. `--all` means those that `fits`.
+    pub(crate) fn chosen(&self, choice: &NodeChoice, fits: impl Fn(&Node) -> bool) -> Vec<String> {
+        let all = self.record.nodes.iter().filter(|it| fits(it));
+        match choice {
+            NodeChoice::All => all.map(|it| it.name.to_string()).collect(),
+            NodeChoice::Named(names) => names.clone(),
         }
     }
 

@@ -155,7 +155,7 @@ pub(crate) async fn lock_before_switching_off(
                 "may end jobs or a backup, since the controller can't be locked ({})",
                 finding.message
             );
-            session.approve([Loss::serious(LossKind::Jobs, message)]).await.map(|()| None)
+            session.approve([Loss::serious(LossKind::Jobs, message)]).await.map(|_| None)
         }
         other => Ok(other?),
     }

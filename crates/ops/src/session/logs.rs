@@ -123,7 +123,7 @@ pub(crate) async fn supplied_secrets(session: &Session<'_>, spec: &Spec) -> Vec<
     // These are on an admin's machine.
     let read = spec
         .password_sources()
-        .filter(|_| !spec.scope.is_steward)
+        .filter(|_| !spec.is_for_steward)
         .map(|source| passwords::read("a", source, session.context.fetcher));
     let found = futures::future::join_all(read).await.into_iter().flatten();
     found.map(|secret| String::from_utf8_lossy(secret.expose()).into_owned()).collect()

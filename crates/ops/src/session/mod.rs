@@ -7,7 +7,7 @@ pub(crate) mod cloud;
 pub mod context;
 pub(crate) mod disruption;
 pub(crate) mod first_login;
-mod gate;
+pub(crate) mod gate;
 pub(crate) mod health;
 pub(crate) mod hosts;
 pub(crate) mod installed;
@@ -19,11 +19,11 @@ pub(crate) mod people;
 pub(crate) mod prices;
 pub(crate) mod reboot;
 pub mod report;
-pub mod results;
 pub(crate) mod routes;
 pub(crate) mod slurmctld;
 pub(crate) mod spending;
 
+use cluster_core::sites::scope::Scope;
 use std::sync::Arc;
 
 use cluster_core::{
@@ -43,9 +43,15 @@ pub(crate) struct Session<'a> {
     pub(crate) context: &'a Context<'a>,
     pub(crate) spec: &'a Spec,
     pub(crate) sites: Topology<'a>,
+    pub(crate) scope: Scope,
     pub(crate) report: Report,
-    /// The command has passed its checks, so an error from here on is a failure and not a refusal.
-    pub(crate) has_begun: bool,
+    /// Jobs that are in the way are cancelled, and not waited for.
+    pub(crate) ends_jobs: bool,
+    /// A host has left the cluster, and could not be cleaned.
+    pub(crate) has_unclean_host: bool,
+    has_begun: bool,
+    /// A finding forbids the change, and the gate is to say so once it has listed the losses.
+    has_objection: bool,
     /// The operator has agreed to end jobs.
     pub(crate) may_end_jobs: bool,
     pub(crate) routes: Arc<Routes>,
@@ -77,6 +83,10 @@ impl<'a> Session<'a> {
             spec,
             sites: context.topology(),
             report: Report::default(),
+            scope: Scope::default(),
+            ends_jobs: false,
+            has_unclean_host: false,
+            has_objection: false,
             has_begun: false,
             may_end_jobs: false,
             routes: Arc::default(),
@@ -85,12 +95,19 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// A session for a part of this one's work that runs beside others. It has no lock.
+    pub(crate) fn fork(&self) -> Self {
+        let report = Report { losses: self.report.losses.clone(), ..Report::default() };
+        let (routes, ends_jobs) = (self.routes.clone(), self.ends_jobs);
+        Self { report, routes, ends_jobs, ..Self::new(self.context, self.spec) }
+    }
+
     /// Runs `command`, releases the lock if it took that, and returns its report.
-    pub(crate) async fn run(
+    pub(crate) async fn run<T: Default>(
         context: &'a Context<'a>,
         spec: &'a Spec,
-        command: impl AsyncFnOnce(&mut Self) -> OrStop,
-    ) -> Report {
+        command: impl AsyncFnOnce(&mut Self) -> OrStop<T>,
+    ) -> Report<T> {
         let mut session = Self::new(context, spec);
         let result = command(&mut session).await;
         let result = session.reported(result);
@@ -103,7 +120,7 @@ impl<'a> Session<'a> {
             session.found([Finding::error(Code::StepFailed, message).remedy(remedy)]);
         }
         session.report.judge(&context.policy, session.has_begun);
-        session.report
+        session.report.with(result.unwrap_or_default())
     }
 
     /// Adds `findings` to the report, and tells the operator of them at once.

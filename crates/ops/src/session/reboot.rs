@@ -64,11 +64,11 @@ impl Reboots<'_> {
                 has_waited |= self.await_interactive_jobs(session, node).await?;
                 has_waited |= await_blockers(session, remote).await?;
                 let loss = loss_of_gpus(node, remote).await?;
-                has_waited |= session.approve_now(loss).await?;
+                has_waited |= session.approve(loss).await?.is_stale();
             }
             let logins = logins(self.hosts.iter().map(|(_, remote)| *remote)).await;
             let losses = logins.iter().map(|it| it.loss(BY_REBOOT, !self.is_asked_for));
-            has_waited |= session.approve_now(losses).await?;
+            has_waited |= session.approve(losses).await?.is_stale();
             has_waited |= self.await_jobs(session).await?;
             if !has_waited {
                 return Ok(());
@@ -101,7 +101,7 @@ impl Reboots<'_> {
                 count_jobs(jobs.len()),
                 node.name
             );
-            if session.context.options.end_jobs {
+            if session.ends_jobs {
                 let loss = Loss::routine(LossKind::Jobs, format!("ends {awaited}"));
                 session.approve([loss.covering(jobs.iter().map(|id| running_job(id)))]).await?;
                 let doing = format!("ending {awaited}");

@@ -23,15 +23,12 @@ use cluster_playbook::{
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{
-    results::{CommandResult, Period, UsageRow},
-    slurmctld::Snapshot,
-};
+use super::slurmctld::Snapshot;
 use crate::spending::{forecast::Forecast, statement::Statement, summary::Spending};
 
 /// What a command found and did. `--json` prints it.
 #[derive(Debug, Default, Serialize)]
-pub struct Report {
+pub struct Report<T = ()> {
     /// How the command ended.
     pub outcome: Outcome,
     /// The cluster's name, once that is known.
@@ -48,68 +45,12 @@ pub struct Report {
     /// The numbers of jobs, if slurmctld was asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Queue>,
-    /// The state of the shares. Only `status` fills it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub storage: Vec<ShareStatus>,
-    /// The clusters in a region. Only `list` fills it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub clusters: Option<Vec<Listing>>,
-    /// The people whose ids differ. Only `users audit` fills it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub people: Option<Vec<Mismatch>>,
-    /// The jobs in the queue.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub jobs: Option<Vec<JobStatus>>,
-    /// The logs that were read. Only `logs` fills it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub logs: Option<Vec<Log>>,
-    /// The text of a config file. `config` and `plan --adopt` fill it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub config: Option<String>,
-    /// The stored configs, the newest last. Only `config --list` fills it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub revisions: Option<Vec<RevisionStatus>>,
-    /// The reservations that have not ended. Only `status` fills it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reservations: Option<Vec<Reservation>>,
-    /// What the command of `exec` did on each node that it reached.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub results: Option<Vec<CommandResult>>,
-    /// The time that `usage` covers.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub period: Option<Period>,
-    /// The rows of `usage`, the largest first, or for days the earliest.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub usage: Option<Vec<UsageRow>>,
-    /// What a cloud costs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cost: Option<Cost>,
-    /// The month's spending so far. Only `status` fills it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub spending: Option<Spending>,
-}
-
-/// What a report says of a cloud's cost.
-#[derive(Clone, Debug, Serialize)]
-#[serde(untagged)]
-pub enum Cost {
-    /// From `plan` and `up`, and from `stop` and `down` for what they leave.
-    Forecast(Forecast),
-    /// From `cost`.
-    Statement(Statement),
-}
-
-/// One config that a cluster has had.
-#[derive(Clone, Debug, Serialize)]
-pub struct RevisionStatus {
-    /// Its number, for `config --revision`.
-    pub number: u64,
-    /// When it was applied, in the form of RFC 3339, if that is known.
-    pub at: Option<String>,
-    /// Who applied it, if that is known.
-    pub by: Option<String>,
-    /// The sections in which it differs from the one before.
-    pub changed: Vec<String>,
+    /// What only this command reports.
+    #[serde(flatten)]
+    pub result: T,
+    /// What a cloud costs: after `plan` and `up`, and for what `stop` and `down` leave.
+    #[serde(rename = "cost", skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Forecast>,
 }
 
 /// How a command ended.
@@ -243,19 +184,19 @@ pub struct Queue {
     pub pending: usize,
 }
 
-/// The state of one share, as the controller sees it.
-#[derive(Clone, Debug, Serialize)]
-pub struct ShareStatus {
-    /// Where it is mounted.
-    pub path: HostPath,
-    /// What is behind it, as [`cluster_core::spec::Share::kind`] says.
-    pub kind: &'static str,
-    /// Whether it answers.
-    pub available: bool,
-    /// The size of the whole file system that it is on.
-    pub size_mib: Option<u64>,
-    /// How much of that file system is in use.
-    pub used_mib: Option<u64>,
+impl<T> Report<T> {
+    pub fn is_done(&self) -> bool {
+        self.outcome == Outcome::Done
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|it| it.is_error())
+    }
+
+    pub fn with<U>(self, result: U) -> Report<U> {
+        let Self { outcome, cluster, findings, changes, losses, nodes, queue, forecast, .. } = self;
+        Report { outcome, cluster, findings, changes, losses, nodes, queue, result, forecast }
+    }
 }
 
 impl Report {
@@ -278,6 +219,10 @@ impl Report {
         } else {
             Outcome::Refused
         };
+    }
+
+    pub(crate) fn has_error_on(&self, host: &str) -> bool {
+        self.errors().any(|it| it.host.as_deref() == Some(host))
     }
 
     pub(crate) fn describe(&mut self, nodes: &[Node], snapshot: Option<&Snapshot>) {

@@ -357,12 +357,18 @@ impl Provisioning for FakeCloud {
         self.call("grant the controller's role".into(), |_| ()).await
     }
 
-    async fn wake(&self, spec: &Spec, wanted: &[(NodeName, Ipv4Addr)]) -> Result<Inventory> {
+    async fn wake(
+        &self,
+        spec: &Spec,
+        wanted: &[(NodeName, Ipv4Addr)],
+        paid_for: &[NodeName],
+    ) -> Result<Inventory> {
         for node in nodes(spec) {
             let Some((name, address)) = wanted.iter().find(|it| it.0 == node.name) else {
                 continue;
             };
-            let may_launch = node.life == Life::Template || spec.may_launch(name);
+            let may_launch =
+                node.life == Life::Template || spec.budget.is_none() || paid_for.contains(name);
             if may_launch && !self.instances().contains_key(name.as_str()) {
                 self.launch(&node, Some(*address)).await?;
             }

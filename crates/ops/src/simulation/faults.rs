@@ -1,5 +1,9 @@
 //! Every changing command, under every fault.
 
+use crate::commands::backup::Encryption;
+use crate::commands::restore::BackupChoice;
+use crate::converge::proposal::UpFlags;
+use crate::session::context::NodeChoice;
 use cluster_core::{model::names::join, sites::provider::Data, spec::Spec};
 use cluster_playbook::features::steward::PROGRAM;
 use serde_json::{Value, json};
@@ -45,7 +49,7 @@ pub(super) fn bare_lab() -> World {
 }
 
 pub(super) async fn up(context: &mut Context<'_>, spec: &Spec) -> Report {
-    commands::up::up(context, spec).await
+    commands::up::up(context, spec, &UpFlags::default()).await
 }
 
 pub(super) async fn down(context: &mut Context<'_>, spec: &Spec) -> Report {
@@ -62,6 +66,10 @@ pub(super) fn case<'a, C: Command + Copy>(
     Case { world, spec, command, finish: command, assert_done, locks: true, always_changes: false }
 }
 
+fn named(names: &[&str]) -> NodeChoice {
+    NodeChoice::Named(names.iter().map(|it| it.to_string()).collect())
+}
+
 pub(super) fn with_job(mut world: World, node: &str) -> World {
     world.slurm.jobs.insert(node.into(), 0);
     world
@@ -76,7 +84,7 @@ pub(super) fn assert_works(world: &World, nodes: &[&str]) {
         assert_eq!(world.slurm.out_of_service.get(&node), None, "{node}");
     }
     assert!(
-        world.slurm.lost_jobs.is_empty() || world.may_lose_jobs,
+        world.slurm.lost_jobs.is_subset(&world.given_up_jobs),
         "jobs were lost: {:?}",
         world.slurm.lost_jobs
     );
@@ -169,8 +177,7 @@ fn up_that_rolls_back() {
     let directory = AdminDirectory::new();
     let world = with_job(bare_lab().after(&lab(&directory, 0, ""), up), "head");
     let command = async |context: &mut Context<'_>, spec: &Spec| {
-        context.options.roll_back = true;
-        up(context, spec).await
+        commands::up::up(context, spec, &UpFlags { roll_back: true, ..UpFlags::default() }).await
     };
     case(world, &lab(&directory, 1, ""), command, &|world| assert_works(world, &["gpu1", "head"]))
         .survives_every_fault();
@@ -187,8 +194,7 @@ pub(super) fn handmade_lab() -> World {
 }
 
 pub(super) async fn adopt(context: &mut Context<'_>, spec: &Spec) -> Report {
-    context.options.adopt = true;
-    up(context, spec).await
+    commands::up::up(context, spec, &UpFlags { adopt: true, ..UpFlags::default() }).await
 }
 
 #[test]
@@ -248,7 +254,7 @@ fn backup_and_restore() {
     let mut world = bare_lab().after(&spec, up);
     let backup = async |context: &mut Context<'_>, spec: &Spec| {
         let _ = std::fs::remove_file(&path);
-        commands::backup::backup(context, spec, &path).await
+        commands::backup::backup(context, spec, &path, Encryption::None).await
     };
     case(world.clone(), &spec, &backup, &|world| {
         assert_works(world, &["gpu1", "head"]);
@@ -260,7 +266,12 @@ fn backup_and_restore() {
     let key = world.machine("head").files[MUNGE_KEY].bytes.clone();
     *world.machine("head") = Machine::new("head", "10.0.0.1");
     let restore = async |context: &mut Context<'_>, spec: &Spec| {
-        commands::restore::restore(context, spec, &path).await
+        commands::restore::restore(
+            context,
+            spec,
+            BackupChoice { path: Some(&path), identities: &[] },
+        )
+        .await
     };
     let done = |world: &World| {
         assert_works(world, &["gpu1", "head"]);
@@ -281,10 +292,10 @@ fn node_forget() {
         (with_job(bare_lab().after(&lab(&directory, 2, ""), up), "gpu2"), lab(&directory, 1, ""));
     // Once it is forgotten, its name is refused.
     let command = async |context: &mut Context<'_>, spec: &Spec| {
-        let status = commands::status::status(context, spec).await;
+        let status = commands::status::status(context, spec).await.with(());
         match status.nodes.len() {
             2 => status,
-            _ => commands::forget::forget_nodes(context, spec, &["gpu2".into()]).await,
+            _ => commands::forget::forget_nodes(context, spec, &named(&["gpu2"]), false).await,
         }
     };
     case(world, &spec, command, &|world| {
@@ -311,7 +322,10 @@ fn a_job_is_held_released_and_cancelled() {
             change_job(context, spec, &"7".parse().unwrap(), change).await
         };
         let is_done = |world: &World| {
-            assert_eq!((world.slurm.waiting_job, world.may_lose_jobs), (after, after.is_none()))
+            assert_eq!(
+                (world.slurm.waiting_job, world.given_up_jobs.contains("7")),
+                (after, after.is_none())
+            )
         };
         Case { locks: false, ..case(world.clone(), &spec, &command, &is_done) }
             .survives_every_fault();
@@ -321,12 +335,12 @@ fn a_job_is_held_released_and_cancelled() {
 #[test]
 fn node_drain_resume_and_reboot() {
     let directory = AdminDirectory::new();
-    let (spec, names) = (lab(&directory, 1, ""), ["gpu1".to_owned(), "head".into()]);
+    let (spec, names) = (lab(&directory, 1, ""), named(&["gpu1", "head"]));
     let world = with_job(bare_lab().after(&spec, up), "gpu1");
     let works = |world: &World| assert_works(world, &["gpu1", "head"]);
 
     let drain = async |context: &mut Context<'_>, spec: &Spec| {
-        commands::drain::drain_nodes(context, spec, &names[1..], Some("fan")).await
+        commands::drain::drain_nodes(context, spec, &named(&["head"]), Some("fan")).await
     };
     // `up` leaves an admin's drain as it is.
     let is_drained = |world: &World| {
@@ -342,7 +356,7 @@ fn node_drain_resume_and_reboot() {
         .survives_every_fault();
 
     let reboot = async |context: &mut Context<'_>, spec: &Spec| {
-        commands::reboot::reboot_nodes(context, spec, &names).await
+        commands::reboot::reboot_nodes(context, spec, &names, false).await
     };
     let is_rebooted = |world: &World| {
         works(world);
@@ -412,8 +426,9 @@ fn stop_start_and_down_in_a_cloud() {
         async |context: &mut Context<'_>, spec: &Spec| commands::power::stop(context, spec).await;
     case(world.clone(), &spec, stop, &|world| assert!(world.machines.values().all(|it| it.is_off)))
         .survives_every_fault();
-    let start =
-        async |context: &mut Context<'_>, spec: &Spec| commands::power::start(context, spec).await;
+    let start = async |context: &mut Context<'_>, spec: &Spec| {
+        commands::power::start(context, spec).await.with(())
+    };
     case(world.after(&spec, stop), &spec, start, &|world| assert_works(world, &["cpu-1"]))
         .survives_every_fault();
     case(with_job(world, "cpu-1"), &spec, down, &|world| assert!(world.machines.is_empty()))
@@ -523,7 +538,7 @@ fn no_command_goes_on_with_a_record_that_has_a_later_releases_key() {
         record.pointer_mut(place).unwrap()["later"] = json!(true);
         head.write(RECORD, &record.to_string());
         let status = async |context: &mut Context<'_>, spec: &Spec| {
-            commands::status::status(context, spec).await
+            commands::status::status(context, spec).await.with(())
         };
         let without_share = lab(&directory, 1, "");
         for (run, report) in [

@@ -1,5 +1,6 @@
 //! Runs a command in a world, and then again with each fault at each of its steps.
 
+use crate::session::disruption::running_job;
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -60,8 +61,12 @@ impl Operator for Shared {
             matches!(event, Event::Found(it) if it.code == Code::HostNotCleaned);
     }
 
-    async fn confirm(&self, consequence: &str) -> Result<()> {
-        self.run().world.may_lose_jobs |= consequence.contains("job");
+    async fn approve(&self, losses: &[Loss]) -> Result<()> {
+        let world = &mut self.run().world;
+        let is_listed = |name: String| losses.iter().any(|loss| loss.covers(&name));
+        let running = world.slurm.jobs.keys().filter(|id| is_listed(running_job(id)));
+        world.given_up_jobs.extend(running.cloned());
+        world.given_up_jobs.extend(is_listed("job 7".into()).then(|| "7".into()));
         Ok(())
     }
 

@@ -97,8 +97,9 @@ fn stop_start_and_down() {
         assert!(world.slurm.jobs.contains_key("gpu1"));
     };
     case(world.clone(), &spec, stop, &is_stopped).survives_every_fault();
-    let start =
-        async |context: &mut Context<'_>, spec: &Spec| commands::power::start(context, spec).await;
+    let start = async |context: &mut Context<'_>, spec: &Spec| {
+        commands::power::start(context, spec).await.with(())
+    };
     let is_started = |world: &World| assert_linked(world, &["10.0.0.1", "10.0.0.2"]);
     // It only has the meter look early, as the meter's timer does with no lock.
     Case { locks: false, ..case(world.after(&spec, stop), &spec, start, &is_started) }

@@ -1,5 +1,7 @@
 //! After maintenance has failed, the cluster runs as before, or the report does not say so.
 
+use crate::commands::backup::Encryption;
+use crate::commands::restore::BackupChoice;
 use cluster_core::{model::finding::Code, spec::Spec};
 
 use super::{
@@ -52,7 +54,7 @@ fn a_failed_backup_changes_nothing() {
     let world = with_job(bare_lab().after(&spec, up), "gpu1");
     let backup = async |context: &mut Context<'_>, spec: &Spec| {
         let _ = std::fs::remove_file(&path);
-        commands::backup::backup(context, spec, &path).await
+        commands::backup::backup(context, spec, &path, Encryption::None).await
     };
     let failures = after_each_failure(&world, &spec, backup, |run, _| {
         assert!(run.world == world && !path.exists())
@@ -67,11 +69,16 @@ fn a_failed_restore_leaves_slurm_running_with_one_queue_or_the_other() {
     let mut world = bare_lab().after(&spec, up);
     world.machine("head").write(QUEUE, "then");
     world.after(&spec, async |context: &mut Context<'_>, spec: &Spec| {
-        commands::backup::backup(context, spec, &path).await
+        commands::backup::backup(context, spec, &path, Encryption::None).await
     });
     world.machine("head").write(QUEUE, "now");
     let restore = async |context: &mut Context<'_>, spec: &Spec| {
-        commands::restore::restore(context, spec, &path).await
+        commands::restore::restore(
+            context,
+            spec,
+            BackupChoice { path: Some(&path), identities: &[] },
+        )
+        .await
     };
     let rolled_back = std::cell::Cell::new(0);
     after_each_failure(&world, &spec, restore, |run, report| {

@@ -19,8 +19,9 @@ fn a_lab_and_a_cloud_plan_one_cluster() {
     let directory = AdminDirectory::new();
     let mut spec = lab(&directory, 1, "");
     spec.aws = cloud(&directory, "cpu: { instance_type: m7i.large, count: 1 }").aws;
-    let plan =
-        async |context: &mut Context<'_>, spec: &Spec| commands::plan::plan(context, spec).await;
+    let plan = async |context: &mut Context<'_>, spec: &Spec| {
+        commands::plan::plan(context, spec, &Default::default()).await.with(())
+    };
 
     let (run, report) = bare_lab().run(&spec, &plan, None);
     let report = report.unwrap();
@@ -42,7 +43,7 @@ fn a_lab_and_a_cloud_plan_one_cluster() {
             context.other_sites[0].control().cloud().unwrap().create(spec).await.unwrap();
         inventory.hosts.iter_mut().for_each(|host| host.site = SiteId(1));
         assert!(first_logins(&mut Session::new(context, spec), spec, &mut inventory).await.is_ok());
-        plan(context, spec).await
+        plan(context, spec, &Default::default()).await.with(())
     };
     let report = bare_lab().run(&spec, &create_and_plan, None).1.unwrap();
     assert_eq!(report.outcome, Outcome::Done, "{:?}", report.findings);

@@ -1,5 +1,6 @@
 //! `node upgrade` under every fault.
 
+use crate::session::context::NodeChoice;
 use cluster_core::spec::Spec;
 
 use super::{
@@ -15,8 +16,7 @@ fn node_upgrade() {
     let mut world = with_job(with_job(bare_lab().after(&spec, up), "gpu2"), "head");
     world.machines.values_mut().for_each(|it| it.updates = ["slurmd", "kernel"].into());
     let command = async |context: &mut Context<'_>, spec: &Spec| {
-        context.options.all_nodes = true;
-        commands::upgrade::upgrade_nodes(context, spec, &[]).await
+        commands::upgrade::upgrade_nodes(context, spec, &NodeChoice::All, false).await
     };
     let done = |world: &World| {
         assert_works(world, &["gpu1", "gpu2", "head"]);

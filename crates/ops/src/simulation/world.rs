@@ -27,8 +27,8 @@ pub(super) struct World {
     pub(super) slurm: Slurm,
     /// The nodes that the steward's timer has handed to a `resume` of their own.
     pub(super) to_resume: BTreeSet<String>,
-    /// The admin has been asked about jobs, and has agreed.
-    pub(super) may_lose_jobs: bool,
+    /// The jobs that a loss has named, to which the admin has agreed.
+    pub(super) given_up_jobs: BTreeSet<String>,
     /// The admin has been told that a host which left the config was not cleaned.
     pub(super) knows_of_unclean_host: bool,
 }

@@ -127,7 +127,7 @@ impl<'a> Relation<'a> {
         replaced: Option<&Node>,
     ) -> Option<Finding> {
         let message = match (self, replaced) {
-            (Self::Clone(node), _) if node.has(Role::Controller) && !reference.spec.scope.adopt => {
+            (Self::Clone(node), _) if node.has(Role::Controller) && !reference.scope.adopt => {
                 return Some(cloned_controller(node));
             }
             (_, Some(node)) => format!(
@@ -174,14 +174,14 @@ pub fn cloned_controller(original: &Node) -> Finding {
 
 /// The refusal to begin a new cluster on a blank controller, when the nodes belong to one of that name.
 pub(super) fn lost_controller(reference: &Reference, hosts: &[ProbedHost]) -> Option<Finding> {
-    let Reference { spec, id, record, controller } = reference;
+    let Reference { spec, scope, id, record, controller } = reference;
     let is_blank = |probed: &&ProbedHost| {
         probed.host.roles.contains(&Role::Controller) && probed.owner.is_none()
     };
     let blank = hosts
         .iter()
         .find(is_blank)
-        .filter(|_| record.is_none() && controller.is_some() && !spec.scope.adopt)?;
+        .filter(|_| record.is_none() && controller.is_some() && !scope.adopt)?;
     let owners = hosts.iter().filter_map(|probed| Some((probed.host.label(), probed.owner?)));
     let owners: Vec<_> = owners
         .filter(|(_, it)| {

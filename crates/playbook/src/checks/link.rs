@@ -26,7 +26,7 @@ pub(super) fn check(
     hosts: &[ProbedHost],
 ) -> Vec<Finding> {
     let spec = reference.spec;
-    let Some(link) = spec.link().filter(|_| !spec.scope.is_steward) else { return Vec::new() };
+    let Some(link) = spec.link().filter(|_| !spec.is_for_steward) else { return Vec::new() };
     let lab = hosts.iter().filter(|it| it.host.instance.is_none());
     let lab: Vec<_> = lab.filter_map(|it| Some((it.host, it.facts?))).collect();
     let mut findings = Vec::from_iter(unreached_cloud(reference, inventory));

@@ -20,6 +20,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 
+use cluster_core::sites::scope::Scope;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::IpAddr,
@@ -83,6 +84,7 @@ pub struct Assessment {
 /// What each host is compared with.
 struct Reference<'a> {
     spec: &'a Spec,
+    scope: &'a Scope,
     id: &'a ClusterId,
     record: Option<Recorded<'a>>,
     controller: Option<&'a Facts>,
@@ -91,6 +93,7 @@ struct Reference<'a> {
 /// `new_id` is used if there is no record.
 pub fn assess(
     spec: &Spec,
+    scope: &Scope,
     inventory: &Inventory,
     hosts: &[ProbedHost],
     record: Option<Recorded>,
@@ -100,7 +103,7 @@ pub fn assess(
     let is_controller = |probed: &&ProbedHost| probed.host.roles.contains(&Role::Controller);
     let controller = hosts.iter().find(is_controller).and_then(|probed| probed.facts);
     let id = record.map_or(new_id, |record| record.id);
-    let reference = Reference { spec, id, record, controller };
+    let reference = Reference { spec, scope, id, record, controller };
 
     let mut findings = record.map(|record| refused_changes(spec, record)).unwrap_or_default();
     findings.extend(identity::lost_controller(&reference, hosts));
@@ -264,7 +267,7 @@ pub fn assess(
     let cluster = controller.zip(ids).filter(|_| !blocked).map(|(controller, ids)| {
         let partitions = partitions::covering(partitions, &nodes);
         // The steward changes nothing in slurm.conf.
-        let cpus_per_gpu = match record.filter(|_| spec.scope.is_steward) {
+        let cpus_per_gpu = match record.filter(|_| spec.is_for_steward) {
             Some(record) => record.cpus_per_gpu.clone(),
             None => slurm::cpus_per_gpu(spec, &partitions, &nodes),
         };
@@ -321,9 +324,15 @@ pub fn unreadable_settings(spec: &Spec) -> Vec<Finding> {
 }
 
 /// What would keep the nodes that are made from this machine out of the cluster.
-pub fn of_template(cluster: &Cluster, node: &Node, host: &Host, facts: &Facts) -> Vec<Finding> {
+pub fn of_template(
+    cluster: &Cluster,
+    scope: &Scope,
+    node: &Node,
+    host: &Host,
+    facts: &Facts,
+) -> Vec<Finding> {
     let reference =
-        Reference { spec: &cluster.spec, id: &cluster.id, record: None, controller: None };
+        Reference { spec: &cluster.spec, scope, id: &cluster.id, record: None, controller: None };
     let mut found = Vec::new();
     system::check(&reference, host, None, facts, &mut found);
     ids::check(cluster.ids, facts, &mut found);
@@ -421,7 +430,7 @@ fn kept_nodes(
     let kept = recorded.filter(|node| !set_up.contains(&node.name)).filter_map(|node| {
         let Some(&index) = listed.get(&node.name) else {
             let renamed = in_use.contains(&node.address);
-            let may_drop = may_drop && reference.spec.scope.covers(node.name.as_str());
+            let may_drop = may_drop && reference.scope.covers(node.name.as_str());
             return (!may_drop && !renamed).then(|| node.clone());
         };
         // These two concern only the controller, so they need not wait for the node.

@@ -58,7 +58,7 @@ fn other_owner(
     facts: &Facts,
 ) -> Option<Finding> {
     let is_controller = host.roles.contains(&Role::Controller);
-    let adopts = reference.spec.scope.adopt;
+    let adopts = reference.scope.adopt;
     if let Some(path) = &facts.other_slurm {
         let message = format!(
             "{path} is a Slurm that does not come from apt, and would hide the Slurm from apt"

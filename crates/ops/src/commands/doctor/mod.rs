@@ -153,11 +153,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     findings.extend(symptoms);
     session.found(findings);
     for ExaminedNode { host, .. } in &examined {
-        let is_well = !session
-            .report
-            .findings
-            .iter()
-            .any(|it| it.is_error() && it.host == Some(host.label()));
+        let is_well = !session.report.has_error_on(&host.label());
         session.finished(&host.label(), is_well);
     }
     Ok(())
@@ -182,7 +178,7 @@ fn occupied_cards(nodes: &[Node], snapshot: &Snapshot, controller: &ExaminedNode
     let (mut report, answer) = (Report::default(), &controller.answer);
     report.describe(nodes, Some(snapshot));
     let now = answer.text("now").parse().unwrap_or(u64::MAX);
-    status::describe_cards(&mut report, nodes, Some(snapshot), answer, now);
+    status::describe_cards(&mut report, nodes, Some(snapshot), &[], answer, now);
     report.nodes.iter().flat_map(status::cards::occupied_cards).collect()
 }
 

@@ -53,7 +53,7 @@ async fn order(session: &mut Session<'_>, id: &JobId, change: JobChange) -> OrSt
     let (action, command) = match change {
         JobChange::Cancel => {
             let loss = Loss::serious(LossKind::Jobs, format!("cancels job {id} of {}", job.user));
-            session.approve([loss]).await?;
+            session.approve([loss.covering([format!("job {id}")])]).await?;
             (Action::Cancel, ["scancel"].as_slice())
         }
         JobChange::Hold if job.state != JobState::Pending => {

@@ -19,10 +19,14 @@ use crate::{
 };
 
 /// Checks the newest scheduled backup that any host of `spec` has. Changes nothing.
-pub async fn check_newest_backup(context: &Context<'_>, spec: &Spec) -> Report {
+pub async fn check_newest_backup(
+    context: &Context<'_>,
+    spec: &Spec,
+    identities: &[PathBuf],
+) -> Report {
     Session::run(context, spec, async |session| {
         let hosts = session.sites.find(spec).await?.hosts;
-        let keys = source::key_files(session, controller_of(&hosts).ok());
+        let keys = source::key_files(identities, Some(spec), controller_of(&hosts).ok());
         let opened = source::open_newest(session, &hosts, &keys, Level::Error).await?;
         session.report.cluster = Some(opened.contents.record.name.clone());
         session.found([description(&opened)]);
@@ -39,7 +43,7 @@ pub async fn check_backup(
     spec: Option<&Spec>,
     operator: &dyn Operator,
 ) -> Report {
-    let keys = [identities, &own_keys::files(spec, None)].concat();
+    let keys = source::key_files(identities, spec, None);
     let opened = source::open_file(path, &keys, operator).await;
     let finding = opened.as_ref().map_or_else(Clone::clone, description);
     operator.tell(Event::Found(finding.clone()));

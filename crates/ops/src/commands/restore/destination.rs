@@ -1,5 +1,6 @@
 //! The host that a backup is to be restored to, with what is left there of a controller.
 
+use cluster_core::sites::scope::Scope;
 use cluster_core::{
     model::finding::{Code, Result},
     spec::{Host, Role, Spec},
@@ -36,7 +37,7 @@ impl Destination {
         host: &Host,
         saved: &Record,
     ) -> Result<Self> {
-        let (facts, answer) = facts::probe(&remote, spec, host).await?;
+        let (facts, answer) = facts::probe(&remote, spec, &Scope::default(), host).await?;
         let live = Live {
             remote,
             facts,

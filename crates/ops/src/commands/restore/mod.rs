@@ -9,7 +9,12 @@ mod place;
 mod source;
 mod survey;
 
-use std::{collections::BTreeSet, path::Path};
+use crate::session::gate::Consent;
+use super::up::UpFlags;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use cluster_core::{
     model::finding::{Code, Finding, Level},
@@ -28,24 +33,28 @@ use crate::{
 /// On a busy cluster there would always be one more job to ask about.
 const MOST_LOOKS: usize = 3;
 
-/// Places the backup at `path` on the controller of `spec`, and then does what `up` does.
-pub async fn restore(context: &Context<'_>, spec: &Spec, path: &Path) -> Report {
-    Session::run(context, spec, async |session| place_and_bring_up(session, Some(path)).await).await
+/// The backup to restore or to check.
+#[derive(Clone, Copy, Default)]
+pub struct BackupChoice<'a> {
+    /// `None` for the newest whole scheduled backup that any host has.
+    pub path: Option<&'a Path>,
+    /// The private keys to try before the usual ones.
+    pub identities: &'a [PathBuf],
 }
 
-/// As [`restore`], with the newest whole scheduled backup that any host of `spec` has.
-pub async fn restore_newest(context: &Context<'_>, spec: &Spec) -> Report {
-    Session::run(context, spec, async |session| place_and_bring_up(session, None).await).await
+/// Places the backup on the controller of `spec`, and then does what `up` does.
+pub async fn restore(context: &Context<'_>, spec: &Spec, backup: BackupChoice<'_>) -> Report {
+    Session::run(context, spec, async |session| place_and_bring_up(session, backup).await).await
 }
 
-async fn place_and_bring_up(session: &mut Session<'_>, path: Option<&Path>) -> OrStop {
+async fn place_and_bring_up(session: &mut Session<'_>, backup: BackupChoice<'_>) -> OrStop {
     // The boxes keep a debug build within a thread's stack.
-    let (destination, choice, aside) = Box::pin(open_and_place(session, path)).await?;
+    let (destination, choice, aside) = Box::pin(open_and_place(session, backup)).await?;
     let remote = &destination.live.remote;
     session.unlock().await;
     // The question about jobs has been asked.
     session.may_end_jobs = !choice.keeps_queue;
-    let result = Box::pin(super::up::bring_up(session)).await;
+    let result = Box::pin(super::up::bring_up(session, &UpFlags::default())).await;
     if result.is_err() && place::take_back(session, &destination.live, &aside).await? {
         return result;
     }
@@ -61,19 +70,19 @@ async fn place_and_bring_up(session: &mut Session<'_>, path: Option<&Path>) -> O
 
 async fn open_and_place(
     session: &mut Session<'_>,
-    path: Option<&Path>,
+    BackupChoice { path, identities }: BackupChoice<'_>,
 ) -> OrStop<(Destination, Choice, Vec<String>)> {
     let hosts = session.sites.find(session.spec).await?.hosts;
     let host = controller_of(&hosts)?;
     let remote = session.connect(host).await?;
-    let keys = source::key_files(session, Some(host));
+    let keys = source::key_files(identities, Some(session.spec), Some(host));
     let opened = match path {
         Some(path) => source::open_file(path, &keys, session.context.operator).await?,
         None => Box::pin(source::open_newest(session, &hosts, &keys, Level::Warning)).await?,
     };
     if session.spec.source == Source::File {
         // What `up` would refuse must be known while the cluster still runs.
-        propose(session).await?;
+        propose(session, &UpFlags::default()).await?;
     }
     session.lock(&remote).await?;
     let saved = &opened.contents.record;
@@ -106,7 +115,7 @@ async fn check_and_place(
     place::unless_failed(session, sent)?;
     // The answer and the upload may have taken hours.
     let mut looks = 1..MOST_LOOKS;
-    let (choice, mut survey) = loop {
+    let (choice, mut survey, consent) = loop {
         let listed = session.report.losses.len();
         let looked =
             Box::pin(look_and_ask(session, hosts, destination, &backup, &mut agreed)).await?;
@@ -114,7 +123,7 @@ async fn check_and_place(
             break looked;
         }
     };
-    session.has_begun = true;
+    session.begin(consent);
     let aside = Box::pin(place::place(session, destination, &backup, &choice, &survey)).await?;
     if !choice.keeps_queue && survey.queue.is_some() {
         // A job may have started or ended since the look, and only the stopped slurmctld was told.
@@ -136,13 +145,13 @@ async fn look_and_ask(
     destination: &Destination,
     backup: &Contents,
     agreed: &mut BTreeSet<String>,
-) -> OrStop<(Choice, Survey)> {
+) -> OrStop<(Choice, Survey, Consent)> {
     let survey = Box::pin(Survey::take(session, hosts, destination, backup)).await?;
     session.report_or_stop(survey.refusal(backup))?;
     let choice = Choice::new(destination, backup, &survey)?;
     let mut ended = jobs::ended(&survey, backup, choice.record.id == backup.record.id);
     ended.retain(|(_, job)| !choice.keeps_queue && agreed.insert(job.clone()));
     let losses = [choice.losses(backup, &survey, session.spec), jobs::losses(&ended)];
-    session.approve(losses.concat()).await?;
-    Ok((choice, survey))
+    let consent = session.approve(losses.concat()).await?;
+    Ok((choice, survey, consent))
 }

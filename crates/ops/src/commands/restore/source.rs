@@ -39,9 +39,12 @@ impl Opened {
     }
 }
 
-pub(super) fn key_files(session: &Session<'_>, controller: Option<&Host>) -> Vec<PathBuf> {
-    let own = own_keys::files(Some(session.spec), controller);
-    [session.context.options.identities.clone(), own].concat()
+pub(super) fn key_files(
+    identities: &[PathBuf],
+    spec: Option<&Spec>,
+    controller: Option<&Host>,
+) -> Vec<PathBuf> {
+    [identities, &own_keys::files(spec, controller)].concat()
 }
 
 pub(super) async fn open_file(

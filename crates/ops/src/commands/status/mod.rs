@@ -3,6 +3,8 @@
 pub(super) mod cards;
 mod room;
 
+use crate::spending::summary::Spending;
+use serde::Serialize;
 use std::time::Duration;
 
 use cluster_core::{
@@ -34,7 +36,7 @@ use crate::{
         health::self_drain,
         hosts::controller_of,
         installed::Installed,
-        report::{NodeStatus, Report, ShareStatus},
+        report::{NodeStatus, Report},
         slurmctld::{Snapshot, controller_stopped},
         spending::read_summary,
     },
@@ -42,25 +44,61 @@ use crate::{
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
+/// What `status` reports besides the nodes.
+#[derive(Debug, Default, Serialize)]
+pub struct Status {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub storage: Vec<ShareStatus>,
+    /// `None` if slurmctld does not answer, like the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<Vec<JobStatus>>,
+    /// Those that have not ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservations: Option<Vec<Reservation>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spending: Option<Spending>,
+}
+
+/// The state of one share, as the controller sees it.
+#[derive(Clone, Debug, Serialize)]
+pub struct ShareStatus {
+    /// Where it is mounted.
+    pub path: HostPath,
+    /// What is behind it, as [`cluster_core::spec::Share::kind`] says.
+    pub kind: &'static str,
+    /// Whether it answers.
+    pub available: bool,
+    /// The size of the whole file system that it is on.
+    pub size_mib: Option<u64>,
+    /// How much of that file system is in use.
+    pub used_mib: Option<u64>,
+}
+
 /// Reports the nodes, jobs and shares of the cluster.
-pub async fn status(context: &Context<'_>, spec: &Spec) -> Report {
+pub async fn status(context: &Context<'_>, spec: &Spec) -> Report<Status> {
     Session::run(context, spec, async |session| {
         let inventory = session.sites.find(spec).await?;
         // It leaves out only the instances' details, so it is no cause for a warning.
         session.found(inventory.left_out_warning().map(|it| Finding { level: Level::Info, ..it }));
-        let described = describe(session, &inventory.hosts).await;
-        Ok(described?)
+        let mut status = Status::default();
+        let described = describe(session, &inventory.hosts, &mut status).await;
+        session.tolerate(described);
+        Ok(status)
     })
     .await
 }
 
 /// Shows the status again and again, also after the controller has been away. Never returns.
-pub async fn watch(context: &Context<'_>, spec: &Spec, mut show: impl FnMut(&Report)) -> Report {
+pub async fn watch(
+    context: &Context<'_>,
+    spec: &Spec,
+    mut show: impl FnMut(&Report<Status>),
+) -> Report {
     loop {
-        let mut session = Session::new(context, spec);
+        let (mut session, mut status) = (Session::new(context, spec), Status::default());
         let described = async {
             let hosts = session.sites.find(spec).await?.hosts;
-            let described = describe(&mut session, &hosts).await;
+            let described = describe(&mut session, &hosts, &mut status).await;
             if described.as_ref().is_err_and(|finding| finding.code == Code::HostUnreachable) {
                 session.disconnect(controller_of(&hosts)?).await;
             }
@@ -68,13 +106,17 @@ pub async fn watch(context: &Context<'_>, spec: &Spec, mut show: impl FnMut(&Rep
         };
         let failure = described.await.err();
         session.report.findings.extend(failure);
-        show(&session.report);
+        show(&session.report.with(status));
         tokio::time::sleep(WATCH_INTERVAL).await;
     }
 }
 
-/// Puts the state of the cluster into the session's report.
-pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Result<()> {
+/// Fills `status`, and the nodes in the session's report, as far as it gets.
+pub(super) async fn describe(
+    session: &mut Session<'_>,
+    hosts: &[Host],
+    status: &mut Status,
+) -> Result<()> {
     let spec = session.spec;
     if controller_of(hosts)?.is_off() {
         let report = &mut session.report;
@@ -108,9 +150,10 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     let groups = snapshot.iter().flat_map(|it| group_findings(&record.nodes, it, Level::Warning));
     report.findings.extend(groups);
     let now = usage.text("now").parse().unwrap_or(u64::MAX);
-    report.reservations =
+    status.reservations =
         usage.section("reservations").map(|it| slurm::parse_reservations(it, now));
-    describe_cards(report, &record.nodes, snapshot.as_ref(), &usage, now);
+    let reservations = status.reservations.as_deref().unwrap_or_default();
+    describe_cards(report, &record.nodes, snapshot.as_ref(), reservations, &usage, now);
     let state = |name: &str| snapshot.as_ref()?.nodes.get(name);
     let samples = |name: &str| state(name)?.samples.as_ref().filter(|it| it.is_fresh(now));
     let states = record.nodes.iter().filter_map(|node| state(node.name.as_str()));
@@ -119,19 +162,19 @@ pub(super) async fn describe(session: &mut Session<'_>, hosts: &[Host]) -> Resul
     report
         .findings
         .extend(cards::held_updates(names.filter_map(|name| Some((name, samples(name)?)))));
-    report.jobs =
+    status.jobs =
         snapshot.as_ref().map(|it| it.jobs.iter().map(|job| job.status.clone()).collect());
-    report.jobs.iter_mut().flatten().for_each(|job| job.count_from(now));
+    status.jobs.iter_mut().flatten().for_each(|job| job.count_from(now));
     let obstacles = slurm::waits::Obstacles::parse(&usage, now);
-    for job in report.jobs.iter_mut().flatten() {
+    for job in status.jobs.iter_mut().flatten() {
         job.explanation =
             job.reason.as_ref().map(|it| obstacles.explain(it, &job.id, &job.partition));
     }
     let (spending, warning) =
         read_summary(&usage, recorded.and_then(|it| it.budget), Level::Warning);
-    report.spending = spending;
+    status.spending = spending;
     report.findings.extend(warning);
-    report.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
+    status.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
     snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
 }
 
@@ -140,6 +183,7 @@ pub(super) fn describe_cards(
     report: &mut Report,
     nodes: &[Node],
     snapshot: Option<&Snapshot>,
+    reservations: &[Reservation],
     answer: &Answer,
     now: u64,
 ) {
@@ -149,7 +193,6 @@ pub(super) fn describe_cards(
     let partitions = slurm::parse_partitions(answer);
     let starts = snapshot.iter().flat_map(|it| &it.jobs).filter_map(|it| it.status.expected_start);
     let next_start_in = starts.min().unwrap_or(now).saturating_sub(now);
-    let reservations = report.reservations.as_deref().unwrap_or_default();
     for (status, node) in report.nodes.iter_mut().zip(nodes).filter(|it| !it.1.gpus.is_empty()) {
         let state = snapshot.and_then(|it| it.nodes.get(node.name.as_str()));
         let held = state.map(|it| it.held_cards.as_slice()).unwrap_or_default();

@@ -32,7 +32,7 @@ use crate::{
         OrStop, Session, Stop,
         bystanders::{GpuContainers, gpu_containers},
         claims::with_claim,
-        context::Context,
+        context::{Context, NodeChoice},
         disruption::{Disruption, drain_until_some_are_free, is_emptied},
         hosts::{host_failed, reach},
         installed::Installed,
@@ -55,13 +55,19 @@ struct Pending<'a> {
 /// failure stops the nodes that have not begun.
 ///
 /// It holds the lock only while apt runs, since the waits can be days.
-pub async fn upgrade_nodes(context: &Context<'_>, spec: &Spec, names: &[String]) -> Report {
-    Session::run(context, spec, async |session| upgrade_all(session, names).await).await
+pub async fn upgrade_nodes(
+    context: &Context<'_>,
+    spec: &Spec,
+    choice: &NodeChoice,
+    end_jobs: bool,
+) -> Report {
+    Session::run(context, spec, async |session| upgrade_all(session, choice, end_jobs).await).await
 }
 
-async fn upgrade_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
+async fn upgrade_all(session: &mut Session<'_>, choice: &NodeChoice, end_jobs: bool) -> OrStop {
+    session.ends_jobs = end_jobs;
     let installed = Installed::open_locked(session).await?;
-    let named = lasting_nodes(session, &installed, names)?;
+    let named = lasting_nodes(session, &installed, choice)?;
     let before = running_slurm(session, &installed.controller).await?;
     let pending = find_work(session, &installed, &named, &before).await?;
     session.unlock().await;
@@ -72,7 +78,7 @@ async fn upgrade_all(session: &mut Session<'_>, names: &[String]) -> OrStop {
         });
     let result = result.await;
     let result = session.reported(result);
-    if session.has_begun {
+    if session.has_begun() {
         describe(session, &named).await?;
     }
     result
@@ -87,11 +93,11 @@ async fn upgrade_claimed(
     let controller = pending.iter().position(|it| it.place.0.has(Role::Controller));
     let mut controller = controller.map(|it| pending.remove(it));
     let names = pending.iter().chain(&controller).map(Pending::name);
-    let mut losses = Disruption::of(names).losses(Some(before), session.context.options.end_jobs);
+    let mut losses = Disruption::of(names).losses(Some(before), session.ends_jobs);
     losses.extend(controller.as_ref().map(|it| new_release(installed, it)).transpose()?.flatten());
     losses.extend(pending.iter().chain(&controller).flat_map(|it| it.containers.clone()));
-    session.approve(losses).await?;
-    session.has_begun = true;
+    let consent = session.approve(losses).await?;
+    session.begin(consent);
 
     pending.sort_by_key(|it| it.rank(before));
     let rest = pending.split_off(pending.len().min(1));
@@ -136,9 +142,9 @@ impl Pending<'_> {
 fn lasting_nodes(
     session: &mut Session<'_>,
     installed: &Installed,
-    names: &[String],
+    choice: &NodeChoice,
 ) -> OrStop<Vec<(Node, Host)>> {
-    let names = installed.chosen(session, names, |_| true);
+    let names = installed.chosen(choice, |_| true);
     let (elastic, lasting): (Vec<_>, Vec<_>) =
         installed.recorded(&names)?.into_iter().partition(|it| it.elastic.is_some());
     session.found((!elastic.is_empty()).then(|| {
@@ -286,7 +292,7 @@ async fn upgrade_group(
         });
         let hosts = hosts.await;
         let containers = gpu_containers(hosts.iter().flatten()).await;
-        if session.approve_now(containers.iter().map(GpuContainers::loss)).await? {
+        if session.approve(containers.iter().map(GpuContainers::loss)).await?.is_stale() {
             session.unlock().await;
             continue;
         }

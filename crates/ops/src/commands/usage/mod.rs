@@ -1,5 +1,7 @@
 //! `usage`. It needs only a host with Slurm's commands, and no sudo.
 
+mod result;
+
 use cluster_core::{
     model::{
         finding::{Code, Finding, Result, bad_answer},
@@ -17,13 +19,10 @@ use cluster_host::{
 use super::jobs::require_history;
 use crate::{
     calls,
-    session::{
-        Session,
-        context::Context,
-        report::Report,
-        results::{Period, UsageGroup, UsageRow},
-    },
+    session::{Session, context::Context, report::Report},
 };
+
+pub use self::result::{Period, Usage, UsageGroup, UsageRow};
 
 const USUAL_DAYS: i64 = 30;
 
@@ -39,17 +38,18 @@ pub struct UsageQuery {
 }
 
 /// Reports the GPU and CPU hours that jobs have had in a period, running ones too.
-pub async fn usage(context: &Context<'_>, spec: &Spec, query: &UsageQuery) -> Report {
+pub async fn usage(
+    context: &Context<'_>,
+    spec: &Spec,
+    query: &UsageQuery,
+) -> Report<Option<Usage>> {
     Session::run(context, spec, async |session| {
-        let summed = async { sum(&session.connect_to_slurm().await?, query).await }.await;
-        let (period, rows) = summed?;
-        (session.report.period, session.report.usage) = (Some(period), Some(rows));
-        Ok(())
+        Ok(Some(sum(&session.connect_to_slurm().await?, query).await?))
     })
     .await
 }
 
-async fn sum(host: &Remote, query: &UsageQuery) -> Result<(Period, Vec<UsageRow>)> {
+async fn sum(host: &Remote, query: &UsageQuery) -> Result<Usage> {
     let ask =
         async |script| host.query_as(Privilege::LoginUser, "reading the history", script).await;
     let answer = ask(Script::of(calls::usage::show_today())).await?;
@@ -68,7 +68,7 @@ async fn sum(host: &Remote, query: &UsageQuery) -> Result<(Period, Vec<UsageRow>
         .map_err(|it| if it.code == Code::Usage { it } else { it.on(&host.label) })
 }
 
-fn parse(answer: &Answer, by: UsageGroup) -> Result<(Period, Vec<UsageRow>)> {
+fn parse(answer: &Answer, by: UsageGroup) -> Result<Usage> {
     let period = answer.text("period");
     let (since, until) = period.split_once('\n').ok_or_else(|| bad_answer("period", period))?;
     if answer.section("empty").is_some() {
@@ -105,5 +105,5 @@ fn parse(answer: &Answer, by: UsageGroup) -> Result<(Period, Vec<UsageRow>)> {
     if by == UsageGroup::Day {
         rows.sort_by(|a, b| a.name.cmp(&b.name));
     }
-    Ok((Period { since: since.into(), until: until.into() }, rows))
+    Ok(Usage { period: Period { since: since.into(), until: until.into() }, rows })
 }

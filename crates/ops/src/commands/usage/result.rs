@@ -1,7 +1,15 @@
-//! What `usage` and `exec` add to a report.
+//! What `usage` reports.
 
 use serde::{Serialize, Serializer};
 use serde_json::json;
+
+#[derive(Debug, Serialize)]
+pub struct Usage {
+    pub period: Period,
+    /// The largest first, or for days the earliest.
+    #[serde(rename = "usage")]
+    pub rows: Vec<UsageRow>,
+}
 
 /// What a row of `usage` stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,19 +47,6 @@ pub struct Period {
     pub since: String,
     /// The first second after it.
     pub until: String,
-}
-
-/// What the command did on one node.
-#[derive(Clone, Debug, Serialize)]
-pub struct CommandResult {
-    /// The node's name.
-    pub node: String,
-    /// Its exit status. `None` if it was not seen to end.
-    pub status: Option<u32>,
-    /// Its standard output.
-    pub stdout: String,
-    /// Its standard error.
-    pub stderr: String,
 }
 
 impl UsageGroup {
