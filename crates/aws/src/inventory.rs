@@ -4,7 +4,7 @@ use std::{collections::HashMap, num::NonZeroU16};
 
 use aws_sdk_ec2::{types as ec2, types::InstanceStateName};
 use cluster_core::{
-    model::names::fixed,
+    model::names::built_in,
     sites::provider::Inventory,
     spec::{
         AwsNode, AwsSpec, Host, Life, Login, Spec,
@@ -85,8 +85,8 @@ fn host(node: &AwsNode, found: Option<&ec2::Instance>, memory: &Memory) -> Host 
     let address = found.and_then(|found| found.private_ip_address()?.parse().ok());
     let way_in = instance.public_address.filter(|_| node.group.is_none()).or(address);
     let mut login =
-        Login::new(fixed(&way_in.map_or_else(|| node.name.to_string(), |ip| ip.to_string())));
-    (login.user, login.port) = (Some(fixed(USER)), NonZeroU16::new(22));
+        Login::new(built_in(&way_in.map_or_else(|| node.name.to_string(), |ip| ip.to_string())));
+    (login.user, login.port) = (Some(built_in(USER)), NonZeroU16::new(22));
     login.host_keys =
         Some([tags::HOST_KEY, tags::LAUNCH_KEY].into_iter().filter_map(key).collect());
     let mut host = node.host(login);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cluster_core::model::names::{PackageName, Unit, fixed};
+use cluster_core::model::names::{PackageName, Unit, built_in};
 
 /// The packages that together give one thing.
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ pub mod units {
 
 impl Package {
     pub fn names(self) -> impl Iterator<Item = PackageName> {
-        self.0.iter().map(|name| fixed(name))
+        self.0.iter().map(|name| built_in(name))
     }
 
     pub fn has(self, name: &str) -> bool {
@@ -81,7 +81,7 @@ impl UnitName {
 
 impl From<UnitName> for Unit {
     fn from(name: UnitName) -> Self {
-        fixed(name.0)
+        built_in(name.0)
     }
 }
 

@@ -4,7 +4,7 @@ use cluster_core::sites::scope::Scope;
 use cluster_core::{
     model::{
         finding::Policy,
-        names::{HostPath, fixed},
+        names::{HostPath, built_in},
     },
     sites::provider::Inventory,
     spec::Spec,
@@ -55,7 +55,7 @@ pub(crate) fn assess_inventory(
         inventory,
         &seen,
         recorded,
-        &fixed(&"a".repeat(32)),
+        &built_in(&"a".repeat(32)),
         &Policy::default(),
     )
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 use cluster_core::{
     model::{
         finding::{Code, Finding},
-        names::{SshKey, fixed},
+        names::{SshKey, built_in},
     },
     sites::provider::{Admin, Keyring},
     spec::{AwsSpec, CONTROLLER_NAME, KeySource, LocalPath, Spec},
@@ -48,7 +48,7 @@ impl Admins {
         existing: &Existing,
         findings: &mut Vec<Finding>,
     ) -> Self {
-        let mut listed = Admin::new(fixed(USER));
+        let mut listed = Admin::new(built_in(USER));
         for source in &aws.admin_keys {
             match source {
                 KeySource::Key(key) => listed.keys.extend([key.clone()]),
@@ -100,7 +100,7 @@ impl Admins {
         admin.keys_missing |= first.is_none();
         admin.keys.extend(first);
         let controller =
-            existing.instance(&fixed(CONTROLLER_NAME)).filter(|_| self.admits_controller);
+            existing.instance(&built_in(CONTROLLER_NAME)).filter(|_| self.admits_controller);
         admin.keys.extend(controller.and_then(|it| it.tag(tags::HOST_KEY)?.parse().ok()));
         admin
     }

@@ -6,7 +6,7 @@ use aws_sdk_ec2::types::{Instance, LocationType, RouteState, RouteTable, Subnet}
 use cluster_core::{
     model::{
         finding::{Code, Finding},
-        names::{fixed, join},
+        names::{built_in, join},
     },
     spec::{AwsNode, AwsSpec, CONTROLLER_NAME, Spec, SubnetId},
 };
@@ -98,7 +98,7 @@ impl Place {
         let is_in_subnet = |id| self.borrowed.as_ref().is_none_or(|subnet| Some(subnet.id()) == id);
         if existing.groups.iter().all(|group| is_here(group.vpc_id()))
             && existing
-                .instance(&fixed(CONTROLLER_NAME))
+                .instance(&built_in(CONTROLLER_NAME))
                 .is_none_or(|it| is_in_subnet(it.subnet_id()))
             && (self.borrowed.is_none() || existing.vpcs.is_empty())
         {

@@ -4,7 +4,7 @@ use aws_sdk_ec2::types::{Volume, VolumeModification};
 use cluster_core::{
     model::{
         finding::{Code, Finding},
-        names::{HostPath, NodeName, fixed},
+        names::{HostPath, NodeName, built_in},
     },
     sites::provider::moved_share,
     spec::{Backing, CONTROLLER_NAME, Ebs, Efs, Spec, instance::DATA_DIRECTORY},
@@ -27,11 +27,11 @@ pub(crate) struct Wanted {
 /// The controller's data volume, then those of the shares.
 pub(crate) fn volumes(spec: &Spec) -> Vec<Wanted> {
     let data = Ebs { size: spec.aws.as_ref().map(|aws| aws.first.data_volume()), ..Ebs::default() };
-    let first = fixed(spec.aws.as_ref().map_or(CONTROLLER_NAME, |aws| aws.first.name()));
-    let mut volumes = vec![Wanted { path: fixed(DATA_DIRECTORY), ebs: data, server: first }];
+    let first = built_in(spec.aws.as_ref().map_or(CONTROLLER_NAME, |aws| aws.first.name()));
+    let mut volumes = vec![Wanted { path: built_in(DATA_DIRECTORY), ebs: data, server: first }];
     for (path, share) in &spec.storage {
         if let Some(Backing::Ebs(ebs)) = &share.backing {
-            let server = share.server.clone().unwrap_or_else(|| fixed(CONTROLLER_NAME));
+            let server = share.server.clone().unwrap_or_else(|| built_in(CONTROLLER_NAME));
             volumes.push(Wanted { path: path.clone(), ebs: ebs.clone(), server });
         }
     }

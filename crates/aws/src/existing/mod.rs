@@ -18,7 +18,7 @@ use aws_sdk_efs::types::{
 };
 use aws_sdk_iam::types::InstanceProfile;
 use cluster_core::{
-    model::names::{ClusterId, ClusterName, NodeName, fixed},
+    model::names::{ClusterId, ClusterName, NodeName, built_in},
     spec::{Backing, CONTROLLER_NAME, Ebs, Efs, GATEWAY_NAME, Spec},
 };
 use futures::future::try_join_all;
@@ -298,7 +298,7 @@ impl Existing {
 
     /// The controller, or else the gateway.
     pub(crate) fn first_instance(&self) -> Option<&Instance> {
-        FIRST_NAMES.into_iter().find_map(|name| self.instance(&fixed(name)))
+        FIRST_NAMES.into_iter().find_map(|name| self.instance(&built_in(name)))
     }
 
     /// The route tables that we have made, and not a VPC's main one.

@@ -25,7 +25,7 @@ impl Source {
         let lines = text.trim_start_matches('\u{feff}').lines().map(printable).collect();
         let modified = path.metadata().and_then(|it| it.modified());
         let file = modified.ok().zip(path.canonicalize().ok()).map(|(modified, path)| {
-            ConfigFile::new(text, modified).with_origin(&path, crate::init::has_begun(text))
+            ConfigFile::new(text, modified, &path, crate::init::has_begun(text))
         });
         Self { name: printable(&path.to_string_lossy()), lines, file }
     }

@@ -186,7 +186,7 @@ checked_text!(LinkKey, "a WireGuard public key", |text| {
 
 impl ClusterId {
     pub fn random() -> crate::model::finding::Result<Self> {
-        Ok(fixed(&hex::encode(crate::model::secret::random::<16>()?)))
+        Ok(built_in(&hex::encode(crate::model::secret::random::<16>()?)))
     }
 }
 
@@ -219,7 +219,7 @@ impl FileSystemUuid {
 ///
 /// # Panics
 /// If the text is not valid, which the tests of its caller show.
-pub fn fixed<T: FromStr<Err = String>>(text: &str) -> T {
+pub fn built_in<T: FromStr<Err = String>>(text: &str) -> T {
     text.parse().unwrap_or_else(|error| panic!("a built-in name is wrong: {error}"))
 }
 

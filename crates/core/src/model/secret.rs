@@ -5,7 +5,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::{
     finding::{Code, Finding, Result},
-    names::{HostPath, fixed},
+    names::{HostPath, built_in},
 };
 
 /// What the nodes call the directory on the controller. Its certificate is for this name alone, so
@@ -23,7 +23,7 @@ pub enum SecretName {
 impl SecretName {
     /// Where the controller keeps it.
     pub fn path(self) -> HostPath {
-        fixed(match self {
+        built_in(match self {
             Self::MungeKey => "/etc/munge/munge.key",
             Self::DirectoryKey => "/etc/ldap/cluster-key.pem",
         })

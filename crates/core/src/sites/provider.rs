@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     billing::{Billing, Charges},
-    instances::{Diagnostics, Instances},
+    instances::Instances,
     on_demand::Reserve,
 };
 use crate::{
@@ -147,8 +147,6 @@ pub trait Provisioning: Send + Sync {
     /// The changes made since the last call, also by a method that then failed.
     fn take_changes(&self) -> Vec<Change>;
 }
-
-pub type Testimony = Diagnostics;
 
 pub trait Keyring: Send + Sync {
     /// Reads the public half of a key. `file` is either half.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::{
     finding::{Code, Finding},
-    names::{HostName, checked_text, fixed, is_word},
+    names::{HostName, checked_text, built_in, is_word},
 };
 
 checked_text!(
@@ -69,7 +69,7 @@ impl DatabaseServer {
         let host = self.host.as_str();
         let is_rds = host.ends_with(".rds.amazonaws.com") && !host.contains(".us-gov-");
         let bundle = "https://truststore.pki.rds.amazonaws.com/global/global-bundle.pem";
-        self.ca.clone().or((self.tls && is_rds).then(|| Location::Https(fixed(bundle))))
+        self.ca.clone().or((self.tls && is_rds).then(|| Location::Https(built_in(bundle))))
     }
 }
 
@@ -99,7 +99,7 @@ pub(super) fn read(reader: &mut Reader, node: &Node, settings: &Settings) -> Acc
     let database = reader.section(database, |reader, keys| {
         let is_outside = SERVER_KEYS.map(|key| keys.get(key)).iter().any(Option::is_some);
         Database {
-            name: reader.parse(keys.get("name")).unwrap_or_else(|| fixed(USUAL_NAME)),
+            name: reader.parse(keys.get("name")).unwrap_or_else(|| built_in(USUAL_NAME)),
             server: database.filter(|_| is_outside).and_then(|node| server(reader, node, keys)),
         }
     });

@@ -170,7 +170,7 @@ impl Host {
     /// What the record keeps. A cloud tells the way to its machines afresh, and to each admin.
     pub fn recorded_login(&self) -> Login {
         match self.instance.as_ref().and(self.address) {
-            Some(address) => Login::new(crate::model::names::fixed(&address.to_string())),
+            Some(address) => Login::new(crate::model::names::built_in(&address.to_string())),
             None => self.login.clone(),
         }
     }
@@ -197,7 +197,7 @@ impl Login {
 
     /// The machine that this program runs on.
     pub fn local() -> Self {
-        Self { is_local: true, ..Self::new(crate::model::names::fixed("localhost")) }
+        Self { is_local: true, ..Self::new(crate::model::names::built_in("localhost")) }
     }
 
     pub fn route(&self) -> Route<'_> {

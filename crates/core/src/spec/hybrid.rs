@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{
     finding::{Code, Finding},
-    names::{PartitionName, SshKey, fixed},
+    names::{PartitionName, SshKey, built_in},
 };
 
 /// The name of the instance that a lab's hosts dial.
@@ -158,7 +158,7 @@ pub(super) fn gateway(reader: &mut Reader, node: Option<&Node>) -> GatewaySpec {
         });
         GatewaySpec {
             machine: MachineSpec {
-                instance_type: types.unwrap_or_else(|| vec![fixed(USUAL_TYPE)]),
+                instance_type: types.unwrap_or_else(|| vec![built_in(USUAL_TYPE)]),
                 ami: reader.parse(keys.get("ami")),
                 hyperthreading: true,
                 ..MachineSpec::default()

@@ -9,7 +9,7 @@ use super::{
     read::{Entry, Node, Reader, Value, items},
 };
 use crate::model::{
-    names::{checked_text, fixed, is_word, join},
+    names::{checked_text, built_in, is_word, join},
     units::Size,
 };
 
@@ -150,7 +150,7 @@ fn link(reader: &mut Reader, node: &Node) -> Option<S3Link> {
     if !matches!(node.value, Value::Map(_)) {
         return Some(S3Link {
             url: reader.parse_with(Some(node), url)?,
-            path: fixed("/"),
+            path: built_in("/"),
             export: false,
             auto_import: true,
         });
@@ -163,7 +163,7 @@ fn link(reader: &mut Reader, node: &Node) -> Option<S3Link> {
         let auto_import = keys.get("auto_import").is_none_or(|it| reader.flag(Some(it)));
         Some(S3Link {
             url: reader.parse_with(given, url)?,
-            path: path.unwrap_or_else(|| fixed("/")),
+            path: path.unwrap_or_else(|| built_in("/")),
             export,
             auto_import,
         })

@@ -49,7 +49,7 @@ use self::{
 };
 use crate::model::{
     finding::{Code, Finding},
-    names::{ClusterName, HostPath, PackageName, PartitionName, fixed},
+    names::{ClusterName, HostPath, PackageName, PartitionName, built_in},
 };
 
 pub use self::{
@@ -301,10 +301,10 @@ impl Spec {
 
     /// Where new accounts get their homes.
     pub fn homes(&self) -> HostPath {
-        let is_shared = |path| self.storage.contains_key(&fixed::<HostPath>(path));
+        let is_shared = |path| self.storage.contains_key(&built_in::<HostPath>(path));
         let usual =
             if is_shared("/shared") && !is_shared("/home") { "/shared/home" } else { "/home" };
-        self.users.home.clone().unwrap_or_else(|| fixed(usual))
+        self.users.home.clone().unwrap_or_else(|| built_in(usual))
     }
 
     /// Adds what `--hosts` leaves unsaid from the spec that the cluster was last given.
@@ -348,7 +348,7 @@ fn read_sections(
 ) -> Option<Spec> {
     let name_node = top.get("name");
     let name = match (root, name_node) {
-        (None, _) => Some(fixed(NAME_WITHOUT_FILE)),
+        (None, _) => Some(built_in(NAME_WITHOUT_FILE)),
         (Some(root), None) => {
             if !top.has_slip_for("name") {
                 let finding = Finding::error(Code::MissingKey, "the cluster has no `name`");
@@ -404,9 +404,9 @@ fn read_sections(
     let ids = service_accounts::read(reader, top.get("ids"));
     let packages = reader.list(top.get("packages"));
     let mut users = users::read(reader, top.get("users"), slurm.isolation, has_accounting);
-    if gains_homes && storage.contains_key(&fixed::<HostPath>("/shared")) {
+    if gains_homes && storage.contains_key(&built_in::<HostPath>("/shared")) {
         // People's homes stay where they are without a share of /home.
-        users.home.get_or_insert_with(|| fixed("/shared/home"));
+        users.home.get_or_insert_with(|| built_in("/shared/home"));
     }
     let health = top.get("health").is_none_or(|node| reader.flag(Some(node)));
     // With nothing after it, it means the same as `accounting: {}`.

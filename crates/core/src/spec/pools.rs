@@ -7,7 +7,7 @@ use super::{
     instance::DATA_DIRECTORY,
 };
 use crate::model::{
-    names::{Feature, HostPath, NodeName, PartitionName, fixed},
+    names::{Feature, HostPath, NodeName, PartitionName, built_in},
     units::Size,
 };
 
@@ -44,7 +44,7 @@ impl Spec {
     /// The listed hosts, and at least one made-up host of each group.
     pub fn sample_hosts(&self) -> Vec<Host> {
         let samples = self.aws.iter().flat_map(AwsSpec::samples);
-        let samples = samples.map(|node| node.host(Login::new(fixed("any"))));
+        let samples = samples.map(|node| node.host(Login::new(built_in("any"))));
         self.ssh.hosts.iter().cloned().chain(samples).collect()
     }
 

@@ -47,14 +47,14 @@ pub(super) fn mistake(partitions: &Partitions, name: &PartitionName) -> Option<S
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::names::fixed;
+    use crate::model::names::built_in;
 
     fn mistakes(lists: &[(&str, &[&str])]) -> Vec<String> {
         let partition = |(name, list): &(&str, &[&str])| {
             (
-                fixed(name),
+                built_in(name),
                 Partition {
-                    preempts: list.iter().map(|it| fixed(it)).collect(),
+                    preempts: list.iter().map(|it| built_in(it)).collect(),
                     ..Partition::default()
                 },
             )

@@ -96,7 +96,7 @@ fn move_off_loopback(line: &str, wanted: &HostNames) -> Option<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
-    use cluster_core::model::names::fixed;
+    use cluster_core::model::names::built_in;
 
     use super::*;
 
@@ -109,7 +109,7 @@ mod tests {
 
     fn wanted() -> HostNames {
         HostNames {
-            path: fixed("/etc/hosts"),
+            path: built_in("/etc/hosts"),
             common_lines: "10.0.0.1 head\n10.0.0.2 gpu1\n".into(),
             own_lines: Vec::new(),
             own_address: [10, 0, 0, 2].into(),

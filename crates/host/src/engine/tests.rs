@@ -1,4 +1,4 @@
-use cluster_core::model::{change::Impact, names::fixed, secret::digest};
+use cluster_core::model::{change::Impact, names::built_in, secret::digest};
 
 use super::{manifest::Manifest, operation::Operation, plan::ManifestUpdate, *};
 use crate::{
@@ -13,12 +13,12 @@ fn resources() -> [Resource; 2] {
     let content = Content::Text("new".into());
     [
         Resource::File(File {
-            path: fixed("/etc/a"),
+            path: built_in("/etc/a"),
             content,
             access: Access::ROOT_FILE,
-            restarts: vec![fixed("d")],
+            restarts: vec![built_in("d")],
         }),
-        Resource::Service(Service { unit: fixed("d"), state: ServiceState::Running }),
+        Resource::Service(Service { unit: built_in("d"), state: ServiceState::Running }),
     ]
 }
 
@@ -34,7 +34,7 @@ fn host(content: &str, mode: &str, marks: &str) -> Observed {
 }
 
 fn blank() -> Manifest {
-    Manifest::new(fixed(&"a".repeat(32)), fixed("lab"))
+    Manifest::new(built_in(&"a".repeat(32)), built_in("lab"))
 }
 
 fn plan(resources: &[Resource], manifest: &Manifest, observed: &Observed) -> Plan {
@@ -99,7 +99,7 @@ fn an_identical_file_that_was_there_first_is_never_deleted() {
 fn a_provided_package_counts_as_installed_and_a_half_installed_one_does_not() {
     let listing = "installed mawk awk (= 1), other\nhalf-configured slurmd \nconfig-files munge ";
     let observed = Observed::parse(&Answer::of(&[("packages", listing)]));
-    let wanted = [Resource::Packages(["awk", "slurmd", "munge"].map(fixed).into())];
+    let wanted = [Resource::Packages(["awk", "slurmd", "munge"].map(built_in).into())];
     assert_eq!(
         plan(&wanted, &blank(), &observed).changes("a")[0].resource,
         "packages slurmd, munge"

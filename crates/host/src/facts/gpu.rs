@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cluster_core::{
-    model::names::{GpuType, GpuUuid, fixed, join},
+    model::names::{GpuType, GpuUuid, built_in, join},
     spec::PciAddress,
 };
 
@@ -87,7 +87,7 @@ fn named_gib(product: &str) -> Option<u64> {
 #[cfg(any(test, feature = "fixtures"))]
 impl Card {
     pub fn sample(product: &str, minor: u16) -> Self {
-        let (uuid, gib) = (fixed(&format!("GPU-{minor}")), named_gib(product));
+        let (uuid, gib) = (built_in(&format!("GPU-{minor}")), named_gib(product));
         Self { uuid, product: product.into(), kind: kind(product), gib, minor, mig: false }
     }
 }
@@ -125,7 +125,7 @@ pub fn kind(product: &str) -> GpuType {
     let name: String = words.filter(|word| !NOISE.contains(word) && !is_packaging(word)).collect();
     // Slurm would read a type that begins with a digit as a count.
     let prefix = if name.starts_with(|c: char| c.is_ascii_digit()) { "nvidia" } else { "" };
-    format!("{prefix}{name}").parse().unwrap_or_else(|_| fixed("nvidia"))
+    format!("{prefix}{name}").parse().unwrap_or_else(|_| built_in("nvidia"))
 }
 
 #[cfg(test)]

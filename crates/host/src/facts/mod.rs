@@ -16,7 +16,7 @@ use cluster_core::{
     model::{
         finding::{Result, bad_answer},
         identity::NetworkCards,
-        names::{HostPath, LinkKey, PackageName, ShortHostName, SshKey, Unit, fixed},
+        names::{HostPath, LinkKey, PackageName, ShortHostName, SshKey, Unit, built_in},
         slurm_version::Version,
         units::Size,
     },
@@ -237,7 +237,7 @@ impl Facts {
                 .split_once(' ')
                 .and_then(|(key, address)| key.parse().ok().zip(address.parse().ok())),
             traits: Traits::parse(answer),
-            time_daemon: installed().find(|name| TIME_DAEMONS.contains(name)).map(fixed),
+            time_daemon: installed().find(|name| TIME_DAEMONS.contains(name)).map(built_in),
             mysql_packages: installed().filter(is_mysql).filter_map(|it| it.parse().ok()).collect(),
             online_cpus,
             all_cpus: Cpus::with_efficiency_cores(answer.text("slurmd"), online_cpus, cores),

@@ -37,7 +37,7 @@ use crate::{
         slurmctld::{order_slurm, running_slurm},
     },
     spending::{
-        budget::Terms,
+        budget::PricedBudget,
         job_runs::{SeenJob, seen_jobs},
         ledger::{Ledger, MeteredMachine},
         summary::Summary,
@@ -87,8 +87,8 @@ impl QueueReport {
     }
 }
 
-pub(super) fn terms<'a>(spec: &'a Spec, tariff: &'a Tariff) -> Option<Terms<'a>> {
-    spec.budget.map(|budget| Terms { budget, tariff, spec })
+pub(super) fn terms<'a>(spec: &'a Spec, tariff: &'a Tariff) -> Option<PricedBudget<'a>> {
+    spec.budget.map(|budget| PricedBudget { budget, tariff, spec })
 }
 
 /// Opens the ledger, and counts up to now. The caller saves it. Under a budget, it fails if a price is not known.

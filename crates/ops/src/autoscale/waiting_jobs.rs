@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::{
     session::{OrStop, Session},
     spending::{
-        budget::{Room, Terms},
+        budget::{FreeMoney, PricedBudget},
         waiting::Places,
     },
 };
@@ -74,7 +74,7 @@ pub(super) async fn review(
     controller: &Remote,
     queue: &QueuedJobs,
     nodes: &[Node],
-    room: Option<(Terms<'_>, Room)>,
+    room: Option<(PricedBudget<'_>, FreeMoney)>,
 ) -> OrStop<usize> {
     let places = Places::new(nodes);
     let changes = places.changes(&queue.jobs, queue.now, room);

@@ -24,7 +24,7 @@ use crate::{
         statement::{CostGroup, Statement},
         tariff::Tariff,
     },
-    store::spending::{Books, restored, unusable},
+    store::spending::{StoredSpending, restored, unusable},
 };
 
 /// The meter looks every 15 s.
@@ -59,14 +59,14 @@ pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Repo
             true => connect_to_gateway(session).await?,
             false => controller,
         };
-        let books = Books::fetch(&controller).await?;
+        let books = StoredSpending::fetch(&controller).await?;
         let (ledger, lines, tariff) = match books.ledger? {
             Some(ledger)
                 if ledger.now > 0
                     && (spec.is_metered() || query.month.is_some_and(|it| it < Month::now())) =>
             {
                 let month = query.month.unwrap_or(ledger.month());
-                let (books, lines) = Books::fetch_with_month(&controller, month).await?;
+                let (books, lines) = StoredSpending::fetch_with_month(&controller, month).await?;
                 session.found(doubts(&books, &ledger, &spec));
                 let ledger = books.ledger?.unwrap_or(ledger);
                 (ledger, lines?, books.tariff.unwrap_or_default())
@@ -99,7 +99,7 @@ async fn connect_to_gateway(session: &Session<'_>) -> Result<Remote> {
     session.connect(&gateway).await
 }
 
-fn doubts(books: &Books, ledger: &Ledger, spec: &Spec) -> Vec<Finding> {
+fn doubts(books: &StoredSpending, ledger: &Ledger, spec: &Spec) -> Vec<Finding> {
     let stale = (spec.is_metered() && books.now > ledger.now + STALE_AFTER).then(|| {
         let message = format!(
             "the meter last counted the costs {} minutes ago",

@@ -191,7 +191,7 @@ async fn serving(controller: &Remote, config: &Config) -> Result<Plan> {
     };
     let manifest: Manifest = stored::read(&answer)?.ok_or_else(missing)?;
     let mut resources = features::served_files(config);
-    let unit = cluster_core::model::names::fixed("slurmctld");
+    let unit = cluster_core::model::names::built_in("slurmctld");
     resources.push(Resource::Service(Service { unit, state: ServiceState::Running }));
     adding(controller, &manifest, &resources).await
 }

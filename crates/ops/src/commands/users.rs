@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use cluster_core::{
     model::{
         finding::{Code, Finding},
-        names::fixed,
+        names::built_in,
     },
     spec::{AccountName, Host, Role, Spec},
 };
@@ -33,7 +33,7 @@ use crate::{
         people::PeopleIds,
         report::Report,
     },
-    store::ledger::save_ledger,
+    store::people::save_people,
 };
 
 #[derive(Debug, Serialize)]
@@ -161,7 +161,7 @@ async fn align(
     } else if !people.is_empty() {
         // First, so that a run which is cut short has the same aim when it is run again.
         people.iter().for_each(|name| ledger.enter(name, &chosen_ids));
-        save_ledger(&ledger, &live[0].remote).await?;
+        save_people(&ledger, &live[0].remote).await?;
         renumber(session, &live, &moves).await?;
     }
     if !dry_run && !live[0].facts.accounts.shared_uids.is_empty() {
@@ -181,7 +181,7 @@ async fn update_shared_uids(session: &mut Session<'_>, spec: &Spec, hosts: Vec<H
     let logins = machines.iter().map(|machine| machine.host.recorded_login());
     let shared = SharedUids::new(&PeopleIds::new(spec, &machines).accounts, logins);
     let file = Resource::File(File {
-        path: fixed(SharedUids::PATH),
+        path: built_in(SharedUids::PATH),
         content: Content::Text(shared.list(&record.nodes)),
         access: Access::ROOT_FILE,
         restarts: Vec::new(),

@@ -20,14 +20,14 @@ use crate::{
     calls,
     session::{OrStop, Session, hosts::controller_of, prices::tariff_for, report::Report},
     spending::{
-        budget::{IMAGE_LIFE, Room, Terms},
+        budget::{IMAGE_LIFE, FreeMoney, PricedBudget},
         forecast::Forecast,
         ledger::Ledger,
         tariff::Tariff,
     },
     store::{
         record::Record,
-        spending::{self, Books},
+        spending::{self, StoredSpending},
         spent_copy,
     },
 };
@@ -37,7 +37,7 @@ use crate::{
 pub(crate) struct Costs {
     tariff: Tariff,
     /// `None` if the controller could not be asked.
-    books: Option<Books>,
+    books: Option<StoredSpending>,
     /// What the month has cost under an earlier ledger.
     carried: Money,
     /// What `--assume-spent` says.
@@ -63,7 +63,7 @@ pub(super) async fn price(
     let Some(charges) = proposal.charges.clone() else { return Ok(None) };
     let books = async {
         let host = proposal.inventory.ledger_host().filter(|_| spec.is_metered())?;
-        Books::fetch(&session.connect(host).await.ok()?).await.ok()
+        StoredSpending::fetch(&session.connect(host).await.ok()?).await.ok()
     };
     let books = books.await;
     let (tariff, finding) =
@@ -80,7 +80,7 @@ pub(super) async fn price(
     assumed.iter().for_each(|amount| ledger.assume_spent(*amount));
     // Those that are always on are about to be the config's.
     ledger.standing_machines = Default::default();
-    let terms = spec.budget.map(|budget| Terms { budget, tariff: &tariff, spec });
+    let terms = spec.budget.map(|budget| PricedBudget { budget, tariff: &tariff, spec });
     let left = terms
         .filter(|_| tariff.unpriced.is_empty())
         .map(|it| ledger.room_for_jobs(it).this_month());
@@ -116,7 +116,7 @@ pub(super) fn addition(report: &Report) -> Option<Finding> {
     Some(Finding::info(Code::CostAdded, message))
 }
 
-fn counted_ledger(books: Option<&Books>) -> Option<Ledger> {
+fn counted_ledger(books: Option<&StoredSpending>) -> Option<Ledger> {
     books?.ledger.clone().ok()?.filter(|it| it.now > 0)
 }
 
@@ -155,10 +155,10 @@ async fn earlier_spending(
 }
 
 fn refusal(
-    terms: Terms,
+    terms: PricedBudget,
     ledger: &Ledger,
     charges: &Charges,
-    books: Option<&Books>,
+    books: Option<&StoredSpending>,
 ) -> Option<Finding> {
     let (Budget { monthly, .. }, standing) = (terms.budget, terms.tariff.standing.total());
     let remedy = "raise `budget.monthly`, or use fewer or smaller machines and disks that are always on; `cluster plan` shows what each part costs";
@@ -187,7 +187,7 @@ fn refusal(
 }
 
 /// A group with no image still works, so that is no reason to refuse the run.
-fn dear_images(terms: Terms, mut room: Room, images: Vec<GroupName>) -> Vec<GroupName> {
+fn dear_images(terms: PricedBudget, mut room: FreeMoney, images: Vec<GroupName>) -> Vec<GroupName> {
     let is_dear = |group: &GroupName| {
         let after =
             terms.tariff.groups.get(group).map(|it| room.less_launch(it.highest, IMAGE_LIFE));
@@ -229,7 +229,7 @@ impl Costs {
         controller: &Remote,
         had_budget: bool,
     ) -> OrStop {
-        let Books { tariff: old, ledger, is_restored, .. } = Books::fetch(controller).await?;
+        let StoredSpending { tariff: old, ledger, is_restored, .. } = StoredSpending::fetch(controller).await?;
         let mut tariff = self.tariff.clone();
         // A machine of a type that has left the config may still be running.
         for (name, price) in old
@@ -299,7 +299,7 @@ pub(super) async fn start_meter(
     if hosts.spec.budget.is_none() {
         return Ok(());
     }
-    let Books { ledger, is_restored, .. } = Books::fetch(keeper).await?;
+    let StoredSpending { ledger, is_restored, .. } = StoredSpending::fetch(keeper).await?;
     let fault = match ledger {
         _ if hosts.inputs.costs.as_ref().is_some_and(|it| it.assumed.is_some()) => None,
         Ok(None) => Some(spending::unusable("is missing")),

@@ -39,7 +39,7 @@ use crate::{
         disruption::{Disruption, drain_and_wait},
         hosts::Machine,
     },
-    store::{given_ids::save_ledger, record::Record},
+    store::{given_ids::save_people, record::Record},
 };
 
 /// Makes the changes, and proves that the nodes work. Needs the lock.
@@ -85,7 +85,7 @@ async fn equip_controller(
     let controller = &target.controller.remote;
     // Only now, when the homes that an earlier cluster left are in sight.
     if target.cluster.roster.given_ids != hosts.given_ids {
-        save_ledger(&target.cluster.roster.given_ids, controller).await?;
+        save_people(&target.cluster.roster.given_ids, controller).await?;
     }
     note_used_disks(session, &hosts.machines).await?;
     session.found(missing_shares(&target.cluster));

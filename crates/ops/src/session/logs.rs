@@ -6,7 +6,7 @@ use cluster_core::{
         finding::{Code, Finding, Result},
         redaction::blot_secrets,
     },
-    sites::provider::Testimony,
+    sites::instances::Diagnostics,
     spec::{Host, Spec, inputs::passwords},
 };
 use cluster_host::{parallel::in_parallel, remote::Answer, script::Script};
@@ -79,7 +79,7 @@ pub(crate) async fn collect_logs(
         };
         let diagnostics = match wants_console || answer.is_err() {
             true => session.sites.diagnostics(host).await,
-            false => Ok(Testimony::default()),
+            false => Ok(Diagnostics::default()),
         };
         (host.label(), answer, diagnostics)
     });
@@ -101,8 +101,8 @@ pub(crate) async fn collect_logs(
             logs.extend((!text.is_empty()).then(log));
         };
         match diagnostics {
-            Ok(Testimony { state, .. }) if state.is_empty() => {}
-            Ok(Testimony { state, reason, console }) => {
+            Ok(Diagnostics { state, .. }) if state.is_empty() => {}
+            Ok(Diagnostics { state, reason, console }) => {
                 let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                 add(
                     "console",

@@ -8,7 +8,7 @@ use std::{
 };
 
 use cluster_core::{
-    model::names::fixed,
+    model::names::built_in,
     spec::{Host, Login, Role},
 };
 use cluster_playbook::cluster::Node;
@@ -29,7 +29,7 @@ struct Known {
 /// The way to `node` through `controller`. `None` until the record has its host keys.
 pub(crate) fn tunnel(node: &Node, controller: &Login) -> Option<Login> {
     let sshd = node.sshd.as_ref().filter(|_| !node.has(Role::Controller))?;
-    let mut login = Login::new(fixed(&node.address.to_string()));
+    let mut login = Login::new(built_in(&node.address.to_string()));
     // Not the port of `ssh.port`, which may be one that a router forwards.
     login.port = sshd.port.or(std::num::NonZeroU16::new(22));
     (login.host_keys, login.via) =

@@ -17,7 +17,7 @@ use super::Session;
 use crate::{
     calls,
     spending::summary::{Spending, Summary},
-    store::{spending::Books, spent_copy},
+    store::{spending::StoredSpending, spent_copy},
 };
 
 /// Reads what `show_spending_summary` and `show_time` have printed. `level` is that of a meter that does not work.
@@ -50,7 +50,7 @@ pub(crate) async fn note_switching_off(
     cloud: Option<&dyn Billing>,
     command: &str,
 ) {
-    let Ok(Books { ledger: Ok(Some(ledger)), .. }) = Books::fetch(keeper).await else { return };
+    let Ok(StoredSpending { ledger: Ok(Some(ledger)), .. }) = StoredSpending::fetch(keeper).await else { return };
     let script = Script::of(calls::spending::note_switching_off(command));
     let _ = keeper.query("telling the ledger", script).await;
     if let Some(cloud) = cloud.filter(|_| ledger.now > 0) {
@@ -65,7 +65,7 @@ pub(crate) async fn month_so_far(
     spec: &Spec,
 ) -> Option<Money> {
     if let Some(keeper) = keeper
-        && let Ok(Books { ledger: Ok(Some(ledger)), .. }) = Books::fetch(keeper).await
+        && let Ok(StoredSpending { ledger: Ok(Some(ledger)), .. }) = StoredSpending::fetch(keeper).await
         && ledger.now > 0
     {
         return Some(ledger.spent(ledger.month()));

@@ -14,7 +14,7 @@ use cluster_core::{
         event::Log,
         finding::{Code, Finding, Result},
         money::{Money, Month, Rate},
-        names::{DiskSerial, MachineId, NodeName, SshKey, fixed},
+        names::{DiskSerial, MachineId, NodeName, SshKey, built_in},
         units::Size,
     },
     sites::{
@@ -113,7 +113,7 @@ impl World {
         let mut machine = Machine::new(node.name.as_str(), &address);
         (machine.host_key, machine.boots) = (Some(LAUNCH_KEY), u32::from(number) * 100);
         assert!(self.machines.insert(address.clone(), machine).is_none(), "{address} is taken");
-        let (id, kind) = (fixed(&format!("i-{number}")), node.machine.instance_type[0].to_string());
+        let (id, kind) = (built_in(&format!("i-{number}")), node.machine.instance_type[0].to_string());
         let instance = FakeInstance {
             id,
             address,
@@ -198,7 +198,7 @@ impl FakeCloud {
                 id: found.map(|it| it.id.clone()),
                 running: found.is_some_and(|it| !machines[&it.address].is_off),
                 elastic: node.life != Life::Always,
-                launch_key: found.filter(|it| it.has_launch_key).map(|_| fixed(LAUNCH_KEY)),
+                launch_key: found.filter(|it| it.has_launch_key).map(|_| built_in(LAUNCH_KEY)),
                 reaches_internet: true,
                 public_address: found
                     .filter(|_| node.is_gateway())
@@ -206,11 +206,11 @@ impl FakeCloud {
                 data_disk: node
                     .group
                     .is_none()
-                    .then(|| Disk::new(fixed("data"), !account.is_disk_used)),
+                    .then(|| Disk::new(built_in("data"), !account.is_disk_used)),
                 ..Instance::default()
             };
-            let mut login = Login::new(fixed(found.map_or(node.name.as_str(), |it| &it.address)));
-            login.user = Some(fixed("admin"));
+            let mut login = Login::new(built_in(found.map_or(node.name.as_str(), |it| &it.address)));
+            login.user = Some(built_in("admin"));
             let host_key = found.and_then(|it| it.host_key.clone());
             login.host_keys =
                 Some(host_key.into_iter().chain(instance.launch_key.clone()).collect());
@@ -239,12 +239,12 @@ impl FakeCloud {
             network: "10.0.2.0/24".parse().unwrap(),
             taken: BTreeSet::new(),
         });
-        let mut admin = Admin::new(fixed("admin"));
+        let mut admin = Admin::new(built_in("admin"));
         // The steward logs in with the controller's host key.
         let controller = account.instances.get("controller").filter(|_| spec.has_steward());
         admin.keys.extend(controller.and_then(|it| it.host_key.clone()));
         inventory.admin = Some(admin);
-        inventory.cluster_id = Some(fixed(&"c".repeat(32)));
+        inventory.cluster_id = Some(built_in(&"c".repeat(32)));
         inventory
     }
 }
@@ -289,7 +289,7 @@ impl Provisioning for FakeCloud {
         proposal.surplus = instances
             .iter()
             .filter(|it| it.1.life != Life::Template)
-            .map(|it| fixed(it.0))
+            .map(|it| built_in(it.0))
             .collect();
         Ok(proposal)
     }
@@ -404,7 +404,7 @@ impl Instances for FakeCloud {
         let elastic = self.instances().into_iter().filter(|(_, it)| it.life == Life::Elastic);
         Ok(elastic
             .map(|(node, it)| ElasticInstance {
-                node: fixed(&node),
+                node: built_in(&node),
                 machine: it.id,
                 is_useless: false,
             })
@@ -480,7 +480,7 @@ impl Billing for FakeCloud {
             };
             BilledMachine {
                 is_ready: !it.has_launch_key,
-                ..billed_machine(it.id, fixed(&node), it.kind, purpose, NOW)
+                ..billed_machine(it.id, built_in(&node), it.kind, purpose, NOW)
             }
         };
         Ok(Bill {

@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
     fixtures::{SSH_KEY, spec_with},
-    model::names::{HostPath, fixed},
+    model::names::{HostPath, built_in},
     spec::Spec,
 };
 use cluster_host::{
@@ -114,7 +114,7 @@ fn trace(text: &mut String, world: &World, spec: &Spec, command: impl Command) -
         let words = [vec![call.function()], call.arguments()].concat();
         // The gateway gets none of a site's files.
         if words[0] == "manage_file" && host != "gateway" {
-            let path: HostPath = fixed(words[1]);
+            let path: HostPath = built_in(words[1]);
             assert!(
                 spec.files.contains_key(&path) || !lacks_reservation(&path),
                 "no feature has {path} in `paths`"

@@ -47,7 +47,7 @@ pub(crate) struct Lease {
 
 /// A budget, with what is needed to apply it.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms<'a> {
+pub(crate) struct PricedBudget<'a> {
     pub(crate) budget: Budget,
     pub(crate) tariff: &'a Tariff,
     pub(crate) spec: &'a Spec,
@@ -55,7 +55,7 @@ pub(crate) struct Terms<'a> {
 
 /// The money that is not spoken for, in this month and in the next.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Room {
+pub(crate) struct FreeMoney {
     now: u64,
     left: [(Month, Money); 2],
     /// The part of that which traffic can yet cost, in either month.
@@ -82,7 +82,7 @@ impl MeteredMachine {
     }
 }
 
-impl Room {
+impl FreeMoney {
     /// What is left of `monthly` at `now`, once `standing` is paid for to the end of each month.
     pub(crate) fn new(
         monthly: Money,
@@ -129,7 +129,7 @@ impl Room {
     }
 }
 
-impl Terms<'_> {
+impl PricedBudget<'_> {
     fn settings(&self, group: &str) -> Option<&cluster_core::spec::Elastic> {
         self.spec.elastic_settings(&group.parse().ok()?)
     }
@@ -143,11 +143,11 @@ impl Terms<'_> {
     /// `room` less a job's new nodes in `group`. `None` if the group has no price.
     pub(crate) fn after_job(
         &self,
-        room: Room,
+        room: FreeMoney,
         group: &GroupName,
         nodes: u64,
         seconds: Option<u64>,
-    ) -> Option<Room> {
+    ) -> Option<FreeMoney> {
         let time = self.time_needed(group.as_str(), seconds).max(self.spec.first_lease().as_secs());
         let room = room.holding(self.tariff.first_allowances().scaled(nodes, 1));
         Some(room.less_launch(self.tariff.groups.get(group)?.highest.times(nodes), time))
@@ -173,17 +173,17 @@ impl Terms<'_> {
 
 impl Ledger {
     /// What is left for elastic nodes, with those that run left out.
-    pub(crate) fn room_for_jobs(&self, terms: Terms) -> Room {
+    pub(crate) fn room_for_jobs(&self, terms: PricedBudget) -> FreeMoney {
         let mut standing = terms.tariff.standing;
         standing.machines = standing.machines.at_least(self.standing_machines);
         let standing = standing.total() + self.traffic.growth(terms.tariff);
         let of_launches = terms.tariff.first_allowances().scaled(self.launches.len() as u64, 1);
-        Room::new(terms.budget.monthly, self.now, standing, |month| self.spent(month))
+        FreeMoney::new(terms.budget.monthly, self.now, standing, |month| self.spent(month))
             .holding(self.traffic.promised(terms.tariff) + of_launches)
     }
 
     /// `room` less the launches, and less each machine up to its moment in `ends`.
-    fn less_all(&self, room: Room, ends: impl Iterator<Item = u64>, with_needs: bool) -> Room {
+    fn less_all(&self, room: FreeMoney, ends: impl Iterator<Item = u64>, with_needs: bool) -> FreeMoney {
         let room = self.launches.iter().fold(room, |room, it| {
             room.less(
                 it.rate,
@@ -198,7 +198,7 @@ impl Ledger {
     }
 
     /// What is left if every node runs to the end of its lease.
-    pub(crate) fn room_after_leases(&self, terms: Terms) -> Room {
+    pub(crate) fn room_after_leases(&self, terms: PricedBudget) -> FreeMoney {
         self.less_all(
             self.room_for_jobs(terms),
             self.machines.iter().map(MeteredMachine::leased_until),
@@ -207,19 +207,19 @@ impl Ledger {
     }
 
     /// What a new job can have.
-    pub(crate) fn room_for_launches(&self, terms: Terms) -> Room {
+    pub(crate) fn room_for_launches(&self, terms: PricedBudget) -> FreeMoney {
         let ends = self.machines.iter().map(|it| it.leased_until().max(it.needed_until));
         self.less_all(self.room_for_jobs(terms), ends, true)
     }
 
     /// Whether the jobs that have nodes could take the month past its budget.
-    pub(crate) fn is_short(&self, terms: Terms) -> bool {
+    pub(crate) fn is_short(&self, terms: PricedBudget) -> bool {
         let ends = self.machines.iter().map(|it| it.needed_until);
         !self.less_all(self.room_for_jobs(terms), ends, true).is_enough()
     }
 
     /// Makes room for a job's nodes. Fails with what the job could cost, if that does not fit.
-    pub(crate) fn reserve(&mut self, terms: Terms, request: &Request) -> Result<(), Money> {
+    pub(crate) fn reserve(&mut self, terms: PricedBudget, request: &Request) -> Result<(), Money> {
         let (now, before) = (self.now, self.room_for_launches(terms));
         let (launches, needs) =
             (self.launches.clone(), Vec::from_iter(self.machines.iter().map(|it| it.needed_until)));
@@ -262,7 +262,7 @@ impl Ledger {
     /// Notes for how long each node's jobs may go on. `seconds_left` is 0 for a node with none.
     pub(crate) fn note_needs(
         &mut self,
-        terms: Terms,
+        terms: PricedBudget,
         seconds_left: impl Fn(&NodeName) -> Option<u64>,
     ) {
         for MeteredMachine { period, needed_until, .. } in &mut self.machines {
@@ -272,7 +272,7 @@ impl Ledger {
     }
 
     /// Gives each node as long a lease as the month can pay for. If money is short, all end together.
-    pub(crate) fn renew_leases(&mut self, terms: Terms) {
+    pub(crate) fn renew_leases(&mut self, terms: PricedBudget) {
         let room = self.room_for_jobs(terms);
         let wanted: Vec<_> =
             self.machines.iter().map(|it| (it, terms.wanted_lease(it, self.now))).collect();

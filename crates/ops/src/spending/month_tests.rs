@@ -6,7 +6,7 @@ use cluster_core::{
     fixtures::billed_machine,
     model::{
         money::{Money, Month, Rate},
-        names::{MachineId, NodeName, fixed},
+        names::{MachineId, NodeName, built_in},
     },
     sites::billing::{Bill, BilledMachine, Price, Purpose},
     spec::Channel,
@@ -14,7 +14,7 @@ use cluster_core::{
 use fastrand::Rng;
 
 use super::{
-    budget::{BOOT, LAUNCH_WINDOW, Request, SHUTDOWN, Terms},
+    budget::{BOOT, LAUNCH_WINDOW, Request, SHUTDOWN, PricedBudget},
     ledger::Ledger,
     tariff::{GroupRates, StandingRates, Tariff},
     tests::{NEW_YEAR, hourly, spec},
@@ -121,8 +121,8 @@ impl Cloud {
             ..it.listed.clone()
         };
         let controller = billed_machine(
-            fixed("i-c"),
-            fixed("controller"),
+            built_in("i-c"),
+            built_in("controller"),
             "standing".into(),
             Purpose::Standing,
             NEW_YEAR,
@@ -141,7 +141,7 @@ impl Cloud {
 
     fn launch(&mut self, node: &NodeName, (group, price): (&str, i64), first_lease: u64) {
         let launched = self.now + self.random.u64(0..=LAUNCH_WINDOW);
-        let id = fixed(&format!("i-{}", self.random.u64(..)));
+        let id = built_in(&format!("i-{}", self.random.u64(..)));
         self.instances.push(Instance {
             listed: billed_machine(id, node.clone(), group.into(), Purpose::Jobs, launched),
             price,
@@ -176,7 +176,7 @@ struct Tally {
 }
 
 /// What `meter` does. Each step can be the last, can fail, or can lose its reply.
-fn look(cloud: &mut Cloud, ledger: &mut Ledger, terms: Terms, tally: &mut Tally) {
+fn look(cloud: &mut Cloud, ledger: &mut Ledger, terms: PricedBudget, tally: &mut Tally) {
     ledger.count(terms.tariff, &cloud.bill(), None);
     // Jobs land on nodes that are on, and ask nobody.
     let seconds = cloud.random.bool().then(|| cloud.random.u64(0..200_000));
@@ -219,12 +219,12 @@ fn look(cloud: &mut Cloud, ledger: &mut Ledger, terms: Terms, tally: &mut Tally)
 }
 
 /// What `admit` and the launch do.
-fn start_job(cloud: &mut Cloud, ledger: &mut Ledger, terms: Terms, tally: &mut Tally) {
+fn start_job(cloud: &mut Cloud, ledger: &mut Ledger, terms: PricedBudget, tally: &mut Tally) {
     let group = GROUPS[cloud.random.usize(..2)];
     let first = cloud.random.u8(1..4);
     let nodes = Vec::from_iter(
         (first..=cloud.random.u8(first..5))
-            .map(|it| fixed::<NodeName>(&format!("{}-{it}", group.0))),
+            .map(|it| built_in::<NodeName>(&format!("{}-{it}", group.0))),
     );
     let seconds = (!cloud.is_unlucky()).then(|| cloud.random.u64(60..20_000));
     let new = Vec::from_iter(
@@ -234,7 +234,7 @@ fn start_job(cloud: &mut Cloud, ledger: &mut Ledger, terms: Terms, tally: &mut T
         .reserve(
             terms,
             &Request {
-                nodes: nodes.iter().map(|it| (it.clone(), fixed(group.0))).collect(),
+                nodes: nodes.iter().map(|it| (it.clone(), built_in(group.0))).collect(),
                 seconds,
             },
         )
@@ -282,7 +282,7 @@ fn run_cluster(seed: u64, tally: &mut Tally) {
             .collect(),
         groups: GROUPS
             .map(|(name, it)| {
-                (fixed(name), GroupRates { highest: hourly(it), extras: Rate::default() })
+                (built_in(name), GroupRates { highest: hourly(it), extras: Rate::default() })
             })
             .into(),
         standing: StandingRates { machines: hourly(STANDING), ..StandingRates::default() },
@@ -294,7 +294,7 @@ fn run_cluster(seed: u64, tally: &mut Tally) {
         ..Tariff::default()
     };
     let (terms, mut ledger) =
-        (Terms { budget: spec.budget.unwrap(), tariff: &tariff, spec: &spec }, Ledger::default());
+        (PricedBudget { budget: spec.budget.unwrap(), tariff: &tariff, spec: &spec }, Ledger::default());
     look(&mut cloud, &mut ledger, terms, tally);
     while cloud.billed.len() <= MONTHS_OF_A_CLUSTER + 1 {
         let pause = match cloud.random.u8(..20) {

@@ -10,7 +10,7 @@ use cluster_core::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    budget::{Room, Terms},
+    budget::{FreeMoney, PricedBudget},
     ledger::Ledger,
 };
 
@@ -59,14 +59,14 @@ pub struct Spending {
 }
 
 impl Summary {
-    pub(crate) fn new(ledger: &Ledger, terms: Option<Terms>, counted_at: u64) -> Self {
+    pub(crate) fn new(ledger: &Ledger, terms: Option<PricedBudget>, counted_at: u64) -> Self {
         let (month, spent) = (ledger.month(), ledger.spent(ledger.month()));
         let left = terms.map(|it| ledger.room_for_jobs(it).this_month());
-        let is_low = terms.zip(left).is_some_and(|(Terms { budget, tariff, .. }, left)| {
+        let is_low = terms.zip(left).is_some_and(|(PricedBudget { budget, tariff, .. }, left)| {
             // Where the standing cost is half of the budget, jobs run out of money long before 80% is spent.
             let standing = ledger.months.get(&month).map(|it| it.standing).unwrap_or_default();
             let for_jobs =
-                Room::new(budget.monthly, ledger.now, tariff.standing.total(), |_| standing)
+                FreeMoney::new(budget.monthly, ledger.now, tariff.standing.total(), |_| standing)
                     .this_month();
             let warn_at = u64::from(budget.warn_at);
             spent >= budget.monthly.scaled(warn_at, 100)

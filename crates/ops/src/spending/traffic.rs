@@ -15,7 +15,7 @@ use cluster_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{budget::Terms, ledger::Ledger, tariff::Tariff};
+use super::{budget::PricedBudget, ledger::Ledger, tariff::Tariff};
 
 const GIB: u64 = 1 << 30;
 /// An allowance is this many times what its machine has sent since the last reading.
@@ -152,7 +152,7 @@ impl Ledger {
     /// Counts what the machines have sent. Returns the limits that they are to get, where those are new.
     pub(crate) fn renew_allowances(
         &mut self,
-        terms: Terms,
+        terms: PricedBudget,
         readings: Vec<(MachineId, Sender)>,
     ) -> Vec<(MachineId, Limits)> {
         let mut wishes = Vec::new();
@@ -189,7 +189,7 @@ impl Ledger {
     }
 
     /// The least allowance comes before new jobs. A larger one takes at most half of what those can have.
-    fn affordable(&self, terms: Terms, channel: Channel, wanted: u64) -> u64 {
+    fn affordable(&self, terms: PricedBudget, channel: Channel, wanted: u64) -> u64 {
         if terms.budget.at_limit == AtLimit::Finish {
             return wanted;
         }

@@ -12,7 +12,7 @@ use cluster_playbook::{
     },
 };
 
-use super::budget::{Room, Terms};
+use super::budget::{FreeMoney, PricedBudget};
 
 /// A group of elastic nodes, or with `None` the nodes that are always on.
 type Place<'a> = Option<&'a GroupName>;
@@ -93,7 +93,7 @@ impl<'a> Places<'a> {
         &self,
         jobs: &'j [BudgetJob],
         now: u64,
-        room: Option<(Terms, Room)>,
+        room: Option<(PricedBudget, FreeMoney)>,
     ) -> Vec<(&'j BudgetJob, Option<Wait>)> {
         let may_start = |job: &BudgetJob| !job.record.is_held && !job.is_years_off(now);
         let pending = jobs.iter().filter(|it| it.record.state == JobState::Pending);
@@ -138,8 +138,8 @@ impl<'a> Places<'a> {
 /// The money of one pass through the queue.
 #[derive(Clone, Copy)]
 struct Purse<'a> {
-    terms: Terms<'a>,
-    whole: Room,
+    terms: PricedBudget<'a>,
+    whole: FreeMoney,
     /// What the jobs that were freed so far leave of it.
-    rest: Room,
+    rest: FreeMoney,
 }

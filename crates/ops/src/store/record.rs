@@ -85,16 +85,14 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    /// The file with this text, last saved at `modified`.
-    pub fn new(text: &str, modified: SystemTime) -> Self {
-        Self { digest: digest(text), modified, path: None, is_from_init: false }
-    }
-
-    /// Adds its absolute path, and whether `cluster init` began it. A new starter file is told from an
-    /// edit of the cluster's own by these.
-    #[must_use]
-    pub fn with_origin(self, path: &Path, is_from_init: bool) -> Self {
-        Self { path: Some(path.display().to_string()), is_from_init, ..self }
+    /// `path` is absolute. By it and by `is_from_init`, a new starter file is told from an edit of the cluster's own.
+    pub fn new(text: &str, modified: SystemTime, path: &Path, is_from_init: bool) -> Self {
+        Self {
+            digest: digest(text),
+            modified,
+            path: Some(path.display().to_string()),
+            is_from_init,
+        }
     }
 }
 

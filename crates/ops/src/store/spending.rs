@@ -25,7 +25,7 @@ pub(crate) const DIRECTORY: &str = "/var/lib/cluster/spending";
 
 /// What the controller has of its spending.
 #[derive(Clone)]
-pub(crate) struct Books {
+pub(crate) struct StoredSpending {
     /// The controller's clock.
     pub(crate) now: u64,
     pub(crate) tariff: Option<Tariff>,
@@ -63,7 +63,7 @@ pub(crate) fn parse_lines(file: &[u8], bytes: u64, month: Month) -> Result<Vec<L
     lines.map_err(|error| unusable(&format!("is damaged in {month}")).log(&error.to_string()))
 }
 
-impl Books {
+impl StoredSpending {
     pub(crate) async fn fetch(controller: &Remote) -> Result<Self> {
         let script = Script::of(calls::spending::show_spending());
         Ok(Self::read(&controller.query("reading the ledger", script).await?))

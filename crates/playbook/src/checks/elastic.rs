@@ -11,7 +11,7 @@ use std::{
 use cluster_core::{
     model::{
         finding::{Code, Finding},
-        names::{GpuType, fixed},
+        names::{GpuType, built_in},
         slurm_version::Version,
         units::Size,
     },
@@ -117,10 +117,10 @@ fn node(
     let memory = Size::from_mib((nominal * 93 / 100).saturating_sub(256).max(nominal / 2));
     let cards = pool.hardware.iter().map(|it| it.gpus.len()).min()?;
     let kinds = pool.hardware.iter().flat_map(|it| &it.gpus).map(|it| facts::gpu_type(it));
-    let kind: Option<GpuType> = kinds.reduce(|a, b| if a == b { a } else { fixed(MIXED_GPUS) });
+    let kind: Option<GpuType> = kinds.reduce(|a, b| if a == b { a } else { built_in(MIXED_GPUS) });
     let gpu = |minor: u16| {
         Some(Gpu {
-            uuid: fixed(&format!("GPU-{minor}")),
+            uuid: built_in(&format!("GPU-{minor}")),
             address: format!("0000:{:02x}:00.0", minor.min(0xff)).parse().ok()?,
             kind: kind.clone()?,
             minor,
@@ -129,12 +129,12 @@ fn node(
     };
     Some(Node {
         name: wanted.name.clone(),
-        login: Login::new(fixed(&address.to_string())),
+        login: Login::new(built_in(&address.to_string())),
         machine: None,
         identity: None,
         sshd: None,
         roles: [Role::Compute].into(),
-        hostname: fixed(wanted.name.as_str()),
+        hostname: built_in(wanted.name.as_str()),
         address,
         other_addresses: Vec::new(),
         link_key: None,

@@ -157,7 +157,7 @@ fn new_type(card: &Card, cards: &[(&Card, Option<GpuType>)]) -> GpuType {
 
 #[cfg(test)]
 mod tests {
-    use cluster_core::model::names::fixed;
+    use cluster_core::model::names::built_in;
 
     use super::*;
 
@@ -173,7 +173,7 @@ mod tests {
         let [small, big] =
             ["NVIDIA A100-SXM4-40GB", "NVIDIA A100 80GB PCIe"].map(|it| Card::sample(it, 0));
         let of = |card: &Card, cards: &[(&Card, Option<&str>)]| {
-            let cards = cards.iter().map(|(card, kind)| (*card, kind.map(fixed)));
+            let cards = cards.iter().map(|(card, kind)| (*card, kind.map(built_in)));
             new_type(card, &Vec::from_iter(cards)).to_string()
         };
         assert_eq!(of(&big, &[(&big, None)]), "a100");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cluster_core::{
-    model::names::{PartitionName, fixed},
+    model::names::{PartitionName, built_in},
     spec::{Host, Partition, Role, Spec},
 };
 use indexmap::IndexMap;
@@ -35,7 +35,7 @@ pub(super) fn assign<'a>(
     } else {
         compute.flat_map(|host| &host.partitions).find(|name| !in_cloud.contains(name))
     };
-    let default = marked.or(fitting).cloned().unwrap_or_else(|| fixed("main"));
+    let default = marked.or(fitting).cloned().unwrap_or_else(|| built_in("main"));
     partitions.entry(default.clone()).or_default().default = true;
     if !open.contains(&default) {
         open.insert(0, default);

@@ -99,7 +99,7 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use cluster_core::{fixtures::spec_with, model::names::fixed};
+    use cluster_core::{fixtures::spec_with, model::names::built_in};
 
     use super::*;
 
@@ -108,7 +108,7 @@ mod tests {
             Answer::of(&[("clusters", clusters), ("last-job", last_job), ("saved-name", saved)]);
         History::parse(
             &answer,
-            &fixed("lab"),
+            &built_in("lab"),
             &spec_with("", "accounting:").accounting.unwrap().database,
         )
     }
@@ -122,7 +122,7 @@ mod tests {
             (42, false)
         );
         assert_eq!(known.release(), Some(Version(23, 11)));
-        assert_eq!(known.other_clusters, [fixed("old")].into());
+        assert_eq!(known.other_clusters, [built_in("old")].into());
         assert!(history(rows, "", "lab|8").has_stale_cluster_id);
         assert!(history("", "", "lab|8").has_stale_cluster_id);
         let older = history("name\nlab", "max(id_job)\nNULL", "lab");

@@ -136,7 +136,7 @@ impl Node {
 
 #[cfg(test)]
 mod tests {
-    use cluster_core::{fixtures::spec_with, model::names::fixed};
+    use cluster_core::{fixtures::spec_with, model::names::built_in};
     use cluster_host::fixtures::plain_boxes;
 
     use crate::fixtures::cluster_of;
@@ -144,9 +144,9 @@ mod tests {
     #[test]
     fn a_labs_host_is_in_no_group_whatever_its_name() {
         let mut node = cluster_of(&spec_with("", ""), &plain_boxes(1)).controller;
-        node.name = fixed("gpu-a");
+        node.name = built_in("gpu-a");
         assert_eq!(node.cloud_group(), None);
-        node.machine = Some(fixed("i-0123"));
+        node.machine = Some(built_in("i-0123"));
         assert_eq!(node.cloud_group(), Some("gpu"));
     }
 }

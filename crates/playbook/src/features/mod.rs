@@ -99,7 +99,7 @@ pub fn is_reserved(path: &HostPath) -> bool {
 }
 
 pub fn leftovers() -> Vec<HostPath> {
-    FEATURES.iter().flat_map(|it| it.leftovers).map(|path| fixed(path)).collect()
+    FEATURES.iter().flat_map(|it| it.leftovers).map(|path| built_in(path)).collect()
 }
 
 pub fn checks() -> impl Iterator<Item = &'static Check> {
@@ -115,7 +115,7 @@ pub fn data_directories(name: &ClusterName, controller: &Facts) -> Vec<HostPath>
         (directory::DATA, traits.directory_data),
         (backups::DATA, traits.backups),
     ];
-    directories.into_iter().filter(|(_, exists)| *exists).map(|(path, _)| fixed(path)).collect()
+    directories.into_iter().filter(|(_, exists)| *exists).map(|(path, _)| built_in(path)).collect()
 }
 
 impl Config {

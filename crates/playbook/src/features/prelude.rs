@@ -5,7 +5,7 @@ pub(super) use cluster_core::{
         change::Action,
         finding::{Code, Finding, Result},
         loss::LossKind,
-        names::{HostPath, fixed, join},
+        names::{HostPath, built_in, join},
     },
     spec::{Role, Spec},
 };

@@ -65,7 +65,7 @@ pub(super) fn file(
     restarts: &[UnitName],
 ) -> Resource {
     let restarts = restarts.iter().copied().map(Unit::from).collect();
-    Resource::File(File { path: fixed(path), content, access, restarts })
+    Resource::File(File { path: built_in(path), content, access, restarts })
 }
 
 /// A file of root's in which `#` begins a comment.
@@ -94,13 +94,13 @@ pub(super) fn program(path: &str, script: impl Into<Script>, restarts: &[UnitNam
 }
 
 pub(super) fn directory(path: &str, access: Access) -> Resource {
-    Resource::Directory(Directory { path: fixed(path), access, disposable: false })
+    Resource::Directory(Directory { path: built_in(path), access, disposable: false })
 }
 
 /// It goes, with all in it, once it is not wanted.
 pub(super) fn disposable_directory(path: &str, owner: &'static str, mode: u32) -> Resource {
     let access = Access { owner, mode };
-    Resource::Directory(Directory { path: fixed(path), access, disposable: true })
+    Resource::Directory(Directory { path: built_in(path), access, disposable: true })
 }
 
 /// For as long as the facts call for it.

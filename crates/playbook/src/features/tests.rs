@@ -94,7 +94,7 @@ fn equal_inventories_from_the_two_providers_give_equal_resources() {
     let rented = on_aws.aws.as_ref().unwrap().nodes().into_iter().map(|node| {
         let mut host = node.host("198.51.100.1".parse().unwrap());
         let disk = node.group.is_none().then(|| {
-            (fixed("/big"), cluster_core::spec::instance::Disk::new(fixed("vol1"), false))
+            (built_in("/big"), cluster_core::spec::instance::Disk::new(built_in("vol1"), false))
         });
         let disks = disk.into_iter().collect();
         host.instance =
@@ -242,7 +242,7 @@ aws: { region: us-east-1, ssh_allowed_cidrs: 192.0.2.1, controller: { instance_t
         host
     });
     let mut inventory = Inventory::new(hosts.collect());
-    inventory.lustre.insert(fixed("/fsx"), fixed("10.0.0.5@tcp:/abcdefgh"));
+    inventory.lustre.insert(built_in("/fsx"), built_in("10.0.0.5@tcp:/abcdefgh"));
     nodes.extend(all_resources(&cloud, &inventory, &[]));
 
     let written = nodes.iter().flat_map(NodeResources::all).filter_map(|it| match it {

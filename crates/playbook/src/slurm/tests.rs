@@ -1,7 +1,7 @@
 use cluster_core::{
     fixtures::*,
     model::{
-        names::{PartitionName, fixed},
+        names::{PartitionName, built_in},
         slurm_version::Version,
     },
 };
@@ -220,6 +220,6 @@ fn the_lab_stays_out_of_the_clouds_partition() {
 aws: { region: us-east-1, ssh_allowed_cidrs: [192.0.2.0/24], groups: { cloud: { instance_type: g6.xlarge, max: 2 } } }";
     let cluster =
         cluster_of(&spec_with("", more), &[Some(facts_with(1, &[("host-keys", SSH_KEY)]))]);
-    assert_eq!(cluster.controller.partitions, [fixed::<PartitionName>("main")]);
+    assert_eq!(cluster.controller.partitions, [built_in::<PartitionName>("main")]);
     assert!(Config::new(&cluster).slurm.contains("SlurmdTimeout=720\n"));
 }

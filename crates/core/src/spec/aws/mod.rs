@@ -16,7 +16,7 @@ use super::{
 };
 use crate::model::{
     names::{
-        Feature, HostPath, Jump, NodeName, PartitionName, SshKey, checked_text, fixed, is_word,
+        Feature, HostPath, Jump, NodeName, PartitionName, SshKey, checked_text, built_in, is_word,
     },
     units::Size,
 };
@@ -331,7 +331,7 @@ impl AwsSpec {
     /// The nodes that have one of `lives`, in the order of the groups.
     pub fn nodes_that_live(&self, lives: &[Life]) -> Vec<AwsNode<'_>> {
         let first = AwsNode {
-            name: fixed(self.first.name()),
+            name: built_in(self.first.name()),
             machine: self.first.machine(),
             group: None,
             life: Life::Always,
@@ -339,7 +339,7 @@ impl AwsSpec {
         let members = self.groups.iter().flat_map(|(name, group)| {
             let numbers = group.elastic.as_ref().map_or(1..=group.count, |it| 0..=it.max);
             numbers.map(move |number| AwsNode {
-                name: fixed(&format!("{name}-{number}")),
+                name: built_in(&format!("{name}-{number}")),
                 machine: &group.machine,
                 group: Some((name, group)),
                 life: match number {

@@ -9,7 +9,7 @@ use crate::{
     model::{
         finding::{Code, Finding},
         hostlist::MAX_HOSTS,
-        names::{HostPath, fixed},
+        names::{HostPath, built_in},
     },
     spec::{
         AwsSpec, Elastic, Group, GroupName, Region, Role, Share, Zone,
@@ -52,7 +52,7 @@ pub(super) fn groups(
             );
         }
         if group.partitions.is_empty() && group.roles.contains(&Role::Compute) {
-            group.partitions.push(fixed(name.as_str()));
+            group.partitions.push(built_in(name.as_str()));
         }
         groups.insert(name, group);
     }
@@ -114,7 +114,7 @@ fn scratch(reader: &mut Reader, node: Option<&Node>) -> Option<HostPath> {
         Value::Text(text) if text.contains('/') || !text.chars().all(char::is_alphabetic) => {
             reader.parse_with(node, |text| storage::path(text, [].iter()))
         }
-        _ => reader.flag(node).then(|| fixed(USUAL_SCRATCH)),
+        _ => reader.flag(node).then(|| built_in(USUAL_SCRATCH)),
     }
 }
 

@@ -260,11 +260,11 @@ fn judge(location: &Location, purpose: Purpose, bytes: &[u8]) -> Option<Finding>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::names::fixed;
+    use crate::model::names::built_in;
 
     #[test]
     fn a_script_that_can_not_run_is_named_with_its_cause() {
-        let location = Location::Https(fixed("https://example.org/a.sh?token=secret"));
+        let location = Location::Https(built_in("https://example.org/a.sh?token=secret"));
         let verdict = |purpose, bytes: &[u8]| judge(&location, purpose, bytes).map(|it| it.message);
         for (bytes, cause) in [
             (b"#!/bin/sh\ntrue\r\n".as_slice(), "has CRLF"),
@@ -284,7 +284,7 @@ mod tests {
     fn a_file_of_keys_is_read_as_people_save_it() {
         let key = crate::fixtures::SSH_KEY;
         let saved = format!("\u{feff}# laptop\r\n{key} me@laptop\r\n\r\n  {key}");
-        assert_eq!(keys(saved.as_bytes()), Ok(vec![fixed(key), fixed(key)]));
+        assert_eq!(keys(saved.as_bytes()), Ok(vec![built_in(key), built_in(key)]));
         assert!(keys(format!("{key}\n{}", &key[..40]).as_bytes()).unwrap_err().contains("line 2"));
         assert!(keys(format!("from=\"a\" {key}").as_bytes()).is_err());
         assert!(keys(b"").is_err());

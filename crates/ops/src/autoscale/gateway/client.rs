@@ -7,7 +7,7 @@ use cluster_core::{
     model::{
         event::Log,
         finding::{Code, Finding, Result, bad_answer},
-        names::{MachineId, NodeName, SshKey, UserName, fixed},
+        names::{MachineId, NodeName, SshKey, UserName, built_in},
     },
     sites::{
         instances::{Diagnostics, ElasticInstance, Instances},
@@ -37,7 +37,7 @@ pub(crate) struct GatewayClient<'a> {
 
 /// Through the tunnel, whatever root's own SSH settings say.
 fn login(address: Ipv4Addr, user: Option<UserName>, host_keys: Vec<SshKey>) -> Login {
-    let mut login = Login::new(fixed(&address.to_string()));
+    let mut login = Login::new(built_in(&address.to_string()));
     (login.user, login.port, login.host_keys) = (user, NonZeroU16::new(22), Some(host_keys));
     login.via = Some(Box::new(Login::local()));
     login
@@ -61,7 +61,7 @@ impl<'a> GatewayClient<'a> {
         Some(Self {
             connector,
             files,
-            login: login(address, Some(fixed("root")), host_keys.unwrap_or_default()),
+            login: login(address, Some(built_in("root")), host_keys.unwrap_or_default()),
         })
     }
 

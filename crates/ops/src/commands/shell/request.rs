@@ -81,7 +81,7 @@ impl ShellRequest {
 
 #[cfg(test)]
 mod tests {
-    use cluster_core::model::names::fixed;
+    use cluster_core::model::names::built_in;
 
     use super::*;
 
@@ -100,7 +100,7 @@ mod tests {
             "--partition=cpu --time=0-04:00:00"
         );
         assert_eq!(
-            options(ShellRequest { gpu_type: Some(fixed("a100")), ..blank() }, offers),
+            options(ShellRequest { gpu_type: Some(built_in("a100")), ..blank() }, offers),
             "--partition=big --gres=gpu:a100:1 --time=0-04:00:00"
         );
     }

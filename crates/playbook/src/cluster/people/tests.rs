@@ -1,6 +1,6 @@
 use cluster_core::{
     fixtures::spec_with,
-    model::names::{fixed, join},
+    model::names::{built_in, join},
 };
 use cluster_host::{
     facts::{Facts, Kind},
@@ -79,8 +79,8 @@ fn a_swap_goes_through_a_spare_id() {
 #[test]
 fn a_new_uid_is_none_that_anyone_has_had() {
     let mut given_ids = GivenIds::default();
-    given_ids.uids.insert(fixed("gone"), fixed("10001"));
-    given_ids.retired.insert(fixed("10002"));
+    given_ids.uids.insert(built_in("gone"), built_in("10001"));
+    given_ids.retired.insert(built_in("10002"));
     let hosts = [host(1, &["local 10004"], &[("homes", "old:10003:10003\nback:10007:10007")])];
     assert_eq!(
         outcome("new: {}, back: {}", &given_ids, &hosts).0,

@@ -202,7 +202,7 @@ fn associations(context: &NodeContext) -> Associations {
     let mut taken = BTreeSet::new();
     let people = people.filter(|name| !locked.contains(name) && taken.insert(name.without_case()));
     // `up` runs its test jobs as nobody.
-    let allowed = people.cloned().chain([fixed("nobody")]).collect();
+    let allowed = people.cloned().chain([built_in("nobody")]).collect();
     let barred = locked.into_iter().filter(|name| !taken.contains(&name.without_case()));
     let barred = barred.filter(|_| spec.has_limits()).cloned().collect();
     Associations { cluster: spec.name.clone(), allowed, barred }

@@ -157,7 +157,7 @@ fn add_receiver(context: &NodeContext, resources: &mut NodeResources) {
 
 /// Where a host has been sent copies, if it ever was.
 pub fn received_copies(facts: &Facts) -> Option<HostPath> {
-    facts.traits.backup_account.then(|| fixed(HOME))
+    facts.traits.backup_account.then(|| built_in(HOME))
 }
 
 pub mod calls {

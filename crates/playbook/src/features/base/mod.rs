@@ -89,7 +89,7 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
     resources.prepare.push(Resource::Account(Account {
         name: ServiceAccount::Slurm,
         id: Some(context.cluster.ids.slurm),
-        directories: directories.map(fixed).into(),
+        directories: directories.map(built_in).into(),
         services: [units::SLURMCTLD, units::SLURMD, units::SLURMDBD, accounting::SERVER]
             .map(Into::into)
             .into(),

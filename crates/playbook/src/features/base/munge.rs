@@ -11,7 +11,7 @@ pub(super) fn add_account(context: &NodeContext, resources: &mut NodeResources) 
         name: ServiceAccount::Munge,
         id: is_free.then_some(id),
         directories: ["/etc/munge", "/var/lib/munge", "/var/log/munge", "/run/munge"]
-            .map(fixed)
+            .map(built_in)
             .into(),
         services: vec![units::MUNGE.into()],
     }));

@@ -5,7 +5,7 @@ use crate::features::prelude::*;
 pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     let NodeContext { cluster, config, node, facts, .. } = context;
     let host_names = HostNames {
-        path: fixed("/etc/hosts"),
+        path: built_in("/etc/hosts"),
         common_lines: config.names.lines.clone(),
         own_lines: config.names.further_lines(node),
         own_address: node.address,
@@ -13,7 +13,7 @@ pub(super) fn add(context: &NodeContext, resources: &mut NodeResources) {
     };
     if facts.traits.cloud_init_hosts {
         resources.configure.push(Resource::HostNames(HostNames {
-            path: fixed("/etc/cloud/templates/hosts.debian.tmpl"),
+            path: built_in("/etc/cloud/templates/hosts.debian.tmpl"),
             own_names: vec!["{{hostname}}".into(), "{{fqdn}}".into()],
             ..host_names.clone()
         }));

@@ -88,7 +88,7 @@ fn after_packages(spec: &Spec, node: &Node) -> Vec<Resource> {
 }
 
 fn permissions(path: &str, owner: &'static str, mode: u32) -> Resource {
-    Resource::Permissions(Permissions { path: fixed(path), access: Access { owner, mode } })
+    Resource::Permissions(Permissions { path: built_in(path), access: Access { owner, mode } })
 }
 
 fn slurms_own(path: &str) -> Resource {
@@ -105,5 +105,5 @@ fn tree(
     needed: &'static str,
     read_only_for: &'static str,
 ) -> Resource {
-    Resource::TreePermissions(TreePermissions { path: fixed(path), owner, needed, read_only_for })
+    Resource::TreePermissions(TreePermissions { path: built_in(path), owner, needed, read_only_for })
 }

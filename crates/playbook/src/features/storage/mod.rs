@@ -139,7 +139,7 @@ fn add_server(context: &NodeContext, resources: &mut NodeResources) {
                 uuid: FileSystemUuid::derived(&context.cluster.id, &disk.serial),
             })),
             None if context.facts.keeps_on_data_disk(&shared.path) => {
-                resources.prepare.push(Resource::ShareRoot(ShareRoot::as_it_is(fixed(
+                resources.prepare.push(Resource::ShareRoot(ShareRoot::as_it_is(built_in(
                     &on_data_disk(&shared.path),
                 ))));
             }

@@ -17,7 +17,7 @@ pub(super) const FEATURE: Feature = Feature {
 
 /// Not where the site has its own script.
 pub(super) fn has_submit_script(spec: &Spec) -> bool {
-    !names_lua(spec) && !spec.files.contains_key(&fixed::<HostPath>(SUBMIT_SCRIPT))
+    !names_lua(spec) && !spec.files.contains_key(&built_in::<HostPath>(SUBMIT_SCRIPT))
 }
 
 fn names_lua(spec: &Spec) -> bool {
@@ -26,7 +26,7 @@ fn names_lua(spec: &Spec) -> bool {
 
 /// Whether Slurm runs our rules: alone, or after a script that the config's `files` bring.
 pub(crate) fn runs_our_rules(spec: &Spec) -> bool {
-    names_lua(spec) == spec.files.contains_key(&fixed::<HostPath>(SUBMIT_SCRIPT))
+    names_lua(spec) == spec.files.contains_key(&built_in::<HostPath>(SUBMIT_SCRIPT))
 }
 
 /// `conf` as it is to be compared with a hand-made one, whose `lua` means another script than ours.
