@@ -15,20 +15,14 @@ use aws_sdk_ec2::{
     types::{Instance, InstanceLifecycleType, InstanceStateName, PrefixList},
 };
 use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        money::Rate,
-        names::ClusterName,
-    },
+    model::money::Rate,
     sites::billing::{Bill, BilledMachine, Purpose},
 };
 use ipnet::Ipv4Net;
 
 use crate::{
-    api::{Api, filter, pages},
-    error::Result,
-    existing::{Existing, file_systems, state},
-    tags::{self, Tagged},
+    existing::{file_systems, state},
+    prelude::*,
     work::lock,
 };
 

@@ -3,17 +3,17 @@
 use aws_sdk_ec2::types::{Instance, InstanceStateName, Volume};
 use cluster_core::{
     sites::billing::{Billed, Charge, Charges},
-    spec::{AwsNode, LOGS_PRICE, Life, MONTHLY_LOGS_GIB, TRAFFIC_PRICE, instance::DATA_DIRECTORY},
+    spec::{LOGS_PRICE, MONTHLY_LOGS_GIB, TRAFFIC_PRICE, instance::DATA_DIRECTORY},
 };
 use indexmap::IndexMap;
 
 use crate::{
     bill::PREPAID,
     desired::{self, Wanted, deployment, wanted_lustre},
-    existing::{Existing, is_elastic, state},
+    existing::{is_elastic, state},
+    prelude::*,
     provider::spent,
     resources::Build,
-    tags::{self, Tagged},
 };
 
 /// What a gp3 volume has at no charge: operations, and MiB, a second.

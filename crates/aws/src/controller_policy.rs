@@ -1,9 +1,6 @@
 //! What the controller may do: launch and end this cluster's elastic nodes, and store its logs.
 
-use cluster_core::{
-    model::finding::{Code, Finding, Result},
-    spec::{AwsSpec, Life, Spec},
-};
+use cluster_core::model::finding::Result;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
@@ -15,8 +12,8 @@ use crate::{
         Printed, UsersRoles, document, has_role, look_up_roles, named_for_launch, needs,
         pass_to_ec2, through_ec2_keys, users_role,
     },
+    prelude::*,
     resources::log_group_name,
-    tags,
 };
 
 /// The IAM policy of the controller's role, as `iam-policy --controller` prints it, and notes on it.

@@ -2,16 +2,11 @@
 
 use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::{
-    model::names::{ClusterName, NodeName},
-    sites::instances::Diagnostics,
-};
+use cluster_core::sites::instances::Diagnostics;
 
 use crate::{
-    api::{Api, call, filter},
-    error::Result,
     existing::{instances, is_live, state},
-    tags::{self, Tagged},
+    prelude::*,
 };
 
 async fn newest(api: &Api, cluster: &ClusterName, node: &NodeName) -> Result<Option<Instance>> {

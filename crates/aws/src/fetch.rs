@@ -10,16 +10,17 @@ use aws_sdk_s3::{
     error::SdkError,
 };
 use cluster_core::{
-    model::finding::{Code, Finding, Result},
+    model::finding::Result,
     spec::{self, S3Url, SecretArn, inputs::materials::MAX_FILE_BYTES},
 };
 use futures::TryFutureExt;
 use secrecy::SecretString;
 
 use crate::{
-    api::{call, loader, send, settings},
+    api::{loader, send, settings},
     calls::Call,
-    error::{self, unless},
+    error,
+    prelude::*,
 };
 
 /// It is asked when no region is set, and says where the bucket is.

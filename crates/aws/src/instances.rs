@@ -6,19 +6,18 @@ use cluster_core::{
     model::{
         event::Log,
         finding::Result,
-        names::{MachineId, NodeName, SshKey},
+        names::{MachineId, SshKey},
     },
     sites::instances::{Diagnostics, ElasticInstance, Instances},
 };
 
 use crate::{
-    api::order,
     diagnostics,
-    error::{Refusal, unless},
-    existing::{Existing, state},
+    existing::state,
+    prelude::*,
     provider::Aws,
     resources::{store_lines, terminate},
-    tags::{self, Tagged, Tags},
+    tags::Tags,
 };
 
 #[async_trait]

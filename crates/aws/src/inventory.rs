@@ -4,19 +4,18 @@ use std::{collections::HashMap, num::NonZeroU16};
 
 use aws_sdk_ec2::{types as ec2, types::InstanceStateName};
 use cluster_core::{
-    model::names::built_in,
     sites::provider::Inventory,
     spec::{
-        AwsNode, AwsSpec, Host, Life, Login, Spec,
+        Host, Login,
         instance::{DATA_DIRECTORY, Disk, Instance},
     },
 };
 
 use crate::{
     desired::{self, USER, identity_file},
-    existing::{Existing, state},
+    existing::state,
+    prelude::*,
     resources::{Build, location},
-    tags::{self, Tagged},
     work::Memory,
 };
 

@@ -18,6 +18,7 @@ mod instances;
 mod inventory;
 mod list;
 mod policy;
+mod prelude;
 mod prices;
 mod provider;
 mod resources;

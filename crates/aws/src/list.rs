@@ -1,19 +1,13 @@
 //! `cluster list`.
 
-use crate::policy::boundary::name;
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::InstanceStateName;
-use cluster_core::{
-    model::{finding::Result, names::ClusterName},
-    sites::provider::Listing,
-    spec::Region,
-};
+use cluster_core::{model::finding::Result, sites::provider::Listing, spec::Region};
 
 use crate::{
-    api::{Api, call, filter, pages},
-    existing::{self, Existing, is_live, state},
-    tags::{self, Tagged},
+    existing::{self, is_live, state},
+    prelude::*,
 };
 
 /// The clusters of a region, also those of which only data is left.

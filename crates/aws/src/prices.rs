@@ -8,20 +8,14 @@ use std::{
 
 use aws_sdk_pricing::types::{Filter, FilterType};
 use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        money::{Money, Rate, seconds_since_1970},
-    },
+    model::money::{Money, Rate, seconds_since_1970},
     sites::billing::{Price, PriceList},
-    spec::{AwsSpec, LOGS_PRICE, Region, TRAFFIC_PRICE, ZONE_TRAFFIC_PRICE, rate_of},
+    spec::{LOGS_PRICE, Region, TRAFFIC_PRICE, ZONE_TRAFFIC_PRICE, rate_of},
 };
 use futures::future::join_all;
 use serde_json::Value;
 
-use crate::{
-    api::{Api, pages, partition},
-    error::Result,
-};
+use crate::{api::partition, prelude::*};
 
 const FRESH_FOR: u64 = 24 * 3600;
 /// No command waits longer for a price.

@@ -12,29 +12,28 @@ use std::{
 use async_trait::async_trait;
 use cluster_core::{
     model::{
-        change::Change,
         event::Operator,
-        finding::{Code, Finding, Result},
+        finding::Result,
         money::{Money, Month, Rate},
-        names::{ClusterName, DiskSerial, MachineId, NodeName},
+        names::{DiskSerial, MachineId},
     },
     sites::{
         billing::{Bill, Billing, Charges, Price, PriceList, SpentElsewhere},
         provider::{Control, Data, Inventory, Keyring, Proposal, Provider, Provisioning},
     },
-    spec::{AwsNode, AwsSpec, GroupName, Life, Region, Spec, instance::DATA_DIRECTORY},
+    spec::{GroupName, Region, instance::DATA_DIRECTORY},
 };
 
 use crate::{
-    api::{Api, filter, order, pages},
     bill,
     desired::{Desired, taken},
     error::{self, Error},
-    existing::{self, Existing, Lustre, describe_file_system, describe_volume},
-    inventory, prices,
+    existing::{self, Lustre, describe_file_system, describe_volume},
+    inventory,
+    prelude::*,
+    prices,
     resources::{self, Build, Removal},
     rollback::RollbackPoint,
-    tags::{self, Tagged},
     work::{Memory, Work, lock},
 };
 
@@ -52,7 +51,6 @@ pub struct Aws {
     rollback_point: Mutex<Option<RollbackPoint>>,
 }
 
-/// What the passes of a [`Build`] work towards.
 #[derive(Clone, Copy)]
 enum Goal<'a> {
     Machines,

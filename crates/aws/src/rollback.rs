@@ -2,10 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{
-    existing::Existing,
-    tags::{self, Tagged},
-};
+use crate::prelude::*;
 
 pub(crate) struct RollbackPoint {
     ids: HashSet<String>,

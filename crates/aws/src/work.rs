@@ -14,14 +14,12 @@ use std::{
 };
 
 use cluster_core::model::{
-    change::{Action, Change},
     event::{Event, Operator},
-    finding::{Code, Finding},
-    names::{ClusterId, NodeName},
+    names::ClusterId,
 };
 use tokio::time::Instant;
 
-use crate::error::{Error, Refusal, Result};
+use crate::{error::Error, prelude::*};
 
 /// What progress lines call the provider.
 const LABEL: &str = "aws";

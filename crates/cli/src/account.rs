@@ -1,5 +1,6 @@
 //! `iam-policy` and `list`, which are about an AWS account and can do without a config.
 
+use cluster_core::sites::provider::Listing;
 use cluster_core::{
     model::finding::{Finding, Result},
     spec::{Backend, Region, Spec},

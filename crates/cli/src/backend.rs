@@ -8,10 +8,11 @@ use cluster_core::{
 };
 use cluster_onprem_ssh::ExistingMachines;
 
+use crate::output::Console;
+
 pub(crate) use self::aws::{
     controller_policy, iam_policy, list, object, provider_for_steward, secret,
 };
-use crate::output::Console;
 
 /// The provider of the controller's site, and that of a hybrid cluster's cloud.
 pub(crate) async fn providers(

@@ -2,7 +2,6 @@
 //!
 //! No label holds a job's id or name, since each new value is a new series for ever.
 
-use cluster_ops::commands::status::Status;
 use std::{collections::HashMap, io::Write, os::unix::fs::PermissionsExt, path::Path};
 
 use cluster_core::{
@@ -13,6 +12,7 @@ use cluster_core::{
     spec::Role,
 };
 use cluster_ops::{
+    commands::status::Status,
     session::report::{CardStatus, NodeStatus, Report},
     spending::summary::Spending,
 };

@@ -1,5 +1,6 @@
 //! Gives a command its config, its providers, the SSH transport and the console.
 
+use cluster_onprem_ssh::OnController;
 use std::{path::PathBuf, sync::Arc};
 
 use cluster_core::{
@@ -26,7 +27,6 @@ use crate::{
 /// How a command ends early.
 pub(crate) enum Exit {
     Error(Finding),
-    /// All has been said.
     Status(u8),
 }
 

@@ -28,7 +28,6 @@ pub const QUERY_DEADLINE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct Remote {
-    /// What messages call the host.
     pub label: String,
     transport: Arc<dyn Transport>,
     /// What `section` in common.sh prints. Slurm takes it as a host name and as a time format.

@@ -221,7 +221,6 @@ pub struct DirectoryEntry {
     pub attributes: Vec<(&'static str, String)>,
 }
 
-/// Who may submit jobs. Never removed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Associations {
     pub cluster: ClusterName,

@@ -29,7 +29,6 @@ pub struct Script {
     keeps_environment: bool,
 }
 
-/// A script on its way to a shell.
 pub struct SentScript {
     pub script: Script,
     /// What begins each section of the answer.

@@ -33,7 +33,6 @@ impl JobSshd {
         }
     }
 
-    /// Connects to a Unix socket on the job's node.
     pub async fn socket(&self, path: &str) -> Result<Box<dyn Stream>> {
         Ok(Box::new(
             self.0.channel_open_direct_streamlocal(path).await.map_err(lost)?.into_stream(),

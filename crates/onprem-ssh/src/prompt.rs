@@ -14,7 +14,6 @@ pub trait Prompter: Send + Sync {
     async fn ask_yes_or_no(&self, question: &str) -> Option<bool>;
 }
 
-/// Passwords that were given before the run began.
 #[derive(Default)]
 pub struct Passwords {
     pub login: Option<SecretString>,

@@ -19,13 +19,10 @@ const KILLED: u8 = 255;
 
 /// The operator's terminal, which the caller has put in raw mode.
 pub struct Terminal {
-    /// The terminal's type, as in `$TERM`.
     pub kind: String,
-    /// The terminal's size, whenever it changes.
     pub size: watch::Receiver<WindowSize>,
 }
 
-/// The size of a terminal, in characters.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowSize {
     pub columns: u16,

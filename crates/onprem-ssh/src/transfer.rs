@@ -6,7 +6,6 @@ use tokio::io::{AsyncReadExt, Stdin};
 
 const INPUT_BYTES: usize = 256 << 10;
 
-/// This process's standard streams, as one session uses them.
 pub struct Transfer {
     pub(crate) input: Input,
     pub(crate) stdout: Count,
@@ -34,12 +33,10 @@ impl Transfer {
         Self { input, stdout: Count::after(mark), stderr: Count::after(mark) }
     }
 
-    /// The bytes of standard output and of standard error.
     pub fn received(&self) -> [u64; 2] {
         [self.stdout.bytes, self.stderr.bytes]
     }
 
-    /// Whether anything has come on standard input.
     pub fn had_input(&self) -> bool {
         self.input.has_had_some
     }

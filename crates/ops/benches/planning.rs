@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
+use cluster_core::model::loss::Loss;
 use std::{
     any::Any,
     collections::VecDeque,

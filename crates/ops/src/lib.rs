@@ -4,6 +4,7 @@ pub mod autoscale;
 pub mod calls;
 pub mod commands;
 mod converge;
+mod prelude;
 pub mod session;
 pub mod spending;
 pub mod store;

@@ -7,16 +7,13 @@ use std::{
 
 use cluster_core::{
     fixtures::*,
-    model::{hostlist, names::join},
-    spec::{self, Flags, Spec},
+    spec::{self, Flags},
 };
 use cluster_host::{
     engine::{Manifest, Observed, Plan, ReferenceSecrets, Secrets},
     facts::{Facts, Questions},
     fixtures::*,
-    remote::Answer,
     resource::{Content, Resource},
-    script::Script,
 };
 use cluster_playbook::{
     cluster::History,
@@ -25,6 +22,8 @@ use cluster_playbook::{
     slurm::{self, Config, Handmade},
 };
 use proptest::{collection::vec, prelude::*, sample::select};
+
+use crate::prelude::*;
 
 /// Short, so that a fair share passes as a name, and made of what some format takes for its own.
 fn awkward_text() -> impl Strategy<Value = String> {

@@ -1,6 +1,7 @@
 //! The changes that the page can make. They are made one at a time.
 
 use cluster_core::{model::names::NodeName, spec::Spec};
+use cluster_ops::session::context::NodeChoice;
 use cluster_ops::{
     commands::{self, jobs::change::JobChange},
     session::{context::Context, report::Report},

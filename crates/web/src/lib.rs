@@ -13,6 +13,7 @@ mod reply;
 mod routes;
 mod tokens;
 
+use cluster_core::model::loss::Loss;
 use std::{net::Ipv4Addr, sync::Arc};
 
 use async_trait::async_trait;
@@ -38,7 +39,6 @@ use crate::{
 /// The changes that may wait for the one that is being made.
 const WAITING_CHANGES: usize = 16;
 
-/// How the page is served.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// The port on loopback. `None` for any that is free.
@@ -49,7 +49,6 @@ pub struct Settings {
 
 /// The page's addresses.
 pub struct Addresses {
-    /// The port that both have.
     pub port: u16,
     /// The one to print. It works until the server ends.
     pub lasting: SecretString,
@@ -69,7 +68,6 @@ pub trait Launcher {
     fn begin_change(&self, command: &str) -> Box<dyn FnOnce(&Report) + '_>;
 }
 
-/// What the page is told of its own run.
 #[derive(Serialize)]
 struct Permissions {
     #[serde(flatten)]
@@ -77,7 +75,6 @@ struct Permissions {
     allows_changes: bool,
 }
 
-/// What the handlers of requests share.
 struct Server {
     /// The only `Host` that is answered.
     authority: String,

@@ -1,6 +1,5 @@
 //! What the page can ask, and which of core's commands answers it.
 
-use cluster_ops::commands::usage::UsageGroup;
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -10,7 +9,11 @@ use cluster_core::{
 };
 use cluster_ops::{
     commands::{
-        self, config::ConfigQuery, cost::CostQuery, jobs::output::JobStream, usage::UsageQuery,
+        self,
+        config::ConfigQuery,
+        cost::CostQuery,
+        jobs::output::JobStream,
+        usage::{UsageGroup, UsageQuery},
     },
     session::{context::Context, logs::LogQuery, report::Outcome},
     spending::statement::CostGroup,

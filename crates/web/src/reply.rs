@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use cluster_core::model::finding::{Code, Finding, Policy, Result};
-use cluster_ops::session::report::{Outcome, Report};
+use cluster_ops::session::report::Report;
 use serde::Serialize;
 
 #[derive(Clone)]

@@ -74,7 +74,6 @@ pub(crate) fn all(server: Arc<Server>) -> Router {
         .with_state(server)
 }
 
-/// The sender of a request.
 struct Tab {
     server: Arc<Server>,
     /// The `ETag` of the answer that it has.

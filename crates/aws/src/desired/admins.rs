@@ -3,18 +3,12 @@
 use std::{collections::BTreeSet, path::Path};
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::{SshKey, built_in},
-    },
+    model::names::SshKey,
     sites::provider::{Admin, Keyring},
-    spec::{AwsSpec, CONTROLLER_NAME, KeySource, LocalPath, Spec},
+    spec::{CONTROLLER_NAME, KeySource, LocalPath},
 };
 
-use crate::{
-    existing::Existing,
-    tags::{self, Tagged},
-};
+use crate::prelude::*;
 
 pub(crate) const USER: &str = "ubuntu";
 /// What an admin logs in with when the config names no key that they have.

@@ -1,17 +1,12 @@
 //! What the permissions boundary must allow.
 
-use cluster_core::{
-    model::finding::{Code, Finding},
-    spec::{AwsSpec, Life, Spec},
-};
 use serde_json::Value;
 
 use crate::{
-    api::Api,
     calls::Need,
-    error::Result,
-    existing::{Existing, listed_policies, users_roles},
+    existing::{listed_policies, users_roles},
     policy::{MANAGED_POLICY_SIZE, boundary, needs},
+    prelude::*,
 };
 
 pub(super) async fn wanted(

@@ -3,16 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use aws_sdk_ec2::types::Image;
-use cluster_core::{
-    model::finding::{Code, Finding},
-    spec::ImageId,
-};
+use cluster_core::spec::ImageId;
 
 use super::{lustre::clients_date, place::not_in_account};
-use crate::{
-    api::{Api, filter, pages, partition},
-    error::Result,
-};
+use crate::{api::partition, prelude::*};
 
 /// As the usual images of other systems have them in their names.
 const OTHER_SYSTEMS: [&str; 19] = [

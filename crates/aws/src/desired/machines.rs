@@ -3,13 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_ec2::types::{EbsNvmeSupport, Image, Instance, InstanceTypeInfo};
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::join,
-    },
-    spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
-};
+use cluster_core::spec::ImageId;
 
 use super::{
     Place, Places,
@@ -17,11 +11,9 @@ use super::{
     storage::volumes,
 };
 use crate::{
-    api::{Api, call, filter, pages},
-    error::{Error, Result},
-    existing::Existing,
+    error::Error,
+    prelude::*,
     resources::{efa_cards, token},
-    tags::{self, Tagged},
 };
 
 /// What a root disk gets beyond its image, unless the config says.

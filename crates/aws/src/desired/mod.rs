@@ -18,14 +18,9 @@ use std::{
     net::Ipv4Addr,
 };
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::ClusterId,
-    },
-    sites::provider::Keyring,
-    spec::{AwsSpec, Spec},
-};
+use cluster_core::{model::names::ClusterId, sites::provider::Keyring};
+
+use crate::prelude::*;
 
 pub(crate) use self::{
     admins::{Admins, USER, identity_file},
@@ -37,7 +32,6 @@ pub(crate) use self::{
     reserve::{image_shape, taken},
     storage::{Wanted, volumes},
 };
-use crate::{api::Api, error::Result, existing::Existing};
 
 pub(crate) struct Desired {
     pub(crate) id: ClusterId,

@@ -3,22 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::{Instance, LocationType, RouteState, RouteTable, Subnet};
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::{built_in, join},
-    },
-    spec::{AwsNode, AwsSpec, CONTROLLER_NAME, Spec, SubnetId},
-};
+use cluster_core::spec::{CONTROLLER_NAME, SubnetId};
 
 use super::{TYPE_KEY, machines::about, storage::volumes};
-use crate::{
-    api::{Api, filter, pages},
-    error::Result,
-    existing::Existing,
-    resources::Blocks,
-    tags::Tagged,
-};
+use crate::{prelude::*, resources::Blocks};
 
 #[derive(Clone)]
 pub(crate) struct Place {

@@ -3,13 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 
 use aws_sdk_ec2::types::{Instance, Subnet};
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::NodeName,
-    },
-    spec::{AwsNode, AwsSpec, Life, Spec},
-};
 use futures::future::try_join_all;
 
 use super::{
@@ -18,7 +11,7 @@ use super::{
     place::{borrow, zone_selling},
     volumes,
 };
-use crate::{api::Api, error::Result, existing::Existing, resources::Blocks, tags::Tagged};
+use crate::{prelude::*, resources::Blocks};
 
 pub(crate) struct Places {
     pub(crate) main: Place,

@@ -3,17 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_ec2::types::InstanceTypeInfo;
-use cluster_core::{
-    model::finding::{Code, Finding, Level},
-    spec::{AwsNode, AwsSpec, Life, Spec},
-};
+use cluster_core::model::finding::Level;
 
 use super::{LaunchSettings, TYPE_KEY, machines::about};
-use crate::{
-    api::{Api, call},
-    existing::Existing,
-    tags::{self, Tagged},
-};
+use crate::prelude::*;
 
 /// The letters that a family's name begins with, the codes of its on-demand and any spot quota, and their name.
 const QUOTAS: [(&[&str], &[&str], &str); 10] = [
@@ -59,7 +52,6 @@ fn need(
     needs.iter().min().copied().filter(|least| needs.iter().all(|it| it.0 == least.0))
 }
 
-/// What the cluster takes of one quota.
 #[derive(Default)]
 struct Demand<'a> {
     /// By the nodes that are always on.

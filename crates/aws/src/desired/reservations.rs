@@ -10,16 +10,9 @@ use aws_sdk_ec2::{
     primitives::DateTime,
     types::{CapacityReservation, CapacityReservationState as State, CapacityReservationType},
 };
-use cluster_core::{
-    model::finding::{Code, Finding},
-    spec::{AwsNode, AwsSpec, Spec},
-};
 
 use super::{Places, machines::about, place::not_in_account};
-use crate::{
-    api::{Api, pages},
-    error::{Result, unless},
-};
+use crate::prelude::*;
 
 const KEY: &str = "capacity_reservation";
 /// EC2 begins to end a block's instances this long before its end, and twice as long for UltraServers.

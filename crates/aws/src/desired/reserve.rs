@@ -6,17 +6,12 @@ use aws_sdk_ec2::types::{Image, ImageState, InstanceTypeInfo, NetworkInterface};
 use cluster_core::{
     model::units::Size,
     sites::on_demand::{Hardware, Pool, PoolNetwork, Reserve},
-    spec::{AwsNode, AwsSpec, ImageId, Life, Spec},
+    spec::ImageId,
 };
 use ipnet::{Ipv4AddrRange, Ipv4Net};
 
 use super::{Desired, LaunchSettings, Place, Places, machines::has_gpu};
-use crate::{
-    api::{Api, filter, pages},
-    error::Result,
-    existing::Existing,
-    tags::{self, Tagged},
-};
+use crate::prelude::*;
 
 /// The addresses in the subnets that anything but this cluster's elastic nodes has.
 pub(crate) async fn taken(

@@ -2,21 +2,13 @@
 
 use aws_sdk_ec2::types::{Volume, VolumeModification};
 use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::{HostPath, NodeName, built_in},
-    },
+    model::names::HostPath,
     sites::provider::moved_share,
-    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, Spec, instance::DATA_DIRECTORY},
+    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, instance::DATA_DIRECTORY},
 };
 
 use super::{Place, place::not_in_account};
-use crate::{
-    api::{Api, filter, pages},
-    error::Result,
-    existing::{Existing, FileSystem},
-    tags::{self, Tagged},
-};
+use crate::{existing::FileSystem, prelude::*};
 
 pub(crate) struct Wanted {
     pub(crate) path: HostPath,

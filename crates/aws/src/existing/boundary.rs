@@ -1,23 +1,11 @@
 //! The permissions boundary of the cluster's roles, and the policies that it must cover.
 
 use aws_sdk_iam::types::{Policy, PolicyScopeType};
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::ClusterName,
-    },
-    spec::AwsSpec,
-};
 use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::iam::{decode, iam_path};
-use crate::{
-    api::{Api, call, pages},
-    error::{Refusal, Result, unless},
-    policy::boundary,
-    tags,
-};
+use crate::{policy::boundary, prelude::*};
 
 pub(crate) struct Boundary {
     pub(crate) arn: String,

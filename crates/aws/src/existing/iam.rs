@@ -3,13 +3,11 @@
 use std::{collections::BTreeMap, fmt::Display};
 
 use aws_sdk_iam::types::InstanceProfile;
-use cluster_core::{model::names::ClusterName, spec::AwsNode};
 use percent_encoding::percent_decode_str;
 
 use crate::{
-    api::{Api, call, pages},
-    error::{Refusal, Result, unless},
     policy::{SPOT_SERVICE, UsersRoles},
+    prelude::*,
 };
 
 pub(crate) struct Role {

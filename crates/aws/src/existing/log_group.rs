@@ -1,14 +1,8 @@
 //! The log group that has the cluster's name.
 
 use aws_sdk_cloudwatchlogs::types::LogGroup;
-use cluster_core::model::names::ClusterName;
 
-use crate::{
-    api::{Api, call, pages},
-    error::{Refusal, Result, unless},
-    resources::log_group_name,
-    tags,
-};
+use crate::{prelude::*, resources::log_group_name};
 
 /// With whether it is ours. Whoever ships no logs need not be allowed to look.
 pub(super) async fn log_group(

@@ -3,17 +3,12 @@
 use aws_sdk_ec2::types::NetworkInterface;
 use aws_sdk_fsx::types::{FileSystem, FileSystemLifecycle, Filter, FilterName};
 use cluster_core::{
-    model::names::{ClusterName, HostPath},
-    spec::{self, LustreLocation, S3Link, Spec},
+    model::names::HostPath,
+    spec::{self, LustreLocation, S3Link},
 };
 
 use super::Existing;
-use crate::{
-    api::{Api, filter, pages},
-    error::{Result, unless},
-    s3_link::Link,
-    tags::{self, Tagged},
-};
+use crate::{prelude::*, s3_link::Link};
 
 pub(crate) struct Lustre {
     pub(crate) about: FileSystem,

@@ -18,21 +18,17 @@ use aws_sdk_efs::types::{
 };
 use aws_sdk_iam::types::InstanceProfile;
 use cluster_core::{
-    model::names::{ClusterId, ClusterName, NodeName, built_in},
-    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, GATEWAY_NAME, Spec},
+    model::names::ClusterId,
+    spec::{Backing, CONTROLLER_NAME, Ebs, Efs, GATEWAY_NAME},
 };
 use futures::future::try_join_all;
+
+use crate::{calls::Need, prelude::*};
 
 pub(crate) use self::{
     boundary::{Boundary, listed_policies},
     iam::{BUCKETS_POLICY, Role, STEWARD_POLICY, iam_path, users_roles},
     lustre::Lustre,
-};
-use crate::{
-    api::{Api, call, filter, pages},
-    calls::Need,
-    error::{Refusal, Result, unless},
-    tags::{self, Tagged},
 };
 
 /// What the instance that is in no group can be called.

@@ -2,14 +2,11 @@
 
 use std::fmt::Display;
 
-use cluster_core::{
-    model::names::ClusterName,
-    spec::{AwsSpec, Region, Spec},
-};
+use cluster_core::spec::Region;
 use serde_json::{Value, json};
 
 use super::{UsersRoles, bucket_policy, needs, with_statements};
-use crate::{api::partition, calls::Need, controller_policy, existing::iam_path};
+use crate::{api::partition, calls::Need, controller_policy, existing::iam_path, prelude::*};
 
 /// For one that is too long for IAM.
 pub(crate) const SHORTEN: &str = "list fewer `iam_policies` or `buckets`, use your own `instance_profile`, or have an administrator write a shorter boundary that allows at least as much";

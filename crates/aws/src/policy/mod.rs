@@ -6,13 +6,14 @@ mod printed;
 
 use std::collections::{BTreeSet, HashMap};
 
-use cluster_core::spec::{AwsNode, Backing, BucketAccess, BucketPath, MachineSpec, Spec};
+use cluster_core::spec::{Backing, BucketAccess, BucketPath, MachineSpec};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use crate::{calls::Need, desired::wanted_lustre, prelude::*};
+
 pub use self::printed::iam_policy;
 pub(crate) use self::printed::{Printed, look_up_roles};
-use crate::{calls::Need, desired::wanted_lustre};
 
 /// The ARN of the role in each of the user's own profiles, by the profile's name.
 pub(crate) type UsersRoles = HashMap<String, String>;

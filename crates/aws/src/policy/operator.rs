@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::spec::{AwsNode, AwsSpec, Backing, Location, PasswordSource, Spec};
+use cluster_core::spec::{Backing, Location, PasswordSource};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use crate::{
     calls::{Call, Need, Scope},
     desired::wanted_lustre,
     existing::iam_path,
-    tags,
+    prelude::*,
 };
 
 const LINK_SERVICE: &str = "s3.data-source.lustre.fsx.amazonaws.com";

@@ -1,20 +1,14 @@
 //! `cluster iam-policy`. It asks AWS only about the profiles and policies that the config names.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::join,
-    },
-    spec::{AwsSpec, Spec},
-};
+use cluster_core::model::finding::Result;
 use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::{MANAGED_POLICY_SIZE, UsersRoles, boundary, needs, operator};
 use crate::{
-    api::Api,
     calls::Need,
     existing::{listed_policies, users_roles},
+    prelude::*,
 };
 
 /// A policy, and what to tell whoever asked for it.

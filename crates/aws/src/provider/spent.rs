@@ -4,21 +4,13 @@ use std::time::Duration;
 
 use aws_sdk_ec2::{Client, types::Volume};
 use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        money::{Money, Month},
-        names::ClusterName,
-    },
+    model::money::{Money, Month},
     sites::billing::SpentElsewhere,
     spec::{Region, instance::DATA_DIRECTORY},
 };
 use futures::future::join_all;
 
-use crate::{
-    api::{Api, call, filter, order, pages},
-    error::Result,
-    tags::{self, Tagged, Tags},
-};
+use crate::{prelude::*, tags::Tags};
 
 /// A region that is slow or cut off must not hold up an `up` in another.
 const DEADLINE: Duration = Duration::from_secs(20);

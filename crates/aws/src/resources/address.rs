@@ -1,10 +1,9 @@
 //! The Elastic IP of the controller or the gateway.
 
 use aws_sdk_ec2::types::{Address, DomainType, InstanceStateName, ResourceType};
-use cluster_core::model::change::{Action, Change};
 
 use super::{Build, Removal};
-use crate::{api::order, error::Result, existing::state, tags::Tagged};
+use crate::{existing::state, prelude::*};
 
 fn change(holder: &str, action: Action) -> Change {
     Change::new(holder, action, "Elastic IP")

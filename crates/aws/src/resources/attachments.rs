@@ -4,20 +4,9 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::Instance;
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        names::join,
-    },
-    spec::AwsNode,
-};
 
 use super::{Build, iam::profile_of, interfaces::EFA_ONLY};
-use crate::{
-    api::{filter, order, pages},
-    error::Result,
-    tags::{self, Tagged, Tags},
-};
+use crate::{prelude::*, tags::Tags};
 
 fn we_attached(instance: &Instance, name: &str) -> bool {
     instance.tag(tags::ATTACHED).is_some_and(|names| names.split(' ').any(|ours| ours == name))

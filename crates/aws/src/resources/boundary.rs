@@ -1,19 +1,15 @@
 //! The permissions boundary of the cluster's roles. An operator's own policy can't change it.
 
 use aws_sdk_iam::types::PolicyVersion;
-use cluster_core::model::{
-    change::Action,
-    finding::{Code, Finding},
-};
 use serde_json::Value;
 
 use super::{Build, Removal};
 use crate::{
-    api::{Api, order, pages},
-    error::{Error, Refusal, Result, unless},
+    error::Error,
     existing::{Boundary, iam_path},
     policy::{MANAGED_POLICY_SIZE, boundary},
-    tags::{self, Tags},
+    prelude::*,
+    tags::Tags,
 };
 
 const WHAT: &str = "permissions boundary";

@@ -5,18 +5,9 @@ use aws_sdk_ec2::types::{
     CreditSpecificationRequest, InstanceCreditSpecificationRequest, InstanceStateName as State,
     InstanceType,
 };
-use cluster_core::model::{
-    change::{Action, Change},
-    finding::{Code, Finding},
-};
 
 use super::Build;
-use crate::{
-    api::{call, pages},
-    error::{Refusal, Result, unless},
-    existing::state,
-    tags::{self, Tagged},
-};
+use crate::{existing::state, prelude::*};
 
 const STANDARD: &str = "standard";
 /// What one DescribeInstanceCreditSpecifications takes.

@@ -7,22 +7,13 @@ use aws_sdk_efs::types::{
     TransitionToPrimaryStorageClassRules,
 };
 use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        names::{HostPath, join},
-    },
+    model::names::HostPath,
     sites::provider::Data,
     spec::{Backing, Days, Efs, NfsLocation},
 };
 
 use super::{Build, Removal, token};
-use crate::{
-    api::order,
-    error::{Refusal, Result},
-    existing::FileSystem,
-    tags::{self, Tagged},
-};
+use crate::{existing::FileSystem, prelude::*};
 
 fn rule(days: Days) -> TransitionToIaRules {
     match days.count() {

@@ -6,21 +6,10 @@ use std::{
 };
 
 use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-    },
-    sites::on_demand::RUN_DIRECTORY,
-    spec::{AwsNode, Life},
-};
+use cluster_core::sites::on_demand::RUN_DIRECTORY;
 
 use super::{Build, instance::give_up, terminate};
-use crate::{
-    error::Result,
-    existing::state,
-    tags::{self, Tagged},
-};
+use crate::{existing::state, prelude::*};
 
 /// EC2 takes two launches a second.
 const LAUNCH_INTERVAL: Duration = Duration::from_millis(520);

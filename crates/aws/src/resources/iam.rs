@@ -3,19 +3,15 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::{IamInstanceProfileSpecification, Instance};
-use cluster_core::{
-    model::change::Action,
-    spec::{AwsNode, Life},
-};
 
 use super::{Build, Removal};
 use crate::{
-    api::{Api, order, partition},
+    api::partition,
     calls::Need,
     controller_policy,
-    error::{Refusal, Result, unless},
     existing::{BUCKETS_POLICY, Role, STEWARD_POLICY, iam_path, users_roles},
     policy::{SPOT_SERVICE, bucket_policy, has_role, needs},
+    prelude::*,
 };
 
 const TRUST: &str = r#"{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":{"Service":"ec2.amazonaws.com"},"Action":"sts:AssumeRole"}]}"#;

@@ -1,22 +1,9 @@
 //! The images that elastic nodes start from.
 
 use aws_sdk_ec2::types::{DeleteSnapshotReturnCode, ImageState, ResourceType, SnapshotReturnCodes};
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        names::join,
-    },
-    spec::AwsNode,
-};
 
 use super::{Build, Removal};
-use crate::{
-    api::{call, order},
-    desired::image_shape,
-    error::Result,
-    tags::{self, Tagged},
-};
+use crate::{desired::image_shape, prelude::*};
 
 impl Build<'_> {
     /// EC2 shuts the instance down for a moment, so that its disk is whole.

@@ -1,22 +1,14 @@
 //! The life of an instance, but for its launch.
 
 use aws_sdk_ec2::types::{Instance, InstanceStateName as State};
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        names::NodeName,
-    },
-    spec::AwsNode,
-};
 use futures::{FutureExt, StreamExt, stream};
 
 use super::{Build, Removal};
 use crate::{
-    api::{Api, order},
     desired::difference,
-    error::{Error, Result},
-    existing::{Existing, FIRST_NAMES, is_elastic, is_live, state},
-    tags::{self, Tagged},
+    error::Error,
+    existing::{FIRST_NAMES, is_elastic, is_live, state},
+    prelude::*,
     work::Work,
 };
 

@@ -1,10 +1,9 @@
 //! The key pair: the first thing made and the last removed.
 
 use aws_sdk_ec2::{primitives::Blob, types::ResourceType};
-use cluster_core::model::change::Action;
 
 use super::{Build, Removal};
-use crate::{api::order, desired::identity_file, error::Result, existing::Existing, tags::Tagged};
+use crate::{desired::identity_file, prelude::*};
 
 impl Build<'_> {
     pub(super) async fn key_pair(&self) -> Result<()> {

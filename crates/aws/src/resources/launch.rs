@@ -11,14 +11,7 @@ use aws_sdk_ec2::{
     },
 };
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        names::{NodeName, join},
-    },
-    spec::{AwsNode, CapacityReservation, Life},
-};
+use cluster_core::spec::CapacityReservation;
 
 use super::{
     Build,
@@ -29,16 +22,14 @@ use super::{
     user_data::user_data,
 };
 use crate::{
-    api::call,
     desired::{LaunchSettings, Place, shape},
-    error::{self, Refusal, Result},
+    error,
     existing::is_live,
-    tags::{self, Tagged},
+    prelude::*,
 };
 
 const MOST_USER_DATA: usize = 16 << 10;
 
-/// What must exist before an instance can.
 #[derive(Debug)]
 struct LaunchNeeds<'a> {
     key_pair_id: &'a str,

@@ -6,10 +6,7 @@
 use std::net::Ipv4Addr;
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, IpPermission, IpRange, ResourceType, RouteTable};
-use cluster_core::{
-    model::change::{Action, Change},
-    spec::GATEWAY_NAME,
-};
+use cluster_core::spec::GATEWAY_NAME;
 use futures::FutureExt;
 use ipnet::Ipv4Net;
 
@@ -18,7 +15,7 @@ use super::{
     network::{EVERYWHERE, attached_to},
     security_group::ANY_PROTOCOL,
 };
-use crate::{api::order, desired::is_main, error::Result, tags::Tagged, work::all};
+use crate::{desired::is_main, prelude::*, work::all};
 
 /// A route table takes 50 routes by default, and a security group 60 rules.
 const MOST_BLOCKS: usize = 30;

@@ -3,16 +3,10 @@
 use std::time::SystemTime;
 
 use aws_sdk_cloudwatchlogs::types::InputLogEvent;
-use cluster_core::{
-    model::{change::Action, names::ClusterName},
-    sites::provider::Data,
-};
+use cluster_core::sites::provider::Data;
 
 use super::{Build, Removal};
-use crate::{
-    api::{Api, order},
-    error::{Refusal, Result, unless},
-};
+use crate::prelude::*;
 
 /// One call takes 1 MiB, which these cannot pass together.
 const LINES_AT_ONCE: usize = 250;

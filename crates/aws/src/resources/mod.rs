@@ -27,15 +27,18 @@ mod volume;
 use std::collections::HashSet;
 
 use cluster_core::{
-    model::{
-        change::{Action, Change},
-        names::{ClusterName, join},
-    },
     sites::provider::{Data, Keyring},
-    spec::{AwsSpec, CONTROLLER_NAME, GATEWAY_NAME, Life, Spec},
+    spec::{CONTROLLER_NAME, GATEWAY_NAME},
 };
 use futures::FutureExt;
 use sha2::{Digest, Sha256};
+
+use crate::{
+    desired::Desired,
+    prelude::*,
+    tags::Tags,
+    work::{Work, all},
+};
 
 pub(crate) use self::{
     efs::location,
@@ -43,14 +46,6 @@ pub(crate) use self::{
     interfaces::efa_cards,
     log_group::{log_group_name, store_lines},
     network::Blocks,
-};
-use crate::{
-    api::Api,
-    desired::Desired,
-    error::Result,
-    existing::Existing,
-    tags::{Tagged, Tags},
-    work::{Work, all},
 };
 
 pub(crate) struct Build<'a> {

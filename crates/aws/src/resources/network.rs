@@ -4,18 +4,12 @@
 use std::net::Ipv4Addr;
 
 use aws_sdk_ec2::types::{InternetGateway, ResourceType, Subnet, Vpc};
-use cluster_core::{
-    model::change::{Action, Change},
-    spec::AwsSpec,
-};
 use futures::FutureExt;
 
 use super::{Build, Removal};
 use crate::{
-    api::order,
     desired::{Place, is_main},
-    error::Result,
-    tags::Tagged,
+    prelude::*,
     work::all,
 };
 

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::{PlacementStrategy, ResourceType};
-use cluster_core::{model::change::Action, spec::AwsNode};
 
 use super::{Build, Removal};
-use crate::{api::order, desired::Place, error::Result};
+use crate::{desired::Place, prelude::*};
 
 impl Build<'_> {
     /// A placement group is in one zone.

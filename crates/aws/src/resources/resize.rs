@@ -1,22 +1,13 @@
 //! Another instance type for the controller: off, changed, and on again.
 
 use aws_sdk_ec2::types::{AttributeValue, Instance, InstanceStateName as State};
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        finding::Finding,
-        names::join,
-    },
-    spec::AwsNode,
-};
+use cluster_core::model::change::Impact;
 
 use super::{Build, instance::start_one};
 use crate::{
-    api::order,
     desired::{TYPE_KEY, difference},
-    error::Result,
     existing::state,
-    tags::Tagged,
+    prelude::*,
 };
 
 impl Build<'_> {

@@ -3,17 +3,10 @@
 use aws_sdk_ec2::types::{
     IpPermission, IpRange, PrefixListId, ResourceType, SecurityGroup, UserIdGroupPair,
 };
-use cluster_core::{
-    model::change::{Action, Change},
-    spec::SshSource,
-};
+use cluster_core::spec::SshSource;
 
 use super::{Build, Removal};
-use crate::{
-    api::order,
-    error::Result,
-    tags::{self, Tagged, Tags},
-};
+use crate::{prelude::*, tags::Tags};
 
 const SSH: i32 = 22;
 pub(super) const ANY_PROTOCOL: &str = "-1";

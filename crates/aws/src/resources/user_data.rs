@@ -1,17 +1,13 @@
 //! What cloud-init does at an instance's first boot.
 
 use cluster_core::{
-    model::{
-        money::seconds_since_1970,
-        names::{SshKey, join},
-    },
+    model::{money::seconds_since_1970, names::SshKey},
     sites::provider::{ADMIN_KEYS_DIRECTORY, SSHD_DROP_IN},
-    spec::{AwsNode, Life, Spec},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
-use crate::desired::USER;
+use crate::{desired::USER, prelude::*};
 
 /// The uid and gid of the admin's account. The usual 1000 is that of someone in the lab, whose jobs would then run as this admin.
 const ID_BESIDE_A_LAB: u32 = 64_031;

@@ -1,13 +1,7 @@
 //! Brings `aws.tags` onto what exists already.
 
-use cluster_core::model::change::Action;
-
 use super::Build;
-use crate::{
-    api::order,
-    error::Result,
-    tags::{Tagged, Tags},
-};
+use crate::{prelude::*, tags::Tags};
 
 /// What one CreateTags takes.
 const MOST_IDS: usize = 1000;

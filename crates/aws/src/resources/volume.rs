@@ -3,23 +3,13 @@
 use aws_sdk_ec2::types::{
     Instance, InstanceStateName, ResourceType, Volume, VolumeAttachmentState, VolumeState,
 };
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        names::join,
-    },
-    sites::provider::Data,
-    spec::instance::DATA_DIRECTORY,
-};
+use cluster_core::{sites::provider::Data, spec::instance::DATA_DIRECTORY};
 
 use super::{Build, Removal, token};
 use crate::{
-    api::{call, filter, order, pages},
     desired::{self, Wanted},
-    error::Result,
     existing::{is_live, state},
-    tags::{self, Tagged},
+    prelude::*,
 };
 
 /// How often the volume of one share can be deleted by hand and made anew within a day.

@@ -4,8 +4,6 @@ mod examples;
 mod global;
 mod lists;
 
-use cluster_ops::commands::up::UpFlags;
-use cluster_ops::commands::usage::UsageGroup;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
@@ -18,6 +16,7 @@ use cluster_core::{
     spec::{AccountName, Recipient, Region},
 };
 use cluster_ops::{
+    commands::{up::UpFlags, usage::UsageGroup},
     session::{context::NodeChoice, logs::log_services},
     spending::statement::CostGroup,
 };

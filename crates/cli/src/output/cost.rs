@@ -6,7 +6,7 @@ use cluster_ops::{
     spending::{
         forecast::{Forecast, GroupCost},
         statement::{CostGroup, CostKind, CostRow, Statement},
-        tables::Spending,
+        summary::Spending,
     },
 };
 

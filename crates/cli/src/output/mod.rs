@@ -16,7 +16,6 @@ mod timeline;
 mod usage;
 mod watch;
 
-use serde::Serialize;
 use std::{
     ffi::OsString,
     io::{IsTerminal, Write, stderr},
@@ -39,15 +38,17 @@ use cluster_ops::{
     session::report::{Outcome, Report},
     store::record::ConfigFile,
 };
+use serde::Serialize;
 
 use self::{finding::Source, progress::Progress, stdout::print_result};
-pub(crate) use self::{
-    stdout::exit_status, steward_log::StewardLog, summary::Summary, watch::Screen,
-};
 use crate::{
     args::Global,
     bundle,
     journal::{Journal, Timeline},
+};
+
+pub(crate) use self::{
+    stdout::exit_status, steward_log::StewardLog, summary::Summary, watch::Screen,
 };
 
 #[derive(Clone)]

@@ -1,13 +1,15 @@
 //! The result of `status`. Each table that does not fit the screen is summed up, and then cut.
 
-use cluster_ops::commands::status::Status;
 use std::cmp::Reverse;
 
 use cluster_core::{
     model::{hostlist, names::join},
     spec::Role,
 };
-use cluster_ops::session::report::{NodeStatus, Report};
+use cluster_ops::{
+    commands::status::Status,
+    session::report::{NodeStatus, Report},
+};
 use cluster_playbook::slurm::{JobStatus, Reservation};
 use console::{Term, truncate_str};
 use indexmap::IndexMap;

@@ -1,5 +1,6 @@
 //! The steward's output: a dated line for each event, on standard output.
 
+use cluster_core::model::loss::Loss;
 use std::time::SystemTime;
 
 use async_trait::async_trait;

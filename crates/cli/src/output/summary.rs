@@ -20,13 +20,14 @@ use cluster_ops::{
     session::report::{NodeStatus, Outcome, Report},
 };
 
-pub(crate) use super::tables::clusters;
 use super::{
     changes, cost, exec, status,
     tables::{self, amount, count, lines, table},
     usage,
 };
 use crate::args::Global;
+
+pub(crate) use super::tables::clusters;
 
 const ALIGNED: &str = "No ids differ between the hosts.\n";
 

@@ -1,20 +1,18 @@
 //! The tables and lists that several results share.
 
-use cluster_ops::commands::usage::UsageGroup;
-use std::path::PathBuf;
+use cluster_ops::commands::{config::RevisionStatus, status::ShareStatus};
 
 use cluster_core::{
-    model::{change::Change, event::Log, finding::Code, hostlist, loss::Loss, names::join},
+    model::{change::Change, event::Log, hostlist, loss::Loss, names::join},
     sites::provider::Listing,
-    spec::{Backend, Role, Spec},
+    spec::Role,
 };
 use cluster_ops::session::report::NodeStatus;
 use cluster_playbook::cluster::people::Mismatch;
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 
-use super::{changes, cost, exec, printable, status, usage};
-use crate::args::Global;
+use super::{printable, status};
 
 /// The one form in which losses are shown.
 pub(super) fn losses(heading: &str, losses: &[Loss]) -> String {

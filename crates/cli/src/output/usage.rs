@@ -1,8 +1,8 @@
 //! The result of `usage`, as a table or as CSV.
 
-use cluster_ops::commands::usage::{Period, UsageGroup, UsageRow};
 use std::sync::LazyLock;
 
+use cluster_ops::commands::usage::{Period, UsageGroup, UsageRow};
 use regex_lite::Regex;
 
 use super::{printable, tables::columns};

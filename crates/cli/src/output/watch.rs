@@ -1,10 +1,12 @@
 //! `status --watch`: one screen with the nodes, who holds each GPU, and the queue.
 
-use cluster_ops::commands::status::Status;
 use std::io::{IsTerminal, stdout};
 
 use cluster_core::{model::names::join, spec::Role};
-use cluster_ops::session::report::{CardStatus, NodeStatus, Report};
+use cluster_ops::{
+    commands::status::Status,
+    session::report::{CardStatus, NodeStatus, Report},
+};
 use cluster_playbook::slurm::JobStatus;
 use console::{Style, Term, measure_text_width, pad_str, style, truncate_str};
 use indexmap::IndexMap;

@@ -7,10 +7,7 @@ use std::{
 };
 
 use cluster_core::{
-    model::{
-        event::Operator,
-        finding::{Code, Finding, Result},
-    },
+    model::finding::{Code, Finding, Result},
     sites::transport::JobAccess,
 };
 use secrecy::ExposeSecret;

@@ -19,7 +19,6 @@ pub struct Change {
     pub diff: Vec<String>,
 }
 
-/// What a change means for running jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Impact {
@@ -44,19 +43,15 @@ pub enum Action {
     Start,
     Restart,
     Stop,
-    /// Puts a node back into service.
     Resume,
     Remove,
     /// Puts back an original or a backup.
     Restore,
-    /// Has a service read its files again.
     Reload,
     Format,
     Mount,
     Unmount,
-    /// Attaches a disk, an address or a policy.
     Attach,
-    /// Detaches a disk, an address or a policy.
     Detach,
     Lock,
     Unlock,
@@ -75,7 +70,6 @@ pub enum Action {
 }
 
 impl Change {
-    /// A change that restarts nothing.
     pub fn new(target: impl ToString, action: Action, resource: impl Into<String>) -> Self {
         Self {
             target: target.to_string(),

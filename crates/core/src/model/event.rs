@@ -8,42 +8,32 @@ use super::{
     loss::Loss,
 };
 
-/// Something that a run tells as it happens.
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A host began something, described as in "installing packages".
     Working {
-        /// What messages call the host.
         host: String,
-        /// What it has begun.
         activity: String,
     },
     /// A host has nothing to do until the others catch up.
     Waiting {
-        /// What messages call the host.
         host: String,
     },
-    /// A host has nothing more to do in this run.
     Finished {
-        /// What messages call the host.
         host: String,
-        /// Whether all went well there.
         succeeded: bool,
     },
     /// A finding, sent as soon as it is known. It is in the final report as well.
     Found(Finding),
-    /// A line of a log that is being followed.
     Logged(Log),
 }
 
 /// The text of one log of one node, with known secrets taken out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Log {
-    /// The node's name.
     pub node: String,
     /// Which log it is: one of [`cluster_ops::run::log_services`].
     pub service: String,
-    /// Its lines.
     pub text: String,
 }
 

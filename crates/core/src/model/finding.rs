@@ -22,7 +22,6 @@ pub struct Finding {
     pub host: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
-    /// The place in the config file that it is about.
     #[serde(flatten)]
     pub position: Option<Position>,
     /// The host's own words.
@@ -41,7 +40,6 @@ pub struct Position {
 #[serde(rename_all = "UPPERCASE")]
 pub enum Level {
     Info,
-    /// Likely to cause trouble.
     Warning,
     /// Keeps the command from doing its work, on one host or on all.
     Error,

@@ -28,7 +28,6 @@ pub enum LossKind {
     Partition,
     Limit,
     History,
-    /// Files, shares, disks or backups.
     Data,
     /// A change that someone made by hand.
     Edit,
@@ -47,7 +46,6 @@ impl Loss {
         Self { needs_yes: true, ..Self::routine(kind, message) }
     }
 
-    /// A loss that is serious if `needs_yes`.
     pub fn new(kind: LossKind, message: impl Into<String>, needs_yes: bool) -> Self {
         Self { needs_yes, ..Self::routine(kind, message) }
     }

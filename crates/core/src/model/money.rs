@@ -53,7 +53,6 @@ impl Money {
         self.0 as f64 / MILLION as f64
     }
 
-    /// `self * part / whole`, rounded towards zero.
     pub fn scaled(self, part: u64, whole: u64) -> Self {
         let exact = i128::from(self.0) * i128::from(part) / i128::from(whole.max(1));
         Self(exact.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
@@ -255,7 +254,6 @@ pub fn date_of(moment: u64) -> Date {
     TimeZone::UTC.to_datetime(moment).date()
 }
 
-/// The present moment by this machine's clock.
 pub fn seconds_since_1970() -> u64 {
     std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

@@ -198,7 +198,6 @@ impl HostPath {
 }
 
 impl SshKey {
-    /// Reads the line of a `.pub` file.
     pub fn from_line(line: &str) -> Result<Self, String> {
         let words = line.trim_start_matches('\u{feff}').split_whitespace();
         join(words.take(2), " ").parse().map_err(|_| {
@@ -227,7 +226,6 @@ pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// The candidate that `text` is most likely a slip for.
 pub fn closest<'a>(text: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let text = text.to_lowercase();
     let scored =

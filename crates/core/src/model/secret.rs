@@ -16,7 +16,6 @@ pub const DIRECTORY_HOST: &str = "cluster-directory.internal";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SecretName {
     MungeKey,
-    /// With its certificate.
     DirectoryKey,
 }
 

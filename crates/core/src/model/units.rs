@@ -18,7 +18,6 @@ impl Size {
         self.0
     }
 
-    /// The size in GiB, rounded up.
     pub const fn gib(self) -> u64 {
         self.0.div_ceil(1024)
     }

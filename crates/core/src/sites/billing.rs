@@ -43,7 +43,6 @@ pub trait Billing: Send + Sync {
 /// This month's sums that are kept outside the cluster's present region.
 #[derive(Clone, Debug, Default)]
 pub struct SpentElsewhere {
-    /// Each sum, with where it is kept.
     pub sums: Vec<(Money, String)>,
     /// The warning about the places that could not be asked.
     pub failure: Option<Finding>,
@@ -89,7 +88,6 @@ pub struct Charges {
     pub spent_when_off: Option<(Month, Money)>,
 }
 
-/// The price of one unit of something.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Price {
     pub rate: Rate,
@@ -111,7 +109,6 @@ pub struct Bill {
     pub now: u64,
     /// The machines, with those that have ended a short time ago.
     pub machines: Vec<BilledMachine>,
-    /// The size of the file systems that grow, if that was asked for.
     pub stored_bytes: Option<u64>,
 }
 

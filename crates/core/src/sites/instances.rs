@@ -48,6 +48,5 @@ pub struct Diagnostics {
     /// The machine's state, such as `running` or `terminated`.
     pub state: String,
     pub reason: Option<String>,
-    /// The end of what it wrote to its console.
     pub console: String,
 }

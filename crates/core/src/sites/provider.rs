@@ -44,7 +44,6 @@ pub trait Provider: Send + Sync {
     fn control(&self) -> Control<'_>;
 }
 
-/// What can be done to a site's machines.
 #[derive(Clone, Copy)]
 pub enum Control<'a> {
     /// Nothing: they were there before the cluster, and stay after it.
@@ -203,7 +202,6 @@ pub struct Admin {
 /// What a cloud is about to do.
 #[derive(Clone, Debug, Default)]
 pub struct Proposal {
-    /// The machines as they are now.
     pub inventory: Inventory,
     pub changes: Vec<Change>,
     /// Machines that go, and are made anew under the same name.
@@ -220,14 +218,12 @@ pub struct Proposal {
     pub charges: Option<Charges>,
 }
 
-/// One line of `list`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Listing {
     pub name: ClusterName,
     /// Its state: `running`, `stopped`, `partial` or `down`.
     pub state: &'static str,
     pub instances: usize,
-    /// The controller's public address.
     pub address: Option<Ipv4Addr>,
     /// Each thing that costs money now, in words.
     pub billed: Vec<String>,
@@ -238,7 +234,6 @@ impl Inventory {
         Self { hosts, ..Self::default() }
     }
 
-    /// Keeps only the lab's part, because of `cause`.
     pub fn leave_cloud_out(&mut self, cause: Finding) {
         self.hosts.retain(|host| host.instance.is_none());
         (self.gateway, self.reserve, self.cloud_failure) = (None, None, Some(cause));

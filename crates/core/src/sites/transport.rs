@@ -43,10 +43,8 @@ pub trait Transport: Send + Sync {
     fn address(&self) -> Option<IpAddr>;
 }
 
-/// Who a shell runs as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Privilege {
-    /// Root, through sudo if need be.
     Root,
     LoginUser,
 }

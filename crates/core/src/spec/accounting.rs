@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::{
     finding::{Code, Finding},
-    names::{HostName, checked_text, built_in, is_word},
+    names::{HostName, built_in, checked_text, is_word},
 };
 
 checked_text!(
@@ -31,12 +31,10 @@ pub struct Accounting {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Database {
     pub name: DatabaseName,
-    /// Its server. `None` is our own MariaDB on the controller.
     #[serde(flatten)]
     pub server: Option<DatabaseServer>,
 }
 
-/// A MySQL or MariaDB server of the user's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct DatabaseServer {
     pub host: HostName,

@@ -12,7 +12,7 @@ use super::{
 use crate::model::{
     finding::{Code, Finding},
     money::{Money, Rate},
-    names::{NodeName, closest},
+    names::closest,
     units::TimeLimit,
 };
 
@@ -140,7 +140,6 @@ impl Spec {
         (self.budget.is_none() && self.no_budget.is_none()).then_some(finding)
     }
 
-    /// How long the steward waits for a new elastic node.
     pub fn time_to_wake(&self) -> Duration {
         TIME_TO_WAKE + self.time_for_hooks()
     }

@@ -98,7 +98,6 @@ pub struct Gpus {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum GpuTypes {
-    /// One type for all of a host's cards.
     All(GpuType),
     /// A type for some cards, each under the text of its [`GpuSelector`].
     Each(BTreeMap<String, GpuType>),
@@ -195,7 +194,6 @@ impl Login {
         }
     }
 
-    /// The machine that this program runs on.
     pub fn local() -> Self {
         Self { is_local: true, ..Self::new(crate::model::names::built_in("localhost")) }
     }

@@ -34,7 +34,6 @@ pub struct GatewaySpec {
 /// The tunnel between the lab's hosts and the gateway.
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
-    /// The cloud's addresses.
     pub network: Ipv4Net,
     pub port: NonZeroU16,
     pub mtu: u16,

@@ -9,12 +9,10 @@ use crate::model::names::{DiskSerial, HostPath, MachineId, SshKey};
 /// Where a host's [`Instance::data_disk`] is mounted.
 pub const DATA_DIRECTORY: &str = "/var/lib/cluster-data";
 
-/// What a cloud knows of one host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
     pub id: Option<MachineId>,
     pub running: bool,
-    /// Its type, such as `g6.xlarge`.
     pub kind: Option<String>,
     /// Its zone, if its group has zones of its own.
     pub zone: Option<super::Zone>,
@@ -27,7 +25,6 @@ pub struct Instance {
     /// The host key that it was launched with, until that is replaced. Others may know it.
     pub launch_key: Option<SshKey>,
     pub public_address: Option<Ipv4Addr>,
-    /// Whether it reaches the internet without the controller.
     pub reaches_internet: bool,
     /// Its processor as `uname -m` names it, also before the machine exists.
     pub architecture: Option<String>,
@@ -37,7 +34,6 @@ pub struct Instance {
     pub disks: BTreeMap<HostPath, Disk>,
 }
 
-/// A disk that a cloud has attached to a host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Disk {
     pub serial: DiskSerial,

@@ -123,7 +123,6 @@ pub fn schema() -> Value {
     schema
 }
 
-/// The manual's page, in Markdown.
 pub fn reference() -> String {
     let shown = |path: &str| format!("`{}`", path.replace('*', "NAME"));
     let mut page = INTRODUCTION.to_owned();

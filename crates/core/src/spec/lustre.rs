@@ -9,7 +9,7 @@ use super::{
     read::{Entry, Node, Reader, Value, items},
 };
 use crate::model::{
-    names::{checked_text, built_in, is_word, join},
+    names::{built_in, checked_text, is_word, join},
     units::Size,
 };
 
@@ -60,7 +60,6 @@ pub struct Lustre {
 /// A directory of a Lustre file system that follows one in S3.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct S3Link {
-    /// The bucket, or a directory in it.
     pub url: S3Directory,
     /// Where in the file system it shows.
     pub path: LustrePath,

@@ -193,7 +193,6 @@ pub struct Spec {
     /// The `cluster` for the controller and the login nodes. Each admin has their own, so the record leaves it out.
     #[serde(skip)]
     pub binary: Option<LocalPath>,
-    /// Whether the hosts came from the file or from `--hosts`.
     #[serde(skip)]
     pub source: Source,
     #[serde(skip)]
@@ -227,7 +226,6 @@ impl LocalPath {
         Self(if path.starts_with("~") { path.to_owned() } else { base.join(path) })
     }
 
-    /// The path with `~` replaced by the home directory.
     pub fn resolve(&self) -> PathBuf {
         match (self.0.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
@@ -246,7 +244,6 @@ impl Spec {
         self.is_metered() || self.ships_logs()
     }
 
-    /// Whether any group has nodes that are launched for jobs.
     pub fn is_elastic(&self) -> bool {
         self.aws.iter().flat_map(|aws| aws.groups.values()).any(|group| group.elastic.is_some())
     }
@@ -278,7 +275,6 @@ impl Spec {
         [database, directory, mail].into_iter().flatten()
     }
 
-    /// Where each password that the config needs comes from.
     pub fn password_sources(&self) -> impl Iterator<Item = &PasswordSource> {
         let directory = self.users.outside().and_then(|directory| directory.bind_password.as_ref());
         let mail = self.mail.as_ref().and_then(|mail| mail.password.as_ref());
@@ -299,7 +295,6 @@ impl Spec {
         self.limits_gpus() || self.limits.fairshare
     }
 
-    /// Where new accounts get their homes.
     pub fn homes(&self) -> HostPath {
         let is_shared = |path| self.storage.contains_key(&built_in::<HostPath>(path));
         let usual =

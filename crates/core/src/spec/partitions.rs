@@ -12,7 +12,6 @@ use crate::model::{names::PartitionName, units::TimeLimit};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Partition {
-    /// Whether jobs that name no partition go here.
     pub default: bool,
     pub max_time: Option<TimeLimit>,
     /// The most GPUs that one person's jobs may hold here at once.

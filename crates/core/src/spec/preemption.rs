@@ -25,7 +25,6 @@ pub fn rank(partitions: &Partitions, name: &PartitionName) -> usize {
     below(partitions, name).len() + 1
 }
 
-/// The partitions whose jobs can be preempted.
 pub fn preemptible(partitions: &Partitions) -> IndexSet<&PartitionName> {
     partitions.values().flat_map(|it| &it.preempts).collect()
 }

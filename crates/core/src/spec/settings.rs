@@ -55,7 +55,6 @@ pub(super) const OWNED_IN_PARTITION: &[(&str, &str)] = &[
 pub struct Settings(IndexMap<String, String>);
 
 impl Settings {
-    /// Each key and value, in the config's order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }

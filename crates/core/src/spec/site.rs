@@ -52,7 +52,6 @@ pub struct Hook {
     pub timeout: Timeout,
 }
 
-/// A length of time in the config, such as `10m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeout(pub Duration);
 

@@ -43,9 +43,7 @@ pub struct Share {
     pub backing: Option<Backing>,
     /// The node that exports it, if that is not the controller.
     pub server: Option<NodeName>,
-    /// The permissions of its top directory.
     pub mode: Option<Mode>,
-    /// The owner of its top directory.
     pub owner: Option<Owner>,
     /// Whether root on the other nodes is nobody there, as it is by default.
     pub root_squash: Option<bool>,
@@ -54,7 +52,6 @@ pub struct Share {
     pub sites: Vec<super::Site>,
 }
 
-/// What holds the files of a share.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backing {

@@ -113,7 +113,6 @@ pub struct Person {
     pub ssh_keys: Vec<PersonKey>,
     pub groups: Vec<AccountName>,
     pub sudo: bool,
-    /// Whether they are kept from logging in.
     pub locked: bool,
     /// The most GPUs that their jobs may hold at once, in place of `limits.gpus_per_user`.
     #[serde(skip_serializing_if = "Option::is_none")]

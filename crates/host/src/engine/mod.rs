@@ -24,6 +24,8 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
+use cluster_core::model::finding::Result;
+
 pub use self::{
     apply::{Applied, apply},
     manifest::Manifest,
@@ -33,3 +35,18 @@ pub use self::{
     preview::preview,
     secrets::Secrets,
 };
+use crate::{remote::Remote, resource::Resource};
+
+/// Observes the host, and returns what `compare` makes of it. None of `resources` may hold a secret.
+///
+/// `compare` is [`Plan::adding`] or [`Plan::exactly`].
+pub async fn plan_without_secrets<'a, R: Iterator<Item = &'a Resource> + Clone>(
+    remote: &Remote,
+    resources: R,
+    manifest: &Manifest,
+    compare: fn(R, &Manifest, &Observed, ReferenceSecrets) -> Plan,
+) -> Result<Plan> {
+    let observed = observe(remote, resources.clone(), manifest).await?;
+    let no_secrets = ReferenceSecrets { controller: &observed, secrets: &Secrets::default() };
+    Ok(compare(resources, manifest, &observed, no_secrets))
+}

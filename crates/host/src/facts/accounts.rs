@@ -68,7 +68,6 @@ pub struct PersonIds {
     pub home: HostPath,
 }
 
-/// The names and ids that are in use on a host.
 #[derive(Default)]
 pub struct Taken<'a> {
     names: HashSet<&'a str>,

@@ -31,13 +31,11 @@ pub fn split_kernel(package: &str) -> Option<(&str, &str)> {
     splits.find(|(_, rest)| is_version(rest))
 }
 
-/// Orders kernels as a boot loader does.
 pub fn age_key(kernel: &str) -> Vec<u64> {
     kernel.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
 }
 
 impl Kernels {
-    /// Reads what `show_kernels` prints.
     pub fn parse(answer: &Answer) -> Self {
         let names = |section| answer.text(section).lines().map(str::to_owned).collect();
         let packages =

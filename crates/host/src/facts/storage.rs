@@ -12,7 +12,6 @@ use crate::{calls, remote::Answer, script::Script};
 
 const FILE_SYSTEMS: [&str; 4] = ["ext4", "ext3", "xfs", "btrfs"];
 
-/// What to look at on one host.
 #[derive(Default)]
 pub struct Questions {
     places: Vec<HostPath>,

@@ -2,15 +2,6 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Result},
-        money::Money,
-        names::NodeName,
-    },
-    sites::provider::Inventory,
-};
-use cluster_playbook::cluster::Node;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
@@ -19,6 +10,7 @@ use super::{
     meter::{Counted, count, terms},
 };
 use crate::{
+    prelude::*,
     session::Session,
     spending::budget::{LAUNCH_WINDOW, Request},
 };

@@ -2,19 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::Result,
-        names::{MachineId, join},
-        secret::digest,
-    },
-    spec::Host,
-};
-use cluster_host::{
-    parallel::in_parallel,
-    remote::{Answer, Remote},
-    script::Script,
-};
+use cluster_core::model::secret::digest;
 use serde_json::Value;
 
 use super::{
@@ -25,7 +13,7 @@ use super::{
     meter::terms,
 };
 use crate::{
-    calls,
+    prelude::*,
     session::Session,
     spending::{
         ledger::Ledger,

@@ -9,13 +9,9 @@ use std::{
 };
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::NodeName,
-        secret::{SecretName, digest},
-    },
+    model::secret::{SecretName, digest},
     sites::on_demand::RUN_DIRECTORY,
-    spec::{GroupName, Spec, inputs::materials::Materials},
+    spec::inputs::materials::Materials,
 };
 use cluster_host::stored;
 use cluster_playbook::{
@@ -26,7 +22,7 @@ use cluster_playbook::{
     },
 };
 
-use crate::{converge::inputs::Inputs, session::Session, store::record::Record};
+use crate::{converge::inputs::Inputs, prelude::*, session::Session, store::record::Record};
 
 const RECORD: &str = "/var/lib/cluster/record.json";
 const URLS: &str = "/var/lib/cluster/urls.json";

@@ -2,20 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::{NodeName, join},
-        redaction::blot_secrets,
-    },
-    sites::{instances::Instances, provider::Inventory},
-    spec::{GroupName, Host, Spec},
-};
-use cluster_host::remote::Remote;
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{NodeFlag, NodeState, Unavailable},
-};
+use cluster_core::{model::redaction::blot_secrets, sites::instances::Instances};
+use cluster_playbook::slurm::{NodeFlag, NodeState, Unavailable};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, timeout_at};
 
@@ -28,6 +16,7 @@ use super::{
 };
 use crate::{
     converge::elastic::set_up_elastic_nodes,
+    prelude::*,
     session::{
         OrStop, Session,
         context::Context,
@@ -44,7 +33,6 @@ const WAVE_SIZE: usize = 32;
 const WAVES_AT_ONCE: usize = 4;
 const LOGS_DEADLINE: Duration = Duration::from_secs(60);
 
-/// What all the nodes of one launch share.
 struct Launch<'a> {
     context: &'a Context<'a>,
     spec: &'a Spec,
@@ -208,7 +196,7 @@ impl Launch<'_> {
                 .await?;
             }
             // One that runs, and was only to be brought up to date, keeps its jobs.
-            let states = running_slurm(session, &self.controller).await?.nodes;
+            let states = running_slurm(&self.controller).await?.nodes;
             names.retain(|name| {
                 states.get(name.as_str()).is_some_and(|it| it.is(NodeFlag::PoweringUp))
             });

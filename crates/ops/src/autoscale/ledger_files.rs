@@ -12,10 +12,7 @@ use std::{
 };
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        money::{Money, Month, seconds_since_1970},
-    },
+    model::money::{Month, seconds_since_1970},
     spec::Budget,
 };
 use cluster_host::stored;
@@ -23,6 +20,7 @@ use cluster_playbook::features::link::DEVICE;
 
 use super::files::{FileLock, StewardFiles};
 use crate::{
+    prelude::*,
     spending::{
         ledger::{Ledger, SWITCHING_OFF, Sent, SwitchedOff},
         summary::{ALERT, SUMMARY, Summary},

@@ -5,19 +5,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level, Result, bad_answer},
-        hostlist,
-        money::seconds_since_1970,
-        names::{MachineId, NodeName, join},
-    },
-    spec::{Channel, Host, Spec},
+    model::{finding::bad_answer, money::seconds_since_1970},
+    spec::Channel,
 };
-use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{BUDGET_REASON, NodeFlag, NodeState, Unavailable},
-};
+use cluster_playbook::slurm::{BUDGET_REASON, NodeFlag, NodeState, Unavailable};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
@@ -31,7 +22,7 @@ use super::{
     waiting_jobs::{QueuedJobs, review},
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         slurmctld::{order_slurm, running_slurm},
@@ -294,7 +285,7 @@ async fn drain_if_short(
     nodes: &[Node],
     is_short: bool,
 ) -> OrStop {
-    let states = running_slurm(session, controller).await?.nodes;
+    let states = running_slurm(controller).await?.nodes;
     let is_due = |state: &NodeState| match is_short {
         true => !state.is_out_of_service() && !state.is_asleep() && !state.is(NodeFlag::PoweringUp),
         false => state.is_drained_for_money() && !state.is(NodeFlag::PowerDown),

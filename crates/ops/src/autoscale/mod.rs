@@ -18,17 +18,12 @@ mod waking;
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Level, Result},
-        names::{MachineId, NodeName},
-    },
-    spec::{CONTROLLER_NAME, Host, Login},
-};
-use cluster_host::remote::Remote;
+use cluster_core::spec::{CONTROLLER_NAME, Login};
 
-use crate::session::{OrStop, Session};
+use crate::{
+    prelude::*,
+    session::{OrStop, Session},
+};
 
 async fn connect_to_controller(session: &Session<'_>) -> Result<Remote> {
     session.connect_as(&Login::local(), CONTROLLER_NAME.into()).await

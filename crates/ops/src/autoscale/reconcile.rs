@@ -3,11 +3,7 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{hostlist, money::seconds_since_1970, names::NodeName},
-    sites::transport::Privilege,
-};
-use cluster_host::script::Script;
+use cluster_core::model::money::seconds_since_1970;
 use cluster_playbook::{
     features::steward::STARTER,
     slurm::{LINK_DOWN, NodeFlag, NodeState, Unavailable},
@@ -17,7 +13,7 @@ use super::{
     connect_to_controller, end_machine, files::StewardFiles, unavailable::set_unavailable,
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         slurmctld::{Snapshot, order_slurm, running_slurm},
@@ -111,7 +107,7 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
         return Ok(());
     };
     let awake = cloud.elastic_instances().await?;
-    let (after, nodes) = (running_slurm(session, &controller).await?, files.record()?.nodes);
+    let (after, nodes) = (running_slurm(&controller).await?, files.record()?.nodes);
     let now = seconds_since_1970();
     let is_being_changed = files.try_lock("cluster")?.is_none();
 
@@ -154,7 +150,7 @@ pub(crate) async fn reconcile(session: &mut Session<'_>) -> OrStop {
     // These two end a node's jobs, and ending the machines above can have taken minutes.
     let ends_jobs = |it: &Correction| matches!(it, Correction::SetDown(_) | Correction::PowerDown);
     if corrections.iter().any(|(_, it)| ends_jobs(it)) {
-        let latest = running_slurm(session, &controller).await?;
+        let latest = running_slurm(&controller).await?;
         let view = |of: &Snapshot, name: &NodeName| {
             of.nodes.get(name.as_str()).map(|it| (it.state.clone(), it.reason.clone()))
         };

@@ -1,19 +1,13 @@
 //! Copies what is new in the nodes' logs to the cloud, where it outlives them.
 
 use cluster_core::{
-    model::{
-        event::Log,
-        finding::{Code, Finding, Result},
-        money::Month,
-        redaction::blot_secrets,
-    },
-    spec::{Host, MONTHLY_LOGS_GIB},
+    model::{event::Log, money::Month, redaction::blot_secrets},
+    spec::MONTHLY_LOGS_GIB,
 };
-use cluster_host::{parallel::in_parallel, script::Script};
 
 use super::files::StewardFiles;
 use crate::{
-    calls,
+    prelude::*,
     session::{OrStop, Session, logs::stored_secrets},
 };
 

@@ -2,23 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level},
-        hostlist,
-        names::NodeName,
-    },
-    spec::GroupName,
-};
-use cluster_host::remote::Remote;
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{NodeFlag, Unavailable},
-};
+use cluster_playbook::slurm::{NodeFlag, Unavailable};
 
 use super::files::FAILURES_ALLOWED;
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         slurmctld::{Snapshot, order_slurm, running_slurm},
@@ -33,7 +21,7 @@ pub(super) async fn set_unavailable(
     why: Unavailable,
     cause: &str,
 ) -> OrStop {
-    let snapshot = running_slurm(session, controller).await?;
+    let snapshot = running_slurm(controller).await?;
     let is_awake =
         |name: &&&NodeName| snapshot.nodes.get(name.as_str()).is_some_and(|it| !it.is_asleep());
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
@@ -74,7 +62,7 @@ pub(super) async fn set_group_unavailable(
     why: Unavailable,
     cause: &str,
 ) -> OrStop {
-    let snapshot = running_slurm(session, controller).await?;
+    let snapshot = running_slurm(controller).await?;
     let is_free = |node: &&Node| {
         snapshot.nodes.get(node.name.as_str()).is_some_and(|state| match Unavailable::of(state) {
             Some((earlier, _)) => earlier != Unavailable::Paused,

@@ -2,19 +2,15 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use cluster_core::{model::finding::Result, sites::transport::Privilege};
-use cluster_host::{remote::Remote, script::Script};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{
-        JobState,
-        budget_jobs::{self, BudgetJob},
-        expand_nodes,
-    },
+use cluster_playbook::slurm::{
+    JobState,
+    budget_jobs::{self, BudgetJob},
+    expand_nodes,
 };
 use tokio::time::Instant;
 
 use crate::{
+    prelude::*,
     session::{OrStop, Session},
     spending::{
         budget::{FreeMoney, PricedBudget},

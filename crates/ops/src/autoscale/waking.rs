@@ -2,15 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cluster_core::{
-    model::{finding::Result, hostlist},
-    sites::provider::Inventory,
-};
-use cluster_host::{remote::Remote, script::Script};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{budget_jobs::BudgetJob, expand_nodes},
-};
+use cluster_playbook::slurm::{budget_jobs::BudgetJob, expand_nodes};
 
 use super::{
     admission::{Admission, Launched, launch_machines, place},
@@ -18,7 +10,7 @@ use super::{
     waiting_jobs::{QueuedJobs, review},
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
         Session,
         slurmctld::{await_slurm, controller_stopped, order_slurm},

@@ -2,20 +2,14 @@
 
 use std::path::Path;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::join,
-    },
-    spec::{Host, Recipient, Source, Spec},
-};
+use cluster_core::spec::{Recipient, Source};
 
 use crate::{
+    prelude::*,
     session::{OrStop, Session, context::Context, installed::Installed, report::Report},
     store::{backup::download, encryption::public_half, own_keys},
 };
 
-/// Whose keys open a backup.
 pub enum Encryption {
     None,
     To(Vec<Recipient>),

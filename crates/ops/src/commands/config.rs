@@ -1,6 +1,5 @@
 //! `config`: gives the cluster's config back.
 
-use serde::Serialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Write,
@@ -9,18 +8,18 @@ use std::{
 
 use cluster_core::{
     model::{
-        finding::{Code, Finding, Result},
-        names::{UserName, join},
+        names::UserName,
         redaction::{blot_config, blot_hook_arguments},
         secret::digest,
     },
-    spec::{LocalPath, Login, PasswordSource, Role, Spec, text},
+    spec::{LocalPath, Login, PasswordSource, text},
 };
-use cluster_host::remote::Remote;
 use fs_err::os::unix::fs::OpenOptionsExt;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
+    prelude::*,
     session::{OrStop, Session, context::Context, installed::Installed, report::Report},
     store::{
         record::Record,
@@ -28,7 +27,6 @@ use crate::{
     },
 };
 
-/// What `config` is asked for.
 #[derive(Clone, Debug, Default)]
 pub struct ConfigQuery {
     /// The revision's number. `None` for the present one.
@@ -44,13 +42,11 @@ pub struct ConfigQuery {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stored {
-    /// The text of a config file.
     Config(String),
     /// The newest is last.
     Revisions(Vec<RevisionStatus>),
 }
 
-/// One config that a cluster has had.
 #[derive(Clone, Debug, Serialize)]
 pub struct RevisionStatus {
     pub number: u64,

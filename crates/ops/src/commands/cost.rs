@@ -1,17 +1,10 @@
 //! `cost`.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level, Result},
-        money::{Month, date_of},
-        names::join,
-    },
-    spec::Spec,
-};
-use cluster_host::remote::Remote;
+use cluster_core::model::money::{Month, date_of};
 use serde::Serialize;
 
 use crate::{
+    prelude::*,
     session::{
         OrStop, Session,
         context::Context,
@@ -30,12 +23,10 @@ use crate::{
 /// The meter looks every 15 s.
 const STALE_AFTER: u64 = 5 * 60;
 
-/// What `cost` is asked for.
 #[derive(Clone, Debug, Default)]
 pub struct CostQuery {
     /// The month, by UTC. `None` for the present one.
     pub month: Option<Month>,
-    /// What each row of jobs stands for.
     pub by: CostGroup,
 }
 
@@ -44,7 +35,6 @@ pub struct Cost {
     pub cost: Statement,
 }
 
-/// Reports what a month has cost, as an estimate at list prices.
 pub async fn cost(context: &Context<'_>, spec: &Spec, query: &CostQuery) -> Report<Option<Cost>> {
     Session::run(context, spec, async |session| {
         if !session.sites.has_cloud() {

@@ -1,20 +1,12 @@
 //! `down`.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        loss::{Loss, LossKind},
-    },
-    sites::provider::Data,
-    spec::{Source, Spec},
-};
-use cluster_host::script::Script;
+use cluster_core::{sites::provider::Data, spec::Source};
 use cluster_playbook::slurm::count_tasks;
 
 use super::former_clouds;
 use crate::{
-    calls,
     converge::removal::remove_cluster,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         cloud::{let_go_of_lock, proposal_losses, runs_in_cloud, save_state, warn_of_costs},

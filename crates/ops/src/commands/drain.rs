@@ -1,16 +1,7 @@
 //! `node drain` and `node resume`.
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        hostlist,
-    },
-    spec::{Role, Spec},
-};
-
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         claims::require_unclaimed,
@@ -21,7 +12,6 @@ use crate::{
     },
 };
 
-/// Lets no new job start on the nodes. `up` leaves that as it is.
 pub async fn drain_nodes(
     context: &Context<'_>,
     spec: &Spec,
@@ -45,7 +35,7 @@ async fn switch(session: &mut Session<'_>, nodes: &NodeChoice, reason: Option<&s
     let installed = Installed::open(session).await?;
     let names = &installed.chosen(nodes, |node| node.has(Role::Compute));
     let (controller, nodes) = (&installed.controller, installed.recorded(names)?);
-    let snapshot = running_slurm(session, controller).await?;
+    let snapshot = running_slurm(controller).await?;
     let mut changing = Vec::new();
     for node in &nodes {
         let Some(state) = snapshot.nodes.get(node.name.as_str()) else {
@@ -75,7 +65,7 @@ async fn switch(session: &mut Session<'_>, nodes: &NodeChoice, reason: Option<&s
     }
     session.report.changes.extend(changing.iter().map(|name| Change::new(name, action, "node")));
     let nodes: Vec<_> = nodes.into_iter().cloned().collect();
-    let snapshot = running_slurm(session, controller).await?;
+    let snapshot = running_slurm(controller).await?;
     session.report.describe(&nodes, Some(&snapshot));
     Ok(())
 }

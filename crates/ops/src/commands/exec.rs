@@ -1,20 +1,12 @@
 //! `exec`. What it runs is the admin's own, so it takes no lock.
 
-use serde::Serialize;
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-    },
-    sites::transport::{Output, Privilege},
-    spec::{Host, Spec},
-};
-use cluster_host::{parallel::in_parallel, script::Script};
+use cluster_core::sites::transport::Output;
+use serde::Serialize;
 
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         context::Context,
@@ -26,16 +18,13 @@ use crate::{
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
-/// What `exec` is asked for.
 #[derive(Clone, Debug, Default)]
 pub struct ExecQuery {
     /// The nodes' names. Empty for all that are on.
     pub nodes: Vec<String>,
     /// A program and its arguments, or else one line for the shell.
     pub command: Vec<String>,
-    /// Whether it runs as root.
     pub sudo: bool,
-    /// How long it is waited for.
     pub timeout: Option<Duration>,
 }
 
@@ -45,20 +34,15 @@ pub struct Results {
     pub results: Vec<CommandResult>,
 }
 
-/// What the command did on one node.
 #[derive(Clone, Debug, Serialize)]
 pub struct CommandResult {
-    /// The node's name.
     pub node: String,
     /// Its exit status. `None` if it was not seen to end.
     pub status: Option<u32>,
-    /// Its standard output.
     pub stdout: String,
-    /// Its standard error.
     pub stderr: String,
 }
 
-/// Runs a command on several nodes at once.
 pub async fn exec(
     context: &Context<'_>,
     spec: &Spec,

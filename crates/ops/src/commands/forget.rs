@@ -1,20 +1,8 @@
 //! `node forget`.
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Level, Result},
-        hostlist,
-        loss::{Loss, LossKind},
-    },
-    spec::{Host, Role, Spec},
-};
 use cluster_host::{
-    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
-    parallel::in_parallel,
-    remote::Remote,
+    engine::{self, Manifest, Plan, Secrets},
     resource::{Resource, Service, ServiceState},
-    script::Script,
     stored,
 };
 use cluster_playbook::{
@@ -24,7 +12,7 @@ use cluster_playbook::{
 
 use super::rotate_key::KeyHolders;
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         batches::apply_plans,
@@ -100,8 +88,7 @@ async fn forget(session: &mut Session<'_>, choice: &NodeChoice, end_jobs: bool) 
     }));
     let cluster = checks::recorded(record.recorded(), spec).ok_or(Stop::Reported)?;
 
-    let (snapshot, places) =
-        (running_slurm(session, &controller).await?, Disruption::removing(&names));
+    let (snapshot, places) = (running_slurm(&controller).await?, Disruption::removing(&names));
     let mut losses = places.losses(Some(&snapshot), session.ends_jobs);
     if !names.is_empty() {
         let message = format!("forgets {}", hostlist::fold(&names));
@@ -174,7 +161,7 @@ async fn key_holders(
         };
         hosts.push((host.label(), live));
     }
-    KeyHolders::new(session, record, hosts)
+    KeyHolders::new(record, hosts)
 }
 
 /// The plan that has the controller serve `config`.
@@ -202,8 +189,5 @@ pub(super) async fn adding(
     manifest: &Manifest,
     resources: &[Resource],
 ) -> Result<Plan> {
-    let observed = engine::observe(controller, resources.iter(), manifest).await?;
-    let reference_secrets =
-        ReferenceSecrets { controller: &observed, secrets: &Secrets::default() };
-    Ok(Plan::adding(resources.iter(), manifest, &observed, reference_secrets))
+    engine::plan_without_secrets(controller, resources.iter(), manifest, Plan::adding).await
 }

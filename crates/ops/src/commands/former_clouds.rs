@@ -1,17 +1,10 @@
 //! What `down` does about the ledgers of the clouds that a lab once had.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::join,
-    },
-    sites::provider::Data,
-    spec::Spec,
-};
-use cluster_host::remote::Remote;
+use cluster_core::sites::provider::Data;
 use cluster_playbook::cluster::link::cloud_spec;
 
 use crate::{
+    prelude::*,
     session::{
         OrStop, Session,
         cloud::proposal_losses,

@@ -3,19 +3,18 @@
 use std::collections::BTreeSet;
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::{closest, join},
-    },
-    sites::provider::Inventory,
-    spec::{Host, Login, Source, Spec},
+    model::names::closest,
+    spec::{Login, Source},
 };
 
-use crate::session::{
-    Session,
-    context::Context,
-    hosts::controller_of,
-    installed::{Installed, asleep, require_running},
+use crate::{
+    prelude::*,
+    session::{
+        Session,
+        context::Context,
+        hosts::controller_of,
+        installed::{Installed, asleep, require_running},
+    },
 };
 
 fn running(host: &Host) -> Result<Login> {

@@ -3,22 +3,22 @@
 use cluster_core::{
     model::{
         event::{Event, Log},
-        finding::Result,
         redaction::blot_secrets,
     },
-    sites::transport::{Output, Privilege},
-    spec::{Host, Spec},
+    sites::transport::Output,
 };
 use cluster_playbook::features::logs;
-use cluster_host::script::Script;
 use serde::Serialize;
 
-use crate::session::{
-    OrStop, Session,
-    context::Context,
-    installed::hosts_named,
-    logs::{LogQuery, ask_for_logs, collect_logs, stored_secrets, supplied_secrets},
-    report::Report,
+use crate::{
+    prelude::*,
+    session::{
+        OrStop, Session,
+        context::Context,
+        installed::hosts_named,
+        logs::{LogQuery, ask_for_logs, collect_logs, stored_secrets, supplied_secrets},
+        report::Report,
+    },
 };
 
 const MAX_LINE_BYTES: usize = 16 << 10;
@@ -28,7 +28,6 @@ pub struct Logs {
     pub logs: Vec<Log>,
 }
 
-/// Reads the logs that `query` asks for.
 pub async fn logs(context: &Context<'_>, spec: &Spec, query: &LogQuery) -> Report<Option<Logs>> {
     Session::run(context, spec, async |session| read(session, query).await).await
 }

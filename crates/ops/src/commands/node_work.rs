@@ -1,19 +1,12 @@
 //! What `node reboot` and `node upgrade` share: rebooting a drained node, checking it and putting it back.
 
-use cluster_core::{
-    model::finding::{Code, Finding},
-    sites::transport::Privilege,
-    spec::{Host, Role},
-};
-use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::{
     checks::broken_gpus,
-    cluster::Node,
     slurm::{HEALTH_REASON, NodeState},
 };
 
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         claims::release_claim,
@@ -74,7 +67,7 @@ pub(super) async fn for_each<'a>(
 /// Puts the state of `nodes` into the report.
 pub(super) async fn describe(session: &mut Session<'_>, nodes: &[(Node, Host)]) -> OrStop {
     let installed = Installed::open(session).await?;
-    let snapshot = running_slurm(session, &installed.controller).await?;
+    let snapshot = running_slurm(&installed.controller).await?;
     let nodes: Vec<_> = nodes.iter().map(|(node, _)| node.clone()).collect();
     session.report.describe(&nodes, Some(&snapshot));
     Ok(())
@@ -160,7 +153,7 @@ impl Subject<'_> {
         fault: &Fault,
     ) -> OrStop {
         match &fault.problem {
-            Some(problem) if self.has_own_drain(session).await? => {
+            Some(problem) if self.has_own_drain().await? => {
                 order_slurm(
                     session,
                     &self.controller,
@@ -188,7 +181,7 @@ impl Subject<'_> {
     }
 
     pub(super) async fn end_own_drain(&self, session: &mut Session<'_>) -> OrStop<bool> {
-        let is_own = self.has_own_drain(session).await?;
+        let is_own = self.has_own_drain().await?;
         if is_own {
             order_slurm(
                 session,
@@ -201,8 +194,8 @@ impl Subject<'_> {
         Ok(is_own)
     }
 
-    async fn has_own_drain(&self, session: &mut Session<'_>) -> OrStop<bool> {
-        let snapshot = running_slurm(session, &self.controller).await?;
+    async fn has_own_drain(&self) -> OrStop<bool> {
+        let snapshot = running_slurm(&self.controller).await?;
         Ok(snapshot.nodes.get(self.node.name.as_str()).is_some_and(is_own_drain))
     }
 }

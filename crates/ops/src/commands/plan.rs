@@ -1,16 +1,8 @@
 //! `plan`, which is `up` as far as the first change.
 
-use super::up::UpFlags;
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        hostlist,
-    },
-    spec::{Host, Role, Spec},
-};
 use serde::Serialize;
 
+use super::up::UpFlags;
 use crate::{
     converge::{
         hosts::{CloudState, Hosts},
@@ -18,8 +10,8 @@ use crate::{
         machines::ending_machines,
         preview::preview,
         proposal::{DesiredState, propose},
-        rollback::RollbackLog,
     },
+    prelude::*,
     session::{OrStop, Session, cloud::proposal_losses, context::Context, report::Report},
 };
 

@@ -1,19 +1,10 @@
 //! `stop` and `start`.
 
-use super::status::{Status, describe};
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        loss::{Loss, LossKind},
-    },
-    sites::{provider::Inventory, transport::Privilege},
-    spec::{Host, Spec},
-};
-use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use cluster_playbook::slurm::Job;
 
+use super::status::{Status, describe};
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         cloud::{let_go_of_lock, runs_in_cloud, warn_of_costs},

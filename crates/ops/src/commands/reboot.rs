@@ -1,17 +1,11 @@
 //! `node reboot`: each node as soon as its own jobs have ended.
 
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        hostlist,
-    },
-    spec::{Host, Role, Spec},
-};
-use cluster_playbook::{cluster::Node, slurm::NodeState};
+use cluster_core::model::change::Impact;
+use cluster_playbook::slurm::NodeState;
 
 use super::node_work::{FOR_REBOOT, Subject, describe, for_each};
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         claims::with_claim,
@@ -53,11 +47,11 @@ async fn reboot_claimed(
     names: &[String],
     named: &[(Node, Host)],
 ) -> OrStop {
-    let mut snapshot = running_slurm(session, &installed.controller).await?;
+    let mut snapshot = running_slurm(&installed.controller).await?;
     let losses = Disruption::of(names).losses(Some(&snapshot), session.ends_jobs);
     let consent = session.approve(losses).await?;
     if consent.is_stale() {
-        snapshot = running_slurm(session, &installed.controller).await?;
+        snapshot = running_slurm(&installed.controller).await?;
     }
     session.begin(consent);
     let is_open = |name: &&String| snapshot.nodes.get(*name).is_some_and(NodeState::may_get_jobs);

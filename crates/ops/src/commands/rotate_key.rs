@@ -1,19 +1,9 @@
 //! `rotate-key`.
 
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        finding::{Code, Finding, Result},
-        hostlist,
-        loss::{Loss, LossKind},
-        secret::SecretName,
-    },
-    spec::{Host, Spec},
-};
-use cluster_host::{parallel::in_parallel, script::Script};
+use cluster_core::model::{change::Impact, secret::SecretName};
 
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         context::Context,
@@ -24,7 +14,6 @@ use crate::{
     store::record::Record,
 };
 
-/// Gives every node a new munge key. Running jobs go on.
 pub async fn rotate_key(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, rotate).await
 }
@@ -33,7 +22,7 @@ async fn rotate(session: &mut Session<'_>) -> OrStop {
     let installed = Installed::open_locked(session).await?;
     let machines = survey(session, &installed.record.spec(), installed.hosts()).await;
     let hosts = machines.into_iter().map(|it| (it.host.label(), it.live));
-    let holders = KeyHolders::new(session, &installed.record, hosts)?;
+    let holders = KeyHolders::new(&installed.record, hosts)?;
     let consent = session.approve(holders.loss()).await?;
     session.begin(consent);
     holders.stage_new_key(session).await.inspect_err(|_| session.withdraw_losses())?;
@@ -49,7 +38,7 @@ pub(super) async fn shut_out_departed(session: &mut Session<'_>) -> OrStop {
     let controller = answers.next().map(|(name, live)| live.map(|it| (name, Some(it))));
     let hosts = controller.transpose()?.into_iter();
     let hosts = hosts.chain(answers.map(|(name, live)| (name, live.ok())));
-    let holders = KeyHolders::new(session, &installed.record, hosts)?;
+    let holders = KeyHolders::new(&installed.record, hosts)?;
     if !holders.missed.is_empty() {
         let message =
             format!("the munge key stays valid, since {} could not get a new one", holders.missed);
@@ -76,7 +65,6 @@ fn locked() -> Script {
 impl KeyHolders {
     /// `hosts` are the nodes by name, the controller first. The cause of each `None` has been reported.
     pub(super) fn new(
-        session: &mut Session<'_>,
         record: &Record,
         hosts: impl IntoIterator<Item = (String, Option<Live>)>,
     ) -> OrStop<Self> {

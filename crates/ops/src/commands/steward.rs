@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::finding::{Code, Finding, Result},
-    sites::{provider::Provider, transport::Connector},
-    spec::Spec,
-};
+use cluster_core::sites::{provider::Provider, transport::Connector};
 
 use crate::{
     autoscale::{
@@ -21,6 +17,7 @@ use crate::{
         reconcile::{is_wanted, reconcile},
         ship::ship_hosts,
     },
+    prelude::*,
     session::{Session, context::Context, report::Report},
 };
 
@@ -94,7 +91,6 @@ pub async fn tend(context: &Context<'_>, spec: &Spec) -> Report {
     .await
 }
 
-/// Sends what is new in the nodes' logs to the cloud.
 pub async fn ship_logs(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| ship_hosts(session, |_| true).await).await
 }

@@ -1,23 +1,15 @@
 //! `up`.
 
-use cluster_core::{
-    model::{
-        change::Action,
-        finding::{Code, Finding},
-    },
-    spec::Spec,
-};
-
 use crate::{
     converge::{
         converge,
         gateway::check_lab_first,
         hosts::{CloudState, Hosts},
-        image,
         machines::provision,
         proposal::{DesiredState, propose},
         rollback::RollbackLog,
     },
+    prelude::*,
     session::{
         OrStop, Session, cloud::warn_of_costs, context::Context, first_login::first_logins,
         lock::lock_and_connect, report::Report,

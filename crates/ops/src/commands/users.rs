@@ -1,29 +1,21 @@
 //! `users audit` and `users align`.
 
-use serde::Serialize;
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::built_in,
-    },
-    spec::{AccountName, Host, Role, Spec},
-};
+use cluster_core::spec::AccountName;
 use cluster_host::{
     engine::{Plan, Secrets},
     facts::{Kind, Move},
-    parallel::in_parallel,
     resource::{Access, Content, File, Resource},
-    script::Script,
 };
 use cluster_playbook::{
     checks,
-    cluster::people::{self, AccountsOnHosts, ChosenIds, SharedUids},
+    cluster::people::{self, AccountsOnHosts, ChosenIds, Mismatch, SharedUids},
 };
+use serde::Serialize;
 
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         batches::apply_plans,
@@ -38,7 +30,6 @@ use crate::{
 
 #[derive(Debug, Serialize)]
 pub struct Audit {
-    /// Those whose ids differ.
     pub people: Vec<Mismatch>,
 }
 
@@ -124,8 +115,8 @@ async fn align(
         machines = survey_permanent(session, spec, hosts.clone()).await;
     }
     let live = all_live(&machines)?;
-    let PeopleIds { accounts, mut ledger, chosen_ids } = PeopleIds::new(spec, &machines);
-    session.report_or_stop(checks::reused_uids(spec, &ledger))?;
+    let PeopleIds { accounts, mut given_ids, chosen_ids } = PeopleIds::new(spec, &machines);
+    session.report_or_stop(checks::reused_uids(spec, &given_ids))?;
     let everyone = accounts.people();
     let unknown = named.iter().filter(|name| !everyone.contains(name));
     session.report_or_stop(unknown.map(|name| {
@@ -160,8 +151,8 @@ async fn align(
         }
     } else if !people.is_empty() {
         // First, so that a run which is cut short has the same aim when it is run again.
-        people.iter().for_each(|name| ledger.enter(name, &chosen_ids));
-        save_people(&ledger, &live[0].remote).await?;
+        people.iter().for_each(|name| given_ids.enter(name, &chosen_ids));
+        save_people(&given_ids, &live[0].remote).await?;
         renumber(session, &live, &moves).await?;
     }
     if !dry_run && !live[0].facts.accounts.shared_uids.is_empty() {

@@ -1,10 +1,9 @@
 //! `validate`.
 
-use cluster_core::{
-    model::finding::{Code, Finding, Level},
-    spec::{Spec, inputs::materials},
-};
+use cluster_core::spec::inputs::materials;
 use cluster_playbook::checks;
+
+use crate::prelude::*;
 
 /// What can be said of `spec` with no host at hand, beyond what reading it has found.
 pub async fn validate(spec: &Spec) -> Vec<Finding> {

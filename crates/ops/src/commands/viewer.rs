@@ -1,21 +1,14 @@
 //! Who the person who logged in is to the cluster.
 
-use cluster_core::{
-    model::finding::{Code, Result},
-    sites::transport::Privilege,
-    spec::Spec,
-};
 use serde::Serialize;
 
 use crate::{
-    calls,
+    prelude::*,
     session::{Session, context::Context},
 };
 
-/// The person who logged in.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Viewer {
-    /// Their account's name.
     pub user: String,
     /// Whether they can become root on the controller.
     pub is_admin: bool,

@@ -2,11 +2,11 @@
 
 use std::net::Ipv4Addr;
 
-use cluster_host::{facts::Facts, parallel::in_parallel, script::Script};
+use cluster_host::facts::Facts;
 use cluster_playbook::checks::{Relation, TriedAddresses};
 
 use crate::{
-    calls,
+    prelude::*,
     session::hosts::{Live, Machine},
     store::record::Record,
 };

@@ -1,37 +1,24 @@
 //! `--adopt`: makes hosts with another Slurm, or another cluster's mark, like any other.
 
-use crate::converge::RollbackLog;
-use super::hosts::Hosts;
-use crate::session::Session;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        finding::{Code, Finding, Result},
-        hostlist,
-        loss::{Loss, LossKind},
-        names::HostPath,
-    },
-    sites::transport::Privilege,
-    spec::{GpuTypes, Host, Role, text},
+    model::change::Impact,
+    spec::{GpuTypes, text},
 };
-use cluster_host::{
-    engine::Manifest, parallel::in_parallel, remote::Remote, script::Script, stored,
-};
-use cluster_playbook::{
-    cluster::{Cluster, Node},
-    slurm::{self, Config, Difference, Handmade},
-};
+use cluster_host::{engine::Manifest, stored};
+use cluster_playbook::slurm::{self, Config, Difference, Handmade};
 
 use super::{
+    RollbackLog,
+    hosts::Hosts,
     rollback::OldSlurm,
     target::{Member, Target},
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
-        OrStop, Stop,
+        OrStop, Session, Stop,
         disruption::{Disruption, drain_and_wait},
         slurmctld::Snapshot,
     },

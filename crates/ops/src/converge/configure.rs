@@ -1,19 +1,16 @@
 //! The second round, and the taking back of a config that Slurm will not run with.
 
-use crate::converge::RollbackLog;
-use super::hosts::Hosts;
-use crate::session::Session;
-use cluster_core::{
-    model::finding::{Code, Finding, Level},
-    spec::Role,
-};
-use cluster_host::{parallel::in_parallel, script::Script, system::units::SLURMCTLD};
-use cluster_playbook::{cluster::Cluster, features::steward};
+use cluster_host::system::units::SLURMCTLD;
+use cluster_playbook::features::steward;
 
-use super::target::{Member, Round, Target};
+use super::{
+    RollbackLog,
+    hosts::Hosts,
+    target::{Member, Round, Target},
+};
 use crate::{
-    calls,
-    session::{OrStop, Stop},
+    prelude::*,
+    session::{OrStop, Session, Stop},
     store::{people_copy::PeopleCopy, record::Record, revisions::Revisions},
 };
 

@@ -1,41 +1,27 @@
 //! What `up` asks before it goes on.
 
-use crate::converge::RollbackLog;
-use crate::converge::adopt::adopt;
-use crate::converge::adopt::find_adoption;
-use crate::converge::preflight::checked_target;
-use crate::converge::prepare::due_for_reboot;
-use crate::converge::preview::undone_edits;
-use crate::converge::target::find_target;
-use crate::session::disruption::drain_and_wait;
-use crate::session::gate::Consent;
-use super::hosts::Hosts;
-use crate::session::Session;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        hostlist,
-        loss::{Loss, LossKind},
-        names::join,
-    },
-    sites::transport::Privilege,
-    spec::Role,
-};
-use cluster_host::script::Script;
-use cluster_playbook::{
-    cluster::{Cluster, Node},
-    slurm,
-};
+use cluster_playbook::slurm;
 
-use super::{departures::Departure, losses::config_losses, target::Target};
+use super::{
+    RollbackLog,
+    adopt::{adopt, find_adoption},
+    departures::Departure,
+    hosts::Hosts,
+    losses::config_losses,
+    preflight::checked_target,
+    prepare::due_for_reboot,
+    preview::undone_edits,
+    target::{Target, find_target},
+};
 use crate::{
-    calls,
+    prelude::*,
     session::{
-        OrStop,
+        OrStop, Session,
         bystanders::{GpuContainers, gpu_containers, logins},
-        disruption::{Disruption, count_jobs},
+        disruption::{Disruption, count_jobs, drain_and_wait},
+        gate::Consent,
         reboot::BY_REBOOT,
         slurmctld::Snapshot,
     },

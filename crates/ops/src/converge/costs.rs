@@ -1,26 +1,20 @@
 //! What `up` and `plan` do about money: they show the cost, keep to the budget, and give the meter its prices.
 
-use super::hosts::Hosts;
 use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Level},
-        loss::{Loss, LossKind},
-        money::{Money, Month, Rate, seconds_since_1970},
-    },
+    model::money::{Month, Rate, seconds_since_1970},
     sites::{
         billing::{Charges, SpentElsewhere},
         provider::Proposal,
     },
-    spec::{AtLimit, Budget, GroupName, Spec},
+    spec::{AtLimit, Budget},
 };
-use cluster_host::{remote::Remote, script::Script};
 
+use super::hosts::Hosts;
 use crate::{
-    calls,
+    prelude::*,
     session::{OrStop, Session, hosts::controller_of, prices::tariff_for, report::Report},
     spending::{
-        budget::{IMAGE_LIFE, FreeMoney, PricedBudget},
+        budget::{FreeMoney, IMAGE_LIFE, PricedBudget},
         forecast::Forecast,
         ledger::Ledger,
         tariff::Tariff,
@@ -223,13 +217,9 @@ impl Costs {
     }
 
     /// Before the record has the config. Under the old config's budget, a ledger that is missing has been lost.
-    async fn hand_over(
-        &self,
-        session: &mut Session<'_>,
-        controller: &Remote,
-        had_budget: bool,
-    ) -> OrStop {
-        let StoredSpending { tariff: old, ledger, is_restored, .. } = StoredSpending::fetch(controller).await?;
+    async fn hand_over(&self, controller: &Remote, had_budget: bool) -> OrStop {
+        let StoredSpending { tariff: old, ledger, is_restored, .. } =
+            StoredSpending::fetch(controller).await?;
         let mut tariff = self.tariff.clone();
         // A machine of a type that has left the config may still be running.
         for (name, price) in old
@@ -267,7 +257,7 @@ pub(super) async fn hand_over_prices(
         return Ok(());
     };
     let had_budget = record.has_stored_revision() && record.spec().budget.is_some();
-    costs.hand_over(session, keeper, had_budget).await?;
+    costs.hand_over(keeper, had_budget).await?;
     let change = budget_change(hosts, record);
     session.report.changes.extend(change);
     Ok(())

@@ -1,21 +1,11 @@
 //! The cleaning of hosts that leave the cluster.
 
-use super::hosts::Hosts;
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::HostPath,
-    },
-    spec::{Host, Login, Spec},
-};
-use cluster_host::{
-    engine::{self, Manifest, Observed, Plan, Secrets},
-    parallel::in_parallel,
-    remote::Remote,
-};
-use cluster_playbook::cluster::{Cluster, Node};
+use cluster_core::spec::Login;
+use cluster_host::engine::{self, Manifest, Observed, Plan, Secrets};
 
+use super::hosts::Hosts;
 use crate::{
+    prelude::*,
     session::{
         Session,
         batches::{apply_plans, unmount_remote},

@@ -1,34 +1,22 @@
 //! Elastic nodes in a run: the steward's setting up of some, and what `up` does for all.
 
-use crate::converge::hosts::CloudState;
-use crate::converge::inputs::Inputs;
-use crate::converge::prepare::prepare_once;
-use crate::converge::target::find_target;
-use super::hosts::Hosts;
-use crate::session::Session;
 use std::time::Duration;
 
-use cluster_core::model::{
-    change::{Action, Change},
-    hostlist,
-    names::NodeName,
-};
-use cluster_host::remote::Remote;
-use cluster_playbook::{
-    cluster::Cluster,
-    slurm::{NodeFlag, NodeState, Unavailable},
-};
+use cluster_playbook::slurm::{NodeFlag, NodeState, Unavailable};
 use tokio::time::Instant;
 
 use super::{
+    hosts::{CloudState, Hosts},
+    inputs::Inputs,
     missing_shares,
-    target::{Member, Round, Target},
+    prepare::prepare_once,
+    target::{Member, Round, Target, find_target},
     verify::not_ready,
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
-        OrStop,
+        OrStop, Session,
         slurmctld::{await_slurm, order_slurm, running_slurm},
     },
 };
@@ -97,7 +85,7 @@ pub(super) async fn reopen_elastic(
     if !cluster.spec.is_elastic() {
         return Ok(());
     }
-    let states = running_slurm(session, controller).await?.nodes;
+    let states = running_slurm(controller).await?.nodes;
     let is_due = |state: &NodeState| match Unavailable::of(state) {
         Some((why, _)) => {
             state.is_asleep() && [Unavailable::Paused, Unavailable::NotLaunched].contains(&why)

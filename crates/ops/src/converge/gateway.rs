@@ -1,39 +1,31 @@
 //! The gateway of a hybrid cluster, and the link from the lab to it.
 
-use crate::converge::costs::hand_over_prices;
-use crate::converge::hosts::CloudState;
-use crate::converge::preflight::checked_target;
-use crate::converge::prepare::prepare;
-use crate::converge::target::find_target;
-use super::hosts::Hosts;
 use std::net::Ipv4Addr;
 
 use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Result},
-        names::ClusterId,
-    },
-    sites::provider::Inventory,
-    spec::{GATEWAY_NAME, Host, Link, Spec},
+    model::names::ClusterId,
+    spec::{GATEWAY_NAME, Link},
 };
 use cluster_host::{
-    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
-    remote::Remote,
-    script::Script,
+    engine::{self, Manifest, Plan, Secrets},
     stored,
 };
 use cluster_playbook::{
-    cluster::{
-        Cluster,
-        link::{CloudNote, GatewayAccess, GatewayCopy, cloud_spec},
-    },
+    cluster::link::{CloudNote, GatewayAccess, GatewayCopy, cloud_spec},
     features::{self, steward::PROGRAM},
 };
 
-use super::{inputs::Inputs, program::for_steward, rollback::RollbackLog, target::Target};
+use super::{
+    costs::hand_over_prices,
+    hosts::{CloudState, Hosts},
+    inputs::Inputs,
+    preflight::checked_target,
+    prepare::prepare,
+    program::for_steward,
+    target::{Target, find_target},
+};
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         batches::apply_plans,
@@ -119,10 +111,7 @@ impl LiveGateway {
         let manifest = manifest
             .clone()
             .unwrap_or_else(|| Manifest::new(cluster.id.clone(), cluster.spec.name.clone()));
-        let (observed, secrets) =
-            (engine::observe(remote, resources.all(), &manifest).await?, Secrets::default());
-        let reference_secrets = ReferenceSecrets { controller: &observed, secrets: &secrets };
-        Ok(Plan::exactly(resources.all(), &manifest, &observed, reference_secrets))
+        engine::plan_without_secrets(remote, resources.all(), &manifest, Plan::exactly).await
     }
 
     /// `None` until it has a key.

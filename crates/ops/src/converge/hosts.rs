@@ -2,15 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::{ClusterId, MachineId, PartitionName},
-    },
-    sites::provider::Inventory,
-    spec::Spec,
-};
-use cluster_host::{parallel::in_parallel, remote::Remote};
+use cluster_core::model::names::{ClusterId, PartitionName};
 use cluster_playbook::cluster::{History, link::CloudNote, people::GivenIds};
 
 use super::{
@@ -22,6 +14,7 @@ use super::{
     target::{Member, Round, Target},
 };
 use crate::{
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         batches::apply_plans,

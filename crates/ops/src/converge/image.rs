@@ -3,31 +3,18 @@
 //! It is made from a machine that gets the first round of the playbook and no secret. Stopped
 //! instances would start as fast, but each costs a disk all the time, and none can be a spot instance.
 
-use super::{hosts::Hosts, proposal::UpFlags};
 use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Level, Result},
-        secret::digest,
-    },
-    sites::provider::Inventory,
-    spec::{GroupName, Role, Spec, UserDirectory, inputs::materials::Materials},
+    model::secret::digest,
+    spec::{UserDirectory, inputs::materials::Materials},
 };
-use cluster_host::{
-    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
-    script::Script,
-};
-use cluster_playbook::{
-    checks,
-    cluster::{Cluster, Node},
-    features,
-    slurm::Config,
-};
+use cluster_host::engine::{self, Manifest, Plan, Secrets};
+use cluster_playbook::{checks, features, slurm::Config};
 use futures::future::join_all;
 use serde_json::json;
 
+use super::{hosts::Hosts, proposal::UpFlags};
 use crate::{
-    calls,
+    prelude::*,
     session::{
         Session,
         first_login::first_login,
@@ -178,12 +165,11 @@ async fn make(
             return Err(finding);
         }
         let resources = features::resources_of(cluster, &Config::new(cluster), node, &facts);
-        let (manifest, secrets) =
-            (Manifest::new(cluster.id.clone(), spec.name.clone()), Secrets::default());
-        let observed = engine::observe(&remote, resources.for_image(), &manifest).await?;
-        let reference_secrets = ReferenceSecrets { controller: &observed, secrets: &secrets };
-        let plan = Plan::adding(resources.for_image(), &manifest, &observed, reference_secrets);
-        engine::apply(&remote, &plan, &secrets, context.operator).await.result?;
+        let manifest = Manifest::new(cluster.id.clone(), spec.name.clone());
+        let plan =
+            engine::plan_without_secrets(&remote, resources.for_image(), &manifest, Plan::adding)
+                .await?;
+        engine::apply(&remote, &plan, &Secrets::default(), context.operator).await.result?;
         remote
             .query("cleaning it", Script::strict().call(calls::steward::clean_for_image()))
             .await?;

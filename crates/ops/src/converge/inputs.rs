@@ -1,19 +1,13 @@
 //! What a run needs from outside the cluster.
 
-use super::image::ImageChoice;
 use std::sync::Arc;
 
-use cluster_core::{
-    model::{
-        finding::Result,
-        loss::{Loss, LossKind},
-    },
-    spec::{LocalPath, Source, Spec, inputs::materials::Materials},
-};
+use cluster_core::spec::{LocalPath, Source, inputs::materials::Materials};
 use cluster_host::engine::Secrets;
 
-use super::{costs::Costs, program::Program};
+use super::{costs::Costs, image::ImageChoice, program::Program};
 use crate::{
+    prelude::*,
     session::{OrStop, Session, installed::Installed},
     store::{
         record::Record,

@@ -1,22 +1,16 @@
 //! Puts `cluster` on the controller and the login nodes. Only a steward can't do without it.
 
-use super::hosts::Hosts;
-use crate::session::Session;
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Level, Result},
-    },
-    spec::Role,
-};
-use cluster_host::{parallel::in_parallel, script::Script};
 use cluster_playbook::features::steward::PROGRAM;
 
 use super::{
+    hosts::Hosts,
     program::for_steward,
     target::{Member, Target},
 };
-use crate::{calls, session::OrStop};
+use crate::{
+    prelude::*,
+    session::{OrStop, Session},
+};
 
 /// The changes that [`install_programs`] would make.
 pub(super) async fn program_changes(

@@ -2,22 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        hostlist,
-        loss::{Loss, LossKind},
-        names::join,
-    },
-    spec::{Source, Spec, inputs::materials::Materials},
-};
-use cluster_host::remote::Remote;
-use cluster_playbook::{
-    cluster::Node,
-    grants::{Grant, Grants},
-};
+use cluster_core::spec::{Source, inputs::materials::Materials};
+use cluster_playbook::grants::{Grant, Grants};
 
 use crate::{
+    prelude::*,
     session::{OrStop, Session},
     store::{
         record::Record,

@@ -2,25 +2,12 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-        loss::{Loss, LossKind},
-        names::NodeName,
-    },
-    sites::{
-        provider::{Inventory, Proposal},
-        transport::Privilege,
-    },
-    spec::Spec,
-};
-use cluster_host::{remote::Remote, script::Script};
+use cluster_core::sites::provider::Proposal;
 use cluster_playbook::slurm::NodeState;
 
 use super::{inputs::Inputs, losses::config_losses};
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         cloud::{proposal_losses, save_state},

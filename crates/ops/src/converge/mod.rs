@@ -28,18 +28,17 @@ mod target;
 pub(crate) mod test_jobs;
 mod verify;
 
-use cluster_core::model::finding::{Code, Finding};
 use cluster_host::facts::Contents;
-use cluster_playbook::cluster::Cluster;
 
 use self::{hosts::Hosts, rollback::RollbackLog, target::Target};
 use crate::{
+    prelude::*,
     session::{
         OrStop, Session,
         disruption::{Disruption, drain_and_wait},
         hosts::Machine,
     },
-    store::{given_ids::save_people, record::Record},
+    store::{people::save_people, record::Record},
 };
 
 /// Makes the changes, and proves that the nodes work. Needs the lock.

@@ -1,26 +1,22 @@
 //! Takes its cloud from a lab whose config is no longer hybrid.
 
-use crate::converge::gateway::wrong_cloud;
-use super::hosts::Hosts;
-use crate::session::Session;
 use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        loss::{Loss, LossKind},
-        names::join,
-    },
     sites::provider::{Data, Proposal, Provider},
-    spec::{Backend, Spec},
+    spec::Backend,
 };
-use cluster_host::remote::Remote;
 use cluster_playbook::cluster::link::cloud_spec;
 
-use crate::session::{
-    OrStop,
-    cloud::proposal_losses,
-    own_cloud::{FoundCloud, cloud_of, forget_note, provider_of},
-    spending::{
-        gateway_if_reachable, keep_sum_in_lab, month_so_far, note_switching_off, remedy_for_ledger,
+use super::{gateway::wrong_cloud, hosts::Hosts};
+use crate::{
+    prelude::*,
+    session::{
+        OrStop, Session,
+        cloud::proposal_losses,
+        own_cloud::{FoundCloud, cloud_of, forget_note, provider_of},
+        spending::{
+            gateway_if_reachable, keep_sum_in_lab, month_so_far, note_switching_off,
+            remedy_for_ledger,
+        },
     },
 };
 

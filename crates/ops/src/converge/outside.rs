@@ -1,29 +1,17 @@
 //! Tries the database and an outside directory from the controller, before anything is told to use them.
 
-use super::hosts::Hosts;
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Result},
-        names::join,
-    },
-    spec::{Database, LdapSchema, Location, OutsideDirectory, Spec},
-};
-use cluster_host::{
-    remote::{Answer, Remote},
-    resource::PasswordName,
-    script::Script,
-};
+use cluster_core::spec::{Database, LdapSchema, Location, OutsideDirectory};
+use cluster_host::resource::PasswordName;
 use cluster_playbook::{
-    cluster::{Cluster, History, Start},
+    cluster::{History, Start},
     features, slurm,
 };
 
-use super::inputs::Inputs;
+use super::{hosts::Hosts, inputs::Inputs};
 use crate::{
-    calls,
+    prelude::*,
     session::{OrStop, Session},
 };
 
@@ -299,7 +287,6 @@ pub(super) async fn try_outside_services(
     };
     let recorded = hosts.record.as_ref().and_then(|record| record.accounting.as_ref());
     hosts.history =
-        outside::inspect(session, &controller, hosts.spec, hosts.inputs, recorded, is_prepared)
-            .await?;
+        inspect(session, &controller, hosts.spec, hosts.inputs, recorded, is_prepared).await?;
     Ok(())
 }

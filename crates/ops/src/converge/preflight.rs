@@ -1,17 +1,15 @@
 //! Leaves out, before any change, the hosts on which the changes would fail.
 
-use crate::converge::target::find_target;
-use super::hosts::Hosts;
-use crate::session::Session;
-use cluster_core::{
-    model::finding::Code,
-    spec::{Role, Spec},
-};
-use cluster_host::{engine, parallel::in_parallel};
-use cluster_playbook::cluster::Node;
+use cluster_host::engine;
 
-use super::target::Target;
-use crate::session::{OrStop, Stop, hosts::soften_if_elastic};
+use super::{
+    hosts::Hosts,
+    target::{Target, find_target},
+};
+use crate::{
+    prelude::*,
+    session::{OrStop, Session, Stop, hosts::soften_if_elastic},
+};
 
 /// The options that name a program, and where Slurm runs it.
 const PROGRAMS: [(&str, Role); 7] = [

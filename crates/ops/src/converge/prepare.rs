@@ -3,30 +3,24 @@
 //! Installing changes the facts, and new facts can call for more to be installed, so it repeats. A host
 //! whose hook or new driver asks for a reboot gets one between two passes.
 
-use crate::converge::RollbackLog;
-use crate::converge::gateway::join_cloud;
-use crate::converge::outside::try_outside_services;
-use crate::converge::target::find_target;
-use crate::session::batches::unmount_remote;
-use super::hosts::Hosts;
-use super::image;
-use crate::session::Session;
 use std::collections::HashSet;
 
-use cluster_core::{
-    model::finding::{Code, Finding},
-    sites::transport::Privilege,
-    spec::{Host, Role, Route},
-};
-use cluster_host::{parallel::in_parallel, remote::Remote};
+use cluster_core::spec::Route;
 
 use super::{
+    RollbackLog,
     consent::conversion,
-    target::{Member, Round, Target},
+    gateway::join_cloud,
+    hosts::Hosts,
+    image,
+    outside::try_outside_services,
+    target::{Member, Round, Target, find_target},
 };
 use crate::{
+    prelude::*,
     session::{
-        OrStop, Stop,
+        OrStop, Session, Stop,
+        batches::unmount_remote,
         disruption::{Disruption, drain_and_wait, reason_of_up},
         hosts::{Machine, reach},
         reboot::{Reboots, await_return, begin_reboot, reboot_change},
@@ -233,9 +227,9 @@ async fn await_clear(
     if members.is_empty() {
         return Ok(());
     }
-    let hosts = members.iter().map(|it| (&it.node, &it.remote)).collect();
     // The steward has nobody to ask.
     let (reason, is_asked_for) = (&reason_of_up(), hosts.spec.is_for_steward);
+    let hosts = members.iter().map(|it| (&it.node, &it.remote)).collect();
     Reboots { hosts, controller, reason, is_asked_for }.await_clear(session).await
 }
 

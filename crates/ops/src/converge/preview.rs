@@ -1,32 +1,25 @@
 //! `plan`: reports the changes, and makes none.
 
-use crate::converge::adopt::find_adoption;
-use crate::converge::consent::list_losses;
-use crate::converge::costs::budget_change;
-use crate::converge::departures::find_departures;
-use crate::converge::gateway::gateway_changes;
-use crate::converge::install_program::program_changes;
-use crate::converge::preflight::checked_target;
-use crate::converge::prepare::due_for_reboot;
-use super::hosts::Hosts;
-use crate::session::Session;
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        hostlist,
-    },
-    spec::Role,
-};
-use cluster_host::{engine, parallel::in_parallel};
+use cluster_host::engine;
 use cluster_playbook::features::driver;
 
 use super::{
-    consent::departing_containers,
+    adopt::find_adoption,
+    consent::{departing_containers, list_losses},
+    costs::budget_change,
+    departures::find_departures,
+    gateway::gateway_changes,
+    hosts::Hosts,
+    install_program::program_changes,
     outside::absent_database,
+    preflight::checked_target,
+    prepare::due_for_reboot,
     target::{Member, Target},
 };
-use crate::session::{OrStop, reboot::reboot_change};
+use crate::{
+    prelude::*,
+    session::{OrStop, Session, reboot::reboot_change},
+};
 
 /// Reports what `up` would do. Returns a config that keeps more of a hand-made cluster, if there is one.
 pub(crate) async fn preview(

@@ -6,20 +6,10 @@ use std::{
     sync::OnceLock,
 };
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        secret::digest,
-    },
-    sites::transport::Privilege,
-    spec::Spec,
-};
-use cluster_host::{
-    remote::{QUERY_DEADLINE, Remote},
-    script::Script,
-};
+use cluster_core::model::secret::digest;
+use cluster_host::remote::QUERY_DEADLINE;
 
-use crate::calls;
+use crate::prelude::*;
 
 /// That of Ubuntu 24.04.
 const USUAL_LIBC: u32 = 39;

@@ -1,27 +1,20 @@
 //! What `up` and `plan` work out before they touch a host.
 
-use super::{costs, image::ImageChoice};
-use cluster_core::model::money::Money;
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-    },
-    sites::provider::{Inventory, Proposal},
-    spec::{Host, Role, Spec},
-};
+use cluster_core::sites::provider::Proposal;
 use cluster_playbook::checks;
 
-use super::{inputs::Inputs, program::Program};
-use crate::session::{
-    OrStop, Session,
-    hosts::{completed_spec, controller_of},
-    installed::{Installed, require_known},
+use super::{costs, image::ImageChoice, inputs::Inputs, program::Program};
+use crate::{
+    prelude::*,
+    session::{
+        OrStop, Session,
+        hosts::{completed_spec, controller_of},
+        installed::{Installed, require_known},
+    },
 };
 
-/// The flags of `up`, and those of them that `plan` has.
 #[derive(Clone, Debug, Default)]
 pub struct UpFlags {
     /// The only nodes that are touched, besides the controller. Empty for all.

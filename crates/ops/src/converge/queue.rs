@@ -1,24 +1,18 @@
 //! Keeps a change from harming the jobs that wait.
 
-use super::hosts::Hosts;
-use crate::session::Session;
 use std::collections::BTreeSet;
 
-use cluster_core::model::{
-    finding::{Code, Finding, Result},
-    names::join,
-};
-use cluster_host::script::Script;
-use cluster_playbook::{
-    cluster::Cluster,
-    slurm::{
-        self,
-        budget_jobs::{self, BudgetJob},
-    },
+use cluster_playbook::slurm::{
+    self,
+    budget_jobs::{self, BudgetJob},
 };
 
-use super::target::Target;
-use crate::{calls, session::OrStop, spending::waiting::Places};
+use super::{hosts::Hosts, target::Target};
+use crate::{
+    prelude::*,
+    session::{OrStop, Session},
+    spending::waiting::Places,
+};
 
 const JOBS_NAMED: usize = 5;
 

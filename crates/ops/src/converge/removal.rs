@@ -1,21 +1,7 @@
 //! Takes a whole cluster off a lab's hosts.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        hostlist,
-        loss::{Loss, LossKind},
-        names::{HostPath, join},
-        secret::SecretName,
-    },
-    sites::provider::Data,
-    spec::{Role, Source, Spec},
-};
-use cluster_host::{
-    engine::{Manifest, Plan},
-    parallel::in_parallel,
-    script::Script,
-};
+use cluster_core::{model::secret::SecretName, sites::provider::Data, spec::Source};
+use cluster_host::engine::{Manifest, Plan};
 use cluster_playbook::{
     checks::{Relation, cloned_controller},
     features::{self, backups::received_copies},
@@ -27,7 +13,7 @@ use super::{
     departures::{Departure, clean, departure, plan_departures, removal_plan},
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         disruption::{approve_latest_jobs, count_jobs, ending},

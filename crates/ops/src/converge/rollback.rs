@@ -2,19 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-    },
-    sites::{provider::Data, transport::Privilege},
-    spec::{Host, Role, Spec},
-};
-use cluster_host::{
-    parallel::in_parallel,
-    remote::{QUERY_DEADLINE, Remote},
-    script::Script,
-};
+use cluster_core::sites::provider::Data;
+use cluster_host::remote::QUERY_DEADLINE;
 use cluster_playbook::features::steward::MATERIALS;
 
 use super::{
@@ -22,7 +11,7 @@ use super::{
     removal::remove_cluster,
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         cloud::save_state,

@@ -1,25 +1,17 @@
 //! From the hosts' facts to the cluster that they can form, and each host's plans.
 
-use crate::converge::gateway::gateway_access;
-use crate::converge::queue::spare_queued_jobs;
-use super::hosts::Hosts;
-use crate::session::Session;
-use cluster_core::spec::Role;
-use cluster_host::{
-    engine::{self, Manifest, Observed, Plan, ReferenceSecrets},
-    parallel::in_parallel,
-    remote::Remote,
-};
+use cluster_host::engine::{self, Manifest, Observed, Plan, ReferenceSecrets};
 use cluster_playbook::{
     checks,
-    cluster::{Cluster, Node},
     features::{self, NodeResources},
     slurm::Config,
 };
 
+use super::{gateway::gateway_access, hosts::Hosts, queue::spare_queued_jobs};
 use crate::{
+    prelude::*,
     session::{
-        OrStop, Stop,
+        OrStop, Session, Stop,
         hosts::{Live, Machine},
     },
     store::record::Record,

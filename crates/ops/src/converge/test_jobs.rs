@@ -2,14 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_core::model::{
-    finding::{Code, Finding},
-    names::join,
-};
-use cluster_host::{remote::Answer, script::Script};
-use cluster_playbook::cluster::Node;
-
-use crate::calls;
+use crate::prelude::*;
 
 /// Longer than all the waits in shell/verify.sh.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(180);

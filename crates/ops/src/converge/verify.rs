@@ -2,17 +2,6 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Level, Result},
-        hostlist,
-        names::NodeName,
-    },
-    sites::transport::Privilege,
-    spec::Role,
-};
-use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use cluster_playbook::slurm::{Health, NodeFlag, NodeState};
 use tokio::time::Instant;
 
@@ -21,7 +10,7 @@ use super::{
     test_jobs,
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{
         OrStop, Session,
         health::self_drain,
@@ -45,13 +34,13 @@ pub(super) async fn verify(
     let (cluster, controller) = (&target.cluster, &target.controller.remote);
     // Elastic nodes may go at any moment, and the steward sees to those that don't work.
     let members = target.members().filter(|member| member.node.elastic.is_none());
-    let mut snapshot = running_slurm(session, controller).await?;
+    let mut snapshot = running_slurm(controller).await?;
     let has_drained_itself =
         |it: &&Member| state(&snapshot, it).is_some_and(|it| it.health_problem().is_some());
     let drained: Vec<_> = target.members().filter(has_drained_itself).collect();
     if !drained.is_empty() {
         review_self_drains(session, target, &drained).await?;
-        snapshot = running_slurm(session, controller).await?;
+        snapshot = running_slurm(controller).await?;
     }
     let is_unwell =
         |member: &Member| matches!(health(&snapshot, member), Health::NotReady | Health::Resumable);
@@ -64,7 +53,7 @@ pub(super) async fn verify(
         for member in &passing {
             unverified.remove(&member.node.name);
         }
-        snapshot = running_slurm(session, controller).await?;
+        snapshot = running_slurm(controller).await?;
     }
     for member in members.filter(|member| health(&snapshot, member) == Health::Held) {
         if let Some(finding) =
@@ -162,7 +151,7 @@ async fn await_registration<'m>(
         !matches!(health(snapshot, member), Health::NotReady | Health::Resumable)
     };
     let snapshot = loop {
-        let snapshot = running_slurm(session, controller).await?;
+        let snapshot = running_slurm(controller).await?;
         if members.iter().all(|member| is_ready(&snapshot, member)) || Instant::now() > deadline {
             break snapshot;
         }

@@ -1,13 +1,9 @@
 //! Applying plans to many hosts at once.
 
-use cluster_core::model::finding::Result;
-use cluster_host::{
-    engine::{self, Applied, Plan, Secrets},
-    parallel::in_parallel,
-    remote::Remote,
-};
+use cluster_host::engine::{self, Applied, Plan, Secrets};
 
 use super::Session;
+use crate::prelude::*;
 
 /// See [`Plan::remote_unmounts`]. The plans themselves report the changes, and any failure.
 pub(crate) async fn unmount_remote<'p>(

@@ -2,17 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::model::{
-    finding::{Code, Finding},
-    loss::{Loss, LossKind},
-    names::join,
-};
-use cluster_host::{
-    parallel::in_parallel,
-    remote::{Answer, Remote},
-};
-
-use crate::calls;
+use crate::prelude::*;
 
 /// The Docker containers of one host that a reload of systemd takes their GPUs from.
 pub(crate) struct GpuContainers {

@@ -4,24 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-    },
-    sites::transport::Privilege,
-};
-use cluster_host::{
-    remote::{Answer, LockWatch, QUERY_DEADLINE, Remote},
-    script::Script,
-};
+use cluster_host::remote::{LockWatch, QUERY_DEADLINE};
 use cluster_playbook::slurm::NodeState;
 
 use super::{
     OrStop, Session,
     lock::{Lock, SILENCE_SECONDS},
 };
-use crate::calls;
+use crate::prelude::*;
 
 /// Runs `work` with a claim on `nodes`, or stops if another run has one. `command` is as in `node reboot`.
 pub(crate) async fn with_claim<T>(

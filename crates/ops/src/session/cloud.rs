@@ -1,19 +1,10 @@
 //! What the commands that end a cloud's machines have in common.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        hostlist,
-        loss::{Loss, LossKind},
-        money::Money,
-    },
-    sites::provider::{Inventory, Proposal},
-};
-use cluster_host::{remote::Remote, script::Script};
+use cluster_core::sites::provider::Proposal;
 use cluster_playbook::slurm::Job;
 
-use super::{Session, prices::tariff_for, report::Cost};
-use crate::{calls, spending::forecast::Forecast};
+use super::{Session, prices::tariff_for};
+use crate::{prelude::*, spending::forecast::Forecast};
 
 /// What is lost when a cloud carries out `proposal`. A machine's own disk may hold work, whether or not a job runs.
 pub(crate) fn proposal_losses(proposal: &Proposal) -> Vec<Loss> {

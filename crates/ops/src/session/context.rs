@@ -3,28 +3,24 @@
 use std::path::PathBuf;
 
 use cluster_core::{
-    model::{event::Operator, finding::Policy, money::Money},
+    model::{event::Operator, finding::Policy},
     sites::{
         provider::{Clouds, Provider},
         topology::Topology,
         transport::Connector,
     },
-    spec::{Recipient, inputs::materials::Fetcher},
+    spec::inputs::materials::Fetcher,
 };
 
 use crate::store::{record::ConfigFile, revisions::Author};
 
-/// What a command works with.
 pub struct Context<'a> {
-    /// Where the cluster's machines come from.
     pub provider: &'a dyn Provider,
-    /// The way to their shells.
     pub connector: &'a dyn Connector,
     /// Who is told of progress, and asked.
     pub operator: &'a dyn Operator,
     /// The way to URLs and to a cloud's secrets. Without one, a config can't refer to those.
     pub fetcher: Option<&'a dyn Fetcher>,
-    /// Which findings count.
     pub policy: Policy,
     /// The name of whoever runs the command, for others who find the cluster locked.
     pub who: String,

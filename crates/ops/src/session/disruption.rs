@@ -5,28 +5,15 @@ use std::{
     time::Duration,
 };
 
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        finding::{Code, Finding},
-        hostlist,
-        loss::{Loss, LossKind},
-        names::{HostPath, join},
-    },
-    spec::{Role, Share},
-};
-use cluster_host::remote::Remote;
-use cluster_playbook::{
-    cluster::{Cluster, Node},
-    slurm::{Job, JobState, NodeFlag, NodeState, OUR_REASON, count_tasks},
-};
+use cluster_core::{model::change::Impact, spec::Share};
+use cluster_playbook::slurm::{Job, JobState, NodeFlag, NodeState, OUR_REASON, count_tasks};
 use tokio::time::Instant;
 
 use super::{
     OrStop, Session,
     slurmctld::{Snapshot, await_slurm, order_slurm},
 };
-use crate::{calls, store::record::Record};
+use crate::{prelude::*, store::record::Record};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// A job that has ended, and whose process can't be killed, can stay so for ever. So can one on a silent node.

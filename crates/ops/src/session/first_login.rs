@@ -5,23 +5,19 @@ use std::time::Duration;
 
 use cluster_core::{
     model::{
-        finding::{Code, Finding, Result, bad_answer},
+        finding::bad_answer,
         names::{ClusterId, FileSystemUuid, SshKey},
     },
-    sites::{instances::Instances, provider::Inventory, transport::Privilege},
-    spec::{
-        Host, Role, Spec,
-        instance::{DATA_DIRECTORY, Disk, Instance},
-    },
+    sites::instances::Instances,
+    spec::instance::{DATA_DIRECTORY, Disk, Instance},
 };
-use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
 use tokio::time::Instant;
 
 use super::{
     OrStop, Session, Stop,
     hosts::{host_failed, with_diagnostics},
 };
-use crate::calls;
+use crate::prelude::*;
 
 pub(crate) const BOOT_DEADLINE: Duration = Duration::from_secs(8 * 60);
 /// sshd can answer a little before cloud-init has given it the keys.

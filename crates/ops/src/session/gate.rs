@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use cluster_core::model::{
-    finding::{Code, Finding},
-    loss::Loss,
-};
 use tokio::time::Instant;
 
 use super::{OrStop, Session, Stop};
+use crate::prelude::*;
 
 /// No person answers faster.
 const PROMPT_ANSWER: Duration = Duration::from_millis(500);

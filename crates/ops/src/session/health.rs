@@ -1,7 +1,8 @@
 //! What admins are told of a node's own checks and of the updates that wait on it.
 
-use cluster_core::model::finding::{Code, Finding, Level};
 use cluster_playbook::slurm::NodeState;
+
+use crate::prelude::*;
 
 /// For a node that has drained itself.
 pub(crate) fn self_drain(state: &NodeState, level: Level) -> Option<Finding> {

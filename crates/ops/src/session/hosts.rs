@@ -1,20 +1,13 @@
 //! The hosts of one run. One that fails drops out, and the others go on.
 
-use cluster_core::sites::scope::Scope;
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::ClusterId,
-        redaction::blot_secrets,
-    },
-    sites::instances::Diagnostics,
-    spec::{Host, Login, Role, Source, Spec},
+    model::{names::ClusterId, redaction::blot_secrets},
+    sites::{instances::Diagnostics, scope::Scope},
+    spec::{Login, Source},
 };
 use cluster_host::{
     engine::Manifest,
     facts::{self, Facts},
-    parallel::in_parallel,
-    remote::Remote,
     stored,
 };
 use cluster_playbook::{
@@ -23,7 +16,7 @@ use cluster_playbook::{
 };
 
 use super::Session;
-use crate::store::record::Record;
+use crate::{prelude::*, store::record::Record};
 
 pub(crate) struct Machine {
     pub(crate) host: Host,
@@ -41,7 +34,7 @@ pub(crate) struct Live {
     pub(crate) manifest: Option<Manifest>,
     /// Only a controller has this and the next two.
     pub(crate) record: Option<Record>,
-    pub(crate) ledger: Option<GivenIds>,
+    pub(crate) given_ids: Option<GivenIds>,
     pub(crate) cloud: Option<CloudNote>,
 }
 
@@ -69,7 +62,7 @@ impl Machine {
             answered_at: live.and_then(|it| it.remote.address()),
             tried: &self.tried,
             owner,
-            given_ids: live.and_then(|it| it.ledger.as_ref()),
+            given_ids: live.and_then(|it| it.given_ids.as_ref()),
         }
     }
 }
@@ -90,9 +83,9 @@ impl Live {
                 stored::read(&answer)?,
             ))
         };
-        let (manifest, record, ledger, cloud) =
+        let (manifest, record, given_ids, cloud) =
             read().map_err(|it: Finding| it.on(&remote.label))?;
-        Ok(Self { remote, facts, manifest, record, ledger, cloud })
+        Ok(Self { remote, facts, manifest, record, given_ids, cloud })
     }
 
     /// Its manifest, if that is of the cluster `id`.

@@ -1,22 +1,11 @@
 //! A cluster that exists, as the commands that look after it find it.
 
-use crate::session::context::NodeChoice;
 use std::collections::HashSet;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-        names::closest,
-    },
-    sites::provider::Inventory,
-    spec::{Host, Role, Source, Spec},
-};
-use cluster_host::{parallel::in_parallel, remote::Remote};
-use cluster_playbook::cluster::Node;
+use cluster_core::{model::names::closest, spec::Source};
 
-use super::{OrStop, Session, hosts::controller_of};
-use crate::store::record::Record;
+use super::{OrStop, Session, context::NodeChoice, hosts::controller_of};
+use crate::{prelude::*, store::record::Record};
 
 pub(crate) struct Installed {
     pub(crate) controller: Remote,

@@ -2,17 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-        names::join,
-    },
-    spec::{LdapUri, Link, Spec, UserDirectory},
-};
-use cluster_host::{parallel::in_parallel, remote::Remote, script::Script};
+use cluster_core::spec::{LdapUri, Link, UserDirectory};
 
-use crate::calls;
+use crate::prelude::*;
 
 /// WireGuard takes about 20 s to notice that the gateway has rebooted.
 const PATIENCE_SECONDS: u64 = 30;

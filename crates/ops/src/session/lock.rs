@@ -2,19 +2,8 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        loss::{Loss, LossKind},
-    },
-    sites::transport::{Output, Privilege, Shell},
-    spec::Host,
-};
-use cluster_host::{
-    parallel::in_parallel,
-    remote::{LockWatch, QUERY_DEADLINE, Remote},
-    script::Script,
-};
+use cluster_core::sites::transport::{Output, Shell};
+use cluster_host::remote::{LockWatch, QUERY_DEADLINE};
 use tokio::{
     sync::{Notify, oneshot},
     task::JoinHandle,
@@ -22,7 +11,7 @@ use tokio::{
 };
 
 use super::{OrStop, Session, hosts::controller_of};
-use crate::calls;
+use crate::prelude::*;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_hours(6);

@@ -1,25 +1,20 @@
 //! Reading the nodes' logs, with their secrets taken out.
 
 use cluster_core::{
-    model::{
-        event::Log,
-        finding::{Code, Finding, Result},
-        redaction::blot_secrets,
-    },
+    model::{event::Log, redaction::blot_secrets},
     sites::instances::Diagnostics,
-    spec::{Host, Spec, inputs::passwords},
+    spec::inputs::passwords,
 };
-use cluster_host::{parallel::in_parallel, remote::Answer, script::Script};
 use cluster_playbook::features::logs;
 
 use super::Session;
+use crate::prelude::*;
 
 /// The names of all logs. Only a cloud can show the first.
 pub fn log_services() -> impl Iterator<Item = &'static str> {
     ["console"].into_iter().chain(logs::names())
 }
 
-/// Which logs to read.
 #[derive(Clone, Debug, Default)]
 pub struct LogQuery {
     /// The nodes whose logs are read. Empty for all.
@@ -27,14 +22,12 @@ pub struct LogQuery {
     /// The logs to read, out of [`log_services`]. Empty for all but `config`, and `console` only if
     /// a node is silent.
     pub services: Vec<String>,
-    /// How many lines to read from the end of each log.
     pub lines: u32,
     /// Whether to go on, with a [`crate::event::Event::Logged`] for each line, until every connection is lost.
     pub follow: bool,
 }
 
 impl LogQuery {
-    /// The query for all that a helper would want to see.
     pub fn for_bundle() -> Self {
         Self {
             services: log_services().map(String::from).collect(),

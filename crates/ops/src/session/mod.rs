@@ -23,20 +23,17 @@ pub(crate) mod routes;
 pub(crate) mod slurmctld;
 pub(crate) mod spending;
 
-use cluster_core::sites::scope::Scope;
 use std::sync::Arc;
 
 use cluster_core::{
-    model::{
-        event::Event,
-        finding::{Code, Finding, Result},
-    },
-    sites::topology::Topology,
-    spec::{Host, Login, Spec},
+    model::event::Event,
+    sites::{scope::Scope, topology::Topology},
+    spec::Login,
 };
-use cluster_host::remote::{LockWatch, Remote};
+use cluster_host::remote::LockWatch;
 
 use self::{context::Context, lock::Lock, report::Report, routes::Routes};
+use crate::prelude::*;
 
 /// A command under way.
 pub(crate) struct Session<'a> {

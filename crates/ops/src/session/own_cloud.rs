@@ -4,18 +4,14 @@
 //! the same name finds it.
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::ClusterId,
-    },
-    sites::provider::{Cloud, Inventory, Provider},
-    spec::Spec,
+    model::names::ClusterId,
+    sites::provider::{Cloud, Provider},
 };
-use cluster_host::{remote::Remote, script::Script, stored};
+use cluster_host::stored;
 use cluster_playbook::cluster::link::CloudNote;
 
 use super::{OrStop, Session};
-use crate::{calls, store::record::Record};
+use crate::{prelude::*, store::record::Record};
 
 /// What the account has under a hybrid cluster's name.
 pub(crate) struct FoundCloud {

@@ -8,7 +8,7 @@ use super::hosts::Machine;
 /// The ids that people have on the hosts, and those that they should have.
 pub(crate) struct PeopleIds<'a> {
     pub(crate) accounts: AccountsOnHosts<'a>,
-    pub(crate) ledger: GivenIds,
+    pub(crate) given_ids: GivenIds,
     pub(crate) chosen_ids: ChosenIds,
 }
 
@@ -18,8 +18,12 @@ impl<'a> PeopleIds<'a> {
         let facts = |machine: &'a Machine| machine.live.as_ref().map(|live| &live.facts);
         let hosts = machines.iter().map(|machine| (machine.host.label(), facts(machine)));
         let accounts = AccountsOnHosts::new(&spec.users, hosts.collect());
-        let ledger =
-            machines.first().and_then(|it| it.live.as_ref()?.ledger.clone()).unwrap_or_default();
-        Self { chosen_ids: people::choose_ids(&spec.users, &ledger, &accounts), accounts, ledger }
+        let given_ids =
+            machines.first().and_then(|it| it.live.as_ref()?.given_ids.clone()).unwrap_or_default();
+        Self {
+            chosen_ids: people::choose_ids(&spec.users, &given_ids, &accounts),
+            accounts,
+            given_ids,
+        }
     }
 }

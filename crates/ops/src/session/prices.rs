@@ -2,17 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level},
-        names::join,
-    },
-    sites::billing::{Charges, PriceList},
-    spec::Spec,
-};
+use cluster_core::sites::billing::{Charges, PriceList};
 
 use super::Session;
-use crate::spending::tariff::{Tariff, price_names, wanted_prices};
+use crate::{
+    prelude::*,
+    spending::tariff::{Tariff, price_names, wanted_prices},
+};
 
 /// The tariff for `charges`, and what is to be said of prices that it lacks or has only from an earlier day.
 /// `stored` is the controller's, whose list prices serve where no newer ones can be had.

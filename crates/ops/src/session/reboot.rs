@@ -2,16 +2,8 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        finding::{Code, Finding, Result},
-        loss::{Loss, LossKind},
-    },
-    spec::{Host, Spec},
-};
-use cluster_host::{facts::kernels::Kernels, remote::Remote, script::Script};
-use cluster_playbook::cluster::Node;
+use cluster_core::model::change::Impact;
+use cluster_host::facts::kernels::Kernels;
 use tokio::time::Instant;
 
 use super::{
@@ -21,7 +13,7 @@ use super::{
     hosts::{Live, reach, with_diagnostics},
     slurmctld::{await_slurm, order_slurm},
 };
-use crate::calls;
+use crate::prelude::*;
 
 /// A server with much memory tests it for minutes.
 const DEADLINE: Duration = Duration::from_secs(20 * 60);

@@ -5,31 +5,20 @@ use std::{
     net::Ipv4Addr,
 };
 
-use cluster_core::{
-    model::{
-        change::Change,
-        event::Log,
-        finding::{Finding, Policy},
-        loss::Loss,
-        names::{ClusterName, Feature, GpuType, HostPath, MachineId, NodeName, PartitionName},
-    },
-    sites::provider::Listing,
-    spec::{Host, Role},
+use cluster_core::model::{
+    finding::Policy,
+    names::{ClusterName, Feature, GpuType, PartitionName},
 };
-use cluster_playbook::{
-    cluster::{Node, people::Mismatch},
-    slurm::{JobStatus, Reservation, count_tasks, explain_drain},
-};
+use cluster_playbook::slurm::{count_tasks, explain_drain};
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::slurmctld::Snapshot;
-use crate::spending::{forecast::Forecast, statement::Statement, summary::Spending};
+use crate::{prelude::*, spending::forecast::Forecast};
 
 /// What a command found and did. `--json` prints it.
 #[derive(Debug, Default, Serialize)]
 pub struct Report<T = ()> {
-    /// How the command ended.
     pub outcome: Outcome,
     /// The cluster's name, once that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,14 +27,10 @@ pub struct Report<T = ()> {
     pub findings: Vec<Finding>,
     /// The changes that were made, or for `plan` would be.
     pub changes: Vec<Change>,
-    /// What the command takes away, or would have.
     pub losses: Vec<Loss>,
-    /// The state of the nodes.
     pub nodes: Vec<NodeStatus>,
-    /// The numbers of jobs, if slurmctld was asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Queue>,
-    /// What only this command reports.
     #[serde(flatten)]
     pub result: T,
     /// What a cloud costs: after `plan` and `up`, and for what `stop` and `down` leave.
@@ -53,11 +38,9 @@ pub struct Report<T = ()> {
     pub forecast: Option<Forecast>,
 }
 
-/// How a command ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    /// It did all of its work.
     #[default]
     Done,
     /// Something was tried and failed, or a host was left out.
@@ -66,35 +49,27 @@ pub enum Outcome {
     Refused,
 }
 
-/// The state of one node.
 #[derive(Clone, Debug, Serialize)]
 pub struct NodeStatus {
-    /// The node's name in Slurm.
     pub name: NodeName,
-    /// What it does in the cluster.
     pub roles: BTreeSet<Role>,
     /// Slurm's state in lower case, such as `idle` or `mixed+drain`. Slurm does not watch a node
     /// that runs no jobs: the controller is `up` or `down`, and a login node `unmonitored`.
     pub state: String,
-    /// Why it is out of service, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The address at which other nodes reach it.
     pub address: Ipv4Addr,
     /// Its address on the internet, if a cloud gave it one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_address: Option<Ipv4Addr>,
     /// The CPUs that jobs can have.
     pub cpus: u64,
-    /// The CPUs that jobs have now.
     pub cpus_in_use: u64,
     /// The memory that jobs can have.
     pub memory_mib: u64,
     /// The GPUs that jobs can have.
     pub gpus: usize,
-    /// How many of those are of each type.
     pub gpu_types: IndexMap<GpuType, u32>,
-    /// The partitions that it is in.
     pub partitions: Vec<PartitionName>,
     /// The state of each GPU. Only `status` fills it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -107,15 +82,12 @@ pub struct NodeStatus {
     /// What `--constraint` can ask of it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<Feature>,
-    /// Its machine in a cloud, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance: Option<InstanceStatus>,
 }
 
-/// A node's machine in a cloud.
 #[derive(Clone, Debug, Serialize)]
 pub struct InstanceStatus {
-    /// What the cloud calls it.
     pub id: MachineId,
     /// Its type, such as `g6.xlarge`.
     #[serde(rename = "type")]
@@ -124,12 +96,10 @@ pub struct InstanceStatus {
     pub state: Option<String>,
 }
 
-/// The state of one GPU.
 #[derive(Clone, Debug, Serialize)]
 pub struct CardStatus {
     /// Its number in nvidia-smi.
     pub index: usize,
-    /// Its type in Slurm.
     #[serde(rename = "type")]
     pub kind: GpuType,
     /// Whether a job holds it. With `PrivateData`, Slurm does not say which.
@@ -140,34 +110,26 @@ pub struct CardStatus {
     pub unavailable: Option<&'static str>,
     /// Whether something outside Slurm uses more of it than a desktop does.
     pub occupied: bool,
-    /// The job that holds it, if any.
     pub job: Option<String>,
     /// That job's id in the queue, which differs for a task of an array.
     pub task: Option<String>,
-    /// The owner of that job.
     pub user: Option<String>,
-    /// How long that job may yet run. `None` if it has no limit.
     pub seconds_left: Option<u64>,
     /// How busy it was at the node's last sample. `None`, like the next two, if there is no recent one.
     pub use_percent: Option<u8>,
-    /// How much of its memory was in use.
     pub memory_used_mib: Option<u64>,
-    /// How much memory it has.
     pub memory_mib: Option<u64>,
     /// For how long its job has left it unused.
     pub idle_seconds: Option<u64>,
     /// Whether that is half an hour or more.
     pub idle: bool,
-    /// The processes on it that are in no job.
     pub strays: Vec<StrayProcess>,
 }
 
 /// A process that uses a GPU, and is in no job.
 #[derive(Clone, Debug, Serialize)]
 pub struct StrayProcess {
-    /// Its id on its node.
     pub pid: u32,
-    /// Its owner.
     pub user: String,
     /// Its program's name, with `_` for each unusual character.
     pub name: String,
@@ -175,12 +137,9 @@ pub struct StrayProcess {
     pub memory_mib: Option<u64>,
 }
 
-/// The numbers of jobs.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Queue {
-    /// The jobs that have started.
     pub running: usize,
-    /// The jobs that wait.
     pub pending: usize,
 }
 
@@ -200,7 +159,6 @@ impl<T> Report<T> {
 }
 
 impl Report {
-    /// The report of a command that did no more than find these.
     pub fn of(findings: Vec<Finding>, policy: &Policy) -> Self {
         let mut report = Self { findings, ..Self::default() };
         report.findings.retain(|finding| policy.keeps(finding));

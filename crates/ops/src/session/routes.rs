@@ -7,13 +7,9 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use cluster_core::{
-    model::names::built_in,
-    spec::{Host, Login, Role},
-};
-use cluster_playbook::cluster::Node;
+use cluster_core::spec::Login;
 
-use crate::store::record::Record;
+use crate::{prelude::*, store::record::Record};
 
 #[derive(Default)]
 pub(crate) struct Routes(Mutex<Known>);

@@ -2,19 +2,11 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        hostlist,
-    },
-    sites::transport::Privilege,
-};
-use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::slurm::{self, Health, Job, NodeState};
 use tokio::time::Instant;
 
 use super::{OrStop, Session};
-use crate::calls;
+use crate::prelude::*;
 
 const LONGEST_OUTAGE: Duration = Duration::from_secs(15 * 60);
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(180);
@@ -63,12 +55,9 @@ pub(crate) fn controller_stopped(controller: &Remote) -> Finding {
 }
 
 /// Slurm's state. Stops if slurmctld is not running.
-pub(crate) async fn running_slurm(
-    session: &mut Session<'_>,
-    controller: &Remote,
-) -> OrStop<Snapshot> {
-    let snapshot = Snapshot::take(controller, Privilege::Root).await;
-    Ok(snapshot.and_then(|snapshot| snapshot.ok_or_else(|| controller_stopped(controller)))?)
+pub(crate) async fn running_slurm(controller: &Remote) -> OrStop<Snapshot> {
+    let snapshot = Snapshot::take(controller, Privilege::Root).await?;
+    Ok(snapshot.ok_or_else(|| controller_stopped(controller))?)
 }
 
 /// During a long wait, slurmctld may be restarted by a backup or by another run.
@@ -87,7 +76,7 @@ pub(crate) async fn await_slurm(
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-    running_slurm(session, controller).await
+    running_slurm(controller).await
 }
 
 pub(crate) async fn order_slurm(

@@ -1,21 +1,10 @@
 //! What `status`, `doctor`, `stop` and `down` do about the month's spending.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level},
-        money::{Money, Month},
-    },
-    sites::{billing::Billing, provider::Inventory},
-    spec::{Budget, Spec},
-};
-use cluster_host::{
-    remote::{Answer, Remote},
-    script::Script,
-};
+use cluster_core::{model::money::Month, sites::billing::Billing, spec::Budget};
 
 use super::Session;
 use crate::{
-    calls,
+    prelude::*,
     spending::summary::{Spending, Summary},
     store::{spending::StoredSpending, spent_copy},
 };
@@ -50,7 +39,10 @@ pub(crate) async fn note_switching_off(
     cloud: Option<&dyn Billing>,
     command: &str,
 ) {
-    let Ok(StoredSpending { ledger: Ok(Some(ledger)), .. }) = StoredSpending::fetch(keeper).await else { return };
+    let Ok(StoredSpending { ledger: Ok(Some(ledger)), .. }) = StoredSpending::fetch(keeper).await
+    else {
+        return;
+    };
     let script = Script::of(calls::spending::note_switching_off(command));
     let _ = keeper.query("telling the ledger", script).await;
     if let Some(cloud) = cloud.filter(|_| ledger.now > 0) {
@@ -65,7 +57,8 @@ pub(crate) async fn month_so_far(
     spec: &Spec,
 ) -> Option<Money> {
     if let Some(keeper) = keeper
-        && let Ok(StoredSpending { ledger: Ok(Some(ledger)), .. }) = StoredSpending::fetch(keeper).await
+        && let Ok(StoredSpending { ledger: Ok(Some(ledger)), .. }) =
+            StoredSpending::fetch(keeper).await
         && ledger.now > 0
     {
         return Some(ledger.spent(ledger.month()));

@@ -10,11 +10,9 @@ use async_trait::async_trait;
 use cluster_core::{
     fixtures::{SSH_KEY as LAUNCH_KEY, billed_machine},
     model::{
-        change::{Action, Change},
         event::Log,
-        finding::{Code, Finding, Result},
-        money::{Money, Month, Rate},
-        names::{DiskSerial, MachineId, NodeName, SshKey, built_in},
+        money::{Month, Rate},
+        names::{DiskSerial, SshKey},
         units::Size,
     },
     sites::{
@@ -24,10 +22,10 @@ use cluster_core::{
         },
         instances::{Diagnostics, ElasticInstance, Instances},
         on_demand::{Hardware, Pool, Reserve},
-        provider::{Admin, Clouds, Control, Data, Inventory, Proposal, Provider, Provisioning},
+        provider::{Admin, Clouds, Control, Data, Proposal, Provider, Provisioning},
     },
     spec::{
-        AwsNode, GroupName, Life, Login, Spec,
+        AwsNode, Life, Login,
         instance::{Disk, Instance},
     },
 };
@@ -36,6 +34,7 @@ use super::{
     machine::Machine,
     world::{Failed, Shared, World},
 };
+use crate::prelude::*;
 
 pub(super) const LASTING_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHVaIBKwxJi/MDJG4iyU5MjgBFnW8Y2XeCqrUtJ2ziGU";
@@ -113,7 +112,8 @@ impl World {
         let mut machine = Machine::new(node.name.as_str(), &address);
         (machine.host_key, machine.boots) = (Some(LAUNCH_KEY), u32::from(number) * 100);
         assert!(self.machines.insert(address.clone(), machine).is_none(), "{address} is taken");
-        let (id, kind) = (built_in(&format!("i-{number}")), node.machine.instance_type[0].to_string());
+        let (id, kind) =
+            (built_in(&format!("i-{number}")), node.machine.instance_type[0].to_string());
         let instance = FakeInstance {
             id,
             address,
@@ -209,7 +209,8 @@ impl FakeCloud {
                     .then(|| Disk::new(built_in("data"), !account.is_disk_used)),
                 ..Instance::default()
             };
-            let mut login = Login::new(built_in(found.map_or(node.name.as_str(), |it| &it.address)));
+            let mut login =
+                Login::new(built_in(found.map_or(node.name.as_str(), |it| &it.address)));
             login.user = Some(built_in("admin"));
             let host_key = found.and_then(|it| it.host_key.clone());
             login.host_keys =

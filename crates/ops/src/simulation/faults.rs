@@ -1,10 +1,6 @@
 //! Every changing command, under every fault.
 
-use crate::commands::backup::Encryption;
-use crate::commands::restore::BackupChoice;
-use crate::converge::proposal::UpFlags;
-use crate::session::context::NodeChoice;
-use cluster_core::{model::names::join, sites::provider::Data, spec::Spec};
+use cluster_core::sites::provider::Data;
 use cluster_playbook::features::steward::PROGRAM;
 use serde_json::{Value, json};
 
@@ -15,9 +11,11 @@ use super::{
     world::{Fault, World},
 };
 use crate::{
-    commands,
+    commands::{self, backup::Encryption, restore::BackupChoice},
+    converge::proposal::UpFlags,
+    prelude::*,
     session::{
-        context::Context,
+        context::{Context, NodeChoice},
         report::{Outcome, Report},
     },
 };

@@ -1,6 +1,5 @@
 //! Runs a command in a world, and then again with each fault at each of its steps.
 
-use crate::session::disruption::running_job;
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -8,11 +7,8 @@ use std::{
 
 use async_trait::async_trait;
 use cluster_core::{
-    model::{
-        event::{Event, Log, Operator},
-        finding::{Code, Level, Result},
-    },
-    spec::{self, Flags, Spec},
+    model::event::{Event, Log, Operator},
+    spec::{self, Flags},
 };
 use cluster_playbook::features::steward::{DIRECTORY, MATERIALS};
 use tempfile::TempDir;
@@ -25,8 +21,10 @@ use super::{
 };
 use crate::{
     autoscale::files::StewardFiles,
+    prelude::*,
     session::{
         context::Context,
+        disruption::running_job,
         report::{Outcome, Report},
     },
 };

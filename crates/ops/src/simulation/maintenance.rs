@@ -1,9 +1,5 @@
 //! After maintenance has failed, the cluster runs as before, or the report does not say so.
 
-use crate::commands::backup::Encryption;
-use crate::commands::restore::BackupChoice;
-use cluster_core::{model::finding::Code, spec::Spec};
-
 use super::{
     controller::QUEUE,
     faults::{adopt, assert_works, bare_lab, handmade_lab, lab, up, with_job},
@@ -12,7 +8,8 @@ use super::{
     world::{Fault, Run, World},
 };
 use crate::{
-    commands,
+    commands::{self, backup::Encryption, restore::BackupChoice},
+    prelude::*,
     session::{
         context::Context,
         report::{Outcome, Report},

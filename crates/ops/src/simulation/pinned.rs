@@ -3,11 +3,7 @@
 use std::fmt::Write as _;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::{
-    fixtures::{SSH_KEY, spec_with},
-    model::names::{HostPath, built_in},
-    spec::Spec,
-};
+use cluster_core::fixtures::{SSH_KEY, spec_with};
 use cluster_host::{
     fixtures::{facts_with, nvidia_report},
     resource::{Content, File, Resource},
@@ -27,6 +23,7 @@ use super::{
     link::HOST_KEY,
     world::World,
 };
+use crate::prelude::*;
 
 /// A file's text, less the shell functions that are copied into it.
 fn shown(bytes: &[u8]) -> String {

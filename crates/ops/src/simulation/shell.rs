@@ -10,11 +10,8 @@ use std::{
 
 use async_trait::async_trait;
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::SshKey,
-    },
-    sites::transport::{Connector, Input, Output, Privilege, Shell, Transport},
+    model::names::SshKey,
+    sites::transport::{Connector, Input, Output, Shell, Transport},
     spec::{Login, Route},
 };
 use cluster_host::{call::Call, script::SentScript};
@@ -23,6 +20,7 @@ use super::{
     calls::{Host, Stop},
     world::{Failed, LockState, Run, Shared},
 };
+use crate::prelude::*;
 
 /// What a script has been given, what it has printed, and what it holds.
 #[derive(Default)]

@@ -1,9 +1,6 @@
 //! One cluster over two sites, with no link between them.
 
-use cluster_core::{
-    model::change::Action,
-    spec::{SiteId, Spec},
-};
+use cluster_core::spec::SiteId;
 
 use super::{
     faults::{bare_lab, cloud, lab},
@@ -11,6 +8,7 @@ use super::{
 };
 use crate::{
     commands,
+    prelude::*,
     session::{Session, context::Context, first_login::first_logins, report::Outcome},
 };
 
@@ -43,7 +41,7 @@ fn a_lab_and_a_cloud_plan_one_cluster() {
             context.other_sites[0].control().cloud().unwrap().create(spec).await.unwrap();
         inventory.hosts.iter_mut().for_each(|host| host.site = SiteId(1));
         assert!(first_logins(&mut Session::new(context, spec), spec, &mut inventory).await.is_ok());
-        plan(context, spec, &Default::default()).await.with(())
+        plan(context, spec).await
     };
     let report = bare_lab().run(&spec, &create_and_plan, None).1.unwrap();
     assert_eq!(report.outcome, Outcome::Done, "{:?}", report.findings);

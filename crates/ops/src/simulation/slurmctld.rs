@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster_core::model::{hostlist, names::join};
-
 use super::{
     machine::{File, MUNGE_KEY, Machine},
     shell::Streams,
     world::World,
 };
+use crate::prelude::*;
 
 /// A job on a drained node ends by itself after so many looks at the queue.
 const LOOKS_UNTIL_END: u8 = 3;

@@ -1,6 +1,5 @@
 //! `node upgrade` under every fault.
 
-use crate::session::context::NodeChoice;
 use cluster_core::spec::Spec;
 
 use super::{
@@ -8,7 +7,10 @@ use super::{
     harness::{AdminDirectory, Case},
     world::World,
 };
-use crate::{commands, session::context::Context};
+use crate::{
+    commands,
+    session::context::{Context, NodeChoice},
+};
 
 #[test]
 fn node_upgrade() {

@@ -5,12 +5,9 @@
 //! *reserves* money for its job's whole time limit, so that a job which starts can usually finish.
 
 use cluster_core::{
-    model::{
-        money::{Money, Month, Rate},
-        names::{MachineId, NodeName},
-    },
+    model::money::{Month, Rate},
     sites::billing::Purpose,
-    spec::{AtLimit, Budget, GroupName, Spec},
+    spec::{AtLimit, Budget},
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +15,7 @@ use super::{
     ledger::{Launch, Ledger, MeteredMachine},
     tariff::Tariff,
 };
+use crate::prelude::*;
 
 /// The cloud is asked for a machine within this time of the ledger's entry, or not at all.
 pub(crate) const LAUNCH_WINDOW: u64 = 5 * 60;
@@ -183,7 +181,12 @@ impl Ledger {
     }
 
     /// `room` less the launches, and less each machine up to its moment in `ends`.
-    fn less_all(&self, room: FreeMoney, ends: impl Iterator<Item = u64>, with_needs: bool) -> FreeMoney {
+    fn less_all(
+        &self,
+        room: FreeMoney,
+        ends: impl Iterator<Item = u64>,
+        with_needs: bool,
+    ) -> FreeMoney {
         let room = self.launches.iter().fold(room, |room, it| {
             room.less(
                 it.rate,

@@ -1,13 +1,13 @@
 //! What a config will cost, as `plan` and `up` show it.
 
 use cluster_core::{
-    model::money::{Money, Rate, date_of},
+    model::money::{Rate, date_of},
     sites::billing::{Charge, Charges},
-    spec::{GroupName, Spec},
 };
 use serde::Serialize;
 
 use super::tariff::Tariff;
+use crate::prelude::*;
 
 /// What a cluster costs by the hour and by a month of 730 hours, at list prices. An amount is `None` if a price in it is not known.
 #[derive(Clone, Debug, Serialize)]
@@ -15,13 +15,11 @@ pub struct Forecast {
     /// The standing cost of an hour. That is all but the elastic nodes.
     #[serde(serialize_with = "Money::in_report")]
     pub per_hour: Option<Money>,
-    /// The standing cost of a month.
     #[serde(serialize_with = "Money::in_report")]
     pub per_month: Option<Money>,
     /// How much of that is new with this change. Below zero for a saving.
     #[serde(serialize_with = "Money::in_report")]
     pub added_per_month: Option<Money>,
-    /// The parts of the standing cost.
     pub items: Vec<ItemCost>,
     pub groups: Vec<GroupCost>,
     /// What each GiB costs that cloud nodes send to the lab, in a hybrid cluster.
@@ -48,7 +46,6 @@ pub struct ItemCost {
 #[derive(Clone, Debug, Serialize)]
 pub struct GroupCost {
     pub name: GroupName,
-    /// How many of its nodes are elastic.
     pub nodes: usize,
     /// An hour of one node of its dearest type, with its disk and its address.
     #[serde(serialize_with = "Money::in_report")]

@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use cluster_core::model::{money::Month, names::NodeName, units::Size};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{JobRecord, JobState, expand_nodes},
-};
+use cluster_core::model::{money::Month, units::Size};
+use cluster_playbook::slurm::{JobRecord, JobState, expand_nodes};
 use serde::{Deserialize, Serialize};
 
 use super::ledger::{Ledger, Line};
+use crate::prelude::*;
 
 /// A whole node, in the unit of [`JobRun::shares`].
 pub(super) const WHOLE: u64 = 1_000_000;

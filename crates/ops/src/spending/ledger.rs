@@ -9,12 +9,8 @@ use std::{
 };
 
 use cluster_core::{
-    model::{
-        money::{Money, Month, Rate},
-        names::{MachineId, NodeName},
-    },
+    model::money::{Month, Rate},
     sites::billing::{Bill, BilledMachine, Purpose},
-    spec::GroupName,
 };
 use cluster_host::stored::Stored;
 use serde::{Deserialize, Serialize};
@@ -25,6 +21,7 @@ use super::{
     tariff::Tariff,
     traffic::Traffic,
 };
+use crate::prelude::*;
 
 /// A machine is billed for this long at least.
 const LEAST_SECONDS: u64 = 60;

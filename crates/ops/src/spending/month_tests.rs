@@ -4,22 +4,20 @@ use std::collections::BTreeMap;
 
 use cluster_core::{
     fixtures::billed_machine,
-    model::{
-        money::{Money, Month, Rate},
-        names::{MachineId, NodeName, built_in},
-    },
+    model::money::{Month, Rate},
     sites::billing::{Bill, BilledMachine, Price, Purpose},
     spec::Channel,
 };
 use fastrand::Rng;
 
 use super::{
-    budget::{BOOT, LAUNCH_WINDOW, Request, SHUTDOWN, PricedBudget},
+    budget::{BOOT, LAUNCH_WINDOW, PricedBudget, Request, SHUTDOWN},
     ledger::Ledger,
     tariff::{GroupRates, StandingRates, Tariff},
     tests::{NEW_YEAR, hourly, spec},
     traffic::{Allowance, Sender},
 };
+use crate::prelude::*;
 
 const MONTHS_OF_A_CLUSTER: usize = 4;
 const CLUSTERS: u64 = 500;
@@ -293,8 +291,10 @@ fn run_cluster(seed: u64, tally: &mut Tally) {
             .collect(),
         ..Tariff::default()
     };
-    let (terms, mut ledger) =
-        (PricedBudget { budget: spec.budget.unwrap(), tariff: &tariff, spec: &spec }, Ledger::default());
+    let (terms, mut ledger) = (
+        PricedBudget { budget: spec.budget.unwrap(), tariff: &tariff, spec: &spec },
+        Ledger::default(),
+    );
     look(&mut cloud, &mut ledger, terms, tally);
     while cloud.billed.len() <= MONTHS_OF_A_CLUSTER + 1 {
         let pause = match cloud.random.u8(..20) {

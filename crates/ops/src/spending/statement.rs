@@ -2,19 +2,14 @@
 
 use std::collections::HashMap;
 
-use cluster_core::{
-    model::{
-        money::{Money, Month},
-        names::NodeName,
-    },
-    sites::billing::Purpose,
-};
+use cluster_core::{model::money::Month, sites::billing::Purpose};
 use serde::Serialize;
 
 use super::{
     job_runs::{JobRun, WHOLE},
     ledger::{Ledger, Line, Period},
 };
+use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,7 +45,6 @@ pub enum CostKind {
 #[derive(Clone, Debug, Serialize)]
 pub struct Statement {
     pub month: Month,
-    /// What the rows of jobs stand for.
     pub by: CostGroup,
     #[serde(serialize_with = "Money::in_report")]
     pub total: Money,

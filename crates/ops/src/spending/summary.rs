@@ -1,18 +1,13 @@
 //! The month's spending against the budget, as the meter leaves it for `status` and for alerts.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level},
-        money::{Money, Month},
-    },
-    spec::Budget,
-};
+use cluster_core::{model::money::Month, spec::Budget};
 use serde::{Deserialize, Serialize};
 
 use super::{
     budget::{FreeMoney, PricedBudget},
     ledger::Ledger,
 };
+use crate::prelude::*;
 
 /// In memory, since a full disk is a thing to tell of. Everyone can read it.
 pub(crate) const SUMMARY: &str = "/run/cluster-spending.json";
@@ -42,7 +37,6 @@ pub(crate) struct Summary {
     pub(crate) is_cut_off: bool,
 }
 
-/// A month's spending so far, at list prices.
 #[derive(Clone, Debug, Serialize)]
 pub struct Spending {
     pub month: Month,

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster_core::{
-    model::money::{Money, Rate},
+    model::money::Rate,
     sites::billing::{Billed, Charge, Charges, Price},
-    spec::{Channel, GroupName, TRAFFIC_PRICE},
+    spec::{Channel, TRAFFIC_PRICE},
 };
 use cluster_host::stored::Stored;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
+
+use crate::prelude::*;
 
 /// The content of `spending/tariff.json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

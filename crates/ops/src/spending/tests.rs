@@ -2,25 +2,24 @@ use std::time::Instant;
 
 use cluster_core::{
     fixtures::billed_machine,
-    model::{
-        finding::Level,
-        money::{Money, Month, Rate},
-        names::{built_in, join},
-    },
+    model::money::{Month, Rate},
     sites::billing::{Bill, BilledMachine, Price, Purpose},
-    spec::{self, Flags, Spec},
+    spec::{self, Flags},
 };
 use cluster_host::stored;
 
 use super::{
-    budget::{Request, PricedBudget},
+    budget::{PricedBudget, Request},
     job_runs::JobRun,
     ledger::{Ledger, Line, Sent, SwitchedOff},
     statement::{CostGroup, Statement},
     summary::Summary,
     tariff::{GroupRates, StandingRates, Tariff},
 };
-use crate::store::spending::{parse_ledger, parse_lines};
+use crate::{
+    prelude::*,
+    store::spending::{parse_ledger, parse_lines},
+};
 
 /// 2027-01-01, 00:00 UTC.
 pub(super) const NEW_YEAR: u64 = 1_798_761_600;
@@ -51,8 +50,11 @@ impl Fixture {
     fn new(budget: &str) -> Self {
         let tariff = Tariff {
             prices: [("g.1".into(), Price { rate: hourly(DEAR), read_at: Some(0) })].into(),
-            groups: [(built_in("gpu"), GroupRates { highest: hourly(DEAR), extras: Rate::default() })]
-                .into(),
+            groups: [(
+                built_in("gpu"),
+                GroupRates { highest: hourly(DEAR), extras: Rate::default() },
+            )]
+            .into(),
             ..Tariff::default()
         };
         let spec = spec("gpu: { instance_type: g.1, max: 30 }", budget);
@@ -64,8 +66,11 @@ impl Fixture {
     fn look(&mut self, at: u64) {
         self.bill.now = NEW_YEAR + at;
         assert!(self.ledger.count(&self.tariff, &self.bill, None).is_empty());
-        let terms =
-            PricedBudget { budget: self.spec.budget.unwrap(), tariff: &self.tariff, spec: &self.spec };
+        let terms = PricedBudget {
+            budget: self.spec.budget.unwrap(),
+            tariff: &self.tariff,
+            spec: &self.spec,
+        };
         self.ledger.renew_leases(terms);
         let due = Vec::from_iter(
             self.ledger.undelivered().map(|it| (it.period.id.clone().unwrap(), it.lease.end)),
@@ -74,7 +79,8 @@ impl Fixture {
     }
 
     fn launch(&mut self, number: u32, at: u64) -> &mut BilledMachine {
-        let (id, node) = (built_in(&format!("i-{at}-{number}")), built_in(&format!("gpu-{number}")));
+        let (id, node) =
+            (built_in(&format!("i-{at}-{number}")), built_in(&format!("gpu-{number}")));
         self.bill.machines.push(billed_machine(
             id,
             node,
@@ -86,16 +92,21 @@ impl Fixture {
     }
 
     fn reserve(&mut self, numbers: &[u32], seconds: u64) -> Result<(), String> {
-        let nodes = numbers.iter().map(|it| (built_in(&format!("gpu-{it}")), built_in("gpu"))).collect();
-        let terms =
-            PricedBudget { budget: self.spec.budget.unwrap(), tariff: &self.tariff, spec: &self.spec };
+        let nodes =
+            numbers.iter().map(|it| (built_in(&format!("gpu-{it}")), built_in("gpu"))).collect();
+        let terms = PricedBudget {
+            budget: self.spec.budget.unwrap(),
+            tariff: &self.tariff,
+            spec: &self.spec,
+        };
         self.ledger
             .reserve(terms, &Request { nodes, seconds: Some(seconds) })
             .map_err(|it| it.to_string())
     }
 
     fn run(&mut self, id: &str, user: &str, node: u32, share: u64, time: std::ops::Range<u64>) {
-        let (shares, start) = (vec![(built_in(&format!("gpu-{node}")), share)], NEW_YEAR + time.start);
+        let (shares, start) =
+            (vec![(built_in(&format!("gpu-{node}")), share)], NEW_YEAR + time.start);
         let run = JobRun {
             id: id.into(),
             user: user.into(),
@@ -249,7 +260,8 @@ fn admins_are_warned_by_what_is_left_for_jobs() {
     it.tariff.standing.until_deleted = Rate::monthly("5000".parse().unwrap());
     let mut warning_after = |spent: &str| {
         it.ledger.assume_spent(spent.parse().unwrap());
-        let terms = PricedBudget { budget: it.spec.budget.unwrap(), tariff: &it.tariff, spec: &it.spec };
+        let terms =
+            PricedBudget { budget: it.spec.budget.unwrap(), tariff: &it.tariff, spec: &it.spec };
         Summary::new(&it.ledger, Some(terms), 0)
             .finding(it.spec.budget, 0, Level::Error)
             .map(|it| it.message)

@@ -6,16 +6,14 @@
 use std::collections::BTreeMap;
 
 use cluster_core::{
-    model::{
-        money::{Money, Rate},
-        names::MachineId,
-    },
+    model::money::Rate,
     sites::billing::{Bill, Purpose},
     spec::{AtLimit, Channel},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{budget::PricedBudget, ledger::Ledger, tariff::Tariff};
+use crate::prelude::*;
 
 const GIB: u64 = 1 << 30;
 /// An allowance is this many times what its machine has sent since the last reading.

@@ -2,17 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use cluster_core::{model::money::Money, spec::GroupName};
-use cluster_host::script::Script;
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{
-        JobState,
-        budget_jobs::{BudgetJob, Wait},
-    },
+use cluster_playbook::slurm::{
+    JobState,
+    budget_jobs::{BudgetJob, Wait},
 };
 
 use super::budget::{FreeMoney, PricedBudget};
+use crate::prelude::*;
 
 /// A group of elastic nodes, or with `None` the nodes that are always on.
 type Place<'a> = Option<&'a GroupName>;

@@ -8,10 +8,7 @@ use std::{
 };
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        secret::{Secret, digest},
-    },
+    model::secret::{Secret, digest},
     spec::UserDirectory,
 };
 use cluster_host::stored::{self, Stored};
@@ -20,6 +17,7 @@ use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
+use crate::prelude::*;
 
 const TOP: &str = "cluster-backup/";
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -51,7 +49,7 @@ pub(crate) struct Contents {
     pub(crate) queue_at: u64,
     pub(crate) last_job_id: u32,
     pub(crate) record: Record,
-    pub(crate) ledger: Option<GivenIds>,
+    pub(crate) given_ids: Option<GivenIds>,
     pub(crate) munge_key: Secret,
     pub(crate) has_history: bool,
     pub(crate) has_passwords: bool,
@@ -117,8 +115,8 @@ pub(crate) fn inspect(mut file: &File, name: &str) -> Result<Contents> {
     let record = entries.text("record.json").ok_or_else(|| lacks("record.json"))?;
     let record = Record::parse(&record, entries.text("urls.json").as_deref())
         .map_err(damaged("record.json or urls.json"))?;
-    let ledger = entries.text("people.json").map(|text| stored::parse(&text)).transpose();
-    let ledger = ledger.map_err(damaged("people.json"))?;
+    let given_ids = entries.text("people.json").map(|text| stored::parse(&text)).transpose();
+    let given_ids = given_ids.map_err(damaged("people.json"))?;
     let munge_key = entries.bytes.get("munge.key").filter(|key| key.len() >= MIN_KEY_BYTES);
     let munge_key = Secret::new(munge_key.ok_or_else(|| lacks("munge key"))?.clone());
     let mut sources =
@@ -151,7 +149,7 @@ pub(crate) fn inspect(mut file: &File, name: &str) -> Result<Contents> {
         queue_at,
         last_job_id,
         record,
-        ledger,
+        given_ids,
         munge_key,
         has_history,
         has_passwords,

@@ -7,26 +7,15 @@ use std::{
     time::Duration,
 };
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::ClusterName,
-    },
-    sites::transport::{Output, Privilege},
-    spec::Recipient,
-};
-use cluster_host::{
-    remote::{QUERY_DEADLINE, Remote},
-    script::Script,
-    stored::Stored,
-};
+use cluster_core::{model::names::ClusterName, sites::transport::Output, spec::Recipient};
+use cluster_host::{remote::QUERY_DEADLINE, stored::Stored};
 use cluster_playbook::slurm;
 
 use super::{
     archive::{self, Label},
     encryption::encrypt,
 };
-use crate::calls;
+use crate::prelude::*;
 
 /// Copying a large database comes before the first byte.
 pub(crate) const SILENCE: Duration = Duration::from_secs(60 * 60);

@@ -1,18 +1,15 @@
 //! The config inside the record.
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result, bad_answer},
-        names::{NodeName, join},
-    },
-    spec::{self, Login, Spec},
+    model::finding::bad_answer,
+    spec::{self, Login},
 };
-use cluster_host::{script::Script, stored};
+use cluster_host::stored;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::urls::{self, WithheldUrls};
-use crate::calls;
+use crate::prelude::*;
 
 /// A config in its stored form, together with what that means.
 #[derive(Clone, Debug, PartialEq)]

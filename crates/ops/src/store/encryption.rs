@@ -7,14 +7,9 @@ use std::{
 };
 
 use age::{DecryptError, Decryptor, Encryptor, Identity, IdentityFile, ssh};
-use cluster_core::{
-    model::{
-        event::Operator,
-        finding::{Code, Finding},
-        names::join,
-    },
-    spec::Recipient,
-};
+use cluster_core::{model::event::Operator, spec::Recipient};
+
+use crate::prelude::*;
 
 const MAGIC: &[u8] = b"age-encryption.org/";
 const MAX_KEY_FILE_BYTES: u64 = 1 << 20;

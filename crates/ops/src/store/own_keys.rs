@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use cluster_core::spec::{Host, LocalPath, Spec};
+use cluster_core::spec::LocalPath;
 
 use super::encryption::public_half;
+use crate::prelude::*;
 
 const DIRECTORY: &str = "~/.ssh";
 const USUAL: [&str; 2] = ["id_ed25519", "id_rsa"];

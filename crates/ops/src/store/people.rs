@@ -1,8 +1,9 @@
 //! `people.json`, which holds the ledger of people's ids.
 
-use cluster_core::model::finding::Result;
-use cluster_host::{remote::Remote, script::Script, stored};
+use cluster_host::stored;
 use cluster_playbook::cluster::people::GivenIds;
+
+use crate::prelude::*;
 
 pub(crate) async fn save_people(ledger: &GivenIds, controller: &Remote) -> Result<()> {
     let script = stored::save(Script::strict(), ledger);

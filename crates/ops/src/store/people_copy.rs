@@ -1,23 +1,13 @@
 //! The copy of the cluster's people that each node keeps. After the controller is lost, it tells
 //! `restore` who has joined, left or lost a key since the backup.
 
-use cluster_core::{
-    model::{
-        finding::Result,
-        names::{ClusterId, NodeName},
-    },
-    spec::{self, Spec},
-};
-use cluster_host::{
-    remote::Remote,
-    script::Script,
-    stored::{self, Stored},
-};
-use cluster_playbook::cluster::{Cluster, people::GivenIds};
+use cluster_core::{model::names::ClusterId, spec};
+use cluster_host::stored::{self, Stored};
+use cluster_playbook::cluster::people::GivenIds;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::calls;
+use crate::prelude::*;
 
 /// The content of `people-copy.json`. Only root can read it, since a key's URL can hold a token.
 #[derive(Clone, Serialize, Deserialize)]

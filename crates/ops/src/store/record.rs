@@ -8,25 +8,19 @@ use std::{
 
 use cluster_core::{
     model::{
-        finding::{Code, Finding, Result},
         money::seconds_since_1970,
-        names::{ClusterId, ClusterName, NodeName, PartitionName},
+        names::{ClusterId, ClusterName, PartitionName},
         secret::digest,
     },
-    sites::transport::Privilege,
-    spec::{Login, ServiceIds, Spec, inputs::materials::Materials},
+    spec::{Login, ServiceIds, inputs::materials::Materials},
 };
-use cluster_host::{
-    remote::{Answer, Remote},
-    script::Script,
-    stored::{self, Stored},
-};
-use cluster_playbook::cluster::{Cluster, CpusPerGpu, Node, Recorded, Start};
+use cluster_host::stored::{self, Stored};
+use cluster_playbook::cluster::{CpusPerGpu, Recorded, Start};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{config::RecordedConfig, urls::WithheldUrls};
-use crate::calls;
+use crate::prelude::*;
 
 const SIGNATURES_KEPT: usize = 20;
 
@@ -70,7 +64,6 @@ struct Signature {
     /// Seconds since 1970, by its author's clock.
     at: u64,
     by: String,
-    /// Of the file's text.
     digest: String,
 }
 

@@ -8,23 +8,15 @@ use std::{
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
-    model::{
-        finding::{Code, Result, bad_answer},
-        money::seconds_since_1970,
-        secret::digest,
-    },
-    spec::{self, LocalPath, Location, Spec, inputs::materials::Materials},
+    model::{finding::bad_answer, money::seconds_since_1970, secret::digest},
+    spec::{self, LocalPath, Location, inputs::materials::Materials},
 };
-use cluster_host::{
-    remote::Remote,
-    script::Script,
-    stored::{self, Stored},
-};
+use cluster_host::stored::{self, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::record::Record;
-use crate::calls;
+use crate::prelude::*;
 
 const KEPT: usize = 100;
 

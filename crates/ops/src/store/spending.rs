@@ -3,18 +3,11 @@
 use std::io::Read;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::model::{
-    finding::{Code, Finding, Result},
-    money::{Money, Month},
-};
-use cluster_host::{
-    remote::{Answer, Remote},
-    script::Script,
-    stored,
-};
+use cluster_core::model::money::Month;
+use cluster_host::stored;
 
 use crate::{
-    calls,
+    prelude::*,
     spending::{
         ledger::{Ledger, Line},
         tariff::Tariff,

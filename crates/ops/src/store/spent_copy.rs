@@ -1,20 +1,11 @@
 //! The month's sum, as a lab's controller keeps it once the cloud and its ledger are gone.
 
-use cluster_core::model::{
-    finding::Result,
-    money::{Money, Month},
-    names::ClusterName,
-};
-use cluster_host::{
-    remote::Remote,
-    script::Script,
-    stored::{self, Stored},
-};
+use cluster_core::model::{money::Month, names::ClusterName};
+use cluster_host::stored::{self, Stored};
 use serde::{Deserialize, Serialize};
 
-use crate::calls;
+use crate::prelude::*;
 
-/// The content of `spent.json`.
 #[derive(Serialize, Deserialize)]
 struct SpentCopy {
     name: ClusterName,

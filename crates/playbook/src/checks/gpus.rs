@@ -136,7 +136,6 @@ fn missing(gone: &[&Gpu]) -> Finding {
         ))
 }
 
-/// The errors about cards that `node` offers to jobs.
 pub fn broken_gpus(node: &Node, host: &Host, facts: &Facts) -> Vec<Finding> {
     let recorded =
         node.gpus.iter().filter(|gpu| gpu.excluded).map(|gpu| GpuSelector::Uuid(gpu.uuid.clone()));

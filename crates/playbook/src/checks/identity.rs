@@ -85,7 +85,6 @@ impl<'a> Relation<'a> {
         }
     }
 
-    /// The node whose machine the host is.
     pub fn node(self) -> Option<&'a Node> {
         match self {
             Self::Same(node) | Self::Reinstalled(node) => Some(node),

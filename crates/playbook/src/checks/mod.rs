@@ -63,7 +63,6 @@ pub struct ProbedHost<'a> {
     pub given_ids: Option<&'a GivenIds>,
 }
 
-/// The cluster that a host belongs to, by its manifest.
 #[derive(Clone, Copy)]
 pub struct HostOwner<'a> {
     pub id: &'a ClusterId,

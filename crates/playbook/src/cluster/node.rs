@@ -44,7 +44,6 @@ pub struct Node {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link_key: Option<LinkKey>,
     pub slurm: Version,
-    /// Its Slurm can start MPI programs with PMIx.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub has_pmix: bool,
     /// False for one that no run has reached since format 1.

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Node;
 
-/// The content of `overview.json`.
 #[derive(Serialize, Deserialize)]
 pub struct Overview {
     pub name: ClusterName,

@@ -124,7 +124,6 @@ pub(super) enum LogSource {
     Whole(&'static [&'static str]),
 }
 
-/// Something that `doctor` looks at.
 pub struct Check {
     pub on: CheckedOn,
     /// `None` where there is nothing to look at.

@@ -57,7 +57,6 @@ pub struct BudgetJob {
     may_requeue: bool,
 }
 
-/// How a job is to wait for money.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     pub group: GroupName,
@@ -219,7 +218,6 @@ fn fields() -> String {
     format!("{QUEUE_FIELDS} {MORE_FIELDS}")
 }
 
-/// Asks for all jobs.
 pub fn question() -> Script {
     let script = Script::of(calls::slurm::require_controller()).call(calls::slurm::show_time());
     script.call(calls::job_records::list_queue(fields(), None::<&str>))

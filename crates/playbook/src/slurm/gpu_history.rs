@@ -6,7 +6,6 @@ use serde::Serialize;
 use super::{Samples, slurm_order};
 use crate::cluster::Node;
 
-/// The samples of one card while a job held it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CardHistory {
     pub node: NodeName,

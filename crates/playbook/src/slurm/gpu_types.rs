@@ -47,7 +47,6 @@ pub(crate) fn handmade_type(
     listed.as_deref().or_else(detected).or_else(in_order)?.parse().ok()
 }
 
-/// A queued job that asks for a type of GPU.
 pub struct GpuRequest<'a> {
     pub id: &'a str,
     pub tasks: usize,

@@ -70,7 +70,6 @@ impl Handmade {
         gres.filter_map(|((of, _), it)| Some((of.strip_prefix("node ")?.to_owned(), it))).collect()
     }
 
-    /// The types that the GPUs of each node have.
     pub fn gpu_types(&self) -> HashMap<String, Vec<String>> {
         let types =
             |gres: &str| gpu_entries(gres).filter_map(|it| Some(it.0?.to_owned())).collect();

@@ -27,12 +27,10 @@ pub struct JobRecord {
     pub id: JobId,
     /// Its own number, which differs for a task of an array.
     pub number: u64,
-    /// Its name, which is any text that its owner chose.
     pub name: String,
     pub user: String,
     pub state: JobState,
     pub has_ended: bool,
-    /// Whether it waits until someone releases it.
     pub is_held: bool,
     /// Why it waits, in plain words.
     pub explanation: Option<String>,

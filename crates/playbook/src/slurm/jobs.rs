@@ -47,7 +47,6 @@ pub struct JobStatus {
     pub starts_in_seconds: Option<u64>,
 }
 
-/// A running job's hold on one card.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holder {
     pub job: String,
@@ -106,7 +105,6 @@ pub(super) fn tasks_in(id: &str) -> usize {
     ranges.map(|range| tasks(range).unwrap_or(1)).fold(0, usize::saturating_add)
 }
 
-/// Reads what `show_jobs` prints.
 pub fn parse_jobs(answer: &Answer) -> Vec<Job> {
     let job = |(first_line, more): (&str, &str)| {
         let fields = first_line.strip_prefix("job ")?.splitn(11, '|').map(str::to_owned);
@@ -142,7 +140,6 @@ pub fn parse_jobs(answer: &Answer) -> Vec<Job> {
     answer.sections().filter_map(job).collect()
 }
 
-/// Reads what `describe_jobs` prints.
 pub fn parse_details(answer: &Answer) -> Vec<JobDetails<'_>> {
     let owners = answer.text("owners").lines().filter_map(|line| {
         let mut words = line.splitn(3, ' ');

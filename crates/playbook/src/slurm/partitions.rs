@@ -47,7 +47,6 @@ fn memory(text: &str) -> Option<DefaultMemory> {
     per_job.map(DefaultMemory::PerJob).or(given("DefMemPerCPU").map(DefaultMemory::PerCpu))
 }
 
-/// Reads what `show_partitions` prints.
 pub fn parse_partitions(answer: &Answer) -> Vec<PartitionState> {
     let general = answer.text("job-defaults");
     let partition = |line: &str| {

@@ -119,7 +119,6 @@ impl NodeState {
     }
 }
 
-/// Reads `scontrol show nodes`.
 pub fn parse_nodes(text: &str) -> Vec<NodeState> {
     let node = |block: &str| {
         // These two are an admin's free text, and come last.

@@ -4,7 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, de::value};
 
-/// A node's base state, or a flag on it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeFlag {
@@ -24,7 +23,6 @@ pub enum NodeFlag {
     PoweringUp,
     Reserved,
     Unknown,
-    /// One that decides nothing here.
     #[serde(untagged)]
     Other(String),
 }
@@ -46,7 +44,6 @@ pub enum JobState {
     OutOfMemory,
     Preempted,
     Timeout,
-    /// One that decides nothing here.
     #[serde(untagged)]
     Other(String),
 }

@@ -97,7 +97,6 @@ pub struct Obstacles<'a> {
 }
 
 impl<'a> Obstacles<'a> {
-    /// Reads what `show_obstacles` prints.
     pub fn parse(answer: &'a Answer, now: u64) -> Self {
         let reservations = parse_reservations(answer.text("reservations"), now);
         let reserved: HashSet<_> =

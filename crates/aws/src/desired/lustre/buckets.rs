@@ -1,15 +1,11 @@
 //! Whether FSx can link to the buckets, which it would tell only once the file system is billed.
 
-use cluster_core::{
-    model::finding::{Code, Finding},
-    spec::S3Link,
-};
+use cluster_core::spec::S3Link;
 
 use crate::{
-    api::Api,
-    error::Result,
     existing::Lustre,
     fetch::{self, Bucket},
+    prelude::*,
 };
 
 const WITHOUT: &str =

@@ -10,21 +10,12 @@ use std::{
 use aws_sdk_ec2::types::{IpPermission, Subnet};
 use aws_sdk_fsx::types::{DataCompressionType, FileSystemType, LustreDeploymentType};
 use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::{HostPath, join},
-    },
-    spec::{self, AwsSpec, LustreType, Spec},
+    model::names::HostPath,
+    spec::{self, LustreType},
 };
 
 use super::{LaunchSettings, Place, place::not_in_account};
-use crate::{
-    api::{Api, filter, pages},
-    error::Result,
-    existing::{Existing, Lustre},
-    fetch,
-    tags::Tagged,
-};
+use crate::{existing::Lustre, fetch, prelude::*};
 
 const PORT: i32 = 988;
 /// The bucket behind AWS's apt repository of clients, and where it is.

@@ -9,21 +9,9 @@ use aws_sdk_fsx::types::{
     DataRepositoryTaskFilterName, DataRepositoryTaskLifecycle, DataRepositoryTaskType,
     FileSystemLifecycle,
 };
-use cluster_core::model::{
-    change::{Action, Change},
-    finding::{Code, Finding},
-    names::ClusterName,
-};
 
 use super::{fsx_token, links::switch};
-use crate::{
-    api::{Api, call, order, pages},
-    error::{Error, Result},
-    existing::Lustre,
-    s3_link::Link,
-    tags::{self, Tagged, Tags},
-    work::Work,
-};
+use crate::{error::Error, existing::Lustre, prelude::*, s3_link::Link, tags::Tags, work::Work};
 
 pub(super) struct Export<'a> {
     pub(super) api: &'a Api,

@@ -4,23 +4,10 @@ use aws_sdk_fsx::types::{
     AutoExportPolicy, AutoImportPolicy, DataRepositoryLifecycle, EventType, FileSystemLifecycle,
     S3DataRepositoryConfiguration,
 };
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        names::HostPath,
-    },
-    spec::S3Link,
-};
+use cluster_core::{model::names::HostPath, spec::S3Link};
 
 use super::{Build, export::Export, failed, fsx_token};
-use crate::{
-    api::{Api, order},
-    error::Result,
-    existing::Lustre,
-    s3_link::Link,
-    tags::Tagged,
-    work::Work,
-};
+use crate::{existing::Lustre, prelude::*, s3_link::Link, work::Work};
 
 /// A deletion here never reaches S3, and none there reaches a file that a job may have open.
 fn events(is_on: bool) -> Option<Vec<EventType>> {

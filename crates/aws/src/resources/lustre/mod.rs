@@ -6,24 +6,15 @@ mod links;
 use aws_sdk_fsx::types::{
     CreateFileSystemLustreConfiguration, DataCompressionType, FileSystemLifecycle, FileSystemType,
 };
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        names::HostPath,
-    },
-    sites::provider::Data,
-    spec,
-};
+use cluster_core::{model::names::HostPath, sites::provider::Data, spec};
 
 use self::export::Export;
 use super::{Build, Removal, network::attached_to, token, volume::number};
 use crate::{
-    api::order,
     desired::{deployment, wanted_lustre},
-    error::Result,
     existing::Lustre,
-    tags::{self, Tagged, Tags},
+    prelude::*,
+    tags::Tags,
 };
 
 /// The default is an older one, which the client for Ubuntu 24.04 may not mount.

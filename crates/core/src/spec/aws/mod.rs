@@ -16,7 +16,7 @@ use super::{
 };
 use crate::model::{
     names::{
-        Feature, HostPath, Jump, NodeName, PartitionName, SshKey, checked_text, built_in, is_word,
+        Feature, HostPath, Jump, NodeName, PartitionName, SshKey, built_in, checked_text, is_word,
     },
     units::Size,
 };
@@ -279,14 +279,12 @@ impl CapacityReservation {
     }
 }
 
-/// Where SSH may come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SshSource {
     Network(Ipv4Net),
     PrefixList(PrefixListId),
 }
 
-/// A public key, or where to read some.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum KeySource {

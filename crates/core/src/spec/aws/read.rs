@@ -40,7 +40,7 @@ pub(super) struct Inherited {
     instance_profile: Option<ProfileName>,
 }
 
-pub(in crate::spec) fn read(
+pub(crate) fn read(
     reader: &mut Reader,
     node: &Node,
     defined: &Partitions,

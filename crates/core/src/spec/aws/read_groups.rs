@@ -119,7 +119,7 @@ fn scratch(reader: &mut Reader, node: Option<&Node>) -> Option<HostPath> {
 }
 
 /// `node` is the `storage` section.
-pub(in crate::spec) fn check_scratch(
+pub(crate) fn check_scratch(
     reader: &mut Reader,
     node: &Node,
     aws: &AwsSpec,

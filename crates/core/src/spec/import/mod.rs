@@ -48,7 +48,6 @@ const ADVICE: [(&str, &str); 22] = [
     ("CapacityType", "only the nodes above `min` can be spot instances"),
 ];
 
-/// A ParallelCluster config, translated.
 pub struct Imported {
     pub config: String,
     /// What was left out or changed. Those with a position are about the ParallelCluster file.

@@ -40,7 +40,6 @@ pub trait Fetcher: Send + Sync {
 #[derive(Debug, Default)]
 pub struct Materials(HashMap<Location, Arc<[u8]>>);
 
-/// What a file is for, which decides what it must hold.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Purpose {
     Hook,
@@ -101,7 +100,6 @@ impl Materials {
         self.0.insert(Location::Path(path), bytes.into());
     }
 
-    /// The files on the operator's machine that `spec` refers to.
     pub fn paths(spec: &Spec) -> impl Iterator<Item = LocalPath> {
         wanted(spec).into_keys().filter_map(|location| match location {
             Location::Path(path) => Some(path),

@@ -17,7 +17,6 @@ use crate::{
 /// Not `CLUSTER_`: people export `CLUSTER_NAME` for other tools.
 const PREFIX: &str = "CLUSTER_SSH__";
 
-/// What the caller says, besides `--hosts`.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Flags {
     #[serde(skip)]

@@ -16,7 +16,6 @@ use crate::model::finding::{Code, Finding};
 pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 
 pub struct Loaded {
-    /// The config. `None` if any finding is an error.
     pub spec: Option<Spec>,
     pub findings: Vec<Finding>,
 }
@@ -45,7 +44,7 @@ pub fn from_record(config: &serde_json::Value) -> Result<Spec, Vec<Finding>> {
     spec.map(|spec| Spec { places: Places::default(), ..spec }).ok_or(findings)
 }
 
-pub(in crate::spec) fn read(
+pub(crate) fn read(
     text: Option<&str>,
     base: &Path,
     named: &[Login],

@@ -12,31 +12,31 @@ use crate::{
     spec::LocalPath,
 };
 
-pub(in crate::spec) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     /// A record says what was applied, so it gets no default that a later release has brought.
-    pub(in crate::spec) is_record: bool,
-    pub(in crate::spec) is_reserved: Option<fn(&HostPath) -> bool>,
-    pub(in crate::spec) findings: Vec<Finding>,
+    pub(crate) is_record: bool,
+    pub(crate) is_reserved: Option<fn(&HostPath) -> bool>,
+    pub(crate) findings: Vec<Finding>,
     /// Each host's label, and its entry.
-    pub(in crate::spec) hosts: Vec<(String, crate::model::finding::Position)>,
+    pub(crate) hosts: Vec<(String, crate::model::finding::Position)>,
     /// The directory from which relative paths are taken.
     base: &'a Path,
 }
 
 /// The keys of one section. Those that nothing asks for are unknown.
-pub(in crate::spec) struct Section<'n> {
+pub(crate) struct Section<'n> {
     entries: Vec<Entry<'n>>,
     asked: Vec<&'static str>,
 }
 
-pub(in crate::spec) struct Entry<'n> {
-    pub(in crate::spec) key: &'n str,
-    pub(in crate::spec) key_node: &'n Node,
-    pub(in crate::spec) value: &'n Node,
+pub(crate) struct Entry<'n> {
+    pub(crate) key: &'n str,
+    pub(crate) key_node: &'n Node,
+    pub(crate) value: &'n Node,
 }
 
 impl<'n> Section<'n> {
-    pub(in crate::spec) fn entry(&mut self, key: &'static str) -> Option<&Entry<'n>> {
+    pub(crate) fn entry(&mut self, key: &'static str) -> Option<&Entry<'n>> {
         if !self.asked.contains(&key) {
             self.asked.push(key);
         }
@@ -44,39 +44,39 @@ impl<'n> Section<'n> {
     }
 
     /// A key with nothing after it counts as absent.
-    pub(in crate::spec) fn get(&mut self, key: &'static str) -> Option<&'n Node> {
+    pub(crate) fn get(&mut self, key: &'static str) -> Option<&'n Node> {
         self.entry(key).map(|entry| entry.value).filter(|node| !matches!(node.value, Value::Null))
     }
 
     /// For a key that has an error of its own, and must not be offered. Returns where the key stands.
-    pub(in crate::spec) fn remove(&mut self, key: &str) -> Option<&'n Node> {
+    pub(crate) fn remove(&mut self, key: &str) -> Option<&'n Node> {
         let index = self.entries.iter().position(|entry| entry.key == key)?;
         Some(self.entries.remove(index).key_node)
     }
 
     /// Whether `key` is absent only because it was misspelt, which has its own finding.
-    pub(in crate::spec) fn has_slip_for(&self, key: &str) -> bool {
+    pub(crate) fn has_slip_for(&self, key: &str) -> bool {
         let unknown = self.entries.iter().filter(|entry| !self.asked.contains(&entry.key));
         unknown.map(|entry| entry.key).any(|other| other != key && closest(other, [key]).is_some())
     }
 }
 
 impl<'a> Reader<'a> {
-    pub(in crate::spec) fn new(base: &'a Path) -> Self {
+    pub(crate) fn new(base: &'a Path) -> Self {
         Self { findings: Vec::new(), hosts: Vec::new(), base, is_record: false, is_reserved: None }
     }
 
-    pub(in crate::spec) fn report(&mut self, node: &Node, finding: Finding) {
+    pub(crate) fn report(&mut self, node: &Node, finding: Finding) {
         let message = crate::spec::mask_urls(&finding.message);
         self.findings.push(Finding { message, ..finding }.at(node.position));
     }
 
-    pub(in crate::spec) fn invalid(&mut self, node: &Node, message: impl Into<String>) {
+    pub(crate) fn invalid(&mut self, node: &Node, message: impl Into<String>) {
         self.report(node, Finding::error(Code::InvalidValue, message));
     }
 
     /// The pairs of a map whose keys the user chooses.
-    pub(in crate::spec) fn entries<'n>(&mut self, node: Option<&'n Node>) -> Vec<Entry<'n>> {
+    pub(crate) fn entries<'n>(&mut self, node: Option<&'n Node>) -> Vec<Entry<'n>> {
         let Some(node) = node else { return Vec::new() };
         match &node.value {
             Value::Null => Vec::new(),
@@ -99,7 +99,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a map with fixed keys, then reports those that `read` did not ask for.
-    pub(in crate::spec) fn section<'n, T>(
+    pub(crate) fn section<'n, T>(
         &mut self,
         node: Option<&'n Node>,
         read: impl FnOnce(&mut Self, &mut Section<'n>) -> T,
@@ -122,7 +122,7 @@ impl<'a> Reader<'a> {
         value
     }
 
-    pub(in crate::spec) fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+    pub(crate) fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         let found = match &node.value {
             Value::Text(text) => return Some(text),
             Value::Null => "nothing",
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
         None
     }
 
-    pub(in crate::spec) fn parse_with<T>(
+    pub(crate) fn parse_with<T>(
         &mut self,
         node: Option<&Node>,
         parse: impl FnOnce(&str) -> Result<T, String>,
@@ -142,23 +142,16 @@ impl<'a> Reader<'a> {
         parse(self.text(node)?).map_err(|message| self.invalid(node, message)).ok()
     }
 
-    pub(in crate::spec) fn parse<T: FromStr<Err = String>>(
-        &mut self,
-        node: Option<&Node>,
-    ) -> Option<T> {
+    pub(crate) fn parse<T: FromStr<Err = String>>(&mut self, node: Option<&Node>) -> Option<T> {
         self.parse_with(node, str::parse)
     }
 
     /// For types whose own parse error says too little. `what` is as in "a port".
-    pub(in crate::spec) fn parse_as<T: FromStr>(
-        &mut self,
-        node: Option<&Node>,
-        what: &str,
-    ) -> Option<T> {
+    pub(crate) fn parse_as<T: FromStr>(&mut self, node: Option<&Node>, what: &str) -> Option<T> {
         self.parse_with(node, |text| text.parse().map_err(|_| format!("`{text}` is not {what}")))
     }
 
-    pub(in crate::spec) fn flag(&mut self, node: Option<&Node>) -> bool {
+    pub(crate) fn flag(&mut self, node: Option<&Node>) -> bool {
         let flag = self.parse_with(node, |text| match text.to_ascii_lowercase().as_str() {
             "true" | "yes" => Ok(true),
             "false" | "no" => Ok(false),
@@ -168,7 +161,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The value of `key` in the section at `parent`, which is reported if it is missing.
-    pub(in crate::spec) fn required<'n>(
+    pub(crate) fn required<'n>(
         &mut self,
         parent: &Node,
         keys: &mut Section<'n>,
@@ -183,24 +176,23 @@ impl<'a> Reader<'a> {
         node
     }
 
-    pub(in crate::spec) fn volume_size(&mut self, node: Option<&Node>) -> Option<Size> {
+    pub(crate) fn volume_size(&mut self, node: Option<&Node>) -> Option<Size> {
         self.parse_with(node, |text| match text.parse::<Size>()? {
             size if (1 << 10..=64 << 20).contains(&size.mib()) => Ok(size),
             _ => Err(format!("a volume has from 1GiB to 64TiB, not `{text}`")),
         })
     }
 
-    pub(in crate::spec) fn path(&mut self, node: Option<&Node>) -> Option<LocalPath> {
+    pub(crate) fn path(&mut self, node: Option<&Node>) -> Option<LocalPath> {
         Some(LocalPath::new(self.text(node?)?, self.base))
     }
 
-    /// A directory on the hosts.
-    pub(in crate::spec) fn host_path(&mut self, node: Option<&Node>) -> Option<HostPath> {
+    pub(crate) fn host_path(&mut self, node: Option<&Node>) -> Option<HostPath> {
         self.parse_with(node, |text| text.strip_suffix('/').unwrap_or(text).parse())
     }
 
     /// Each item once. One value counts as a list of one.
-    pub(in crate::spec) fn list<T: FromStr<Err = String> + PartialEq>(
+    pub(crate) fn list<T: FromStr<Err = String> + PartialEq>(
         &mut self,
         node: Option<&Node>,
     ) -> Vec<T> {
@@ -214,7 +206,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(in crate::spec) fn items(node: Option<&Node>) -> &[Node] {
+pub(crate) fn items(node: Option<&Node>) -> &[Node] {
     match node {
         Some(Node { value: Value::List(items), .. }) => items,
         Some(node) => std::slice::from_ref(node),

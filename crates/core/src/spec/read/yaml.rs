@@ -10,12 +10,12 @@ use serde_saphyr::{Location, Spanned};
 
 use crate::model::finding::{Code, Finding, Position};
 
-pub(in crate::spec) struct Node {
-    pub(in crate::spec) value: Value,
-    pub(in crate::spec) position: Position,
+pub(crate) struct Node {
+    pub(crate) value: Value,
+    pub(crate) position: Position,
 }
 
-pub(in crate::spec) enum Value {
+pub(crate) enum Value {
     Null,
     /// As written: `1.10` and `no` stay what they are.
     Text(String),
@@ -24,14 +24,14 @@ pub(in crate::spec) enum Value {
 }
 
 impl Node {
-    pub(in crate::spec) fn has_key(&self, name: &str) -> bool {
+    pub(crate) fn has_key(&self, name: &str) -> bool {
         let is_it =
             |(key, _): &(Node, Node)| matches!(&key.value, Value::Text(text) if text == name);
         matches!(&self.value, Value::Map(pairs) if pairs.iter().any(is_it))
     }
 }
 
-pub(in crate::spec) fn parse(text: &str) -> Result<Node, Finding> {
+pub(crate) fn parse(text: &str) -> Result<Node, Finding> {
     let text = text.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! {
         with_snippet: false,

@@ -6,22 +6,24 @@ use async_trait::async_trait;
 use cluster_core::{
     model::{
         event::Log,
-        finding::{Code, Finding, Result, bad_answer},
-        names::{MachineId, NodeName, SshKey, UserName, built_in},
+        finding::bad_answer,
+        names::{SshKey, UserName},
     },
     sites::{
         instances::{Diagnostics, ElasticInstance, Instances},
-        provider::{Control, Inventory, Provider},
-        transport::{Connector, Output, Privilege},
+        provider::{Control, Provider},
+        transport::{Connector, Output},
     },
-    spec::{Host, Login, Role, Spec},
+    spec::Login,
 };
 use cluster_playbook::slurm::LINK_DOWN;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{CloudHost, CloudInventory, Order};
-use crate::{autoscale::files::StewardFiles, session::Session, spending::budget::LAUNCH_WINDOW};
+use crate::{
+    autoscale::files::StewardFiles, prelude::*, session::Session, spending::budget::LAUNCH_WINDOW,
+};
 
 const LOGIN_DEADLINE: Duration = Duration::from_secs(20);
 const REPLY_DEADLINE: Duration = Duration::from_secs(90);

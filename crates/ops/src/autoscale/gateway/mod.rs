@@ -12,16 +12,16 @@ use std::net::Ipv4Addr;
 use cluster_core::{
     model::{
         event::Log,
-        finding::Finding,
-        names::{MachineId, NodeName, SshKey, UserName},
+        names::{SshKey, UserName},
     },
-    sites::provider::{Admin, Inventory},
+    sites::provider::Admin,
     spec::instance::Instance,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     autoscale::meter::QueueReport,
+    prelude::*,
     spending::{budget::Request, traffic::Sender},
 };
 

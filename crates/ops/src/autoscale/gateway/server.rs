@@ -2,10 +2,6 @@
 
 use std::time::Duration;
 
-use cluster_core::model::{
-    finding::{Code, Finding, Result},
-    names::{MachineId, NodeName},
-};
 use serde_json::{Value, json};
 
 use super::{CloudInventory, Order};
@@ -17,6 +13,7 @@ use crate::{
         files::StewardFiles,
         meter::{look, note_delivered},
     },
+    prelude::*,
     session::{OrStop, Session},
 };
 

@@ -2,28 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Level},
-        names::join,
-        secret::SecretName,
-    },
-    spec::{Host, Role, ServiceAccount, Spec},
-};
+use cluster_core::{model::secret::SecretName, spec::ServiceAccount};
 use cluster_host::{
     engine::{self, Manifest},
     facts::Facts,
-    remote::{Answer, Remote},
 };
 use cluster_playbook::{
     checks::{self, broken_gpus},
-    cluster::Node,
     features::CheckedNode,
 };
 
 use super::pitfalls;
-use crate::store::record::Record;
+use crate::{prelude::*, store::record::Record};
 
 const UP: &str = "run `cluster up`";
 

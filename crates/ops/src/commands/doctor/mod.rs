@@ -5,23 +5,10 @@ mod paths;
 mod pitfalls;
 mod users;
 
-use cluster_core::{
-    model::{
-        change::Change,
-        finding::{self, Code, Finding, Level, Result},
-    },
-    sites::transport::Privilege,
-    spec::{Role, Spec},
-};
-use cluster_host::{
-    engine::{self, Manifest, Plan, ReferenceSecrets, Secrets},
-    parallel::in_parallel,
-    remote::Remote,
-    script::Script,
-};
+use cluster_core::model::finding;
+use cluster_host::engine::{self, Manifest, Plan};
 use cluster_playbook::{
     checks,
-    cluster::Node,
     features::{self, CheckedNode, CheckedOn},
     slurm::{self, LOG_DIRECTORY, NodeFlag, NodeState, Unavailable},
 };
@@ -30,8 +17,8 @@ use self::faults::ExaminedNode;
 use super::status;
 use crate::{
     autoscale::unavailable::group_findings,
-    calls,
     converge::outside::try_stored_password,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         context::Context,
@@ -189,11 +176,9 @@ async fn wrong_permissions(
     remote: &Remote,
 ) -> finding::Result<Vec<Change>> {
     let needed = features::needed_permissions(spec, node);
-    let (manifest, secrets) =
-        (Manifest::new(record.id.clone(), record.name.clone()), Secrets::default());
-    let observed = engine::observe(remote, needed.iter(), &manifest).await?;
-    let reference_secrets = ReferenceSecrets { controller: &observed, secrets: &secrets };
-    Ok(Plan::adding(needed.iter(), &manifest, &observed, reference_secrets).changes(&node.name))
+    let manifest = Manifest::new(record.id.clone(), record.name.clone());
+    let plan = engine::plan_without_secrets(remote, needed.iter(), &manifest, Plan::adding).await?;
+    Ok(plan.changes(&node.name))
 }
 
 async fn try_paths(spec: &Spec, examined: &[ExaminedNode<'_>]) -> Vec<Finding> {

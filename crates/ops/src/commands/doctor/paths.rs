@@ -2,20 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level},
-        hostlist,
-        names::join,
-    },
-    spec::{Role, Spec},
-};
-use cluster_host::{facts::Facts, remote::Answer, script::Script};
-use cluster_playbook::{cluster::Node, slurm::CONTROLLER_PORT};
+use cluster_host::facts::Facts;
+use cluster_playbook::slurm::CONTROLLER_PORT;
 use indexmap::IndexMap;
 
 use super::faults::ExaminedNode;
-use crate::calls;
+use crate::prelude::*;
 
 /// Each node tries the controller and this many others, so that the work grows with the nodes.
 const NEIGHBOURS: usize = 8;

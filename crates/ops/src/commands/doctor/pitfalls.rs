@@ -2,21 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        hostlist,
-        names::join,
-    },
-    spec::{Role, Spec},
-};
 use cluster_playbook::{
     features::{self, CheckedOn},
     slurm,
 };
 
 use super::faults::ExaminedNode;
-use crate::store::record::Record;
+use crate::{prelude::*, store::record::Record};
 
 pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Finding> {
     let ExaminedNode { node, facts, answer, .. } = subject;

@@ -2,14 +2,10 @@
 
 use std::net::Ipv4Addr;
 
-use cluster_core::{
-    model::finding::{Code, Finding},
-    spec::{Role, Spec, UserDirectory},
-};
-use cluster_host::{remote::Answer, script::Script};
+use cluster_core::spec::UserDirectory;
 
 use super::{faults::ExaminedNode, paths};
-use crate::calls;
+use crate::prelude::*;
 
 /// `known` is what has been found so far. What it would make fail, or hang, is not tried.
 pub(super) fn script(

@@ -1,30 +1,17 @@
 //! Cancelling, holding and releasing one job.
 
-use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding},
-        loss::{Loss, LossKind},
-    },
-    spec::Spec,
-};
-use cluster_host::script::Script;
 use cluster_playbook::slurm::{JobId, JobState};
 
 use super::find_in_queue;
 use crate::{
-    calls,
+    prelude::*,
     session::{OrStop, Session, context::Context, report::Report},
 };
 
-/// What can be done to a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobChange {
-    /// Ends it, or takes it out of the queue.
     Cancel,
-    /// Keeps it from starting.
     Hold,
-    /// Ends a hold.
     Release,
 }
 

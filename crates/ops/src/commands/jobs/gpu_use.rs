@@ -2,17 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::{
-    model::finding::{Code, Finding, Result},
-    spec::Spec,
-};
-use cluster_host::script::Script;
 use cluster_playbook::slurm::{self, CardHistory, JobId};
 
 use super::{ask, find};
 use crate::{
-    calls,
     commands::status::overview,
+    prelude::*,
     session::{Session, context::Context},
 };
 

@@ -4,22 +4,13 @@ pub mod change;
 pub mod gpu_use;
 pub mod output;
 
-use cluster_core::{
-    model::finding::{Code, Finding, Result},
-    sites::transport::Privilege,
-    spec::Spec,
-};
-use cluster_host::{
-    remote::{Answer, Remote},
-    script::Script,
-};
 use cluster_playbook::slurm::{
     self, JobDescription, JobId, JobRecord,
     job_records::{self, DETAIL_FIELDS, HISTORY_FIELDS, QUEUE_FIELDS},
 };
 
 use crate::{
-    calls,
+    prelude::*,
     session::{Session, context::Context, slurmctld::controller_stopped},
 };
 

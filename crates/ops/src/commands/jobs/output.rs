@@ -1,23 +1,17 @@
 //! The end of a job's output. It is read with its owner's rights, and never with root's.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::{
-    model::finding::{Code, Finding, Result},
-    spec::{Host, Spec},
-};
-use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::slurm::{JobDescription, JobId};
 use serde::Serialize;
 
 use super::find;
 use crate::{
-    calls,
+    prelude::*,
     session::{Session, context::Context, installed::Installed},
 };
 
 const MOST_BYTES: u64 = 64 << 10;
 
-/// Which of a job's two files is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum JobStream {
     /// That of `--output`.
@@ -26,14 +20,10 @@ pub enum JobStream {
     Stderr,
 }
 
-/// The end of one of a job's files.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobOutput {
-    /// The file's path.
     pub path: String,
-    /// The host on which it was read.
     pub host: String,
-    /// The file's size.
     pub bytes: u64,
     /// Whether the file has more than `text`.
     pub is_cut: bool,

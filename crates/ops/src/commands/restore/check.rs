@@ -2,20 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use cluster_core::{
-    model::{
-        event::{Event, Operator},
-        finding::{Code, Finding, Level, Policy},
-        hostlist,
-        names::join,
-    },
-    spec::Spec,
+use cluster_core::model::{
+    event::{Event, Operator},
+    finding::Policy,
 };
 
 use super::source::{self, Opened};
 use crate::{
+    prelude::*,
     session::{Session, context::Context, hosts::controller_of, report::Report},
-    store::{archive::Contents, own_keys},
+    store::archive::Contents,
 };
 
 /// Checks the newest scheduled backup that any host of `spec` has. Changes nothing.
@@ -53,8 +49,8 @@ pub async fn check_backup(
 }
 
 fn description(Opened { name, contents, .. }: &Opened) -> Finding {
-    let Contents { made, record, ledger, last_job_id, .. } = contents;
-    let people = ledger.as_ref().map_or(0, |it| it.uids.len());
+    let Contents { made, record, given_ids, last_job_id, .. } = contents;
+    let people = given_ids.as_ref().map_or(0, |it| it.uids.len());
     let parts = [
         Some(format!("revision {} of the config", record.revision)),
         Some(format!("the nodes {}", hostlist::fold(record.nodes.iter().map(|it| &it.name)))),

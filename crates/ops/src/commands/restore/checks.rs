@@ -1,15 +1,9 @@
 //! What a restore refuses.
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        names::join,
-    },
-    spec::{Role, Source, Spec},
-};
+use cluster_core::spec::Source;
 use cluster_playbook::cluster::people::GivenIds;
 
-use crate::{session::hosts::Live, store::record::Record};
+use crate::{prelude::*, session::hosts::Live, store::record::Record};
 
 pub(super) fn refusal(
     spec: &Spec,

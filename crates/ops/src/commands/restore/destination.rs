@@ -1,15 +1,10 @@
 //! The host that a backup is to be restored to, with what is left there of a controller.
 
 use cluster_core::sites::scope::Scope;
-use cluster_core::{
-    model::finding::{Code, Result},
-    spec::{Host, Role, Spec},
-};
-use cluster_host::{facts, remote::Remote, script::Script, stored};
-use cluster_playbook::cluster::Node;
+use cluster_host::{facts, stored};
 
 use crate::{
-    calls,
+    prelude::*,
     session::hosts::Live,
     store::{record::Record, revisions::Revisions},
 };
@@ -43,7 +38,7 @@ impl Destination {
             facts,
             manifest: unless_damaged(stored::read(&answer))?,
             record: unless_damaged(Record::read(&answer))?,
-            ledger: unless_damaged(stored::read(&answer))?,
+            given_ids: unless_damaged(stored::read(&answer))?,
             cloud: unless_damaged(stored::read(&answer))?,
         };
         let (mut previous_record, mut last_config) = (None, None);

@@ -2,20 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding},
-        loss::{Loss, LossKind},
-        names::join,
-    },
-    spec::Role,
-};
-use cluster_host::{remote::Remote, script::Script};
 use cluster_playbook::{features::alerts, slurm};
 
 use super::survey::{Hold, Survey};
 use crate::{
-    calls,
+    prelude::*,
     session::{OrStop, Session, disruption::count_jobs},
     store::{archive::Contents, record::Record},
 };

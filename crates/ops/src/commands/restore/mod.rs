@@ -9,36 +9,31 @@ mod place;
 mod source;
 mod survey;
 
-use crate::session::gate::Consent;
-use super::up::UpFlags;
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
-use cluster_core::{
-    model::finding::{Code, Finding, Level},
-    spec::{Host, Source, Spec},
-};
-use cluster_host::script::Script;
+use cluster_core::spec::Source;
 
 use self::{destination::Destination, newer::Choice, source::Opened, survey::Survey};
+use super::up::UpFlags;
 use crate::{
-    calls,
     converge::proposal::propose,
-    session::{OrStop, Session, context::Context, hosts::controller_of, report::Report},
+    prelude::*,
+    session::{
+        OrStop, Session, context::Context, gate::Consent, hosts::controller_of, report::Report,
+    },
     store::{archive::Contents, backup},
 };
 
 /// On a busy cluster there would always be one more job to ask about.
 const MOST_LOOKS: usize = 3;
 
-/// The backup to restore or to check.
 #[derive(Clone, Copy, Default)]
 pub struct BackupChoice<'a> {
     /// `None` for the newest whole scheduled backup that any host has.
     pub path: Option<&'a Path>,
-    /// The private keys to try before the usual ones.
     pub identities: &'a [PathBuf],
 }
 
@@ -105,7 +100,7 @@ async fn check_and_place(
     let (live, remote) = (&destination.live, &destination.live.remote);
     let refusal = checks::refusal(session.spec, &backup.record, live);
     session.report_or_stop(refusal.map(|it| it.on(&remote.label)))?;
-    let both = backup.ledger.as_ref().zip(live.ledger.as_ref());
+    let both = backup.given_ids.as_ref().zip(live.given_ids.as_ref());
     session.report_or_stop(both.and_then(|(saved, present)| checks::other_uids(saved, present)))?;
     let mut agreed = BTreeSet::new();
     Box::pin(look_and_ask(session, hosts, destination, &backup, &mut agreed)).await?;

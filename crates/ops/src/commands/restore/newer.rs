@@ -1,23 +1,21 @@
 //! Decides, part by part, between the backup and what the hosts know that is newer.
 
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        loss::{Loss, LossKind},
-        names::join,
-        secret::Secret,
-    },
-    spec::{AccountName, Source, Spec},
+    model::secret::Secret,
+    spec::{AccountName, Source},
 };
 use cluster_playbook::cluster::people::GivenIds;
 
 use super::{Destination, survey::Survey};
-use crate::store::{archive::Contents, people_copy::PeopleCopy, record::Record};
+use crate::{
+    prelude::*,
+    store::{archive::Contents, people_copy::PeopleCopy, record::Record},
+};
 
 /// What the controller is to have.
 pub(super) struct Choice {
     pub(super) record: Record,
-    pub(super) ledger: GivenIds,
+    pub(super) given_ids: GivenIds,
     /// Only the record is damaged, so no daemon stops.
     pub(super) keeps_queue: bool,
     /// Drains and reservations.
@@ -64,7 +62,7 @@ impl Choice {
             && (destination.live.facts.traits.accounting_data || !backup.has_history);
         Ok(Self {
             record,
-            ledger: choose_ledger(destination, backup, survey, copy),
+            given_ids: choose_given_ids(destination, backup, survey, copy),
             keeps_queue: destination.has_damaged_record && keeps_node_state && has_its_data,
             keeps_node_state,
             keeps_passwords,
@@ -114,7 +112,7 @@ impl Choice {
 
         let known = self.record.spec().users.accounts;
         let was_locked = |name: &&AccountName| {
-            self.ledger.has_listed(name, &self.record.id)
+            self.given_ids.has_listed(name, &self.record.id)
                 && known.get(*name).is_none_or(|person| person.locked)
         };
         let unlocked = spec.users.accounts.iter().filter(|(_, person)| !person.locked);
@@ -181,7 +179,7 @@ fn choose_record(
 }
 
 /// Every id that anyone is known to have been given.
-fn choose_ledger(
+fn choose_given_ids(
     destination: &Destination,
     backup: &Contents,
     survey: &Survey,
@@ -189,19 +187,24 @@ fn choose_ledger(
 ) -> GivenIds {
     let copy = copy.filter(|it| it.revision >= backup.record.revision);
     let newer_copy = copy.filter(|it| it.revision > backup.record.revision);
-    let own = destination.live.ledger.as_ref();
-    let mut ledger = GivenIds::default();
-    let newest_first =
-        [own, newer_copy.map(|it| &it.ledger), backup.ledger.as_ref(), copy.map(|it| &it.ledger)];
-    newest_first.into_iter().flatten().for_each(|older| ledger.add_missing(older));
-    let has_lost_own = own.is_none() && (backup.ledger.is_some() || !destination.is_controller());
+    let own = destination.live.given_ids.as_ref();
+    let mut given_ids = GivenIds::default();
+    let newest_first = [
+        own,
+        newer_copy.map(|it| &it.ledger),
+        backup.given_ids.as_ref(),
+        copy.map(|it| &it.ledger),
+    ];
+    newest_first.into_iter().flatten().for_each(|older| given_ids.add_missing(older));
+    let has_lost_own =
+        own.is_none() && (backup.given_ids.is_some() || !destination.is_controller());
     if has_lost_own && copy.is_none() {
         for (name, uid, gid) in survey.nodes.iter().flat_map(|node| &node.homes) {
-            ledger.add_owner_of_home(name, *uid, *gid);
+            given_ids.add_owner_of_home(name, *uid, *gid);
         }
-        ledger.skip_unknown_ids();
+        given_ids.skip_unknown_ids();
     }
-    ledger
+    given_ids
 }
 
 /// A node that was off when the key was replaced has an older one, so only a later time counts.

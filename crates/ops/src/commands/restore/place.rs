@@ -1,22 +1,8 @@
 //! Puts an unpacked backup in the place of the controller's data, and takes that back.
 
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        finding::{Code, Finding, Result},
-        secret::SecretName,
-    },
-    sites::transport::Privilege,
-    spec::Role,
-};
-use cluster_host::{
-    engine::Manifest,
-    remote::{Answer, Remote},
-    script::Script,
-    stored,
-};
+use cluster_core::model::{change::Impact, secret::SecretName};
+use cluster_host::{engine::Manifest, stored};
 use cluster_playbook::{
-    cluster::Node,
     features::{self, backups::AFTER_RESTORE},
     slurm,
 };
@@ -27,7 +13,7 @@ use super::{
     survey::Survey,
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{OrStop, Session, hosts::Live, slurmctld::Snapshot},
     store::{archive::Contents, backup::SILENCE, record::Record, spending},
 };
@@ -115,8 +101,8 @@ pub(super) async fn place(
         drop_old_controller(&mut record, live);
         script = take_identity(script, live, &record, key);
     }
-    if choice.ledger != live.ledger.clone().unwrap_or_default() {
-        script = stored::save(script, &choice.ledger);
+    if choice.given_ids != live.given_ids.clone().unwrap_or_default() {
+        script = stored::save(script, &choice.given_ids);
     }
     let script = record.add_saving(script).call(calls::restore::commit_restore());
     let answer = remote.query_within(SILENCE, Privilege::Root, "restoring", script).await?;

@@ -6,16 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster_core::{
-    model::{
-        event::Operator,
-        finding::{Code, Finding, Level, Result},
-    },
-    spec::{Host, Source},
-};
-use cluster_host::parallel::in_parallel;
+use cluster_core::{model::event::Operator, spec::Source};
 
 use crate::{
+    prelude::*,
     session::{OrStop, Session, installed::Installed},
     store::{
         archive::{self, Contents},

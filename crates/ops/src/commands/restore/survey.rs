@@ -3,30 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::ClusterId,
-        secret::Secret,
-    },
-    spec::{Host, Role},
-};
-use cluster_host::{
-    engine::Manifest,
-    facts::parse_entries,
-    parallel::in_parallel,
-    remote::{Answer, Remote},
-    script::Script,
-    stored,
-};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{CONTROLLER_PORT, JobState},
-};
+use cluster_core::model::{names::ClusterId, secret::Secret};
+use cluster_host::{engine::Manifest, facts::parse_entries, stored};
+use cluster_playbook::slurm::{CONTROLLER_PORT, JobState};
 
 use super::Destination;
 use crate::{
-    calls,
+    prelude::*,
     session::{Session, installed::host_of},
     store::{
         archive::{Contents, MIN_KEY_BYTES},

@@ -6,30 +6,20 @@ mod service;
 
 use std::time::Duration;
 
-use crate::calls;
-
-pub use self::{request::ShellRequest, service::JobService};
 use cluster_core::{
-    model::{
-        change::{Action, Change},
-        finding::{Code, Finding, Result},
-        loss::{Loss, LossKind},
-        names::join,
-        secret,
-    },
-    sites::transport::Privilege,
-    spec::{Login, Route, Spec},
+    model::secret,
+    spec::{Login, Route},
 };
-use cluster_host::{
-    remote::{Answer, Remote},
-    script::{Script, quote},
-};
+use cluster_host::script::quote;
 use cluster_playbook::slurm;
 
 use crate::{
     commands::login::login,
+    prelude::*,
     session::{Session, context::Context, report::Report},
 };
+
+pub use self::{request::ShellRequest, service::JobService};
 
 const BATCH_SCRIPT: &str = include_str!("../../../shell/shell-job.sh");
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -39,7 +29,6 @@ const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(3);
 pub struct ShellJob<'a> {
     /// The host from which it is reached.
     pub login: Login,
-    /// Its id in Slurm.
     pub id: u32,
     /// Whether this run has submitted it.
     pub is_new: bool,
@@ -50,21 +39,15 @@ pub struct ShellJob<'a> {
     step_name: String,
 }
 
-/// Where a job of `shell` stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ShellState {
-    /// It has not started.
     Waiting {
         /// Why, in plain words. `None` until Slurm has looked at it.
         why: Option<String>,
-        /// How far off its start is, if Slurm can tell.
         starts_in_seconds: Option<u64>,
     },
-    /// It runs.
     Running {
-        /// Its node.
         node: String,
-        /// How long it may yet run.
         seconds_left: Option<u64>,
     },
     /// It is over, with this state in lower case, such as `timeout`.
@@ -279,7 +262,6 @@ impl<'a> ShellJob<'a> {
         .map(drop)
     }
 
-    /// Ends the job.
     pub async fn end(&self) -> Result<()> {
         self.ask(
             "ending the job",
@@ -290,7 +272,6 @@ impl<'a> ShellJob<'a> {
     }
 }
 
-/// Ends all jobs of `shell` that the user has.
 pub async fn end_shell_jobs(context: &Context<'_>, spec: &Spec) -> Report {
     Session::run(context, spec, async |session| {
         let login = login(context, spec, None).await?;

@@ -13,11 +13,8 @@ const USUAL_MINUTES: u32 = 4 * 60;
 pub struct ShellRequest {
     /// How many GPUs: by default one, if the partition has any.
     pub gpus: Option<u32>,
-    /// Their type.
     pub gpu_type: Option<GpuType>,
-    /// How many CPUs.
     pub cpus: Option<u32>,
-    /// How much memory.
     pub memory: Option<Size>,
     /// For how long: by default four hours, or as long as the partition allows.
     pub time: Option<TimeLimit>,

@@ -1,17 +1,13 @@
 //! The status and output of a command, as the login node keeps them.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::model::finding::{Code, Finding, Result};
-use cluster_host::remote::Answer;
 
 use super::{ShellJob, script};
-use crate::calls;
+use crate::prelude::*;
 
 /// What a command has printed since it was last asked.
 pub struct CommandNews {
-    /// For standard output.
     pub stdout: Vec<u8>,
-    /// For standard error.
     pub stderr: Vec<u8>,
     /// Whether some of its standard output is no longer kept.
     pub lacks_stdout: bool,
@@ -57,7 +53,6 @@ impl ShellJob<'_> {
         })
     }
 
-    /// Removes what the login node has kept of this run's command.
     pub async fn forget_command(&self) -> Result<()> {
         self.ask("tidying up", script().call(calls::shell_result::forget_result(&self.step_name)))
             .await

@@ -4,15 +4,12 @@ use std::time::Duration;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result, bad_answer},
-        names::SshKey,
-    },
-    sites::transport::{JobAccess, Privilege},
+    model::{finding::bad_answer, names::SshKey},
+    sites::transport::JobAccess,
 };
 
 use super::{ShellJob, script};
-use crate::calls;
+use crate::prelude::*;
 
 /// Jupyter's first start from a share can take minutes.
 const START_DEADLINE: Duration = Duration::from_secs(240);
@@ -20,7 +17,6 @@ const START_DEADLINE: Duration = Duration::from_secs(240);
 /// Something that goes on in a job, and keeps the job alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobService {
-    /// A Jupyter server.
     Jupyter,
     /// The job's use by an editor.
     Code,

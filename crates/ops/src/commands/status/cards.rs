@@ -2,19 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cluster_core::model::{
-    finding::{Code, Finding},
-    hostlist,
-    names::join,
-};
-use cluster_playbook::features::driver::waiting_updates;
 use cluster_playbook::{
-    cluster::{Gpu, Node},
+    cluster::Gpu,
+    features::driver::waiting_updates,
     slurm::{self, Holder, Job, Samples},
 };
 
 use super::room::Room;
-use crate::session::report::{CardStatus, NodeStatus, StrayProcess};
+use crate::{
+    prelude::*,
+    session::report::{CardStatus, NodeStatus, StrayProcess},
+};
 
 const IDLE_SECONDS: u64 = 30 * 60;
 /// A browser or a remote desktop has less than this, and a process that trains has more.

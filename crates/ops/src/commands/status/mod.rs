@@ -3,33 +3,21 @@
 pub(super) mod cards;
 mod room;
 
-use crate::spending::summary::Spending;
-use serde::Serialize;
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Level, Result},
-        names::HostPath,
-    },
-    sites::transport::Privilege,
-    spec::{Host, Share, Source, Spec},
-};
-use cluster_host::{
-    remote::{Answer, Remote},
-    script::Script,
-    stored::{self, Stored},
-};
+use cluster_core::spec::{Share, Source};
+use cluster_host::stored::{self, Stored};
 use cluster_playbook::{
-    cluster::{Node, Overview},
-    slurm,
+    cluster::Overview,
+    slurm::{self, JobStatus, Reservation},
 };
 use indexmap::IndexMap;
+use serde::Serialize;
 
 use self::{cards::CardSources, room::Room};
 use crate::{
     autoscale::unavailable::group_findings,
-    calls,
+    prelude::*,
     session::{
         Session,
         context::Context,
@@ -40,11 +28,11 @@ use crate::{
         slurmctld::{Snapshot, controller_stopped},
         spending::read_summary,
     },
+    spending::summary::Spending,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
-/// What `status` reports besides the nodes.
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -62,19 +50,15 @@ pub struct Status {
 /// The state of one share, as the controller sees it.
 #[derive(Clone, Debug, Serialize)]
 pub struct ShareStatus {
-    /// Where it is mounted.
     pub path: HostPath,
     /// What is behind it, as [`cluster_core::spec::Share::kind`] says.
     pub kind: &'static str,
-    /// Whether it answers.
     pub available: bool,
     /// The size of the whole file system that it is on.
     pub size_mib: Option<u64>,
-    /// How much of that file system is in use.
     pub used_mib: Option<u64>,
 }
 
-/// Reports the nodes, jobs and shares of the cluster.
 pub async fn status(context: &Context<'_>, spec: &Spec) -> Report<Status> {
     Session::run(context, spec, async |session| {
         let inventory = session.sites.find(spec).await?;

@@ -2,19 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result},
-        names::join,
-    },
-    sites::transport::Privilege,
-};
-use cluster_host::{
-    engine,
-    facts::kernels::Kernels,
-    remote::{Answer, Remote},
-    script::Script,
-};
+use cluster_host::{engine, facts::kernels::Kernels};
 use cluster_playbook::features::driver;
 
 use super::{
@@ -22,7 +10,7 @@ use super::{
     updates::{Trial, Updates},
 };
 use crate::{
-    calls,
+    prelude::*,
     session::{OrStop, Session},
 };
 

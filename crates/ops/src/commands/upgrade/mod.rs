@@ -6,28 +6,14 @@ mod updates;
 
 use std::collections::BTreeMap;
 
-use cluster_core::{
-    model::{
-        change::{Action, Change, Impact},
-        finding::{Code, Finding, Level, Result},
-        hostlist,
-        loss::{Loss, LossKind},
-        names::join,
-    },
-    sites::transport::Privilege,
-    spec::{Host, Role, Spec},
-};
-use cluster_host::{parallel::in_parallel, remote::Remote};
-use cluster_playbook::{
-    cluster::Node,
-    slurm::{Health, NodeState},
-};
+use cluster_core::model::change::Impact;
+use cluster_playbook::slurm::{Health, NodeState};
 
 use self::updates::Updates;
 use super::node_work::{FOR_UPGRADE, Subject, describe, for_each, is_own_drain};
 use crate::{
-    calls,
     converge::test_jobs,
+    prelude::*,
     session::{
         OrStop, Session, Stop,
         bystanders::{GpuContainers, gpu_containers},
@@ -68,7 +54,7 @@ async fn upgrade_all(session: &mut Session<'_>, choice: &NodeChoice, end_jobs: b
     session.ends_jobs = end_jobs;
     let installed = Installed::open_locked(session).await?;
     let named = lasting_nodes(session, &installed, choice)?;
-    let before = running_slurm(session, &installed.controller).await?;
+    let before = running_slurm(&installed.controller).await?;
     let pending = find_work(session, &installed, &named, &before).await?;
     session.unlock().await;
     let names = Vec::from_iter(pending.iter().map(Pending::name));
@@ -362,7 +348,7 @@ async fn try_job(
     session: &mut Session<'_>,
     Subject { node, controller, .. }: &Subject<'_>,
 ) -> OrStop {
-    let snapshot = running_slurm(session, controller).await?;
+    let snapshot = running_slurm(controller).await?;
     if snapshot.nodes.get(node.name.as_str()).is_none_or(|it| it.health() != Health::Free) {
         return Ok(());
     }
@@ -397,7 +383,7 @@ async fn reopen(
     let finding =
         Finding::warning(Code::LeftOut, format!("the upgrade stopped, and left {names} out"));
     session.found([finding.remedy("fix the errors above, and run the command again; a node that failed stays drained until then")]);
-    let snapshot = running_slurm(session, controller).await?;
+    let snapshot = running_slurm(controller).await?;
     // One with no package left is half done, by an earlier run.
     let is_waiting = |it: &&Pending| {
         it.updates.packages().next().is_some()

@@ -2,14 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use cluster_core::model::{
-    finding::{Code, Finding},
-    names::join,
-    slurm_version::Version,
-};
-use cluster_host::remote::Answer;
+use cluster_core::model::slurm_version::Version;
 
 use super::kernel::KernelPlan;
+use crate::prelude::*;
 
 /// What a simulated run of apt would do.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,23 +2,14 @@
 
 mod result;
 
-use cluster_core::{
-    model::{
-        finding::{Code, Finding, Result, bad_answer},
-        moment::{Instant, Moment},
-        names::join,
-    },
-    sites::transport::Privilege,
-    spec::Spec,
-};
-use cluster_host::{
-    remote::{Answer, Remote},
-    script::Script,
+use cluster_core::model::{
+    finding::bad_answer,
+    moment::{Instant, Moment},
 };
 
 use super::jobs::require_history;
 use crate::{
-    calls,
+    prelude::*,
     session::{Session, context::Context, report::Report},
 };
 
@@ -26,14 +17,12 @@ pub use self::result::{Period, Usage, UsageGroup, UsageRow};
 
 const USUAL_DAYS: i64 = 30;
 
-/// What `usage` is asked for.
 #[derive(Clone, Debug, Default)]
 pub struct UsageQuery {
     /// The period begins as this does. `None` for 30 days before its end.
     pub since: Option<Moment>,
     /// The period ends as this does, so a day is included. `None` for now.
     pub until: Option<Moment>,
-    /// What each row stands for.
     pub by: UsageGroup,
 }
 

@@ -11,13 +11,10 @@ pub struct Usage {
     pub rows: Vec<UsageRow>,
 }
 
-/// What a row of `usage` stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum UsageGroup {
-    /// The jobs' owner.
     #[default]
     User,
-    /// The partition that they ran in.
     Partition,
     /// The type of their cards, or `none`.
     Gpu,

@@ -3,12 +3,11 @@
 use std::time::SystemTime;
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
-use cluster_core::model::names::join;
 use cluster_playbook::features::{gateway::COPY, steward::PROGRAM};
 
 use super::{Host, Stop};
 use crate::{
-    calls,
+    prelude::*,
     simulation::{
         controller::{RECORD, REVISIONS},
         link::NOTE,

@@ -14,7 +14,6 @@ use super::ChosenIds;
 /// More than that many hosts are folded into ranges.
 const HOSTS_NAMED: usize = 8;
 
-/// One account on one host.
 #[derive(Clone, Copy, Debug)]
 pub struct HostAccount<'a> {
     pub host: usize,
@@ -26,7 +25,6 @@ pub struct HostAccount<'a> {
 }
 
 pub struct AccountsOnHosts<'a> {
-    /// What messages call each host.
     pub labels: Vec<String>,
     /// `None` for a host that is off.
     pub(super) facts: Vec<Option<&'a Facts>>,
@@ -37,24 +35,18 @@ pub struct AccountsOnHosts<'a> {
 /// A person whose ids are not the same, and theirs alone, on every host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Mismatch {
-    /// The person's account name.
     pub name: AccountName,
     /// What `users align` gives them.
     pub uid: PersonId,
     /// The gid that their own group should have.
     pub gid: PersonId,
-    /// The ids that they have on each host.
     pub hosts: Vec<HostIds>,
 }
 
-/// One person's ids on one host.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct HostIds {
-    /// What messages call the host.
     pub host: String,
-    /// The person's uid there.
     pub uid: u32,
-    /// The gid of their own group, if they have one there.
     pub gid: Option<u32>,
 }
 
@@ -82,7 +74,6 @@ impl<'a> AccountsOnHosts<'a> {
         self.by_id.get(&(kind, id)).map_or(&[], Vec::as_slice)
     }
 
-    /// Everyone with a local account on some host.
     pub fn people(&self) -> BTreeSet<AccountName> {
         let is_person = |seen: &HostAccount| seen.kind == Kind::User && seen.movable;
         let people = self.by_name.iter().filter(|(_, seen)| seen.iter().any(is_person));

@@ -105,5 +105,10 @@ fn tree(
     needed: &'static str,
     read_only_for: &'static str,
 ) -> Resource {
-    Resource::TreePermissions(TreePermissions { path: built_in(path), owner, needed, read_only_for })
+    Resource::TreePermissions(TreePermissions {
+        path: built_in(path),
+        owner,
+        needed,
+        read_only_for,
+    })
 }

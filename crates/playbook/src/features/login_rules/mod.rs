@@ -80,6 +80,8 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
         lines.extend(SESSION_IN_JOB.map(String::from));
     }
     if !lines.is_empty() {
-        resources.configure.push(Resource::Block(Block { path: built_in("/etc/pam.d/sshd"), lines }));
+        resources
+            .configure
+            .push(Resource::Block(Block { path: built_in("/etc/pam.d/sshd"), lines }));
     }
 }
