@@ -1,30 +1,44 @@
-//! Each module of core uses only those below it, and only `spec` knows AWS.
+//! Each folder uses only those below it in the picture of docs/architecture.md, and only `spec` knows AWS.
 
 #![allow(clippy::unwrap_used)]
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use regex_lite::Regex;
 
-/// From the top. docs/architecture.md has the same list.
-const LAYERS: [&str; 15] = [
-    "commands",
-    "autoscale",
-    "converge",
-    "session",
-    "store",
-    "engine",
-    "spending",
-    "checks",
-    "playbook",
-    "slurm",
-    "cluster",
-    "host",
-    "sites",
-    "spec",
-    "model",
-];
-const ONLY_FOR_TESTS: [&str; 3] = ["fixtures.rs", "properties.rs", "simulation"];
+/// Each crate of the picture with its folders, from the top.
+fn picture() -> Vec<(String, Vec<String>)> {
+    let page = fs_err::read_to_string("../../docs/architecture.md").unwrap();
+    let block = page.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
+    let mut crates: Vec<(String, Vec<String>)> = Vec::new();
+    for word in block.lines().filter_map(|line| line.split_whitespace().next()) {
+        match word.strip_suffix('/') {
+            Some(folder) => crates.last_mut().unwrap().1.push(folder.into()),
+            None => crates.push((word.into(), Vec::new())),
+        }
+    }
+    crates
+}
+
+/// Each drawn folder's path, and the folders above it in its crate.
+fn layers() -> Vec<(PathBuf, Vec<String>)> {
+    let mut layers = Vec::new();
+    for (name, folders) in picture() {
+        for (index, folder) in folders.iter().enumerate() {
+            layers.push((format!("../{name}/src/{folder}").into(), folders[..index].into()));
+        }
+    }
+    layers
+}
+
+fn folders_in(directory: &str) -> BTreeSet<String> {
+    let entries = fs_err::read_dir(directory).unwrap().map(Result::unwrap);
+    let folders = entries.filter(|it| it.path().is_dir());
+    folders.map(|it| it.file_name().into_string().unwrap()).collect()
+}
 
 /// Each file under `directory`, with its code less comments, texts and tests.
 fn sources(directory: &Path) -> Vec<(PathBuf, String)> {
@@ -70,29 +84,24 @@ fn the_reader_of_paths_sees_into_braces() {
 }
 
 #[test]
-fn the_folders_are_the_layers_of_the_picture() {
-    let entries =
-        fs_err::read_dir("src").unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
-    let mut folders: Vec<_> =
-        entries.filter(|it| it != "lib.rs" && !ONLY_FOR_TESTS.contains(&it.as_str())).collect();
-    folders.sort_by_key(|folder| LAYERS.iter().position(|layer| layer == folder));
-    assert_eq!(folders, LAYERS);
-
-    let page = fs_err::read_to_string("../../docs/architecture.md").unwrap();
-    let drawn = page
-        .lines()
-        .filter_map(|line| line.strip_prefix("│ ")?.split(' ').next()?.strip_suffix('/'));
-    assert_eq!(Vec::from_iter(drawn), LAYERS);
+fn the_picture_has_every_crate_and_folder() {
+    assert_eq!(folders_in(".."), picture().into_iter().map(|(name, _)| name).collect());
+    for (name, drawn) in picture().into_iter().filter(|(_, folders)| !folders.is_empty()) {
+        let mut folders = folders_in(&format!("../{name}/src"));
+        // It is only for tests.
+        folders.remove("simulation");
+        assert_eq!(folders, BTreeSet::from_iter(drawn), "in {name}");
+    }
 }
 
 #[test]
-fn a_layer_uses_only_those_below_it() {
-    for (index, layer) in LAYERS.iter().enumerate() {
-        for (path, code) in sources(&Path::new("src").join(layer)) {
+fn a_folder_uses_only_those_below_it() {
+    for (layer, above) in layers() {
+        for (path, code) in sources(&layer) {
             for module in used_modules(&code) {
-                assert!(LAYERS[index..].contains(&module), "{} uses `{module}`", path.display());
+                assert!(!above.iter().any(|it| it == module), "{} uses `{module}`", path.display());
             }
-            let is_top = path.parent().unwrap().ends_with(layer) && path.ends_with("mod.rs");
+            let is_top = path == layer.join("mod.rs");
             let leaves = code.contains("super::super") || (is_top && code.contains("super::"));
             assert!(!leaves, "{} must name other layers from `crate::`", path.display());
         }
@@ -102,8 +111,8 @@ fn a_layer_uses_only_those_below_it() {
 #[test]
 fn only_the_config_knows_aws() {
     let word = Regex::new(r"\b(aws|Aws\w*|Efs|Ebs|S3\w*|Life|InstanceType)\b").unwrap();
-    for layer in LAYERS.iter().filter(|layer| **layer != "spec") {
-        for (path, code) in sources(&Path::new("src").join(layer)) {
+    for (layer, _) in layers().iter().filter(|(layer, _)| !layer.ends_with("spec")) {
+        for (path, code) in sources(layer) {
             assert_eq!(word.find(&code).map(|it| it.as_str()), None, "in {}", path.display());
         }
     }

@@ -1,4 +1,4 @@
-//! What the page can ask, and which of core's commands answers it.
+//! What the page can ask, and which command answers it.
 
 use std::time::Duration;
 

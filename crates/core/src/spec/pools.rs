@@ -1,4 +1,4 @@
-//! What the rest of core needs to know of a cloud's section of the config, in terms that fit any cloud.
+//! What the other crates need to know of a cloud's section of the config, in terms that fit any cloud.
 
 use std::collections::HashMap;
 

@@ -1,6 +1,6 @@
 //! What the controller stores: the record, people's ids, spending and backups.
 //!
-//! Each format has its own number. crates/core/formats has a sample of each released one.
+//! Each format has its own number. crates/ops/formats has a sample of each released one.
 
 pub(crate) mod archive;
 pub(crate) mod backup;
