@@ -32,7 +32,6 @@ pub enum Event {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Log {
     pub node: String,
-    /// Which log it is: one of [`cluster_ops::run::log_services`].
     pub service: String,
     pub text: String,
 }

@@ -99,6 +99,10 @@ impl Spec {
         data.chain(shares).collect()
     }
 
+    pub fn cloud_admin_keys(&self) -> impl Iterator<Item = &super::KeySource> {
+        self.aws.iter().flat_map(|aws| &aws.admin_keys)
+    }
+
     /// Whether the system of the controller or the gateway is the user's choice, and so unknown until it runs.
     pub fn steward_has_own_image(&self) -> bool {
         self.aws.as_ref().is_some_and(|aws| aws.first.machine().ami.is_some())

@@ -23,11 +23,11 @@ use cluster_core::{
     spec::{GpuDriver, Host, Role, Spec, UserDirectory},
 };
 
-use super::{
+use crate::{
+    calls,
     remote::{Answer, Remote},
     script::Script,
 };
-use crate::calls;
 
 pub use self::{
     accounts::{Accounts, Kind, Move, PersonIds, parse_entries},

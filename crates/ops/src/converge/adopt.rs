@@ -8,6 +8,7 @@ use cluster_core::{
 };
 use cluster_host::{engine::Manifest, stored};
 use cluster_playbook::slurm::{self, Config, Difference, Handmade};
+use futures::TryFutureExt as _;
 
 use super::{
     RollbackLog,
@@ -233,8 +234,9 @@ async fn empty_old_cluster(
     Target { cluster, controller, .. }: &Target,
 ) -> OrStop {
     let controller = &controller.remote;
-    // A half-finished one may run, and yet not answer.
-    let Ok(Some(snapshot)) = Snapshot::take(controller, Privilege::Root).await else {
+    // A half-finished one may run, and yet not answer. A busy one can miss a single question.
+    let ask = || Snapshot::take(controller, Privilege::Root);
+    let Ok(Some(snapshot)) = ask().or_else(|_| ask()).await else {
         let message = "ends any job that still runs, because the old slurmctld does not answer";
         return session.approve([Loss::serious(LossKind::Jobs, message)]).await.map(drop);
     };

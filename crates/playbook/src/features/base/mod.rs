@@ -68,7 +68,7 @@ fn packages(NodeContext { facts, .. }: &NodeContext) -> Vec<Package> {
 }
 
 fn grants(spec: &Spec, grants: &mut Grants) {
-    for end in spec.aws.iter().flat_map(|aws| &aws.admin_keys).filter_map(end_of_key) {
+    for end in spec.cloud_admin_keys().filter_map(end_of_key) {
         grants.add("aws", LossKind::Login, "revokes the key", format!("{end} of an admin"));
     }
     for host in &spec.ssh.hosts {
