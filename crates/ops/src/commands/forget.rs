@@ -4,6 +4,7 @@ use cluster_host::{
     engine::{self, Manifest, Plan, Secrets},
     resource::{Resource, Service, ServiceState},
     stored,
+    system::units::SLURMCTLD,
 };
 use cluster_playbook::{
     checks, features,
@@ -178,7 +179,7 @@ async fn serving(controller: &Remote, config: &Config) -> Result<Plan> {
     };
     let manifest: Manifest = stored::read(&answer)?.ok_or_else(missing)?;
     let mut resources = features::served_files(config);
-    let unit = cluster_core::model::names::built_in("slurmctld");
+    let unit = SLURMCTLD.into();
     resources.push(Resource::Service(Service { unit, state: ServiceState::Running }));
     adding(controller, &manifest, &resources).await
 }

@@ -1,5 +1,9 @@
 //! What `node reboot` and `node upgrade` share: rebooting a drained node, checking it and putting it back.
 
+use cluster_host::system::{
+    UnitName,
+    units::{SLURMCTLD, SLURMD},
+};
 use cluster_playbook::{
     checks::broken_gpus,
     slurm::{HEALTH_REASON, NodeState},
@@ -106,7 +110,7 @@ impl Subject<'_> {
         live: &Live,
     ) -> OrStop<Option<Fault>> {
         if self.node.has(Role::Controller) {
-            self.await_service(session, live, "slurmctld").await?;
+            self.await_service(session, live, SLURMCTLD).await?;
         }
         if !self.node.has(Role::Compute) {
             return Ok(None);
@@ -114,7 +118,7 @@ impl Subject<'_> {
         let mut findings = broken_gpus(self.node, self.host, &live.facts);
         // slurmd does not start without its cards, and the checks need its shares.
         if findings.is_empty() {
-            self.await_service(session, live, "slurmd").await?;
+            self.await_service(session, live, SLURMD).await?;
         }
         let script = Script::of(calls::slurm::check_health());
         let answer = live
@@ -138,7 +142,12 @@ impl Subject<'_> {
         Ok((!findings.is_empty()).then_some(Fault { findings, problem }))
     }
 
-    async fn await_service(&self, session: &mut Session<'_>, live: &Live, unit: &str) -> OrStop {
+    async fn await_service(
+        &self,
+        session: &mut Session<'_>,
+        live: &Live,
+        unit: UnitName,
+    ) -> OrStop {
         let doing = format!("waiting for {unit}");
         session.working(&self.controller.label, &doing);
         let script = Script::strict().call(calls::slurm::await_service(unit));

@@ -1,6 +1,7 @@
 //! `rotate-key`.
 
 use cluster_core::model::{change::Impact, secret::SecretName};
+use cluster_host::system::units::MUNGE;
 
 use crate::{
     prelude::*,
@@ -122,7 +123,7 @@ impl KeyHolders {
         let (Self { live, missed }, path) = (self, SecretName::MungeKey.path());
         let switch = |_: &Live| {
             locked()
-                .call(calls::batch::mark_restart(["munge"]))
+                .call(calls::batch::mark_restart([MUNGE]))
                 .call(calls::files::switch_secret(&path))
         };
         // The controller's is the one that `up` hands out, should this run be cut short. munged reads
@@ -130,7 +131,7 @@ impl KeyHolders {
         on_each(session, &live[..1], "switching to the new key", switch).await?;
         let written = on_each(session, &live[1..], "switching to the new key", switch).await;
         on_each(session, &live, "restarting munge", |_| {
-            locked().call(calls::services::start_service("munge"))
+            locked().call(calls::services::start_service(MUNGE))
         })
         .await?;
         let controller = &live[0].remote;

@@ -6,7 +6,7 @@ use cluster_core::{
     model::change::Impact,
     spec::{GpuTypes, text},
 };
-use cluster_host::{engine::Manifest, stored};
+use cluster_host::{engine::Manifest, stored, system::units::SLURMD};
 use cluster_playbook::slurm::{self, Config, Difference, Handmade};
 use futures::TryFutureExt as _;
 
@@ -200,7 +200,7 @@ pub(super) async fn adopt(
             Some(mut manifest) => {
                 (manifest.cluster_id, manifest.cluster_name) =
                     (cluster.id.clone(), cluster.spec.name.clone());
-                stored::save(locked().call(calls::services::stop_service("slurmd")), &manifest)
+                stored::save(locked().call(calls::services::stop_service(SLURMD)), &manifest)
             }
             None => {
                 let states = state_of(member).into_iter().flat_map(|old| [old, &new_state]);

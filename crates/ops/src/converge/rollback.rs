@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cluster_core::sites::provider::Data;
-use cluster_host::remote::QUERY_DEADLINE;
+use cluster_host::{remote::QUERY_DEADLINE, system::units::SLURMD};
 use cluster_playbook::features::steward::MATERIALS;
 
 use super::{
@@ -73,7 +73,7 @@ impl RollbackLog {
                 .await,
         ];
         if results[0].is_ok() {
-            let restart = |script: Script| script.call(calls::services::start_service("slurmd"));
+            let restart = |script: Script| script.call(calls::services::start_service(SLURMD));
             results.extend(in_parallel(&nodes, async |node| order(node, restart).await).await);
         }
         self.has_old_config = false;

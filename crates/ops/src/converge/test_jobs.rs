@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use cluster_playbook::slurm::JobState;
+
 use crate::prelude::*;
 
 /// Longer than all the waits in shell/verify.sh.
@@ -46,8 +48,8 @@ fn srun_verdict(output: &str) -> Option<Finding> {
 /// The statuses are those of shell/test-job.sh.
 fn batch_verdict(output: &str) -> Option<Finding> {
     let value = |key: &str| output.split_whitespace().find_map(|word| word.strip_prefix(key));
-    let (cause, remedy) = match (value("JobState="), value("ExitCode=")) {
-        (Some("COMPLETED"), _) => return None,
+    let (cause, remedy) = match (value("JobState=").map(JobState::of), value("ExitCode=")) {
+        (Some(JobState::Completed), _) => return None,
         (None, _) if output.contains("node configuration is not available") => {
             let message = "Slurm refuses a job that asks for one GPU there, and for nothing else";
             return Some(Finding::warning(Code::JobNotTried, message).log(output).remedy(
@@ -56,7 +58,7 @@ fn batch_verdict(output: &str) -> Option<Finding> {
         }
         // It was refused by a site's rule, or cancelled while it waited.
         (None, _) => return Some(not_tried(output)),
-        (Some("CANCELLED"), _) if !output.contains("BatchHost=") => {
+        (Some(JobState::Cancelled), _) if !output.contains("BatchHost=") => {
             return Some(not_tried(""));
         }
         (_, Some("71")) => {

@@ -39,7 +39,10 @@ use cluster_core::model::names::ClusterName;
 
 use self::prelude::*;
 pub use self::{
-    accounting::{DATA as DATABASE_DATA, DATABASE_PASSWORD, SOCKET as DATABASE_SOCKET},
+    accounting::{
+        DATA as DATABASE_DATA, DATABASE_PASSWORD, SERVER as DATABASE_SERVER,
+        SOCKET as DATABASE_SOCKET,
+    },
     base::ownership::needed_permissions,
     directory::{DATA as DIRECTORY_DATA, DIRECTORY_PASSWORD},
     feature::{Check, CheckedNode, CheckedOn},

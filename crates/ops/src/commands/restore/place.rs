@@ -1,7 +1,7 @@
 //! Puts an unpacked backup in the place of the controller's data, and takes that back.
 
 use cluster_core::model::{change::Impact, secret::SecretName};
-use cluster_host::{engine::Manifest, stored};
+use cluster_host::{engine::Manifest, stored, system::units};
 use cluster_playbook::{
     features::{self, backups::AFTER_RESTORE},
     slurm,
@@ -50,11 +50,11 @@ pub(super) async fn place(
     let (mut parts, mut daemons) = (Vec::new(), Vec::new());
     if !choice.keeps_queue {
         parts.extend([["state", &state, &slurm], ["accounting", features::DATABASE_DATA, &slurm]]);
-        daemons.extend(["slurmctld", "slurmdbd", "cluster-database"]);
+        daemons.extend([units::SLURMCTLD, units::SLURMDBD, features::DATABASE_SERVER]);
     }
     if backup.has_passwords && !choice.keeps_passwords {
         parts.push(["directory", features::DIRECTORY_DATA, "0"]);
-        daemons.extend(live.facts.traits.directory_data.then_some("slapd"));
+        daemons.extend(live.facts.traits.directory_data.then_some(units::LDAP_SERVER));
     }
     if !choice.keeps_revisions {
         parts.push(["revisions.json", "/var/lib/cluster/revisions.json", "0"]);

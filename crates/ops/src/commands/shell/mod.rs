@@ -11,7 +11,7 @@ use cluster_core::{
     spec::{Login, Route},
 };
 use cluster_host::script::quote;
-use cluster_playbook::slurm;
+use cluster_playbook::slurm::{self, JobState};
 
 use crate::{
     commands::login::login,
@@ -177,15 +177,18 @@ impl<'a> ShellJob<'a> {
         let answer =
             self.ask("asking Slurm", script.call(calls::shell_login::show_job(id))).await?;
         let fields: Vec<_> = answer.text("job").splitn(6, '|').collect();
-        Ok(match fields[..] {
-            [_, "RUNNING", node, left, ..] => {
+        let [_, state, ref fields @ ..] = fields[..] else {
+            return Ok(ShellState::Ended("gone".into()));
+        };
+        Ok(match (JobState::of(state), fields) {
+            (JobState::Running, &[node, left, ..]) => {
                 ShellState::Running { node: node.into(), seconds_left: slurm::seconds(left) }
             }
-            [_, "CONFIGURING", node, ..] => ShellState::Waiting {
+            (JobState::Configuring, &[node, ..]) => ShellState::Waiting {
                 why: Some(format!("{node} is being started for it")),
                 starts_in_seconds: None,
             },
-            [_, "PENDING" | "SUSPENDED", _, _, start, reason] => {
+            (JobState::Pending | JobState::Suspended, &[_, _, start, reason]) => {
                 let times = start.parse().ok().zip(answer.text("now").parse().ok());
                 ShellState::Waiting {
                     why: slurm::waits::for_own_hold(answer.text("comment"), reason)
@@ -194,8 +197,7 @@ impl<'a> ShellJob<'a> {
                         .and_then(|(start, now)| slurm::waits::seconds_until(start, now)),
                 }
             }
-            [_, state, ..] => ShellState::Ended(state.to_lowercase()),
-            _ => ShellState::Ended("gone".into()),
+            (state, _) => ShellState::Ended(state.to_string()),
         })
     }
 

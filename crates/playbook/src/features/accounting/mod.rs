@@ -14,7 +14,7 @@ use crate::slurm::{LOG_DIRECTORY, limits, partition_qos, state_directory};
 
 pub const DATA: &str = "/var/lib/cluster/accounting";
 pub const SOCKET: &str = "/run/cluster-database/socket";
-pub(super) const SERVER: UnitName = UnitName("cluster-database");
+pub const SERVER: UnitName = UnitName("cluster-database");
 const UNIT: UnitName = units::SLURMDBD;
 pub const DATABASE_PASSWORD: PasswordName = PasswordName("Database");
 const SERVER_CONFIG: &str = "/etc/slurm/cluster-database.cnf";
