@@ -267,7 +267,7 @@ fn a_cloud_node_leaves_the_labs_ids_free(lab: &Lab) {
 
     edit(", ubuntu: {}", "");
     cloud.cluster("up --yes").succeeded();
-    let job = "runuser -u lab -- srun -D /tmp -p cloud sh -c 'echo $(id -u) $(id -un) $(id -gn)'";
+    let job = "runuser -u lab -- srun -D / -p cloud sh -c 'echo $(id -u) $(id -un) $(id -gn)'";
     assert_eq!(head.sh(job), "1000 lab lab");
     let ids = "echo $(id -u ubuntu):$(id -g ubuntu)";
     for node in ["gateway", "cloud-1"] {
