@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
-/// The stable name of a kind of finding. docs/findings.md explains each.
+/// The stable name of a kind of finding. docs/findings.md explains each, or for `doctor` docs/operations.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {

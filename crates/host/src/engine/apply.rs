@@ -76,7 +76,7 @@ fn script(plan: &Plan, secrets: &Secrets) -> Result<Script> {
     }
     let mut index = 0;
     for steps in plan.steps.chunk_by(bulk::go_together) {
-        script = script.call(calls::batch::step(&index));
+        script = script.call(calls::batch::step(index));
         index += steps.len();
         script = match steps {
             [step] => {

@@ -103,7 +103,7 @@ impl Operation {
             Self::WriteFile(path, access) => {
                 script.call(calls::files::write_file(path, access.owner, access.octal()))
             }
-            Self::EditFile(path, digest) => script.call(calls::files::edit_file(&path, digest)),
+            Self::EditFile(path, digest) => script.call(calls::files::edit_file(path, digest)),
             Self::KeepEdited(path) => script.call(calls::files::keep_edited(path)),
             Self::RestoreOriginal(path) => script.call(calls::files::restore_original(path)),
             Self::RemoveFile(path) => script.call(calls::files::remove_file(path)),
@@ -114,14 +114,14 @@ impl Operation {
             Self::StartService(unit) => script.call(calls::services::start_service(unit)),
             Self::StopService(unit) => script.call(calls::services::stop_service(unit)),
             Self::EnableService(unit) => script.call(calls::services::enable_service(unit)),
-            Self::AllowPeer(address) => script.call(calls::batch::allow_peer(&address)),
-            Self::ForgetPeer(address) => script.call(calls::batch::forget_peer(&address)),
+            Self::AllowPeer(address) => script.call(calls::batch::allow_peer(address)),
+            Self::ForgetPeer(address) => script.call(calls::batch::forget_peer(address)),
             Self::Mount(Mount { source, path, kind, options, gathers_files }) => {
                 let script = match gathers_files {
                     true => script.call(calls::move_homes::move_homes(source, options)),
                     false => script,
                 };
-                script.call(calls::mounts::mount_share(source, &path, kind, options))
+                script.call(calls::mounts::mount_share(source, path, kind, options))
             }
             Self::Unmount(path) => script.call(calls::mounts::unmount_share(path)),
             Self::CreatePerson(NewPerson { name, ids: PersonIds { uid, gid, home }, locked }) => {

@@ -124,6 +124,8 @@ pub(super) enum LogSource {
     Whole(&'static [&'static str]),
 }
 
+/// One of `doctor`'s. `judge` runs on every node, also where `ask` gave nothing. The checks of a node
+/// share one answer, so each needs sections with names of its own.
 pub struct Check {
     pub on: CheckedOn,
     /// `None` where there is nothing to look at.

@@ -87,7 +87,8 @@ pub(super) fn executable(path: &str, text: impl Into<String>, restarts: &[UnitNa
     file(path, Content::Text(text.into()), Access::ROOT_EXECUTABLE, restarts)
 }
 
-/// A program of root's that makes the calls of `script`.
+/// A program of root's that makes the calls of `script`. Its status is 0, unless a function exits or the
+/// script is strict.
 pub(super) fn program(path: &str, script: impl Into<Script>, restarts: &[UnitName]) -> Resource {
     let bytes = [b"#!/bin/sh\n", HEADER.as_bytes(), &script.into().to_bytes()].concat();
     file(path, Content::Bytes(bytes.into()), Access::ROOT_EXECUTABLE, restarts)
