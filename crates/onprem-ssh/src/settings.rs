@@ -206,8 +206,7 @@ mod tests {
 
     #[test]
     fn a_host_can_opt_out_of_the_shared_jump() {
-        let mut shared = Connection::default();
-        shared.jump = Some("gate".parse().unwrap());
+        let shared = Connection { jump: Some("gate".parse().unwrap()), ..Connection::default() };
         let mut login: Login = "box".parse().unwrap();
         assert_eq!(parse(ANSWER, &login, &shared).unwrap().route, Route::Jump("gate".into()));
         login.jump = Some("none".parse().unwrap());

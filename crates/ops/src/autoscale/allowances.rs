@@ -52,7 +52,7 @@ pub(super) async fn renew(session: &mut Session<'_>, ledger: &Ledger, tariff: &T
     });
     let told = in_parallel(due, async |(host, remote, sender, limits)| {
         let script = limits.iter().fold(Script::strict(), |script, (channel, limit)| {
-            script.call(calls::traffic::set_limit(sender.counter.clone(), &channel, &limit))
+            script.call(calls::traffic::set_limit(sender.counter.clone(), channel, limit))
         });
         in_time(host, DEADLINE, LATE, remote.query("renewing its allowance of traffic", script))
             .await

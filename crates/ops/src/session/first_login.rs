@@ -170,12 +170,7 @@ fn mount_data(script: Script, spec: &Spec, cluster: &ClusterId, disk: &Disk) -> 
     };
     let kept = ["/var/lib/cluster", "/var/lib/slurm", "/home"].into_iter();
     kept.filter(|path| !has_own_source(path)).fold(
-        script.call(calls::arrival::mount_data_disk(
-            &disk.serial,
-            &disk.new,
-            &uuid,
-            DATA_DIRECTORY,
-        )),
+        script.call(calls::arrival::mount_data_disk(&disk.serial, disk.new, &uuid, DATA_DIRECTORY)),
         |script, path| script.call(calls::arrival::keep_on_data_disk(path)),
     )
 }

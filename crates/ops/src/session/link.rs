@@ -18,8 +18,8 @@ pub(crate) async fn try_link(link: Link, hosts: impl IntoIterator<Item = &Remote
                 "trying the link",
                 Script::of(calls::link_checks::try_link(
                     link.gateway_address(),
-                    &link.mtu,
-                    &PATIENCE_SECONDS,
+                    link.mtu,
+                    PATIENCE_SECONDS,
                 )),
             )
             .await,

@@ -113,7 +113,7 @@ pub(crate) async fn upload(remote: &Remote, mut file: File, name: &str) -> Resul
         |why: String| Finding::error(Code::SourceUnreadable, format!("can't use {name}: {why}"));
     let failed = |error: std::io::Error| unreadable(error.to_string());
     let size = file.metadata().map_err(failed)?.len();
-    let script = Script::of(calls::batch::lock_host()).call(calls::restore::unpack_backup(&size));
+    let script = Script::of(calls::batch::lock_host()).call(calls::restore::unpack_backup(size));
     let mut shell = remote.start(Privilege::Root, script).await?;
     // Before that, the shell could take the archive for more of its script.
     remote

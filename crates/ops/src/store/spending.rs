@@ -68,7 +68,7 @@ impl StoredSpending {
         month: Month,
     ) -> Result<(Self, Result<Vec<Line>>)> {
         let script =
-            Script::of(calls::spending::show_spending()).call(calls::spending::show_month(&month));
+            Script::of(calls::spending::show_spending()).call(calls::spending::show_month(month));
         let answer = controller.query("reading the ledger", script).await?;
         let (books, mut file) = (Self::read(&answer), Vec::new());
         let totals = books.ledger.iter().flatten().find_map(|it| it.months.get(&month));

@@ -136,7 +136,7 @@ impl BudgetJob {
         match (wait.filter(|_| self.record.state != JobState::Pending), self.is_batch) {
             (None, _) => {}
             (Some(_), true) => {
-                script = script.call(calls::budget::take_job_back(&id, &self.may_requeue));
+                script = script.call(calls::budget::take_job_back(&id, self.may_requeue));
             }
             (Some(Wait { cost, .. }), false) => {
                 let text = format!(

@@ -25,7 +25,7 @@ pub async fn job_gpu_use(
     let job = find(&host, id).await?.record;
     let Some(since) = job.started else { return Ok(Vec::new()) };
     let script =
-        Script::of(calls::slurm::show_time()).call(calls::gpu_history::show_job_cards(&job.number));
+        Script::of(calls::slurm::show_time()).call(calls::gpu_history::show_job_cards(job.number));
     let answer = ask(&host, script).await?;
     let Some(lines) = answer.section("cards") else {
         return Err(Finding::error(Code::NoHistory, "this host has no history of GPU use that you may read")

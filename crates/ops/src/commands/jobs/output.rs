@@ -75,7 +75,7 @@ fn refusal(message: impl Into<String>) -> Finding {
 
 async fn read(host: &Remote, job: &JobDescription, path: &str) -> Result<JobOutput> {
     let user = &job.record.user;
-    let script = Script::of(calls::job_records::show_output(user, path, &MOST_BYTES));
+    let script = Script::of(calls::job_records::show_output(user, path, MOST_BYTES));
     let answer = host.query("reading a job's output", script).await?;
     let bytes = BASE64.decode(answer.text("output")).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);

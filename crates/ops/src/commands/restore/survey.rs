@@ -238,7 +238,7 @@ async fn old_controller(
 async fn is_listening(from: &Remote, controller: &Node) -> bool {
     let answer = from.query(
         "looking for slurmctld",
-        Script::of(calls::restore_survey::try_port(&controller.address, &CONTROLLER_PORT)),
+        Script::of(calls::restore_survey::try_port(controller.address, CONTROLLER_PORT)),
     );
     answer.await.is_ok_and(|it| it.section("open").is_some())
 }

@@ -172,7 +172,7 @@ impl<'a> ShellJob<'a> {
     pub async fn state_within(&self, seconds: u8) -> Result<ShellState> {
         let (id, mut script) = (self.id.to_string(), script());
         if seconds > 0 {
-            script = script.call(calls::shell_login::await_end(&id, &seconds));
+            script = script.call(calls::shell_login::await_end(&id, seconds));
         }
         let answer =
             self.ask("asking Slurm", script.call(calls::shell_login::show_job(id))).await?;
@@ -228,7 +228,7 @@ impl<'a> ShellJob<'a> {
             let task = ["use_screen", &format!("screen-{name}"), &line(words)];
             script()
                 .strictly()
-                .call(calls::shell_result::keep_screen(&self.id, name))
+                .call(calls::shell_result::keep_screen(self.id, name))
                 .call(calls::shell_login::in_job(self.step("--pty", task)))
         };
         script.into_command_line()
@@ -258,7 +258,7 @@ impl<'a> ShellJob<'a> {
     pub async fn end_command(&self) -> Result<()> {
         self.ask(
             "ending the command",
-            script().call(calls::shell_login::end_step(&self.id, &self.step_name)),
+            script().call(calls::shell_login::end_step(self.id, &self.step_name)),
         )
         .await
         .map(drop)

@@ -52,7 +52,7 @@ async fn sum(host: &Remote, query: &UsageQuery) -> Result<Usage> {
     };
     let until = bounds(&query.until)?.map_or(Instant::SecondsAgo(0), |it| it.end);
     let since = bounds(&query.since)?.map_or(until.days_before(USUAL_DAYS), |it| it.start);
-    let answer = ask(Script::of(calls::usage::sum_usage(&since, &until, query.by.word()))).await?;
+    let answer = ask(Script::of(calls::usage::sum_usage(since, until, query.by.word()))).await?;
     parse(&answer, query.by)
         .map_err(|it| if it.code == Code::Usage { it } else { it.on(&host.label) })
 }

@@ -100,7 +100,7 @@ fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
         context.backup_node().and_then(|node| Some((node, node.sshd.as_ref()?)))
     {
         script =
-            script.call(calls::scheduled_backup::copy_backup(&node.address, sshd.port_number()));
+            script.call(calls::scheduled_backup::copy_backup(node.address, sshd.port_number()));
         let known = join(sshd.host_keys.iter().map(|key| format!("backups {key}\n")), "");
         resources.configure.push(settings_file("/var/lib/cluster/backup-known-hosts", &known, &[]));
     }

@@ -59,7 +59,7 @@ fn add_scratch(NodeContext { cluster, node, .. }: &NodeContext, resources: &mut 
         unit: UnitName("cluster-scratch"),
         description: "Mounts the machine's own disks as scratch",
         order: "After=dlami-nvme.service\nBefore=slurmd.service\n",
-        start: Script::strict().call(calls::cloud_storage::mount_scratch(&path, model)),
+        start: Script::strict().call(calls::cloud_storage::mount_scratch(path, model)),
         stop: Some(Script::strict().call(calls::cloud_storage::unmount_scratch())),
     };
     task.add_to(resources);
