@@ -11,7 +11,7 @@ echo MODULES=list >"$root/etc/initramfs-tools/conf.d/small"
 mkdir -p "$root/usr/share/initramfs-tools/modules.d"
 printf '%s\n' virtio_pci virtio_blk virtio_net ext4 >"$root/usr/share/initramfs-tools/modules.d/vm"
 # shellcheck disable=SC2046
-install_into "$root" "$image/sources.list" "$kernel" initramfs-tools zstd udev $(cat "$cloud/packages")
+install_into "$root" "$image/sources.list" "$kernel" initramfs-tools zstd udev quota cron $(cat "$cloud/packages")
 chroot "$root" apt-get clean
 chroot "$root" systemctl --quiet disable munge slurmd slurmctld nfs-server nfs-blkmap \
     systemd-timesyncd 2>/dev/null
