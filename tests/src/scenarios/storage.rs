@@ -147,7 +147,7 @@ pub(super) fn the_aws_example(lab: &Lab) {
     let check = || {
         assert_eq!(remote(&format!("cat {files}; srun cat {files}")), ["job-1"; 6].join("\n"));
         let status = cloud.cluster("status").succeeded();
-        assert_eq!(status.rows("storage", &["available"]), ["true"; 3]);
+        assert_eq!(status.rows("storage", &["available"]), ["true"; 4]);
         assert!(status.json()["storage"][2]["size_mib"].as_u64().unwrap() > 1_000_000);
         assert_decoy_untouched(&cloud.host("controller"));
     };
