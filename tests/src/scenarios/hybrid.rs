@@ -498,7 +498,7 @@ fn a_share_crosses_the_link(lab: &Lab) {
     campus.block("ip length > 1400");
     let script = "head -c 8M /dev/urandom | tee /shared/large | sha256sum >/shared/sum
         until [ -e /shared/finish ]; do echo ${SLURM_RESTART_COUNT:-0} >>/shared/runs; sleep 1; done; echo done >>/shared/ends";
-    let job = submit(&head, "-p cloud", script);
+    let job = submit(&head, "-p cloud -D /shared", script);
     cloud.host("cloud-1");
     wait_until("the job has written", || head.test("[ -s /shared/runs ]"));
     assert_eq!(head.sh("sha256sum </shared/large"), head.sh("cat /shared/sum"));
