@@ -10,6 +10,7 @@ ssh:
   known_hosts: ~/.ssh/known_hosts
   host_key_checking: strict
   gpu_driver: hold
+  scratch: /nvme
   hosts:
     - host: head.example.org
       roles: [controller, login]
@@ -43,7 +44,7 @@ slurm:
 ids: { slurm: 64030, munge: 770 }
 
 storage:
-  /shared: { mode: "2775", owner: "root:users", root_squash: false }
+  /shared: { mode: "2775", owner: "root:users", root_squash: false, quota: 500GiB }
   /scratch: { disk: S6B0NL0T512345, server: node01 }
   /datasets: { nfs: "nas.example.org:/export/datasets" }
 
@@ -52,6 +53,9 @@ packages: [git, python3-venv]
 users:
   home: /shared/people
   compute_login: with-job
+  gpus_outside_jobs: true
+  quota: 100GiB
+  login_limits: { memory: 8GiB, cpus: 4 }   # or `false`
   directory:                        # or `files`, or `ldap`
     uri: ldaps://ldap.example.org
     base: dc=example,dc=org
@@ -74,7 +78,7 @@ accounting:
     tls: true
     ca: certificates/db.pem
 
-limits: { gpus_per_user: 4, fairshare: true }
+limits: { gpus_per_user: 4, fairshare: true, jobs_per_user: 5000 }
 
 health: true
 

@@ -31,7 +31,7 @@ use cluster_ops::{
         status::{status, watch},
         up::{UpFlags, up},
         upgrade::upgrade_nodes,
-        usage::{UsageQuery, usage},
+        usage::{UsageQuery, disk_usage, usage},
         users::{align_users, audit_users},
         validate::validate,
     },
@@ -134,7 +134,10 @@ async fn dispatch(args: &Args, console: &Console) -> Result<u8, Exit> {
             run.finish(report, |_| text)
         }
         Command::Doctor(_) => open().await?.show(doctor, summary::doctor).await?,
-        Command::Usage { since, until, by, csv } => {
+        Command::Usage { disk: true, csv, .. } => {
+            open().await?.show(disk_usage, |it| summary::disk_usage(it, *csv)).await?
+        }
+        Command::Usage { since, until, by, csv, disk: false } => {
             let query = UsageQuery { since: since.clone(), until: until.clone(), by: *by };
             open()
                 .await?

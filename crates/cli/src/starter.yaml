@@ -39,6 +39,6 @@ limits:
 
 # slurm:
 #   settings:                         # more options for slurm.conf
-#     MaxArraySize: 10000
+#     OverTimeLimit: 10
 
 # packages: [make, python3-venv]      # installed with apt on every host

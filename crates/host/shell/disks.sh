@@ -32,13 +32,13 @@ first_file() {
     fi
     place=$1
     shift
-    find "$place" -xdev -path "$(admin_home)/.*" -prune -o "$@" ! -type d -print -quit
+    find "$place" -xdev -path "$(admin_home)/.*" -prune -o "$@" ! -type d ! -name .cluster-quota ! -name .cluster-usage -print -quit
 }
 
 # Whether the directory is as mkdir, mkfs or EFS left it.
 is_untouched() {
     [ "$(timeout 10 stat -c '%u %g %a' "$1")" = '0 0 755' ] &&
-        [ -z "$(timeout 10 find "$1" -mindepth 1 -maxdepth 1 ! -name lost+found -print -quit)" ]
+        [ -z "$(timeout 10 find "$1" -mindepth 1 -maxdepth 1 ! -name lost+found ! -name .cluster-quota ! -name .cluster-usage -print -quit)" ]
 }
 
 # with_wrong_access OWNER NEEDED READ_ONLY_FOR PATH...: prints a PATH for each such file in it. root writes

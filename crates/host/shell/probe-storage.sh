@@ -18,6 +18,7 @@ probe_disk() {
 probe_mount_point() {
     section "place $1"
     { cut -d: -f6 /etc/passwd; admin_home; } | grep -q "^$1\(/\|$\)" && echo homes
+    ! grep -qF " / $1 " /proc/self/mountinfo || echo whole-file-system
     if [ -n "$(our_fstab_line "$1")" ] && is_mounted "$1"; then
         return 0
     elif is_mounted "$1" ||

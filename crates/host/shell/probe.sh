@@ -29,12 +29,14 @@ probe() {
     section cpus; getconf _NPROCESSORS_ONLN
     section cores; show /sys/devices/system/cpu/cpu*/topology/core_cpus_list
     section memory; read -r line </proc/meminfo && echo "$line"
-    section tmp; stat -f -c '%b %S %T' /tmp
+    section tmp; stat -f -c '%b %S %T' /var/tmp
+    section mounts; grep -v '^[^ ]* /\(proc\|sys\|dev\|run\|snap\|var/lib/docker\)[ /]' /proc/self/mounts
     probe_identity
     probe_traits
     probe_accounts "$@"
     probe_slurm
     probe_gpus
+    show_guard_problems
     show_program_sample
     show_state manifest
     show_record
@@ -68,6 +70,7 @@ probe_traits() {
     [ -d /run/systemd/system ] && echo systemd
     has apt-get && echo apt
     [ -e /run/systemd/container ] && echo container
+    { [ -d /sys/module/quota_v2 ] || { has modprobe && modprobe -nq quota_v2; }; } && echo quota-format
     has ufw && grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf && echo ufw
     [ -d /etc/needrestart/conf.d ] && echo needrestart
     [ -e /etc/cloud/templates/hosts.debian.tmpl ] && grep -qs manage_etc_hosts /etc/hosts &&

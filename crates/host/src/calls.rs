@@ -45,6 +45,11 @@ crate::calls! {
         set_tree_access(path, owner, needed, read_only_for);
         remove_directory(path);
     }
+    guards in "../shell/guards.sh" {
+        show_guard_problems() -> "guard-problems";
+        require_disk_report() or_exit;
+        show_disk_report(name) -> "disk-report";
+    }
     hooks in "../shell/hooks.sh" needs [files] {
         use_hook_environment(; variables);
         store_hook(id, name);
@@ -125,7 +130,7 @@ crate::calls! {
         probe_mount_point(path);
         probe_admin_keys(directory; admin) -> "key-files" "allow-lists" "key-command" "admin-keys";
     }
-    probe in "../shell/probe.sh" needs [disks, kernels, program] {
+    probe in "../shell/probe.sh" needs [disks, guards, kernels, program] {
         probe(; ids) -> "os" "hostname" "boot" "addresses" "routes" "cgroup" "cpus" "cores" "memory" "tmp" "link-key" "backup-key" "directory-certificate";
         probe_clock() -> "clock";
         probe_homes(path) -> "homes";

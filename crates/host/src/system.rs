@@ -31,8 +31,10 @@ pub mod packages {
     pub const NFS_SERVER: Package = Package(&["nfs-kernel-server"]);
     pub const NFTABLES: Package = Package(&["nftables"]);
     pub const PAM_SLURM_ADOPT: Package = Package(&["libpam-slurm-adopt"]);
+    pub const PAM_SYSTEMD: Package = Package(&["libpam-systemd"]);
     pub const PMIX: Package = Package(&["libpmix2t64"]);
     pub const PMIX_WITH_HEADERS: Package = Package(&["libpmix-dev"]);
+    pub const QUOTA: Package = Package(&["quota"]);
     pub const SLURM: Package = Package(&["munge", "slurm-wlm"]);
     pub const SLURMDBD: Package = Package(&["slurmdbd", "slurm-wlm-mysql-plugin"]);
     pub const SSH_CLIENT: Package = Package(&["openssh-client"]);

@@ -296,7 +296,7 @@ stop_service() {
 run_sshd() {
     use_salloc_variables
     here=${0%/*}
-    variables=$(env | grep -E '^(SLURM_(JOB_|CPUS_|GPUS|MEM_|CONF)|CUDA_|NCCL_)[A-Z_]*=[-A-Za-z0-9_.,:/^()]+$' | tr '\n' ' ')
+    variables=$(env | grep -E '^(SLURM_(JOB_|CPUS_|GPUS|MEM_|CONF)|SLURM_TMPDIR|SCRATCH|CUDA_|NCCL_)[A-Z_]*=[-A-Za-z0-9_.,:/^()@]+$' | tr '\n' ' ')
     exec /usr/sbin/sshd -i -f /dev/null -h "$here/host-key" -o "AuthorizedKeysFile=$here/user-key.pub" -o StrictModes=no -o UsePAM=no \
         -o PasswordAuthentication=no -o KbdInteractiveAuthentication=no -o 'Subsystem=sftp internal-sftp' -o "SetEnv=$variables"
 }

@@ -20,6 +20,7 @@ cluster_host::calls! {
         inspect_directory(base, bind_dn, filter, key; uris) or_exit;
         use_stored_password();
     }
+    job_cards in "../shell/job-cards.sh" needs [slurm] {}
     job_records in "../shell/job-records.sh" needs [slurm] {
         list_queue(fields; job) -> "queue";
         list_history(fields; options) -> "history";

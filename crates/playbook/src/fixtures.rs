@@ -67,6 +67,7 @@ pub fn cluster_of(spec: &Spec, facts: &[Option<Facts>]) -> Cluster {
 
 /// Whether a site's file could take the place of ours at `path`, and is not meant to.
 pub fn lacks_reservation(path: &HostPath) -> bool {
-    let sites_own = [submit_script::SUBMIT_SCRIPT, "/etc/slurm/topology.conf"];
+    let sites_own =
+        [submit_script::SUBMIT_SCRIPT, "/etc/slurm/topology.conf", "/etc/slurm/job_container.conf"];
     !is_reserved(path) && !sites_own.contains(&path.as_str())
 }

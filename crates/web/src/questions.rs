@@ -34,6 +34,7 @@ pub(crate) enum Question {
     Output(JobId, JobStream),
     /// For so many days up to now.
     Usage(UsageGroup, u16),
+    DiskUsage,
     /// `None` for the present month.
     Cost(CostGroup, Option<Month>),
     /// Of one node and one service.
@@ -53,7 +54,7 @@ impl Question {
             Self::Output(..) => 2,
             Self::Status | Self::QueuedJobs | Self::Job(_) => 3,
             Self::Log(..) | Self::Runs(_) => 5,
-            Self::GpuUse(_) => 15,
+            Self::GpuUse(_) | Self::DiskUsage => 15,
             Self::EndedJobs | Self::Revisions | Self::Config(_) | Self::Cost(..) => 30,
             Self::Usage(..) => 60,
             Self::Doctor => 600,
@@ -95,6 +96,7 @@ impl Question {
                     UsageQuery { by: *by, since: format!("{days}d").parse().ok(), until: None };
                 Reply::of_report(&commands::usage::usage(context, spec, &query).await)
             }
+            Self::DiskUsage => Reply::of_report(&commands::usage::disk_usage(context, spec).await),
             Self::Cost(by, month) => {
                 let query = CostQuery { by: *by, month: *month };
                 Reply::of_report(&commands::cost::cost(context, spec, &query).await)

@@ -49,6 +49,7 @@ pub(crate) fn all(server: Arc<Server>) -> Router {
             }),
         )
         .route("/usage", get(usage))
+        .route("/usage/disk", fixed(Question::DiskUsage))
         .route("/cost", get(cost))
         .route("/doctor", fixed(Question::Doctor).post(examine_again))
         .route("/config", fixed(Question::Config(None)))

@@ -91,6 +91,15 @@ impl Output {
         self.rows("changes", &["target", "action", "resource"])
     }
 
+    /// Some fields of each finding, less the note that any cluster with `isolation: none` gets.
+    #[track_caller]
+    pub(crate) fn findings(&self, fields: &[&str]) -> Vec<String> {
+        let json = self.json();
+        let is_note = |it: &&Value| it["code"] == "guard-not-in-force" && it["level"] == "INFO";
+        let findings = json["findings"].as_array().unwrap().iter().filter(|it| !is_note(it));
+        findings.map(|item| words(item, fields)).collect()
+    }
+
     /// Some fields of each item in a list of `--json`.
     #[track_caller]
     pub(crate) fn rows(&self, list: &str, fields: &[&str]) -> Vec<String> {

@@ -35,7 +35,7 @@ impl Root {
     /// As `alice`, who has no sudo.
     pub(crate) fn run_as_user(&self, script: &str) -> Output {
         // A cloud's job may not work in /tmp, which goes with its node.
-        let place = "if [ -d /var/lib/cloud/seed ] || [ -d /srv/cloud-mirror ]; then cd /; else cd /tmp; fi";
+        let place = "if [ -d /var/lib/cloud/seed ] || [ -d /srv/cloud-mirror ]; then cd /; else cd /var/tmp; fi";
         self.run(&format!("{place}; timeout 120 setpriv --reuid alice --regid alice --init-groups --reset-env sh -ec {}", quote(script)))
     }
 

@@ -79,13 +79,13 @@ fn from_sshd_to_job(cloud: &Cloud, controller: &Root) -> f64 {
     middle((1..=REPEATS).map(|number| {
         let name = format!("job-{number}");
         controller.as_user(&format!(
-            "sbatch --wait -p job -o /dev/null -w {name} --wrap 'date +%s.%N >/tmp/began'"
+            "sbatch --wait -p job -o /dev/null -w {name} --wrap 'date +%s.%N >/var/tmp/began'"
         ));
         let node = cloud.host(&name);
         let listening =
             "journalctl -b -u ssh -o short-unix | grep -m1 'Server listening' | cut -d' ' -f1";
         let [from, to] =
-            [listening, "cat /tmp/began"].map(|it| node.sh(it).parse::<f64>().unwrap());
+            [listening, "cat /var/tmp/began"].map(|it| node.sh(it).parse::<f64>().unwrap());
         to - from
     }))
 }

@@ -82,7 +82,7 @@ fn start_work(lab: &Lab, [head, gpu1, gpu2]: &[Host; 3]) {
     lab.up();
     for (user, options, script) in JOBS {
         head.run(&format!(
-            "cd /tmp; runuser -u {user} -- sbatch -c 1 --mem 100M {options} --wrap {}",
+            "cd /var/tmp; runuser -u {user} -- sbatch -c 1 --mem 100M {options} --wrap {}",
             quote(script)
         ));
     }

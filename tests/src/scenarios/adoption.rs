@@ -43,7 +43,7 @@ fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
     }
     wait_until("both are idle", || head.run("sinfo -h -o '%D %T'").stdout == "2 idle");
     let running = start_job(&head, &node);
-    let waiting = head.as_user("sbatch --parsable --hold -o /tmp/out --wrap 'echo kept'");
+    let waiting = head.as_user("sbatch --parsable --hold -o /var/tmp/out --wrap 'echo kept'");
 
     lab.config(&[HEAD, "node"], "");
     lab.cluster("up").exited(2).has_errors(&["head existing-slurm", "node existing-slurm"]);
@@ -71,7 +71,7 @@ fn a_handmade_slurm_keeps_its_key_and_queue(lab: &Lab) {
     lab.write("hook.sh", "[ $(hostname) = head ]");
     lab.config(&[HEAD, "node"], "hooks: { on_node_configured: hook.sh }");
     let adopting = start_waiting(lab, |it| lab.command(it), "up --adopt");
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     Output::finish(adopting).exited(1);
     assert!(lab.read("log").contains("the hand-made Slurm runs as before"), "{}", lab.read("log"));
     await_completion(&head, &running);
@@ -119,7 +119,7 @@ fn cards_keep_their_types_and_sizes_are_told_apart(lab: &Lab) {
     head.sh("chown munge: /etc/munge/munge.key; chmod 400 /etc/munge/munge.key; nvidia-smi -L; systemctl restart munge slurmctld slurmd");
     wait_until("it is idle", || head.run("sinfo -h -o %T").stdout == "idle");
     let job = head.as_user(
-        "sbatch --parsable --hold --gres=gpu:big32:1 -o /tmp/out --wrap 'echo $SLURM_JOB_GPUS'",
+        "sbatch --parsable --hold --gres=gpu:big32:1 -o /var/tmp/out --wrap 'echo $SLURM_JOB_GPUS'",
     );
     let types = |name: &str| {
         head.sh(&format!("sed -n 's|^NodeName={name} .* Type=\\(.*\\) File=/dev/\\([^ ]*\\).*|\\2=\\1|p' /etc/slurm/gres.conf | sort | xargs"))

@@ -63,6 +63,17 @@ fn the_chat_hears_of_faults_and_their_end(lab: &Lab) {
     await_text("[lab] This chat now gets");
     assert!(beat() < beat());
 
+    head.sh("mount -t tmpfs -o size=100M small /home");
+    head.sh("runuser -u alice -- fallocate -l 95M /home/data; systemctl restart cluster-disks");
+    await_text("alice has 95 MiB");
+    head.sh("umount --lazy /home");
+    wait_until("the node has noticed", || {
+        super::health::check(&head);
+        head.sh("sinfo -h -N -t drain").is_empty()
+    });
+    run_timer();
+    assert_eq!(texts().iter().filter(|it| it.contains("alice has 95 MiB")).count(), 1);
+
     node.cut_power();
     await_text("[lab] node is down");
 

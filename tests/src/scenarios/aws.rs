@@ -162,7 +162,7 @@ fn a_running_cluster_changes(lab: &Lab) {
     let [controller, first, second] = ["controller", "job-1", "job-2"].map(|node| cloud.host(node));
     let [lasting, last] = [&first, &second].map(|node| start_job(&controller, node));
     let waiting = start_waiting(lab, |it| cloud.command(it), "up --yes");
-    second.sh("touch /tmp/finish");
+    second.sh("touch /var/tmp/finish");
     assert_eq!(
         Output::finish(waiting).succeeded().rows("nodes", &["name"]),
         ["controller", "job-1"]

@@ -33,7 +33,7 @@ aws:
     lab.write("cluster.yaml", text);
     cloud.faults(json!({ "quotas": { "L-DB2E81BA": 8, "L-1216C47A": 1000 } }));
     let up = cloud.cluster("up").exited(2).says("needs 12 vCPUs of On-Demand G and VT");
-    let mut found = up.rows("findings", &["line", "level", "code"]);
+    let mut found = up.findings(&["line", "level", "code"]);
     found.sort_by_key(|row| row.split(' ').next().unwrap().parse::<u32>().unwrap());
     let expected = [
         "5 WARNING open-to-all",

@@ -29,10 +29,11 @@ fn a_new_controller_gets_the_queue_and_history(lab: &Lab) {
     let true_end = end(&head).unwrap();
     lab.cluster("backup first.tar.gz").exited(2).says("exists already");
 
-    let waiting = head.as_user("sbatch --parsable -J new --hold -o /tmp/out --wrap 'echo kept'");
+    let waiting =
+        head.as_user("sbatch --parsable -J new --hold -o /var/tmp/out --wrap 'echo kept'");
     lab.run("cluster backup 'my backup'; stat -c %a 'my backup'").succeeded().says("600");
     assert_eq!(lab.run("head -c 18 'my backup'").succeeded().stdout, "age-encryption.org");
-    assert_eq!(lab.cluster("doctor").succeeded().rows("findings", &["code"]), [""; 0]);
+    assert_eq!(lab.cluster("doctor").succeeded().findings(&["code"]), [""; 0]);
     head.cut_power();
 
     lab.config(&["spare, roles: controller", "node"], more);
@@ -46,7 +47,7 @@ fn a_new_controller_gets_the_queue_and_history(lab: &Lab) {
     assert_eq!(restored.rows("nodes", &["name", "state"]), ["spare up", "node idle"]);
     spare.sh(&format!("scontrol release {waiting}"));
     await_completion(&spare, &waiting);
-    assert_eq!(node.sh("cat /tmp/out; id -u bob"), "kept\n10001");
+    assert_eq!(node.sh("cat /var/tmp/out; id -u bob"), "kept\n10001");
     run_job(&spare, "z", "");
     assert_eq!(jobs(&spare, ""), "lab|new lab|old lab|wrap lab|z");
     assert_eq!(spare.sh(password), hash);

@@ -31,7 +31,7 @@ scenarios![
 /// A node costs a dollar a second, and nothing else costs anything.
 const PRICES: &str =
     "prices: { m5.large: 3600, m7i-flex.large: 0, gp3: 0, snapshot: 0, ipv4: 0, traffic: 0 }";
-const LASTING: &str = "until [ -e /tmp/finish ]; do sleep 0.1; done";
+const LASTING: &str = "until [ -e /var/tmp/finish ]; do sleep 0.1; done";
 const LEDGER: &str = "/var/lib/cluster/spending/ledger.json";
 
 /// A cluster in the cloud alone, or a hybrid one. Its elastic group is `job`.

@@ -266,7 +266,7 @@ fn a_block_has_its_window(lab: &Lab) {
     assert_eq!(controller.sh("scontrol show reservations"), "No reservations in the system");
 }
 
-/// Answers as the metadata service does, on the node's own loopback. It has a notice once /tmp/notice exists.
+/// Answers as the metadata service does, on the node's own loopback. It has a notice once /var/tmp/notice exists.
 const METADATA: &str = r#"
 import http.server, os
 class Service(http.server.BaseHTTPRequestHandler):
@@ -275,8 +275,8 @@ class Service(http.server.BaseHTTPRequestHandler):
     def do_PUT(self): self.answer(200, b"token")
     def do_GET(self):
         if self.headers["X-aws-ec2-metadata-token"] != "token": return self.answer(401, b"")
-        open("/tmp/asked", "w").close()
-        has_notice = self.path == "/latest/meta-data/spot/instance-action" and os.path.exists("/tmp/notice")
+        open("/var/tmp/asked", "w").close()
+        has_notice = self.path == "/latest/meta-data/spot/instance-action" and os.path.exists("/var/tmp/notice")
         self.answer(200 if has_notice else 404, b'{"action": "terminate"}')
 http.server.HTTPServer(("127.0.0.1", 1338), Service).serve_forever()
 "#;
@@ -298,8 +298,7 @@ fn spot_nodes_warn_and_end_themselves(lab: &Lab) {
     cloud.cluster("plan --check").succeeded();
     await_none_awake(&cloud, &controller);
 
-    let script =
-        "trap \"echo saved >/tmp/saved\" URG; touch /tmp/began; while :; do sleep 1 & wait; done";
+    let script = "trap \"echo saved >/var/tmp/saved\" URG; touch /var/tmp/began; while :; do sleep 1 & wait; done";
     let job = submit(&controller, "", script);
     await_noted_as_ready_once_there(&cloud, "job-1");
     let node = cloud.host("job-1");
@@ -309,10 +308,12 @@ fn spot_nodes_warn_and_end_themselves(lab: &Lab) {
         "[Service]\nEnvironment=AWS_EC2_METADATA_DISABLED=false AWS_EC2_METADATA_SERVICE_ENDPOINT=http://127.0.0.1:1338\n",
     );
     node.sh("systemd-run python3 /root/metadata.py; systemctl daemon-reload; systemctl restart cluster-spot-notice");
-    wait_until("it asks, and the job runs", || node.test("[ -e /tmp/asked ] && [ -e /tmp/began ]"));
-    node.sh("[ ! -e /tmp/saved ]; touch /tmp/notice");
+    wait_until("it asks, and the job runs", || {
+        node.test("[ -e /var/tmp/asked ] && [ -e /var/tmp/began ]")
+    });
+    node.sh("[ ! -e /var/tmp/saved ]; touch /var/tmp/notice");
     wait_until("the job is warned", || {
-        node.test("[ -e /tmp/saved ] && grep -q terminate /run/cluster-spot-notice")
+        node.test("[ -e /var/tmp/saved ] && grep -q terminate /run/cluster-spot-notice")
     });
     assert!(state(&controller, "job-1").starts_with("drng elastic: lost: AWS is taking"));
     await_job(&controller, &job, "RUNNING");

@@ -41,7 +41,7 @@ fn hosts_come_and_go_around_a_running_job(lab: &Lab) {
 
     lab.config(&[HEAD, "gpu1"], "");
     let waiting = start_waiting(lab, |it| lab.command(it), "up");
-    gpu2.sh("touch /tmp/finish");
+    gpu2.sh("touch /var/tmp/finish");
     assert_eq!(Output::finish(waiting).succeeded().rows("nodes", &["name"]), ["head", "gpu1"]);
     await_completion(&head, &last);
     assert!(!gpu2.test("[ -e /etc/munge/munge.key ] || [ -e /var/lib/cluster ] || pgrep -x slurmd || pgrep -u alice"));
@@ -52,7 +52,7 @@ fn hosts_come_and_go_around_a_running_job(lab: &Lab) {
     gpu1.cut_power();
     lab.config(&[HEAD], "");
     lab.up().says("host-not-cleaned").says("cluster down --hosts gpu1");
-    assert_eq!(lab.up().rows("findings", &["code"]), [""; 0]);
+    assert_eq!(lab.up().findings(&["code"]), [""; 0]);
     gpu1.power_on();
     wait_until("munge runs", || gpu1.test("munge -n"));
     head.run(&format!("echo {} | unmunge", gpu1.sh("munge -n"))).says("Invalid credential");

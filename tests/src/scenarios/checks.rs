@@ -84,7 +84,7 @@ fn ids_of_later_hosts(lab: &Lab) {
     lab.config(&[HEAD, "munge-taken", "slurm-taken"], "");
     let up = lab.cluster("up").exited(1).has_errors(&["slurm-taken id-collision"]);
     assert!(
-        up.rows("findings", &["level", "host", "code"])
+        up.findings(&["level", "host", "code"])
             .contains(&"WARNING munge-taken id-collision".into())
     );
     assert_eq!(head.as_user("srun -N2 hostname | sort"), "head\nmunge-taken");

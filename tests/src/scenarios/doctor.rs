@@ -12,7 +12,7 @@ scenarios![
 #[track_caller]
 pub(super) fn finds(lab: &Lab, expected: &[&str]) -> Output {
     let doctor = lab.cluster("doctor");
-    assert_eq!(doctor.rows("findings", &["host", "code"]), expected, "{doctor}");
+    assert_eq!(doctor.findings(&["host", "code"]), expected, "{doctor}");
     doctor
 }
 
@@ -154,20 +154,8 @@ fn what_only_users_meet_is_named(lab: &Lab) {
     let (noexec, exec) = ("mount --bind -o noexec /var/spool /var/spool", "umount -l /var/spool");
     // With words for it, `up` must not take the node for proven either.
     for (fault, code, words, of_up, cure) in [
-        (
-            "chmod 755 /tmp",
-            "user-blocked",
-            "write in /tmp",
-            "can't write in /tmp",
-            "chmod 1777 /tmp",
-        ),
-        (
-            "chmod 755 /dev/shm",
-            "user-blocked",
-            "write in /dev/shm",
-            "can't write in /dev/shm",
-            "chmod 1777 /dev/shm",
-        ),
+        ("chmod 755 /tmp", "user-blocked", "write in /tmp", "", "chmod 1777 /tmp"),
+        ("chmod 755 /dev/shm", "user-blocked", "write in /dev/shm", "", "chmod 1777 /dev/shm"),
         (
             "chmod 600 /dev/nvidia0",
             "user-blocked",

@@ -59,7 +59,7 @@ fn automatic_updates_leave_a_held_driver_alone(lab: &Lab) {
     config(lab, "hold", &[HEAD, "gpu1"], "");
     lab.cluster("plan").succeeded().says("on gpu1 the kernel is held");
     lab.up();
-    assert_eq!(lab.cluster("doctor").succeeded().rows("findings", &["code"]), [""; 0]);
+    assert_eq!(lab.cluster("doctor").succeeded().findings(&["code"]), [""; 0]);
     packages
         .iter()
         .zip([MISMATCH, "true", "true", "true"])
@@ -76,7 +76,7 @@ fn automatic_updates_leave_a_held_driver_alone(lab: &Lab) {
     gpu1.see_through_reboot();
     assert_eq!(Output::finish(upgrading).succeeded().rows("nodes", &["state"]), ["idle"]);
     for command in ["status", "doctor"] {
-        assert_eq!(lab.cluster(command).succeeded().rows("findings", &["code"]), [""; 0]);
+        assert_eq!(lab.cluster(command).succeeded().findings(&["code"]), [""; 0]);
     }
 
     // The fault that `hold` is there for.
@@ -124,7 +124,7 @@ fn a_bare_card_gets_its_driver(lab: &Lab) {
         .says("NVIDIA driver: nvidia-kernel-dkms")
         .says("if the new driver needs a reboot");
     let up = start_waiting(lab, |it| lab.command(it), "up");
-    gpu1.sh("touch /tmp/finish");
+    gpu1.sh("touch /var/tmp/finish");
     gpu1.see_through_reboot();
     assert!(Output::finish(up).succeeded().changes().contains(&"gpu1 reboot node".into()));
     await_completion(&head, &job);
@@ -194,7 +194,7 @@ fn a_kernel_never_comes_without_its_module(lab: &Lab) {
             .changes()
             .contains(&"gpu1 remove package linux-modules-nvidia-580-6.8.0-7-generic".into())
     );
-    assert_eq!(upgrade.rows("findings", &["code"]), [""; 0]);
+    assert_eq!(upgrade.findings(&["code"]), [""; 0]);
     assert_eq!(gpu1.sh("apt-mark showmanual"), manual);
 
     // A kernel is out before its module.
@@ -304,10 +304,10 @@ fn an_upgrade_loses_no_job(lab: &Lab) {
     head.sh("for unit in slurmdbd slurmctld slurmd; do ! readlink /proc/$(systemctl show --value -p MainPID $unit)/exe | grep deleted || exit 1; done");
 
     let upgrading = start_waiting(lab, |it| lab.command(it), "node upgrade --all");
-    b.sh("touch /tmp/finish");
+    b.sh("touch /var/tmp/finish");
     b.see_through_reboot();
     wait_until("it waits for the controller's job", || lab.read("log").contains("1 job on head"));
-    head.sh("touch /tmp/finish");
+    head.sh("touch /var/tmp/finish");
     assert_eq!(Output::finish(upgrading).succeeded().rows("nodes", &["state"]), ["idle"; 3]);
     jobs.iter().for_each(|job| await_completion(head, job));
     assert_eq!(

@@ -118,7 +118,7 @@ fn a_job_brings_its_node(lab: &Lab) {
     let first = submit(
         &controller,
         "-w job-1",
-        "echo $(id -un; which make | xargs realpath; cat /etc/early /etc/late) >/tmp/seen",
+        "echo $(id -un; which make | xargs realpath; cat /etc/early /etc/late) >/var/tmp/seen",
     );
     // Slurm does not listen to a machine that booted before it was asked for.
     wait_until("Slurm has asked for it", || {
@@ -127,7 +127,7 @@ fn a_job_brings_its_node(lab: &Lab) {
     controller.sh("/usr/local/sbin/cluster-steward resume job-1; /usr/local/sbin/cluster-steward resume job-1");
     await_job(&controller, &first, "COMPLETED");
     let node = cloud.host("job-1");
-    assert_eq!(node.sh("cat /tmp/seen"), "alice /usr/bin/make job-0 one job-1");
+    assert_eq!(node.sh("cat /var/tmp/seen"), "alice /usr/bin/make job-0 one job-1");
     assert_eq!(launches(&cloud), [None]);
     assert!(!controller.test("grep 'job-1: installing' /var/log/cluster-steward.log"));
     lab.run("mv away/* .").succeeded();
@@ -160,7 +160,7 @@ fn a_job_brings_its_node(lab: &Lab) {
     let lasting = submit(
         &controller,
         "-w job-1 --no-requeue",
-        "until [ -e /tmp/finish ]; do sleep 0.1; done",
+        "until [ -e /var/tmp/finish ]; do sleep 0.1; done",
     );
     await_job(&controller, &lasting, "RUNNING");
     cloud.cluster("up").succeeded();
@@ -169,7 +169,7 @@ fn a_job_brings_its_node(lab: &Lab) {
     cloud.run("cluster doctor").succeeded().says("Nothing is wrong");
     let second = submit(&controller, "-w job-2", "grep -q two /etc/late && getent hosts job-1");
     await_job(&controller, &second, "COMPLETED");
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     await_job(&controller, &lasting, "COMPLETED");
     await_none_awake(&cloud, &controller);
 
@@ -207,8 +207,11 @@ fn no_room_and_lost_instances(lab: &Lab) {
     let full = |kind| json!({ "action": "ec2:RunInstances", "code": "InsufficientInstanceCapacity", "status": 500, "containing": kind });
     cloud.faults(json!({ "errors": [full("")] }));
     cloud.take_calls();
-    let job =
-        submit(&controller, "", "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done");
+    let job = submit(
+        &controller,
+        "",
+        "touch /var/tmp/started; until [ -e /var/tmp/finish ]; do sleep 0.1; done",
+    );
     wait_until("the group rests", || {
         controller.sh("sinfo -h -N -o %E").matches("InsufficientInstanceCapacity").count() == 2
     });
@@ -225,7 +228,7 @@ fn no_room_and_lost_instances(lab: &Lab) {
         });
         let name = shown.split("BatchHost=").nth(1).unwrap().split_whitespace().next().unwrap();
         let node = cloud.host(name);
-        wait_until("the job has started", || node.test("[ -e /tmp/started ]"));
+        wait_until("the job has started", || node.test("[ -e /var/tmp/started ]"));
         (node, cloud.instance(name))
     };
     let (_, instance) = await_run(1);
@@ -237,7 +240,7 @@ fn no_room_and_lost_instances(lab: &Lab) {
     cloud.aws("ec2", "terminate_instances", json!({ "InstanceIds": [instance["InstanceId"]] }));
     await_run(2).0.run("systemctl poweroff");
     let (node, _) = await_run(3);
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     await_job(&controller, &job, "COMPLETED");
 
     controller.sh("systemctl stop slurmctld");
@@ -275,7 +278,7 @@ fn changes_spare_jobs(lab: &Lab) {
     edit("SuspendTimeout: 5", "SuspendTimeout: 5, SchedulerType: sched/none");
     cloud.cluster("up").says("config-rejected");
     controller.sh("systemctl restart slurmctld");
-    let lasting = "until [ -e /tmp/finish ]; do sleep 0.1; done";
+    let lasting = "until [ -e /var/tmp/finish ]; do sleep 0.1; done";
     let job = submit(&controller, "-w job-1 --no-requeue", lasting);
     await_job(&controller, &job, "RUNNING");
     await_noted_as_ready(&cloud, "job-1");
@@ -288,7 +291,7 @@ fn changes_spare_jobs(lab: &Lab) {
     wait_until("it waits", || state(&controller, "job-1").starts_with("drng"));
     assert!(state(&controller, "job-2").starts_with("drain"));
     let queued = submit(&controller, "-w job-1 --no-requeue", lasting);
-    cloud.host("job-1").sh("touch /tmp/finish");
+    cloud.host("job-1").sh("touch /var/tmp/finish");
     up.join().unwrap().succeeded();
     await_job(&controller, &job, "COMPLETED");
     await_job(&controller, &queued, "RUNNING");
@@ -324,7 +327,7 @@ fn one_nodes_trouble_stays_its_own(lab: &Lab) {
     let subnet = cloud.instance("controller")["SubnetId"].take();
     let theirs = json!({ "SubnetId": subnet, "PrivateIpAddress": taken });
     cloud.aws("ec2", "create_network_interface", theirs);
-    let lasting = "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done";
+    let lasting = "touch /var/tmp/started; until [ -e /var/tmp/finish ]; do sleep 0.1; done";
     let job = submit(&controller, "-w job-1", lasting);
     wait_until("it is down", || state(&controller, "job-1").contains("taken its address"));
     assert!(state(&controller, "job-2").starts_with("idle~"), "{}", state(&controller, "job-2"));
@@ -332,7 +335,7 @@ fn one_nodes_trouble_stays_its_own(lab: &Lab) {
     await_job(&controller, &job, "RUNNING");
     await_noted_as_ready(&cloud, "job-1");
     let node = cloud.host("job-1");
-    wait_until("the job has started", || node.test("[ -e /tmp/started ]"));
+    wait_until("the job has started", || node.test("[ -e /var/tmp/started ]"));
     assert_ne!(cloud.instance("job-1")["PrivateIpAddress"], taken);
 
     lab.write("hook.sh", "#!/bin/sh\necho >>/run/tries; [ -e /run/mended ]\n");
@@ -359,11 +362,11 @@ fn one_nodes_trouble_stays_its_own(lab: &Lab) {
     cloud.cluster("users align --yes").succeeded().says("left-out");
 
     // A node that has drained itself keeps its job, and is then ended long before its idle time is up.
-    node.sh("mount -o remount,size=100M /tmp");
+    node.sh("mount -t tmpfs -o size=100M small /var/tmp");
     super::health::check(&node);
     assert!(state(&controller, "job-1").contains("health: "));
     tend(&controller);
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     await_job(&controller, &job, "COMPLETED");
     wait_until("it is off, and in service", || {
         tend(&controller);

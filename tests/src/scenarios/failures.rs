@@ -51,10 +51,7 @@ fn bad_config(lab: &Lab) {
     for command in ["validate", "plan", "up"] {
         assert_eq!(lab.run(&format!("cluster {command}")).exited(2).stderr, expected);
     }
-    assert_eq!(
-        lab.cluster("up").exited(2).rows("findings", &["level", "line", "column"]),
-        ["ERROR 5 7"]
-    );
+    assert_eq!(lab.cluster("up").exited(2).findings(&["level", "line", "column"]), ["ERROR 5 7"]);
     assert_eq!(head.fingerprint(), before);
 }
 

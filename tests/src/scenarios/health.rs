@@ -80,24 +80,24 @@ fn a_node_drains_and_resumes_itself(lab: &Lab) {
     );
     lab.cluster("node resume gpu1").succeeded();
 
-    let leave = |mib: u32| format!("mount -o remount,size={mib}M /tmp");
-    gpu1.sh("mount -t tmpfs -o size=1G,mode=1777 small /tmp");
+    let leave = |mib: u32| format!("mount -o remount,size={mib}M /var/tmp");
+    gpu1.sh("mount -t tmpfs -o size=1G,mode=1777 small /var/tmp");
     assert_eq!(after(&leave(300)), "idle");
-    assert_eq!(after(&leave(200)), "drain health: the disk of /tmp is nearly full");
+    assert_eq!(after(&leave(200)), "drain health: the disk of /var/tmp is nearly full");
     wait_until("Slurm has heard from it", || !head.sh("sinfo -h -o %t").contains('*'));
     lab.cluster("doctor").exited(2).has_errors(&["gpu1 unhealthy"]);
     lab.up().says("it has drained itself");
     assert!(lab.up().says("it has drained itself").changes().is_empty());
     assert!(after(&leave(300)).starts_with("drain"));
     assert_eq!(
-        after("mount -o remount,ro,size=1G /tmp"),
-        "drain health: the disk of /tmp is read-only"
+        after("mount -o remount,ro,size=1G /var/tmp"),
+        "drain health: the disk of /var/tmp is read-only"
     );
-    gpu1.sh("mount -o remount,rw,size=200M /tmp");
+    gpu1.sh("mount -o remount,rw,size=200M /var/tmp");
     config("health: false");
     assert_eq!(lab.up().rows("nodes", &["state"]), ["up", "idle"]);
     assert_eq!(after("true"), "idle");
-    gpu1.sh("mount -o remount,size=1G /tmp");
+    gpu1.sh("mount -o remount,size=1G /var/tmp");
     config("");
     lab.up();
 
@@ -149,14 +149,14 @@ fn status_shows_who_really_uses_a_card(lab: &Lab) {
     lab.config(&[HEAD, "gpu1"], "");
     lab.up();
     let job = head.as_user(
-        "sbatch --parsable --gres=gpu:1 -o /dev/null --wrap 'echo $$ >/tmp/pid; exec sleep 600'",
+        "sbatch --parsable --gres=gpu:1 -o /dev/null --wrap 'echo $$ >/var/tmp/pid; exec sleep 600'",
     );
-    wait_until("the job runs", || gpu1.test("[ -s /tmp/pid ]"));
+    wait_until("the job runs", || gpu1.test("[ -s /var/tmp/pid ]"));
     let stray =
         gpu1.as_user("cp /bin/sleep 'a,b c=d'; setsid './a,b c=d' 600 >/dev/null 2>&1 & echo $!");
     gpu1.sh(&format!(
         "printf '01 87 9000\\n02 40 512\\n' >/etc/stand-in-use
-        printf '%s, GPU-stand-in-01, 9000\\n{stray}, GPU-stand-in-02, 512\\n' $(cat /tmp/pid) >/etc/stand-in-apps"
+        printf '%s, GPU-stand-in-01, 9000\\n{stray}, GPU-stand-in-02, 512\\n' $(cat /var/tmp/pid) >/etc/stand-in-apps"
     ));
     let cards = || {
         check(&gpu1);
@@ -203,7 +203,7 @@ fn sessions_shares_and_the_kernel_log(lab: &Lab) {
         "slurm:\n  isolation: cgroup\nstorage: {{ /shared: {{}} }}\nusers: {{ compute_login: in-job, accounts: {{ {people} }} }}"
     );
     lab.config(&["head, roles: controller", "gpu1"], &more);
-    let desktop = "cat /etc/pam.d/common-* /etc/pam.d/login";
+    let desktop = "cat /etc/pam.d/common-a* /etc/pam.d/login";
     let before = gpu1.sh(desktop);
     lab.up();
     assert_eq!(gpu1.sh(desktop), before);
@@ -277,11 +277,11 @@ fn a_reboot_spares_an_interactive_job(lab: &Lab) {
     let [head, node] = lab.hosts(["head", "node"]);
     lab.config(&["head, roles: controller", "node"], "");
     lab.up();
-    head.as_user("setsid srun sh -c 'touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done; touch /tmp/finished' >/dev/null 2>&1 &");
-    wait_until("the job runs", || node.test("[ -e /tmp/started ]"));
+    head.as_user("setsid srun sh -c 'touch /var/tmp/started; until [ -e /var/tmp/finish ]; do sleep 0.1; done; touch /var/tmp/finished' >/dev/null 2>&1 &");
+    wait_until("the job runs", || node.test("[ -e /var/tmp/started ]"));
     let rebooting = start_waiting(lab, |it| lab.command(it), "node reboot head");
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     head.see_through_reboot();
     Output::finish(rebooting).succeeded();
-    node.sh("[ -e /tmp/finished ]");
+    node.sh("[ -e /var/tmp/finished ]");
 }

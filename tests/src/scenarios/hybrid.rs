@@ -26,8 +26,7 @@ scenarios![
     SlowVm a_share_crosses_the_link,
 ];
 
-const LASTING: &str =
-    "echo ${SLURM_RESTART_COUNT:-0} >/tmp/began; until [ -e /tmp/finish ]; do sleep 0.1; done";
+const LASTING: &str = "echo ${SLURM_RESTART_COUNT:-0} >/var/tmp/began; until [ -e /var/tmp/finish ]; do sleep 0.1; done";
 const GATEWAY: &str = "10.188.33.1";
 
 fn lab_config(lab: &Lab, hosts: &[&str], more: &str) {
@@ -68,11 +67,11 @@ fn submit(head: &Root, options: &str, script: &str) -> String {
     head.as_user(&format!("sbatch --parsable -o /dev/null {options} --wrap {}", quote(script)))
 }
 
-/// Runs a job until /tmp/finish is there on its node, and waits until it does.
+/// Runs a job until /var/tmp/finish is there on its node, and waits until it does.
 fn start_cloud_job(cloud: &Cloud, head: &Root) -> String {
     let job = submit(head, "-p cloud -w cloud-1", LASTING);
     let node = cloud.host("cloud-1");
-    wait_until("the job runs", || node.test("[ -e /tmp/began ]"));
+    wait_until("the job runs", || node.test("[ -e /var/tmp/began ]"));
     await_noted_as_ready(cloud, "cloud-1");
     job
 }
@@ -181,13 +180,13 @@ fn a_lab_gains_a_cloud_and_loses_it(lab: &Lab) {
 
     let running = submit(&head, "-p lab,cloud -w gpu1 --exclusive --no-requeue", LASTING);
     let waiting = submit(&head, "-p lab,cloud -w gpu1", "true");
-    wait_until("the job runs", || gpu1.test("[ -e /tmp/began ]"));
+    wait_until("the job runs", || gpu1.test("[ -e /var/tmp/began ]"));
     edit_config(lab, "backend: hybrid", "backend: ssh");
     cloud.cluster("up").exited(2).has_errors(&["confirmation-needed"]);
     cloud.cluster("up --yes").succeeded().says("with the ledger");
     assert_eq!(cloud.census(), "volume 1");
     [&head, &gpu1].into_iter().for_each(|host| assert_unlinked(host));
-    gpu1.sh("touch /tmp/finish");
+    gpu1.sh("touch /var/tmp/finish");
     [running, waiting].iter().for_each(|job| await_completion(&head, job));
     lab.assert_settled();
 }
@@ -303,7 +302,7 @@ fn a_job_outlives_short_outages(lab: &Lab) {
     cloud.aws("ec2", "stop_instances", gateway.clone());
     cloud.aws("ec2", "start_instances", gateway);
     await_link();
-    cloud.host("cloud-1").sh("touch /tmp/finish");
+    cloud.host("cloud-1").sh("touch /var/tmp/finish");
     await_completion(&head, &job);
 
     let in_lab = start_job(&head, &head);
@@ -330,7 +329,7 @@ fn billing_ends_in_long_outages(lab: &Lab) {
     let await_no_node = || wait_until("no node is billed", || awake(&cloud).is_empty());
     let await_run = || {
         wait_until("the job runs again", || {
-            cloud.try_host("cloud-1").is_some_and(|node| node.test("[ -s /tmp/began ]"))
+            cloud.try_host("cloud-1").is_some_and(|node| node.test("[ -s /var/tmp/began ]"))
         });
         await_noted_as_ready(&cloud, "cloud-1");
     };
@@ -345,7 +344,7 @@ fn billing_ends_in_long_outages(lab: &Lab) {
     );
     campus.unblock();
     await_run();
-    assert_eq!(cloud.host("cloud-1").sh("cat /tmp/began"), "1");
+    assert_eq!(cloud.host("cloud-1").sh("cat /var/tmp/began"), "1");
 
     // The gateway ends a node that does not end itself.
     cloud.host("cloud-1").sh("systemctl kill --signal=STOP cluster-watchdog");
@@ -369,7 +368,7 @@ fn billing_ends_in_long_outages(lab: &Lab) {
     assert_eq!(cloud.instance("gateway")["PublicIpAddress"], address);
     assert!(spent > 0.0 && total() >= spent);
     await_run();
-    cloud.host("cloud-1").sh("touch /tmp/finish");
+    cloud.host("cloud-1").sh("touch /var/tmp/finish");
     wait_until("the job is complete", || {
         head.sh(&format!("scontrol show job {job}")).contains("JobState=COMPLETED")
     });

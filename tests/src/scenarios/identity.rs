@@ -22,7 +22,7 @@ fn a_second_admin_has_no_aliases(lab: &Lab) {
     let second =
         |command: &str| lab.cluster(&format!("--hosts lab@{} {command}", head.address)).succeeded();
     let is_clear = |run: Output| {
-        let mut findings = run.rows("findings", &["code"]);
+        let mut findings = run.findings(&["code"]);
         findings.retain(|code| code != "home-not-shared");
         assert_eq!([run.changes(), findings].concat(), [""; 0], "{run}");
     };
@@ -66,7 +66,7 @@ fn a_replacement_waits_for_the_job(lab: &Lab) {
         .says("takes that node's place")
         .says("will wait for 1 job on gpu1");
     let up = start_waiting(lab, |it| lab.command(it), "up");
-    a.sh("touch /tmp/finish");
+    a.sh("touch /var/tmp/finish");
     Output::finish(up).succeeded();
     await_completion(&head, &job);
     assert_eq!(head.as_user("srun -w gpu1 hostname"), "b");

@@ -93,15 +93,16 @@ fn run_peoples_jobs(lab: &Lab, hosts: &[Host; 2]) {
         "{of_gpu1}"
     );
 
-    let script = "env | grep 'VISIBLE_DEV\\|GPU_DEVICE\\|ZE_AFF' >/dev/shm/batch
-        until [ -e /tmp/finish ]; do sleep 0.1; done; cat /dev/shm/batch";
+    let script =
+        "env | grep 'VISIBLE_DEV\\|GPU_DEVICE\\|ZE_AFF' >/dev/shm/batch; touch /var/tmp/began
+        until [ -e /var/tmp/finish ]; do sleep 0.1; done; cat /dev/shm/batch";
     let job = submit(head, "--gres=gpu:1", script);
-    wait_until("the job has its shared memory", || gpu1.test("[ -s /dev/shm/batch ]"));
+    wait_until("the job has its shared memory", || gpu1.test("[ -e /var/tmp/began ]"));
     lab.log_in("alice", "gpu1", "loginctl show-user alice").succeeded();
     wait_until("logind has forgotten her", || !gpu1.test("loginctl show-user alice"));
-    gpu1.sh("touch /tmp/finish");
+    gpu1.sh("touch /var/tmp/finish");
     await_completion(head, &job);
-    assert_eq!(gpu1.sh(&format!("cat /tmp/job-{job}")), "CUDA_VISIBLE_DEVICES=0");
+    assert_eq!(gpu1.sh(&format!("cat /var/tmp/job-{job}")), "CUDA_VISIBLE_DEVICES=0");
 
     assert_eq!(head.as_user("srun -N2 python3 /opt/ranks.py"), "ranks 2");
     assert_eq!(run_on_both(hosts, "mpirun python3 /opt/ranks.py"), "ranks 2");
@@ -109,7 +110,7 @@ fn run_peoples_jobs(lab: &Lab, hosts: &[Host; 2]) {
 
 fn submit(head: &Host, options: &str, script: &str) -> String {
     head.as_user(&format!(
-        "sbatch --parsable --no-requeue -o /tmp/job-%j {options} --wrap {}",
+        "sbatch --parsable --no-requeue -o /var/tmp/job-%j {options} --wrap {}",
         quote(script)
     ))
 }
@@ -120,7 +121,7 @@ fn run_on_both(hosts: &[Host; 2], script: &str) -> String {
     let head = &hosts[0];
     let job = submit(head, "-N2 --time 3", script);
     await_completion(head, &job);
-    hosts.iter().map(|host| host.run(&format!("cat /tmp/job-{job}")).stdout).collect()
+    hosts.iter().map(|host| host.run(&format!("cat /var/tmp/job-{job}")).stdout).collect()
 }
 
 /// As a cluster of the first release gets them: with jobs running and waiting.
@@ -220,8 +221,8 @@ fn a_jobs_text_deceives_nobody(lab: &Lab) {
     let forged = "x\n\nJobId=99 JobName=x\n   UserId=ada(1) GroupId=ada(1)\n   Socks/Node=*\n   JOB_GRES=gpu:4\n     \
         Nodes=head CPU_IDs=0 Mem=1 GRES=gpu:rtx3080:4(IDX:0-3)\n\u{1e}stopped\nRUNNING|main|head|99|ada|0:01|None";
     let forged = quote(forged);
-    let options = format!("-J {forged} --comment {forged} -D /tmp/{forged}");
-    head.as_user(&format!("mkdir -p /tmp/{forged}"));
+    let options = format!("-J {forged} --comment {forged} -D /var/tmp/{forged}");
+    head.as_user(&format!("mkdir -p /var/tmp/{forged}"));
     // An array, whose last task has the array's id, on the two CPUs that exist.
     let array = submit(&head, &format!("{options} --gres=gpu:1 -c1 --array=1-2"), "sleep 600");
     wait_until("two run", || head.sh("squeue -h -t running -o %A | wc -l") == "2");

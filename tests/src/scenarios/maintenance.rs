@@ -32,7 +32,7 @@ fn nodes_are_drained_rebooted_and_forgotten(lab: &Lab) {
     head.sh("systemctl stop slurmctld");
     wait_until("it notices", || lab.read("log").contains("gpu1: waiting for slurmctld"));
     head.sh("systemctl start slurmctld");
-    gpu1.sh("touch /tmp/finish");
+    gpu1.sh("touch /var/tmp/finish");
     gpu1.see_through_reboot();
     assert_eq!(states(Output::finish(rebooting)), ["gpu1 idle", "gpu2 idle+drain"]);
     await_completion(&head, &job);

@@ -23,10 +23,12 @@ mod aws_kills;
 mod backups;
 mod budget;
 mod capacity;
+mod careless;
 mod changes;
 mod checks;
 mod cli;
 mod cloud_storage;
+mod disks;
 mod doctor;
 mod drivers;
 pub(crate) mod elastic;
@@ -60,7 +62,9 @@ pub(crate) mod real_aws;
 mod recovery;
 mod restore;
 mod running;
+mod scratch;
 mod semester;
+mod sharing;
 mod shell;
 mod simulation;
 mod site;
@@ -175,6 +179,10 @@ const SCENARIOS: &[&[Scenario]] = &[
     ldap::SCENARIOS,
     accounting::SCENARIOS,
     limits::SCENARIOS,
+    sharing::SCENARIOS,
+    scratch::SCENARIOS,
+    disks::SCENARIOS,
+    careless::SCENARIOS,
     usage::SCENARIOS,
     web::SCENARIOS,
     web_guards::SCENARIOS,
@@ -320,24 +328,23 @@ fn print_slowest(times: &mut [(Duration, String)]) {
 /// Submits a job that runs on `node` until [`end_job`], and waits until it runs.
 #[track_caller]
 fn start_job(head: &Root, node: &Root) -> String {
-    let script =
-        "touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done; touch /tmp/finished";
+    let script = "touch /var/tmp/started; until [ -e /var/tmp/finish ]; do sleep 0.1; done; touch /var/tmp/finished";
     let name = node.sh(
         "sed -n 's/.* -N \\(.*\\)\"/\\1/p' /etc/slurm/cluster-slurmd.env 2>/dev/null || hostname",
     );
     let id = head.as_user(&format!(
         "sbatch --parsable --no-requeue -o /dev/null -w {name} --wrap '{script}'"
     ));
-    wait_until("the job runs", || node.test("[ -e /tmp/started ]"));
+    wait_until("the job runs", || node.test("[ -e /var/tmp/started ]"));
     id
 }
 
 /// Lets the job end, and asserts that it ran through.
 #[track_caller]
 fn end_job(head: &Root, node: &Root, id: &str) {
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     await_completion(head, id);
-    node.sh("rm /tmp/started /tmp/finish /tmp/finished");
+    node.sh("rm /var/tmp/started /var/tmp/finish /var/tmp/finished");
 }
 
 #[track_caller]
@@ -347,6 +354,12 @@ fn await_completion(head: &Root, id: &str) {
         queue.status == Some(0) && queue.stdout.is_empty()
     });
     head.run(&format!("scontrol show job {id}")).says("JobState=COMPLETED").says("Restarts=0");
+}
+
+/// As slurmd does two minutes after a job. Until then, that of Slurm 22.05 may fail the job's next run.
+fn forget_last_runs(node: &Root) {
+    node.sh("systemctl stop slurmd; rm -f /var/spool/cluster-slurmd/cred_state*; systemctl start slurmd");
+    wait_until("slurmd answers", || node.test("scontrol show slurmd"));
 }
 
 /// Starts `cluster --json` in the lab's home, and returns once it waits for a job.

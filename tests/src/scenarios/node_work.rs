@@ -65,7 +65,7 @@ fn nothing_reboots_under_work_that_came_later(lab: &Lab) {
     node.sh("touch /run/upgraded");
     await_words(lab, &mut upgrading, "waiting for 1 job on node");
     assert!(state(&head, "node").starts_with("drng"));
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     node.see_through_reboot();
     assert_eq!(Output::finish(upgrading).succeeded().rows("nodes", &["state"]), ["idle"]);
     await_completion(&head, &job);
@@ -183,7 +183,7 @@ fn a_long_backup_is_not_taken_for_a_dead_controller(lab: &Lab) {
     wait_until("the backup runs", || head.test("[ -e /run/began ]"));
     config(lab, &[], &group(1), "");
     let up = start_waiting(lab, |it| cloud.command(it), "up --yes");
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     Output::finish(up).succeeded();
     await_completion(&head, &job);
 }

@@ -31,8 +31,8 @@ fn maintenance_fails_safely(lab: &Lab) {
     let (before, key) = (daemon(), node.sh("sha256sum /etc/munge/munge.key"));
 
     fill(&head, "/var/lib/slurm");
-    head.as_user("setsid srun -w node sh -c 'touch /tmp/started; until [ -e /tmp/finish ]; do sleep 0.1; done; touch /tmp/finished' >/dev/null 2>&1 &");
-    wait_until("the job runs", || node.test("[ -e /tmp/started ]"));
+    head.as_user("setsid srun -w node sh -c 'touch /var/tmp/started; until [ -e /var/tmp/finish ]; do sleep 0.1; done; touch /var/tmp/finished' >/dev/null 2>&1 &");
+    wait_until("the job runs", || node.test("[ -e /var/tmp/started ]"));
     lab.cluster("backup other").exited(1).says("can't save its state");
     lab.run("cluster restore saved --yes").exited(1).says("No space left").says("runs as before");
     assert_eq!(head.sh("find /var/lib/slurm /var/tmp -name '*.part' -o -name cluster-backup"), "");
@@ -49,8 +49,8 @@ fn maintenance_fails_safely(lab: &Lab) {
         [key, "munge.key".into()]
     );
     assert_eq!(daemon(), before);
-    node.sh("touch /tmp/finish");
-    wait_until("the job ends well", || node.test("[ -e /tmp/finished ]"));
+    node.sh("touch /var/tmp/finish");
+    wait_until("the job ends well", || node.test("[ -e /var/tmp/finished ]"));
 
     // A backup that unpacks, and whose state slurmctld will not start with.
     let queued = head.as_user("sbatch --parsable --hold -o /dev/null --wrap true");
@@ -124,7 +124,7 @@ fn a_dead_controller_comes_back_from_any_laptop(lab: &Lab) {
         node.address
     );
     assert_eq!(head.run(&misuse).exited(1).stdout, "");
-    assert_eq!(lab.cluster("doctor").succeeded().rows("findings", &["code"]), [""; 0]);
+    assert_eq!(lab.cluster("doctor").succeeded().findings(&["code"]), [""; 0]);
     head.sh("touch -d '3 days ago' /var/lib/cluster/backups/*");
     lab.cluster("doctor").succeeded().says("old-backup");
     head.cut_power();

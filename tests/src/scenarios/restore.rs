@@ -9,21 +9,22 @@ scenarios![
     More only_a_whole_backup_counts,
 ];
 
-/// Submits a job that adds a line to /tmp/NAME.runs, and then runs until /tmp/NAME.end exists.
+/// Submits a job that adds a line to /var/tmp/NAME.runs, and then runs until /var/tmp/NAME.end exists.
 pub(super) fn submit(head: &Host, name: &str, options: &str) -> String {
-    let script =
-        format!("echo >>/tmp/{name}.runs; until [ -e /tmp/{name}.end ]; do sleep 0.1; done");
+    let script = format!(
+        "echo >>/var/tmp/{name}.runs; until [ -e /var/tmp/{name}.end ]; do sleep 0.1; done"
+    );
     head.as_user(&format!(
         "sbatch --parsable -J {name} --mem 10M -o /dev/null {options} --wrap '{script}'"
     ))
 }
 
 pub(super) fn await_start(node: &Host, name: &str) {
-    wait_until("the job runs", || node.test(&format!("[ -e /tmp/{name}.runs ]")));
+    wait_until("the job runs", || node.test(&format!("[ -e /var/tmp/{name}.runs ]")));
 }
 
 pub(super) fn finish(head: &Host, node: &Host, name: &str, id: &str) {
-    node.sh(&format!("touch /tmp/{name}.end"));
+    node.sh(&format!("touch /var/tmp/{name}.end"));
     await_completion(head, id);
 }
 
@@ -108,12 +109,13 @@ fn a_running_cluster_runs_no_job_twice(lab: &Lab) {
     head.run("ldapsearch -Q -Y EXTERNAL -H ldapi:/// -b dc=cluster uid=bob")
         .says("shadowExpire: 1");
     finish(&head, &node, "stays", &stays);
-    assert_eq!(node.sh("cat /tmp/*.runs | wc -l"), "5");
+    assert_eq!(node.sh("cat /var/tmp/*.runs | wc -l"), "5");
 
     // The owner decides.
     lab.cluster("node resume node").succeeded();
+    super::forget_last_runs(&node);
     head.as_user(&format!("scontrol release {ends}; scontrol update JobId={ends} StartTime=now"));
-    wait_until("the released job runs", || node.sh("wc -l </tmp/ends.runs") == "2");
+    wait_until("the released job runs", || node.sh("wc -l </var/tmp/ends.runs") == "2");
     lab.assert_settled();
 }
 
@@ -156,7 +158,7 @@ fn the_nodes_outlive_the_controller(lab: &Lab) {
     let ended = format!("ends 1 job started since the backup ({later})");
     assert_lists(&restored, &["LDAP password", "drain", "from revision 2 to 1", &ended]);
     assert_eq!(queue(&spare), "ends:held ran:held waits:waits");
-    assert_eq!(node.sh("cat /tmp/*.runs | wc -l"), "3");
+    assert_eq!(node.sh("cat /var/tmp/*.runs | wc -l"), "3");
     assert_eq!(spare.sh("sha256sum /etc/munge/munge.key"), key);
     let entry = |name: &str| {
         spare.run(&format!("ldapsearch -Q -Y EXTERNAL -H ldapi:/// -b dc=cluster uid={name}"))

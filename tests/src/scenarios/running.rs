@@ -28,9 +28,12 @@ fn await_state(head: &Root, job: &str, state: &str) {
 }
 
 /// Skips Slurm's two minutes between the runs of a job.
-fn run_again_now(head: &Root, job: &str) {
-    await_state(head, job, "PENDING");
-    head.sh(&format!("scontrol update JobId={job} StartTime=now"));
+fn run_again_now(head: &Root, node: &Root, jobs: &[String]) {
+    jobs.iter().for_each(|job| await_state(head, job, "PENDING"));
+    super::forget_last_runs(node);
+    for job in jobs {
+        head.sh(&format!("scontrol update JobId={job} StartTime=now"));
+    }
 }
 
 fn dead_jobs_are_put_right_after_a_power_cut(lab: &Lab) {
@@ -59,7 +62,7 @@ fn dead_jobs_are_put_right_after_a_power_cut(lab: &Lab) {
 
     await_state(&head, &requeued, "PENDING");
     lab.run("cluster status").succeeded().says("it was requeued");
-    run_again_now(&head, &requeued);
+    run_again_now(&head, &gpu1, std::slice::from_ref(&requeued));
     wait_until("it runs again", || gpu1.test("grep -q 'epoch 1' /var/tmp/out"));
     let output = gpu1.sh("cat /var/tmp/out");
     let mark = format!("epoch 0...\n--- job {requeued} was requeued; run 2 begins on gpu1 at ");
@@ -85,7 +88,7 @@ fn a_preempted_job_saves_and_keeps_its_output(lab: &Lab) {
     });
     let urgent = submit(&head, "-p urgent --gres=gpu:2 -c 1 -o /dev/null", "true");
     await_state(&head, &urgent, "COMPLETED");
-    jobs.iter().for_each(|job| run_again_now(&head, job));
+    run_again_now(&head, &head, &jobs);
     wait_until("both run again", || {
         head.test("[ $(grep -c began /var/tmp/kept) = 2 ] && [ \"$(cat /var/tmp/anew)\" = began ]")
     });
@@ -140,9 +143,9 @@ fn free_means_that_a_job_would_start(lab: &Lab) {
         .says(&format!("sleep of alice (pid {stray}"));
 
     let warning = format!("alice's process sleep (pid {stray}) is in no job, but has 8000 MiB");
-    let step = "srun --gres=gpu:1 sh -c 'until grep -q warning /tmp/said; do sleep 0.1; done; echo data' 2>/tmp/said";
+    let step = "srun --gres=gpu:1 sh -c 'until grep -q warning /var/tmp/said; do sleep 0.1; done; echo data' 2>/var/tmp/said";
     assert_eq!(head.as_user(step), "data");
-    head.run("cat /tmp/said").says(&warning);
+    head.run("cat /var/tmp/said").says(&warning);
     head.sh("systemctl stop cluster-health.timer");
     check(&head);
     let sampled = head.sh("date +%s");

@@ -134,7 +134,7 @@ fn a_lab_lives_by_the_two_pages(lab: &Lab) {
     ask(&contents).succeeded().says("hello.sh");
     ask("api/contents").exited(1).says("403");
     let node = if head.sh("squeue -h -o %N") == "head" { &head } else { &gpu1 };
-    node.run_as_user("ls /tmp/cluster-shell-*/").exited(2).says("Permission denied");
+    node.run_as_user("ls /var/spool/cluster-job-tmp/[0-9]*/").exited(2).says("Permission denied");
     assert!(!node.sh("ps -eww -o args").contains(&token), "the token is in a process list");
     assert_eq!(
         node.sh("awk '$4 == \"0A\" && $8 == '$(id -u ada) /proc/net/tcp*"),

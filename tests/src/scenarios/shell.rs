@@ -81,22 +81,25 @@ fn a_job_outlives_its_connection(lab: &Lab) {
     terminal.wait_for("after card0");
     terminal.type_line("exit 3");
     terminal.wait_for_all(&["has ended", "status 3"]);
-    assert_eq!(jobs() + &gpu1.sh("find /tmp -name 'cluster-shell*'"), "");
+    assert_eq!(
+        jobs() + &gpu1.sh("find /tmp /var/spool/cluster-job-tmp/ -name 'cluster-shell*'"),
+        ""
+    );
     drop(terminal);
     Terminal::run(lab, &line("-- 'echo quick$((1 + 1)); exit 4'"))
         .wait_for_all(&["quick2", "status 4"]);
 
     // With no terminal, a command goes on too. Ctrl-C ends it.
     let mut run = start(
-        "-- 'echo begun; until [ -e /tmp/go ]; do echo x; sleep 0.1; done; seq 100000; touch /tmp/ended'",
+        "-- 'echo begun; until [ -e /var/tmp/go ]; do echo x; sleep 0.1; done; seq 100000; touch /var/tmp/ended'",
     );
     await_log("begun");
     run.kill().unwrap();
     run.wait().unwrap();
     wait_until("it has logged out", || !head.test("pgrep -u ada sshd"));
-    gpu1.sh("touch /tmp/go");
+    gpu1.sh("touch /var/tmp/go");
     wait_until("the job has ended", || jobs().is_empty());
-    gpu1.sh("[ -e /tmp/ended ]");
+    gpu1.sh("[ -e /var/tmp/ended ]");
     let run = start("-- 'echo begun; sleep 600'");
     await_log("begun");
     interrupt(run).exited(130);
@@ -153,7 +156,7 @@ fn a_program_gets_what_salloc_gives(lab: &Lab) {
     run("salloc --gres=gpu:2 srun --interactive --preserve-env --pty sh -c 'env >salloc'");
     let variables = |file: &str, pattern: &str| {
         head.sh(&format!(
-            "grep -E '^({pattern})' /home/ada/{file} | sort | sed -E 's/(ID|_TIME)=.*/\\1/'"
+            "grep -E '^({pattern})' /home/ada/{file} | sort | sed -E 's/(ID|_TIME|TMPDIR)=.*/\\1/'"
         ))
     };
     let all = "SLURM|SRUN|CUDA|PATH=|PWD=|VIRTUAL|CONDA|name=|task=|SQUEUE|TMUX|ENVIRONMENT";
@@ -196,10 +199,10 @@ fn the_status_is_the_commands_own(lab: &Lab) {
     let shell = "cd elsewhere; cluster shell --hosts ada@head";
     let gated = |gate: &str, rest: &str| {
         format!(
-            "{shell} -- 'echo begun$((1 + 1)); until rm /tmp/{gate} 2>/dev/null; do sleep 0.1; done; {rest}'"
+            "{shell} -- 'echo begun$((1 + 1)); until rm /var/tmp/{gate} 2>/dev/null; do sleep 0.1; done; {rest}'"
         )
     };
-    let open = |gate: &str| head.sh(&format!("runuser -u ada touch /tmp/{gate}"));
+    let open = |gate: &str| head.sh(&format!("runuser -u ada touch /var/tmp/{gate}"));
     let await_no_job = || wait_until("the job has ended", || head.sh("squeue -h").is_empty());
     let end_while_link_is_down = |gate: &str| {
         head.sh("systemctl stop 'ssh.*'; pkill -u ada sshd");

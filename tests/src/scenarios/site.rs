@@ -145,7 +145,7 @@ fn a_hook_asks_for_a_reboot(lab: &Lab) {
     let job = start_job(&head, &node);
     config("args: second");
     let up = start_waiting(lab, |it| lab.command(it), "up");
-    node.sh("touch /tmp/finish");
+    node.sh("touch /var/tmp/finish");
     node.see_through_reboot();
     head.see_through_reboot();
     assert_eq!(reboots(Output::finish(up)).len(), 2);

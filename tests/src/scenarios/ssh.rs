@@ -246,7 +246,7 @@ fn limits_of_sshd_and_the_operator(lab: &Lab) {
             &format!("{settings}Host gate\n  HostName {}\n  User lab\n", gate.address),
         );
         let plan = lab.run("ulimit -Sn 32; cluster --json plan --hosts 'n[1-40]'").exited(2);
-        let codes = plan.rows("findings", &["code"]);
+        let codes = plan.findings(&["code"]);
         assert_eq!(codes.iter().filter(|code| *code == "duplicate-host").count(), 39, "{plan}");
     };
     lab.cluster("down --yes").succeeded();

@@ -82,7 +82,8 @@ fn take_over_a_lab(lab: &Lab, release: Release) {
     }
     assert_eq!(record_format(&head), release.record_format);
 
-    assert_eq!(lab.up().rows("losses", &["message"]), [""; 0]);
+    let losses = lab.up().rows("losses", &["message"]);
+    assert!(matches!(&losses[..], [it] if it.contains("an empty /tmp")), "{losses:?}");
     lab.assert_settled();
     assert_eq!((bob(), key()), before);
     end_job(&head, &node, &running);
@@ -110,7 +111,7 @@ fn take_over_an_aws_cluster(lab: &Lab, release: Release) {
     let names = ["job-1", "job-2"];
     let running = names.map(|name| {
         let options = format!("-w {name} --no-requeue");
-        let script = "until [ -e /tmp/finish ]; do sleep 0.1; done; hostname >result";
+        let script = "until [ -e /var/tmp/finish ]; do sleep 0.1; done; hostname >result";
         submit(&controller, &format!("{options} -D /home/alice"), script)
     });
     for job in &running {
@@ -134,7 +135,7 @@ fn take_over_an_aws_cluster(lab: &Lab, release: Release) {
     let later = submit(&controller, "-w job-3", "true");
     await_job(&controller, &later, "COMPLETED");
     for (name, job) in names.iter().zip(&running) {
-        cloud.host(name).sh("touch /tmp/finish");
+        cloud.host(name).sh("touch /var/tmp/finish");
         await_completion(&controller, job);
         // What it wrote in the node's own home reaches the share, and replaces nothing there.
         let arrived = format!("grep -qx {name} /home/alice/result*");

@@ -201,13 +201,13 @@ fn the_history_is_private_and_mends_itself(lab: &Lab) {
         head.as_user(&format!("sbatch --parsable --gres=gpu:1 -o /dev/null --wrap '{script}'"))
     };
     let [lost, running] =
-        ["until [ -e /tmp/finish ]; do sleep 0.1; done; exit 3", "sleep 600"].map(submit);
+        ["until [ -e /var/tmp/finish ]; do sleep 0.1; done; exit 3", "sleep 600"].map(submit);
     let record =
         |job: &str| head.sh(&format!("SLURM_TIME_FORMAT=%s sacct -nXP -j {job} -o state,end%20"));
     wait_until("both are recorded", || {
         [&lost, &running].iter().all(|job| record(job).starts_with("RUNNING"))
     });
-    head.sh("systemctl stop slurmdbd; touch /tmp/finish");
+    head.sh("systemctl stop slurmdbd; touch /var/tmp/finish");
     let in_queue =
         || head.sh(&format!("SLURM_TIME_FORMAT=%s squeue -h -t all -j {lost} -o '%T|%e'"));
     wait_until("it has ended, and slurmctld has saved that", || {

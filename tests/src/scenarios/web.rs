@@ -54,10 +54,10 @@ fn every_screen_and_action(lab: &Lab) {
     browser.click("Jobs");
     browser.wait_for(&["The queue is empty"]);
 
-    let script = r"printf '\033[32m<b>begun</b>\033[0m\n10%%\r99%%\n'; echo oops >&2; until [ -e /tmp/go ]; do sleep 0.1; done; echo later; sleep 900";
+    let script = r"printf '\033[32m<b>begun</b>\033[0m\n10%%\r99%%\n'; echo oops >&2; until [ -e /var/tmp/go ]; do sleep 0.1; done; echo later; sleep 900";
     let running =
         submit(&head, &format!("-J {} -G 1 -t 90 -o 'out %j' -e err", quote(AWKWARD)), script);
-    wait_until("it runs", || gpu1.test("[ -s /tmp/err ]"));
+    wait_until("it runs", || gpu1.test("[ -s /var/tmp/err ]"));
     // Slurm's first card is the one with the first device file.
     gpu1.sh("echo '02 87 9000' >/etc/stand-in-use; systemctl start cluster-health; systemctl start cluster-health");
     head.sh("systemctl start cluster-gpu-history; systemctl start cluster-gpu-history");
@@ -107,7 +107,7 @@ fn every_screen_and_action(lab: &Lab) {
             .unwrap(),
         87
     );
-    gpu1.sh("touch /tmp/go");
+    gpu1.sh("touch /var/tmp/go");
     browser.wait_for(&["99% later"]);
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, main b').length"), 0);
     browser.look("job");

@@ -177,7 +177,7 @@ fn people_get_only_their_own_rights(lab: &Lab) {
     // The owner can put anything in the file's place.
     head.sh("echo hidden >/root/file; echo hidden >/etc/for-root; chmod 640 /etc/for-root");
     for (trick, verdict) in [
-        ("ln -s /etc/for-root out", "alice may not read /tmp/out"),
+        ("ln -s /etc/for-root out", "alice may not read /var/tmp/out"),
         ("mkfifo out", "not a regular file"),
         ("ln -s /etc/munge/munge.key out", "may not read"),
         ("ln -s /dev/zero out", "not a regular file"),
@@ -198,8 +198,9 @@ fn people_get_only_their_own_rights(lab: &Lab) {
         lab,
         lab.command("cd elsewhere; exec cluster web --no-open --allow-changes --hosts ada@head"),
     );
-    let own = head
-        .sh("cd /tmp; runuser -u ada -- sbatch --parsable --mem 10M --wrap 'echo hers; sleep 900'");
+    let own = head.sh(
+        "cd /var/tmp; runuser -u ada -- sbatch --parsable --mem 10M --wrap 'echo hers; sleep 900'",
+    );
     assert_eq!(
         student.json("session"),
         json!({ "user": "ada", "is_admin": false, "is_operator": false, "allows_changes": true })

@@ -31,7 +31,8 @@ Examples:
 pub(super) const USAGE: &str = "\
 Examples:
   cluster usage                           # each person's hours in the last 30 days
-  cluster usage --since 2026-09 --by gpu  # each GPU type's hours since 1 September 2026";
+  cluster usage --since 2026-09 --by gpu  # each GPU type's hours since 1 September 2026
+  cluster usage --disk                    # each person's files in the homes and the shares";
 
 pub(super) const EXEC: &str = "\
 Examples:

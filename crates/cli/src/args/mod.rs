@@ -91,7 +91,7 @@ pub(crate) enum Command {
     /// Get a GPU to work on: in a shell, for a command, in Jupyter or in VS Code
     #[command(after_help = examples::SHELL)]
     Shell(crate::shell::Flags),
-    /// Show the GPU and CPU hours that jobs have held
+    /// Show the GPU and CPU hours that jobs have held, or who uses what on the disks
     #[command(after_help = examples::USAGE)]
     Usage {
         /// The start of the period, such as 2026-09-01, "1 Sep", 2026-09, yesterday or 7d [default: 30 days before the end]
@@ -106,6 +106,9 @@ pub(crate) enum Command {
         /// Print the table as CSV, for a spreadsheet
         #[arg(long, conflicts_with = "json")]
         csv: bool,
+        /// Show what each person has in the homes and the shares, in place of the hours
+        #[arg(long, conflicts_with_all = ["since", "until", "by"])]
+        disk: bool,
     },
     /// Show what AWS has cost in a month, as an estimate at list prices
     Cost {

@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use cluster_core::{
-    model::{finding::Code, names::join},
+    model::{
+        finding::{Code, Finding, Level},
+        names::join,
+    },
     spec::{Backend, GATEWAY_NAME, Spec},
 };
 use cluster_ops::{
@@ -14,7 +17,7 @@ use cluster_ops::{
         logs::Logs,
         plan::Offer,
         status::Status,
-        usage::{Usage, UsageGroup},
+        usage::{DiskUsage, Usage, UsageGroup},
         users::Audit,
     },
     session::report::{NodeStatus, Outcome, Report},
@@ -174,7 +177,9 @@ pub(crate) fn status(report: &Report<Status>, all: bool) -> String {
 }
 
 pub(crate) fn doctor(report: &Report) -> String {
-    when(report.is_done() && report.findings.is_empty(), "Nothing is wrong.\n")
+    // Such a note tells what the config or the kind of host rules out.
+    let is_note = |it: &Finding| it.code == Code::GuardNotInForce && it.level == Level::Info;
+    when(report.is_done() && report.findings.iter().all(is_note), "Nothing is wrong.\n")
 }
 
 pub(crate) fn usage(report: &Report<Option<Usage>>, by: UsageGroup, is_csv: bool) -> String {
@@ -183,6 +188,11 @@ pub(crate) fn usage(report: &Report<Option<Usage>>, by: UsageGroup, is_csv: bool
         Some(Usage { period, rows }) => usage::table(period, by, rows),
         None => String::new(),
     }
+}
+
+pub(crate) fn disk_usage(report: &Report<Option<DiskUsage>>, is_csv: bool) -> String {
+    let show = if is_csv { usage::disk_csv } else { usage::disk_table };
+    report.result.iter().map(|it| show(&it.disk)).collect()
 }
 
 pub(crate) fn cost(report: &Report<Option<Cost>>) -> String {

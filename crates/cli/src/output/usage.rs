@@ -2,10 +2,13 @@
 
 use std::sync::LazyLock;
 
-use cluster_ops::commands::usage::{Period, UsageGroup, UsageRow};
+use cluster_ops::commands::usage::{DiskUse, Period, UsageGroup, UsageRow};
 use regex_lite::Regex;
 
-use super::{printable, tables::columns};
+use super::{
+    printable,
+    tables::{columns, gib},
+};
 
 pub(super) fn table(period: &Period, by: UsageGroup, rows: &[UsageRow]) -> String {
     let minute = |time: &str| printable(&time.get(..16).unwrap_or(time).replace('T', " "));
@@ -43,8 +46,40 @@ pub(super) fn csv(by: UsageGroup, rows: &[UsageRow]) -> String {
             it.jobs.to_string(),
         ]
     };
+    csv_text([header].into_iter().chain(rows.iter().map(record)))
+}
+
+pub(super) fn disk_table(rows: &[DiskUse]) -> String {
+    if rows.is_empty() {
+        return "Nobody has files in the homes or the shares.\n".into();
+    }
+    let size =
+        |mib: u64| format!("{:>10}", if mib < 1024 { format!("{mib} MiB") } else { gib(mib) });
+    let line = |it: &DiskUse| {
+        let quota = it.quota_mib.map_or_else(|| format!("{:>10}", "-"), size);
+        [printable(&it.path), printable(&it.user), size(it.used_mib), quota, size(it.grown_mib)]
+    };
+    columns(["PATH", "USER", "      USED", "     QUOTA", "ADDED IN A DAY"], rows.iter().map(line))
+}
+
+pub(super) fn disk_csv(rows: &[DiskUse]) -> String {
+    let header = ["path", "user", "used_mib", "quota_mib", "grown_mib"].map(String::from);
+    let record = |it: &DiskUse| {
+        let quota = it.quota_mib.map(|it| it.to_string()).unwrap_or_default();
+        [
+            printable(&it.path),
+            as_text(&it.user),
+            it.used_mib.to_string(),
+            quota,
+            it.grown_mib.to_string(),
+        ]
+    };
+    csv_text([header].into_iter().chain(rows.iter().map(record)))
+}
+
+fn csv_text<const N: usize>(records: impl Iterator<Item = [String; N]>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for record in [header].into_iter().chain(rows.iter().map(record)) {
+    for record in records {
         // It writes to memory.
         let _ = writer.write_record(record);
     }

@@ -196,6 +196,16 @@ pub enum Code {
     UpdateWaiting,
     /// Docker lets people use GPUs that their jobs were not given.
     LimitsBypassed,
+    /// Something that keeps people from harming each other does not work.
+    GuardNotInForce,
+    /// A disk is nearly full, or one person is filling it.
+    DiskFilling,
+    /// A person is near or over their quota.
+    OverQuota,
+    /// The figures for a disk are not there yet, or leave something out.
+    DiskUseUnknown,
+    /// The queue has no room, or little room, for more jobs.
+    QueueFull,
     /// A node's own slurm.conf hides the one that the controller serves.
     StrayConfig,
     /// MPI programs will not start as one program, or will hang.

@@ -1,6 +1,6 @@
 //! The `accounting:` and `limits:` sections.
 
-use std::num::NonZeroU16;
+use std::{num::NonZeroU16, str::FromStr};
 
 use serde::Serialize;
 
@@ -53,6 +53,33 @@ pub struct Limits {
     pub gpus_per_user: Option<u32>,
     /// Whether those who have used less go first.
     pub fairshare: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs_per_user: Option<JobCount>,
+}
+
+/// The most jobs that one person may have waiting or running. Each task of an array is one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct JobCount(u32);
+
+impl JobCount {
+    pub const USUAL: Self = Self(20_000);
+    /// The queue holds several times as many, and Slurm's makers advise against over a million.
+    const MOST: u32 = 200_000;
+
+    pub fn get(self) -> u32 {
+        self.0
+    }
+}
+
+impl FromStr for JobCount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let count = text.parse().ok().filter(|it| (1..=Self::MOST).contains(it));
+        count.map(Self).ok_or_else(|| {
+            format!("`{text}` is not a number of jobs from 1 to {}, in digits alone", Self::MOST)
+        })
+    }
 }
 
 impl Limits {
@@ -131,9 +158,12 @@ pub(super) fn limits(reader: &mut Reader, node: Option<&Node>, has_accounting: b
     let limits = reader.section(node, |reader, keys| Limits {
         gpus_per_user: reader.parse_as(keys.get("gpus_per_user"), "a number of GPUs"),
         fairshare: reader.flag(keys.get("fairshare")),
+        jobs_per_user: reader.parse(keys.get("jobs_per_user")),
     });
-    if let Some(node) = node.filter(|_| !has_accounting && !limits.is_unused()) {
-        let finding = Finding::error(Code::MissingKey, "`limits` needs accounting");
+    let needs_accounting = limits.gpus_per_user.is_some() || limits.fairshare;
+    if let Some(node) = node.filter(|_| needs_accounting && !has_accounting) {
+        let key = if limits.fairshare { "fairshare" } else { "gpus_per_user" };
+        let finding = Finding::error(Code::MissingKey, format!("`limits.{key}` needs accounting"));
         reader.report(node, finding.remedy("add the line `accounting: {}`"));
     }
     limits

@@ -15,6 +15,7 @@ mod import;
 pub mod inputs;
 pub mod instance;
 mod keys;
+mod login_limits;
 mod lustre;
 mod mail;
 mod outside;
@@ -22,6 +23,7 @@ mod partitions;
 mod places;
 mod pools;
 pub mod preemption;
+mod quota;
 mod read;
 mod service_accounts;
 mod settings;
@@ -53,7 +55,9 @@ use crate::model::{
 };
 
 pub use self::{
-    accounting::{Accounting, Database, DatabaseName, DatabaseServer, DatabaseUser, Limits},
+    accounting::{
+        Accounting, Database, DatabaseName, DatabaseServer, DatabaseUser, JobCount, Limits,
+    },
     alerts::{AlertUrl, Alerts, SecretUrl},
     aws::{
         AwsNode, AwsSpec, BucketAccess, BucketPath, CONTROLLER_NAME, CapacityReservation,
@@ -71,11 +75,13 @@ pub use self::{
     hybrid::{GATEWAY_NAME, GatewaySpec, Link, Site},
     import::{Imported, import},
     keys::{reference, schema},
+    login_limits::LoginLimits,
     lustre::{Lustre, LustreLocation, LustrePath, LustreType, S3Directory, S3Link},
     mail::{Contact, EmailAddress, Mail, MailRelay, MailUser},
     outside::{HttpsUrl, Location, PasswordSource, S3Url, SecretArn, VariableName},
     partitions::Partition,
     pools::PoolNode,
+    quota::Quota,
     read::{Loaded, MAX_CONFIG_BYTES, from_record, layers::Flags, load},
     service_accounts::{AccountId, PinnedIds, ServiceAccount, ServiceIds},
     settings::{Settings, SlurmSpec},
@@ -383,6 +389,14 @@ fn read_sections(
     let backups = backups.map(|node| backups::read(reader, node, names.as_deref()));
     let mut storage =
         storage::read(reader, top.get("storage"), &storage::Setting { backend, nodes });
+    let scratch = ssh.scratch.as_ref().zip(top.get("ssh"));
+    if let Some((scratch, node)) = scratch
+        && let Some(share) = storage.keys().find(|it| it.is_in(scratch) || scratch.is_in(it))
+    {
+        let message =
+            format!("the share {share} overlaps {scratch}, the `scratch` on each node's own disk");
+        reader.invalid(node, message);
+    }
     let gains_homes =
         backend == Backend::Aws && !reader.is_record && storage::share_homes(&mut storage);
     if let Some((aws, node)) = aws.as_ref().zip(top.get("storage").or(top.get("aws"))) {

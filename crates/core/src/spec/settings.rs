@@ -72,7 +72,7 @@ impl Settings {
     ) -> Result<(), String> {
         if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric()) {
             return Err(format!(
-                "`{key}` is not a Slurm option; an example is `MaxArraySize: 10000`"
+                "`{key}` is not a Slurm option; an example is `OverTimeLimit: 10`"
             ));
         }
         match owned.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {

@@ -13,7 +13,7 @@ use super::{
 use crate::model::{
     finding::{Code, Finding},
     hostlist::MAX_HOSTS,
-    names::{Jump, PartitionName, UserName, closest},
+    names::{HostPath, Jump, PartitionName, UserName, closest},
 };
 
 /// The machines that exist already, and how to log in to them.
@@ -24,6 +24,9 @@ pub struct SshSpec {
     pub connection: Connection,
     #[serde(skip_serializing_if = "GpuDriver::is_left_alone")]
     pub gpu_driver: GpuDriver,
+    /// Where jobs' local files go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<HostPath>,
     pub hosts: Vec<Host>,
 }
 
@@ -70,6 +73,7 @@ pub(super) fn read(
             host_key_checking: reader.parse(keys.get("host_key_checking")),
         };
         let gpu_driver = reader.parse(keys.get("gpu_driver")).unwrap_or_default();
+        let scratch = reader.parse_with(keys.get("scratch"), scratch);
 
         let hosts_node = keys.get("hosts");
         let reported = reader.findings.len();
@@ -84,12 +88,24 @@ pub(super) fn read(
         {
             reader.report(node, finding);
         }
-        SshSpec { connection, gpu_driver, hosts }
+        SshSpec { connection, gpu_driver, scratch, hosts }
     });
     if !named.is_empty() {
         ssh.hosts = named_hosts(reader, named, &ssh.hosts);
     }
     ssh
+}
+
+fn scratch(text: &str) -> Result<HostPath, String> {
+    let path: HostPath = text.trim_end_matches('/').parse().map_err(|_| {
+        format!("`{text}` is not a path such as `/scratch`, of letters, digits, `-`, `_` and `.`")
+    })?;
+    match ["/tmp", "/dev", "/run", "/proc", "/sys"].into_iter().find(|it| path.is_in(it)) {
+        Some(place) => {
+            Err(format!("jobs' files can't be kept in {place}; name a directory on a disk"))
+        }
+        None => Ok(path),
+    }
 }
 
 fn missing_role(hosts: &[Host]) -> Option<Finding> {

@@ -47,6 +47,8 @@ pub struct Share {
     pub owner: Option<Owner>,
     /// Whether root on the other nodes is nobody there, as it is by default.
     pub root_squash: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<super::Quota>,
     /// Where a hybrid cluster mounts it. Empty for everywhere.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sites: Vec<super::Site>,
@@ -327,6 +329,7 @@ fn share(reader: &mut Reader, entry: &Entry, keys: &mut Section, setting: &Setti
         mode: reader.parse(keys.get("mode")),
         owner: reader.parse(keys.get("owner")),
         root_squash: keys.get("root_squash").map(|node| reader.flag(Some(node))),
+        quota: reader.parse(keys.get("quota")),
         sites: reader.list(keys.get("sites")),
     };
     match setting.backend {

@@ -81,7 +81,7 @@ fn every_mistake_is_reported_in_one_pass() {
             "3:3 unknown-key: unknown key `prot` (did you mean `port`?)",
             "6:15 invalid-value: `controler` is not one of controller, compute, login; did you mean `controller`?",
             "7:24 invalid-value: the size `8` has no unit: write `8GiB` or `8MiB`",
-            "8:9 missing-key: `limits` needs accounting (add the line `accounting: {}`)",
+            "8:9 missing-key: `limits.fairshare` needs accounting (add the line `accounting: {}`)",
         ]
     );
 }

@@ -45,8 +45,7 @@ impl Spec {
             });
             (host.label(), entry)
         });
-        config["ssh"] =
-            json!({ "hosts": Value::Object(hosts.collect()), "gpu_driver": self.ssh.gpu_driver });
+        config["ssh"] = json!({ "hosts": Value::Object(hosts.collect()), "gpu_driver": self.ssh.gpu_driver, "scratch": self.ssh.scratch });
         config["health"] = json!(self.health.to_string());
         let mut statements = BTreeSet::new();
         add_statements("", &config, &mut statements);

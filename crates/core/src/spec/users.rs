@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Contact, HttpsUrl, Isolation, KeySource, Location, PasswordSource, accounting, keywords,
+    login_limits::{self, LoginLimits},
     not_one_of, outside,
     read::{Node, Reader, Section, Value, items},
 };
@@ -72,6 +73,14 @@ pub struct Users {
     pub home: Option<HostPath>,
     pub directory: UserDirectory,
     pub compute_login: ComputeLogin,
+    /// Whether a login may use the cards that are for jobs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gpus_outside_jobs: bool,
+    #[serde(skip_serializing_if = "LoginLimits::is_usual")]
+    pub login_limits: LoginLimits,
+    /// A size is for the homes, and `none` is for every disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<super::Quota>,
     pub accounts: IndexMap<AccountName, Person>,
 }
 
@@ -117,6 +126,9 @@ pub struct Person {
     /// The most GPUs that their jobs may hold at once, in place of `limits.gpus_per_user`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_gpus: Option<u32>,
+    /// A size is for the homes and for each share that has a quota, and `none` is for every disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<super::Quota>,
     #[serde(flatten)]
     pub contact: Contact,
 }
@@ -205,6 +217,9 @@ pub(super) fn read(
                     (rule, _) => Ok(rule),
                 })
                 .unwrap_or_default(),
+            gpus_outside_jobs: reader.flag(keys.get("gpus_outside_jobs")),
+            login_limits: login_limits::read(reader, keys.get("login_limits")),
+            quota: reader.parse(keys.get("quota")),
             accounts: accounts(reader, keys.get("accounts"), &directory, has_accounting),
             directory,
         }
@@ -329,6 +344,7 @@ fn person(
         sudo: reader.flag(keys.get("sudo")),
         locked: reader.flag(keys.get("locked")),
         max_gpus: accounting::gpu_limit(reader, keys.get("max_gpus"), has_accounting),
+        quota: reader.parse(keys.get("quota")),
         contact: Contact::read(reader, keys),
     }
 }

@@ -270,6 +270,11 @@ impl Plan {
         self.steps.iter().any(|step| step.action == Action::Unmount)
     }
 
+    pub fn creates(&self, path: &str) -> bool {
+        let created = self.steps.iter().filter(|step| step.action == Action::Create);
+        created.filter_map(Step::written_file).any(|it| it.as_str() == path)
+    }
+
     pub fn starts(&self, unit: UnitName) -> bool {
         self.steps.iter().filter_map(Step::started_unit).any(|it| *it == unit)
     }

@@ -75,7 +75,7 @@ pub struct Facts {
     /// As Slurm would see them with `allow_ecores`, if it leaves efficiency cores out.
     pub all_cpus: Option<Cpus>,
     pub memory: Size,
-    /// The size that the file system of /tmp can be counted on to have.
+    /// The size that the file system of /var/tmp can be counted on to have.
     pub tmp_disk: Size,
     pub gpus: GpuFacts,
     pub driver: DriverFacts,
@@ -97,6 +97,10 @@ pub struct Facts {
     pub program_sample: Option<String>,
     /// That of our own LDAP server, if it is here.
     pub directory_certificate: String,
+    /// What keeps its guards from being in force, as guards.sh prints it.
+    pub guard_problems: String,
+    /// Who uses what on its disks. It is asked for only if the config has a fixed quota.
+    pub disk_report: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,6 +108,8 @@ pub struct Traits {
     pub systemd_and_apt: bool,
     pub container: bool,
     pub cgroup_v2: bool,
+    /// The kernel can read the file in which ext4 keeps quotas.
+    pub quota_format: bool,
     pub ufw: bool,
     pub needrestart: bool,
     /// cloud-init writes /etc/hosts anew at each boot.
@@ -161,6 +167,9 @@ pub async fn probe(
     }
     if spec.ssh.gpu_driver == GpuDriver::Install {
         script = script.call(calls::probe_driver::probe_driver_choices());
+    }
+    if spec.has_fixed_quota() {
+        script = script.call(calls::guards::show_disk_report("own"));
     }
     if scope.adopt {
         script = script.call(calls::probe_driver::probe_handmade_gpus());
@@ -261,6 +270,8 @@ impl Facts {
                 .section("program-sample")
                 .map(|it| it.trim_end_matches([' ', '-']).to_owned()),
             directory_certificate: answer.text("directory-certificate").to_owned(),
+            disk_report: answer.text("disk-report").to_owned(),
+            guard_problems: answer.text("guard-problems").to_owned(),
         })
     }
 }
@@ -292,6 +303,7 @@ impl Traits {
             container: has("container"),
             cgroup_v2: lists("cgroup", "cpuset") && lists("cgroup", "memory"),
             ufw: has("ufw"),
+            quota_format: has("quota-format"),
             needrestart: has("needrestart"),
             cloud_init_hosts: has("cloud-init-hosts"),
             slurm_configured: has("slurm-conf") || has("slurm-running"),

@@ -27,6 +27,8 @@ pub struct Storage {
     /// `None` if sshd did not say.
     pub key_files: Option<Vec<String>>,
     pub admin_keys: BTreeSet<SshKey>,
+    /// As /proc/self/mounts lists them.
+    mounts: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +36,8 @@ pub struct Place {
     pub holds_homes: bool,
     /// It is not mounted yet, and the node runs a job.
     pub is_in_use: bool,
+    /// The root of a file system is mounted there.
+    pub is_whole_file_system: bool,
     pub obstacle: Option<Obstacle>,
 }
 
@@ -105,7 +109,30 @@ impl Storage {
             key_files: (!answer.text("key-files").is_empty())
                 .then(|| key_files.map(str::to_owned).collect()),
             admin_keys: keys.filter_map(|line| SshKey::from_line(line).ok()).collect(),
+            mounts: answer.text("mounts").to_owned(),
         }
+    }
+
+    /// The mount point, the type and the options of the file system that `path` is on.
+    pub fn mount_of(&self, path: &str) -> Option<(&str, &str, &str)> {
+        let mounts = self.mounts.lines().filter_map(|line| {
+            let [_, place, kind, options, ..] = Vec::from_iter(line.split(' '))[..] else {
+                return None;
+            };
+            std::path::Path::new(path).starts_with(place).then_some((place, kind, options))
+        });
+        mounts.max_by_key(|(place, ..)| place.len())
+    }
+
+    /// The type and the options of that file system, or of the share's disk that is yet to be mounted there.
+    pub fn file_system_of(&self, path: &str) -> Option<(&str, &str)> {
+        let (place, kind, options) = self.mount_of(path)?;
+        let disk = self.disks.iter().find(|(it, _)| it.as_str() == path && place != path);
+        Some(match disk.map(|(_, (_, contents))| contents) {
+            Some(Contents::FileSystem { kind, .. }) => (kind, ""),
+            Some(_) => ("ext4", ""),
+            None => (kind, options),
+        })
     }
 }
 
@@ -116,8 +143,13 @@ impl Place {
             "no-directory" => Some(Obstacle::NoDirectory),
             _ => Some(Obstacle::File(line.strip_prefix("file ")?.to_owned())),
         });
-        let is_in_use = text.lines().any(|it| it == "in-use");
-        Self { holds_homes: text.lines().next() == Some("homes"), is_in_use, obstacle }
+        let has = |word| text.lines().any(|it| it == word);
+        Self {
+            holds_homes: text.lines().next() == Some("homes"),
+            is_in_use: has("in-use"),
+            is_whole_file_system: has("whole-file-system"),
+            obstacle,
+        }
     }
 }
 

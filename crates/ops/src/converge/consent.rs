@@ -8,6 +8,7 @@ use super::{
     RollbackLog,
     adopt::{adopt, find_adoption},
     departures::Departure,
+    guards::restriction_losses,
     hosts::Hosts,
     losses::config_losses,
     preflight::checked_target,
@@ -86,6 +87,10 @@ pub(super) async fn list_losses(
         };
         let gone: Vec<_> = record.nodes.iter().filter(is_gone).collect();
         losses.extend(lost_roles(record, cluster));
+        // Later, the record also has the nodes that this run has added.
+        if !session.has_begun() {
+            losses.extend(restriction_losses(record, target));
+        }
         losses.extend(unlisted_people(record, cluster));
         losses.extend(hosts.inputs.losses(record, hosts.spec));
         let controller = &target.controller.remote;

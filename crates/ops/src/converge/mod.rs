@@ -8,6 +8,7 @@ mod costs;
 pub(crate) mod departures;
 pub(crate) mod elastic;
 pub(crate) mod gateway;
+mod guards;
 pub(crate) mod hosts;
 pub(crate) mod image;
 pub(crate) mod inputs;
@@ -66,6 +67,7 @@ pub(crate) async fn converge(
     let verified = verify::verify(session, &target, &mut record.unverified).await;
     let verified = session.reported(verified);
     hosts.save_record(session, record, &target.controller.remote).await?;
+    guards::report_guards(session, hosts, &target).await;
     target.finish(session);
     verified?;
     if !image::are_needed_early(&hosts.inventory) {

@@ -57,6 +57,7 @@ pub(crate) async fn preview(
         session.found([Finding::info(Code::NotMeasuredYet, message)]);
     }
     session.found(driver_notes(hosts, &target));
+    super::guards::report_guards(session, hosts, &target).await;
     session.found(undone_edits(session, hosts, &target));
     let (losses, wait) = list_losses(session, hosts, &target).await?;
     if let Some((disruption, snapshot)) = wait {

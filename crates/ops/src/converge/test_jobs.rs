@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_playbook::slurm::JobState;
+use cluster_playbook::{features::queue, slurm::JobState};
 
 use crate::prelude::*;
 
@@ -32,6 +32,9 @@ fn not_tried(output: &str) -> Finding {
 fn srun_verdict(output: &str) -> Option<Finding> {
     if output.lines().any(|line| line == "job-ran") {
         None
+    } else if queue::is_full(output) {
+        let finding = Finding::warning(Code::QueueFull, "the queue has no room for a test job");
+        Some(finding.remedy("run `cluster doctor`, which names whose jobs fill it"))
     } else if output.contains("Unable to allocate resources") {
         // A user's job got there first, or the partition is closed to `nobody`.
         Some(not_tried(output))

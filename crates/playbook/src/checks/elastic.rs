@@ -145,7 +145,7 @@ fn node(
         cpus: pool.hardware.iter().map(cpus).min_by_key(|it| it.total())?,
         memory,
         reserved_memory: usual_reserve(memory),
-        // Nothing has measured it, and an image may keep /tmp in memory.
+        // Nothing has measured it, and an image may keep /var/tmp in memory.
         tmp_disk: Some(Size::from_mib((memory.mib() / 4).min(MOST_TMP_MIB))),
         reserved_cores: 0,
         gpus: (0..).take(cards).filter_map(gpu).collect(),

@@ -115,7 +115,7 @@ fn steady_memory(measured: Size, recorded: Option<Size>) -> Size {
     recorded.filter(near).unwrap_or(Size::from_mib(mib - mib / 50))
 }
 
-/// Slurm drains a node whose /tmp is smaller than its config says, and a tmpfs follows the memory.
+/// Slurm drains a node whose /var/tmp is smaller than its config says, and a tmpfs follows the memory.
 pub(super) fn tmp_disk(facts: &Facts, recorded: Option<&Node>) -> Size {
     let mib = facts.tmp_disk.mib();
     let near = |recorded: &Size| (mib / 2..=mib).contains(&recorded.mib());

@@ -98,7 +98,7 @@ fn rules_not_in_force(spec: &Spec, accounts: &AccountsOnHosts) -> Vec<Finding> {
     ];
     for (_, effect) in unguarded.into_iter().filter(|(matters, _)| *matters && !runs_rules) {
         let message = format!("Slurm does not run the cluster's rules for new jobs, so {effect}");
-        let remedy = "list your /etc/slurm/job_submit.lua under `files`, and `lua` in `JobSubmitPlugins`; or leave both out";
+        let remedy = crate::features::submit_script::TO_RUN_OUR_RULES;
         findings.push(Finding::warning(Code::LimitsBypassed, message).remedy(remedy));
     }
     if spec.limits_gpus() && !slurm::limits::has_personal_qos(spec) {

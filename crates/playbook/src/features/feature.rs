@@ -18,11 +18,17 @@ pub(super) struct Feature {
     pub passwords: &'static [Password],
     /// For slurm.conf. The site's own settings come later, and win.
     pub slurm_options: fn(&Cluster, &mut Options),
-    /// Lua that adds a function to `warnings` in job-submit.lua.
-    pub submit_warning: fn(&Spec) -> Option<String>,
+    /// Lua that adds a function to `rules` or to `warnings` in job-submit.lua.
+    pub submit_lua: fn(&Spec) -> Option<String>,
     pub logs: &'static [Log],
     /// What a config gives with it, so that `up` can ask before that is lost.
     pub grants: fn(&Spec, &mut Grants),
+    pub restrictions: &'static [Restriction],
+    /// For a guard that other settings keep from working. A host tells of its own causes in
+    /// /run/cluster-guards.
+    pub not_in_force: fn(&Spec) -> Option<Finding>,
+    /// The same for what a node's facts show, even before anything is set up there.
+    pub not_in_force_on: fn(&Spec, &Node, &Facts) -> Vec<Finding>,
     pub checks: &'static [Check],
 }
 
@@ -34,9 +40,12 @@ impl Feature {
         leftovers: &[],
         passwords: &[],
         slurm_options: |_, _| {},
-        submit_warning: |_| None,
+        submit_lua: |_| None,
         logs: &[],
         grants: |_, _| {},
+        restrictions: &[],
+        not_in_force: |_| None,
+        not_in_force_on: |_, _, _| Vec::new(),
         checks: &[],
     };
 }
@@ -122,6 +131,12 @@ pub(super) enum LogSource {
     Directory(&'static str),
     /// These files, whatever their length.
     Whole(&'static [&'static str]),
+}
+
+/// What people lose on a node when it first gets the file at `path`.
+pub struct Restriction {
+    pub path: &'static str,
+    pub loss: &'static str,
 }
 
 /// One of `doctor`'s. `judge` runs on every node, also where `ask` gave nothing. The checks of a node

@@ -10,13 +10,16 @@ mod base;
 mod capacity;
 mod cloud_storage;
 mod directory;
+pub mod disk_use;
 pub mod driver;
 mod feature;
 pub mod gpu_history;
+pub mod guards;
 pub mod health;
 mod jobs;
 pub mod link;
 mod login_rules;
+mod logins;
 pub mod logs;
 mod mail;
 mod partitions;
@@ -24,8 +27,10 @@ pub mod passwords;
 mod people;
 mod prelude;
 mod proxy;
+pub mod queue;
 mod resources;
 mod roles;
+mod scratch;
 mod site;
 pub mod steward;
 mod storage;
@@ -45,7 +50,7 @@ pub use self::{
     },
     base::ownership::needed_permissions,
     directory::{DATA as DIRECTORY_DATA, DIRECTORY_PASSWORD},
-    feature::{Check, CheckedNode, CheckedOn},
+    feature::{Check, CheckedNode, CheckedOn, Restriction},
     link::gateway,
     resources::NodeResources,
     roles::controller::served_files,
@@ -55,14 +60,18 @@ pub use self::{
 const FEATURES: &[Feature] = &[
     base::FEATURE,
     jobs::FEATURE,
+    scratch::FEATURE,
     proxy::FEATURE,
     storage::FEATURE,
     site::FEATURE,
     directory::FEATURE,
     people::FEATURE,
     login_rules::FEATURE,
+    logins::FEATURE,
     accounting::FEATURE,
     partitions::FEATURE,
+    queue::FEATURE,
+    disk_use::FEATURE,
     health::FEATURE,
     driver::FEATURE,
     gpu_history::FEATURE,

@@ -5,6 +5,8 @@ use cluster_core::model::names::Unit;
 use super::{cloud_storage::LUSTRE_CLIENT, prelude::*};
 
 pub(super) const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// Lines for a service that must never be in anyone's way.
+pub(super) const IDLE_PRIORITY: &str = "Nice=19\nCPUWeight=1\nIOSchedulingClass=idle\nIOWeight=1\n";
 pub(super) const HEADER: &str = "# Written by `cluster up`; `cluster down` takes it back.\n";
 
 /// One node's resources, in the order in which they are applied.

@@ -27,13 +27,15 @@ fn packages_and_services(resources: &NodeResources) -> String {
 fn a_time_daemon_that_is_there_is_used() {
     assert_eq!(
         packages_and_services(&play_of(&[])),
-        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 tmux make systemd-timesyncd \
-         munge slurmctld systemd-logind slurmd cluster-health.timer"
+        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 tmux libpam-systemd quota e2fsprogs make systemd-timesyncd \
+         munge cluster-logins slurmctld systemd-logind cluster-tidy-scratch.timer slurmd \
+         cluster-health.timer cluster-disk-room cluster-disks"
     );
     assert_eq!(
         packages_and_services(&play_of(&[("installed", "chrony")])),
-        "munge slurm-wlm logrotate libpmix2t64 tmux make chrony \
-         munge slurmctld systemd-logind slurmd cluster-health.timer"
+        "munge slurm-wlm logrotate libpmix2t64 tmux libpam-systemd quota e2fsprogs make chrony \
+         munge cluster-logins slurmctld systemd-logind cluster-tidy-scratch.timer slurmd \
+         cluster-health.timer cluster-disk-room cluster-disks"
     );
 }
 
@@ -142,7 +144,7 @@ fn an_export_names_the_other_nodes_and_never_nobody() {
     let line = exports("box2, box3");
     let clients: Vec<_> =
         line.split_whitespace().map(|word| word.split(",fsid").next().unwrap()).collect();
-    let options = "(rw,sync,secure,no_subtree_check,root_squash";
+    let options = "(rw,sync,secure,subtree_check,root_squash";
     assert_eq!(
         clients,
         ["/shared".into(), format!("192.168.1.2{options}"), format!("192.168.1.3{options}")]

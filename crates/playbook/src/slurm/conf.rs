@@ -193,6 +193,10 @@ fn general(cluster: &Cluster, add_features: impl Fn(&mut Options)) -> Options {
     power::add_general(cluster, &mut options);
     defaults::add(cluster, &mut options);
     options.apply(&spec.slurm.settings);
+    // PMIx's server and its ranks meet there, and the server can't see a job's own /tmp.
+    if spec.slurm.settings.get("TmpFS").is_none_or(|it| it.trim_end_matches('/') == "/tmp") {
+        options.set("TmpFS", "/var/tmp");
+    }
     // A node that lacks the file would fail every job.
     if cluster.compute_nodes().all(|node| node.has_task_prolog) || gres::renumbers_cards(cluster) {
         // Ours goes on to the user's own.
@@ -210,7 +214,7 @@ fn node_line(cluster: &Cluster, node: &Node) -> String {
     options.set("CoresPerSocket", node.cpus.cores_per_socket);
     options.set("ThreadsPerCore", node.cpus.threads_per_core);
     options.set("RealMemory", node.memory.mib());
-    // A site's own `TmpFS` has another size than /tmp.
+    // A site's own `TmpFS` has another size than /var/tmp.
     if let Some(size) = node.tmp_disk.filter(|_| cluster.spec.slurm.settings.get("TmpFS").is_none())
     {
         options.set("TmpDisk", size.mib());

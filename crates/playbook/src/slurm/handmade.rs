@@ -27,7 +27,7 @@ const DEFAULTS: &str = "AccountingStorageType=accounting_storage/none AllowGroup
     MaxJobCount=10000 MaxTime=INFINITE MaxTime=UNLIMITED MessageTimeout=10 MinJobAge=300 MpiDefault=none \
     OverSubscribe=NO OverTimeLimit=0 RootOnly=NO SchedulerType=sched/backfill Shared=NO SlurmctldDebug=info \
     SlurmctldPort=6817 SlurmctldTimeout=120 SlurmdDebug=info SlurmdPort=6818 SlurmdTimeout=300 State=UP \
-    SwitchType=switch/none WaitTime=0 Weight=1";
+    SwitchType=switch/none TmpFS=/tmp WaitTime=0 Weight=1";
 
 /// What a setting is of, such as `partition debug`, or nothing for Slurm as a whole; and its key.
 type Place = (String, String);

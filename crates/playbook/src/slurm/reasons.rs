@@ -8,7 +8,7 @@ const REASONS: [(&str, &str, &str, bool); 21] = [
     ("Low RealMemory", "the node registered with less memory than slurm.conf says", UP, false),
     ("Low socket", "the node registered with fewer CPUs than slurm.conf says", UP, false),
     ("Low CPUs", "the node registered with fewer CPUs than slurm.conf says", UP, false),
-    ("Low TmpDisk", "the node's /tmp is smaller than slurm.conf says", UP, false),
+    ("Low TmpDisk", "the node's /var/tmp is smaller than slurm.conf says", UP, false),
     ("gres/", "the node registered with other GPUs than slurm.conf says", UP, false),
     ("Count changed", "the node's GPUs changed while jobs were using them", UP, false),
     ("Not responding", "slurmd did not answer for too long", UP, false),

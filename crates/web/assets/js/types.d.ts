@@ -164,6 +164,14 @@ interface UsageRow {
   jobs: number;
 }
 
+interface DiskUse {
+  path: string;
+  user: string;
+  used_mib: number;
+  quota_mib: number | null;
+  grown_mib: number;
+}
+
 interface RevisionStatus {
   number: number;
   at: string | null;

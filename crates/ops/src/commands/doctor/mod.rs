@@ -119,6 +119,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     }
     findings.extend(link_faults);
     findings.extend(people(&spec, &machines));
+    findings.extend(features::guards::not_in_force(&spec));
     let has_cause = |name: &str| {
         let all = findings.iter().chain(&session.report.findings);
         all.filter(|it| it.is_error()).any(|it| it.host.as_deref() == Some(name))

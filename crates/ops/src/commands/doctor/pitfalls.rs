@@ -14,6 +14,7 @@ pub(super) fn of(record: &Record, spec: &Spec, subject: &ExaminedNode) -> Vec<Fi
     let ExaminedNode { node, facts, answer, .. } = subject;
     let mut found = Vec::from_iter(pmix(record, spec, subject));
     found.extend(noexec_spool(subject));
+    found.extend(features::guards::problems(spec, node, facts, &facts.guard_problems));
     let checks = features::checks().filter(|it| it.on == CheckedOn::EveryNode);
     found.extend(checks.flat_map(|it| (it.judge)(&subject.checked(spec), answer)));
     let mut warn = |code, message: &str, remedy: &str| {

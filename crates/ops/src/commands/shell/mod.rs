@@ -11,7 +11,10 @@ use cluster_core::{
     spec::{Login, Route},
 };
 use cluster_host::script::quote;
-use cluster_playbook::slurm::{self, JobState};
+use cluster_playbook::{
+    features::queue,
+    slurm::{self, JobState},
+};
 
 use crate::{
     commands::login::login,
@@ -83,6 +86,14 @@ fn refusal(output: &str) -> Finding {
         () if output.contains("QOSMaxGRESPerUser") => (
             "it asks for more GPUs than you may hold, or more GPUs than the partition gives one person",
             "ask for fewer with `--gpus`",
+        ),
+        () if output.contains("jobs in the queue") || output.contains("queue is nearly full") => (
+            "you have too many jobs in the queue",
+            "cancel some with `scancel`, or wait until some have ended",
+        ),
+        () if queue::is_full(output) => (
+            "the queue is full",
+            "ask an admin to run `cluster doctor`, which names whose jobs fill it",
         ),
         () if output.contains("time limit") => {
             ("it asks for more time than the partition allows", "ask for less with `--time`")

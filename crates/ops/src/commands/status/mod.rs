@@ -9,6 +9,7 @@ use cluster_core::spec::{Share, Source};
 use cluster_host::stored::{self, Stored};
 use cluster_playbook::{
     cluster::Overview,
+    features::disk_use,
     slurm::{self, JobStatus, Reservation},
 };
 use indexmap::IndexMap;
@@ -111,7 +112,8 @@ pub(super) async fn describe(
     }
     let (controller, record, recorded) = overview(session, hosts).await?;
     let shares = recorded.as_ref().map(|it| it.storage.clone()).unwrap_or_default();
-    let mut script = Script::of(calls::slurm::show_shares(shares.keys()));
+    let mut script = Script::of(calls::slurm::show_shares(shares.keys()))
+        .call(calls::guards::show_disk_report("warnings"));
     if recorded.as_ref().is_some_and(Spec::is_metered) {
         script = script.call(calls::slurm::show_spending_summary());
     }
@@ -158,6 +160,7 @@ pub(super) async fn describe(
         read_summary(&usage, recorded.and_then(|it| it.budget), Level::Warning);
     status.spending = spending;
     report.findings.extend(warning);
+    report.findings.extend(disk_use::report::Report::parse(usage.text("disk-report")).alarms());
     status.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
     snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
 }

@@ -1,5 +1,6 @@
 //! `usage`. It needs only a host with Slurm's commands, and no sudo.
 
+mod disk;
 mod result;
 
 use cluster_core::model::{
@@ -13,7 +14,12 @@ use crate::{
     session::{Session, context::Context, report::Report},
 };
 
-pub use self::result::{Period, Usage, UsageGroup, UsageRow};
+pub use cluster_playbook::features::disk_use::report::DiskUse;
+
+pub use self::{
+    disk::{DiskUsage, disk_usage},
+    result::{Period, Usage, UsageGroup, UsageRow},
+};
 
 const USUAL_DAYS: i64 = 30;
 

@@ -20,6 +20,7 @@ pub(super) fn answer(host: &mut Host<'_>) -> Option<Result<(), Stop>> {
         .or_else(|| host.offer(batch))
         .or_else(|| host.offer(common))
         .or_else(|| host.offer(files))
+        .or_else(|| host.offer(guards))
         .or_else(|| host.offer(hooks))
         .or_else(|| host.offer(link_checks))
         .or_else(|| host.offer(mounts))
@@ -152,6 +153,13 @@ fn files(host: &mut Host<'_>, call: &calls::files::Call) -> Result<(), Stop> {
         C::SetTreeAccess { .. } => host.not_simulated(),
     }
     Ok(())
+}
+
+fn guards(_: &mut Host<'_>, call: &calls::guards::Call) -> Result<(), Stop> {
+    use calls::guards::Call as C;
+    match call {
+        C::ShowGuardProblems {} | C::RequireDiskReport {} | C::ShowDiskReport { .. } => Ok(()),
+    }
 }
 
 fn hooks(host: &mut Host<'_>, call: &calls::hooks::Call) -> Result<(), Stop> {

@@ -1,13 +1,16 @@
 # shellcheck shell=sh disable=SC2016 # Backquotes are text.
 # What the controller tells the admins. It runs as slurm, for one of these callers:
 #   -s SUBJECT RECIPIENTS   slurmctld, to tell of a job
-#   timer                   looks at the nodes and the budget, and tries again what was not sent
+#   timer                   looks at the nodes, the disks and the budget, and tries again what was not sent
 #   backup                  after each scheduled backup
 #   heartbeat               the heartbeat's timer
 
 task=${1:-} job_subject=${2:-} job_recipients=${3:-}
 # A restart or a reboot takes less.
 SILENT_SECONDS=120
+ABOUT_DISKS='
+
+`cluster usage --disk` shows who uses what.'
 
 # do_task CLUSTER OUTBOX COPY
 do_task() {
@@ -25,6 +28,7 @@ do_task() {
         [ -e "$WEBHOOK" ] || drop_queue chat
         greet_chat
         tell_of_budget
+        tell_of_disks
         tell_of_slurm
         send_queues all chat admin-* jobs-*
         ;;
@@ -51,6 +55,25 @@ tell_of_budget() {
     ! grep -qsxF "$occasion" budget.told || return 0
     tell "$(printf '%s\n' "$alert" | sed -n 2p)" "$(printf '%s\n' "$alert" | tail -n +3)" || return 0
     echo "$occasion" >>budget.told && copy_to_disk budget.told
+}
+
+# Each warning is told once, and again only if it has been gone for a day.
+tell_of_disks() {
+    [ -s /run/cluster-disks/warnings ] || return 0
+    touch disks.told
+    now=$(date +%s)
+    awk -v now="$now" 'now - $1 < 86400' disks.told >disks.kept
+    while read -r kind path word text; do
+        if ! cut -d ' ' -f 2- disks.kept | grep -qxF "$kind $path $word"; then
+            case $kind in
+            full) tell "the disk of $path is nearly full" "$text.$ABOUT_DISKS" || continue ;;
+            fast) tell "$word is filling the disk of $path" "$text.$ABOUT_DISKS" || continue ;;
+            esac
+            [ "$kind" = full ] || SLURM_JOB_USER=$word tell_of_job "$text" "$word"
+        fi </dev/null
+        echo "$now $kind $path $word"
+    done </run/cluster-disks/warnings >disks.now
+    awk '!seen[$2, $3, $4]++' disks.now disks.kept >disks.told && copy_to_disk disks.told
 }
 
 # Once a day at most, while backups go on failing.

@@ -52,16 +52,9 @@ record_cards() {
     new=$(SLURM_TIME_FORMAT=%s squeue --all --noheader --states running --nodelist "$nodes" --format '%A %S' |
         while read -r id start; do [ -e "jobs/$id-$start" ] || echo "$id"; done | paste -sd,)
     [ -n "$new" ] || return 0
-    SECTION_MARK=m$(od -An -N8 -tx1 /dev/urandom | tr -d ' ')z
-    export SECTION_MARK
-    # Only Slurm's own fields lie between the start's time and the cards.
-    (describe_jobs --jobs "$new") | awk '
-        BEGIN { mark = ENVIRON["SECTION_MARK"] }
-        index($0, mark "details-") == 1 { id = substr($0, length(mark) + 9) + 0; close(file); state = ""; next }
-        index($1, "StartTime=" mark) == 1 { file = "jobs/" id "-" substr($1, length(mark) + 11); printf "" >file; state = "timed" }
-        state == "cards" && $1 ~ /^Nodes=/ { print >file; next }
-        state == "cards" && $1 !~ /^JOB_GRES=/ { state = "" }
-        state == "timed" && $1 ~ /^Socks\/Node=/ { state = "cards" }'
+    list_job_cards --jobs "$new" | awk '
+        NF == 1 { close(file); file = "jobs/" $1; printf "" >file; next }
+        { print substr($0, length($1) + 1) >file }'
 }
 
 # show_job_cards JOB: those of its last run.

@@ -43,7 +43,7 @@ pub mod calls {
     use crate::calls::*;
 
     cluster_host::calls! {
-        gpu_history in "gpu-history.sh" needs [slurm] {
+        gpu_history in "gpu-history.sh" needs [job_cards] {
             record_gpu_history();
             show_job_cards(job);
             show_samples(since, until, most; nodes);

@@ -4,7 +4,7 @@
 
 use cluster_core::spec::{Backing, Share};
 
-use super::{driver, prelude::*};
+use super::{driver, prelude::*, scratch};
 use crate::slurm::{CONTROLLER_PORT, SPOOL_DIRECTORY};
 
 const PROGRAM: &str = "/usr/local/sbin/cluster-health";
@@ -57,7 +57,9 @@ fn pass(context @ NodeContext { cluster, node, facts, .. }: &NodeContext) -> Scr
             script.call(calls::health_gpus::look_at_driver()).call_each(cards.iter().map(look));
     }
     if spec.health {
-        let system = ["/", "/tmp", SPOOL_DIRECTORY].map(|path| ["system", path]);
+        // A login can fill the node's /tmp, which does not harm a job that has its own.
+        let tmp = if scratch::gives_jobs_own_tmp(spec) { "/var/tmp" } else { "/tmp" };
+        let system = ["/", tmp, SPOOL_DIRECTORY, scratch::JOBS].map(|path| ["system", path]);
         let kind = |it: &Share| {
             if matches!(it.backing, Some(Backing::Nfs(_))) { "other" } else { "share" }
         };

@@ -3,7 +3,7 @@
 use cluster_core::model::slurm_version::Version;
 use cluster_host::{facts::LOCAL_BRIDGES, script::quote};
 
-use super::prelude::*;
+use super::{prelude::*, scratch};
 use crate::slurm::{SPOOL_DIRECTORY, TASK_PROLOG};
 
 pub(super) const FEATURE: Feature = Feature {
@@ -33,8 +33,10 @@ fn add(context: &NodeContext, resources: &mut NodeResources) {
     resources.prepare.push(executable(TASK_PROLOG, task_prolog(context), &[]));
 
     // A power cut leaves PMIx's files of a step behind, and Slurm may then give the job's id out
-    // again. A step that finds such a file fails, so they go at each boot.
-    let at_boot = format!("R! {SPOOL_DIRECTORY}/stepd.slurm.pmix.*\nR! {SPOOL_DIRECTORY}/pmix.*\n");
+    // again. A step that finds such a file fails. So does one whose id slurmd remembers, since it
+    // does not wait for the job's own /tmp. So these files go at each boot.
+    let stale = ["stepd.slurm.pmix.*", "pmix.*", "cred_state*"];
+    let at_boot = join(stale.map(|it| format!("R! {SPOOL_DIRECTORY}/{it}\n")), "");
     resources.configure.push(settings_file("/etc/tmpfiles.d/cluster.conf", &at_boot, &[]));
 
     // At a person's last logout, logind would delete the shared memory of their running jobs. The
@@ -54,5 +56,6 @@ fn task_prolog(NodeContext { cluster, node, facts, .. }: &NodeContext) -> String
     include_str!("task-prolog.sh")
         .replace("@CUDA_INDEXES@", &quote(&join(slurm::cuda_indexes(cluster, node), ",")))
         .replace("@BRIDGES@", &quote(&join(LOCAL_BRIDGES.into_iter().filter(is_local), ",")))
+        .replace("@JOBS@", scratch::JOBS)
         .replace("@SITE_PROLOG@", &quote(site_prolog))
 }

@@ -5,6 +5,7 @@ cuda_indexes=@CUDA_INDEXES@
 bridges=@BRIDGES@
 site_prolog=@SITE_PROLOG@
 STRAYS=/run/cluster-strays
+JOBS=@JOBS@
 
 # Slurm numbers only the cards that it was given, type by type. CUDA numbers every card, by default
 # the fastest first. With no cgroup to hide the other cards, this turns Slurm's numbers into
@@ -102,7 +103,36 @@ keep_own_memory_variable() {
     for kind in "$@"; do [ "$kind" = "$own" ] || echo "unset SLURM_MEM_PER_$kind"; done
 }
 
+# Only a job's own /tmp belongs to the job's owner, and is deleted with the job.
+# shellcheck disable=SC3067 # dash has -O.
+offer_job_directory() {
+    directory=/tmp/job-$SLURM_JOB_ID
+    [ -O /tmp ] && [ -d "$JOBS/$SLURM_JOB_ID" ] || return 0
+    # A program that changes its uid, as in a container, must still be able to use /tmp.
+    [ -d "$directory" ] || { mkdir -p "$directory" && chmod 1777 /tmp; }
+    echo "export SLURM_TMPDIR=$directory"
+}
+
+# A value of the site's or the person's own stays. Ours may come from another node.
+# shellcheck disable=SC3067
+offer_scratch() {
+    case ${SCRATCH:-} in '' | */cluster-scratch/*) ;; *) return 0 ;; esac
+    [ -L "$JOBS" ] && directory=$(cd -P "$JOBS/.." && pwd) || return 0
+    directory=$directory/${SLURM_JOB_USER:-$SLURM_JOB_UID}
+    [ -e "$directory" ] || mkdir -m 700 "$directory" 2>/dev/null
+    if [ -O "$directory" ] && [ ! -L "$directory" ]; then
+        echo "export SCRATCH=$directory"
+        # Its time of change is that of the person's last job.
+        touch "$directory"
+    else
+        echo 'unset SCRATCH'
+        tell "cluster: warning: this job has no \$SCRATCH, since $directory on $SLURMD_NODENAME could not be made, or is not yours"
+    fi
+}
+
 keep_own_memory_variable
+offer_job_directory
+offer_scratch
 [ -z "$cuda_indexes" ] || renumber_cards
 [ -z "${SLURM_RESTART_COUNT:-}" ] || mark_new_run
 [ ! -s "$STRAYS" ] || [ -z "${CUDA_VISIBLE_DEVICES:-}" ] || [ "${SLURM_LOCALID:-0}" != 0 ] || warn_of_strays

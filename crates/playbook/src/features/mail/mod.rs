@@ -18,7 +18,7 @@ pub(super) const FEATURE: Feature = Feature {
             options.set("MailProg", alerts::PROGRAM);
         }
     },
-    submit_warning,
+    submit_lua: submit_warning,
     grants: |spec, grants| {
         if spec.mail.is_some() {
             grants.add("mail", LossKind::Setting, "turns off", "mail about jobs and faults");

@@ -168,8 +168,13 @@ fn export(context: &NodeContext, shared: &SharedDirectory) -> String {
     // Otherwise a disk that failed to mount would be exported as the empty directory under it.
     let guard = if context.mount(shared).is_some() { ",mountpoint" } else { "" };
     let id = &digest(format!("{}{path}", context.cluster.id))[..32];
+    let storage = &context.facts.storage;
+    let is_whole = storage.disks.contains_key(path)
+        || storage.places.get(path).is_some_and(|it| it.is_whole_file_system);
+    // Without the check, a client can reach any file of the server's file system by its number.
+    let check = if is_whole { "no_subtree_check" } else { "subtree_check" };
     // `secure` keeps out users who tunnel to the server over SSH.
-    let options = format!("rw,sync,secure,no_subtree_check,{squash},fsid={id}{guard}");
+    let options = format!("rw,sync,secure,{check},{squash},fsid={id}{guard}");
     let clients = context.cluster.nodes.iter().filter(|node| node.address != context.node.address);
     let clients =
         clients.filter(|node| share.reaches_cloud() || !context.cluster.is_beyond_link(node));

@@ -7,10 +7,6 @@ local site_submit, site_modify = slurm_job_submit, slurm_job_modify
 -- For each partition with nodes in a cloud: its shares and its scratch directory.
 local lasting_paths = { LASTING_PATHS }
 
--- Each gets a job that is accepted, and may say something to its owner.
-local warnings = {}
--- WARNINGS
-
 -- Each of the rules below returns why it refuses the job, or nothing.
 
 local function check_uid(job)
@@ -227,13 +223,20 @@ local function check_limits(job, partitions)
     return refusal or check_accounts(job, partitions, limits, own, whole_gpus)
 end
 
+local rules = { check_uid, check_places, check_limits }
+-- Each gets a job that is accepted, and may say something to its owner.
+local warnings = {}
+-- FEATURES
+
 function slurm_job_submit(job, partitions, uid)
     local status = site_submit and site_submit(job, partitions, uid) or slurm.SUCCESS
     if status ~= slurm.SUCCESS then return status end
-    local refusal = check_uid(job) or check_places(job, partitions) or check_limits(job, partitions)
-    if refusal then
-        slurm.log_user("%s", refusal)
-        return slurm.ESLURM_ACCESS_DENIED
+    for _, rule in ipairs(rules) do
+        local refusal = rule(job, partitions)
+        if refusal then
+            slurm.log_user("%s", refusal)
+            return slurm.ESLURM_ACCESS_DENIED
+        end
     end
     for _, warn in ipairs(warnings) do pcall(warn, job) end
     return slurm.SUCCESS

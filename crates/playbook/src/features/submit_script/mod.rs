@@ -4,6 +4,7 @@ use super::{FEATURES, prelude::*};
 
 /// Slurm allows no other name.
 pub(crate) const SUBMIT_SCRIPT: &str = "/etc/slurm/job_submit.lua";
+pub(crate) const TO_RUN_OUR_RULES: &str = "list your /etc/slurm/job_submit.lua under `files`, and `lua` in `JobSubmitPlugins`; or leave both out";
 
 pub(super) const FEATURE: Feature = Feature {
     resources: &[(Stage::Base, add)],
@@ -53,7 +54,7 @@ pub(crate) fn after_site_script(spec: &Spec, site: &[u8]) -> Vec<u8> {
 }
 
 fn rules(spec: &Spec) -> String {
-    let warnings = FEATURES.iter().filter_map(|it| (it.submit_warning)(spec));
+    let of_features = FEATURES.iter().filter_map(|it| (it.submit_lua)(spec));
     let lasting = spec.lasting_paths().into_iter().map(|(partition, paths)| {
         format!(
             "[\"{partition}\"] = {{ {} }}",
@@ -61,6 +62,6 @@ fn rules(spec: &Spec) -> String {
         )
     });
     include_str!("job-submit.lua")
-        .replace("-- WARNINGS\n", &join(warnings, ""))
+        .replace("-- FEATURES\n", &join(of_features, ""))
         .replace("{ LASTING_PATHS }", &format!("{{ {} }}", join(lasting, ", ")))
 }

@@ -1,12 +1,12 @@
-// The hours that jobs have had, by person and by day.
+// The hours that jobs have had, by person and by day, and what each person has on the disks.
 
 import { h } from "../../vendor/preact.js";
 import { watch } from "../api.js";
 import { Chart } from "../chart.js";
-import { number } from "../format.js";
+import { number, size } from "../format.js";
 import { setting } from "../router.js";
 import { longTable, table } from "../table.js";
-import { empty, heading, loaded, meter, panel, select } from "../widgets.js";
+import { empty, finding, heading, loaded, meter, panel, select } from "../widgets.js";
 
 /** @typedef {import("../api.js").Resource<{ usage: UsageRow[] }>} Usage */
 
@@ -40,7 +40,25 @@ export function usage() {
       ]),
     ),
     loaded(people, (it) => (it.usage.length > 0 ? panels(it.usage) : empty("No job ran in this period."))),
+    panel("Disk space by person", disks()),
   ];
+}
+
+function disks() {
+  /** @type {import("../api.js").Resource<{ disk: DiskUse[], findings: Finding[] }>} */
+  const report = watch("usage/disk");
+  /** @type {import("../table.js").Column<DiskUse>[]} */
+  const columns = [
+    { title: "Directory", cell: (row) => row.path, order: (row) => row.path },
+    { title: "Person", cell: (row) => row.user, order: (row) => row.user },
+    { title: "Used", cell: (row) => size(row.used_mib), order: (row) => row.used_mib, class: "number" },
+    { title: "Quota", cell: (row) => (row.quota_mib === null ? "" : size(row.quota_mib)), class: "number" },
+    { title: "Added in a day", cell: (row) => size(row.grown_mib), order: (row) => row.grown_mib, class: "number" },
+  ];
+  return loaded(report, (it) => [
+    it.findings.map(finding),
+    it.disk.length > 0 ? longTable(columns, it.disk) : empty("Nobody has files in the homes or the shares."),
+  ]);
 }
 
 /**
