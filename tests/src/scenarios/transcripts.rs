@@ -85,6 +85,8 @@ fn life_of_a_lab(lab: &Lab) {
     lab.config(&[HEAD, "gpu1"], "");
     let mut transcript = Transcript::new(|command| lab.run(command));
     transcript.run(&["cluster status", "cluster plan", "cluster up", "cluster --json up"]);
+    // Otherwise its timer may or may not have sampled the card by now.
+    super::health::check(&gpu1);
     transcript.run(&["cluster status", "cluster --json status"]);
     lab.config(
         &[HEAD, "gpu1"],
