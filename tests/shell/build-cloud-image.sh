@@ -15,7 +15,7 @@ echo 'datasource_list: [NoCloud]' >"$root/etc/cloud/cloud.cfg.d/99-source.cfg"
 
 set -- munge slurm-wlm logrotate tmux systemd-timesyncd tinyproxy-bin nfs-common nfs-kernel-server \
     emacs-nox docker.io make openmpi-bin python3-mpi4py libpam-slurm-adopt wireguard-tools iputils-ping \
-    nftables
+    nftables age restic rclone
 echo "$@" >"$cloud/packages"
 install_into "$root" "$image/sources.list" --download-only "$@" slapd ldap-utils sssd-ldap \
     libnss-sss libpam-sss cracklib-runtime slurmdbd slurm-wlm-mysql-plugin mariadb-server-core \

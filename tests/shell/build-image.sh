@@ -27,7 +27,8 @@ mmdebstrap --quiet --variant=minbase "$@" \
         systemd-timesyncd make ufw avahi-daemon fish tcsh libfaketime cloud-init needrestart \
         slapd ldap-utils sssd-ldap libnss-sss libpam-sss cracklib-runtime slurmdbd slurm-wlm-mysql-plugin \
         mariadb-server-core mariadb-client-core ca-certificates curl \
-        openmpi-bin python3-mpi4py libpmix-dev iproute2 age unattended-upgrades libpam-slurm-adopt msmtp opensmtpd tmux python3-venv quota' \
+        openmpi-bin python3-mpi4py libpmix-dev iproute2 age unattended-upgrades libpam-slurm-adopt msmtp opensmtpd tmux python3-venv quota \
+        restic rclone' \
     --customize-hook='apt-get -o Dir::Cache::archives="$1/mirror" -o APT::Sandbox::User=root \
         -c "$MMDEBSTRAP_APT_CONFIG" install -qq --download-only dma' \
     "$suite" "$root"

@@ -18,7 +18,7 @@ echo 'deb [trusted=yes] file:/srv/mirror ./' >"$installed/sources.list"
 # A cloud's nodes also share their homes, and count their traffic.
 set --
 [ ! -e "$base/packages" ] || set -- nfs-common nfs-kernel-server nftables
-install_into "$root" "$installed/sources.list" munge slurm-wlm logrotate tmux "$@"
+install_into "$root" "$installed/sources.list" munge slurm-wlm logrotate tmux age restic rclone "$@"
 umount "$root/srv/mirror"
 chroot "$root" systemctl --quiet disable munge slurmd slurmctld 2>/dev/null
 rm "$root/etc/munge/munge.key"

@@ -43,7 +43,7 @@ use crate::{
     args::{Args, Command, DEFAULT_CONFIG, Names, Node, Users},
     bundle, config, init, journal, manual, metrics,
     output::{Console, Screen, summary},
-    shell, ssh, steward, web,
+    shell, snapshots, ssh, steward, web,
     wiring::{Exit, Run, load},
 };
 
@@ -215,6 +215,7 @@ async fn dispatch(args: &Args, console: &Console) -> Result<u8, Exit> {
                 run.perform(async |c, s| align_users(c, s, people, *dry_run).await).await?;
             run.finish(report, |it| summary::align(it, *dry_run))
         }
+        Command::Snapshots(task) => snapshots::run(open().await?, task).await?,
         Command::RotateKey => open().await?.show(rotate_key, summary::rotate_key).await?,
         Command::Backup { file, encrypt, encrypt_to, no_encrypt } => {
             let run = open().await?;

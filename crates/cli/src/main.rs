@@ -16,6 +16,7 @@ mod old_runs;
 mod output;
 mod run_log;
 mod shell;
+mod snapshots;
 mod ssh;
 mod steward;
 mod terminal;

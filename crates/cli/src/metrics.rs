@@ -16,6 +16,7 @@ use cluster_ops::{
     session::report::{CardStatus, NodeStatus, Report},
     spending::summary::Spending,
 };
+use cluster_playbook::features::snapshots::report::SnapshotState;
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 
 const MIB: u64 = 1 << 20;
@@ -160,8 +161,46 @@ impl Gauges {
         self.add("meter_up", "Whether spending is being counted.", &[], f64::from(it.is_counting))
     }
 
+    fn add_snapshots(&mut self, it: &SnapshotState) -> prometheus::Result<()> {
+        let seconds = |time: Option<u64>| time.map(|it| it as f64);
+        self.add(
+            "snapshot_taken_timestamp_seconds",
+            "When the newest snapshot of people's files was begun.",
+            &[],
+            seconds(it.taken),
+        )?;
+        self.add(
+            "snapshot_checked_timestamp_seconds",
+            "When a part of the snapshots was last read back.",
+            &[],
+            seconds(it.checked),
+        )?;
+        self.add(
+            "snapshot_used_bytes",
+            "The room that the snapshots take.",
+            &[],
+            bytes(it.used_mib),
+        )?;
+        self.add(
+            "snapshot_limit_bytes",
+            "The most room that the snapshots may take.",
+            &[],
+            bytes(it.limit_mib),
+        )?;
+        SnapshotState::problem_kinds().try_for_each(|kind| {
+            let is_present = it.problems.iter().any(|it| it.kind == kind);
+            self.add(
+                "snapshot_problem",
+                "Whether the snapshots have this kind of problem.",
+                &[("kind", kind)],
+                f64::from(is_present),
+            )
+        })
+    }
+
     fn add_report(&mut self, report: &Report<Status>) -> prometheus::Result<()> {
         report.result.spending.iter().try_for_each(|it| self.add_spending(it))?;
+        report.result.snapshots.iter().try_for_each(|it| self.add_snapshots(it))?;
         self.add(
             "slurm_up",
             "Whether slurmctld answered.",

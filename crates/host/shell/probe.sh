@@ -18,6 +18,9 @@ has_line() {
     return 1
 }
 
+# has_entries PATTERN
+has_entries() { [ -e "$1" ]; }
+
 # probe KEY...: the ids and names that we may want, which a directory service may hold unlisted.
 probe() {
     section os; show /etc/os-release
@@ -29,7 +32,7 @@ probe() {
     section cpus; getconf _NPROCESSORS_ONLN
     section cores; show /sys/devices/system/cpu/cpu*/topology/core_cpus_list
     section memory; read -r line </proc/meminfo && echo "$line"
-    section tmp; stat -f -c '%b %S %T' /var/tmp
+    section tmp; stat -f -c '%b %S %T %a' /var/tmp /var/lib
     section mounts; grep -v '^[^ ]* /\(proc\|sys\|dev\|run\|snap\|var/lib/docker\)[ /]' /proc/self/mounts
     probe_identity
     probe_traits
@@ -94,6 +97,10 @@ probe_traits() {
     [ -e /run/cluster/reboot ] && echo wants-reboot
     [ -d "$STATE/backups" ] && echo backups
     [ -d /var/lib/cluster-backups ] && grep -q '^cluster-backup:' /etc/passwd && echo backup-account
+    [ -d /var/lib/cluster-backups/snapshots ] && has_entries /var/lib/cluster-backups/snapshots/* && echo stored-snapshots
+    [ -d /var/lib/cluster-backups/received ] && has_entries /var/lib/cluster-backups/received/* && echo stored-backups
+    [ -d "$STATE/snapshots" ] && echo takes-snapshots
+    [ -e "$STATE/snapshots/restoring" ] && echo awaits-homes
     [ -d "$STATE/accounting" ] && echo accounting-data
     [ -d "$STATE/directory" ] && echo directory-data
     section installed

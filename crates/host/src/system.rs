@@ -35,6 +35,8 @@ pub mod packages {
     pub const PMIX: Package = Package(&["libpmix2t64"]);
     pub const PMIX_WITH_HEADERS: Package = Package(&["libpmix-dev"]);
     pub const QUOTA: Package = Package(&["quota"]);
+    pub const RCLONE: Package = Package(&["rclone"]);
+    pub const RESTIC: Package = Package(&["restic"]);
     pub const SLURM: Package = Package(&["munge", "slurm-wlm"]);
     pub const SLURMDBD: Package = Package(&["slurmdbd", "slurm-wlm-mysql-plugin"]);
     pub const SSH_CLIENT: Package = Package(&["openssh-client"]);

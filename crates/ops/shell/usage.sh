@@ -17,6 +17,12 @@ seconds_at() {
     esac
 }
 
+show_seconds() {
+    now=$(date +%s)
+    section seconds
+    seconds_at "$1"
+}
+
 # sum_usage SINCE UNTIL user|partition|gpu|day: the times are as seconds_at reads them.
 sum_usage() {
     now=$(date +%s)

@@ -4,7 +4,7 @@ pub use cluster_playbook::{
     calls::*,
     features::{
         backups::calls::*, driver::calls::*, gpu_history::calls::*, health::calls::*,
-        link::calls::*, traffic::calls::*,
+        link::calls::*, snapshots::calls::*, traffic::calls::*,
     },
 };
 
@@ -149,6 +149,7 @@ cluster_host::calls! {
     }
     usage in "../shell/usage.sh" needs [job_records] {
         show_today() -> "today";
+        show_seconds(instant) -> "seconds";
         sum_usage(since, until, group) -> "period";
     }
     verify in "../shell/verify.sh" needs [slurm] {

@@ -48,6 +48,7 @@ pub(crate) fn assess_inventory(
         first_job_id: None,
         cpus_per_gpu: &it.cpus_per_gpu,
         retired_partitions: &it.retired_partitions,
+        safekeeping: &it.safekeeping,
     });
     checks::assess(
         spec,

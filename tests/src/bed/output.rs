@@ -91,11 +91,14 @@ impl Output {
         self.rows("changes", &["target", "action", "resource"])
     }
 
-    /// Some fields of each finding, less the note that any cluster with `isolation: none` gets.
+    /// Some fields of each finding, less the notes that any small cluster of containers gets.
     #[track_caller]
     pub(crate) fn findings(&self, fields: &[&str]) -> Vec<String> {
         let json = self.json();
-        let is_note = |it: &&Value| it["code"] == "guard-not-in-force" && it["level"] == "INFO";
+        let is_note = |it: &&Value| {
+            it["level"] == "INFO"
+                && (it["code"] == "guard-not-in-force" || it["code"] == "not-protected")
+        };
         let findings = json["findings"].as_array().unwrap().iter().filter(|it| !is_note(it));
         findings.map(|item| words(item, fields)).collect()
     }

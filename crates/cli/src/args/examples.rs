@@ -55,3 +55,9 @@ Examples:
   cluster ssh                     # a shell on the controller
   cluster ssh gpu1 -- nvidia-smi  # run one command on gpu1
   cluster ssh gpu1 -N -L 6006     # forward port 6006 of this machine to gpu1";
+
+pub(super) const SNAPSHOTS: &str = "\
+Examples:
+  cluster snapshots list thesis.tex                # the versions of a file
+  cluster snapshots get thesis.tex --at yesterday  # get one back; no file is overwritten
+  cluster snapshots list --left-out                # which of your files are in no snapshot";

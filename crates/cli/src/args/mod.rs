@@ -22,6 +22,7 @@ use cluster_ops::{
 };
 
 pub(crate) use self::{global::Global, lists::Names};
+use crate::snapshots::Task;
 
 pub(crate) const DEFAULT_CONFIG: &str = "cluster.yaml";
 
@@ -207,7 +208,7 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with_all = ["encrypt", "encrypt_to"])]
         no_encrypt: bool,
     },
-    /// Restore a backup to the controller that the config names, and then run `up`
+    /// Restore a backup to the controller that the config names, bring the homes back, and run `up`
     Restore {
         /// A file that `backup` wrote [default: the newest whole scheduled backup on any of the hosts]
         file: Option<PathBuf>,
@@ -218,6 +219,9 @@ pub(crate) enum Command {
         #[arg(long)]
         check: bool,
     },
+    /// See and get back earlier versions of people's files
+    #[command(subcommand, after_help = examples::SNAPSHOTS)]
+    Snapshots(Task),
     /// Give every node a new munge key (the secret that the nodes share); running jobs continue
     RotateKey,
     /// Open a shell on a node, or run a command there
@@ -247,7 +251,7 @@ pub(crate) enum Command {
     Start,
     /// End all jobs and remove the cluster. It asks first, and keeps your data
     Down {
-        /// Also delete Slurm's state, the job history and the LDAP passwords. On AWS, also delete the cluster's own volumes and file systems
+        /// Also delete Slurm's state, the job history, the LDAP passwords, the backups and the snapshots. On AWS, also delete the cluster's own volumes and file systems
         #[arg(long)]
         delete_data: bool,
     },
@@ -423,6 +427,7 @@ impl Command {
                 | Self::Shell(_)
                 | Self::Web(_)
                 | Self::Metrics { .. }
+                | Self::Snapshots(Task::List { .. } | Task::Get { .. })
         )
     }
 
@@ -447,6 +452,8 @@ impl Command {
             Self::Backup { .. } => "backup",
             Self::Restore { check: false, .. } => "restore",
             Self::RotateKey => "rotate-key",
+            Self::Snapshots(Task::Take) => "snapshots take",
+            Self::Snapshots(Task::Restore { .. }) => "snapshots restore",
             _ => return None,
         })
     }

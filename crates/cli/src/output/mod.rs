@@ -7,6 +7,7 @@ mod exec;
 mod finding;
 mod progress;
 mod prompt;
+pub(crate) mod snapshots;
 mod status;
 mod stdout;
 mod steward_log;

@@ -271,6 +271,12 @@ pub enum Code {
     /// `restore` has held or cancelled jobs that may have run already.
     JobsHeld,
     OldBackup,
+    /// The snapshots of people's files are old, have failed, are out of room or are damaged.
+    SnapshotFailed,
+    /// The snapshots have no such file that the person may have.
+    NotInSnapshots,
+    /// What the backups or the snapshots do not protect against.
+    NotProtected,
     MailNotSent,
     AlertNotSent,
     CommandFailed,

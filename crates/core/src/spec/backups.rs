@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, str::FromStr, time::Duration};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
     inputs::materials,
@@ -10,16 +10,16 @@ use super::{
 };
 use crate::model::names::{NodeName, SshKey};
 
-const DAY: u64 = 24 * 60 * 60;
+pub(super) const DAY: u64 = 24 * 60 * 60;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Backups {
     pub every: Schedule,
     /// How many are kept, on the controller and on `to`.
     pub keep: NonZeroU16,
-    /// The node that gets a copy of each.
+    /// The node that gets a copy of each, if the config chooses it.
     pub to: Option<NodeName>,
-    /// The keys that can open them. With none they are not encrypted.
+    /// The keys that can open them. With none, those are the admins' own keys.
     pub encrypt_to: Vec<Recipient>,
 }
 
@@ -28,8 +28,15 @@ pub struct Backups {
 pub struct Schedule(pub Duration);
 
 /// A public key that age can encrypt to: ed25519, RSA, or one of age's own.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Recipient(String);
+
+impl Default for Backups {
+    fn default() -> Self {
+        Self { every: Schedule::default(), keep: USUALLY_KEPT, to: None, encrypt_to: Vec::new() }
+    }
+}
 
 impl Default for Schedule {
     fn default() -> Self {
@@ -76,6 +83,14 @@ impl FromStr for Recipient {
     }
 }
 
+impl TryFrom<String> for Recipient {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
 impl Recipient {
     pub fn as_str(&self) -> &str {
         &self.0
@@ -96,17 +111,25 @@ pub(super) fn read(reader: &mut Reader, node: &Node, nodes: Option<&[NodeName]>)
     reader.section(Some(node), |reader, keys| Backups {
         every: reader.parse(keys.get("every")).unwrap_or_default(),
         keep: reader.parse_as(keys.get("keep"), "a number from 1 to 65535").unwrap_or(USUALLY_KEPT),
-        to: reader.parse_with(keys.get("to"), |text| {
-            let name = text.parse()?;
-            match nodes.is_none_or(|nodes| nodes.contains(&name)) {
-                true => Ok(name),
-                false => Err(format!("there is no node `{name}` that is always on")),
-            }
-        }),
+        to: lasting_node(reader, keys.get("to"), nodes),
         encrypt_to: items(keys.get("encrypt_to"))
             .iter()
             .flat_map(|item| recipients(reader, item))
             .collect(),
+    })
+}
+
+pub(super) fn lasting_node(
+    reader: &mut Reader,
+    node: Option<&Node>,
+    nodes: Option<&[NodeName]>,
+) -> Option<NodeName> {
+    reader.parse_with(node, |text| {
+        let name = text.parse()?;
+        match nodes.is_none_or(|nodes| nodes.contains(&name)) {
+            true => Ok(name),
+            false => Err(format!("there is no node `{name}` that is always on")),
+        }
     })
 }
 

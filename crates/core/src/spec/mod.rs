@@ -28,8 +28,10 @@ mod read;
 mod service_accounts;
 mod settings;
 mod site;
+mod snapshots;
 mod ssh;
 mod storage;
+mod switch;
 pub mod text;
 mod urls;
 mod users;
@@ -86,6 +88,7 @@ pub use self::{
     service_accounts::{AccountId, PinnedIds, ServiceAccount, ServiceIds},
     settings::{Settings, SlurmSpec},
     site::{Hook, HookPhase, HookRun, Hooks, SiteFile, Timeout},
+    snapshots::{KeptDays, Snapshots},
     ssh::{Connection, SshSpec},
     storage::{Backing, Days, Ebs, Efs, Mode, NfsLocation, Owner, Share, VolumeType},
     urls::{mask_url_paths, mask_urls},
@@ -182,8 +185,10 @@ pub struct Spec {
     pub files: IndexMap<HostPath, SiteFile>,
     #[serde(skip_serializing_if = "Hooks::is_unused")]
     pub hooks: Hooks,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "switch::is_usual", serialize_with = "switch::write")]
     pub backups: Option<Backups>,
+    #[serde(skip_serializing_if = "switch::is_usual", serialize_with = "switch::write")]
+    pub snapshots: Option<Snapshots>,
     /// Whether the nodes check themselves, and drain while something is wrong.
     #[serde(skip_serializing_if = "Clone::clone")]
     pub health: bool,
@@ -385,8 +390,12 @@ fn read_sections(
     // A host that is given by its address has a name that only the machine knows.
     let names: Option<Vec<_>> =
         nodes.clone().filter(|_| ssh.hosts.iter().all(|it| it.node_name().is_some()));
-    let backups = top.entry("backups").map(|entry| entry.value);
-    let backups = backups.map(|node| backups::read(reader, node, names.as_deref()));
+    let backups = switch::read(reader, top.get("backups"), |reader, node| {
+        backups::read(reader, node, names.as_deref())
+    });
+    let snapshots = switch::read(reader, top.get("snapshots"), |reader, node| {
+        snapshots::read(reader, node, names.as_deref())
+    });
     let mut storage =
         storage::read(reader, top.get("storage"), &storage::Setting { backend, nodes });
     let scratch = ssh.scratch.as_ref().zip(top.get("ssh"));
@@ -461,6 +470,7 @@ fn read_sections(
         files,
         hooks,
         backups,
+        snapshots,
         health,
         mail,
         alerts,
@@ -472,6 +482,9 @@ fn read_sections(
         time_for_hooks_on_gateway: None,
         places: Places::new(root, std::mem::take(&mut reader.hosts)),
     };
+    if let Some(node) = top.get("snapshots") {
+        snapshots::check_paths(reader, node, &spec);
+    }
     if is_hybrid && !reader.findings.iter().any(Finding::is_error) {
         reader.findings.extend(hybrid::conflicts(&spec));
     }

@@ -13,7 +13,7 @@ const PATH_KEYS: [&str; 8] =
 const LOGIN_KEYS: [&str; 5] = ["host", "user", "port", "identity_file", "jump"];
 /// The keys that the stored form spells out even where the user left them out.
 const DEFAULTED_KEYS: &str = "roles run timeout isolation directory compute_login schema gpus settings ids slurm \
-    users partitions database port tls name type data_volume idle_timeout retry_after orphan_timeout every keep mtu";
+    users partitions database port tls name type data_volume idle_timeout retry_after orphan_timeout every keep max_file mtu";
 
 impl Spec {
     /// With people's keys in place of the files that hold them.
@@ -47,6 +47,11 @@ impl Spec {
         });
         config["ssh"] = json!({ "hosts": Value::Object(hosts.collect()), "gpu_driver": self.ssh.gpu_driver, "scratch": self.ssh.scratch });
         config["health"] = json!(self.health.to_string());
+        for section in ["backups", "snapshots"] {
+            if config[section] == json!(false) {
+                config[section] = json!("false");
+            }
+        }
         let mut statements = BTreeSet::new();
         add_statements("", &config, &mut statements);
         statements

@@ -77,6 +77,8 @@ pub struct Facts {
     pub memory: Size,
     /// The size that the file system of /var/tmp can be counted on to have.
     pub tmp_disk: Size,
+    /// What is free on the file system of /var/lib.
+    pub free_room: Size,
     pub gpus: GpuFacts,
     pub driver: DriverFacts,
     pub accounts: Accounts,
@@ -140,6 +142,12 @@ pub struct Traits {
     pub sshd_allow_list: bool,
     pub backups: bool,
     pub backup_account: bool,
+    /// It holds another node's snapshots, like the next for backups.
+    pub stored_snapshots: bool,
+    pub stored_backups: bool,
+    pub takes_snapshots: bool,
+    /// A restore has yet to bring the homes back.
+    pub awaits_homes: bool,
     pub accounting_data: bool,
     pub directory_data: bool,
 }
@@ -223,6 +231,7 @@ impl Facts {
         let online_cpus = field(answer, "cpus", |text| Some(text))?;
         let cores = HashSet::<&str>::from_iter(answer.text("cores").lines()).len();
         let installed = || answer.text("installed").lines();
+        let mut disks = answer.text("tmp").lines();
         let is_mysql = |name: &&str| name.starts_with("mysql-") || name.starts_with("percona-");
         Ok(Self {
             os_name: os("PRETTY_NAME").unwrap_or("an unknown system").to_owned(),
@@ -252,7 +261,8 @@ impl Facts {
             all_cpus: Cpus::with_efficiency_cores(answer.text("slurmd"), online_cpus, cores),
             cpus: cpus.transpose()?,
             memory: Size::from_mib(memory_kib / 1024),
-            tmp_disk: lasting_size(answer.text("tmp")).unwrap_or(Size::from_mib(0)),
+            tmp_disk: disks.next().and_then(lasting_size).unwrap_or(Size::from_mib(0)),
+            free_room: disks.next().and_then(free_size).unwrap_or(Size::from_mib(0)),
             gpus: GpuFacts::parse(
                 answer.text("nvidia-cards"),
                 answer.sections().filter(|(name, _)| *name == "nvidia-smi").map(|(_, text)| text),
@@ -282,7 +292,13 @@ fn lasting_size(text: &str) -> Option<Size> {
     let mut number = || words.next()?.parse::<u64>().ok();
     let mib = number()?.checked_mul(number()?)? >> 20;
     // A dataset of ZFS shrinks as the others in its pool grow.
-    Some(Size::from_mib(if text.ends_with(" zfs") { mib / 10 } else { mib }))
+    Some(Size::from_mib(if words.next() == Some("zfs") { mib / 10 } else { mib }))
+}
+
+/// Reads the same line, in which the free blocks come last.
+fn free_size(text: &str) -> Option<Size> {
+    let number = |index| text.split(' ').nth(index)?.parse::<u64>().ok();
+    Some(Size::from_mib(number(1)?.checked_mul(number(3)?)? >> 20))
 }
 
 fn field<T: std::str::FromStr>(
@@ -329,6 +345,10 @@ impl Traits {
             sshd_allow_list: !answer.text("allow-lists").is_empty(),
             backups: has("backups"),
             backup_account: has("backup-account"),
+            stored_snapshots: has("stored-snapshots"),
+            stored_backups: has("stored-backups"),
+            takes_snapshots: has("takes-snapshots"),
+            awaits_homes: has("awaits-homes"),
             accounting_data: has("accounting-data"),
             directory_data: has("directory-data"),
         }

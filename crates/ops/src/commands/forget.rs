@@ -78,14 +78,18 @@ async fn forget(session: &mut Session<'_>, choice: &NodeChoice, end_jobs: bool) 
         Finding { log: cause.log, ..Finding::error(Code::RefusedChange, message) }
             .remedy("take them out of the config, and run `cluster up` first")
     })?;
-    let copies =
-        spec.backups.as_ref().and_then(|it| it.to.as_ref()).filter(|it| names.contains(it));
-    session.found(copies.map(|node| {
-        Finding::warning(
-            Code::OldBackup,
-            format!("no node but `{node}` gets copies of the backups"),
+    let kept = &record.safekeeping;
+    let named = spec.backups.as_ref().and_then(|it| it.to.as_ref());
+    let kept = [
+        ("the copies of the backups", kept.backups_on.as_ref().or(named), Code::OldBackup),
+        ("the snapshots of people's files", kept.snapshots_on.as_ref(), Code::SnapshotFailed),
+    ];
+    session.found(kept.into_iter().filter_map(|(what, node, code)| {
+        let message = format!("`{}` has {what}", node.filter(|it| names.contains(it))?);
+        Some(
+            Finding::warning(code, message)
+                .remedy("run `cluster up`, which chooses another node for new ones"),
         )
-        .remedy("name another node in `backups.to`, and run `cluster up`")
     }));
     let cluster = checks::recorded(record.recorded(), spec).ok_or(Stop::Reported)?;
 

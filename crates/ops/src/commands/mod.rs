@@ -19,6 +19,7 @@ pub mod reboot;
 pub mod restore;
 pub mod rotate_key;
 pub mod shell;
+pub mod snapshots;
 pub mod status;
 pub mod steward;
 pub mod up;

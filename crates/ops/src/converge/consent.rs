@@ -92,6 +92,7 @@ pub(super) async fn list_losses(
             losses.extend(restriction_losses(record, target));
         }
         losses.extend(unlisted_people(record, cluster));
+        losses.extend(super::safekeeping::left_behind(record, cluster));
         losses.extend(hosts.inputs.losses(record, hosts.spec));
         let controller = &target.controller.remote;
         losses.extend(

@@ -1,6 +1,6 @@
 //! What a run needs from outside the cluster.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use cluster_core::spec::{LocalPath, Source, inputs::materials::Materials};
 use cluster_host::engine::Secrets;
@@ -24,6 +24,10 @@ pub(crate) struct Inputs {
     /// `None` unless a cloud has said what it charges.
     pub(super) costs: Option<Costs>,
     pub(super) images: ImageChoice,
+    /// The operator's private keys that can decrypt.
+    pub(super) own_keys: Vec<PathBuf>,
+    /// For a run of `restore`: the keys that it was given.
+    pub(super) restoring_with: Option<Vec<PathBuf>>,
 }
 
 impl Inputs {
@@ -34,6 +38,8 @@ impl Inputs {
             program: None,
             costs: None,
             images: ImageChoice::default(),
+            own_keys: Vec::new(),
+            restoring_with: None,
         }
     }
 

@@ -106,7 +106,9 @@ fn compare(
         (false, true) => None,
     };
     let warning = warning.map(|it| Finding::warning(Code::OutdatedFile, it).remedy(GET_THE_CONFIG));
-    let losses = groups.into_iter().map(loss).chain(fewer_backups(&specs[last].1, spec));
+    let old = &specs[last].1;
+    let fewer = fewer_backups(old, spec).into_iter().chain(fewer_snapshots(old, spec));
+    let losses = groups.into_iter().map(loss).chain(fewer);
     (losses.collect(), warning)
 }
 
@@ -114,6 +116,20 @@ fn fewer_backups(old: &Spec, new: &Spec) -> Option<Loss> {
     let (old, new) = (old.backups.as_ref()?.keep, new.backups.as_ref()?.keep);
     let message = format!("makes the next backup delete all backups but the newest {new}");
     (new < old).then(|| Loss::routine(LossKind::Data, message))
+}
+
+fn fewer_snapshots(old: &Spec, new: &Spec) -> Vec<Loss> {
+    let Some((old, new)) = old.snapshots.as_ref().zip(new.snapshots.as_ref()) else {
+        return Vec::new();
+    };
+    let losses = [
+        (new.keep < old.keep).then(|| {
+            format!("deletes the snapshots that are older than about {} days", new.keep.0)
+        }),
+        (new.max_file < old.max_file)
+            .then(|| format!("leaves files above {} out of new snapshots", new.max_file)),
+    ];
+    losses.into_iter().flatten().map(|it| Loss::routine(LossKind::Data, it)).collect()
 }
 
 fn describe(revision: &Revision) -> String {

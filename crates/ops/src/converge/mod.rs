@@ -25,6 +25,7 @@ pub(crate) mod proposal;
 mod queue;
 pub(crate) mod removal;
 pub(crate) mod rollback;
+mod safekeeping;
 mod target;
 pub(crate) mod test_jobs;
 mod verify;
@@ -53,8 +54,10 @@ pub(crate) async fn converge(
     let departures = departures::find_departures(session, hosts, &target.cluster).await;
     session.approve(consent::departing_containers(&departures).await).await?;
     let record = &mut hosts.record.clone().map_or_else(|| Record::new(&target.cluster), Ok)?;
+    let kept_before = hosts.record.as_ref().map(|it| it.safekeeping.clone());
 
     let mut target = Box::pin(prepare::prepare_all(session, hosts, log, target, record)).await?;
+    Box::pin(safekeeping::finish_restore(session, hosts, &target)).await?;
     equip_controller(session, hosts, &mut target, record).await?;
     let disruption = clear_jobs(session, hosts, &target).await?;
     configure::configure(session, hosts, log, &target, record).await?;
@@ -68,6 +71,11 @@ pub(crate) async fn converge(
     let verified = session.reported(verified);
     hosts.save_record(session, record, &target.controller.remote).await?;
     guards::report_guards(session, hosts, &target).await;
+    session.found(safekeeping::encryption_note(
+        kept_before.as_ref(),
+        &target.cluster,
+        &hosts.inputs.own_keys,
+    ));
     target.finish(session);
     verified?;
     if !image::are_needed_early(&hosts.inventory) {

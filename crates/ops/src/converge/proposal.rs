@@ -13,6 +13,7 @@ use crate::{
         hosts::{completed_spec, controller_of},
         installed::{Installed, require_known},
     },
+    store::own_keys,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,8 @@ pub struct UpFlags {
     pub end_jobs: bool,
     /// The least that this month is taken to have cost. It mends a ledger that is lost or damaged.
     pub assume_spent: Option<Money>,
+    /// For a run of `restore`: the private keys that it was given.
+    pub restoring_with: Option<Vec<std::path::PathBuf>>,
 }
 
 /// The spec that a run aims at, and what its sites would do for that.
@@ -68,7 +71,10 @@ pub(crate) async fn propose(session: &mut Session<'_>, flags: &UpFlags) -> OrSto
     let wanted = images.wanted(&spec, &inputs.materials, &proposal.inventory);
     let costs = costs::price(session, &spec, &proposal, wanted, flags.assume_spent).await?;
     images.left_out.extend(costs.iter().flat_map(|it| it.without_image.clone()));
-    Ok(DesiredState { spec, inputs: Inputs { program, costs, images, ..inputs }, proposal })
+    let own_keys = own_keys::files(Some(&spec), controller_of(&proposal.inventory.hosts).ok());
+    let restoring_with = flags.restoring_with.clone();
+    let inputs = Inputs { program, costs, images, own_keys, restoring_with, ..inputs };
+    Ok(DesiredState { spec, inputs, proposal })
 }
 
 fn architecture_of_steward(inventory: &Inventory) -> Option<&str> {

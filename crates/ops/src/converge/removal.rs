@@ -4,7 +4,7 @@ use cluster_core::{model::secret::SecretName, sites::provider::Data, spec::Sourc
 use cluster_host::engine::{Manifest, Plan};
 use cluster_playbook::{
     checks::{Relation, cloned_controller},
-    features::{self, backups::received_copies},
+    features::{self, backups::kept_copies},
     slurm::{Job, count_tasks},
 };
 
@@ -85,12 +85,14 @@ pub(crate) async fn remove_cluster(
     let containers = departing_containers(&departures).await;
     let mut jobs = look().await;
     let live = machines.iter().filter_map(|it| it.live.as_ref());
-    let copies: Vec<_> = live
-        .filter_map(|it| Some(format!("{} on {}", received_copies(&it.facts)?, it.remote.label)))
-        .collect();
+    let copies = Vec::from_iter(live.flat_map(|it| {
+        let held = kept_copies(&it.facts).into_iter();
+        held.filter_map(|(what, path)| Some((what?, format!("{path} on {}", it.remote.label))))
+    }));
     let mut consent = session.approve(None).await?;
     if !session.may_end_jobs {
-        let copies = copies.iter().filter(|_| data == Data::Delete).cloned();
+        let copies = copies.iter().filter(|_| data == Data::Delete);
+        let copies = copies.map(|(what, place)| format!("{what} in {place}"));
         let deleted: Vec<_> = to_delete.iter().map(ToString::to_string).chain(copies).collect();
         let losses = losses(&departures, &jobs, &deleted);
         consent = session.approve(losses.into_iter().chain(containers)).await?;
@@ -119,9 +121,12 @@ pub(crate) async fn remove_cluster(
     let kept_data =
         if record.is_some() && data == Data::Keep { data_directories.as_slice() } else { &[] };
     session.found(kept(controller, kept_data));
-    session.found(copies.iter().filter(|_| data == Data::Keep).map(|place| {
-        Finding::info(Code::Kept, format!("the copies of the backups are kept in {place}"))
-    }));
+    session.found(
+        copies
+            .iter()
+            .filter(|_| data == Data::Keep)
+            .map(|(what, place)| Finding::info(Code::Kept, format!("{what} are kept in {place}"))),
+    );
     let shares =
         join(spec.storage.iter().filter(|(_, s)| s.is_served()).map(|(path, _)| path), ", ");
     if record.is_some() && !shares.is_empty() {
@@ -148,7 +153,8 @@ async fn plan_listed(
     let live = machines.iter().filter_map(|machine| Some((&machine.host, machine.live.as_ref()?)));
     let plans = in_parallel(live, async |(host, live)| {
         let own = of_controller.iter().filter(|_| host.roles.contains(&Role::Controller)).cloned();
-        let copies = received_copies(&live.facts).filter(|_| data == Data::Delete);
+        let copies = kept_copies(&live.facts).into_iter().filter(|_| data == Data::Delete);
+        let copies = copies.map(|(_, path)| path);
         let to_delete = &Vec::from_iter(own.chain(copies));
         let plan = match &live.manifest {
             // Another cluster's controller is taken down only as that cluster, with its nodes.

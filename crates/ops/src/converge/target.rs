@@ -181,12 +181,13 @@ fn assess(
         }
     }
     let (materials, history) = (hosts.inputs.materials.clone(), hosts.history.clone());
-    let cluster = Cluster {
+    let mut cluster = Cluster {
         gateway: gateway_access(hosts),
         materials,
         history,
         ..assessment.cluster.ok_or(Stop::Reported)?
     };
+    super::safekeeping::add_own_keys(session, hosts, &mut cluster);
     session.report_or_stop(cluster.history.refusal(cluster.controller.slurm))?;
     Ok((cluster, nodes))
 }

@@ -9,6 +9,7 @@ pub(crate) mod disruption;
 pub(crate) mod first_login;
 pub(crate) mod gate;
 pub(crate) mod health;
+pub(crate) mod homes;
 pub(crate) mod hosts;
 pub(crate) mod installed;
 pub(crate) mod link;

@@ -58,7 +58,7 @@ impl RecordedConfig {
         spec::from_record(&self.json).map(drop).map_err(refusal)
     }
 
-    /// Drops the hosts of the nodes `names`, and the copies of backups to them. Changes nothing else,
+    /// Drops the hosts of the nodes `names`, and the copies of backups and snapshots to them. Changes nothing else,
     /// so that a record of format 1 stays one.
     pub(super) fn forget(
         &mut self,
@@ -70,6 +70,9 @@ impl RecordedConfig {
             spec.ssh.hosts.retain(|host| stays(&host.login));
             if let Some(backups) = &mut spec.backups {
                 backups.to.take_if(|node| names.contains(node));
+            }
+            if let Some(snapshots) = &mut spec.snapshots {
+                snapshots.to.take_if(|node| names.contains(node));
             }
         }
         self.json = json!(spec);

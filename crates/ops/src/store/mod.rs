@@ -11,6 +11,7 @@ pub(crate) mod people;
 pub(crate) mod people_copy;
 pub mod record;
 pub(crate) mod revisions;
+pub(crate) mod snapshots;
 pub(crate) mod spending;
 pub(crate) mod spent_copy;
 mod urls;

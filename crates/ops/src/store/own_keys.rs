@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use cluster_core::spec::LocalPath;
 
+use cluster_playbook::cluster::Safekeeping;
+
 use super::encryption::public_half;
 use crate::prelude::*;
 
@@ -28,4 +30,25 @@ pub(crate) fn files(spec: Option<&Spec>, controller: Option<&Host>) -> Vec<PathB
     let mut others = Vec::from_iter(entries.map(|entry| entry.path()));
     others.sort();
     usable(others)
+}
+
+/// What the operator, whose keys are `files`, should know about who can open the backups and the snapshots.
+pub(crate) fn doubt(spec: &Spec, kept: &Safekeeping, files: &[PathBuf]) -> Option<Finding> {
+    if !Safekeeping::takes_admin_keys(spec) {
+        return None;
+    }
+    if kept.admin_keys.is_empty() {
+        let message = "the backups and the snapshots' key are not encrypted, since no admin has had a key that can decrypt: \
+            an ed25519 or RSA key in a file. Only root on their nodes can read them";
+        let remedy = "make a key with `ssh-keygen -t ed25519`, keep a copy of it off the cluster, and run `cluster up`; \
+            or list a public key in `backups.encrypt_to`";
+        return Some(Finding::info(Code::NotProtected, message).remedy(remedy));
+    }
+    let mut own = files.iter().filter_map(|path| public_half(path));
+    (!own.any(|key| kept.admin_keys.iter().any(|it| it.key == key))).then(|| {
+        let holders = indexmap::IndexSet::<_>::from_iter(kept.admin_keys.iter().map(|it| &it.holder));
+        let message = format!("no key on this machine opens the backups and the snapshots; the keys of {} do", join(holders, ", "));
+        Finding::info(Code::NotProtected, message)
+            .remedy("your key is added when you next apply a changed config; or list all the admins' keys in `backups.encrypt_to`")
+    })
 }

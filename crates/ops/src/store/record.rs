@@ -15,7 +15,7 @@ use cluster_core::{
     spec::{Login, ServiceIds, inputs::materials::Materials},
 };
 use cluster_host::stored::{self, Stored};
-use cluster_playbook::cluster::{CpusPerGpu, Recorded, Start};
+use cluster_playbook::cluster::{CpusPerGpu, Recorded, Safekeeping, Start};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -52,6 +52,8 @@ pub(crate) struct Record<C = RecordedConfig> {
     pub(crate) cpus_per_gpu: CpusPerGpu,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     retired_partitions: BTreeSet<PartitionName>,
+    #[serde(default, skip_serializing_if = "Safekeeping::is_unused")]
+    pub(crate) safekeeping: Safekeeping,
     /// The last few that came from a file, the newest last.
     #[serde(rename = "revisions", default, skip_serializing_if = "Vec::is_empty")]
     signatures: Vec<Signature>,
@@ -118,6 +120,7 @@ impl Record<Value> {
             first_job_id: self.first_job_id,
             cpus_per_gpu: self.cpus_per_gpu,
             retired_partitions: self.retired_partitions,
+            safekeeping: self.safekeeping,
             signatures: self.signatures,
         })
     }
@@ -140,6 +143,7 @@ impl Record {
             first_job_id: None,
             cpus_per_gpu: CpusPerGpu::new(),
             retired_partitions: BTreeSet::new(),
+            safekeeping: Safekeeping::default(),
             signatures: Vec::new(),
         })
     }
@@ -152,6 +156,7 @@ impl Record {
         self.format = Self::FORMAT;
         self.cpus_per_gpu.clone_from(&cluster.cpus_per_gpu);
         self.retired_partitions.clone_from(&cluster.retired_partitions);
+        self.safekeeping.clone_from(&cluster.safekeeping);
         self.accounting.clone_from(&cluster.history.start);
         self.nodes.clone_from(&cluster.nodes);
         self.unverified.retain(|name| cluster.nodes.iter().any(|node| node.name == *name));
@@ -267,6 +272,7 @@ impl Record {
             first_job_id: self.first_job_id,
             cpus_per_gpu: &self.cpus_per_gpu,
             retired_partitions: &self.retired_partitions,
+            safekeeping: &self.safekeeping,
         }
     }
 

@@ -14,6 +14,7 @@ mod link;
 mod options;
 mod partitions;
 mod people;
+mod safekeeping;
 mod storage;
 mod system;
 
@@ -133,7 +134,6 @@ pub fn assess(
         partitions::assign(spec, hosts.iter().map(|probed| probed.host));
     let partitions = partitions::of_all_groups(spec).unwrap_or(partitions);
     let allows_efficiency_cores = hardware::allows_efficiency_cores(spec, hosts, &recorded);
-    let backup_node = spec.backups.as_ref().and_then(|backups| backups.to.as_ref());
     let mut unique = Unique::default();
     let (mut members, mut replaced) = (Vec::new(), BTreeSet::new());
     let mut new_drivers = BTreeMap::new();
@@ -179,7 +179,9 @@ pub fn assess(
                 login: probed.host.recorded_login(),
                 machine: probed.host.machine_id().cloned(),
                 identity: is_lent.then(|| relation.identity(probed, facts)),
-                sshd: facts.sshd.clone().filter(|_| is_lent || backup_node == name),
+                sshd: facts.sshd.clone().filter(|_| {
+                    is_lent || safekeeping::needs_host_keys(spec, name, &probed.host.roles)
+                }),
                 roles: probed.host.roles.clone(),
                 hostname: facts.hostname.clone(),
                 address: address.main,
@@ -223,24 +225,9 @@ pub fn assess(
         findings.push(Finding::error(Code::NoComputeNode, "no host is able to run jobs"));
         blocked = true;
     }
-    let is_other = |name: &NodeName| {
-        names
-            .iter()
-            .zip(hosts)
-            .any(|(it, probed)| it.as_ref() == Some(name) && !is_controller(&probed))
-    };
-    if let Some(name) =
-        backup_node.filter(|name| !is_other(name) && names.iter().all(Option::is_some))
-    {
-        let finding =
-            Finding::error(Code::InvalidValue, format!("backups can't be copied to `{name}`"));
-        findings.push(
-            finding
-                .about(spec, "backups")
-                .remedy("name a node other than the controller in `backups.to`"),
-        );
-        blocked = true;
-    }
+    let unknown = safekeeping::unknown_nodes(spec, hosts, &names);
+    blocked |= !unknown.is_empty();
+    findings.extend(unknown);
     let in_hooks = spec.hooks.all().flat_map(|hook| &hook.partitions);
     findings.extend(in_hooks.filter(|name| !partitions.contains_key(*name)).map(|name| {
         let message =
@@ -271,6 +258,7 @@ pub fn assess(
             None => slurm::cpus_per_gpu(spec, &partitions, &nodes),
         };
         let shares = storage::resolve(spec, inventory, hosts, &nodes);
+        let safekeeping = safekeeping::choose(&reference, hosts, &members, &nodes);
         let (spec, id) = (spec.clone(), id.clone());
         let certificate = reference.controller.map(|facts| facts.directory_certificate.clone());
         Cluster {
@@ -292,6 +280,7 @@ pub fn assess(
             proxy_clients,
             roster,
             backup_key: reference.controller.and_then(|facts| facts.backup_key.clone()),
+            safekeeping,
             first_job_id: record.and_then(|record| record.first_job_id),
             directory_certificate: certificate.unwrap_or_default(),
             gateway: None,
@@ -364,6 +353,7 @@ pub fn recorded(record: Recorded, spec: Spec) -> Option<Cluster> {
         proxy_clients: Vec::new(),
         roster: crate::cluster::people::Roster::default(),
         backup_key: None,
+        safekeeping: record.safekeeping.clone(),
         first_job_id: record.first_job_id,
         directory_certificate: String::new(),
         gateway: None,

@@ -7,6 +7,7 @@ mod node;
 mod overview;
 pub mod people;
 mod recorded;
+mod safekeeping;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,6 +36,7 @@ pub use self::{
     node::{ElasticNode, Gpu, Node},
     overview::Overview,
     recorded::Recorded,
+    safekeeping::{AdminKey, Safekeeping},
 };
 
 /// Our `DefCpuPerGPU` for each partition that has one.
@@ -69,6 +71,7 @@ pub struct Cluster {
     pub directory_certificate: String,
     /// The controller's key for sending backups, once it has one.
     pub backup_key: Option<SshKey>,
+    pub safekeeping: Safekeeping,
     /// Set by a restore, so that no id is used twice.
     pub first_job_id: Option<u32>,
     /// The run adds these three to what the checks yield.
@@ -97,6 +100,10 @@ pub enum Origin {
 }
 
 impl Cluster {
+    pub fn node(&self, name: &NodeName) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == *name)
+    }
+
     pub fn compute_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.has(Role::Compute))
     }

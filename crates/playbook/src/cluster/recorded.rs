@@ -10,7 +10,7 @@ use cluster_core::{
     spec::{ServiceIds, Spec},
 };
 
-use super::{CpusPerGpu, Node, Start};
+use super::{CpusPerGpu, Node, Safekeeping, Start};
 
 /// What the controller's record says of the running cluster.
 #[derive(Clone, Copy)]
@@ -23,6 +23,7 @@ pub struct Recorded<'a> {
     pub first_job_id: Option<u32>,
     pub cpus_per_gpu: &'a CpusPerGpu,
     pub retired_partitions: &'a BTreeSet<PartitionName>,
+    pub safekeeping: &'a Safekeeping,
 }
 
 impl Recorded<'_> {

@@ -160,4 +160,5 @@ pub struct CheckedNode<'a> {
     pub node: &'a Node,
     pub host: &'a Host,
     pub facts: &'a Facts,
+    pub safekeeping: &'a crate::cluster::Safekeeping,
 }

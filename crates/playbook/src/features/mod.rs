@@ -32,6 +32,7 @@ mod resources;
 mod roles;
 mod scratch;
 mod site;
+pub mod snapshots;
 pub mod steward;
 mod storage;
 pub mod submit_script;
@@ -76,6 +77,7 @@ const FEATURES: &[Feature] = &[
     driver::FEATURE,
     gpu_history::FEATURE,
     backups::FEATURE,
+    snapshots::FEATURE,
     link::FEATURE,
     steward::FEATURE,
     mail::FEATURE,

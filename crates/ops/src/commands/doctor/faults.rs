@@ -22,6 +22,7 @@ pub(super) struct ExaminedNode<'a> {
     pub(super) node: &'a Node,
     pub(super) host: &'a Host,
     pub(super) facts: &'a Facts,
+    pub(super) safekeeping: &'a cluster_playbook::cluster::Safekeeping,
     /// `None` unless it has one of this cluster.
     pub(super) manifest: Option<&'a Manifest>,
     pub(super) answer: Answer,
@@ -77,7 +78,13 @@ pub(super) fn of_all(
 
 impl ExaminedNode<'_> {
     pub(super) fn checked<'a>(&'a self, spec: &'a Spec) -> CheckedNode<'a> {
-        CheckedNode { spec, node: self.node, host: self.host, facts: self.facts }
+        CheckedNode {
+            spec,
+            node: self.node,
+            host: self.host,
+            facts: self.facts,
+            safekeeping: self.safekeeping,
+        }
     }
 
     /// Whether it is the node that the record has, at the address that the record has.

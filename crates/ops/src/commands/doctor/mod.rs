@@ -31,7 +31,7 @@ use crate::{
         slurmctld::Snapshot,
         spending::read_summary,
     },
-    store::record::Record,
+    store::{own_keys, record::Record},
 };
 
 /// Looks for what is wrong with a running cluster. Changes nothing.
@@ -63,12 +63,12 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
         .collect();
     let made =
         controller.query("asking munge", Script::of(calls::doctor::try_credential())).await?;
-    let shared = &*session;
+    let (shared, safekeeping) = (&*session, &installed.record.safekeeping);
     let (answers, database) = tokio::join!(
         in_parallel(&live, async |(node, host, live)| {
             shared.working(&live.remote.label, "examining");
             let script = questions(
-                &CheckedNode { spec: &spec, node, host, facts: &live.facts },
+                &CheckedNode { spec: &spec, node, host, facts: &live.facts, safekeeping },
                 live,
                 made.text("credential"),
             );
@@ -89,6 +89,7 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
                     node,
                     host,
                     facts,
+                    safekeeping,
                     manifest,
                     answer,
                     wrong_permissions,
@@ -119,6 +120,8 @@ async fn examine(session: &mut Session<'_>) -> OrStop {
     }
     findings.extend(link_faults);
     findings.extend(people(&spec, &machines));
+    let own_keys = own_keys::files(Some(session.spec), Some(&machines[0].host));
+    findings.extend(own_keys::doubt(&spec, safekeeping, &own_keys));
     findings.extend(features::guards::not_in_force(&spec));
     let has_cause = |name: &str| {
         let all = findings.iter().chain(&session.report.findings);

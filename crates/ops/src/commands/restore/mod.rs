@@ -49,7 +49,8 @@ async fn place_and_bring_up(session: &mut Session<'_>, backup: BackupChoice<'_>)
     session.unlock().await;
     // The question about jobs has been asked.
     session.may_end_jobs = !choice.keeps_queue;
-    let result = Box::pin(super::up::bring_up(session, &UpFlags::default())).await;
+    let flags = UpFlags { restoring_with: Some(backup.identities.to_vec()), ..UpFlags::default() };
+    let result = Box::pin(super::up::bring_up(session, &flags)).await;
     if result.is_err() && place::take_back(session, &destination.live, &aside).await? {
         return result;
     }

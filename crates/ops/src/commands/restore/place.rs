@@ -97,6 +97,9 @@ pub(super) async fn place(
     }
     script =
         parts.iter().fold(script, |it, [_, path, _]| it.call(calls::restore::place_data(path)));
+    if !destination.is_own_controller && record.spec().snapshots.is_some() {
+        script = script.call(calls::bring_back::await_homes());
+    }
     if let Some(key) = &choice.munge_key {
         drop_old_controller(&mut record, live);
         script = take_identity(script, live, &record, key);

@@ -129,7 +129,8 @@ fn is_of_other_cluster(one: &str, other: &str) -> bool {
 async fn with_backup_node(session: &Session<'_>, hosts: &[Host]) -> Vec<Host> {
     let mut hosts = hosts.to_vec();
     if let Ok(installed) = Installed::among(session, session.spec, &hosts).await {
-        let to = installed.record.spec().backups.and_then(|it| it.to);
+        let named = installed.record.spec().backups.and_then(|it| it.to);
+        let to = installed.record.safekeeping.backups_on.clone().or(named);
         let node = installed.nodes.into_iter().find(|(node, _)| Some(&node.name) == to.as_ref());
         let is_new = |host: &Host| hosts.iter().all(|it| !it.login.is_same_place(&host.login));
         hosts.extend(node.map(|(_, host)| host).filter(is_new));

@@ -9,7 +9,7 @@ use cluster_core::spec::{Share, Source};
 use cluster_host::stored::{self, Stored};
 use cluster_playbook::{
     cluster::Overview,
-    features::disk_use,
+    features::{disk_use, snapshots::report::SnapshotState},
     slurm::{self, JobStatus, Reservation},
 };
 use indexmap::IndexMap;
@@ -46,6 +46,9 @@ pub struct Status {
     pub reservations: Option<Vec<Reservation>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spending: Option<Spending>,
+    /// `None` if they are off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<SnapshotState>,
 }
 
 /// The state of one share, as the controller sees it.
@@ -113,7 +116,8 @@ pub(super) async fn describe(
     let (controller, record, recorded) = overview(session, hosts).await?;
     let shares = recorded.as_ref().map(|it| it.storage.clone()).unwrap_or_default();
     let mut script = Script::of(calls::slurm::show_shares(shares.keys()))
-        .call(calls::guards::show_disk_report("warnings"));
+        .call(calls::guards::show_disk_report("warnings"))
+        .call(calls::snapshot_requests::show_snapshot_report());
     if recorded.as_ref().is_some_and(Spec::is_metered) {
         script = script.call(calls::slurm::show_spending_summary());
     }
@@ -161,6 +165,8 @@ pub(super) async fn describe(
     status.spending = spending;
     report.findings.extend(warning);
     report.findings.extend(disk_use::report::Report::parse(usage.text("disk-report")).alarms());
+    status.snapshots = SnapshotState::read(&usage);
+    report.findings.extend(status.snapshots.iter().flat_map(SnapshotState::findings));
     status.storage = shares.iter().map(|(path, share)| share_status(path, share, &usage)).collect();
     snapshot.map(drop).ok_or_else(|| controller_stopped(&controller))
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2016 # Backquotes are text.
 # What the controller tells the admins. It runs as slurm, for one of these callers:
 #   -s SUBJECT RECIPIENTS   slurmctld, to tell of a job
-#   timer                   looks at the nodes, the disks and the budget, and tries again what was not sent
+#   timer                   looks at the nodes, the disks, the snapshots and the budget, and tries again what was not sent
 #   backup                  after each scheduled backup
 #   heartbeat               the heartbeat's timer
 
@@ -29,6 +29,7 @@ do_task() {
         greet_chat
         tell_of_budget
         tell_of_disks
+        tell_of_snapshots
         tell_of_slurm
         send_queues all chat admin-* jobs-*
         ;;
@@ -84,6 +85,17 @@ tell_of_backup() {
 $(journalctl --quiet --no-pager --output cat --unit cluster-backup -n 8)
 
 \`cluster doctor\` says what to do." && touch backup.told
+}
+
+# Once a day at most, while the kinds of problem stay the same.
+tell_of_snapshots() {
+    problems=$(/usr/local/sbin/cluster-snapshots report 2>/dev/null | grep '^!')
+    [ -n "$problems" ] || { [ ! -e snapshots.told ] || discard snapshots.told; return 0; }
+    kinds=$(printf '%s\n' "$problems" | cut -d ' ' -f 1 | sort)
+    [ -z "$(find snapshots.told -mmin -1380 2>/dev/null)" ] || [ "$kinds" != "$(cat snapshots.told)" ] || return 0
+    tell "the snapshots of people's files need attention" "$(printf '%s\n' "$problems" | cut -d ' ' -f 2-)
+
+\`cluster doctor\` says what to do." && echo "$kinds" >snapshots.told && copy_to_disk snapshots.told
 }
 
 tell_of_slurm() {

@@ -1,6 +1,7 @@
-//! Scheduled backups: the controller's timer, and the node that gets the copies.
+//! Scheduled backups: the controller's timer. `receiver` sets up the node that gets the copies.
 
 mod doctor;
+pub(super) mod receiver;
 
 use cluster_core::spec::Backups;
 
@@ -13,21 +14,19 @@ pub(super) const DATA: &str = "/var/lib/cluster/backups";
 /// `restore` writes this program, which holds the jobs that may have run already.
 pub const AFTER_RESTORE: &str = "/var/lib/cluster/after-restore";
 const PROGRAM: &str = "/usr/local/sbin/cluster-backup";
-const ACCOUNT: &str = "cluster-backup";
-const HOME: &str = "/var/lib/cluster-backups";
 /// Of the cluster's id, in a backup's name. scheduled-backup.sh has the number too.
 const ID_DIGITS: usize = 8;
 /// The first one after `up` or a boot does not wait for longer.
-const FIRST_SECONDS: u64 = 300;
+pub(super) const FIRST_SECONDS: u64 = 30 * 60;
 
 pub(super) const FEATURE: Feature = Feature {
     resources: &[
-        (Stage::Background, add_receiver),
+        (Stage::Servers, receiver::add),
         (Stage::Background, add_timer),
         (Stage::Tools, add_key),
     ],
     packages,
-    paths: &[PROGRAM, HOME],
+    paths: &[PROGRAM, receiver::HOME],
     grants,
     checks: &[doctor::CHECK],
     ..Feature::NONE
@@ -36,9 +35,6 @@ pub(super) const FEATURE: Feature = Feature {
 fn grants(spec: &Spec, grants: &mut Grants) {
     let Some(backups) = &spec.backups else { return };
     let whole = grants.add("backups", LossKind::Data, "turns off", "the scheduled backups");
-    if let Some(node) = &backups.to {
-        grants.detail(&whole, LossKind::Data, "stops copying the backups to", node);
-    }
     for end in backups.encrypt_to.iter().map(|key| end_of(key.as_str())) {
         grants.detail(&whole, LossKind::Data, "stops encrypting the backups to", end);
     }
@@ -51,8 +47,8 @@ impl NodeContext<'_> {
 
     /// The node that gets the copies, once it is one.
     fn backup_node(&self) -> Option<&Node> {
-        let name = self.spec.backups.as_ref()?.to.as_ref()?;
-        self.cluster.nodes.iter().find(|node| node.name == *name && !node.has(Role::Controller))
+        self.spec.backups.as_ref()?;
+        self.cluster.node(self.cluster.safekeeping.backups_on.as_ref()?)
     }
 }
 
@@ -62,16 +58,16 @@ pub(super) fn before_slurmctld() -> String {
 }
 
 fn packages(context: &NodeContext) -> Vec<Package> {
-    let Some(backups) = context.takes_backups() else { return Vec::new() };
+    let takes = context.takes_backups().is_some();
     needed([
-        (packages::AGE, !backups.encrypt_to.is_empty()),
-        (packages::SSH_CLIENT, backups.to.is_some()),
+        (packages::AGE, takes && !context.cluster.recipients().is_empty()),
+        (packages::SSH_CLIENT, takes && context.backup_node().is_some()),
     ])
 }
 
 /// In the first round, since the other node needs the key.
 fn add_key(context: &NodeContext, resources: &mut NodeResources) {
-    if context.takes_backups().is_some_and(|it| it.to.is_some())
+    if context.takes_backups().and(context.backup_node()).is_some()
         && context.facts.backup_key.is_none()
     {
         let make = calls::backup_accounts::make_backup_key();
@@ -85,7 +81,7 @@ fn add_key(context: &NodeContext, resources: &mut NodeResources) {
 }
 
 fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
-    let Some(Backups { every, keep, encrypt_to, .. }) = context.takes_backups() else { return };
+    let Some(Backups { every, keep, .. }) = context.takes_backups() else { return };
     let name = &context.spec.name;
     let id: String = context.cluster.id.as_str().chars().take(ID_DIGITS).collect();
     let mut script = Script::strict().call(calls::scheduled_backup::take_backup(
@@ -94,7 +90,7 @@ fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
         name,
         id,
         keep,
-        encrypt_to.iter().map(|it| it.as_str()),
+        context.cluster.recipients(),
     ));
     if let Some((node, sshd)) =
         context.backup_node().and_then(|node| Some((node, node.sshd.as_ref()?)))
@@ -119,45 +115,20 @@ fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
     timer.add_to(resources);
 }
 
-/// The controller's key can add a backup there, and do nothing else.
-fn add_receiver(context: &NodeContext, resources: &mut NodeResources) {
-    let cluster = context.cluster;
-    let Some(backups) =
-        cluster.spec.backups.as_ref().filter(|_| context.backup_node() == Some(context.node))
-    else {
-        return;
+/// What a host holds for other nodes, or of its own homes, with each directory that `down --delete-data` deletes.
+pub fn kept_copies(facts: &Facts) -> Vec<(Option<&'static str>, HostPath)> {
+    let traits = &facts.traits;
+    let received = match (traits.stored_backups, traits.stored_snapshots) {
+        (true, true) => Some("the snapshots and the copies of the backups"),
+        (true, false) => Some("the copies of the backups"),
+        (false, true) => Some("the snapshots"),
+        (false, false) => None,
     };
-    if !context.facts.traits.backup_account {
-        let create = calls::backup_accounts::create_backup_account();
-        resources.configure.push(one_time_task(
-            Action::Create,
-            "account cluster-backup",
-            create,
-            &[],
-        ));
-    }
-    let from = join(cluster.controller.source_addresses(), ",");
-    let line = |key| format!("restrict,from=\"{from}\",command=\"{PROGRAM}\" {key}\n");
-    resources.configure.extend([
-        program(
-            PROGRAM,
-            Script::strict().call(calls::scheduled_backup::receive_backup(backups.keep)),
-            &[],
-        ),
-        directory(HOME, Access::ROOT_EXECUTABLE),
-        directory(&format!("{HOME}/.ssh"), Access::ROOT_EXECUTABLE),
-        directory(&format!("{HOME}/received"), Access { owner: ACCOUNT, mode: 0o700 }),
-        settings_file(
-            &format!("{HOME}/.ssh/authorized_keys"),
-            &join(cluster.backup_key.iter().map(line), ""),
-            &[],
-        ),
-    ]);
-}
-
-/// Where a host has been sent copies, if it ever was.
-pub fn received_copies(facts: &Facts) -> Option<HostPath> {
-    facts.traits.backup_account.then(|| built_in(HOME))
+    let places = [
+        (traits.backup_account, received, receiver::HOME),
+        (traits.takes_snapshots, Some("the snapshots' key and local data"), super::snapshots::DATA),
+    ];
+    places.into_iter().filter(|it| it.0).map(|(_, what, path)| (what, built_in(path))).collect()
 }
 
 pub mod calls {

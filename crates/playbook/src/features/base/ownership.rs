@@ -70,6 +70,7 @@ fn after_packages(spec: &Spec, node: &Node) -> Vec<Resource> {
             permissions("/var/lib/cluster/revisions.json", "root", 0o600),
             permissions("/var/lib/cluster/sources", "root", 0o700),
             permissions("/var/lib/cluster/backups", "root", 0o700),
+            permissions("/var/lib/cluster/snapshots/key", "root", 0o600),
             permissions("/var/lib/cluster/backup-key", "root", 0o600),
         ]);
     }

@@ -4,8 +4,10 @@
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 node=@NODE@
 
-# Admins don't depend on Slurm to get in.
-is_admin() { [ "$(id -u -- "$PAM_USER")" = 0 ] || sudo -n -l -U "$PAM_USER" /bin/sh >/dev/null 2>&1; }
+# Admins don't depend on Slurm to get in. Nor does the account that receives backups, which has no shell to use.
+is_admin() {
+    [ "$PAM_USER" = cluster-backup ] || [ "$(id -u -- "$PAM_USER")" = 0 ] || sudo -n -l -U "$PAM_USER" /bin/sh >/dev/null 2>&1
+}
 
 case ${1:-} in
 is-admin) is_admin ;;
