@@ -99,6 +99,7 @@ impl<'a> Run<'a> {
         context.who = format!("{user} on {}", rustix::system::uname().nodename().to_string_lossy());
         context.policy = self.args.command.policy();
         context.own_program = std::env::current_exe().ok();
+        context.has_admins_keys = true;
         context.file = self.console.config_file();
         context.fetcher = Some(&self.downloads);
         context.clouds = Some(self.console);

@@ -68,6 +68,8 @@ mod sharing;
 mod shell;
 mod simulation;
 mod site;
+mod snapshot_faults;
+mod snapshots;
 mod ssh;
 mod storage;
 mod traffic;
@@ -180,6 +182,8 @@ const SCENARIOS: &[&[Scenario]] = &[
     accounting::SCENARIOS,
     limits::SCENARIOS,
     sharing::SCENARIOS,
+    snapshots::SCENARIOS,
+    snapshot_faults::SCENARIOS,
     scratch::SCENARIOS,
     disks::SCENARIOS,
     careless::SCENARIOS,

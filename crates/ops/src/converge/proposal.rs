@@ -71,7 +71,10 @@ pub(crate) async fn propose(session: &mut Session<'_>, flags: &UpFlags) -> OrSto
     let wanted = images.wanted(&spec, &inputs.materials, &proposal.inventory);
     let costs = costs::price(session, &spec, &proposal, wanted, flags.assume_spent).await?;
     images.left_out.extend(costs.iter().flat_map(|it| it.without_image.clone()));
-    let own_keys = own_keys::files(Some(&spec), controller_of(&proposal.inventory.hosts).ok());
+    let own_keys = match session.context.has_admins_keys {
+        true => own_keys::files(Some(&spec), controller_of(&proposal.inventory.hosts).ok()),
+        false => Vec::new(),
+    };
     let restoring_with = flags.restoring_with.clone();
     let inputs = Inputs { program, costs, images, own_keys, restoring_with, ..inputs };
     Ok(DesiredState { spec, inputs, proposal })

@@ -28,6 +28,8 @@ pub struct Context<'a> {
     pub file: Option<ConfigFile>,
     /// The `cluster` that `up` puts on the controller and the login nodes, unless the config names one.
     pub own_program: Option<PathBuf>,
+    /// Whether the SSH keys on this machine are an admin's, to which `up` may have backups encrypted.
+    pub has_admins_keys: bool,
     /// The providers of the cluster's other sites, if it has several.
     pub other_sites: Vec<&'a dyn Provider>,
     /// The way to a cloud that has left the config. Without one, a hybrid cluster can't lose its cloud.
@@ -64,6 +66,7 @@ impl<'a> Context<'a> {
             who: "someone".into(),
             file: None,
             own_program: None,
+            has_admins_keys: false,
             other_sites: Vec::new(),
             clouds: None,
             controller_root: "/".into(),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     controller::{FIRST_STEWARD, LEDGER, RECORD, SECOND_STEWARD, STAGE},
     harness::{AdminDirectory, Case, Command},
-    machine::{MUNGE_KEY, Machine, REBOOT_REQUEST},
+    machine::{AWAITS_HOMES, MUNGE_KEY, Machine, REBOOT_REQUEST, STORED_HOME, THESIS},
     world::{Fault, World},
 };
 use crate::{
@@ -263,6 +263,7 @@ fn backup_and_restore() {
     world.after(&spec, backup);
     let key = world.machine("head").files[MUNGE_KEY].bytes.clone();
     *world.machine("head") = Machine::new("head", "10.0.0.1");
+    world.machine("gpu1").write(STORED_HOME, "draft");
     let restore = async |context: &mut Context<'_>, spec: &Spec| {
         commands::restore::restore(
             context,
@@ -279,8 +280,27 @@ fn backup_and_restore() {
                 && head.users["bob"][0] == "10001"
                 && !head.has_file(STAGE)
         );
+        assert_homes_are_back(world);
     };
     Case { always_changes: true, ..case(world, &spec, &restore, &done) }.survives_every_fault();
+}
+
+fn assert_homes_are_back(world: &World) {
+    let head = world.controller().unwrap();
+    assert!(head.files[THESIS].text() == "draft" && !head.has_file(AWAITS_HOMES));
+}
+
+#[test]
+fn snapshots_restore() {
+    let directory = AdminDirectory::new();
+    let spec = lab(&directory, 1, "");
+    let mut world = bare_lab().after(&spec, up);
+    world.machine("gpu1").write(STORED_HOME, "draft");
+    let restore = async |context: &mut Context<'_>, spec: &Spec| {
+        commands::snapshots::restore(context, spec, &[]).await
+    };
+    Case { always_changes: true, ..case(world, &spec, &restore, &assert_homes_are_back) }
+        .survives_every_fault();
 }
 
 #[test]

@@ -17,6 +17,12 @@ use super::{
 pub(super) const MUNGE_KEY: &str = "/etc/munge/munge.key";
 pub(super) const REBOOT_REQUEST: &str = "/run/cluster/reboot";
 
+pub(super) const AWAITS_HOMES: &str = "/var/lib/cluster/snapshots/restoring";
+pub(super) const SNAPSHOT_KEY: &str = "/var/lib/cluster/snapshots/key";
+/// The file that stands for the snapshots, and the one that a restore makes of it.
+pub(super) const STORED_HOME: &str = "/var/lib/cluster-backups/snapshots/lab";
+pub(super) const THESIS: &str = "/home/bob/thesis.tex";
+
 /// Its name, its script, and the boot in which it succeeded.
 type Hook = (String, Arc<[u8]>, Option<u32>);
 
@@ -212,6 +218,7 @@ impl Machine {
                 "slurm-running",
                 ["slurmd", "slurmctld"].iter().any(|it| self.running.contains_key(*it)),
             ),
+            ("awaits-homes", self.has_file(AWAITS_HOMES)),
             ("wants-reboot", self.has_file(REBOOT_REQUEST)),
         ];
         streams.section("os", "VERSION_CODENAME=trixie");

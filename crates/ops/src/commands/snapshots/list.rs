@@ -100,11 +100,12 @@ async fn left_out(reader: &Reader, path: &str) -> Result<Vec<LeftOut>> {
     let answer = reader
         .run("looking through the files", Script::of(calls::snapshot_requests::show_left_out(path)))
         .await?;
-    Ok(parse_left_out(&decoded(answer.text("left-out"))?))
+    let tops = reader.snapshots.first().map(|it| it.paths.as_slice()).unwrap_or_default();
+    Ok(parse_left_out(&decoded(answer.text("left-out"))?, tops))
 }
 
-/// From what left-out.sh prints. What lies inside another is not listed.
-fn parse_left_out(text: &str) -> Vec<LeftOut> {
+/// From what left-out.sh prints. What lies inside another is not listed. A marker in one of `tops` has no effect.
+fn parse_left_out(text: &str, tops: &[String]) -> Vec<LeftOut> {
     let entry = |(word, path): (&str, &str)| {
         let reason = match word {
             "size" => Reason::TooLarge,
@@ -114,6 +115,7 @@ fn parse_left_out(text: &str) -> Vec<LeftOut> {
         LeftOut { path: path.into(), reason }
     };
     let mut all = Vec::from_iter(text.split('\0').filter_map(|it| it.split_once(' ')).map(entry));
+    all.retain(|it| !tops.contains(&it.path));
     all.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
     all.dedup_by(|inner, outer| Path::new(&inner.path).starts_with(&outer.path));
     all
@@ -158,7 +160,8 @@ mod tests {
     #[test]
     fn only_the_outermost_of_what_is_left_out_is_listed() {
         let all = parse_left_out(
-            "size /h/env/big\0size /h/env 2\nb\0name /h/env/lib/site-packages\0marker /h/env\0",
+            "size /h/env/big\0size /h/env 2\nb\0name /h/env/lib/site-packages\0marker /h/env\0marker /h\0",
+            &["/h".into()],
         );
         let all = Vec::from_iter(all.iter().map(|it| (it.path.as_str(), it.reason)));
         assert_eq!(

@@ -8,6 +8,7 @@
 mod host;
 mod ops;
 mod playbook;
+mod snapshots;
 
 use std::{any::Any, fmt::Display};
 
@@ -35,6 +36,7 @@ impl Host<'_> {
     pub(super) fn answer(&mut self) -> Result<(), Stop> {
         let steps = self.run.steps.len();
         let answer = host::answer(self).or_else(|| playbook::answer(self));
+        let answer = answer.or_else(|| snapshots::answer(self));
         answer.or_else(|| ops::answer(self)).unwrap_or_else(|| self.not_simulated())?;
         if self.run.steps.len() > steps {
             self.run.world.end_stranded_jobs();

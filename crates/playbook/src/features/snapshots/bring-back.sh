@@ -41,7 +41,12 @@ save_snapshot_key() {
 begin_directory() {
     directory=$1 is_needed=false
     umask 022
-    [ ! -d "$directory/$ORIGINAL" ] || { section "intact $directory" && return 0; }
+    if [ -d "$directory/$ORIGINAL" ]; then
+        # A killed run may have left its empty stage.
+        [ ! -O "$directory/$STAGE/is-whole" ] || rm -rf --one-file-system "${directory:?}/$STAGE"
+        section "intact $directory"
+        return 0
+    fi
     [ -d "$directory" ] || { mkdir -p "$directory/$STAGE" && : >"$directory/$STAGE/is-new"; }
     mkdir -p "$directory/$STAGE"
     # Anyone else could swap the stage for a link while root writes there.

@@ -6,7 +6,7 @@ use super::calls;
 use crate::{cluster::Safekeeping, features::prelude::*};
 
 /// The key of a problem's line, and what to do about it.
-const REMEDIES: [(&str, &str); 5] = [
+const REMEDIES: [(&str, &str); 6] = [
     (
         "!failed",
         "an admin can see why with `cluster logs --service backups`, and try again with `cluster snapshots take`",
@@ -19,6 +19,10 @@ const REMEDIES: [(&str, &str); 5] = [
     (
         "!damaged",
         "an admin should check that node's disk, and follow \"Damaged snapshots\" in the manual's page on snapshots",
+    ),
+    (
+        "!upkeep",
+        "an admin can see why with `cluster logs --service backups`; it is tried again every hour",
     ),
     ("!lost", "files from before then can't be brought back; this warning ends after a day"),
 ];

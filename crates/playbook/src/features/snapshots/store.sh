@@ -42,7 +42,8 @@ serve_store() {
     esac
 }
 
-run_rclone() { rclone --quiet --config /dev/null serve restic --stdio --append-only repository; }
+# By default it would take the room for a whole file before any of that has passed `pass_at_most`.
+run_rclone() { rclone --quiet --config /dev/null --local-no-preallocate serve restic --stdio --append-only repository; }
 
 # There is one sender, so an earlier connection is a dead one, and its `pass_at_most` ends when its turn has gone.
 take_turn() {

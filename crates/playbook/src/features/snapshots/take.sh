@@ -19,7 +19,7 @@ note_down() {
     mv report.new report
 }
 
-give_up() { note_down '!failed' "$1"; fail "$1"; }
+give_up() { note_down "${failure:-!failed}" "$1"; fail "$1"; }
 
 # is_due KEY SECONDS: the timer's ticks are up to an hour apart.
 is_due() {
@@ -36,8 +36,10 @@ run_snapshots() {
         (set -e; take_snapshot)
         status=$?
     fi
-    if ! "$is_wanted" && [ -n "$(noted taken)" ] && [ ! -e restoring ] && is_due thinned $((every < 86400 ? every : 86400)); then
-        (set -e; look_after_store)
+    # Thinning can make room for the next snapshot. After any other failure, it would only fail too.
+    if ! "$is_wanted" && [ -n "$(noted taken)" ] && { [ "$status" = 0 ] || [ -z "$(noted '!failed')" ]; } &&
+        is_due thinned $((every < 86400 ? every : 86400)); then
+        (set -e; failure='!upkeep'; look_after_store; note_down '!upkeep'; note_down thinned "$(date +%s)")
         status=$((status + $?))
     fi
     exit "$status"
@@ -206,19 +208,21 @@ look_after_store() {
     [ -n "$(noted repository looked)" ] || give_up "the snapshots are gone from $target"
     ask_store thin <key || give_up "old snapshots could not be deleted on $target"
     look_at_store
-    note_down thinned "$(date +%s)"
     [ -n "$(noted '!damaged')" ] || is_due checked "$WEEK" || return 0
     parts=$(($(noted used looked) / CHECKED_KIB + 1))
     parts=$((parts < 256 ? parts : 256))
     # A damaged part is read again until it is whole.
     part=$(($(noted part | grep . || echo 0) % parts + 1))
-    if /usr/local/sbin/cluster-restic check --quiet --read-data-subset "$part/$parts" 8>&-; then
-        note_down '!damaged'
-        note_down part "$part"
-        note_down checked "$(date +%s)"
-    else
-        look_at_store
+    result=0
+    /usr/local/sbin/cluster-restic check --quiet --read-data-subset "$part/$parts" 8>&- || result=$?
+    # Then restic was killed, as it is when its connection breaks.
+    [ "$result" -lt 128 ] || give_up "the snapshots on $target could not be checked"
+    if [ "$result" != 0 ]; then
         note_down '!damaged' "the snapshots on $target can't all be read back"
+        note_down thinned "$(date +%s)"
         exit 1
     fi
+    note_down '!damaged'
+    note_down part "$part"
+    note_down checked "$(date +%s)"
 }
