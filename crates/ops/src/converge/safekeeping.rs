@@ -1,8 +1,10 @@
 //! What `up` does for the backups and the snapshots, beyond their resources.
 
+use std::{collections::BTreeSet, path::PathBuf};
+
 use cluster_playbook::cluster::{AdminKey, Safekeeping};
 
-use super::{hosts::Hosts, target::Target};
+use super::{hosts::Hosts, target::{Member, Target}};
 use crate::{
     prelude::*,
     session::{OrStop, Session, homes},
@@ -28,7 +30,7 @@ pub(super) fn add_own_keys(session: &Session<'_>, hosts: &Hosts<'_>, cluster: &m
 pub(super) fn encryption_note(
     before: Option<&Safekeeping>,
     cluster: &Cluster,
-    files: &[std::path::PathBuf],
+    files: &[PathBuf],
 ) -> Option<Finding> {
     let kept = &cluster.safekeeping;
     if kept.admin_keys.is_empty() {
@@ -37,11 +39,10 @@ pub(super) fn encryption_note(
     }
     before.is_none_or(|it| it.admin_keys != kept.admin_keys).then(|| {
         let files = join(files.iter().map(|it| it.display()), " or ");
-        Finding::info(
-            Code::NotProtected,
-            format!("to restore this cluster and its homes, you will need the key {files}"),
-        )
-        .remedy("keep a copy of it in a safe place off the cluster")
+        let nodes = hostlist::fold(BTreeSet::from_iter(kept.backups_on.iter().chain(&kept.snapshots_on)));
+        let nodes = if nodes.is_empty() { nodes } else { format!(", and the copies on {nodes}") };
+        let message = format!("to restore this cluster and its homes, you will need the key {files}{nodes}");
+        Finding::info(Code::NotProtected, message).remedy("keep a copy of the key in a safe place off the cluster")
     })
 }
 
@@ -63,7 +64,7 @@ pub(super) async fn finish_restore(
     target: &Target,
 ) -> OrStop {
     let server = Safekeeping::server(hosts.spec, &target.cluster.nodes).map(|it| &it.name);
-    let awaits = |member: &&super::target::Member| {
+    let awaits = |member: &&Member| {
         Some(&member.node.name) == server
             && hosts.live(member).is_some_and(|it| it.facts.traits.awaits_homes)
     };

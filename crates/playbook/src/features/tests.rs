@@ -27,15 +27,17 @@ fn packages_and_services(resources: &NodeResources) -> String {
 fn a_time_daemon_that_is_there_is_used() {
     assert_eq!(
         packages_and_services(&play_of(&[])),
-        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 tmux libpam-systemd quota e2fsprogs make systemd-timesyncd \
+        "munge slurm-wlm logrotate systemd-timesyncd libpmix2t64 tmux libpam-systemd quota e2fsprogs restic rclone make systemd-timesyncd \
          munge cluster-logins slurmctld systemd-logind cluster-tidy-scratch.timer slurmd \
-         cluster-health.timer cluster-disk-room cluster-disks"
+         cluster-health.timer cluster-disk-room cluster-disks \
+         cluster-backup.timer cluster-snapshots.timer cluster-snapshots.socket"
     );
     assert_eq!(
         packages_and_services(&play_of(&[("installed", "chrony")])),
-        "munge slurm-wlm logrotate libpmix2t64 tmux libpam-systemd quota e2fsprogs make chrony \
+        "munge slurm-wlm logrotate libpmix2t64 tmux libpam-systemd quota e2fsprogs restic rclone make chrony \
          munge cluster-logins slurmctld systemd-logind cluster-tidy-scratch.timer slurmd \
-         cluster-health.timer cluster-disk-room cluster-disks"
+         cluster-health.timer cluster-disk-room cluster-disks \
+         cluster-backup.timer cluster-snapshots.timer cluster-snapshots.socket"
     );
 }
 
@@ -45,7 +47,7 @@ fn what_installing_reveals_does_not_change_the_first_round() {
     let (before, after) = (play_of(&[]), play_of(&[("slurmd", measured)]));
     assert_eq!(before.prepare, after.prepare);
     assert_ne!(before.configure, after.configure);
-    assert!(matches!(before.prepare.last(), Some(Resource::Packages(_))));
+    assert!(before.prepare.iter().any(|it| matches!(it, Resource::Packages(_))));
 }
 
 /// Each host's resources. All hosts give the answers in `sections`.
@@ -261,6 +263,6 @@ aws: { region: us-east-1, ssh_allowed_cidrs: 192.0.2.1, controller: { instance_t
 fn logs_are_shown_in_the_order_of_a_nodes_life() {
     assert_eq!(
         join(logs::names(), " "),
-        "cloud-init apt hooks munge slurmctld slurmd slurmdbd database directory config steward failed-nodes"
+        "cloud-init apt hooks munge slurmctld slurmd slurmdbd database directory backups config steward failed-nodes"
     );
 }

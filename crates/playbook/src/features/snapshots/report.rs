@@ -94,7 +94,7 @@ impl SnapshotState {
 fn unprotected(spec: &Spec, kept: &Safekeeping, state: Option<&SnapshotState>) -> Vec<Finding> {
     let note =
         |message: String, remedy: &str| Finding::info(Code::NotProtected, message).remedy(remedy);
-    let (loss, remedy) = match spec.aws.is_some() && !spec.is_hybrid() {
+    let (loss, remedy) = match spec.cloud_region().is_some() && !spec.is_hybrid() {
         true => (
             "the loss of that volume or of the AWS account, or `down --delete-data`",
             "copy what matters off AWS, or have AWS Backup take snapshots of the volumes",

@@ -19,7 +19,7 @@ note_down() {
     mv report.new report
 }
 
-give_up() { note_down "${failure:-!failed}" "$1"; fail "$1"; }
+note_failure() { note_down "${failure:-!failed}" "$1"; fail "$1"; }
 
 # is_due KEY SECONDS: the timer's ticks are up to an hour apart.
 is_due() {
@@ -46,21 +46,21 @@ run_snapshots() {
 }
 
 look_at_store() {
-    ask_store look >looked || give_up "the snapshots' store on $target can't be reached"
+    ask_store look >looked || note_failure "the snapshots' store on $target can't be reached"
     note_down used "$(noted used looked)"
     note_down limit "$(noted limit looked)"
 }
 
 take_snapshot() {
     began=$(date +%s)
-    [ ! -e restoring ] || give_up 'the homes have not been brought back yet; run `cluster snapshots restore`'
+    [ ! -e restoring ] || note_failure 'the homes have not been brought back yet; run `cluster snapshots restore`'
     look_at_store
     prepare_repository
     list_sources
     : >skipped.new
     if ! send_snapshot && ! { [ -n "$(noted full looked)" ] && choose_skipped && send_snapshot; }; then
         # Any other failure may soon pass, and is tried again at the next tick.
-        [ -n "$(noted full looked)" ] || give_up 'the last snapshot of the homes failed'
+        [ -n "$(noted full looked)" ] || note_failure 'the last snapshot of the homes failed'
         note_down tried "$began"
         note_down '!full' "the snapshots are out of room on $target, so the last one was not taken"
         note_down '!failed'
@@ -94,7 +94,7 @@ prepare_repository() {
     has_repository=$(noted repository looked)
     if [ ! -s key ]; then
         [ -z "$has_repository" ] ||
-            give_up "$target has earlier snapshots, and $server lacks their key; run \`cluster snapshots restore\` to take them over"
+            note_failure "$target has earlier snapshots, and $server lacks their key; run \`cluster snapshots restore\` to take them over"
         head -c 32 /dev/urandom | base64 >key.new
         sync key.new
         mv key.new key
@@ -109,7 +109,7 @@ copy_key_to_store() {
     [ -z "$admin_keys" ] || copy=$({ cat key && echo "$admin_keys"; } | sha256sum | cut -c -16).age
     if ! grep -qxF "key $copy" looked; then
         if [ -z "$admin_keys" ]; then cp key key.copy; else echo "$admin_keys" | age --recipients-file - key >key.copy; fi
-        ask_store "key $copy" <key.copy || give_up "the snapshots' key could not be copied to $target"
+        ask_store "key $copy" <key.copy || note_failure "the snapshots' key could not be copied to $target"
         rm key.copy
     fi
 }
@@ -119,12 +119,12 @@ begin_repository() {
     if [ "$target" != "$server" ] && [ -n "$own" ]; then
         # A cluster of one host has gained a second. The last file shows that the archive is whole.
         : >whole
-        tar -c -C "$own" . -C "$SNAPSHOTS" whole | ask_store import || give_up "the snapshots could not be moved to $target"
+        tar -c -C "$own" . -C "$SNAPSHOTS" whole | ask_store import || note_failure "the snapshots could not be moved to $target"
         rm -rf store.moved
         mv store store.moved
         return
     fi
-    ask_store init <key || give_up "the snapshots' store could not be made on $target"
+    ask_store init <key || note_failure "the snapshots' store could not be made on $target"
     rm -f skipped
     [ "$(noted stored)" != "$target" ] || note_down '!lost' "the earlier snapshots are gone from $target, and new ones have begun"
     note_down begun "$began"
@@ -142,7 +142,7 @@ list_sources() {
     for directory in $home_directories $other_directories; do
         source=$(realpath -m "$directory")
         if grep -qsxF "$source" marked && [ ! -d "$source/$ORIGINAL" ]; then
-            give_up "$directory is not the directory that the snapshots are of. Mount its disk, or run \`cluster snapshots restore\`. To go on with it as it is, run \`sudo mkdir -p $directory/$ORIGINAL\` on $server"
+            note_failure "$directory is not the directory that the snapshots are of. Mount its disk, or run \`cluster snapshots restore\`. To go on with it as it is, run \`sudo mkdir -p $directory/$ORIGINAL\` on $server"
         fi
         ! is_on_own_disk "$source" || { echo "$source" && continue; }
         case " $other_directories " in *" $directory "*) missed="the snapshots lack $directory, which is no directory on a disk of $server" ;; esac
@@ -152,7 +152,7 @@ list_sources() {
             while read -r source; do ! is_on_own_disk "$source" || echo "$source"; done
     done | within_sources sources.new false >linked
     sort -u sources.new linked >sources
-    [ -s sources ] || give_up "none of the homes is on a disk of $server"
+    [ -s sources ] || note_failure "none of the homes is on a disk of $server"
 }
 
 # within_sources FILE true|false: passes on the paths that are, or are not, inside a directory that FILE lists.
@@ -205,8 +205,8 @@ choose_skipped() {
 
 look_after_store() {
     look_at_store
-    [ -n "$(noted repository looked)" ] || give_up "the snapshots are gone from $target"
-    ask_store thin <key || give_up "old snapshots could not be deleted on $target"
+    [ -n "$(noted repository looked)" ] || note_failure "the snapshots are gone from $target"
+    ask_store thin <key || note_failure "old snapshots could not be deleted on $target"
     look_at_store
     [ -n "$(noted '!damaged')" ] || is_due checked "$WEEK" || return 0
     parts=$(($(noted used looked) / CHECKED_KIB + 1))
@@ -216,7 +216,7 @@ look_after_store() {
     result=0
     /usr/local/sbin/cluster-restic check --quiet --read-data-subset "$part/$parts" 8>&- || result=$?
     # Then restic was killed, as it is when its connection breaks.
-    [ "$result" -lt 128 ] || give_up "the snapshots on $target could not be checked"
+    [ "$result" -lt 128 ] || note_failure "the snapshots on $target could not be checked"
     if [ "$result" != 0 ]; then
         note_down '!damaged' "the snapshots on $target can't all be read back"
         note_down thinned "$(date +%s)"

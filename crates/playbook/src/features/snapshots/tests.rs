@@ -3,7 +3,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use cluster_core::{fixtures::spec_with, spec::KeptDays};
+use cluster_core::{fixtures::{SSH_KEY, spec_with}, spec::KeptDays};
 use cluster_host::fixtures::{any_call_in, facts_with};
 
 use super::*;
@@ -56,8 +56,8 @@ fn neither_a_flood_nor_a_leap_of_the_clock_pushes_old_snapshots_out() {
 
 fn with_room(number: u8, gib: u64, traits: &str) -> Option<Facts> {
     let disks = format!("1 4096 ext4 1\n1 1048576 ext4 {}", gib << 10);
-    let (traits, key) = (format!("systemd apt {traits}"), format!("ssh-ed25519 AAAAC3Nza{number}"));
-    Some(facts_with(number, &[("tmp", &disks), ("traits", &traits), ("host-keys", &key)]))
+    let traits = format!("systemd apt {traits}");
+    Some(facts_with(number, &[("tmp", &disks), ("traits", &traits), ("host-keys", SSH_KEY)]))
 }
 
 #[test]
