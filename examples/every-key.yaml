@@ -88,6 +88,13 @@ backups:
   to: node01
   encrypt_to: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]
 
+snapshots:
+  paths: [/srv/papers]
+  to: node01
+  every: 12h
+  keep: 1year
+  max_file: 2GiB
+
 files:
   /etc/slurm/epilog.sh: { source: files/epilog.sh, mode: "0755", roles: [compute] }
 

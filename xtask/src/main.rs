@@ -212,6 +212,9 @@ fn lint(shell: &Shell) -> Result<()> {
     let mut scripts = vec![PathBuf::from(".ci/run")];
     scripts.extend(cmd!(shell, "git ls-files *.sh").read()?.lines().map(PathBuf::from));
     cmd!(shell, "shellcheck {scripts...}").quiet().run()?;
+    for program in cmd!(shell, "git ls-files *.pl").read()?.lines() {
+        cmd!(shell, "perl -c {program}").run()?;
+    }
     page::lint(shell)?;
 
     let python = as_root(shell, "sh").arg("tests/shell/python-env.sh").read()?;

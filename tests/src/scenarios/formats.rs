@@ -13,6 +13,7 @@ scenarios![
     Api tags_of_format_1_are_recognised,
     More a_backup_of_format_1_is_restored,
     More a_backup_of_format_2_is_restored,
+    More snapshots_of_format_1_are_restored,
 ];
 
 /// By kind and name. `*` stands for a value that differs with each cluster.
@@ -21,6 +22,9 @@ const TAGS: &str = include_str!("../../../crates/aws/formats/1/tags.json");
 const BACKUP_1: &[u8] = include_bytes!("../../../crates/ops/formats/1/backup.tar.gz");
 /// The same from Debian 13, made by version 0.2.0.
 const BACKUP_2: &[u8] = include_bytes!("../../../crates/ops/formats/2/backup.tar.gz");
+/// Two snapshots of bob's thesis, from Debian 13, and the age key that opens them and nothing else.
+const STORE_1: &[u8] = include_bytes!("../../../crates/ops/formats/1/snapshots/store.tar.gz");
+const STORE_KEY: &str = include_str!("../../../crates/ops/formats/1/snapshots/test-key.txt");
 
 fn tags_of_format_1_are_recognised(lab: &Lab) {
     let cloud = Cloud::start(lab, Machines::None);
@@ -63,6 +67,21 @@ fn a_backup_of_format_1_is_restored(lab: &Lab) {
 
 fn a_backup_of_format_2_is_restored(lab: &Lab) {
     restore_sample(lab, BACKUP_2, "{CRYPT}$6$rounds=100000$w0HLRKCSZb1s9w$nYJXv6cY");
+}
+
+fn snapshots_of_format_1_are_restored(lab: &Lab) {
+    let [head] = lab.hosts(["head"]);
+    lab.config(&[super::HEAD], "users: { accounts: { bob: {} } }");
+    lab.up();
+    fs_err::write(head.root_directory().join("store.tar.gz"), STORE_1).unwrap();
+    head.sh("mkdir -p /var/lib/cluster/snapshots/store; tar -xf /store.tar.gz -C /var/lib/cluster/snapshots/store");
+    lab.cluster("snapshots restore").exited(1).says("--identity");
+    lab.write("key", STORE_KEY);
+    lab.cluster("snapshots restore --identity key").succeeded();
+    assert_eq!(head.sh("cat /home/bob/thesis.tex"), "final");
+    lab.cluster("snapshots take").succeeded();
+    let versions = lab.cluster("snapshots list --sudo /home/bob/thesis.tex").succeeded();
+    assert_eq!(versions.rows("versions", &["size"]), ["6", "6", "6"]);
 }
 
 /// `password` is the start of bob's hash.

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use cluster_playbook::cluster::{AdminKey, Safekeeping};
 
-use super::{hosts::Hosts, target::{Member, Target}};
+use super::{
+    hosts::Hosts,
+    target::{Member, Target},
+};
 use crate::{
     prelude::*,
     session::{OrStop, Session, homes},
@@ -39,10 +42,13 @@ pub(super) fn encryption_note(
     }
     before.is_none_or(|it| it.admin_keys != kept.admin_keys).then(|| {
         let files = join(files.iter().map(|it| it.display()), " or ");
-        let nodes = hostlist::fold(BTreeSet::from_iter(kept.backups_on.iter().chain(&kept.snapshots_on)));
+        let nodes =
+            hostlist::fold(BTreeSet::from_iter(kept.backups_on.iter().chain(&kept.snapshots_on)));
         let nodes = if nodes.is_empty() { nodes } else { format!(", and the copies on {nodes}") };
-        let message = format!("to restore this cluster and its homes, you will need the key {files}{nodes}");
-        Finding::info(Code::NotProtected, message).remedy("keep a copy of the key in a safe place off the cluster")
+        let message =
+            format!("to restore this cluster and its homes, you will need the key {files}{nodes}");
+        Finding::info(Code::NotProtected, message)
+            .remedy("keep a copy of the key in a safe place off the cluster")
     })
 }
 

@@ -11,6 +11,7 @@ use_thinning() { thinning="$*"; }
 serve_store() {
     stores=$1 has_admin_keys=$3
     umask 077
+    [ "$(cat "$stores/$2/format" 2>/dev/null || echo 1)" = 1 ] || fail 'a newer release of cluster has made these snapshots'
     case ${SSH_ORIGINAL_COMMAND:-} in
     read)
         cd "$stores/$2" || exit

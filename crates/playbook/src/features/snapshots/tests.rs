@@ -3,7 +3,10 @@ use std::{
     process::{Command, Stdio},
 };
 
-use cluster_core::{fixtures::{SSH_KEY, spec_with}, spec::KeptDays};
+use cluster_core::{
+    fixtures::{SSH_KEY, spec_with},
+    spec::KeptDays,
+};
 use cluster_host::fixtures::{any_call_in, facts_with};
 
 use super::*;
