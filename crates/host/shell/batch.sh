@@ -60,6 +60,8 @@ forget_host() {
     rm -f "$STATE/people-copy.json" "$STATE/after-restore"
     rm -rf "$STATE/restart" "$STATE/originals" "$STATE/apt.log" "$STATE/manifest.json" \
         "$STATE/previous" "$STATE"/*-unfinished "$WRITTEN" "$@"
+    # Only if the host never got a backup or a snapshot.
+    rmdir /var/lib/cluster-backups/.ssh /var/lib/cluster-backups/* /var/lib/cluster-backups 2>/dev/null || true
     remove_state_directory
 }
 

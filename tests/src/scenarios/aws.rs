@@ -92,11 +92,14 @@ fn from_an_empty_account_and_back(lab: &Lab) {
     assert_eq!(remote(&cloud, "cat notes; srun hostname"), "mine\njob-1");
     cloud.cluster("plan --check").succeeded();
 
+    cloud.cluster("snapshots take").succeeded();
     cloud.cluster("down --yes").succeeded().says("still billed");
     assert_eq!(cloud.census(), "volume 1");
     config(lab, &[], JOB, "");
     cloud.cluster("up").succeeded();
-    assert_eq!(remote(&cloud, "cat notes"), "mine");
+    cloud.cluster("snapshots get notes --to kept").succeeded();
+    assert_eq!(remote(&cloud, "cat notes kept"), "mine\nmine");
+    cloud.cluster("doctor").says("the loss of that volume");
     let next: u32 = remote(&cloud, "srun printenv SLURM_JOB_ID").parse().unwrap();
     assert!(next > job.parse().unwrap(), "Slurm's state did not come back");
 

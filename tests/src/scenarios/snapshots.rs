@@ -6,6 +6,7 @@ scenarios![
     Core a_student_gets_their_files_and_nobody_elses,
     More a_lost_controller_gets_the_homes_back,
     More one_host_gains_a_second_that_outlives_it,
+    SlowVm homes_on_another_server_are_kept_too,
 ];
 
 pub(super) const STORE: &str = "/var/lib/cluster-backups/snapshots/lab";
@@ -153,6 +154,11 @@ users: { compute_login: with-job, accounts: { ada: {}, bob: {} } }";
     lab.cluster("snapshots get /home/bob --sudo").succeeded();
     assert_eq!(head.sh("stat -c '%U %a' /home/bob /home/bob/diary | xargs"), "bob 700 bob 600");
 
+    // A uid that has passed to another person brings nothing with it.
+    head.sh("usermod --login carol alice; groupmod --new-name carol alice");
+    run_as(&head, "carol", "cluster snapshots get /home/alice --to loot").exited(2).says("someone else");
+    head.sh("usermod --login alice carol; groupmod --new-name alice carol");
+
     // The sender's key adds, and does nothing else.
     let stored = format!("find {STORE}/repository {STORE}/keys -type f | sort | xargs sha256sum");
     let before = node.sh(&stored);
@@ -265,4 +271,26 @@ fn one_host_gains_a_second_that_outlives_it(lab: &Lab) {
     assert_eq!(describe_homes(&node, "/home/ada /home/bob"), homes);
     take(lab);
     run_as(&node, "bob", "cluster snapshots get diary; grep secret diary").succeeded();
+}
+
+fn homes_on_another_server_are_kept_too(lab: &Lab) {
+    let [head, node] = lab.vms(["head", "node"]);
+    lab.config(&["head, roles: controller", "node"], &format!("storage: {{ /shared: {{ server: node }} }}\n{PEOPLE}"));
+    lab.up();
+    node.sh("install -d -o lab -m 700 /shared/home/lab; echo draft >/shared/home/lab/thesis.tex; chown lab /shared/home/lab/thesis.tex");
+    run_as(&head, "bob", "echo secret >diary").succeeded();
+    take(lab);
+    let state = lab.cluster("status").succeeded().json()["snapshots"].take();
+    assert!(state["server"] == "node" && state["target"] == "head" && state["taken"].is_u64(), "{state}");
+    // The question goes through the controller, which writes the copy over NFS.
+    lab.cluster("snapshots get /shared/home/lab/thesis.tex --to /shared/home/lab/again.tex").succeeded();
+    lab.cluster("snapshots get /shared/home/lab --to /shared/home/lab/all").succeeded();
+    assert_eq!(node.sh("cd /shared/home/lab; cat again.tex all/thesis.tex; ls -A | xargs"), "draft\ndraft\nagain.tex all thesis.tex");
+    lab.cluster("snapshots get /shared/home/bob/diary").exited(2);
+
+    let homes = describe_homes(&node, "/shared/home/bob");
+    node.sh("rm -r /shared/home /var/lib/cluster/snapshots");
+    lab.up();
+    lab.cluster("snapshots restore").succeeded();
+    assert_eq!(describe_homes(&node, "/shared/home/bob"), homes);
 }

@@ -10,7 +10,7 @@ use super::{
     read::{Node, Reader, items},
 };
 use crate::model::{
-    names::{HostPath, NodeName},
+    names::{HostPath, NodeName, built_in},
     units::Size,
 };
 
@@ -81,7 +81,7 @@ impl Spec {
     /// The directories of homes that are on the disks of the node that takes the snapshots. People who
     /// were there before the cluster have theirs in /home.
     pub fn homes_in_snapshots(&self) -> Vec<HostPath> {
-        let mut homes = vec![self.homes(), crate::model::names::built_in("/home")];
+        let mut homes = vec![self.homes(), built_in("/home")];
         homes.dedup();
         homes.retain(|it| self.is_beside_homes(it));
         homes
@@ -90,7 +90,8 @@ impl Spec {
     fn is_beside_homes(&self, path: &HostPath) -> bool {
         let controller =
             self.ssh.hosts.iter().find(|it| it.roles.contains(&super::Role::Controller));
-        let controller = controller.and_then(super::Host::node_name);
+        let of_cloud = || built_in(super::CONTROLLER_NAME);
+        let controller = controller.map_or_else(|| Some(of_cloud()), super::Host::node_name);
         let server = self.server_of_homes().or(controller.as_ref());
         self.share_of(path)
             .is_none_or(|it| it.is_served() && it.server.as_ref().or(controller.as_ref()) == server)

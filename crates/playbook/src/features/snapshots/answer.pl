@@ -11,9 +11,10 @@ use warnings;
 use Socket;
 
 my $RESTIC = '/usr/local/sbin/cluster-restic';
+my $DATA = '/var/lib/cluster/snapshots';
 my $JSON_TEXT = qr/(?:[^"\\]++|\\.)*+/;
 my $BLOCK = 512;
-my ($uid, $complaints);
+my ($uid, $name, %complaints);
 $ENV{PATH} = '/usr/sbin:/usr/bin:/sbin:/bin';
 $| = 1;
 
@@ -22,12 +23,12 @@ sub frame { my ($kind, $bytes) = @_; print "$kind ", length $bytes, "\n$bytes" }
 # Starts a program, and returns its output.
 sub start {
     my ($input, @command) = @_;
-    open($complaints, '+>', undef) or die "$!\n";
+    open(my $complaints, '+>', undef) or die "$!\n";
     pipe(my $reader, my $writer) or die "$!\n";
     syswrite($writer, $input);
     close $writer;
     my $pid = open(my $output, '-|') // die "$!\n";
-    return $output if $pid;
+    if ($pid) { $complaints{$output} = $complaints; return $output }
     open(STDIN, '<&', $reader) && open(STDERR, '>&', $complaints) && exec @command;
     exit 127;
 }
@@ -35,6 +36,7 @@ sub start {
 # Waits for that program, and returns what it has said. restic's words can name other people's files.
 sub finish {
     my ($output, $is_public) = @_;
+    my $complaints = $complaints{$output};
     my $has_succeeded = close $output;
     seek($complaints, 0, 0);
     read($complaints, my $words, 2000);
@@ -57,6 +59,7 @@ sub entry_of {
     my %entry = (size => 0, mode => 0);
     ($entry{escaped}) = $json =~ /[{,]"path":"($JSON_TEXT)"/ or return;
     $json =~ /[{,]"$_":"?([\w:.+-]+)/ and $entry{$_} = $1 for qw(type size mode uid gid mtime);
+    $entry{uname} = unescape($1) if $json =~ /[{,]"user":"($JSON_TEXT)"/;
     return { %entry, path => unescape($entry{escaped}) };
 }
 
@@ -65,7 +68,18 @@ sub tell_of {
     frame('data', join(' ', $snapshot, @$entry{qw(type size mode uid gid mtime)}, qq("$entry->{escaped}"\n)));
 }
 
-sub owns { $uid == 0 || $_[0]{uid} == $uid }
+# A uid can pass to another person, so the owner's name counts too where restic gives it.
+sub owns { my ($entry) = @_; $uid == 0 || $entry->{uid} == $uid && ($entry->{uname} || $name) eq $name }
+
+sub start_finding { my ($path, @options) = @_; start('', $RESTIC, 'find', '--json', @options, $path =~ s/([\\*?\[\]])/\\$1/gr) }
+
+# The next entry that `restic find` prints, and the snapshot's id if the entry is its last.
+sub next_match {
+    my ($matches) = @_;
+    local $/ = '{"path":"';
+    my $piece = <$matches> // return;
+    return (scalar entry_of("$/$piece"), $piece =~ /,"snapshot":"([0-9a-f]{64})"/);
+}
 
 # Whether the nearest of the directories that still exists lets the person in. This also minds ACLs.
 sub reaches_now {
@@ -80,6 +94,8 @@ sub look_up {
     my @above;
     unshift @above, $1 while ($above[0] // $path) =~ m{\A(.+)/}s;
     my $listing = start('', $RESTIC, 'ls', '--json', $snapshot, @above, $path);
+    # Only `find` gives the owner's name.
+    my $matches = $uid == 0 ? undef : start_finding($path, '--snapshot', $snapshot);
     my @groups = $uid == 0 ? () : split ' ', `id -G $uid 2>/dev/null`;
     my %is_above = map { $_ => 1 } @above;
     my ($is_closed, @found, @inside);
@@ -94,6 +110,13 @@ sub look_up {
     }
     finish($listing);
     return if $is_closed || !@found || !($uid == 0 || @groups && reaches_now(\@groups, @above));
+    if ($matches) {
+        my $named;
+        while (!$named && (my ($entry) = next_match($matches))) { $named = $entry if $entry && $entry->{path} eq $path }
+        # It would go on with all that is inside.
+        $named ? close $matches : finish($matches);
+        push @found, $named // return;
+    }
     # Names that are not UTF-8 can look alike here, so all that do must be the person's.
     die "it belongs to someone else; its owner or an admin can get it\n" if grep { !owns($_) } @found;
     return ($found[0], @inside);
@@ -102,14 +125,12 @@ sub look_up {
 # The entry at the path in each snapshot that has it as the person's.
 sub tell_versions {
     my ($path) = @_;
-    my $matches = start('', $RESTIC, 'find', '--json', $path =~ s/([\\*?\[\]])/\\$1/gr);
-    local $/ = '{"path":"';
+    my $matches = start_finding($path);
     my $own;
-    while (my $piece = <$matches>) {
-        my $entry = entry_of("$/$piece");
+    while (my ($entry, $snapshot) = next_match($matches)) {
         $own = $entry if $entry && $entry->{path} eq $path && owns($entry);
-        $piece =~ /,"snapshot":"([0-9a-f]{64})"/ or next;
-        tell_of($1, $own) if $own;
+        next if !$snapshot;
+        tell_of($snapshot, $own) if $own;
         undef $own;
     }
     finish($matches);
@@ -123,13 +144,13 @@ sub pass_own {
     my ($withheld, $closed, $extension, %extended) = (0, "\0", '');
     while (read($tar, my $header, $BLOCK) == $BLOCK) {
         last if $header !~ /[^\0]/;
-        my ($name, $owner, $size, $type, $prefix) = unpack 'Z100 x8 Z8 x8 Z12 x20 a1 x188 Z155', $header;
-        my %entry = (path => length $prefix ? "$prefix/$name" : $name, uid => oct $owner, size => oct $size, %extended);
+        my ($end, $owner, $size, $type, $uname, $prefix) = unpack 'Z100 x8 Z8 x8 Z12 x20 a1 x108 Z32 x48 Z155', $header;
+        my %entry = (path => length $prefix ? "$prefix/$end" : $end, uid => oct $owner, uname => $uname, size => oct $size, %extended);
         my $left = $entry{size} + -$entry{size} % $BLOCK;
         if ($type eq 'x') {
             my $records = take_bytes($tar, $left);
             $extension = $header . $records;
-            while ($records =~ /\A([1-9]\d*) /) { substr($records, 0, $1, '') =~ /\A\d+ (path|uid|size)=(.*)\n\z/s and $extended{$1} = $2 }
+            while ($records =~ /\A([1-9]\d*) /) { substr($records, 0, $1, '') =~ /\A\d+ (path|uid|uname|size)=(.*)\n\z/s and $extended{$1} = $2 }
             next;
         }
         $type =~ /[025]/ or die "the snapshot has an entry of an unknown kind\n";
@@ -147,6 +168,20 @@ sub pass_own {
     1 while read($tar, my $rest, $BLOCK);
     frame('data', "\0" x (2 * $BLOCK));
     return $withheld;
+}
+
+sub text_of { open(my $file, '<', $_[0]) or return ''; local $/; <$file> // '' }
+
+# Each run that adds or deletes snapshots rewrites the report. Until then, the list is kept.
+sub list_snapshots {
+    my ($kept, $began) = ('/var/cache/cluster-snapshots/list.json', time);
+    return text_of($kept) if ((stat $kept)[9] // 0) > ((stat "$DATA/report")[9] // 'inf');
+    my $output = start('', $RESTIC, 'snapshots', '--json');
+    my $list = join '', <$output>;
+    finish($output);
+    my $copy;
+    open($copy, '>', "$kept.$$") && print($copy $list) && close($copy) && utime($began, $began, "$kept.$$") && rename("$kept.$$", $kept);
+    return $list;
 }
 
 # Each run of restic takes much memory, so a person has one at a time. The lock ends with this program.
@@ -169,20 +204,15 @@ sub answer {
     # Another node's root has checked the uid, if the question comes through that account.
     $uid =~ /\A(?:0|[1-9]\d{0,9})\z/ && grep { $peer == $_ } $uid, 0, getpwnam('cluster-backup') // 0
         or die "you can ask only for your own files\n";
-    await_turn() if $verb ne 'report';
+    $name = getpwuid($uid) // '';
+    await_turn() if $verb ne 'report' || $uid != 0;
     if (@ARGV) {
         my $answer = start($question, '/usr/local/sbin/cluster-snapshots', 'relay');
         pass_on($answer);
         return finish($answer, 'public');
     }
-    if ($verb eq 'report' || $verb eq 'snapshots') {
-        my @command = $verb eq 'report' ? ('cat', '/var/lib/cluster/snapshots/report') : ($RESTIC, 'snapshots', '--json');
-        return '' if !-s '/var/lib/cluster/snapshots/' . ($verb eq 'report' ? 'report' : 'key');
-        my $output = start('', @command);
-        pass_on($output);
-        finish($output);
-        return '';
-    }
+    if ($verb eq 'report') { frame('data', text_of("$DATA/report")); return '' }
+    if ($verb eq 'snapshots') { frame('data', -s "$DATA/key" ? list_snapshots() : ''); return '' }
     $path =~ m{\A(?:/(?!\.\.?(?:/|\z))[^/]+)+\z} or die "this is not a whole path\n";
     if ($verb eq 'versions') { tell_versions($path); return '' }
     $snapshot =~ /\A[0-9a-f]{64}\z/ && $verb =~ /\A(?:entries|dump)\z/ or die "this is no question about snapshots\n";

@@ -9,7 +9,7 @@ do_snapshot_task() {
     case $task in
     run) run_snapshots ;;
     store) ask_store "$task_argument" <&3 || exit ;;
-    carry) ask_store "$task_argument" <&3 || kill -KILL "$PPID" ;;
+    carry) ask_store "$task_argument" <&3 || ! grep -qx "PPid:.$PPID" /proc/$$/status || kill -KILL "$PPID" ;;
     report) report_snapshots "$SNAPSHOTS/report" ;;
     esac
 }

@@ -69,9 +69,10 @@ measure_store() {
     room=$((limit - used > 2048 ? limit - used - 2048 : 0))
 }
 
+# The line `repository` has the number of snapshots.
 describe_store() {
     printf 'used %s\nlimit %s\nroom %s\n' "$used" "$limit" "$room"
-    [ ! -d repository ] || echo 'repository yes'
+    [ ! -d repository ] || echo "repository $(find repository -path 'repository/snapshots/*' | wc -l)"
     [ ! -e full ] || echo 'full yes'
     for key in keys/*; do echo "key ${key#keys/}"; done
 }

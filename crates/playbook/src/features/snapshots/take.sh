@@ -24,7 +24,7 @@ note_failure() { note_down "${failure:-!failed}" "$1"; fail "$1"; }
 # is_due KEY SECONDS: the timer's ticks are up to an hour apart.
 is_due() {
     age=$(($(date +%s) - $(noted "$1" | grep . || echo 0)))
-    [ "$age" -lt 0 ] || [ "$age" -ge $(($2 - ($2 < 3600 ? $2 : 3600) / 2)) ]
+    [ "$age" -lt 0 ] || [ "$age" -ge $(($2 - ($2 < 3600 ? $2 : 3600))) ]
 }
 
 # A snapshot that an admin waits for is not held up by the upkeep.
@@ -122,6 +122,7 @@ begin_repository() {
         tar -c -C "$own" . -C "$SNAPSHOTS" whole | ask_store import || note_failure "the snapshots could not be moved to $target"
         rm -rf store.moved
         mv store store.moved
+        look_at_store
         return
     fi
     ask_store init <key || note_failure "the snapshots' store could not be made on $target"
@@ -170,7 +171,7 @@ foreign_mounts() {
 
 # Leaves out what `skipped.new` lists. Afterwards `looked` says whether the store was full.
 send_snapshot() {
-    { echo "$left_out_names" && printf '%s\n' "$ORIGINAL" .cluster-restoring && foreign_mounts && cat skipped.new; } >excluded
+    { echo "$left_out_names" && printf '%s\n' "$ORIGINAL" .cluster-restoring '.cluster-get-*' && foreign_mounts && cat skipped.new; } >excluded
     grep -vxFf skipped.new sources >sent || return 1
     set -- --quiet --host cluster --files-from-verbatim sent --exclude-file excluded --exclude-larger-than "${largest_mib}M"
     # At the top of a directory that all may write in, one person's marker would hide everyone's files.
@@ -179,13 +180,14 @@ send_snapshot() {
     # It only serves the progress bar.
     ! restic help backup | grep -q -e --no-scan || set -- "$@" --no-scan
     while read -r path; do set -- "$@" --tag "without=$path"; done <skipped.new
+    count=$(noted repository looked)
     ACCESS='write' /usr/local/sbin/cluster-restic backup "$@" 2>complaints 8>&-
     result=$?
     tail -n 20 complaints >&2
     look_at_store
     ! grep -qi 'input/output error' complaints || missed="a disk of $server gives errors, so the last snapshot lacks some files"
-    # With 3, some files could not be read, as when they were deleted meanwhile.
-    [ -z "$(noted full looked)" ] && { [ "$result" = 0 ] || [ "$result" = 3 ]; }
+    # The store may have taken it back after restic had ended. With 3, some files were unreadable, or were deleted meanwhile.
+    [ "$(noted repository looked)" -gt "${count:-0}" ] && { [ "$result" = 0 ] || [ "$result" = 3 ]; }
 }
 
 has_marker() { sed "s|\$|/$1|" sent | xargs -d '\n' ls -d 2>/dev/null | grep -q .; }
