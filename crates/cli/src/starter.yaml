@@ -32,8 +32,7 @@ limits:
 #   main: { default: true, max_time: 2d }     # with a time limit, Slurm can tell when a job will start
 #   debug: { max_time: 30m, gpus_per_user: 1 }
 
-# Each day, the controller is backed up, and the homes get a snapshot.
-# snapshots: { paths: [/shared] }     # keep the rest of /shared too
+# snapshots: { paths: [/shared] }     # the homes get a daily snapshot in any case; this adds the rest of /shared
 
 # mail: { relay: smtp.example.org, from: cluster@example.org }   # mail about jobs and faults
 # alerts: { webhook: { env: CHAT_URL } }                        # faults in a chat

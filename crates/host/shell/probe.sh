@@ -97,8 +97,9 @@ probe_traits() {
     [ -e /run/cluster/reboot ] && echo wants-reboot
     [ -d "$STATE/backups" ] && echo backups
     [ -d /var/lib/cluster-backups ] && grep -q '^cluster-backup:' /etc/passwd && echo backup-account
-    [ -d /var/lib/cluster-backups/snapshots ] && has_entries /var/lib/cluster-backups/snapshots/* && echo stored-snapshots
-    [ -d /var/lib/cluster-backups/received ] && has_entries /var/lib/cluster-backups/received/* && echo stored-backups
+    set -- /var/lib/cluster-backups/snapshots/*/repository/snapshots
+    has_entries "$@" && stat -c stored-snapshots:%Y "$@"
+    has_entries /var/lib/cluster-backups/received/* && echo stored-backups
     [ -d "$STATE/snapshots" ] && echo takes-snapshots
     [ -e "$STATE/snapshots/restoring" ] && echo awaits-homes
     [ -d "$STATE/accounting" ] && echo accounting-data

@@ -48,7 +48,7 @@ fn nodes_are_drained_rebooted_and_forgotten(lab: &Lab) {
     lab.cluster("node forget gpu1")
         .succeeded()
         .says("its munge key no longer works")
-        .says("`backups.to`");
+        .says("`gpu1` has the copies of the backups");
     lab.cluster("status").succeeded();
     assert_eq!(head.sh("sinfo -h -N -o %N | sort | xargs"), "gpu2 head");
     assert_eq!(head.as_user("srun hostname"), "head");

@@ -72,7 +72,7 @@ fn maintenance_fails_safely(lab: &Lab) {
     lab.config(&[HEAD, "node"], "backups: { every: 1s, keep: 1, to: node }");
     lab.up();
     wait_until("the timer has sent a copy", || {
-        node.test("tar -tf /var/lib/cluster-backups/received/lab-*")
+        node.test("head -qc 18 /var/lib/cluster-backups/received/lab-* | grep -q age-encryption")
     });
     // Nearly all the time one is being taken, and a run waits for that.
     lab.cluster("restore --yes").succeeded().says("the newest backup is");

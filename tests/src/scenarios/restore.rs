@@ -168,6 +168,17 @@ fn the_nodes_outlive_the_controller(lab: &Lab) {
     config("spare", "ada: {}, dan: {}");
     lab.cluster("up --yes").succeeded();
     entry("dan").says("uidNumber: 10004");
+
+    // The old controller comes back. Cleaning it must take nothing from the new one.
+    lab.cluster("snapshots take").succeeded();
+    head.power_on();
+    let kept = node.fingerprint();
+    lab.cluster("up --hosts head --yes").exited(2).has_errors(&["controller-alive"]);
+    lab.cluster("down --hosts head --delete-data --yes")
+        .succeeded()
+        .says("only this host is cleaned");
+    assert!(!head.test("[ -e /var/lib/cluster/record.json ]") && node.fingerprint() == kept);
+    lab.cluster("snapshots get /home/lab --to /var/tmp/home").succeeded();
     lab.cluster("down --yes --delete-data").succeeded();
     assert!(
         !node.test("[ -e /var/lib/cluster ]")

@@ -90,7 +90,9 @@ fn a_target_that_is_full_off_or_reinstalled(lab: &Lab) {
     lab.cluster("snapshots take").exited(1).says("store on node can't be reached");
     assert_eq!(problems(lab), ["failed", "old"]);
     await_alert("no snapshot of the homes has been taken");
-    run_as(&head, "ada", "cluster snapshots get since").exited(1).says("can't be read now");
+    run_as(&head, "ada", "cluster snapshots get since")
+        .exited(1)
+        .says("node, which stores them, is off");
 
     // It comes back blank, with another host key.
     node.power_on();
@@ -163,6 +165,7 @@ fn a_kill_at_each_step_costs_no_snapshot(lab: &Lab) {
     lab.cluster("snapshots take").exited(1).says("lacks their key");
     until_unharmed(&|| lab.cluster("snapshots restore").status == Some(0));
     assert_eq!(describe_homes(&head, "/home/ada /home/bob"), homes);
+    assert_eq!(problems(lab), [""; 0]);
     assert_eq!(head.sh("ls -A /home | grep restor | cut -c -9"), "restored-");
     take(lab);
 }

@@ -35,7 +35,7 @@ pub(super) fn describe_homes(host: &Host, paths: &str) -> String {
 pub(super) fn fill_homes(head: &Host) {
     let files = "mkdir -p paper/figures 'odd dir' empty; echo draft >paper/thesis.tex; head -c 3M /dev/urandom >paper/figures/plot
         ln paper/thesis.tex hard; ln -s paper/thesis.tex soft; echo x >\"odd dir/$(printf 'caf\\351\\nname*')\"
-        echo 'alias ll=ls' >>.bashrc; chmod 2750 paper; chmod 400 paper/figures/plot; touch -d 2020-01-02 empty";
+        echo 'alias ll=ls' >>.bashrc; chmod 2750 paper; chmod 400 paper/figures/plot; chmod 555 empty; touch -d 2020-01-02 empty";
     run_as(head, "ada", files).succeeded();
     run_as(head, "bob", "echo secret >diary").succeeded();
 }
@@ -91,6 +91,8 @@ users: { compute_login: with-job, accounts: { ada: {}, bob: {} } }";
     ada("cluster snapshots get hard --to .bashrc").exited(2).says("never overwritten");
     ada("cluster snapshots get hard --at 2020-01-01").exited(2).says("no snapshot that old");
     ada("cluster snapshots get 'odd dir' --to back/odd; diff -r 'odd dir' back/odd").succeeded();
+    ada("cd empty; rmdir ../empty; cluster snapshots get .").succeeded();
+    assert_eq!(ada("stat -c %a empty").stdout, "555");
     ada("cluster snapshots list paper").succeeded().says("figures/");
 
     let left_out =
@@ -101,8 +103,9 @@ users: { compute_login: with-job, accounts: { ada: {}, bob: {} } }";
     );
     ada("cluster snapshots get model.pt").exited(2).says("larger than the cluster's limit");
     ada("cluster snapshots get .cache/pip/wheel").exited(2).says("/home/ada/.cache is a cache");
+    ada("cluster snapshots get env").exited(2).says("it is a cache or an environment");
     ada("cluster snapshots get /etc/shadow").exited(2).says("outside the directories");
-    ada(&format!("cluster snapshots get work --to work2 --at {first}; test -e work2/code.py -a ! -e work2/target/a.o -a ! -e work2/lib/site-packages")).succeeded();
+    ada(&format!("cluster snapshots get work --to work2 --at {first}; test -e work2/code.py -a ! -e work2/target/a.o -a ! -e work2/lib/site-packages")).says("the copy lacks").succeeded();
     // Her marker at the top of the common directory has hidden nobody's files.
     assert_eq!(
         run_as(&head, "bob", "cluster --json snapshots list /srv/common/notes")
@@ -151,12 +154,15 @@ users: { compute_login: with-job, accounts: { ada: {}, bob: {} } }";
     .succeeded();
     run_as(&login, "ada", "cluster snapshots get /home/bob/diary").exited(2);
     head.sh("rm -r /home/bob");
+    lab.cluster("snapshots get /home/bob/diary --sudo").exited(1).says("is gone too");
     lab.cluster("snapshots get /home/bob --sudo").succeeded();
     assert_eq!(head.sh("stat -c '%U %a' /home/bob /home/bob/diary | xargs"), "bob 700 bob 600");
 
     // A uid that has passed to another person brings nothing with it.
     head.sh("usermod --login carol alice; groupmod --new-name carol alice");
-    run_as(&head, "carol", "cluster snapshots get /home/alice --to loot").exited(2).says("someone else");
+    run_as(&head, "carol", "cluster snapshots get /home/alice --to loot")
+        .exited(2)
+        .says("someone else");
     head.sh("usermod --login alice carol; groupmod --new-name alice carol");
 
     // The sender's key adds, and does nothing else.
@@ -205,9 +211,22 @@ fn a_lost_controller_gets_the_homes_back(lab: &Lab) {
     );
     assert_eq!(node.sh("head -qc 18 /var/lib/cluster-backups/received/*"), "age-encryption.org");
     assert_eq!(node.sh(&format!("head -qc 18 {STORE}/keys/*")), "age-encryption.org");
+    // A second admin's key opens the snapshots as soon as it opens a backup.
+    lab.run("mkdir -p second/.ssh; ssh-keygen -q -t ed25519 -N '' -f second/.ssh/id_ed25519; cp .ssh/known_hosts .ssh/config second/.ssh").succeeded();
+    let key = lab.read("second/.ssh/id_ed25519.pub");
+    for host in [&head, &node, &spare] {
+        host.sh(&format!("echo {} >>/home/lab/.ssh/authorized_keys", quote(key.trim())));
+    }
+    lab.config(
+        &["head, roles: controller", "node"],
+        &format!("{PEOPLE}\nlimits: {{ jobs_per_user: 99 }}"),
+    );
+    lab.run("HOME=$HOME/second cluster doctor").says("no key on this machine opens");
+    lab.run("HOME=$HOME/second cluster up --yes").succeeded();
+    head.sh("systemctl start cluster-backup");
     head.cut_power();
 
-    lab.run("rm cluster.yaml").succeeded();
+    lab.run("rm cluster.yaml; mv second/.ssh/id_ed25519 .ssh").succeeded();
     let hosts = format!("--hosts lab@{},lab@{}", spare.address, node.address);
     let restored = lab.cluster(&format!("restore --yes {hosts}")).succeeded().says("/home as of");
     assert_eq!(describe_homes(&spare, "/home/ada /home/bob /srv/far/file"), homes, "{restored}");
@@ -228,6 +247,7 @@ fn a_lost_controller_gets_the_homes_back(lab: &Lab) {
 
     // Only the disk of the homes dies. No snapshot of the empty one may pass for the newest.
     spare.sh("mv /home /var/tmp/dead; mkdir /home; cp -a /var/tmp/dead/lab /home");
+    lab.cluster(&format!("status {hosts}")).says("/home has lost its mark");
     lab.cluster(&format!("snapshots take {hosts}")).exited(1).says("cluster snapshots restore");
     lab.cluster(&format!("up {hosts}")).succeeded();
     lab.cluster(&format!("snapshots restore {hosts}")).succeeded();
@@ -275,17 +295,27 @@ fn one_host_gains_a_second_that_outlives_it(lab: &Lab) {
 
 fn homes_on_another_server_are_kept_too(lab: &Lab) {
     let [head, node] = lab.vms(["head", "node"]);
-    lab.config(&["head, roles: controller", "node"], &format!("storage: {{ /shared: {{ server: node }} }}\n{PEOPLE}"));
+    lab.config(
+        &["head, roles: controller", "node"],
+        &format!("storage: {{ /shared: {{ server: node }} }}\n{PEOPLE}"),
+    );
     lab.up();
     node.sh("install -d -o lab -m 700 /shared/home/lab; echo draft >/shared/home/lab/thesis.tex; chown lab /shared/home/lab/thesis.tex");
     run_as(&head, "bob", "echo secret >diary").succeeded();
     take(lab);
     let state = lab.cluster("status").succeeded().json()["snapshots"].take();
-    assert!(state["server"] == "node" && state["target"] == "head" && state["taken"].is_u64(), "{state}");
+    assert!(
+        state["server"] == "node" && state["target"] == "head" && state["taken"].is_u64(),
+        "{state}"
+    );
     // The question goes through the controller, which writes the copy over NFS.
-    lab.cluster("snapshots get /shared/home/lab/thesis.tex --to /shared/home/lab/again.tex").succeeded();
+    lab.cluster("snapshots get /shared/home/lab/thesis.tex --to /shared/home/lab/again.tex")
+        .succeeded();
     lab.cluster("snapshots get /shared/home/lab --to /shared/home/lab/all").succeeded();
-    assert_eq!(node.sh("cd /shared/home/lab; cat again.tex all/thesis.tex; ls -A | xargs"), "draft\ndraft\nagain.tex all thesis.tex");
+    assert_eq!(
+        node.sh("cd /shared/home/lab; cat again.tex all/thesis.tex; ls -A | xargs"),
+        "draft\ndraft\nagain.tex all thesis.tex"
+    );
     lab.cluster("snapshots get /shared/home/bob/diary").exited(2);
 
     let homes = describe_homes(&node, "/shared/home/bob");

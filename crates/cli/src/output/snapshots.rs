@@ -34,7 +34,8 @@ pub(crate) fn listing(report: &Report<Listing>) -> String {
 fn size(entry: &Entry) -> String {
     match entry.kind {
         Kind::File => bytesize::ByteSize(entry.size).to_string(),
-        _ => String::new(),
+        Kind::Link => "link".into(),
+        Kind::Directory | Kind::Other => String::new(),
     }
 }
 
@@ -65,7 +66,11 @@ fn file(path: &str, versions: &[Entry]) -> String {
 
 pub(crate) fn fetched(report: &Report<Option<Fetched>>) -> String {
     let line = |Fetched { version, to }: &Fetched| {
-        let note = if *to == version.path { "" } else { " Nothing was overwritten." };
+        let note = match (*to == version.path, version.kind) {
+            (true, Kind::Directory) => " Snapshots have no caches, environments or large files.",
+            (true, _) => "",
+            (false, _) => " Nothing was overwritten.",
+        };
         format!(
             "Wrote {}, from the snapshot of {}.{note}\n",
             printable(to),
@@ -89,9 +94,9 @@ pub(crate) fn taken(report: &Report<Taken>) -> String {
 }
 
 pub(crate) fn restored(report: &Report) -> String {
-    let lines = join(
-        report.changes.iter().map(|it| format!("Restored {}.\n", printable(&it.resource))),
-        "",
-    );
-    if lines.is_empty() && report.is_done() { "Nothing needed restoring.\n".into() } else { lines }
+    match report.changes.is_empty() {
+        _ if !report.is_done() => String::new(),
+        true => "Nothing needed restoring.\n".into(),
+        false => "The homes are back.\n".into(),
+    }
 }

@@ -178,7 +178,9 @@ pub(crate) fn status(report: &Report<Status>, all: bool) -> String {
 
 pub(crate) fn doctor(report: &Report) -> String {
     // Such a note tells what the config or the kind of host rules out.
-    let is_note = |it: &Finding| it.code == Code::GuardNotInForce && it.level == Level::Info;
+    let is_note = |it: &Finding| {
+        [Code::GuardNotInForce, Code::NotProtected].contains(&it.code) && it.level == Level::Info
+    };
     when(report.is_done() && report.findings.iter().all(is_note), "Nothing is wrong.\n")
 }
 

@@ -122,7 +122,7 @@ fn path(reader: &mut Reader, item: &Node) -> Option<HostPath> {
     let Some(refused) = REFUSED.into_iter().find(overlaps) else { return Some(path) };
     reader.invalid(
         item,
-        format!("snapshots can't hold {refused}; name a directory of people's files"),
+        format!("snapshots can't hold {refused} or a directory above it; name a directory of people's files"),
     );
     None
 }

@@ -142,8 +142,8 @@ pub struct Traits {
     pub sshd_allow_list: bool,
     pub backups: bool,
     pub backup_account: bool,
-    /// It holds another node's snapshots, like the next for backups.
-    pub stored_snapshots: bool,
+    /// If it holds another node's snapshots: when the last one came or went, in seconds since 1970.
+    pub stored_snapshots: Option<u64>,
     pub stored_backups: bool,
     pub takes_snapshots: bool,
     /// A restore has yet to bring the homes back.
@@ -204,6 +204,11 @@ impl Facts {
     /// A clone has its original's key, which is for another address.
     pub fn link_key_for(&self, address: Ipv4Addr) -> Option<&LinkKey> {
         self.link_key.as_ref().filter(|(_, made_for)| *made_for == address).map(|(key, _)| key)
+    }
+
+    /// Where its slurmd fetches the config.
+    pub fn controller_address(&self) -> Option<Ipv4Addr> {
+        self.slurmd_options.split_once("--conf-server ")?.1.split_once(':')?.0.parse().ok()
     }
 
     pub fn has_handmade_slurm(&self) -> bool {
@@ -345,7 +350,9 @@ impl Traits {
             sshd_allow_list: !answer.text("allow-lists").is_empty(),
             backups: has("backups"),
             backup_account: has("backup-account"),
-            stored_snapshots: has("stored-snapshots"),
+            stored_snapshots: (answer.text("traits").split_whitespace())
+                .filter_map(|it| it.strip_prefix("stored-snapshots:")?.parse().ok())
+                .max(),
             stored_backups: has("stored-backups"),
             takes_snapshots: has("takes-snapshots"),
             awaits_homes: has("awaits-homes"),

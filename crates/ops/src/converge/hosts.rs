@@ -20,6 +20,7 @@ use crate::{
         batches::apply_plans,
         hosts::{Live, Machine, soften_if_elastic, survey},
         own_cloud::FoundCloud,
+        successor::find_successor,
     },
     store::record::Record,
 };
@@ -73,6 +74,11 @@ impl<'a> Hosts<'a> {
         }
         let given_ids = controller.and_then(|live| live.given_ids.clone()).unwrap_or_default();
         let cloud_note = controller.and_then(|live| live.cloud.clone());
+        session.report_or_stop(find_successor(&machines).await.filter(|it| it.answers).map(|it| {
+            let message = format!("the nodes now have another controller, at {}, and this one would take them away", it.address);
+            Finding::error(Code::ControllerAlive, message)
+                .remedy("name that controller in the config; `cluster down --hosts OLD` cleans only the old controller")
+        }))?;
         try_addresses(&mut machines, record.as_ref()).await;
         let mut hosts = Self {
             spec,

@@ -54,7 +54,7 @@ pub(crate) async fn converge(
     let departures = departures::find_departures(session, hosts, &target.cluster).await;
     session.approve(consent::departing_containers(&departures).await).await?;
     let record = &mut hosts.record.clone().map_or_else(|| Record::new(&target.cluster), Ok)?;
-    let kept_before = hosts.record.as_ref().map(|it| it.safekeeping.clone());
+    let before = hosts.record.clone();
 
     let mut target = Box::pin(prepare::prepare_all(session, hosts, log, target, record)).await?;
     Box::pin(safekeeping::finish_restore(session, hosts, &target)).await?;
@@ -70,9 +70,10 @@ pub(crate) async fn converge(
     let verified = verify::verify(session, &target, &mut record.unverified).await;
     let verified = session.reported(verified);
     hosts.save_record(session, record, &target.controller.remote).await?;
+    safekeeping::share_key(session, before.as_ref(), &target).await;
     guards::report_guards(session, hosts, &target).await;
     session.found(safekeeping::encryption_note(
-        kept_before.as_ref(),
+        before.as_ref(),
         &target.cluster,
         &hosts.inputs.own_keys,
     ));

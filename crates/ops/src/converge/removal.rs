@@ -19,6 +19,7 @@ use crate::{
         disruption::{approve_latest_jobs, count_jobs, ending},
         hosts::{Live, Machine, absent_hosts, host_failed},
         slurmctld::Snapshot,
+        successor::{Successor, find_successor},
     },
     store::record::Record,
 };
@@ -31,6 +32,14 @@ pub(crate) async fn remove_cluster(
     data: Data,
 ) -> OrStop {
     machines.sort_by_key(|machine| !machine.is_controller());
+    let successor = find_successor(&machines).await;
+    if let Some(Successor { address, .. }) = &successor {
+        machines.truncate(1);
+        let message = format!(
+            "the nodes now have another controller, at {address}, so only this host is cleaned"
+        );
+        session.found([Finding::info(Code::Kept, message).on(machines[0].host.label())]);
+    }
     let Some(Machine { live: Some(controller), .. }) = machines.first() else {
         return Err(Stop::Reported);
     };
@@ -61,7 +70,7 @@ pub(crate) async fn remove_cluster(
         return Err(Stop::Reported);
     }
     failures.extend(machines.iter().filter_map(|it| it.failure));
-    if let Some(record) = record {
+    if let Some(record) = record.filter(|_| successor.is_none()) {
         let unlisted = absent_hosts(record, &machines).into_iter().cloned().collect();
         let listed: Vec<_> =
             machines.iter().filter_map(|m| Some(m.live.as_ref()?.facts.boot_id.as_str())).collect();
@@ -80,6 +89,8 @@ pub(crate) async fn remove_cluster(
         jobs.retain(|job| {
             record.is_some() || job.nodes.iter().any(|it| names.contains(&it.as_str()))
         });
+        // To cancel its copies of them would end the other controller's jobs.
+        jobs.retain(|_| successor.is_none());
         jobs
     };
     let containers = departing_containers(&departures).await;

@@ -31,7 +31,7 @@ pub(super) fn add_own_keys(session: &Session<'_>, hosts: &Hosts<'_>, cluster: &m
 
 /// Says who can open the backups, in the run that first sets that up.
 pub(super) fn encryption_note(
-    before: Option<&Safekeeping>,
+    before: Option<&Record>,
     cluster: &Cluster,
     files: &[PathBuf],
 ) -> Option<Finding> {
@@ -40,7 +40,7 @@ pub(super) fn encryption_note(
         return own_keys::doubt(&cluster.spec, kept, files)
             .filter(|_| !cluster.spec.is_for_steward);
     }
-    before.is_none_or(|it| it.admin_keys != kept.admin_keys).then(|| {
+    before.is_none_or(|it| it.safekeeping.admin_keys != kept.admin_keys).then(|| {
         let files = join(files.iter().map(|it| it.display()), " or ");
         let nodes =
             hostlist::fold(BTreeSet::from_iter(kept.backups_on.iter().chain(&kept.snapshots_on)));
@@ -58,7 +58,7 @@ pub(super) fn left_behind(record: &Record, cluster: &Cluster) -> Option<Loss> {
     let server = Safekeeping::server(&cluster.spec, &cluster.nodes)?;
     let new = cluster.safekeeping.snapshots_on.as_ref().unwrap_or(&server.name);
     (new != old && *old != server.name).then(|| {
-        let message = format!("begins new snapshots on {new}; the earlier ones stay on {old}, where people can't get at them");
+        let message = format!("sends the snapshots to {new}; people can't get at those on {old}, unless you copy them as snapshots.md says");
         Loss::routine(LossKind::Data, message)
     })
 }
@@ -77,34 +77,37 @@ pub(super) async fn finish_restore(
     let Some(server) = target.members().find(awaits) else { return Ok(()) };
     let given = hosts.inputs.restoring_with.as_deref();
     let keys = [given.unwrap_or_default(), &hosts.inputs.own_keys].concat();
-    let (finding, remedy) = match homes::open_snapshots(
-        session,
-        &server.remote,
-        &hosts.spec.name,
-        &keys,
-    )
-    .await
-    {
-        Err(finding) => (
-            finding,
-            "the cluster runs without the homes; fix this, and run `cluster snapshots restore`",
-        ),
-        Ok(snapshots) => match homes::bring_back(session, &server.remote, &snapshots).await {
-            Ok(()) => return Ok(()),
-            Err(finding) if given.is_some() => {
-                let remedy = "fix this, and run `cluster up`; if the homes still can't be brought back, that starts the cluster without them";
-                return Err(finding.remedy(remedy).into());
-            }
-            Err(finding) => (
-                finding,
-                "the cluster runs without the homes; fix this, and run `cluster snapshots restore`",
-            ),
-        },
-    };
-    let remedy =
-        finding.remedy.as_ref().map_or(remedy.into(), |first| format!("{remedy}: {first}"));
-    session.found([
-        Finding { level: Level::Warning, code: Code::SnapshotFailed, ..finding }.remedy(remedy)
-    ]);
+    let opened = homes::open_snapshots(session, &server.remote, &hosts.spec.name, &keys).await;
+    // A store that is dead must not keep the cluster down.
+    let is_unreachable = opened.as_ref().is_err_and(|it| it.code != Code::SourceUnreadable);
+    let restored = async { homes::bring_back(session, &server.remote, &opened?).await };
+    let Err(finding) = restored.await else { return Ok(()) };
+    let first = finding.remedy.clone().unwrap_or_else(|| "fix this".into());
+    if given.is_some() && !is_unreachable {
+        let remedy = format!(
+            "{first}. Then run `cluster restore` again. To start the cluster without the homes, run `cluster up`"
+        );
+        return Err(finding.remedy(remedy).into());
+    }
+    let message = format!("the cluster runs without the homes: {}", finding.message);
+    let warning = Finding { level: Level::Warning, code: Code::SnapshotFailed, message, ..finding };
+    session.found([warning.remedy(format!("{first}. Then run `cluster snapshots restore`"))]);
     Ok(())
+}
+
+/// Lets a new admin's key open the snapshots now, and not only after the next one.
+pub(super) async fn share_key(session: &mut Session<'_>, before: Option<&Record>, target: &Target) {
+    let Cluster { spec, nodes, safekeeping, .. } = &target.cluster;
+    let is_same =
+        |it: &Record| it.safekeeping.recipients(it.recorded().spec) == safekeeping.recipients(spec);
+    let server = Safekeeping::server(spec, nodes).filter(|_| !before.is_none_or(is_same));
+    let Some(server) = target.members().find(|it| Some(&it.node) == server) else { return };
+    let script = calls::snapshot_requests::share_snapshot_key();
+    let failure =
+        server.remote.query("copying the snapshots' key for the new keys", script).await.err();
+    session.found(failure.map(|it| {
+        Finding { level: Level::Warning, code: Code::SnapshotFailed, ..it }.remedy(
+            "the next snapshot does it; until then, only the earlier keys open the snapshots",
+        )
+    }));
 }

@@ -117,10 +117,12 @@ pub(crate) async fn bring_back(
                     ["--include", home] if *home != path => format!("{home} as of {}", it.clock()),
                     _ => format!("{path} as of {}", it.clock()),
                 });
-                session
-                    .report
-                    .changes
-                    .extend(times.map(|it| Change::new(&server.label, Action::Restore, it)));
+                for what in times {
+                    session
+                        .found([Finding::info(Code::Kept, format!("brought back {what}"))
+                            .on(&server.label)]);
+                    session.report.changes.push(Change::new(&server.label, Action::Restore, what));
+                }
             }
             session.found(note(word, place, text).map(|it| it.on(&server.label)));
         }

@@ -23,6 +23,7 @@ pub mod report;
 pub(crate) mod routes;
 pub(crate) mod slurmctld;
 pub(crate) mod spending;
+pub(crate) mod successor;
 
 use std::sync::Arc;
 

@@ -87,8 +87,10 @@ pub(super) fn choose(
     Safekeeping {
         backups_on: backups
             .and_then(|(it, from)| choose(from, it.to.as_ref(), recorded.backups_on)),
-        snapshots_on: snapshots
-            .and_then(|(it, from)| choose(from, it.to.as_ref(), recorded.snapshots_on)),
+        snapshots_on: snapshots.and_then(|(it, from)| {
+            let named = newest_store(from, live.clone()).or(it.to.as_ref());
+            choose(from, named, recorded.snapshots_on)
+        }),
         admin_keys: match Safekeeping::takes_admin_keys(spec) {
             true => recorded.admin_keys,
             false => Vec::new(),
@@ -96,10 +98,23 @@ pub(super) fn choose(
     }
 }
 
+/// For a server that waits for its homes. The backup's config may be from before a change of the target.
+fn newest_store<'a>(
+    server: &Node,
+    mut nodes: impl Iterator<Item = (&'a Node, &'a Facts)> + Clone,
+) -> Option<&'a NodeName> {
+    let stores = nodes
+        .clone()
+        .filter_map(|(node, facts)| Some((facts.traits.stored_snapshots?, &node.name)));
+    let awaits = nodes.any(|(node, facts)| node.name == server.name && facts.traits.awaits_homes);
+    stores.max().map(|(_, name)| name).filter(|_| awaits)
+}
+
 /// A cloud's node can be replaced at any time, and its disk with it.
 fn roomiest<'a>(nodes: impl Iterator<Item = (&'a Node, &'a Facts)>) -> Option<NodeName> {
     let fit = nodes.filter(|(node, facts)| {
-        let has_room = facts.free_room.mib() >= LEAST_FREE_MIB || facts.traits.stored_snapshots;
+        let has_room =
+            facts.free_room.mib() >= LEAST_FREE_MIB || facts.traits.stored_snapshots.is_some();
         node.identity.is_some() && node.sshd.is_some() && has_room
     });
     let best = fit.max_by_key(|(node, Facts { traits, free_room, .. })| {

@@ -188,7 +188,9 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn host_path(&mut self, node: Option<&Node>) -> Option<HostPath> {
-        self.parse_with(node, |text| text.strip_suffix('/').unwrap_or(text).parse())
+        self.parse_with(node, |text| {
+            text.strip_suffix('/').filter(|it| !it.is_empty()).unwrap_or(text).parse()
+        })
     }
 
     /// Each item once. One value counts as a list of one.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     clock_of,
-    list::absence,
+    list::{absence, left_out},
     reader::{Entry, Kind, Question, Reader, decoded},
 };
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     session::{Session, context::Context, report::Report},
 };
 
+const NAMES_SHOWN: usize = 5;
 const MOST_COPIES: usize = 50;
 /// With the date and a number after it, a name is still one that Linux takes.
 const LONGEST_STEM_BYTES: usize = 200;
@@ -36,9 +37,14 @@ pub async fn get(
         let mut reader = Reader::connect(session, question).await?;
         reader.load(question.at.as_ref()).await?;
         let path = reader.place_of(question.path.as_deref().unwrap_or_default()).await?.path;
-        let Some(version) = reader.newest_entries(&path).await?.into_iter().next() else {
-            return Err(absence(&reader, &path).await.into());
-        };
+        let mut entries = reader.newest_entries(&path).await?.into_iter();
+        let Some(version) = entries.next() else { return Err(absence(&reader, &path).await.into()) };
+        // Of such a directory, restic keeps only the marker.
+        let is_marker = |it: &Entry| it.path.ends_with("/CACHEDIR.TAG") || it.path.ends_with("/conda-meta");
+        if matches!(entries.as_slice(), [only] if is_marker(only)) {
+            let message = format!("what was in {path} is in no snapshot, since it is a cache or an environment");
+            return Err(Finding::error(Code::NotInSnapshots, message).into());
+        }
         let kind = match version.kind {
             Kind::File => "file",
             Kind::Directory => "dir",
@@ -61,9 +67,25 @@ pub async fn get(
             Finding::warning(Code::NotInSnapshots, format!("{count} of the files and directories in {path} belonged to someone else, and are left out"))
                 .remedy("an admin can get them, with `--sudo`")
         }));
-        Ok(Some(Fetched { to: at(&decoded(name)?), version }))
+        let to = at(&decoded(name)?);
+        if version.kind == Kind::Directory && to != path {
+            session.found(incompleteness(&reader, &path).await);
+        }
+        Ok(Some(Fetched { version, to }))
     })
     .await
+}
+
+/// So that nobody takes the copy for the whole, and deletes the original.
+async fn incompleteness(reader: &Reader, path: &str) -> Option<Finding> {
+    let missing = left_out(reader, path).await.ok().filter(|it| !it.is_empty())?;
+    let more = if missing.len() > NAMES_SHOWN { ", and more" } else { "" };
+    let names = join(missing.iter().take(NAMES_SHOWN).map(|it| &it.path), ", ");
+    let finding = Finding::warning(
+        Code::NotInSnapshots,
+        format!("the copy lacks what snapshots leave out: {names}{more}"),
+    );
+    Some(finding.remedy("`cluster snapshots list --left-out DIRECTORY` says why"))
 }
 
 /// A directory, and the names to try in it.
@@ -89,8 +111,9 @@ async fn destination(
 
 /// Its own name, and then names with the snapshot's date. A file keeps its extension.
 fn names(name: &str, version: &Entry) -> Vec<String> {
-    let parts = name
-        .rsplit_once('.')
+    let start_of_end = name.rfind(".tar.").or(name.rfind('.'));
+    let parts = start_of_end
+        .map(|it| (&name[..it], &name[it + 1..]))
         .filter(|(stem, end)| version.kind == Kind::File && !stem.is_empty() && end.len() < 16);
     let (stem, end) = parts.map_or((name, String::new()), |(stem, end)| (stem, format!(".{end}")));
     let stem = &stem[..stem.floor_char_boundary(LONGEST_STEM_BYTES)];

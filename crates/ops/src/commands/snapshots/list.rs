@@ -88,7 +88,7 @@ pub async fn list(
     .await
 }
 
-async fn left_out(reader: &Reader, path: &str) -> Result<Vec<LeftOut>> {
+pub(super) async fn left_out(reader: &Reader, path: &str) -> Result<Vec<LeftOut>> {
     let is_within = |directory: &str| Path::new(path).starts_with(directory);
     if let Some(newest) = reader.snapshots.first() {
         if let Some(home) = newest.lacking().find(|it| is_within(it)) {
@@ -149,8 +149,13 @@ pub(super) async fn absence(reader: &Reader, path: &str) -> Finding {
             ),
         };
     }
-    error(format!("no snapshot up to {} has a file of yours at {path}", newest.clock()))
-        .remedy("`cluster snapshots list DIRECTORY` shows what a directory had, and `--at DATE` looks further back")
+    let (whose, for_admins) = match reader.is_root() {
+        true => ("anything", ""),
+        false => ("a file of yours", "; an admin gets other people's files with `--sudo`"),
+    };
+    error(format!("no snapshot up to {} has {whose} at {path}", newest.clock())).remedy(format!(
+        "`cluster snapshots list DIRECTORY --at DATE` shows what a directory had{for_admins}"
+    ))
 }
 
 #[cfg(test)]

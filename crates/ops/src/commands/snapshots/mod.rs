@@ -66,12 +66,13 @@ pub async fn take(context: &Context<'_>, spec: &Spec) -> Report<Taken> {
             let cause = state
                 .iter()
                 .flat_map(|it| &it.problems)
-                .find(|it| ["failed", "full"].contains(&it.kind));
+                .find(|it| ["paused", "failed", "full"].contains(&it.kind));
             let message = cause.map_or("the snapshot was not taken", |it| &it.message);
             let known = problems.extract_if(.., |it| it.message == message).next();
             let remedy = known
-                .filter(|_| cause.is_some_and(|it| it.kind == "full"))
+                .filter(|_| cause.is_some_and(|it| it.kind != "failed"))
                 .and_then(|it| it.remedy);
+            let log = &join(log.lines().filter(|it| *it != message), "\n");
             problems
                 .push(Finding { remedy, ..Finding::error(Code::SnapshotFailed, message).log(log) });
         } else {

@@ -79,7 +79,22 @@ impl Reader {
         } else {
             (session.connect_to_slurm().await?, Privilege::LoginUser)
         };
+        // On the cluster itself, a shell runs as this program does.
+        if question.sudo
+            && host.query("asking who you are", calls::job_records::show_uid()).await?.text("uid")
+                != "0"
+        {
+            let finding =
+                Finding::error(Code::NoSudo, "`--sudo` is for admins, on their own computers");
+            return Err(finding
+                .remedy("on the cluster, an admin runs `sudo cluster snapshots ...`")
+                .into());
+        }
         Ok(Self { host, privilege, snapshots: Vec::new(), next_snapshot: None })
+    }
+
+    pub(super) fn is_root(&self) -> bool {
+        self.privilege == Privilege::Root
     }
 
     pub(super) async fn run(&self, doing: &str, script: Script) -> Result<Answer> {
@@ -91,6 +106,9 @@ impl Reader {
             words if words.starts_with("it belongs to someone else") => {
                 Err(Finding::error(Code::NotInSnapshots, "the file belongs to someone else")
                     .remedy("its owner can get it, and so can an admin, with `--sudo`"))
+            }
+            words if !words.contains('\n') && !words.is_empty() => {
+                Err(Finding::error(Code::StepFailed, words))
             }
             words => Err(Finding::error(Code::StepFailed, format!("{doing} failed")).log(words)),
         }

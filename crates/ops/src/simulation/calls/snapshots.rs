@@ -50,7 +50,7 @@ fn bring_back(host: &mut Host<'_>, call: &calls::bring_back::Call) -> Result<(),
 fn requests(host: &mut Host<'_>, call: &calls::snapshot_requests::Call) -> Result<(), Stop> {
     use calls::snapshot_requests::Call as C;
     match call {
-        C::ShowSnapshotReport {} | C::RequireSnapshots {} => {}
+        C::ShowSnapshotReport {} | C::ShareSnapshotKey {} | C::RequireSnapshots {} => {}
         C::TakeSnapshotNow {}
         | C::RenewSnapshotReport {}
         | C::ShowSnapshotAnswer { .. }

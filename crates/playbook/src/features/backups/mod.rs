@@ -118,7 +118,7 @@ fn add_timer(context: &NodeContext, resources: &mut NodeResources) {
 /// What a host holds for other nodes, or of its own homes, with each directory that `down --delete-data` deletes.
 pub fn kept_copies(facts: &Facts) -> Vec<(Option<&'static str>, HostPath)> {
     let traits = &facts.traits;
-    let received = match (traits.stored_backups, traits.stored_snapshots) {
+    let received = match (traits.stored_backups, traits.stored_snapshots.is_some()) {
         (true, true) => Some("the snapshots and the copies of the backups"),
         (true, false) => Some("the copies of the backups"),
         (false, true) => Some("the snapshots"),

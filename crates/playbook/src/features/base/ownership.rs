@@ -70,7 +70,9 @@ fn after_packages(spec: &Spec, node: &Node) -> Vec<Resource> {
             permissions("/var/lib/cluster/revisions.json", "root", 0o600),
             permissions("/var/lib/cluster/sources", "root", 0o700),
             permissions("/var/lib/cluster/backups", "root", 0o700),
+            permissions("/var/lib/cluster/snapshots", "root", 0o755),
             permissions("/var/lib/cluster/snapshots/key", "root", 0o600),
+            permissions("/var/lib/cluster/backup-key.pub", "root", 0o644),
             permissions("/var/lib/cluster/backup-key", "root", 0o600),
         ]);
     }

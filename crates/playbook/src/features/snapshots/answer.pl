@@ -11,6 +11,7 @@ use warnings;
 use Socket;
 
 my $RESTIC = '/usr/local/sbin/cluster-restic';
+my $PROGRAM = '/usr/local/sbin/cluster-snapshots';
 my $DATA = '/var/lib/cluster/snapshots';
 my $JSON_TEXT = qr/(?:[^"\\]++|\\.)*+/;
 my $BLOCK = 512;
@@ -38,12 +39,16 @@ sub finish {
     my ($output, $is_public) = @_;
     my $complaints = $complaints{$output};
     my $has_succeeded = close $output;
+    # So ends a restic whose connection has failed.
+    my $is_cut_off = ($? & 127) == 9 && !$is_public;
     seek($complaints, 0, 0);
     read($complaints, my $words, 2000);
     return $words if $has_succeeded;
     warn $words if $words;
-    die "$words\n" if $is_public || $uid == 0;
-    die "the snapshots can't be read now; `cluster status` may say why\n";
+    die $words if $is_public;
+    my ($target) = `$PROGRAM report` =~ /^target (.*)/m;
+    my $why = $is_cut_off ? "$target, which stores them, is off or has none yet" : '`cluster status` may say why';
+    die "the snapshots can't be read now: $why\n", $uid == 0 ? $words : '';
 }
 
 sub pass_on { my ($output) = @_; while (sysread($output, my $bytes, 1 << 16)) { frame('data', $bytes) } }
@@ -207,11 +212,13 @@ sub answer {
     $name = getpwuid($uid) // '';
     await_turn() if $verb ne 'report' || $uid != 0;
     if (@ARGV) {
-        my $answer = start($question, '/usr/local/sbin/cluster-snapshots', 'relay');
+        my $answer = start($question, $PROGRAM, 'relay');
         pass_on($answer);
         return finish($answer, 'public');
     }
-    if ($verb eq 'report') { frame('data', text_of("$DATA/report")); return '' }
+    if ($verb eq 'report') { frame('data', scalar `$PROGRAM report`); return '' }
+    die "the homes have not been brought back yet; an admin does that with `cluster snapshots restore`\n"
+        if -e "$DATA/restoring" && !-s "$DATA/key";
     if ($verb eq 'snapshots') { frame('data', -s "$DATA/key" ? list_snapshots() : ''); return '' }
     $path =~ m{\A(?:/(?!\.\.?(?:/|\z))[^/]+)+\z} or die "this is not a whole path\n";
     if ($verb eq 'versions') { tell_versions($path); return '' }

@@ -10,7 +10,11 @@ await_homes() {
     sync "$SNAPSHOTS"
 }
 
-end_awaiting_homes() { rm -f "$SNAPSHOTS/restoring"; }
+# A snapshot that failed for want of the key or the homes no longer tells how things are.
+end_awaiting_homes() {
+    [ ! -e "$SNAPSHOTS/report" ] || sed -i '/^!failed /d' "$SNAPSHOTS/report"
+    rm -f "$SNAPSHOTS/restoring"
+}
 
 # show_key_copies CLUSTER: a line for each, and then `end`. It prints nothing if the store has no snapshots.
 show_key_copies() {

@@ -257,6 +257,7 @@ pub mod calls {
         }
         snapshot_requests in "snapshot-requests.sh" {
             take_snapshot_now();
+            share_snapshot_key();
             renew_snapshot_report();
             show_snapshot_report();
             require_snapshots() or_exit;

@@ -6,7 +6,12 @@ use super::calls;
 use crate::{cluster::Safekeeping, features::prelude::*};
 
 /// The key of a problem's line, and what to do about it.
-const REMEDIES: [(&str, &str); 6] = [
+const REMEDIES: [(&str, &str); 8] = [
+    (
+        "!paused",
+        "an admin should mount the disk, or run `cluster snapshots restore`; to go on with a directory as it is, make the directory `.cluster-snapshots` in it",
+    ),
+    ("!incomplete", "an admin should correct `snapshots.paths`, or check the disk"),
     (
         "!failed",
         "an admin can see why with `cluster logs --service backups`, and try again with `cluster snapshots take`",

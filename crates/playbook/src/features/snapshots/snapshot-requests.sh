@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# What `cluster snapshots` asks of a host. All but the first run as the person who asks.
+# What `cluster snapshots` asks of a host. `list` and `get` run as the person who asks.
 
 # A run that is under way may have passed the files that the admin has in mind, so this waits for the next.
 take_snapshot_now() {
@@ -17,6 +17,8 @@ take_snapshot_now() {
     section snapshot-failure
     journalctl --quiet --no-pager --output cat --unit cluster-snapshots --since "@$asked_at" -t cluster-snapshots | tail -n 8
 }
+
+share_snapshot_key() { /usr/local/sbin/cluster-snapshots share-key || exit 1; }
 
 renew_snapshot_report() { /usr/local/sbin/cluster-snapshots run; }
 
@@ -39,13 +41,27 @@ show_snapshot_answer() {
 # show_real_path SECTION PATH: in base64, since a name can end with a space. Then what is there, if anything.
 show_real_path() {
     # shellcheck disable=SC2088
-    case $2 in '~' | '~/'*) set -- "$1" "$HOME${2#\~}" ;; esac
+    case $2 in
+    /*) ;;
+    '~'*)
+        person=${2%%/*}
+        home=$(getent passwd -- "$(printf %s "${person#\~}" | grep . || id -u)" | cut -d: -f6)
+        set -- "$1" "${home:-$PWD/$person}${2#"$person"}"
+        ;;
+    *)
+        # The person may be in the directory that they have just deleted.
+        here=$(readlink /proc/$$/cwd)
+        [ -d "$here" ] || here=${here% (deleted)}
+        set -- "$1" "$here/$2"
+        ;;
+    esac
     section "$1"
     realpath -zm -- "$2" | base64 -w0
     [ ! -d "$2" ] || printf ' directory'
 }
 
 show_left_out() {
+    [ ! -d "$1" ] || [ -r "$1" ] || fail "you can't read $1"
     section left-out
     /usr/local/sbin/cluster-snapshots left-out "$1" | base64 -w0
 }
@@ -54,10 +70,15 @@ show_left_out() {
 fetch_version() {
     snapshot=$1 path=$2 kind=$3 mode=$4 owner=$5 modified=$6 directory=$7
     shift 7
-    # So root leaves no directory of its own in a person's home.
-    [ "$(id -u)" != 0 ] || setpriv --reuid "${owner%:*}" --regid "${owner#*:}" --clear-groups mkdir -p "$directory" 2>/dev/null || true
-    mkdir -p "$directory"
-    stage=$(mktemp -d "$directory/.cluster-get-XXXXXX")
+    # The directories above may have been private.
+    umask 077
+    if [ "$(id -u)" = 0 ] && [ "$directory" = "${path%/*}" ]; then
+        # So root leaves no directory of its own in a person's home, or in its place.
+        [ -d "$directory" ] || setpriv --reuid "${owner%:*}" --regid "${owner#*:}" --clear-groups mkdir -p "$directory" 2>/dev/null ||
+            fail "$directory is gone too; get the whole directory, or name another place with --to"
+    fi
+    { mkdir -p "$directory" && stage=$(mktemp -d "$directory/.cluster-get-XXXXXX"); } 2>/dev/null ||
+        fail "you can't write in $directory, or its disk is full; name another place with --to"
     # From here on, nothing that the directory's owner renames can lead root elsewhere.
     cd "$stage" || exit
     { [ -O . ] && [ "$(pwd -P)" = "$stage" ]; } || fail "$directory has changed meanwhile"
@@ -73,11 +94,14 @@ fetch_version() {
     fi
     chown "$owner" version 2>/dev/null || true
     touch -d "$modified" version
-    chmod "$mode" version
-    # A directory can be moved only while its owner may write in it.
-    [ "$kind" = file ] || chmod u+w version
+    [ "$kind" = dir ] || chmod "$mode" version
     for name in "$@"; do
-        mv -nT version "../$name" 2>/dev/null || true
+        if [ "$kind" = dir ]; then
+            # A directory can be moved only while its owner may write in it.
+            (cd version && mv -nT ../version "../../$name" && [ ! -e "$stage/version" ] && chmod "$mode" .) 2>/dev/null || true
+        else
+            mv -nT version "../$name" 2>/dev/null || true
+        fi
         [ -e version ] || { section fetched && printf %s "$name" | base64 -w0 && return 0; }
     done
     section taken

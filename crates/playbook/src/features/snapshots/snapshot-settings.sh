@@ -44,7 +44,8 @@ report_snapshots() {
     printf 'server %s\ntarget %s\n' "$server" "$target"
     { cat "$1" 2>/dev/null || true; } |
         awk -v now="$(date +%s)" -v every="$every" -v since="$(stat -c %Y "$0")" -v up="$(cut -d. -f1 /proc/uptime)" '
-            { print }
+            # The copy on another node is the whole report of the server.
+            $1 !~ /^(server|target|!old)$/ { print }
             $1 == "taken" { since = $2 }
             # A machine that was off gets time to catch up.
             END {

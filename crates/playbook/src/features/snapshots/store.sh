@@ -27,6 +27,12 @@ serve_store() {
         echo end
         return
         ;;
+    key\ *)
+        mkdir -p "$stores/$2/keys"
+        cd "$stores/$2" || exit
+        add_key_copy "${SSH_ORIGINAL_COMMAND#key }"
+        return
+        ;;
     esac
     { renice -n 19 -p $$ && ionice -c 3 -p $$; } >/dev/null 2>&1 || true
     mkdir -p "$stores/$2/keys"
@@ -35,7 +41,6 @@ serve_store() {
     measure_store
     case ${SSH_ORIGINAL_COMMAND:-} in
     look) describe_store ;;
-    key\ *) add_key_copy "${SSH_ORIGINAL_COMMAND#key }" ;;
     init | import) make_repository ;;
     write) receive_snapshot ;;
     thin) thin_store ;;
@@ -92,13 +97,12 @@ pass_at_most() {
 add_key_copy() {
     case $1 in .* | *[!a-z0-9.]*) exit 1 ;; plain | *.age) ;; *) exit 1 ;; esac
     [ "$(find keys -type f | wc -l)" -lt 1000 ] || fail 'the store has too many copies of its key'
-    # One that a killed run left can be a second name of a copy.
-    rm -f key.new
-    head -c 65536 <&3 >key.new
-    [ -s key.new ] || exit 1
-    sync key.new
-    [ -e "keys/$1" ] || ln key.new "keys/$1"
-    rm key.new
+    copy=$(mktemp key.XXXXXX)
+    trap 'rm -f "$copy"' EXIT
+    head -c 65536 <&3 >"$copy"
+    [ -s "$copy" ] || exit 1
+    sync "$copy"
+    [ -e "keys/$1" ] || ln "$copy" "keys/$1"
     [ "$has_admin_keys" = false ] || [ "$1" = plain ] || rm -f keys/plain
 }
 

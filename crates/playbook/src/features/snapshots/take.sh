@@ -32,12 +32,12 @@ run_snapshots() {
     enter_snapshots
     is_wanted=false status=0
     [ ! -e wanted ] || { is_wanted=true && rm wanted; }
-    if "$is_wanted" || is_due tried "$every"; then
+    if "$is_wanted" || is_due tried "$every" || [ "$(noted stored)" != "$target" ]; then
         (set -e; take_snapshot)
         status=$?
     fi
     # Thinning can make room for the next snapshot. After any other failure, it would only fail too.
-    if ! "$is_wanted" && [ -n "$(noted taken)" ] && { [ "$status" = 0 ] || [ -z "$(noted '!failed')" ]; } &&
+    if ! "$is_wanted" && [ -n "$(noted taken)" ] && { [ "$status" = 0 ] || [ -n "$(noted '!full')" ]; } &&
         is_due thinned $((every < 86400 ? every : 86400)); then
         (set -e; failure='!upkeep'; look_after_store; note_down '!upkeep'; note_down thinned "$(date +%s)")
         status=$((status + $?))
@@ -53,7 +53,8 @@ look_at_store() {
 
 take_snapshot() {
     began=$(date +%s)
-    [ ! -e restoring ] || note_failure 'the homes have not been brought back yet; run `cluster snapshots restore`'
+    pause=$(describe_sources | sed -n 's/^!paused //p')
+    [ -z "$pause" ] || { note_down '!failed'; fail "$pause"; }
     look_at_store
     prepare_repository
     list_sources
@@ -67,13 +68,15 @@ take_snapshot() {
         fail "the snapshots are out of room on $target"
     fi
     # Only now is the key known to be the right one.
-    copy_key_to_store
+    copy_key_to_store || note_failure "the snapshots' key could not be copied to $target"
     mv skipped.new skipped
     while read -r source; do [ -d "$source/$ORIGINAL" ] || mkdir "$source/$ORIGINAL" || true; done <sources
-    cp sources marked
+    install -m 644 sources marked
+    note_down stored "$target"
     note_down taken "$began"
     note_down tried "$began"
-    note_down '!failed' "$missed"
+    note_down '!failed'
+    note_down '!incomplete' "${unreadable:-}"
     note_down '!full' "$(describe_fullness)"
     [ "$began" -le "$(($(noted begun | grep . || echo 0) + 86400))" ] || note_down '!lost'
     [ "$target" != "$server" ] || return 0
@@ -100,18 +103,24 @@ prepare_repository() {
         mv key.new key
     fi
     # So there is never a snapshot whose key only this node has.
-    [ -n "$has_repository" ] || { copy_key_to_store; begin_repository; }
-    note_down stored "$target"
+    [ -z "$has_repository" ] || return 0
+    copy_key_to_store || note_failure "the snapshots' key could not be copied to $target"
+    begin_repository
 }
 
 copy_key_to_store() {
     copy=plain
     [ -z "$admin_keys" ] || copy=$({ cat key && echo "$admin_keys"; } | sha256sum | cut -c -16).age
-    if ! grep -qxF "key $copy" looked; then
-        if [ -z "$admin_keys" ]; then cp key key.copy; else echo "$admin_keys" | age --recipients-file - key >key.copy; fi
-        ask_store "key $copy" <key.copy || note_failure "the snapshots' key could not be copied to $target"
-        rm key.copy
-    fi
+    ! grep -qsxF "key $copy" looked || return 0
+    if [ -z "$admin_keys" ]; then bytes=$(base64 key); else bytes=$(echo "$admin_keys" | age --recipients-file - key | base64); fi
+    echo "$bytes" | base64 -d | ask_store "key $copy"
+}
+
+# For `up`, when an admin's key is new. It needs no turn, so it waits for no snapshot.
+share_key() {
+    cd "$SNAPSHOTS" 2>/dev/null || return 0
+    # Only a key that has made a snapshot there is known to be the right one.
+    [ -z "$(noted taken)" ] || [ "$(noted stored)" != "$target" ] || copy_key_to_store || exit 1
 }
 
 begin_repository() {
@@ -137,16 +146,25 @@ is_on_own_disk() {
     case $(timeout 20 stat -f -c %T "$1") in '' | nfs* | cifs | smb* | lustre) return 1 ;; esac
 }
 
-# Writes `sources`. A home can be a link to another disk.
-list_sources() {
-    missed=
+# Lines for the report, about how things are now. Anyone can run it.
+describe_sources() {
+    [ ! -e "$SNAPSHOTS/restoring" ] || { echo '!paused no snapshot is taken until the homes have been brought back' && return; }
     for directory in $home_directories $other_directories; do
         source=$(realpath -m "$directory")
-        if grep -qsxF "$source" marked && [ ! -d "$source/$ORIGINAL" ]; then
-            note_failure "$directory is not the directory that the snapshots are of. Mount its disk, or run \`cluster snapshots restore\`. To go on with it as it is, run \`sudo mkdir -p $directory/$ORIGINAL\` on $server"
+        # Whoever may not look there can't tell.
+        [ -x "$source" ] || { [ ! -e "$source" ] && [ -x "${source%/*}/" ]; } || continue
+        if grep -qsxF "$source" "$SNAPSHOTS/marked" && [ ! -d "$source/$ORIGINAL" ]; then
+            echo "!paused no snapshot is taken, since $directory has lost its mark, $ORIGINAL, as when its disk is new or not mounted"
+        elif ! is_on_own_disk "$source"; then
+            case " $other_directories " in *" $directory "*) echo "!incomplete the snapshots lack $directory, which is no directory on a disk of $server" ;; esac
         fi
-        ! is_on_own_disk "$source" || { echo "$source" && continue; }
-        case " $other_directories " in *" $directory "*) missed="the snapshots lack $directory, which is no directory on a disk of $server" ;; esac
+    done
+}
+
+# Writes `sources`. A home can be a link to another disk.
+list_sources() {
+    for directory in $home_directories $other_directories; do
+        ! is_on_own_disk "$directory" || realpath "$directory"
     done >sources.new
     for directory in $home_directories; do
         find -H "$directory" -mindepth 1 -maxdepth 1 -type l -user root -exec realpath -q {} + 2>/dev/null | grep -x '/[A-Za-z0-9/._@+-]\+' |
@@ -185,7 +203,7 @@ send_snapshot() {
     result=$?
     tail -n 20 complaints >&2
     look_at_store
-    ! grep -qi 'input/output error' complaints || missed="a disk of $server gives errors, so the last snapshot lacks some files"
+    ! grep -qi 'input/output error' complaints || unreadable="a disk of $server gives errors, so the last snapshot lacks some files"
     # The store may have taken it back after restic had ended. With 3, some files were unreadable, or were deleted meanwhile.
     [ "$(noted repository looked)" -gt "${count:-0}" ] && { [ "$result" = 0 ] || [ "$result" = 3 ]; }
 }

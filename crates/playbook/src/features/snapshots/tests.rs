@@ -77,7 +77,7 @@ fn the_roomiest_other_node_is_chosen_and_stays_chosen() {
         assess(&spec, &[with_room(1, 9, ""), with_room(2, 9000, ""), None], Some(&first));
     assert_eq!(target(&while_off.cluster.unwrap()), "box3");
     let after_down =
-        [with_room(1, 9, ""), with_room(2, 0, "stored-snapshots"), with_room(3, 900, "")];
+        [with_room(1, 9, ""), with_room(2, 0, "stored-snapshots:7"), with_room(3, 900, "")];
     assert_eq!(target(&cluster_of(&spec, &after_down)), "box2");
     assert_eq!(
         target(&cluster_of(
@@ -86,4 +86,11 @@ fn the_roomiest_other_node_is_chosen_and_stays_chosen() {
         )),
         ""
     );
+    // The backup that a restore begins from can be older than a change of `to`.
+    let restoring = [
+        with_room(1, 9, "awaits-homes"),
+        with_room(2, 9, "stored-snapshots:8"),
+        with_room(3, 9, "stored-snapshots:7"),
+    ];
+    assert_eq!(target(&assess(&spec, &restoring, Some(&first)).cluster.unwrap()), "box2");
 }
