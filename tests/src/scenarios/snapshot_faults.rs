@@ -34,10 +34,10 @@ fn a_target_that_is_full_off_or_reinstalled(lab: &Lab) {
             ))
         });
     };
-    let stores = "/var/lib/cluster-backups/snapshots";
-    node.sh(&format!(
-        "mount -t tmpfs -o size=90M,mode=700,uid=$(id -u cluster-backup) none {stores}"
-    ));
+    let stores = "/data/snapshots";
+    node.sh("mkdir /data; mount -t tmpfs -o size=90M,mode=755 none /data
+        mv /var/lib/cluster-backups/snapshots /data/snapshots; ln -s /data/snapshots /var/lib/cluster-backups/snapshots");
+    lab.assert_settled();
     let used_mib = || node.sh(&format!("du -sm {stores} | cut -f1")).parse::<u32>().unwrap();
     fill_homes(&head);
     take(lab);
@@ -58,9 +58,9 @@ fn a_target_that_is_full_off_or_reinstalled(lab: &Lab) {
     lab.run("cluster metrics").says("cluster_snapshot_problem{kind=\"full\"} 1");
     await_alert("out of room on node");
     // Others fill the disk.
-    node.sh(&format!("fallocate -l 80M {stores}/other"));
+    node.sh(&format!("fallocate -l 80M {stores}/../other"));
     lab.cluster("snapshots take").exited(1).says("out of room on node");
-    node.sh(&format!("rm {stores}/other"));
+    node.sh(&format!("rm {stores}/../other"));
     run_as(&head, "bob", "rm flood*").succeeded();
     take(lab);
     assert_eq!(problems(lab), [""; 0]);
@@ -95,6 +95,7 @@ fn a_target_that_is_full_off_or_reinstalled(lab: &Lab) {
         .says("node, which stores them, is off");
 
     // It comes back blank, with another host key.
+    head.sh("systemctl stop cluster-snapshots.timer cluster-snapshots");
     node.power_on();
     node.sh("systemctl disable --now slurmd; userdel cluster-backup
         rm -r /var/lib/cluster /var/lib/cluster-backups /var/cache/cluster-written /etc/munge/munge.key /etc/slurm/* /etc/ssh/ssh_host_*
@@ -133,6 +134,7 @@ fn a_kill_at_each_step_costs_no_snapshot(lab: &Lab) {
         }
         loop {
             let before = steps();
+            assert!(before < 200, "the steps never end");
             let has_succeeded = attempt();
             if steps() == before {
                 assert!(

@@ -10,7 +10,7 @@ use crate::{prelude::*, session::Session, store::record::Record};
 
 /// On a new node, nobody had anything to lose.
 pub(super) fn restriction_losses(record: &Record, target: &Target) -> Vec<Loss> {
-    let is_recorded = |it: &&Member| record.nodes.iter().any(|node| node.name == it.node.name);
+    let is_recorded = |it: &&Member| record.node(&it.node.name).is_some();
     let losses = guards::restrictions().filter_map(|restriction| {
         let nodes = target.members().filter(|it| it.whole.creates(restriction.path));
         let nodes = hostlist::fold(nodes.filter(is_recorded).map(|it| &it.node.name));

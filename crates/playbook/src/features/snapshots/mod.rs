@@ -172,8 +172,8 @@ fn add_server(
         layout.begin_program(Some(layout.target).filter(|it| it.name != node.name));
     let (homes, others) = (join(spec.homes_in_snapshots(), " "), join(&layout.settings.paths, " "));
     let script = script
-        .call(calls::take::use_sources(homes, others))
-        .call(calls::take::use_admin_keys(cluster.recipients()))
+        .call(calls::sources::use_sources(homes, others))
+        .call(calls::repository::use_admin_keys(cluster.recipients()))
         .call(calls::snapshot_tasks::do_snapshot_task());
     resources.prepare.extend(known_hosts);
     resources.prepare.extend([
@@ -186,7 +186,8 @@ fn add_server(
         unit: TIMER,
         description: "Takes a snapshot of people's files",
         has_start_limit: false,
-        order: "",
+        // So that `down` ends a snapshot that is under way.
+        order: &format!("PartOf={TIMER}\n"),
         service: &format!("ExecStart={PROGRAM} run\nMemoryHigh=25%\n{IDLE_PRIORITY}"),
         first_after_seconds: every.min(FIRST_SECONDS),
         repeat: Repeat::SecondsAfterEnd(every.min(TICK_SECONDS)),
@@ -255,6 +256,10 @@ pub mod calls {
         relay in "relay.sh" needs [snapshot_settings] {
             do_relay_task();
         }
+        report_lines in "report-lines.sh" needs [snapshot_settings] {}
+        repository in "repository.sh" needs [report_lines] {
+            use_admin_keys(; keys);
+        }
         snapshot_requests in "snapshot-requests.sh" {
             take_snapshot_now();
             share_snapshot_key();
@@ -271,17 +276,18 @@ pub mod calls {
             use_peer(address, port);
             enter_snapshots();
         }
-        snapshot_tasks in "snapshot-tasks.sh" needs [take] {
+        snapshot_tasks in "snapshot-tasks.sh" needs [take, upkeep] {
             do_snapshot_task();
+        }
+        sources in "sources.sh" needs [snapshot_settings] {
+            use_sources(homes, others);
         }
         store in "store.sh" {
             use_thinning(newest, days, weeks, months);
             serve_store(directory, cluster, has_admin_keys);
         }
-        take in "take.sh" needs [left_out, snapshot_settings] {
-            use_sources(homes, others);
-            use_admin_keys(; keys);
-        }
+        take in "take.sh" needs [left_out, report_lines, repository, sources] {}
+        upkeep in "upkeep.sh" needs [report_lines] {}
     }
 }
 

@@ -59,6 +59,7 @@ take_turn() {
     : >"turn.$$"
     trap 'rm -f "turn.$$"' EXIT
     rm -rf repository.new before.new
+    find . -maxdepth 1 -name 'key.*' -mmin +60 -delete
     [ ! -e before ] || undo_writing
     [ ! -d repository/locks ] || find repository/locks -type f -delete
 }
