@@ -55,8 +55,9 @@ pub async fn get(
         };
         let (directory, names) = destination(&reader, &version, to).await?;
         let Entry { snapshot, mode, owner, modified, .. } = &version;
-        let fetch = calls::snapshot_requests::fetch_version(snapshot, &path, kind, format!("{mode:o}"), owner, modified, &directory, &names);
-        let answer = reader.run(&format!("getting {path} into {directory}"), Script::of(fetch)).await?;
+        let fetch = Script::of(calls::snapshot_requests::use_version(snapshot, &path, kind, format!("{mode:o}"), owner, modified))
+            .call(calls::snapshot_requests::fetch_version(&directory, &names));
+        let answer = reader.run(&format!("getting {path} into {directory}"), fetch).await?;
         let at = |name: &str| Path::new(&directory).join(name).display().to_string();
         let Some(name) = answer.section("fetched") else {
             let finding = Finding::error(Code::Usage, format!("{} exists, and is never overwritten", at(&names[0])));

@@ -56,6 +56,7 @@ fn requests(host: &mut Host<'_>, call: &calls::snapshot_requests::Call) -> Resul
         | C::ShowSnapshotAnswer { .. }
         | C::ShowRealPath { .. }
         | C::ShowLeftOut { .. }
+        | C::UseVersion { .. }
         | C::FetchVersion { .. } => host.not_simulated(),
     }
     Ok(())

@@ -269,7 +269,8 @@ pub mod calls {
             show_snapshot_answer(; words) -> "answer";
             show_real_path(section, path);
             show_left_out(path) -> "left-out";
-            fetch_version(snapshot, path, kind, mode, owner, modified, directory; names);
+            use_version(snapshot, path, kind, mode, owner, modified);
+            fetch_version(directory; names);
         }
         snapshot_settings in "snapshot-settings.sh" {
             use_schedule(seconds, server, target);

@@ -66,10 +66,13 @@ show_left_out() {
     /usr/local/sbin/cluster-snapshots left-out "$1" | base64 -w0
 }
 
-# fetch_version SNAPSHOT PATH file|dir MODE UID:GID MODIFIED DIRECTORY NAME...: it gets the first name that is free.
+# use_version SNAPSHOT PATH file|dir MODE UID:GID MODIFIED
+use_version() { snapshot=$1 path=$2 kind=$3 mode=$4 owner=$5 modified=$6; }
+
+# fetch_version DIRECTORY NAME...: it gets the first name that is free.
 fetch_version() {
-    snapshot=$1 path=$2 kind=$3 mode=$4 owner=$5 modified=$6 directory=$7
-    shift 7
+    directory=$1
+    shift
     # The directories above may have been private.
     umask 077
     if [ "$(id -u)" = 0 ] && [ "$directory" = "${path%/*}" ]; then
