@@ -8,6 +8,7 @@ use crate::bed::{Lab, Root, wait_until};
 
 scenarios![
     More a_new_controller_gets_the_queue_and_history,
+    More a_key_on_the_controller_is_never_the_only_one,
 ];
 
 fn a_new_controller_gets_the_queue_and_history(lab: &Lab) {
@@ -62,4 +63,22 @@ fn a_new_controller_gets_the_queue_and_history(lab: &Lab) {
     wait_until("the job has its true end", || {
         end(&spare).is_some_and(|it| it.abs_diff(true_end) <= 2)
     });
+}
+
+/// The admin logs in from a laptop, and runs `cluster` on the controller.
+fn a_key_on_the_controller_is_never_the_only_one(lab: &Lab) {
+    let [head] = lab.hosts(["head"]);
+    lab.config(&[super::HEAD], "");
+    head.write("/home/lab/cluster.yaml", &lab.read("cluster.yaml"));
+    head.sh("chown -R lab /home/lab");
+    let on_head = |script: &str| super::snapshots::run_as(&head, "lab", script).succeeded();
+    let up = "cluster up --host-key-checking accept-new";
+    on_head(&format!(
+        "ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; mv .ssh/authorized_keys laptop
+        cp .ssh/id_ed25519.pub .ssh/authorized_keys; {up}"
+    ))
+    .says("are not encrypted");
+    on_head(&format!("cat laptop >>.ssh/authorized_keys; {up}")).says("with which you log in");
+    head.sh("systemctl start cluster-backup; ls /var/lib/cluster/backups/*.age");
+    lab.cluster("restore --check").succeeded();
 }

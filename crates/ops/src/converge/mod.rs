@@ -72,11 +72,7 @@ pub(crate) async fn converge(
     hosts.save_record(session, record, &target.controller.remote).await?;
     safekeeping::share_key(session, before.as_ref(), &target).await;
     guards::report_guards(session, hosts, &target).await;
-    session.found(safekeeping::encryption_note(
-        before.as_ref(),
-        &target.cluster,
-        &hosts.inputs.own_keys,
-    ));
+    session.found(safekeeping::encryption_note(before.as_ref(), &target.cluster, hosts));
     target.finish(session);
     verified?;
     if !image::are_needed_early(&hosts.inventory) {

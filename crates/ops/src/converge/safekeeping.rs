@@ -1,6 +1,6 @@
 //! What `up` does for the backups and the snapshots, beyond their resources.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::collections::BTreeSet;
 
 use cluster_playbook::cluster::{AdminKey, Safekeeping};
 
@@ -22,26 +22,46 @@ pub(super) fn add_own_keys(session: &Session<'_>, hosts: &Hosts<'_>, cluster: &m
     if !Safekeeping::takes_admin_keys(hosts.spec) || !(is_new_config || known.is_empty()) {
         return;
     }
-    for key in hosts.inputs.own_keys.iter().filter_map(|path| public_half(path)) {
+    let mut keys =
+        Vec::from_iter(hosts.inputs.own_keys.iter().filter_map(|path| public_half(path)));
+    if !keys.is_empty() && runs_on_cluster(hosts) {
+        // These would be lost with the homes, so they count only beside a key that is elsewhere.
+        let elsewhere =
+            Vec::from_iter(own_keys::of_logins().into_iter().filter(|it| !keys.contains(it)));
+        keys = if elsewhere.is_empty() { elsewhere } else { [keys, elsewhere].concat() };
+    }
+    for key in keys {
         if known.iter().all(|it| it.key != key) {
             known.push(AdminKey { key, holder: session.context.who.clone() });
         }
     }
 }
 
+fn runs_on_cluster(hosts: &Hosts<'_>) -> bool {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    hosts
+        .machines
+        .iter()
+        .filter_map(|it| it.live.as_ref())
+        .any(|it| it.facts.boot_id == boot.trim())
+}
+
 /// Says who can open the backups, in the run that first sets that up.
 pub(super) fn encryption_note(
     before: Option<&Record>,
     cluster: &Cluster,
-    files: &[PathBuf],
+    hosts: &Hosts<'_>,
 ) -> Option<Finding> {
-    let kept = &cluster.safekeeping;
+    let (kept, files) = (&cluster.safekeeping, &hosts.inputs.own_keys);
     if kept.admin_keys.is_empty() {
         return own_keys::doubt(&cluster.spec, kept, files)
             .filter(|_| !cluster.spec.is_for_steward);
     }
     before.is_none_or(|it| it.safekeeping.admin_keys != kept.admin_keys).then(|| {
-        let files = join(files.iter().map(|it| it.display()), " or ");
+        let files = match runs_on_cluster(hosts) {
+            true => "with which you log in to this machine".into(),
+            false => join(files.iter().map(|it| it.display()), " or "),
+        };
         let nodes =
             hostlist::fold(BTreeSet::from_iter(kept.backups_on.iter().chain(&kept.snapshots_on)));
         let nodes = if nodes.is_empty() { nodes } else { format!(", and the copies on {nodes}") };

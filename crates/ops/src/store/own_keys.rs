@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cluster_core::spec::LocalPath;
+use cluster_core::spec::{LocalPath, Recipient};
 
 use cluster_playbook::cluster::Safekeeping;
 
@@ -32,6 +32,13 @@ pub(crate) fn files(spec: Option<&Spec>, controller: Option<&Host>) -> Vec<PathB
     usable(others)
 }
 
+/// The keys with which the operator logs in to this machine. One with options is a program's, and does not count.
+pub(crate) fn of_logins() -> Vec<Recipient> {
+    let path = LocalPath::new(DIRECTORY, "".as_ref()).resolve().join("authorized_keys");
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    text.lines().filter(|it| it.starts_with("ssh-")).filter_map(|it| it.parse().ok()).collect()
+}
+
 /// What the operator, whose keys are `files`, should know about who can open the backups and the snapshots.
 pub(crate) fn doubt(spec: &Spec, kept: &Safekeeping, files: &[PathBuf]) -> Option<Finding> {
     if !Safekeeping::takes_admin_keys(spec) {
@@ -39,8 +46,8 @@ pub(crate) fn doubt(spec: &Spec, kept: &Safekeeping, files: &[PathBuf]) -> Optio
     }
     if kept.admin_keys.is_empty() {
         let message = "the backups and the snapshots' key are not encrypted, since no admin has had a key that can decrypt: \
-            an ed25519 or RSA key in a file. Only root on their nodes can read them";
-        let remedy = "make a key with `ssh-keygen -t ed25519`, keep a copy of it off the cluster, and run `cluster up`; \
+            an ed25519 or RSA key in a file, on a machine outside the cluster. Only root on their nodes can read them";
+        let remedy = "make a key on your own computer with `ssh-keygen -t ed25519`, and run `cluster up` there; \
             or list a public key in `backups.encrypt_to`";
         return Some(Finding::info(Code::NotProtected, message).remedy(remedy));
     }

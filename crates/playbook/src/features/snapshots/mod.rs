@@ -280,7 +280,7 @@ pub mod calls {
         snapshot_tasks in "snapshot-tasks.sh" needs [take, upkeep] {
             do_snapshot_task();
         }
-        sources in "sources.sh" needs [snapshot_settings] {
+        sources in "sources.sh" needs [report_lines] {
             use_sources(homes, others);
         }
         store in "store.sh" {
