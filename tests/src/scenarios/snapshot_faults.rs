@@ -168,6 +168,7 @@ fn a_kill_at_each_step_costs_no_snapshot(lab: &Lab) {
     until_unharmed(&|| lab.cluster("snapshots restore").status == Some(0));
     assert_eq!(describe_homes(&head, "/home/ada /home/bob"), homes);
     assert_eq!(problems(lab), [""; 0]);
+    assert_eq!(head.sh("stat -c '%U %a' /home"), "root 755");
     assert_eq!(head.sh("ls -A /home | grep restor | cut -c -9"), "restored-");
     take(lab);
 }

@@ -200,9 +200,10 @@ fn a_lost_controller_gets_the_homes_back(lab: &Lab) {
     lab.config(&["head, roles: controller", "node"], PEOPLE);
     lab.up();
     fill_homes(&head);
-    head.sh("echo mine >/home/lab/notes; install -d -o alice /srv/far; echo far >/srv/far/file; ln -s /srv/far /home/far");
+    head.sh("echo mine >/home/lab/notes; install -d -o alice -m 750 /srv/far; echo far >/srv/far/file; ln -s /srv/far /home/far");
     // Its timers would wait half an hour.
     head.sh("systemctl start cluster-backup cluster-snapshots");
+    assert!(head.run_as_user("rm -r /srv/far/.cluster-snapshots").status != Some(0));
     let homes = describe_homes(&head, "/home/ada /home/bob /srv/far/file");
     let status = lab.cluster("status").succeeded().json();
     assert!(
@@ -227,9 +228,11 @@ fn a_lost_controller_gets_the_homes_back(lab: &Lab) {
     head.cut_power();
 
     lab.run("rm cluster.yaml; mv second/.ssh/id_ed25519 .ssh").succeeded();
+    spare.sh("install -d -o lab /srv/far");
     let hosts = format!("--hosts lab@{},lab@{}", spare.address, node.address);
     let restored = lab.cluster(&format!("restore --yes {hosts}")).succeeded().says("/home as of");
     assert_eq!(describe_homes(&spare, "/home/ada /home/bob /srv/far/file"), homes, "{restored}");
+    assert_eq!(spare.sh("stat -c '%U %a' /home /srv/far | xargs"), "root 755 alice 750");
     // The admin's home on the new machine stays as it is.
     assert_eq!(
         spare.sh(

@@ -140,11 +140,6 @@ fn note(word: &str, place: &str, text: &str) -> Option<Finding> {
             Finding::info(Code::Kept, format!("{place} has not been lost, so it is left as it is"))
                 .remedy(by_hand)
         }
-        "not-ours" => Finding::warning(
-            Code::SnapshotFailed,
-            format!("{place} is not restored, since it exists and is not root's"),
-        )
-        .remedy(by_hand),
         "aside" => {
             let message = format!(
                 "some names were taken on this host, so the snapshot's versions are in {place}: {}",

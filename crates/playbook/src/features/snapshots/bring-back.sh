@@ -46,16 +46,17 @@ begin_directory() {
     directory=$1 is_needed=false
     umask 022
     if [ -d "$directory/$ORIGINAL" ]; then
-        # A killed run may have left its empty stage.
-        [ ! -O "$directory/$STAGE/is-whole" ] || rm -rf --one-file-system "${directory:?}/$STAGE"
+        # A killed run may have left this undone.
+        { [ -L "$directory/$STAGE" ] || [ ! -O "$directory/$STAGE" ] || [ ! -d "$directory/$STAGE/is-whole" ]; } || end_stage_of_directory
         section "intact $directory"
         return 0
     fi
-    [ -d "$directory" ] || { mkdir -p "$directory/$STAGE" && : >"$directory/$STAGE/is-new"; }
+    # Anyone else could swap the stage for a link while root writes there. The snapshot's owner and mode come last.
+    mkdir -p "$directory"
+    chown root "$directory"
+    chmod go-w "$directory"
     mkdir -p "$directory/$STAGE"
-    # Anyone else could swap the stage for a link while root writes there.
-    { [ -O "$directory/$STAGE" ] && [ ! -L "$directory/$STAGE" ] && { [ -O "$directory" ] || [ -e "$directory/$STAGE/is-new" ]; }; } ||
-        { rmdir "$directory/$STAGE" 2>/dev/null; section "not-ours $directory" && return 0; }
+    { [ -O "$directory/$STAGE" ] && [ ! -L "$directory/$STAGE" ]; } || fail "$directory/$STAGE is in the way; move it elsewhere"
     chmod 700 "$directory/$STAGE"
     is_needed=true
 }
@@ -71,7 +72,8 @@ place_directory() {
     "$is_needed" || return 0
     stage=$directory/$STAGE files=$directory/$STAGE/files$directory
     sync -f "$stage"
-    : >"$stage/is-whole"
+    [ -d "$files" ] || [ -e "$stage/is-whole" ] || fail "the snapshot has no $directory"
+    mkdir -p "$stage/is-whole"
     if [ -d "$files" ]; then
         for entry in "$files"/* "$files"/.[!.]* "$files"/..?*; do
             [ -e "$entry" ] || [ -L "$entry" ] || continue
@@ -81,7 +83,8 @@ place_directory() {
             [ -L "$place" ] || rmdir "$place" 2>/dev/null || true
             [ -e "$place" ] || [ -L "$place" ] || mv -T "$entry" "$place"
         done
-        [ ! -e "$stage/is-new" ] || { chown --reference "$files" "$directory" && chmod --reference "$files" "$directory"; }
+        chown --reference "$files" "$stage/is-whole"
+        chmod --reference "$files" "$stage/is-whole"
         if ! rmdir "$files" 2>/dev/null; then
             aside=$directory/restored-$(date +%Y-%m-%dT%H-%M-%S)
             chmod go-w "$files"
@@ -90,8 +93,15 @@ place_directory() {
             ls -A "$aside"
         fi
     fi
-    mkdir "$directory/$ORIGINAL"
+    mark_original "$directory"
     sync -f "$directory"
-    rm -rf --one-file-system "$stage"
+    end_stage_of_directory
     section "restored $directory"
+}
+
+# `is-whole` has kept the directory's owner and mode.
+end_stage_of_directory() {
+    chown --reference "$directory/$STAGE/is-whole" "$directory"
+    chmod --reference "$directory/$STAGE/is-whole" "$directory"
+    rm -rf --one-file-system "${directory:?}/$STAGE"
 }

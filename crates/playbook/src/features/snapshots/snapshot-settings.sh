@@ -7,6 +7,9 @@ REPORT_COPY=/run/cluster-snapshots-report
 # The mark of a directory that is the very one that the snapshots are of, or that has been restored from them.
 ORIGINAL=.cluster-snapshots
 
+# With a directory of root's in it, no one else's `rm -r` takes the mark away, and so stops everyone's snapshots.
+mark_original() { [ -d "$1/$ORIGINAL" ] || mkdir -p "$1/$ORIGINAL/keep"; }
+
 # use_schedule SECONDS SERVER TARGET: the two are the nodes that take and that store the snapshots.
 use_schedule() { every=$1 server=$2 target=$3; }
 

@@ -20,8 +20,10 @@ take_snapshot() {
     # Only now is the key known to be the right one.
     copy_key_to_store || note_failure "the snapshots' key could not be copied to $target"
     mv skipped.new skipped
-    while read -r source; do [ -d "$source/$ORIGINAL" ] || mkdir "$source/$ORIGINAL" || true; done <sources
-    install -m 644 sources marked
+    # A read-only disk takes no mark.
+    while read -r source; do ! (umask 022 && mark_original "$source") || echo "$source"; done <sources >marked.new
+    chmod 644 marked.new
+    mv marked.new marked
     note_down stored "$target"
     note_down taken "$began"
     note_down tried "$began"
