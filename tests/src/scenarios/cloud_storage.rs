@@ -62,7 +62,10 @@ fn login_nodes_scratch_and_growth(lab: &Lab) {
     cloud.faults(json!({}));
     cloud.cluster("stop --yes").succeeded();
     cloud.cluster("start").succeeded();
-    assert_eq!(cloud.host("job-1").sh("stat -c %a /local; ls /local"), "1777\nlost+found");
+    assert_eq!(
+        cloud.host("job-1").sh("stat -c %a /local; ls /local"),
+        "1777\ncluster-scratch\nlost+found"
+    );
 }
 
 fn efs_has_a_fixed_price_under_a_budget(lab: &Lab) {
