@@ -38,7 +38,8 @@ fn shown(bytes: &[u8]) -> String {
 }
 
 fn check(name: &str, text: &str) {
-    let random = Regex::new("[0-9a-f]{16,}").unwrap();
+    // A backup's name has the first eight digits of the cluster's id.
+    let random = Regex::new("[0-9a-f]{16,}|state-lab lab [0-9a-f]{8}").unwrap();
     expect_file![format!("../../snapshots/{name}.txt")].assert_eq(&random.replace_all(text, "HEX"));
 }
 
