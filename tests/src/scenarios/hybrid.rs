@@ -276,8 +276,6 @@ fn a_job_outlives_short_outages(lab: &Lab) {
     wait_until("its node is taken out of service", || {
         head.sh("sinfo -R -o %100E").contains("the link to the cloud is down")
     });
-    // What Slurm leaves if it was the backfill that started the job.
-    head.sh(&format!("scontrol update JobId={second} TimeLimit=365-0"));
     campus.unblock();
     await_link();
     wait_until("the second job has run", || {

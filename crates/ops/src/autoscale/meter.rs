@@ -155,7 +155,7 @@ pub(crate) async fn meter(session: &mut Session<'_>) -> OrStop {
     let Some(_only_one) = files.try_lock("meter")? else { return Ok(()) };
     let nodes = files.record()?.nodes;
     let controller = connect_to_controller(session).await?;
-    let queue = QueuedJobs::fetch(&controller, spec).await.ok().flatten();
+    let queue = QueuedJobs::fetch(&controller).await.ok().flatten();
     // No later than the ledger's `now`, so no lease comes out too long.
     let (at, report) = (Instant::now(), queue.as_ref().map(|it| QueueReport::new(it, &nodes)));
     let Counted { ledger, tariff, has_leases } = match look(session, report).await {

@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use cluster_core::spec::AtLimit;
 use cluster_playbook::slurm::{
     JobState,
     budget_jobs::{self, BudgetJob},
@@ -23,8 +22,6 @@ use crate::{
 const QUEUE_DEADLINE: Duration = Duration::from_secs(20);
 /// The rest wait for the next look.
 const MOST_CHANGES: usize = 300;
-/// The time limit that Slurm's backfill gives a job with none as it starts the job. A requeued job keeps it.
-const BACKFILLED_WITH_NO_LIMIT: u64 = 365 * 86_400;
 
 pub(super) struct QueuedJobs {
     /// By the controller's clock.
@@ -35,20 +32,13 @@ pub(super) struct QueuedJobs {
 
 impl QueuedJobs {
     /// `None` if slurmctld is not running.
-    pub(super) async fn fetch(controller: &Remote, spec: &Spec) -> Result<Option<Self>> {
+    pub(super) async fn fetch(controller: &Remote) -> Result<Option<Self>> {
         let script = budget_jobs::question();
         let taken = Instant::now();
         let answer = controller
             .query_within(QUEUE_DEADLINE, Privilege::Root, "asking Slurm for its jobs", script)
             .await?;
-        let Some((now, mut jobs)) = budget_jobs::parse(&answer) else { return Ok(None) };
-        // With `finish`, every partition has a limit, and a job's whole time must be paid for.
-        if spec.budget.is_none_or(|it| it.at_limit == AtLimit::Stop) {
-            for job in &mut jobs {
-                job.record.seconds_allowed.take_if(|it| *it == BACKFILLED_WITH_NO_LIMIT);
-            }
-        }
-        Ok(Some(Self { now, taken, jobs }))
+        Ok(budget_jobs::parse(&answer).map(|(now, jobs)| Self { now, taken, jobs }))
     }
 
     /// The jobs that have been given nodes.

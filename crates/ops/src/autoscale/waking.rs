@@ -48,12 +48,12 @@ pub(super) async fn wake(
 
 /// slurmctld may be restarting.
 async fn await_queue(session: &mut Session<'_>, controller: &Remote) -> Result<QueuedJobs> {
-    if let Some(queue) = QueuedJobs::fetch(controller, session.spec).await? {
+    if let Some(queue) = QueuedJobs::fetch(controller).await? {
         return Ok(queue);
     }
     let result = await_slurm(session, controller).await;
     session.tolerate(result);
-    QueuedJobs::fetch(controller, session.spec).await?.ok_or_else(|| controller_stopped(controller))
+    QueuedJobs::fetch(controller).await?.ok_or_else(|| controller_stopped(controller))
 }
 
 async fn make_refused_wait(
@@ -69,7 +69,7 @@ async fn make_refused_wait(
         return;
     };
     // First, or Slurm would give the nodes to the next job that is too dear.
-    if let Ok(Some(queue)) = QueuedJobs::fetch(controller, session.spec).await {
+    if let Ok(Some(queue)) = QueuedJobs::fetch(controller).await {
         let room = Some((terms, look.ledger.room_for_launches(terms)));
         let result = review(session, controller, &queue, nodes, room).await;
         session.tolerate(result);
